@@ -1,0 +1,150 @@
+"""The programs that the sandbox and the tests run, fetched into the cache on first use. No root needed."""
+
+import asyncio
+import getpass
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from sandbox.cache import CACHE, SandboxError, cached, call, digest, say
+
+ETCD_VERSIONS = {"3.5": "v3.5.37", "3.6": "v3.6.18", "3.7": "v3.7.5"}
+GO = ["go-nocgo 1.26.*"]
+CONDA = [
+    "kubernetes-server 1.34.*",
+    "kubernetes-client 1.34.*",
+    "kubernetes-helm",
+    "cni-plugins",
+    "coredns",
+    "minio-server",
+    "runc",
+    "zstd",
+]
+DEBIAN = ["age", "busybox-static", "containerd", "iproute2", "iptables", "nftables", "prometheus"]
+
+
+def etcd(version: str) -> Path:
+    """A directory with etcd, etcdctl and etcdutl. An unpinned version borrows its minor's two tools."""
+    version = "v" + version.removeprefix("v")
+    if not re.fullmatch(r"v3\.\d+\.\d+", version) or not (pinned := ETCD_VERSIONS.get(version[1:].rpartition(".")[0])):
+        raise SandboxError(f"cannot build etcd {version}: name a release of {', '.join(ETCD_VERSIONS)}, like v3.5.12")
+
+    def build(directory: Path) -> None:
+        modules = {"etcd": "server", "etcdctl": "etcdctl", "etcdutl": "etcdutl"}
+        if version != pinned:
+            for tool in ("etcdctl", "etcdutl"):
+                (directory / tool).hardlink_to(etcd(pinned) / tool)
+                del modules[tool]
+        say(f"building etcd {version} (a few minutes, once)")
+        _go_build({directory / name: f"go.etcd.io/etcd/{module}/v3" for name, module in modules.items()}, version)
+
+    return cached(f"etcd-{version}", build)
+
+
+def etcd_home() -> Path:
+    """What the operator's image has in /opt/etcd: <minor>/etcd and <minor>/etcdutl."""
+
+    def link(directory: Path) -> None:
+        for minor, version in ETCD_VERSIONS.items():
+            (directory / minor).mkdir()
+            for name in ("etcd", "etcdutl"):
+                (directory / minor / name).hardlink_to(etcd(version) / name)
+
+    return cached(f"etcd-home-{digest(ETCD_VERSIONS)}", link)
+
+
+def programs() -> Path:
+    """The bin directory of kube-*, kubelet, kubectl, helm, minio, coredns, runc and zstd."""
+    return _conda("programs", CONDA) / "bin"
+
+
+def debian(packages: list[str] = DEBIAN) -> Path:
+    """Launchers for the programs in these packages, which are unpacked into the cache and never installed."""
+    name = f"debian-{digest(packages)}"
+
+    def unpack(directory: Path) -> None:
+        say(f"fetching {', '.join(packages)}")
+        _apt_unpack(packages, directory / "root")
+        _write_launchers(directory, CACHE / name)
+
+    return cached(name, unpack) / "bin"
+
+
+def _go_build(targets: dict[Path, str], version: str) -> None:
+    go = _go()
+    with tempfile.TemporaryDirectory() as module:
+        options = {"cwd": module, "env": os.environ | {"CGO_ENABLED": "0", "GOFLAGS": "-mod=mod", "GOWORK": "off"}}
+        call(go, "mod", "init", "build", **options)
+        call(go, "get", *(f"{package}@{version}" for package in targets.values()), **options)
+        for output, package in targets.items():
+            call(go, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", output, package, **options)
+
+
+def _go() -> Path:
+    """The machine's Go, unless it is too old for the newest etcd."""
+    if (
+        (own := shutil.which("go"))
+        and (minor := re.search(r"go1\.(\d+)", call(own, "version")))
+        and int(minor[1]) >= 26
+    ):
+        return Path(own)
+    return _conda("go", GO) / "bin/go"
+
+
+def _conda(name: str, specs: list[str]) -> Path:
+    name = f"{name}-{digest(specs)}"
+
+    async def install(directory: Path) -> None:
+        import rattler
+
+        say(f"fetching {', '.join(specs)}")
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, directory, cache_dir=CACHE / "conda", show_progress=False)
+
+    return cached(name, lambda directory: asyncio.run(install(directory)))
+
+
+def _apt_unpack(packages: list[str], root: Path) -> None:
+    """Unpack the packages, and those of their dependencies that this machine lacks."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in ("lists/partial", "archives/partial"):
+            Path(scratch, part).mkdir(parents=True)
+        settings = {
+            "Dir::State::Lists": f"{scratch}/lists",
+            "Dir::Cache": scratch,
+            "Debug::NoLocking": "true",
+            "APT::Sandbox::User": getpass.getuser(),
+        }
+        # Read last, so that it can drop the machine's hooks, which act on the machine's own apt directories.
+        config = Path(scratch, "apt.conf")
+        config.write_text(
+            "".join(f'{key} "{value}";\n' for key, value in settings.items())
+            + "".join(f"#clear APT::Update::{hook};\n" for hook in ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success"))
+        )
+        apt = ["apt-get", "--config-file", config, "--yes"]
+        call(*apt, "update")
+        call(*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *packages)
+        for archive in Path(scratch, "archives").glob("*.deb"):
+            call("dpkg-deb", "--extract", archive, root)
+
+
+def _write_launchers(draft: Path, final: Path) -> None:
+    """Each launcher points its own program at the unpacked libraries, which no other program should see."""
+    root = draft / "root"
+
+    def found(*patterns: str) -> str:
+        return ":".join(str(final / path.relative_to(draft)) for pattern in patterns for path in root.glob(pattern))
+
+    libraries, extensions = found("lib/*-linux-*", "usr/lib/*-linux-*"), found("usr/lib/*/xtables")
+    (draft / "bin").mkdir()
+    for program in (path for place in ("bin", "sbin", "usr/bin", "usr/sbin") for path in root.glob(f"{place}/*")):
+        if program.exists():
+            # The names that update-alternatives would have made: iptables-nft-save is iptables-save.
+            launcher = draft / "bin" / re.sub(r"^(ip6?tables)-nft", r"\1", program.name)
+            target = final / program.relative_to(draft)
+            launcher.write_text(
+                f'#!/bin/sh\nLD_LIBRARY_PATH="{libraries}" XTABLES_LIBDIR="{extensions}" exec "{target}" "$@"\n'
+            )
+            launcher.chmod(0o755)
