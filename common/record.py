@@ -1,0 +1,98 @@
+"""What a cluster must remember, because it cannot be observed again.
+
+The cluster controller keeps a copy in status, on the ConfigMap and on every claim. Any of them can be
+lost, and the copy with the highest serial is the truth.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from common.model import Model
+
+
+class Swap(Model):
+    epoch: str
+    """The epoch that begins when every gate has built its directory."""
+    source: Literal["empty", "backup", "survivor"]
+    """What the directories are built from."""
+    size: int
+    """How many members found the epoch."""
+    bump: int = 0
+    """What is added to the revision."""
+    since: datetime
+    """When the swap began."""
+
+
+class RestoreStatus(Model):
+    request: str = ""
+    """The restore annotation's value."""
+    phase: Literal["Preparing", "Restoring", "Succeeded", "Failed"] | None = None
+    """How far the restore has come."""
+    backup: str = ""
+    """The backup that the request resolved to."""
+    revision: int = 0
+    """The revision of the restored state, before the bump."""
+    time: str = ""
+    """The time of the restored state."""
+    safety_backup: str = ""
+    """The backup that undoes this restore."""
+    message: str = ""
+    """What is happening, or why it failed."""
+
+
+class Restore(RestoreStatus):
+    id: str
+    """Tells this restore from any other."""
+    point: str
+    """The request without its comment."""
+    bootstrap: bool = False
+    """The source is spec.bootstrap.restore."""
+
+
+class Record(Model):
+    serial: int = 0
+    """Counts the record's changes."""
+    lineage: str = ""
+    """New at birth, and kept by restores in place."""
+    parent: str = ""
+    """The lineage that the data came from, if another."""
+    epoch: str = ""
+    """Names the data that may serve. New at birth and at each restore; empty before birth."""
+    settled: bool = False
+    """This epoch has had a quorum, so the data that it replaced can go."""
+    swap: Swap | None = None
+    """Present while the members are held at their gates to get new data."""
+    voters: list[int] = Field(default_factory=list)
+    """The voters' ordinals, as last seen."""
+    size: int = 0
+    """How many Pods the membership needs."""
+    asleep: bool = False
+    """The cluster hibernates."""
+    version: str = ""
+    """The version that members start with."""
+    image: str = ""
+    """The image that members start with."""
+    running: str = ""
+    """The lowest version when every voter last answered."""
+    volume_size: str = ""
+    """The size of new volumes."""
+    peer_tls: bool = False
+    """The membership's addresses are HTTPS."""
+    auth: bool = False
+    """The operator has turned authentication on."""
+    template: str = ""
+    """A hash of all that a member must restart for."""
+    gate_image: str = ""
+    """The gate's image. It moves only along with a rollout."""
+    restart: str = ""
+    """A hash of the last restart request."""
+    replacing: list[str] = Field(default_factory=list)
+    """The IDs of members whose replacement was requested."""
+    backup_for: str = ""
+    """Asks the backup controller for a backup before a change of version."""
+    restore: Restore | None = None
+    """The last restore."""
+    handled: dict[str, list[str]] = Field(default_factory=dict)
+    """Hashes of the requests that were acted on, by annotation."""

@@ -1,0 +1,151 @@
+"""What the controllers report. Every field and condition has one owner."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from common.model import Model
+from common.record import Record, RestoreStatus
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str = ""
+    """Why, in one word."""
+    message: str = ""
+    """Why, in a sentence."""
+    observed_generation: int = 0
+    """The generation that it was judged against."""
+    last_transition_time: datetime | None = None
+    """When the status last changed."""
+    last_probe_time: datetime | None = Field(None, json_schema_extra={"nullable": True})
+    """Never set."""
+
+
+class MemberStatus(Model):
+    name: str
+    """The member's name, which is also its Pod's."""
+    id: str = ""
+    """etcd's member ID."""
+    role: Literal["Leader", "Member", "Learner"] | None = None
+    """The member's part in the cluster."""
+    status: Literal["Ready", "NotReady"] = "NotReady"
+    """Ready when it is a voter that serves linearizable reads."""
+    reason: str = ""
+    """Why, in one word."""
+    message: str = ""
+    """What is wrong with it."""
+    last_transition_time: datetime | None = None
+    """When the status last changed."""
+
+
+class Reference(Model):
+    api_version: str = ""
+    """The object's API version."""
+    kind: str = ""
+    """The object's kind."""
+    name: str = ""
+    """The object's name."""
+
+
+class RunStatus(Model):
+    request: str = ""
+    """The last request by annotation that has ended."""
+    handled: list[str] = Field(default_factory=list)
+    """Hashes of the requests that have ended."""
+    last_success_time: datetime | None = None
+    """When the last good run ended."""
+    next_time: datetime | None = None
+    """When the next scheduled run is due."""
+
+
+class BackupStatus(RunStatus):
+    last_name: str = ""
+    """The newest backup's name."""
+    last_key: str = ""
+    """The newest backup's object key in the bucket."""
+    last_revision: int = 0
+    """The newest backup's revision."""
+    taken_for: str = ""
+    """Answers record.backupFor."""
+    recoverable_from: datetime | None = None
+    """The start of the time that the change log covers."""
+    recoverable_until: datetime | None = None
+    """The end of the time that the change log covers."""
+
+
+class DefragStatus(RunStatus):
+    reclaimed_bytes: int = 0
+    """What the last run gave back, over all members."""
+
+
+class Prepared(Model):
+    id: str = ""
+    """The restore that this answers."""
+    epoch: str = ""
+    """The epoch that the answer holds for."""
+    error: str = ""
+    """Why the restore cannot be done."""
+    missing: bool = False
+    """A complete listing shows no backup."""
+    backup: str = ""
+    """The backup that the request resolved to."""
+    lineage: str = ""
+    """That backup's lineage."""
+    revision: int = 0
+    """The revision of the proven snapshot."""
+    time: str = ""
+    """The time of the proven state."""
+    safety_backup: str = ""
+    """The backup that undoes this restore."""
+
+
+class Status(Model):
+    observed_generation: int = 0
+    """The generation that the cluster controller last saw."""
+    ready: bool = False
+    """A quorum serves linearizable reads."""
+    version: str = ""
+    """The lowest version that a member reports."""
+    cluster_id: str = Field("", alias="clusterID")
+    """etcd's cluster ID."""
+    cluster_size: int = 0
+    """How many voters there are."""
+    replicas: int = 0
+    """How many member Pods there are."""
+    current_replicas: int = 0
+    """How many member Pods there are that are not being deleted."""
+    updated_replicas: int = 0
+    """How many member Pods match the spec."""
+    ready_replicas: int = 0
+    """How many voters serve linearizable reads."""
+    service_name: str = ""
+    """The client Service."""
+    etcd: Reference | None = None
+    """The StatefulSet."""
+    label_selector: str = ""
+    """Selects the member Pods. /scale serves it."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The same selector as a map, for a NetworkPolicy."""
+    members: list[MemberStatus] = Field(default_factory=list)
+    """Each member's state."""
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """Initialized, Ready, AllMembersReady, Synchronized, Restoring, BackupReady, BackupVerified,
+    RestorePrepared, DefragReady and SpaceAvailable."""
+    backup: BackupStatus = BackupStatus()
+    """The state of backups."""
+    defrag: DefragStatus = DefragStatus()
+    """The state of defragmentation."""
+    restore: RestoreStatus | None = None
+    """The last restore."""
+    prepared: Prepared | None = None
+    """The backup controller's answer to a restore request."""
+    record: Record = Record()
+    """What the cluster controller must remember. A copy is on every claim."""

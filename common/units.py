@@ -1,0 +1,43 @@
+"""Sizes, durations and times, as Kubernetes spells them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+QUANTITY = r"^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|k|M|G|T|P|[eE][0-9]{1,2})?$"
+DURATION = r"^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def parse_quantity(text: str | int) -> int:
+    found = re.fullmatch(QUANTITY, str(text).strip())
+    if not found:
+        raise ValueError(f"{text!r} is not a size; write it like 10Gi or 500M")
+    number, unit = Decimal(found[1]), found[2]
+    if not unit:
+        return int(number)
+    if unit[0] in "eE":
+        return int(number.scaleb(int(unit[1:])))
+    return int(number * (1024 if unit.endswith("i") else 1000) ** ("KMGTP".index(unit[0].upper()) + 1))
+
+
+def parse_duration(text: str) -> timedelta:
+    if not re.fullmatch(DURATION, text):
+        raise ValueError(f"{text!r} is not a duration; write it like 30s, 10m or 1h30m")
+    return timedelta(seconds=sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([0-9.]+)([a-z]+)", text)))
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

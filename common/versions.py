@@ -1,0 +1,48 @@
+"""etcd versions: how they are spelled, and which step may follow which."""
+
+import re
+from typing import NamedTuple, Self
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int
+    patch: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        found = re.fullmatch(r"v?([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})([-+_][\w.+-]*)?", text.strip())
+        if not found:
+            raise ValueError(f"{text!r} is not a version; write it like {DEFAULT}")
+        return cls(int(found[1]), int(found[2]), int(found[3]))
+
+    @property
+    def series(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+    def __str__(self) -> str:
+        return f"v{self.major}.{self.minor}.{self.patch}"
+
+
+DEFAULT = Version(3, 6, 18)
+OLDEST = Version(3, 5, 11)  # the first with /livez and /readyz
+SERIES = ("3.5", "3.6", "3.7")
+# What every member must run before the next minor, from etcd's upgrade guides.
+STEPPING_STONES = {"3.5": Version(3, 5, 32), "3.6": Version(3, 6, 11)}
+
+
+def image_version(image: str) -> Version | None:
+    """The version in an image's tag, if the tag is one."""
+    _, _, tag = image.strip().partition("@")[0].rpartition("/")[2].partition(":")
+    try:
+        return Version.parse(tag)
+    except ValueError:
+        return None
+
+
+def stops_between(running: Version, wanted: Version) -> list[str]:
+    """The versions that a cluster must run on its way; none when it can go there directly."""
+    if wanted.minor < running.minor:
+        return [f"the newest v3.{minor}" for minor in range(running.minor - 1, wanted.minor, -1)]
+    stones = (STEPPING_STONES[f"3.{minor}"] for minor in range(running.minor, wanted.minor))
+    return [f"{stone} or a later v{stone.series}" for stone in stones if running < stone]
