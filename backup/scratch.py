@@ -1,0 +1,105 @@
+"""A private, short-lived etcd on loopback: the only honest judge of whether a data directory works."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+NAME = "scratch"
+START_TIMEOUT = 900  # etcd indexes every key before it serves, which takes minutes on a large database
+
+
+class ScratchError(Exception):
+    """etcd or etcdutl refused the data; the message is its own account of why."""
+
+
+def binary(minor: str, name: str) -> Path:
+    path = Path(os.environ.get("ETCD_OPERATOR_BINARIES") or "/opt/etcd") / minor / name
+    if not path.exists():
+        raise ScratchError(f"this image has no {name} {minor} (looked for {path})")
+    return path
+
+
+def restore(minor: str, snapshot: Path, data_dir: Path) -> None:
+    """Turn a snapshot file into a one-member data directory."""
+    command = [binary(minor, "etcdutl"), "snapshot", "restore", snapshot, f"--data-dir={data_dir}", f"--name={NAME}"]
+    command.append(f"--initial-cluster={NAME}=http://localhost:2380")
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=_environment())
+    if done.returncode:
+        raise ScratchError(f"etcdutl {minor} cannot restore the snapshot: {_cause(done.stderr)}")
+
+
+@contextmanager
+def scratch_etcd(minor: str, data_dir: Path, *flags: str) -> Iterator[str]:
+    """Run etcd on `data_dir` until it serves, yield its host:port, and stop it cleanly. Later flags win."""
+    client, peer = (f"127.0.0.1:{port}" for port in free_ports(2))
+    command = [
+        str(binary(minor, "etcd")),
+        f"--name={NAME}",
+        f"--data-dir={data_dir}",
+        f"--listen-client-urls=http://{client}",
+        f"--advertise-client-urls=http://{client}",
+        f"--listen-peer-urls=http://{peer}",
+        f"--quota-backend-bytes={2**40}",
+        "--heartbeat-interval=10",
+        "--election-timeout=100",
+        "--log-level=warn",
+        *flags,
+    ]
+    # The log lies beside the data because the root file system may be read-only.
+    with tempfile.TemporaryFile("w+", dir=data_dir.parent, errors="replace") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=_environment())
+        try:
+            deadline = time.monotonic() + START_TIMEOUT
+            while not _serves(client):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise ScratchError(f"etcd {minor} does not start on this data: {_cause(log.read())}")
+                time.sleep(0.02)
+            yield client
+        finally:
+            process.terminate()
+            try:
+                process.wait(60)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def _environment() -> dict[str, str]:
+    """etcd reads ETCD_* as flags, and a member's settings are not for this one."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("ETCD")}
+
+
+def _serves(address: str) -> bool:
+    """The read is linearizable, so success also means that the whole log has been applied."""
+    connection = HTTPConnection(address, timeout=5)
+    try:
+        connection.request("GET", "/health?exclude=NOSPACE")
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def _cause(log: str) -> str:
+    lines = [line for line in log.splitlines() if line.strip()] or ["it said nothing"]
+    marks = ('"level":"fatal"', '"level":"panic"', "panic:", "Error:", "flag provided")
+    line = next((line for line in lines if any(mark in line for mark in marks)), lines[-1])
+    try:
+        entry = json.loads(line)
+        return ": ".join(str(entry[field]) for field in ("msg", "error") if field in entry)[:500]
+    except (ValueError, TypeError):
+        return line[:500]
