@@ -5,6 +5,7 @@ import getpass
 import os
 import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,12 +16,12 @@ GO = ["go-nocgo 1.26.*"]
 CONDA = [
     "kubernetes-server 1.34.*",
     "kubernetes-client 1.34.*",
-    "kubernetes-helm",
-    "cni-plugins",
-    "coredns",
-    "minio-server",
-    "runc",
-    "zstd",
+    "kubernetes-helm 4.*",
+    "cni-plugins 1.*",
+    "coredns 1.*",
+    "minio-server 2025.*",
+    "runc 1.*",
+    "zstd 1.*",
 ]
 DEBIAN = ["age", "busybox-static", "containerd", "iproute2", "iptables", "nftables", "prometheus"]
 
@@ -57,7 +58,7 @@ def etcd_home() -> Path:
 
 def programs() -> Path:
     """The bin directory of kube-*, kubelet, kubectl, helm, minio, coredns, runc and zstd."""
-    return _conda("programs", CONDA) / "bin"
+    return conda("programs", CONDA) / "bin"
 
 
 def debian(packages: list[str] = DEBIAN) -> Path:
@@ -70,6 +71,12 @@ def debian(packages: list[str] = DEBIAN) -> Path:
         _write_launchers(directory, CACHE / name)
 
     return cached(name, unpack) / "bin"
+
+
+def pip() -> None:
+    """Give pip to the running environment, for a Python that lacks ensurepip."""
+    wheel = next((debian(["python3-pip-whl"]).parent / "root").glob("**/pip-*.whl"))
+    call(sys.executable, wheel / "pip", "install", "--no-index", wheel)
 
 
 def _go_build(targets: dict[Path, str], version: str) -> None:
@@ -90,10 +97,10 @@ def _go() -> Path:
         and int(minor[1]) >= 26
     ):
         return Path(own)
-    return _conda("go", GO) / "bin/go"
+    return conda("go", GO) / "bin/go"
 
 
-def _conda(name: str, specs: list[str]) -> Path:
+def conda(name: str, specs: list[str]) -> Path:
     name = f"{name}-{digest(specs)}"
 
     async def install(directory: Path) -> None:
@@ -101,7 +108,10 @@ def _conda(name: str, specs: list[str]) -> Path:
 
         say(f"fetching {', '.join(specs)}")
         records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, directory, cache_dir=CACHE / "conda", show_progress=False)
+        # Some programs get their own location written into them, and it must be the final one.
+        await rattler.install(
+            records, directory, alternative_target_prefix=CACHE / name, cache_dir=CACHE / "conda", show_progress=False
+        )
 
     return cached(name, lambda directory: asyncio.run(install(directory)))
 

@@ -1,0 +1,45 @@
+BIN := $(CURDIR)/.venv/bin
+VENV := .venv/installed
+SANDBOX := $(BIN)/python -m sandbox
+ETCD ?=
+
+.PHONY: test lint demo up down generate
+.NOTPARALLEL:
+
+test: lint
+	$(BIN)/pytest tests/unit tests/integration
+	@if $(SANDBOX) check; then \
+		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
+		$(SANDBOX) up --etcd v3.5.12 $(ETCD) && sandbox/run pytest tests/e2e; \
+	else \
+		echo "The tests on a full node were skipped."; [ "$$CI" != true ]; \
+	fi
+
+lint: $(VENV)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: up
+	sandbox/run python -m sandbox.demo
+
+up: $(VENV)
+	@$(SANDBOX) up --etcd $(ETCD)
+
+down: $(VENV)
+	@$(SANDBOX) down
+
+generate: $(VENV)
+	mkdir -p crds
+	$(BIN)/etcd-operator crd > crds/etcdclusters.yaml.new
+	mv crds/etcdclusters.yaml.new crds/etcdclusters.yaml
+	$(BIN)/python -m sandbox.manifests
+
+# Debian's python3 comes without ensurepip. Its pip is then unpacked into the cache, like every other tool.
+$(VENV): requirements.txt requirements-dev.txt pyproject.toml
+	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed.")'
+	python3 -m venv --without-pip .venv
+	$(BIN)/python -m ensurepip >/dev/null 2>&1 || $(BIN)/python -c 'from sandbox.tools import pip; pip()'
+	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
+	touch $@

@@ -1,0 +1,70 @@
+"""What goes onto a running node: images, storage classes and the operator."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from sandbox import images, node, oci, tools
+from sandbox.cache import CHECKOUT, say
+from sandbox.layout import STATE
+from sandbox.manifests import CHART, NAMESPACE
+from sandbox.volumes import STORAGE_CLASSES
+
+CTR = ["ctr", "--namespace=k8s.io"]
+APPLY = ["kubectl", "apply", "--server-side", "--force-conflicts", "--filename"]
+
+
+def basics(extra_etcd: list[str]) -> None:
+    versions = [*tools.ETCD_VERSIONS.values(), *extra_etcd]
+    _load([images.pause(), images.busybox(), *map(images.etcd, versions)])
+    classes = json.dumps({"apiVersion": "v1", "kind": "List", "items": STORAGE_CLASSES})
+    node.wait("the API server", lambda: node.run(*APPLY, "-", input=classes))
+    node.wait("the kubelet", lambda: [item for item in _get("nodes") if not item["spec"].get("taints")])
+    node.wait("the controller manager", lambda: _get("serviceaccounts"))
+    node.wait("DNS", lambda: node.run("getent", "hosts", "kubernetes.default.svc"))
+
+
+def operator() -> None:
+    with tempfile.TemporaryDirectory(dir=STATE) as scratch:
+        image = images.operator(Path(scratch))
+        _load([image])
+    name = image.names[0]
+    repository, tag = name.split(":")
+    say(f"installing {name}")
+    # Helm installs a CRD once and never updates it.
+    node.run(*APPLY, CHECKOUT / "crds/etcdclusters.yaml")
+    values = {
+        "image": {"repository": repository, "tag": tag},
+        "env": [{"name": "AWS_EC2_METADATA_DISABLED", "value": "true"}],
+    }
+    release = ["etcd-operator", CHART, f"--namespace={NAMESPACE}", "--create-namespace"]
+    options = ["--skip-crds", "--force-conflicts", "--history-max=2", "--values=-"]
+    node.run("helm", "upgrade", "--install", *release, *options, input=json.dumps(values))
+    node.wait("the operator", lambda: _running(name))
+
+
+def _load(wanted: list[oci.Image]) -> None:
+    node.wait("containerd", lambda: node.run(*CTR, "version"))
+    loaded = node.run(*CTR, "images", "list", "--quiet").split()
+    if missing := [image for image in wanted if image.names[0] not in loaded]:
+        with tempfile.NamedTemporaryFile(dir=STATE) as archive:
+            oci.write(Path(archive.name), missing, known=node.run(*CTR, "content", "list", "--quiet").split())
+            node.run(*CTR, "images", "import", archive.name)
+
+
+def _get(kind: str, namespace: str = "default") -> Any:
+    return json.loads(node.run("kubectl", "get", kind, f"--namespace={namespace}", "--output=json"))["items"]
+
+
+def _running(image: str) -> bool:
+    """Whether every Pod is ready on this image. Old Pods must be gone, since one of them may still be the leader."""
+    pods, ready = _get("pods", NAMESPACE), 0
+    for pod in pods:
+        if pod["spec"]["containers"][0]["image"] == image:
+            status = pod["status"].get("containerStatuses", [{}])[0]
+            if status.get("restartCount") and "running" not in status["state"]:
+                log = node.run("kubectl", "logs", f"--namespace={NAMESPACE}", "--tail=40", pod["metadata"]["name"])
+                raise SystemExit(f"{log}\nsandbox: {pod['metadata']['name']} crashed; its log is above")
+            ready += status.get("ready", False)
+    return ready == len(pods) == sum(item["spec"]["replicas"] for item in _get("deployments", NAMESPACE))
