@@ -1,0 +1,22 @@
+# What each controller may do in the namespaces that it watches, on top of `all`.
+all:
+- {apiGroups: [etcd.aenix.io], resources: [etcdclusters], verbs: [get, list, watch]}
+- {apiGroups: [etcd.aenix.io], resources: [etcdclusters/status], verbs: [patch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list]}
+cluster:
+- {apiGroups: [etcd.aenix.io], resources: [etcdclusters/finalizers], verbs: [update]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
+- apiGroups: [""]
+  resources: [configmaps, persistentvolumeclaims, services]
+  verbs: [get, list, watch, create, patch, delete]
+- {apiGroups: [""], resources: [pods], verbs: [watch, patch, delete]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+backup:
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
+defrag:
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}

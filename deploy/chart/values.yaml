@@ -1,0 +1,63 @@
+# Built from deploy/Dockerfile. Member Pods and Jobs run it too, so every watched namespace must be able to pull it.
+image:
+  repository: etcd-operator
+  tag: ""  # default: the chart's appVersion
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+fullnameOverride: ""
+
+# split: a Deployment, a ServiceAccount and a role for each controller. single: one of each for all three.
+mode: split
+# Of each Deployment. One replica leads and the others stand by.
+replicas: 1
+
+# Several installs can share a fleet, as long as no EtcdCluster is in the scope of two.
+namespaces: []  # default: all. When given, the operator has rights in these only
+selector: ""  # a label selector on EtcdClusters, such as tier=gold
+
+# Empty means the operator's own default.
+etcdRepository: ""
+clusterDomain: ""
+ambientS3: ""  # s3://bucket/prefix, where clusters with no credentials Secret may use the operator's cloud identity
+maxRollouts: null
+maxBackups: null
+maxDefrags: null
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+env: []
+serviceAccountAnnotations: {}
+
+# In split mode each controller may add to the three settings above.
+# A cloud identity, for one, belongs under controllers.backup.serviceAccountAnnotations.
+controllers:
+  cluster: {}
+  backup: {}
+  defrag: {}
+
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# OpenShift assigns the user and group itself: set both to null there.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
+# Both need the Prometheus Operator's CRDs.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
