@@ -1,0 +1,86 @@
+"""etcd-operator. The heavy imports wait until a command needs them."""
+
+import importlib
+import logging
+import os
+import socket
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(help="A Kubernetes operator for etcd.", no_args_is_help=True, pretty_exceptions_enable=False)
+_PACKAGES = {"cluster": "cluster", "backup": "backup_schedule", "defrag": "defrag_schedule"}
+
+
+@app.command()
+def crd() -> None:
+    """Print the CustomResourceDefinition."""
+    from common.crd import crd_yaml
+
+    print(crd_yaml(), end="")
+
+
+@app.command()
+def run(
+    controllers: Annotated[str, typer.Option(help="Which to run, with commas.")] = "cluster,backup,defrag",
+    namespace: Annotated[list[str] | None, typer.Option(help="Watch only this one; may be repeated.")] = None,
+    selector: Annotated[str, typer.Option(help="Watch only EtcdClusters with these labels.")] = "",
+    agent_image: Annotated[
+        str, typer.Option(envvar="ETCD_OPERATOR_AGENT_IMAGE", help="This operator's image, for gates and Jobs.")
+    ] = "etcd-operator:0.1.0",
+    etcd_repository: Annotated[str, typer.Option(help="Where etcd images come from.")] = "gcr.io/etcd-development/etcd",
+    ambient_s3: Annotated[
+        str, typer.Option(help="s3://bucket/prefix under which clusters may use the operator's own cloud identity.")
+    ] = "",
+    max_rollouts: Annotated[int, typer.Option(min=1, help="How many clusters roll at once.")] = 10,
+    max_backups: Annotated[int, typer.Option(min=1, help="How many backups run at once.")] = 4,
+    max_defrags: Annotated[int, typer.Option(min=1, help="How many members are defragmented at once.")] = 4,
+    leader_lease: Annotated[str, typer.Option(help="Replicas with the same name elect one leader.")] = "etcd-operator",
+    leader_namespace: Annotated[str, typer.Option(envvar="POD_NAMESPACE", help="Where they elect it.")] = "default",
+    port: Annotated[int, typer.Option(help="Serves /healthz, /readyz and /metrics; 0 takes a free one.")] = 8080,
+) -> None:
+    """Run controllers."""
+    names = list(dict.fromkeys(name.strip() for name in controllers.split(",")))
+    if unknown := [name for name in names if name not in _PACKAGES]:
+        raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(_PACKAGES)}", param_hint="--controllers")
+    if ambient_s3 and not ambient_s3.startswith("s3://"):
+        raise typer.BadParameter("write it like s3://bucket/prefix", param_hint="--ambient-s3")
+
+    import asyncio
+
+    from kubernetes.aio.config import ConfigException
+
+    from controllers.runtime import host
+    from controllers.runtime.context import Settings
+
+    _log_as_json()
+    settings = Settings(
+        identity=os.environ.get("POD_NAME") or f"{socket.gethostname()}-{os.getpid()}",
+        agent_image=agent_image,
+        etcd_repository=etcd_repository.rstrip("/"),
+        namespaces=tuple(namespace or ()),
+        selector=selector,
+        ambient_s3=ambient_s3,
+        max_rollouts=max_rollouts,
+        max_backups=max_backups,
+        max_defrags=max_defrags,
+        leader_lease=leader_lease,
+        own_namespace=leader_namespace,
+        port=port,
+    )
+    chosen = [importlib.import_module(f"controllers.{_PACKAGES[name]}").CONTROLLER for name in names]
+    try:
+        asyncio.run(host.run(chosen, settings))
+    except ConfigException as error:
+        raise SystemExit(f"etcd-operator: no way into Kubernetes: {error}") from None
+
+
+def _log_as_json() -> None:
+    from pythonjsonlogger.json import JsonFormatter
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        JsonFormatter("%(levelname)s %(message)s", rename_fields={"levelname": "level"}, timestamp="time")
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("etcd-operator").setLevel(logging.INFO)

@@ -1,0 +1,78 @@
+"""Reads the Secrets that `spec.security` names."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from common.cluster import Cluster
+from common.errors import SpecError
+from common.etcd import Access
+from common.kube import Kube
+
+_TLS = "spec.security.tls"
+
+
+@dataclass(frozen=True)
+class Identity:
+    field: str
+    certificate: bytes
+    key: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Trust:
+    field: str
+    secret: str
+    key: str
+    bundle: bytes
+
+
+@dataclass(frozen=True)
+class Credentials:
+    peer: Identity | None = None
+    server: Identity | None = None
+    client: Identity | None = None
+    peer_trust: Trust | None = None
+    server_trust: Trust | None = None
+    client_trust: Trust | None = None
+    password: str = field(default="", repr=False)
+
+    @property
+    def access(self) -> Access:
+        pair = (self.client.certificate, self.client.key) if self.client else (None, None)
+        return Access(self.server_trust.bundle if self.server_trust else None, *pair, self.password)
+
+    @classmethod
+    async def read(cls, kube: Kube, cluster: Cluster) -> Self:
+        """Raises SpecError when a Secret or a key is missing."""
+        security, tls = cluster.spec.security, cluster.spec.security.tls
+
+        async def first_of(path: str, secret: str, *keys: str) -> tuple[str, bytes]:
+            data = await kube.secret(cluster.namespace, secret, path)
+            for key in keys:
+                if data.get(key, b"").strip():
+                    return key, data[key]
+            raise SpecError(path, f"Secret {secret!r} has no {' or '.join(keys)}")
+
+        async def side(name: str, secret: str, trusted: str) -> tuple[Identity | None, Trust | None]:
+            if not secret:
+                return None, None
+            path, trust_path = f"{_TLS}.{name}Secret", f"{_TLS}.{name}TrustedCASecret"
+            # One read for both halves, or a renewal could come between them.
+            data = await kube.secret(cluster.namespace, secret, path)
+            if missing := [key for key in ("tls.crt", "tls.key") if not data.get(key)]:
+                raise SpecError(path, f"Secret {secret!r} has no {missing[0]}")
+            keys = ("ca.crt", "tls.crt") if trusted else ("ca.crt",)
+            trust = Trust(trust_path, trusted or secret, *await first_of(trust_path, trusted or secret, *keys))
+            return Identity(path, data["tls.crt"], data["tls.key"]), trust
+
+        peer, peer_trust = await side("peer", tls.peer_secret, tls.peer_trusted_ca_secret)
+        server, server_trust = await side("server", tls.server_secret, tls.server_trusted_ca_secret)
+        client, client_trust = await side("client", tls.client_secret, tls.client_trusted_ca_secret)
+        password = ""
+        if name := security.root_password_secret:
+            _, value = await first_of("spec.security.rootPasswordSecret", name, "password")
+            try:
+                password = value.decode("utf-8-sig").rstrip("\r\n")
+            except UnicodeDecodeError:
+                raise SpecError("spec.security.rootPasswordSecret", "the password is not UTF-8 text") from None
+        return cls(peer, server, client, peer_trust, server_trust, client_trust, password)

@@ -1,0 +1,164 @@
+"""Kubernetes calls on plain dicts, each with a timeout."""
+
+import asyncio
+import base64
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import aiohttp
+from kubernetes.aio import client, config
+
+from common.errors import CallError, SpecError
+from common.model import Json
+from common.names import API_VERSION
+
+TIMEOUT = 10
+_API_VERSIONS = {
+    "EtcdCluster": API_VERSION,
+    "StatefulSet": "apps/v1",
+    "Job": "batch/v1",
+    "Lease": "coordination.k8s.io/v1",
+    "PodDisruptionBudget": "policy/v1",
+    "StorageClass": "storage.k8s.io/v1",
+}
+
+
+class KubeError(CallError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def api_version(kind: str) -> str:
+    return _API_VERSIONS.get(kind, "v1")
+
+
+def plural(kind: str) -> str:
+    return kind.lower() + ("es" if kind.endswith("s") else "s")
+
+
+def selector_text(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
+
+
+def _path(kind: str, namespace: str, name: str = "", subresource: str = "") -> str:
+    version = api_version(kind)
+    scope = f"namespaces/{namespace}" if namespace else ""
+    parts = ("api" if version == "v1" else "apis", version, scope, plural(kind), name, subresource)
+    return "".join(f"/{part}" for part in parts if part)
+
+
+def _path_of(body: Json, subresource: str = "") -> str:
+    return _path(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"], subresource)
+
+
+def _slim(kind: str, body: Json) -> Json:
+    body["metadata"].pop("managedFields", None)
+    return body | {"apiVersion": api_version(kind), "kind": kind}
+
+
+@dataclass(frozen=True)
+class Kube:
+    api: Any
+    guards: tuple[Callable[[], None], ...] = ()
+    """Each runs before every write, and raises when this process may no longer write."""
+    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(32))
+    """A crowd of passes queues here, where no timeout runs yet."""
+
+    @classmethod
+    async def connect(cls, context: str | None = None, kubeconfig: str | None = None) -> Self:
+        settings = client.Configuration()
+        if "KUBERNETES_SERVICE_HOST" in os.environ and not (context or kubeconfig or "KUBECONFIG" in os.environ):
+            config.load_incluster_config(client_configuration=settings)
+        else:
+            await config.load_kube_config(kubeconfig or os.environ.get("KUBECONFIG"), context, settings)
+        settings.connection_pool_maxsize = 0
+        return cls(client.ApiClient(settings))
+
+    async def close(self) -> None:
+        await self.api.close()
+
+    def guarded(self, guard: Callable[[], None]) -> Self:
+        return replace(self, guards=(*self.guards, guard))
+
+    def ahead_of_the_crowd(self) -> Self:
+        """For Lease renewals, which must not wait behind other calls."""
+        return replace(self, turns=asyncio.Semaphore(32))
+
+    async def request(
+        self, method: str, path: str, body: Json | None = None, content: str = "application/json", **query: str
+    ) -> bytes:
+        async with self.turns:
+            try:
+                call = await self.api.param_serialize(
+                    method,
+                    path,
+                    query_params=list(query.items()),
+                    header_params={"Content-Type": content, "Accept": "application/json, */*"},
+                    body=body,
+                    auth_settings=["BearerToken"],
+                )
+                for guard in self.guards if method != "GET" else ():
+                    guard()
+                response = await self.api.call_api(*call, _request_timeout=TIMEOUT)
+                data: bytes = await response.read()
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise KubeError(0, f"the Kubernetes API does not answer: {error or 'timeout'}") from None
+        if response.status >= 400:
+            message = json.loads(data).get("message") if data.startswith(b"{") else data.decode(errors="replace")
+            raise KubeError(response.status, f"Kubernetes: {message}")
+        return data
+
+    async def _object(self, method: str, path: str, body: Json | None, content: str, **query: str) -> Json:
+        reply = json.loads(await self.request(method, path, body, f"application/{content}", **query))
+        return _slim(reply["kind"], reply)
+
+    async def get(self, kind: str, namespace: str, name: str) -> Json | None:
+        try:
+            return await self._object("GET", _path(kind, namespace, name), None, "json")
+        except KubeError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    async def list(self, kind: str, namespace: str = "", labels: Mapping[str, str] | None = None) -> list[Json]:
+        reply = await self.request("GET", _path(kind, namespace), labelSelector=selector_text(labels or {}))
+        return [_slim(kind, item) for item in json.loads(reply)["items"]]
+
+    async def create(self, body: Json) -> Json:
+        return await self._object("POST", _path(body["kind"], body["metadata"]["namespace"]), body, "json")
+
+    async def update(self, body: Json) -> Json:
+        return await self._object("PUT", _path_of(body), body, "json")
+
+    async def apply(self, body: Json, manager: str, subresource: str = "") -> Json:
+        path = _path_of(body, subresource)
+        return await self._object("PATCH", path, body, "apply-patch+yaml", fieldManager=manager, force="true")
+
+    async def patch(self, target: Json, change: Json) -> Json:
+        """A merge patch that fails on a later object of the same name."""
+        change = change | {"metadata": change.get("metadata", {}) | {"uid": target["metadata"]["uid"]}}
+        return await self._object("PATCH", _path_of(target), change, "merge-patch+json")
+
+    async def delete(self, target: Json, **options: Any) -> None:
+        """Deletes that very object, never a later one of the same name."""
+        defaults = {"preconditions": {"uid": target["metadata"]["uid"]}, "propagationPolicy": "Background"}
+        try:
+            await self.request("DELETE", _path_of(target), defaults | options)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+
+    async def log(self, pod: Json, **query: str) -> str:
+        return (await self.request("GET", _path_of(pod, "log"), **query)).decode(errors="replace")
+
+    async def secret(self, namespace: str, name: str, field: str) -> dict[str, bytes]:
+        """The data of a Secret that the spec names in `field`."""
+        # A name with a slash would be a path, and could lead out of the namespace.
+        found = None if set(name) & set("/%?#") else await self.get("Secret", namespace, name.strip())
+        if found is None:
+            raise SpecError(field, f"Secret {name!r} does not exist in namespace {namespace}")
+        return {key: base64.b64decode(value) for key, value in found.get("data", {}).items()}

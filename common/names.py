@@ -1,0 +1,16 @@
+"""The public names of labels and annotations, and the fixed ports and paths."""
+
+GROUP = "etcd.aenix.io"
+API_VERSION = f"{GROUP}/v1alpha1"
+
+INSTANCE = "app.kubernetes.io/instance"
+MANAGED = {"app.kubernetes.io/managed-by": "etcd-operator"}
+MADE_FOR = f"{GROUP}/made-for"
+"""Marks our objects also after they have lost their owner reference."""
+SERVING = f"{GROUP}/serving"
+"""The client Service selects it. It is "false" on a member while that is defragmented."""
+
+CLIENT_PORT = 2379
+PEER_PORT = 2380
+METRICS_PORT = 2381
+VOLUME_PATH = "/var/run/etcd"

@@ -1,0 +1,140 @@
+"""What a controller is, and what one pass over one cluster can use."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from common import report
+from common.access import Credentials
+from common.cluster import Cluster
+from common.etcd import Clients
+from common.kube import Kube
+from common.lease import Lease, Priority
+from common.members import Probe, survey
+from common.model import Json
+from common.report import Owner, Verdict
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The flags of `etcd-operator run`."""
+
+    identity: str
+    agent_image: str
+    etcd_repository: str = "gcr.io/etcd-development/etcd"
+    namespaces: tuple[str, ...] = ()
+    selector: str = ""
+    ambient_s3: str = ""
+    max_rollouts: int = 10
+    max_backups: int = 4
+    max_defrags: int = 4
+    leader_lease: str = "etcd-operator"
+    own_namespace: str = "default"
+    port: int = 8080
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One kind of work. For each cluster it runs one pass at a time, beside the other loops.
+
+    A pass returns the seconds until the next; a change to the cluster or a watched child brings that forward.
+    With None the next comes within a minute. One that raises is tried again with backoff, LeaseBusy after a second.
+    """
+
+    owner: Owner
+    reconcile: Callable[["Context"], Awaitable[float | None]]
+    deadline: float = 300
+    """A pass is cancelled after this many seconds."""
+    cleanup: Callable[["Context"], Awaitable[None]] | None = None
+    """Runs when the cluster is gone or this process stops leading."""
+
+
+@dataclass(frozen=True)
+class Controller:
+    name: str
+    loops: tuple[Loop, ...]
+    children: tuple[str, ...] = ()
+    """The kinds whose changes start a pass."""
+
+
+@dataclass
+class Context:
+    """Lives as long as one loop works on one cluster."""
+
+    cluster: Cluster
+    owner: Owner
+    settings: Settings
+    kube: Kube
+    clients: Clients
+    lease: Lease
+    shared: dict[str, Any]
+    """The same for all clusters and loops of a controller: caps on concurrency."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Kept between passes. For caches and pacing only: it is lost at any time."""
+    reads: dict[str, Any] = field(default_factory=dict)
+
+    async def read(self, name: str, fetch: Callable[[], Awaitable[T]]) -> T:
+        """Reads from Kubernetes again only after a watch event, a minute, or `look_again`."""
+        if name not in self.reads:
+            self.reads[name] = await fetch()
+        found: T = self.reads[name]
+        return found
+
+    async def look_again(self) -> None:
+        self.reads.clear()
+        found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
+        if not found or found["metadata"]["uid"] != self.cluster.uid or "deletionTimestamp" in found["metadata"]:
+            raise ClusterGone
+        self.cluster = Cluster(found)
+
+    async def pods(self) -> list[Json]:
+        return await self.read("pods", lambda: self.kube.list("Pod", self.cluster.namespace, self.cluster.selector))
+
+    async def credentials(self) -> Credentials:
+        return await self.read("credentials", lambda: Credentials.read(self.kube, self.cluster))
+
+    async def survey(self) -> list[Probe]:
+        """Asks every member now. Raises SpecError when the Secrets for that are missing."""
+        return await survey(self.cluster, await self.pods(), (await self.credentials()).access, self.clients)
+
+    def slots(self, name: str, cap: int) -> asyncio.Semaphore:
+        semaphore: asyncio.Semaphore = self.shared.setdefault(name, asyncio.Semaphore(cap))
+        return semaphore
+
+    @asynccontextmanager
+    async def maintenance(
+        self, operation: str, priority: Priority = Priority.ROUTINE, yields: bool = False
+    ) -> AsyncIterator[None]:
+        """Holds the maintenance Lease, or raises LeaseBusy. Observe again inside: `cluster` and all reads are fresh.
+
+        Writes through `kube` check the Lease by themselves. Call `check` before a destructive etcd call.
+        """
+        outside = self.kube
+        async with self.lease.hold(self.cluster.child_metadata(self.cluster.lease_name), operation, priority, yields):
+            self.kube = outside.guarded(self.lease.check)
+            try:
+                await self.look_again()
+                yield
+            finally:
+                self.kube = outside
+
+    def check(self) -> None:
+        """Raises LeaseLost unless this process still leads, and holds the maintenance Lease if it took it."""
+        for guard in self.kube.guards:
+            guard()
+
+    async def report(
+        self, fields: Mapping[str, Any] | None = None, *verdicts: Verdict, drop: tuple[str, ...] = ()
+    ) -> None:
+        self.cluster = await report.report(self.kube, self.cluster, self.owner, fields or {}, verdicts, drop)
+
+    async def event(self, reason: str, message: str, warning: bool = False) -> None:
+        await report.emit(self.kube, self.cluster, self.owner, reason, message, warning)
+
+
+class ClusterGone(Exception):
+    """The EtcdCluster was deleted, or is being deleted."""

@@ -1,0 +1,976 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: etcdclusters.etcd.aenix.io
+spec:
+  group: etcd.aenix.io
+  scope: Namespaced
+  names:
+    kind: EtcdCluster
+    plural: etcdclusters
+    singular: etcdcluster
+    shortNames:
+    - ec
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: An etcd cluster, with its backups and defragmentation.
+        properties:
+          apiVersion:
+            type: string
+            description: The version of this schema.
+          kind:
+            type: string
+            description: EtcdCluster.
+          metadata:
+            type: object
+          spec:
+            properties:
+              replicas:
+                default: 3
+                description: How many members. 0 hibernates. An even number tolerates no more failures than the odd one below.
+                maximum: 9
+                minimum: 0
+                type: integer
+              version:
+                description: 'The etcd version, such as v3.6.18. Default: the image''s tag, else the operator''s own at the
+                  cluster''s birth.'
+                maxLength: 64
+                pattern: ^\s*(v?[0-9]+\.[0-9]+\.[0-9]+\S*)?\s*$
+                type: string
+              image:
+                description: 'The etcd image. Default: <etcd repository>:<version>. An image in podTemplate wins over it.'
+                type: string
+              paused:
+                description: Change nothing in the cluster. Status and backups go on.
+                type: boolean
+              labels:
+                additionalProperties:
+                  type: string
+                description: Put on every object made for the cluster, without a restart.
+                type: object
+              annotations:
+                additionalProperties:
+                  type: string
+                description: Put on every object made for the cluster, without a restart.
+                type: object
+              options:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Extra etcd flags. Those that the operator owns are refused.
+                type: object
+              persistent:
+                type: boolean
+                description: An older spelling of storage.persistence.
+              storage:
+                properties:
+                  persistence:
+                    type: boolean
+                    description: 'False keeps the data in an emptyDir. Immutable. Default: true unless emptyDir is given.'
+                  storageClass:
+                    description: 'The claims'' storage class. A change migrates the members. Default: the default class.'
+                    maxLength: 253
+                    type: string
+                  class:
+                    description: An older spelling of storageClass.
+                    maxLength: 253
+                    type: string
+                  size:
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a size such as 10Gi or 500M
+                      rule: string(self).matches(r'^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|k|M|G|T|P|[eE][0-9]{1,2})?$')
+                    description: 'Each member''s volume. It may grow. A quarter of it, at most 8Gi, is etcd''s quota. Default:
+                      8Gi.'
+                  whenDeleted:
+                    default: Retain
+                    description: What becomes of the claims when the EtcdCluster is deleted.
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                  emptyDir:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: An emptyDir volume source. It wins over a claim template.
+                  volumeClaimTemplate:
+                    properties:
+                      metadata:
+                        properties:
+                          name:
+                            description: Renames the object, where that is possible.
+                            maxLength: 253
+                            type: string
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Extra labels.
+                            type: object
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Extra annotations.
+                            type: object
+                        type: object
+                        description: Merged into the object's metadata.
+                      spec:
+                        description: Strategically merged into the object's spec.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      apiVersion:
+                        description: Ignored.
+                        type: string
+                      kind:
+                        description: Ignored.
+                        type: string
+                      status:
+                        description: Ignored.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    description: The long form of storageClass and size, which win over it.
+                type: object
+                default: {}
+                description: Where the members keep their data.
+              podTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      name:
+                        description: Renames the object, where that is possible.
+                        maxLength: 253
+                        type: string
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Extra labels.
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Extra annotations.
+                        type: object
+                    type: object
+                    description: Merged into the object's metadata.
+                  spec:
+                    description: Strategically merged into the object's spec.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                description: Merged into the member Pods, whose containers are `etcd` and `gate`.
+              jobPodTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      name:
+                        description: Renames the object, where that is possible.
+                        maxLength: 253
+                        type: string
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Extra labels.
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Extra annotations.
+                        type: object
+                    type: object
+                    description: Merged into the object's metadata.
+                  spec:
+                    description: Strategically merged into the object's spec.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                description: Merged into the Pods of restore and drill Jobs, which inherit the members' pull Secrets and tolerations.
+              serviceTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      name:
+                        description: Renames the object, where that is possible.
+                        maxLength: 253
+                        type: string
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Extra labels.
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Extra annotations.
+                        type: object
+                    type: object
+                    description: Merged into the object's metadata.
+                  spec:
+                    description: Strategically merged into the object's spec.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                description: Merged into the client Service.
+              headlessServiceTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      name:
+                        description: Renames the object, where that is possible.
+                        maxLength: 253
+                        type: string
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Extra labels.
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Extra annotations.
+                        type: object
+                    type: object
+                    description: Merged into the Service's metadata. The name cannot change.
+                type: object
+                description: Merged into the headless Service.
+              podDisruptionBudgetTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      name:
+                        description: Renames the object, where that is possible.
+                        maxLength: 253
+                        type: string
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Extra labels.
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Extra annotations.
+                        type: object
+                    type: object
+                    description: Merged into the object's metadata.
+                  spec:
+                    description: Strategically merged into the object's spec.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                description: 'Merged into the budget: spec.minAvailable or maxUnavailable. Default, from 3 members: the quorum.'
+              security:
+                properties:
+                  enableAuth:
+                    description: Turns etcd's authentication on. Root logs in by the client certificate (CN=root) or by password.
+                    type: boolean
+                  rootPasswordSecret:
+                    description: A Secret with root's password under the key `password`.
+                    maxLength: 253
+                    type: string
+                  tls:
+                    properties:
+                      peerSecret:
+                        description: The members' certificate for each other (tls.crt, tls.key). Peer TLS cannot be turned
+                          on or off later.
+                        maxLength: 253
+                        type: string
+                      peerTrustedCASecret:
+                        description: 'Whom members trust as peers (ca.crt or tls.crt). Default: peerSecret''s ca.crt.'
+                        maxLength: 253
+                        type: string
+                      serverSecret:
+                        description: The members' certificate for clients. Client TLS cannot be turned on or off later.
+                        maxLength: 253
+                        type: string
+                      serverTrustedCASecret:
+                        description: 'Whom the operator trusts. Default: serverSecret''s ca.crt.'
+                        maxLength: 253
+                        type: string
+                      clientSecret:
+                        description: The operator's own client certificate.
+                        maxLength: 253
+                        type: string
+                      clientTrustedCASecret:
+                        description: 'Whom etcd trusts; clients then need a certificate. Default: clientSecret''s ca.crt.'
+                        maxLength: 253
+                        type: string
+                    type: object
+                    description: Names of Secrets, as cert-manager writes them.
+                type: object
+                x-kubernetes-validations:
+                - message: enableAuth needs rootPasswordSecret or tls.clientSecret
+                  rule: '!self.?enableAuth.orValue(false) || (self.?rootPasswordSecret.orValue('''') != '''') || (self.?tls.?clientSecret.orValue('''')
+                    != '''')'
+                - message: tls.peerTrustedCASecret needs tls.peerSecret
+                  rule: '!(self.?tls.?peerTrustedCASecret.orValue('''') != '''') || (self.?tls.?peerSecret.orValue('''') !=
+                    '''')'
+                - message: tls.clientTrustedCASecret needs tls.clientSecret
+                  rule: '!(self.?tls.?clientTrustedCASecret.orValue('''') != '''') || (self.?tls.?clientSecret.orValue('''')
+                    != '''')'
+                - message: tls.clientSecret needs tls.serverSecret
+                  rule: '!(self.?tls.?clientSecret.orValue('''') != '''') || (self.?tls.?serverSecret.orValue('''') != '''')'
+                description: TLS and authentication.
+              recovery:
+                properties:
+                  replaceAfter:
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s, 10m or 1h30m
+                      rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$')
+                    description: 'Replace a member that is unreachable for this long. Unset: only one whose data is lost or
+                      corrupt.'
+                  onQuorumLoss:
+                    default: Wait
+                    description: Recover restores `survivor`, else `latest`, once a majority's data is proven gone. That can
+                      lose writes.
+                    enum:
+                    - Wait
+                    - Recover
+                    type: string
+                type: object
+                description: What the operator may do by itself about failed members.
+              backup:
+                properties:
+                  schedule:
+                    description: Five cron fields, or a name such as @daily. Without it, runs are on demand only.
+                    type: string
+                  timeZone:
+                    default: UTC
+                    description: The schedule's time zone.
+                    type: string
+                  suspend:
+                    description: Skips scheduled runs. Requests by annotation still run.
+                    type: boolean
+                  s3:
+                    properties:
+                      bucket:
+                        description: The bucket, which must exist.
+                        minLength: 1
+                        type: string
+                      prefix:
+                        description: Backups go under <prefix>/<namespace>/<name>/.
+                        type: string
+                      endpoint:
+                        description: 'The store''s URL; HTTPS when it has no scheme. Default: AWS.'
+                        type: string
+                      region:
+                        description: The bucket's region.
+                        type: string
+                      forcePathStyle:
+                        type: boolean
+                        description: 'Put the bucket in the path, not the host name. Default: true with an endpoint, false
+                          without.'
+                      credentialsSecret:
+                        description: A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, if need be, AWS_SESSION_TOKEN.
+                        maxLength: 253
+                        type: string
+                      caSecret:
+                        description: A Secret with the store's CA under ca.crt.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - bucket
+                    type: object
+                    description: Where backups go.
+                  retention:
+                    properties:
+                      keepLast:
+                        description: Keep this many of the newest backups.
+                        minimum: 0
+                        type: integer
+                      keepDaily:
+                        description: Keep the last backup of this many days.
+                        minimum: 0
+                        type: integer
+                      keepWeekly:
+                        description: Keep the last backup of this many weeks.
+                        minimum: 0
+                        type: integer
+                      keepMonthly:
+                        description: Keep the last backup of this many months.
+                        minimum: 0
+                        type: integer
+                    type: object
+                    description: 'What to keep. Default: the last 24, 7 daily and 4 weekly; given any, the rest are 0.'
+                  encryptionSecret:
+                    description: A Secret with age keys under `identities`, one a line. The first encrypts, all decrypt.
+                    maxLength: 253
+                    type: string
+                  continuous:
+                    properties:
+                      interval:
+                        default: 10s
+                        description: Every write is in S3 within this time.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 30s, 10m or 1h30m
+                          rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$')
+                      window:
+                        default: 24h
+                        description: How far back every second can be restored.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 30s, 10m or 1h30m
+                          rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$')
+                    type: object
+                    description: When present, every write is archived.
+                  drill:
+                    properties:
+                      schedule:
+                        default: 0 4 * * 0
+                        description: When to test-restore, as cron in the backup's time zone.
+                        type: string
+                    type: object
+                    description: When present, the newest backup is test-restored on a schedule.
+                required:
+                - s3
+                type: object
+                description: Backups to S3.
+              defrag:
+                properties:
+                  schedule:
+                    description: Five cron fields, or a name such as @daily. Without it, runs are on demand only.
+                    type: string
+                  timeZone:
+                    default: UTC
+                    description: The schedule's time zone.
+                    type: string
+                  suspend:
+                    description: Skips scheduled runs. Requests by annotation still run.
+                    type: boolean
+                  minReclaim:
+                    default: 32Mi
+                    description: A scheduled run skips a member that would give back less.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a size such as 10Gi or 500M
+                      rule: string(self).matches(r'^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|k|M|G|T|P|[eE][0-9]{1,2})?$')
+                type: object
+                description: Scheduled defragmentation. A member short of space is rescued also without it.
+              bootstrap:
+                properties:
+                  restore:
+                    properties:
+                      point:
+                        default: latest
+                        description: What to restore, as in the restore annotation.
+                        type: string
+                      ifMissing:
+                        default: Wait
+                        description: Empty founds an empty cluster when a complete listing shows no backup.
+                        enum:
+                        - Wait
+                        - Empty
+                        type: string
+                      namespace:
+                        description: 'The source cluster''s namespace. Default: this cluster''s.'
+                        maxLength: 253
+                        type: string
+                      name:
+                        description: 'The source cluster''s name. Default: this cluster''s.'
+                        maxLength: 253
+                        type: string
+                      s3:
+                        properties:
+                          bucket:
+                            description: The bucket, which must exist.
+                            minLength: 1
+                            type: string
+                          prefix:
+                            description: Backups go under <prefix>/<namespace>/<name>/.
+                            type: string
+                          endpoint:
+                            description: 'The store''s URL; HTTPS when it has no scheme. Default: AWS.'
+                            type: string
+                          region:
+                            description: The bucket's region.
+                            type: string
+                          forcePathStyle:
+                            type: boolean
+                            description: 'Put the bucket in the path, not the host name. Default: true with an endpoint, false
+                              without.'
+                          credentialsSecret:
+                            description: A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, if need be, AWS_SESSION_TOKEN.
+                            maxLength: 253
+                            type: string
+                          caSecret:
+                            description: A Secret with the store's CA under ca.crt.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - bucket
+                        type: object
+                        description: 'Where the source''s backups are. Default: backup.s3.'
+                      encryptionSecret:
+                        description: 'The source''s age keys. Default: backup.encryptionSecret.'
+                        maxLength: 253
+                        type: string
+                    type: object
+                    description: Start from a backup. The cluster never serves an empty store.
+                type: object
+                description: Read only while the cluster has never had data, so it is safe to keep in Git.
+            type: object
+            x-kubernetes-validations:
+            - message: 'replicas: 0 would lose the data of an emptyDir cluster'
+              rule: self.replicas > 0 || self.storage.?persistence.orValue(self.?persistent.orValue(!has(self.storage.emptyDir)))
+            - message: storage.persistence is immutable
+              rule: self.storage.?persistence.orValue(self.?persistent.orValue(!has(self.storage.emptyDir))) == oldSelf.storage.?persistence.orValue(oldSelf.?persistent.orValue(!has(oldSelf.storage.emptyDir)))
+            - message: 'storage.emptyDir contradicts storage.persistence: true'
+              rule: '!has(self.storage.emptyDir) || !self.storage.?persistence.orValue(self.?persistent.orValue(!has(self.storage.emptyDir)))'
+            - message: persistent contradicts storage.persistence
+              rule: '!has(self.persistent) || self.storage.?persistence.orValue(self.persistent) == self.persistent'
+            - message: storage.class contradicts storage.storageClass
+              rule: '!(self.?storage.?class.orValue('''') != '''') || !(self.?storage.?storageClass.orValue('''') != '''')
+                || self.storage.class == self.storage.storageClass'
+            - message: headlessServiceTemplate.metadata.name is immutable
+              rule: self.?headlessServiceTemplate.?metadata.?name.orValue('') == oldSelf.?headlessServiceTemplate.?metadata.?name.orValue('')
+            - message: security.tls.peerSecret cannot be added or removed; clone the cluster with bootstrap.restore
+              rule: (self.?security.?tls.?peerSecret.orValue('') != '') == (oldSelf.?security.?tls.?peerSecret.orValue('')
+                != '')
+            - message: security.tls.serverSecret cannot be added or removed; clone the cluster with bootstrap.restore
+              rule: (self.?security.?tls.?serverSecret.orValue('') != '') == (oldSelf.?security.?tls.?serverSecret.orValue('')
+                != '')
+            description: What should run.
+            default: {}
+          status:
+            properties:
+              observedGeneration:
+                description: The generation that the cluster controller last saw.
+                type: integer
+              ready:
+                description: A quorum serves linearizable reads.
+                type: boolean
+              version:
+                description: The lowest version that a member reports.
+                type: string
+              clusterID:
+                description: etcd's cluster ID.
+                type: string
+              clusterSize:
+                description: How many voters there are.
+                type: integer
+              replicas:
+                description: How many member Pods there are.
+                type: integer
+              currentReplicas:
+                description: How many member Pods there are that are not being deleted.
+                type: integer
+              updatedReplicas:
+                description: How many member Pods match the spec.
+                type: integer
+              readyReplicas:
+                description: How many voters serve linearizable reads.
+                type: integer
+              serviceName:
+                description: The client Service.
+                type: string
+              etcd:
+                properties:
+                  apiVersion:
+                    description: The object's API version.
+                    type: string
+                  kind:
+                    description: The object's kind.
+                    type: string
+                  name:
+                    description: The object's name.
+                    type: string
+                type: object
+                description: The StatefulSet.
+              labelSelector:
+                description: Selects the member Pods. /scale serves it.
+                type: string
+              labels:
+                additionalProperties:
+                  type: string
+                description: The same selector as a map, for a NetworkPolicy.
+                type: object
+              members:
+                description: Each member's state.
+                items:
+                  properties:
+                    name:
+                      description: The member's name, which is also its Pod's.
+                      type: string
+                    id:
+                      description: etcd's member ID.
+                      type: string
+                    role:
+                      enum:
+                      - Leader
+                      - Member
+                      - Learner
+                      type: string
+                      description: The member's part in the cluster.
+                    status:
+                      description: Ready when it is a voter that serves linearizable reads.
+                      enum:
+                      - Ready
+                      - NotReady
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: What is wrong with it.
+                      type: string
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When the status last changed.
+                  required:
+                  - name
+                  type: object
+                type: array
+              conditions:
+                description: Initialized, Ready, AllMembersReady, Synchronized, Restoring, BackupReady, BackupVerified, RestorePrepared,
+                  DefragReady and SpaceAvailable.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation that it was judged against.
+                      type: integer
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When the status last changed.
+                    lastProbeTime:
+                      format: date-time
+                      type: string
+                      description: Never set.
+                      nullable: true
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              backup:
+                properties:
+                  request:
+                    description: The last request by annotation that has ended.
+                    type: string
+                  handled:
+                    description: Hashes of the requests that have ended.
+                    items:
+                      type: string
+                    type: array
+                  lastSuccessTime:
+                    format: date-time
+                    type: string
+                    description: When the last good run ended.
+                  nextTime:
+                    format: date-time
+                    type: string
+                    description: When the next scheduled run is due.
+                  lastName:
+                    description: The newest backup's name.
+                    type: string
+                  lastKey:
+                    description: The newest backup's object key in the bucket.
+                    type: string
+                  lastRevision:
+                    description: The newest backup's revision.
+                    type: integer
+                  takenFor:
+                    description: Answers record.backupFor.
+                    type: string
+                  recoverableFrom:
+                    format: date-time
+                    type: string
+                    description: The start of the time that the change log covers.
+                  recoverableUntil:
+                    format: date-time
+                    type: string
+                    description: The end of the time that the change log covers.
+                type: object
+                description: The state of backups.
+              defrag:
+                properties:
+                  request:
+                    description: The last request by annotation that has ended.
+                    type: string
+                  handled:
+                    description: Hashes of the requests that have ended.
+                    items:
+                      type: string
+                    type: array
+                  lastSuccessTime:
+                    format: date-time
+                    type: string
+                    description: When the last good run ended.
+                  nextTime:
+                    format: date-time
+                    type: string
+                    description: When the next scheduled run is due.
+                  reclaimedBytes:
+                    description: What the last run gave back, over all members.
+                    type: integer
+                type: object
+                description: The state of defragmentation.
+              restore:
+                properties:
+                  request:
+                    description: The restore annotation's value.
+                    type: string
+                  phase:
+                    enum:
+                    - Preparing
+                    - Restoring
+                    - Succeeded
+                    - Failed
+                    type: string
+                    description: How far the restore has come.
+                  backup:
+                    description: The backup that the request resolved to.
+                    type: string
+                  revision:
+                    description: The revision of the restored state, before the bump.
+                    type: integer
+                  time:
+                    description: The time of the restored state.
+                    type: string
+                  safetyBackup:
+                    description: The backup that undoes this restore.
+                    type: string
+                  message:
+                    description: What is happening, or why it failed.
+                    type: string
+                type: object
+                description: The last restore.
+              prepared:
+                properties:
+                  id:
+                    description: The restore that this answers.
+                    type: string
+                  epoch:
+                    description: The epoch that the answer holds for.
+                    type: string
+                  error:
+                    description: Why the restore cannot be done.
+                    type: string
+                  missing:
+                    description: A complete listing shows no backup.
+                    type: boolean
+                  backup:
+                    description: The backup that the request resolved to.
+                    type: string
+                  lineage:
+                    description: That backup's lineage.
+                    type: string
+                  revision:
+                    description: The revision of the proven snapshot.
+                    type: integer
+                  time:
+                    description: The time of the proven state.
+                    type: string
+                  safetyBackup:
+                    description: The backup that undoes this restore.
+                    type: string
+                type: object
+                description: The backup controller's answer to a restore request.
+              record:
+                properties:
+                  serial:
+                    description: Counts the record's changes.
+                    type: integer
+                  lineage:
+                    description: New at birth, and kept by restores in place.
+                    type: string
+                  parent:
+                    description: The lineage that the data came from, if another.
+                    type: string
+                  epoch:
+                    description: Names the data that may serve. New at birth and at each restore; empty before birth.
+                    type: string
+                  settled:
+                    description: This epoch has had a quorum, so the data that it replaced can go.
+                    type: boolean
+                  swap:
+                    properties:
+                      epoch:
+                        description: The epoch that begins when every gate has built its directory.
+                        type: string
+                      source:
+                        description: What the directories are built from.
+                        enum:
+                        - empty
+                        - backup
+                        - survivor
+                        type: string
+                      size:
+                        description: How many members found the epoch.
+                        type: integer
+                      bump:
+                        description: What is added to the revision.
+                        type: integer
+                      since:
+                        description: When the swap began.
+                        format: date-time
+                        type: string
+                    required:
+                    - epoch
+                    - source
+                    - size
+                    - since
+                    type: object
+                    description: Present while the members are held at their gates to get new data.
+                  voters:
+                    description: The voters' ordinals, as last seen.
+                    items:
+                      type: integer
+                    type: array
+                  size:
+                    description: How many Pods the membership needs.
+                    type: integer
+                  asleep:
+                    description: The cluster hibernates.
+                    type: boolean
+                  version:
+                    description: The version that members start with.
+                    type: string
+                  image:
+                    description: The image that members start with.
+                    type: string
+                  running:
+                    description: The lowest version when every voter last answered.
+                    type: string
+                  volumeSize:
+                    description: The size of new volumes.
+                    type: string
+                  peerTls:
+                    description: The membership's addresses are HTTPS.
+                    type: boolean
+                  auth:
+                    description: The operator has turned authentication on.
+                    type: boolean
+                  template:
+                    description: A hash of all that a member must restart for.
+                    type: string
+                  gateImage:
+                    description: The gate's image. It moves only along with a rollout.
+                    type: string
+                  restart:
+                    description: A hash of the last restart request.
+                    type: string
+                  replacing:
+                    description: The IDs of members whose replacement was requested.
+                    items:
+                      type: string
+                    type: array
+                  backupFor:
+                    description: Asks the backup controller for a backup before a change of version.
+                    type: string
+                  restore:
+                    properties:
+                      request:
+                        description: The restore annotation's value.
+                        type: string
+                      phase:
+                        enum:
+                        - Preparing
+                        - Restoring
+                        - Succeeded
+                        - Failed
+                        type: string
+                        description: How far the restore has come.
+                      backup:
+                        description: The backup that the request resolved to.
+                        type: string
+                      revision:
+                        description: The revision of the restored state, before the bump.
+                        type: integer
+                      time:
+                        description: The time of the restored state.
+                        type: string
+                      safetyBackup:
+                        description: The backup that undoes this restore.
+                        type: string
+                      message:
+                        description: What is happening, or why it failed.
+                        type: string
+                      id:
+                        description: Tells this restore from any other.
+                        type: string
+                      point:
+                        description: The request without its comment.
+                        type: string
+                      bootstrap:
+                        description: The source is spec.bootstrap.restore.
+                        type: boolean
+                    required:
+                    - id
+                    - point
+                    type: object
+                    description: The last restore.
+                  handled:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: Hashes of the requests that were acted on, by annotation.
+                    type: object
+                type: object
+                description: What the cluster controller must remember. A copy is on every claim.
+            type: object
+            description: What does run.
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 52
+          message: 'metadata.name is too long for its StatefulSet: 52 characters at most'
+        - rule: self.metadata.name.matches('^[a-z][-a-z0-9]*$')
+          message: 'metadata.name also names a Service: it must start with a letter and have no dots'
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.labelSelector
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Members
+      type: integer
+      jsonPath: .status.readyReplicas
+    - name: Wanted
+      type: integer
+      jsonPath: .spec.replicas
+    - name: Version
+      type: string
+      jsonPath: .status.version
+    - name: State
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Synchronized")].reason
+    - name: Backup
+      type: date
+      jsonPath: .status.backup.lastSuccessTime
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
