@@ -13,14 +13,14 @@ _TLS = "spec.security.tls"
 
 @dataclass(frozen=True)
 class Identity:
-    field: str
+    path: str
     certificate: bytes
     key: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Trust:
-    field: str
+    path: str
     secret: str
     key: str
     bundle: bytes
@@ -38,8 +38,8 @@ class Credentials:
 
     @property
     def access(self) -> Access:
-        pair = (self.client.certificate, self.client.key) if self.client else (None, None)
-        return Access(self.server_trust.bundle if self.server_trust else None, *pair, self.password)
+        certificate, key = (self.client.certificate, self.client.key) if self.client else (None, None)
+        return Access(self.server_trust.bundle if self.server_trust else None, certificate, key, self.password)
 
     @classmethod
     async def read(cls, kube: Kube, cluster: Cluster) -> Self:

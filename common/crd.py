@@ -9,6 +9,8 @@ from common.names import GROUP
 from common.spec import Spec
 from common.status import Status
 
+# The API server checks a default against the CEL rules before it fills in the defaults below it.
+_BARE_SPEC = {"replicas": Spec().replicas, "storage": {}}
 _COLUMNS = (
     ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status'),
     ("Members", "integer", ".status.readyReplicas"),
@@ -57,7 +59,7 @@ def crd() -> Json:
             "apiVersion": {"type": "string", "description": "The version of this schema."},
             "kind": {"type": "string", "description": "EtcdCluster."},
             "metadata": {"type": "object"},
-            "spec": structural_schema(Spec, defaults=True) | {"description": "What should run.", "default": {}},
+            "spec": structural_schema(Spec, defaults=True) | {"description": "What should run.", "default": _BARE_SPEC},
             "status": structural_schema(Status, defaults=False) | {"description": "What does run."},
         },
     } | rules(

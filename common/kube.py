@@ -153,7 +153,9 @@ class Kube:
                 raise
 
     async def log(self, pod: Json, **query: str) -> str:
-        return (await self.request("GET", _path_of(pod, "log"), **query)).decode(errors="replace")
+        return (await self.request("GET", _path_of(pod, "log"), None, "application/json", **query)).decode(
+            errors="replace"
+        )
 
     async def secret(self, namespace: str, name: str, field: str) -> dict[str, bytes]:
         """The data of a Secret that the spec names in `field`."""

@@ -101,7 +101,8 @@ class Security(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
             (
-                f"!self.?enableAuth.orValue(false) || {_given('self.rootPasswordSecret')} || {_given('self.tls.clientSecret')}",
+                f"!self.?enableAuth.orValue(false) || {_given('self.rootPasswordSecret')}"
+                f" || {_given('self.tls.clientSecret')}",
                 "enableAuth needs rootPasswordSecret or tls.clientSecret",
             ),
             *(

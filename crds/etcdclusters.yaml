@@ -540,7 +540,9 @@ spec:
               rule: (self.?security.?tls.?serverSecret.orValue('') != '') == (oldSelf.?security.?tls.?serverSecret.orValue('')
                 != '')
             description: What should run.
-            default: {}
+            default:
+              replicas: 3
+              storage: {}
           status:
             properties:
               observedGeneration:
