@@ -1,0 +1,35 @@
+import pytest
+
+from common.cluster import Cluster
+from common.kube import Kube
+from common.names import API_VERSION
+from tests.support.apiserver import api_server
+
+
+@pytest.fixture(scope="session")
+def apiserver(tmp_path_factory):
+    with api_server(tmp_path_factory.mktemp("apiserver")) as server:
+        yield server
+
+
+@pytest.fixture
+async def kube(apiserver):
+    kube = await Kube.connect(kubeconfig=apiserver.kubeconfig)
+    yield kube
+    await kube.close()
+
+
+@pytest.fixture
+async def namespace(kube):
+    body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "test-", "namespace": ""}}
+    return (await kube.create(body))["metadata"]["name"]
+
+
+@pytest.fixture
+def create_cluster(kube, namespace):
+    async def create(name="main", **spec):
+        metadata = {"name": name, "namespace": namespace}
+        body = {"apiVersion": API_VERSION, "kind": "EtcdCluster", "metadata": metadata, "spec": spec}
+        return Cluster(await kube.create(body))
+
+    return create

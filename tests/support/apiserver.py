@@ -1,0 +1,76 @@
+"""A real kube-apiserver on a real etcd, on loopback and without root. No controller manager, no kubelet."""
+
+import json
+import secrets
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from backup.scratch import free_ports
+from common.crd import crd_yaml
+from sandbox import tools
+
+
+@dataclass(frozen=True)
+class ApiServer:
+    directory: Path
+    port: int
+    token: str
+
+    @property
+    def kubeconfig(self):
+        return str(self.directory / "kubeconfig")
+
+    @property
+    def certificate(self):
+        return str(self.directory / "apiserver.crt")
+
+    def write_kubeconfig(self, path, url):
+        cluster = {"server": url, "certificate-authority": self.certificate}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": self.token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "current-context": "test",
+        }
+        Path(path).write_text(json.dumps(config))
+
+    def kubectl(self, *words, input=None, check=True):
+        command = [tools.programs() / "kubectl", f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.directory}"]
+        done = subprocess.run([*command, *words], input=input, capture_output=True, text=True)
+        assert not (check and done.returncode), done.stderr
+        return done
+
+
+@contextmanager
+def api_server(directory):
+    port, store, peer = free_ports(3)
+    server = ApiServer(directory, port, secrets.token_hex(16))
+    server.write_kubeconfig(server.kubeconfig, f"https://127.0.0.1:{port}")
+    (directory / "users.csv").write_text(f"{server.token},admin,admin,system:masters\n")
+    etcd = f"""--data-dir={directory}/etcd --unsafe-no-fsync --listen-peer-urls=http://127.0.0.1:{peer}
+        --listen-client-urls=http://127.0.0.1:{store} --advertise-client-urls=http://127.0.0.1:{store}"""
+    key = directory / "apiserver.key"
+    api = f"""--etcd-servers=http://127.0.0.1:{store} --bind-address=127.0.0.1 --secure-port={port}
+        --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16
+        --cert-dir={directory} --token-auth-file={directory}/users.csv --authorization-mode=RBAC
+        --service-account-key-file={key} --service-account-signing-key-file={key} --service-account-issuer=test
+        --disable-admission-plugins=ServiceAccount"""
+    with ExitStack() as stack:
+        log = stack.enter_context((directory / "log").open("w"))
+        programs = {tools.etcd(tools.ETCD_VERSIONS["3.6"]) / "etcd": etcd, tools.programs() / "kube-apiserver": api}
+        for program, flags in programs.items():
+            process = stack.enter_context(subprocess.Popen([program, *flags.split()], stdout=log, stderr=log))
+            stack.callback(process.kill)
+        deadline = time.monotonic() + 120
+        while server.kubectl("get", "--raw=/readyz", check=False).returncode:
+            assert process.poll() is None and time.monotonic() < deadline, (directory / "log").read_text()[-3000:]
+            time.sleep(0.3)
+        server.kubectl("create", "--filename=-", input=crd_yaml())
+        server.kubectl("wait", "--for=jsonpath={.status.acceptedNames.kind}=EtcdCluster", "crd", "--all")
+        server.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        yield server
