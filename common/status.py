@@ -70,17 +70,60 @@ class BackupStatus(RunStatus):
     """The newest backup's object key in the bucket."""
     last_revision: int = 0
     """The newest backup's revision."""
+    last_error: str = ""
+    """Why the last attempt failed, if it did."""
+    last_drill_time: datetime | None = None
+    """When a drill last passed."""
+    next_drill_time: datetime | None = None
+    """When the next drill is due."""
     taken_for: str = ""
     """Answers record.backupFor."""
+    archived_revision: int = 0
+    """The last revision in the change log. A space rescue waits for it before it compacts."""
     recoverable_from: datetime | None = None
     """The start of the time that the change log covers."""
     recoverable_until: datetime | None = None
-    """The end of the time that the change log covers."""
+    """The time of the last change that has been archived. It is updated at most once a minute."""
+
+
+class DefragRun(Model):
+    cause: Literal["Alarm", "Quota", "Request", "Schedule"]
+    """What started the run. The first two are rescues."""
+    since: datetime
+    """When it was started."""
+    request: str = ""
+    """The request that it answers."""
+    revision: int = 0
+    """The revision that a rescue from an alarm compacts to."""
+    member: str = ""
+    """The member whose defragmentation has begun and is not known to have ended."""
+    done: list[str] = Field(default_factory=list)
+    """The members that have had their turn."""
+    reclaimed_bytes: int = 0
+    """What they gave back."""
+    busy_seconds: int = 0
+    """How long that took."""
+    failures: int = 0
+    """How many attempts in a row have failed."""
+    error: str = ""
+    """Why the last one failed."""
+    retry_time: datetime | None = None
+    """When the next may begin."""
+
+    @property
+    def is_rescue(self) -> bool:
+        return self.cause in ("Alarm", "Quota")
 
 
 class DefragStatus(RunStatus):
     reclaimed_bytes: int = 0
-    """What the last run gave back, over all members."""
+    """What the last run that had work to do gave back, over all members."""
+    run: DefragRun | None = None
+    """The run that is under way or waiting."""
+    full_revision: int = 0
+    """The revision at which a rescue found that live data fills the quota."""
+    full_until: datetime | None = None
+    """Until when no other rescue is tried."""
 
 
 class Prepared(Model):

@@ -701,9 +701,23 @@ spec:
                   lastRevision:
                     description: The newest backup's revision.
                     type: integer
+                  lastError:
+                    description: Why the last attempt failed, if it did.
+                    type: string
+                  lastDrillTime:
+                    format: date-time
+                    type: string
+                    description: When a drill last passed.
+                  nextDrillTime:
+                    format: date-time
+                    type: string
+                    description: When the next drill is due.
                   takenFor:
                     description: Answers record.backupFor.
                     type: string
+                  archivedRevision:
+                    description: The last revision in the change log. A space rescue waits for it before it compacts.
+                    type: integer
                   recoverableFrom:
                     format: date-time
                     type: string
@@ -711,7 +725,7 @@ spec:
                   recoverableUntil:
                     format: date-time
                     type: string
-                    description: The end of the time that the change log covers.
+                    description: The time of the last change that has been archived. It is updated at most once a minute.
                 type: object
                 description: The state of backups.
               defrag:
@@ -733,8 +747,64 @@ spec:
                     type: string
                     description: When the next scheduled run is due.
                   reclaimedBytes:
-                    description: What the last run gave back, over all members.
+                    description: What the last run that had work to do gave back, over all members.
                     type: integer
+                  run:
+                    properties:
+                      cause:
+                        description: What started the run. The first two are rescues.
+                        enum:
+                        - Alarm
+                        - Quota
+                        - Request
+                        - Schedule
+                        type: string
+                      since:
+                        description: When it was started.
+                        format: date-time
+                        type: string
+                      request:
+                        description: The request that it answers.
+                        type: string
+                      revision:
+                        description: The revision that a rescue from an alarm compacts to.
+                        type: integer
+                      member:
+                        description: The member whose defragmentation has begun and is not known to have ended.
+                        type: string
+                      done:
+                        description: The members that have had their turn.
+                        items:
+                          type: string
+                        type: array
+                      reclaimedBytes:
+                        description: What they gave back.
+                        type: integer
+                      busySeconds:
+                        description: How long that took.
+                        type: integer
+                      failures:
+                        description: How many attempts in a row have failed.
+                        type: integer
+                      error:
+                        description: Why the last one failed.
+                        type: string
+                      retryTime:
+                        format: date-time
+                        type: string
+                        description: When the next may begin.
+                    required:
+                    - cause
+                    - since
+                    type: object
+                    description: The run that is under way or waiting.
+                  fullRevision:
+                    description: The revision at which a rescue found that live data fills the quota.
+                    type: integer
+                  fullUntil:
+                    format: date-time
+                    type: string
+                    description: Until when no other rescue is tried.
                 type: object
                 description: The state of defragmentation.
               restore:

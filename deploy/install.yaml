@@ -106,7 +106,7 @@ rules:
 - {"apiGroups":[""],"resources":["events"],"verbs":["create"]}
 - {"apiGroups":[""],"resources":["configmaps","secrets"],"verbs":["get"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
-- {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
+- {"apiGroups":[""],"resources":["pods"],"verbs":["patch"]}
 ---
 # Source: etcd-operator/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -19,4 +19,4 @@ backup:
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
 defrag:
-- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [patch]}

@@ -1,0 +1,45 @@
+"""Takes a member out of the client Service, and puts it back."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from common.model import Json
+from common.names import SERVING
+from controllers.runtime.context import Context
+
+# No API says when every node's proxy has followed; kube-proxy syncs at most once a second.
+_DRAIN_SECONDS = 2
+
+
+@asynccontextmanager
+async def out_of_service(context: Context, member: str) -> AsyncIterator[None]:
+    """The only member that serves stays in: a client had better wait than be refused."""
+    pods = {pod["metadata"]["name"]: pod for pod in await context.pods()}
+    pod = pods.pop(member, None)
+    if not pod or not any(_serves(other) for other in pods.values()):
+        yield
+        return
+    try:
+        await _label(context, pod, "false")
+        await asyncio.sleep(_DRAIN_SECONDS)
+        yield
+    finally:
+        await _label(context, pod, "true")
+
+
+async def put_back(context: Context) -> None:
+    """Mends what a controller that died in mid-turn left behind."""
+    for pod in await context.pods():
+        if pod["metadata"]["labels"].get(SERVING) == "false":
+            await _label(context, pod, "true")
+
+
+async def _label(context: Context, pod: Json, value: str) -> None:
+    context.reads.clear()
+    await context.kube.patch(pod, {"metadata": {"labels": {SERVING: value}}})
+
+
+def _serves(pod: Json) -> bool:
+    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", []))
+    return ready and pod["metadata"]["labels"].get(SERVING) == "true" and "deletionTimestamp" not in pod["metadata"]

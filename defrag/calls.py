@@ -1,0 +1,38 @@
+"""The etcd calls of one member's turn."""
+
+from collections.abc import Callable
+
+from aetcd import rpc
+
+from common.etcd import Client, EtcdError
+
+LONGEST_CALL = 900
+_SLOW_DISK = 10e6  # bytes a second
+
+
+async def defragment(client: Client, compact_to: int, check: Callable[[], None]) -> int:
+    """Returns the bytes given back. `check` raises when the caller may no longer disturb the member."""
+    before = (await client.state()).db_size
+    timeout = min(60 + before / _SLOW_DISK, LONGEST_CALL)
+    if compact_to:
+        check()
+        await _compact(client, compact_to, timeout)
+    check()
+    await client.call("Maintenance", "Defragment", rpc.DefragmentRequest(), timeout)
+    return max(0, before - (await client.state()).db_size)
+
+
+async def _compact(client: Client, revision: int, timeout: float) -> None:
+    """Each member compacts in the background. Even a refused repeat returns only when this member has finished."""
+    try:
+        await client.call("KV", "Compact", rpc.CompactionRequest(revision=revision, physical=True), timeout)
+    except EtcdError as error:
+        if "has been compacted" not in str(error):
+            raise
+
+
+async def disarm(client: Client) -> None:
+    """Clears every member's NOSPACE alarm, also that of a member that has since been removed."""
+    for alarm in (await client.state()).alarms:
+        if alarm.kind == "NOSPACE":
+            await client.disarm(alarm)

@@ -1,0 +1,143 @@
+"""The next step, from what is observed and what status remembers. No I/O.
+
+A run visits each member at most once, one at a time, the leader last, and never one that the quorum needs.
+Only an alarm leads to compaction, and only new revisions lead to another, so a full cluster causes no loop.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from common.status import DefragRun, DefragStatus
+from common.units import format_bytes
+from defrag.space import Member, Space
+
+LOG_PATIENCE = timedelta(seconds=20)
+ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Situation:
+    now: datetime
+    space: Space
+    status: DefragStatus
+    request: str = ""
+    due: bool = False
+    """A slot of the schedule has come."""
+    min_reclaim: int = 0
+    standstill: str = ""
+    """Why nothing at all may be done."""
+    changing: bool = False
+    archived: int | None = None
+    """How far the change log has come, if there is one."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    why: str
+
+
+@dataclass(frozen=True)
+class Defragment:
+    member: str
+    compact_to: int = 0
+
+
+@dataclass(frozen=True)
+class Disarm:
+    pass
+
+
+@dataclass(frozen=True)
+class Finish:
+    pass
+
+
+Step = Wait | Defragment | Disarm | Finish
+
+
+def current_run(seen: Situation) -> DefragRun | None:
+    """The most urgent run that is called for: the one in status if that is it, else a new one."""
+    space, status, run = seen.space, seen.status, seen.status.run
+    ongoing = run.cause if run else None
+    # Without a quorum nothing is known about space, and a rescue keeps its place.
+    if run and run.is_rescue and not space.members:
+        return run
+    news = space.revision > status.full_revision and seen.now >= (status.full_until or seen.now)
+    # The last member's defrag makes the room that ends the alarm, and the run must still be closed.
+    if ongoing == "Alarm" or (space.alarmed and (news or space.has_room)):
+        wanted = DefragRun(cause="Alarm", since=seen.now, revision=space.revision)
+    elif ongoing == "Quota" or any(member.bloated for member in space.members):
+        wanted = DefragRun(cause="Quota", since=seen.now)
+    elif seen.request:
+        wanted = DefragRun(cause="Request", since=seen.now, request=seen.request)
+    elif seen.due:
+        wanted = DefragRun(cause="Schedule", since=seen.now)
+    else:
+        return None
+    if run and (run.cause, run.request) == (wanted.cause, wanted.request):
+        return run
+    return wanted.model_copy(update={"member": run.member}) if run else wanted
+
+
+def next_step(seen: Situation, run: DefragRun) -> Step:
+    space = seen.space
+    if seen.standstill or not space.members:
+        return Wait(seen.standstill or "the cluster has no quorum")
+    if run.cause == "Alarm" and (space.has_room or not space.alarmed):
+        return Disarm() if space.alarmed else Finish()
+    if not run.is_rescue:
+        if run.failures >= ATTEMPTS:
+            return Finish()
+        if seen.changing or space.ill:
+            return Wait("the cluster is changing" if seen.changing else f"{space.ill[0]} is not healthy")
+    # A call that timed out, or whose caller died, goes on inside the member.
+    if run.member in space.ill:
+        return Wait(f"{run.member} has not recovered from its defragmentation")
+    left = [m for m in space.members if m.healthy and m.name not in run.done and _needs(m, run, seen.min_reclaim)]
+    if not left:
+        return Finish()
+    member = min(left, key=lambda member: (member.leads, member.name))
+    if not space.can_spare_one():
+        return Wait(f"{space.ill[0]} is not healthy, and the quorum cannot spare another member")
+    if run.retry_time and seen.now < run.retry_time:
+        return Wait("the last attempt failed")
+    if not space.fits_a_copy(member):
+        volume = format_bytes(space.volume)
+        return Wait(f"a volume of {volume} has no room for a copy of {member.name}'s data; raise spec.storage.size")
+    if seen.archived is not None and seen.archived < run.revision and seen.now < run.since + LOG_PATIENCE:
+        return Wait(f"the change log has yet to reach revision {run.revision}")
+    return Defragment(member.name, run.revision)
+
+
+def _needs(member: Member, run: DefragRun, min_reclaim: int) -> bool:
+    match run.cause:
+        case "Alarm":
+            # Whatever `in_use` says: it counts history, and pages that are half empty.
+            return not member.has_room
+        case "Quota":
+            return member.bloated
+        case "Request":
+            return True
+        case "Schedule":
+            return member.reclaimable >= min_reclaim
+
+
+def after_success(run: DefragRun, reclaimed: int, seconds: float) -> DefragRun:
+    sums = {"reclaimed_bytes": run.reclaimed_bytes + reclaimed, "busy_seconds": run.busy_seconds + round(seconds)}
+    cleared = {"member": "", "failures": 0, "error": "", "retry_time": None}
+    return run.model_copy(update={"done": [*run.done, run.member], **sums, **cleared})
+
+
+def after_failure(run: DefragRun, error: str, now: datetime) -> DefragRun:
+    """Each attempt stalls a member, so they grow further apart."""
+    pause = timedelta(seconds=min(5 * 4 ** min(run.failures, 5), 3600))
+    return run.model_copy(update={"failures": run.failures + 1, "error": error, "retry_time": now + pause})
+
+
+def rest_until(run: DefragRun, now: datetime) -> datetime:
+    """After a rescue that made no room. Expiring leases bring new revisions all the time, but little space."""
+    return now + timedelta(seconds=max(10, run.busy_seconds * 10))
+
+
+def is_overdue(run: DefragRun, now: datetime) -> bool:
+    return now - run.since > timedelta(minutes=5 if run.is_rescue else 60)
