@@ -27,6 +27,7 @@ Duration = Annotated[
 ]
 OptionValue = Annotated[object, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
 Name = Annotated[str, Field(max_length=253)]
+_HEADLESS = "headlessServiceTemplate.metadata.name"
 
 
 class Metadata(Model):
@@ -245,8 +246,9 @@ class Spec(Model):
                 "storage.class contradicts storage.storageClass",
             ),
             (
-                "self.?headlessServiceTemplate.?metadata.?name.orValue('')"
-                " == oldSelf.?headlessServiceTemplate.?metadata.?name.orValue('')",
+                # orValue would hide the name's maxLength from the API server's estimate of the rule's cost.
+                f"{_given(f'self.{_HEADLESS}')} == {_given(f'oldSelf.{_HEADLESS}')}"
+                f" && (!{_given(f'self.{_HEADLESS}')} || self.{_HEADLESS} == oldSelf.{_HEADLESS})",
                 "headlessServiceTemplate.metadata.name is immutable",
             ),
             *(

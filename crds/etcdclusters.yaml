@@ -532,7 +532,9 @@ spec:
               rule: '!(self.?storage.?class.orValue('''') != '''') || !(self.?storage.?storageClass.orValue('''') != '''')
                 || self.storage.class == self.storage.storageClass'
             - message: headlessServiceTemplate.metadata.name is immutable
-              rule: self.?headlessServiceTemplate.?metadata.?name.orValue('') == oldSelf.?headlessServiceTemplate.?metadata.?name.orValue('')
+              rule: (self.?headlessServiceTemplate.?metadata.?name.orValue('') != '') == (oldSelf.?headlessServiceTemplate.?metadata.?name.orValue('')
+                != '') && (!(self.?headlessServiceTemplate.?metadata.?name.orValue('') != '') || self.headlessServiceTemplate.metadata.name
+                == oldSelf.headlessServiceTemplate.metadata.name)
             - message: security.tls.peerSecret cannot be added or removed; clone the cluster with bootstrap.restore
               rule: (self.?security.?tls.?peerSecret.orValue('') != '') == (oldSelf.?security.?tls.?peerSecret.orValue('')
                 != '')
