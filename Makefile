@@ -39,7 +39,7 @@ generate: $(VENV)
 # Debian's python3 comes without ensurepip. Its pip is then unpacked into the cache, like every other tool.
 $(VENV): requirements.txt requirements-dev.txt pyproject.toml
 	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed.")'
-	python3 -m venv --without-pip .venv
+	test -x $(BIN)/python || python3 -m venv --without-pip .venv
 	$(BIN)/python -m ensurepip >/dev/null 2>&1 || $(BIN)/python -c 'from sandbox.tools import pip; pip()'
 	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
 	touch $@

@@ -19,5 +19,7 @@ COPY --from=etcd-3.7 /usr/local/bin/etcd /usr/local/bin/etcdutl /opt/etcd/3.7/
 
 RUN --mount=target=/tmp/source python -m pip install --no-cache-dir --no-deps /tmp/source
 
+# kopf asks for the user's name, and /etc/passwd knows neither this user nor one that the platform assigns.
+ENV USER=etcd-operator
 USER 65532:65532
 CMD ["etcd-operator", "run"]

@@ -12,6 +12,7 @@ from sandbox.layout import PAUSE_IMAGE
 ETCD_REPOSITORIES = ["gcr.io/etcd-development/etcd", "quay.io/coreos/etcd"]
 PATH = "PATH=/usr/local/bin:/usr/bin:/bin"
 PYTHON = "3.11"
+PYTHON_ENV = [PATH, "SSL_CERT_FILE=/usr/local/ssl/cacert.pem"]
 SITE = f"usr/local/lib/python{PYTHON}/site-packages"
 GLIBC = ["c", "m", "dl", "rt", "util", "pthread", "resolv", "nss_dns", "nss_files"]
 
@@ -36,8 +37,7 @@ def etcd(version: str) -> oci.Image:
 def python() -> oci.Image:
     """Stands in for the official Python image."""
     layers = [_shell(), oci.layer("python", _interpreter().parent.parent.name, _fill_python)]
-    variables = [PATH, "SSL_CERT_FILE=/usr/local/ssl/cacert.pem"]
-    return oci.Image([f"localhost/python:{PYTHON}"], layers, {"Env": variables})
+    return oci.Image([f"localhost/python:{PYTHON}"], layers, {"Env": PYTHON_ENV})
 
 
 def operator(scratch: Path) -> oci.Image:
@@ -49,7 +49,11 @@ def operator(scratch: Path) -> oci.Image:
         oci.layer("etcd-home", home.name, lambda root: shutil.copytree(home, root / "opt/etcd")),
         oci.pack(_fill_operator, scratch),
     ]
-    config = base.config | {"User": "65532:65532", "Cmd": ["etcd-operator", "run"]}
+    config: dict[str, object] = {
+        "Env": [*PYTHON_ENV, "USER=etcd-operator"],
+        "User": "65532:65532",
+        "Cmd": ["etcd-operator", "run"],
+    }
     return oci.Image([f"localhost/etcd-operator:{digest([file.name for file in layers], config)}"], layers, config)
 
 
