@@ -1,0 +1,212 @@
+"""The change log's writer: one watch in, segments out, and a small buffer between them.
+
+While S3 is down the buffer fills and the watch is no longer read, so etcd's own history holds the backlog.
+If a compaction takes that away, the log goes on from the present and asks for a snapshot. Nothing here needs
+remembering: a restore only follows revisions that have no hole, and a successor starts from the bucket.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing, suppress
+
+from backup import segments
+from backup.catalog import Catalog, Location
+from backup.errors import BackupError
+from backup.feed import Gap, follow, granted_ttl
+from backup.format import Manifest, moment, segment_key
+from backup.segments import TARGET_SIZE, Batch
+from common.errors import CallError, SpecError
+from common.etcd import Client
+
+BUFFER = 4 * TARGET_SIZE
+# Beyond any of these a replay would be slow, or its plan too large for a Secret.
+MAX_SEGMENTS, MAX_REVISIONS, MAX_BYTES = 1000, 1_000_000, 256 * 2**20
+_BATCH_OVERHEAD = 400  # what Python spends on one, beside its data
+
+Members = Callable[[], Awaitable[Sequence[Client]]]
+
+
+class Archiver:
+    """`members` finds the members to follow, the best first. `location` and `interval` may be changed at any time."""
+
+    def __init__(self, location: Location, catalog: Catalog, epoch: str, interval: float, members: Members) -> None:
+        self.location, self.epoch, self.interval, self._members = location, epoch, interval, members
+        self.gap = self._read_error = self._write_error = ""
+        base = next((b for b in reversed(catalog.backups) if b.epoch == epoch and b.continuous), None)
+        chain = catalog.chain(base) if base else []
+        last = max(catalog.log(epoch), key=lambda segment: segment.last, default=None)
+        self._base = base.revision if base else 0
+        self._segments, self._bytes = len(chain), sum(segment.size for segment in chain)
+        self.stored = self._seen = last.last if last else self._base
+        self.stored_time = last.end if last else None
+        # The revision after which the log has no hole, as far as that matters.
+        self._since = self._base if chain and chain[-1].last == self.stored else self.stored
+        self._pending: list[Batch] = []
+        self._pending_size = self._cluster_id = 0
+        self._ttls: dict[int, asyncio.Task[int]] = {}
+        self._asking = asyncio.Semaphore(16)
+        self._heard = time.time()
+        self._wanted = 0
+        self._changed = asyncio.Condition()
+        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
+
+    @property
+    def needs_snapshot(self) -> bool:
+        long = self._segments >= MAX_SEGMENTS or self._bytes >= MAX_BYTES or self.stored - self._base >= MAX_REVISIONS
+        return self.broken or long
+
+    @property
+    def broken(self) -> bool:
+        """What is being archived follows no snapshot."""
+        return self._base < self._since
+
+    @property
+    def lag(self) -> float:
+        """Writes of at most this age may be missing from S3."""
+        return time.time() - min([self._heard, *(batch.time / 1e6 for batch in self._pending[:1])])
+
+    @property
+    def error(self) -> str:
+        return self._write_error or self._read_error
+
+    @property
+    def running(self) -> bool:
+        return not any(task.done() for task in self._tasks)
+
+    def based_on(self, backup: Manifest) -> None:
+        if backup.epoch == self.epoch and backup.revision > self._base:
+            self._base, self._segments, self._bytes = backup.revision, 0, 0
+
+    async def flush(self, revision: int, patience: float) -> bool:
+        """Hurry, and say whether this revision got into S3 in time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience), self._changed:
+                self._wanted = max(self._wanted, revision)
+                self._changed.notify_all()
+                await self._changed.wait_for(lambda: self._seen >= revision and not self._holds(revision))
+                return True
+        return False
+
+    async def close(self) -> None:
+        self._tasks[0].cancel()
+        await self.flush(self._seen, 3)
+        for task in (*self._tasks, *self._ttls.values()):
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        for task in self._tasks:
+            if not task.cancelled():
+                task.result()  # they end in no other way, so this raises the bug
+
+    def _holds(self, revision: int) -> bool:
+        return bool(self._pending) and self._pending[0].first <= revision
+
+    async def _read(self) -> None:
+        failures = 0
+        while True:
+            heard = self._heard
+            try:
+                if not (members := await self._members()):
+                    raise BackupError("no member answers")
+                async with asyncio.TaskGroup() as group:
+                    client = members[failures % len(members)]
+                    self._cluster_id = self._cluster_id or (await client.state()).cluster_id
+                    group.create_task(self._check_on(client))
+                    await self._follow(client)
+            except* (BackupError, CallError, SpecError) as errors:
+                self._read_error = str(errors.exceptions[0])
+            failures = failures + 1 if heard == self._heard else 0
+            await asyncio.sleep(min(0.1 * 2 ** min(failures, 10), max(1, self.interval / 2), 10))
+
+    async def _follow(self, client: Client) -> None:
+        while True:
+            try:
+                if not self._seen:
+                    raise Gap
+                async with aclosing(follow(client, self._cluster_id, self._seen)) as batches:
+                    async for batch in batches:
+                        await self._add(batch, client)
+            except Gap as gap:
+                # A snapshot may have been taken since. If that is out of reach too, the next round goes to the present.
+                present = await client.state()
+                if present.cluster_id != self._cluster_id or present.revision <= self._seen:
+                    raise BackupError(f"{gap}, and {client.endpoint.address} has nothing later") from None
+                async with self._changed:
+                    self._seen = self._since = self._base if self._base > self._seen else present.revision
+                    self.gap = str(gap)
+                    self._changed.notify_all()
+
+    async def _add(self, batch: Batch, client: Client) -> None:
+        async def ask(lease: int) -> int:
+            async with self._asking:
+                return await granted_ttl(client, lease)
+
+        async with self._changed:
+            for lease in batch.leases - self._ttls.keys():
+                self._ttls[lease] = asyncio.create_task(ask(lease))
+            self._pending.append(batch)
+            self._seen = batch.last
+            self._pending_size += _weight(batch)
+            if len(self._pending) == 1 or self._is_urgent():
+                self._changed.notify_all()
+            await self._changed.wait_for(lambda: self._pending_size < BUFFER)
+
+    async def _check_on(self, client: Client) -> None:
+        """A watch on a frozen or cut-off member is silent, just like one on an idle cluster."""
+        while True:
+            asked, pause = time.time(), min(max(0.5, self.interval / 4), 10)
+            state = await client.state(max(pause, 2))
+            await asyncio.sleep(pause)
+            if not state.leader_id:
+                raise BackupError("the member that is followed has no leader")
+            if self._seen >= state.revision:
+                self._heard, self._read_error = asked, ""
+
+    def _is_urgent(self) -> bool:
+        return self._pending_size >= TARGET_SIZE or self._holds(self._wanted)
+
+    async def _write(self) -> None:
+        failures = 0
+        while True:
+            async with self._changed:
+                await self._changed.wait_for(lambda: self._pending)
+                # The rest of the interval is for the upload.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._pending[0].time / 1e6 + 0.8 * self.interval - time.time()):
+                        await self._changed.wait_for(self._is_urgent)
+            try:
+                await self._store(_next_segment(self._pending))
+                failures, self._write_error = 0, ""
+            except BackupError as error:
+                failures, self._write_error = failures + 1, str(error)
+                await asyncio.sleep(min(0.25 * 2 ** min(failures, 10), self.interval, 10))
+
+    async def _store(self, batches: list[Batch]) -> None:
+        location, first, last = self.location, batches[0], batches[-1]
+        leases = {lease: await self._ttls[lease] for lease in set[int]().union(*(batch.leases for batch in batches))}
+        key = segment_key(
+            location.root, self.epoch, first.first, last.last, first.time, last.time, location.keys.suffix
+        )
+        data = await asyncio.to_thread(segments.pack, batches, leases, location.keys)
+        await asyncio.to_thread(location.store.put, key, data)
+        async with self._changed:
+            del self._pending[: len(batches)]
+            self._pending_size -= sum(map(_weight, batches))
+            self._ttls = {lease: self._ttls[lease] for batch in self._pending for lease in batch.leases}
+            self.stored, self.stored_time = last.last, moment(last.time)
+            self._segments, self._bytes = self._segments + 1, self._bytes + len(data)
+            self._changed.notify_all()
+
+
+def _weight(batch: Batch) -> int:
+    return len(batch.data) + _BATCH_OVERHEAD * (1 + len(batch.leases))
+
+
+def _next_segment(pending: list[Batch]) -> list[Batch]:
+    batches, size = pending[:1], _weight(pending[0])
+    for batch in pending[1:]:
+        if size >= TARGET_SIZE or batch.first != batches[-1].last + 1:
+            break
+        batches.append(batch)
+        size += _weight(batch)
+    return batches

@@ -1,0 +1,88 @@
+"""Fetches presigned URLs. A signature is a credential, so messages name the key and never the URL."""
+
+import re
+import shutil
+import ssl
+import time
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import HTTPSHandler, build_opener
+
+from backup.checksum import Checksum
+from backup.envelope import AGE_MAGIC, CHUNK, Keys, decompress
+from backup.errors import BackupError, Refusal
+from backup.plan import Download, Plan
+
+MAX_IMPORT = 64 * 2**30
+_PAUSES = (0.5, 2, 5)
+_TIMEOUT = 30
+
+
+class Downloader:
+    def __init__(self, ca: str) -> None:
+        self._opener = build_opener(HTTPSHandler(context=ssl.create_default_context(cadata=ca or None)))
+
+    def fetch(self, download: Download, target: Path, limit: int) -> None:
+        for pause in _PAUSES:
+            try:
+                return self._once(download, target, limit)
+            except Refusal:
+                raise
+            except BackupError:
+                time.sleep(pause)
+        return self._once(download, target, limit)
+
+    def snapshot(self, plan: Plan, target: Path) -> None:
+        """Download, decrypt, decompress and verify. At most two of the stages lie on the disk at a time."""
+        limit, stage = plan.size or MAX_IMPORT, target.with_name(f"{target.name}.part")
+        try:
+            self.fetch(plan.snapshot, stage, limit + limit // 64 + CHUNK)
+            try:
+                _unwrap(stage, target, plan, limit)
+            except Refusal as error:
+                raise Refusal(f"cannot restore {plan.snapshot.key}: {error}") from None
+        finally:
+            stage.unlink(missing_ok=True)
+
+    def _once(self, download: Download, target: Path, limit: int) -> None:
+        subject = f"cannot download {download.key}"
+        with target.open("wb") as file:
+            try:
+                with self._opener.open(download.url, timeout=_TIMEOUT) as reply:
+                    while (reply.length or 0) + file.tell() <= limit and (chunk := reply.read(CHUNK)):
+                        file.write(chunk)
+                    if (reply.length or 0) + file.tell() > limit:
+                        raise Refusal(f"{subject}: it is larger than the {limit} bytes that it may have")
+                    if reply.length:
+                        raise BackupError(f"{subject}: the connection was cut")
+            except HTTPError as error:
+                code = re.search(rb"<Code>(\w{1,64})</Code>", error.read(4096))
+                kind = BackupError if error.code >= 500 or error.code in (408, 429) else Refusal
+                raise kind(f"{subject}: S3 answers {error.code} {code[1].decode() if code else ''}".strip()) from None
+            except HTTPException as error:
+                raise BackupError(f"{subject}: {type(error).__name__}") from None
+            except OSError as error:
+                if shutil.disk_usage(target.parent).free < CHUNK:
+                    raise Refusal(f"{subject}: no space is left in {target.parent}") from None
+                raise BackupError(f"{subject}: {getattr(error, 'reason', error)}") from None
+
+
+def _unwrap(stage: Path, target: Path, plan: Plan, limit: int) -> None:
+    with stage.open("rb") as source:
+        if source.read(len(AGE_MAGIC)) == AGE_MAGIC:
+            source.seek(0)
+            with target.open("wb") as file:
+                Keys(plan.identities).decrypt(source, file.write)
+            target.replace(stage)
+    checksum = Checksum()
+    with stage.open("rb") as source, target.open("wb") as file:
+        for chunk in decompress(source, limit):
+            checksum.update(chunk)
+            file.write(chunk)
+    if not checksum.size:
+        raise Refusal("it is empty")
+    if not checksum.intact:
+        raise Refusal("it is truncated, damaged or no etcd snapshot: the checksum at its end does not match")
+    if plan.sha256 and checksum.of_file != plan.sha256:
+        raise Refusal("it is not the snapshot that its manifest describes: the SHA-256 differs")

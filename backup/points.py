@@ -1,0 +1,194 @@
+"""From what a person typed to one fixed state: a backup, and how far to replay the change log after it."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
+
+from backup.catalog import Catalog
+from backup.errors import Missing, Refusal
+from backup.format import Manifest, Segment, backup_name
+
+Changes = Callable[[Iterable[Segment]], Iterator[tuple[datetime, Any]]]
+_FORMS = "latest, a backup's name, a time such as 2026-01-31T02:40:00Z, rev:N, s3://bucket/key or survivor"
+
+
+class Object(NamedTuple):
+    bucket: str
+    key: str
+
+
+class Named(NamedTuple):
+    name: str
+
+
+Point = Literal["latest", "survivor"] | Named | Object | datetime | int
+
+
+@dataclass(frozen=True)
+class Resolved:
+    backup: Manifest
+    revision: int
+    time: datetime
+    segments: tuple[Segment, ...] = ()
+
+    def __str__(self) -> str:
+        point = f"rev:{self.revision}" if self.segments else self.backup.name
+        return f"{point} ({_show(self.time)})"
+
+
+def parse_point(text: str) -> Point:
+    text = text.partition("#")[0].strip()
+    if (word := text.lower()) in ("latest", "survivor"):
+        return "latest" if word == "latest" else "survivor"
+    if found := re.fullmatch(r"rev:\s*([0-9]{1,18})", word):
+        return int(found[1])
+    if found := re.fullmatch(r"s3://([^/\s]+)/+(.*[^/])", text):
+        return Object(found[1], found[2])
+    if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
+        try:
+            time = datetime.fromisoformat(re.sub(r" +(?=Z$|[+-][0-9:]+$)", "", text.upper().replace("UTC", "Z")))
+            if time.tzinfo:
+                return time.astimezone(UTC)
+        except (ValueError, OverflowError):
+            raise Refusal(f"{text!r} is not a valid time; write it like 2026-01-31T02:40:00Z") from None
+        raise Refusal(f"the time {text!r} has no zone; add Z or an offset such as +02:00")
+    if re.fullmatch(r"[\w.-]+", text):
+        return Named(text)
+    raise Refusal(f"{text!r} is not a restore point; give {_FORMS}")
+
+
+def resolve(
+    point: Literal["latest"] | Named | datetime | int,
+    catalog: Catalog,
+    changes: Changes,
+    now: datetime,
+    lineage: str = "",
+    parent: str = "",
+) -> Resolved:
+    """`changes` reads segments, at most one of them. `lineage` and `parent` are those of the cluster that asks."""
+    if not catalog.backups and not catalog.unreadable:
+        raise Missing("there is no backup")
+    if isinstance(point, Named):
+        return _named(point.name, catalog)
+    backups = relatives(catalog, lineage, parent)
+    if isinstance(point, datetime):
+        return _at_time(point, catalog, backups, changes, now)
+    if isinstance(point, int):
+        return _at_revision(point, catalog, backups, changes)
+    return _latest(catalog, backups)
+
+
+def relatives(catalog: Catalog, lineage: str, parent: str) -> list[Manifest]:
+    """The backups of a cluster and its ancestors; else the location's, if one family wrote them all."""
+    family = catalog.family(lineage, parent)
+    if any(b.lineage in family and b.reason != "safety" for b in catalog.backups):
+        return [b for b in catalog.backups if b.lineage in family]
+    newest = {b.lineage: b for b in catalog.backups if b.reason != "safety"}
+    if not newest:
+        safety = [b.name for b in catalog.backups[-3:]]
+        raise Refusal(next(iter(catalog.unreadable.values()), f"there are only safety backups; name one: {safety}"))
+    chosen = catalog.family(max(newest.values(), key=lambda b: b.time).lineage)
+    if any(not chosen & catalog.family(other) for other in newest):
+        choices = ", ".join(f"{b.name} (lineage {b.lineage})" for b in list(newest.values())[-5:])
+        raise Refusal(f"unrelated clusters wrote to this location; name one of their newest backups: {choices}")
+    return [b for b in catalog.backups if b.lineage in chosen | family]
+
+
+def furthest(catalog: Catalog, backup: Manifest) -> Resolved:
+    """The last state that a backup and the log after it reach."""
+    chain = catalog.chain(backup)
+    if not chain or chain[-1].last < backup.revision_at_most:
+        return _itself(backup)
+    return Resolved(backup, chain[-1].last, max(chain[-1].end, backup.time), tuple(chain))
+
+
+def covered_since(catalog: Catalog, lineage: str) -> datetime | None:
+    """From when on every second of this lineage can be restored, up to its newest backup."""
+    later = None
+    for backup in (b for b in reversed(catalog.backups) if b.lineage == lineage):
+        if not backup.continuous or (later and _has_gap(furthest(catalog, backup), later)):
+            break
+        later = backup
+    return later.time if later else None
+
+
+def _has_gap(end: Resolved, later: Manifest) -> bool:
+    """Writes that the log missed, or that have been pruned from it, were made at times that nobody knows."""
+    return later.epoch == end.backup.epoch and later.revision > max(end.revision, end.backup.revision_at_most)
+
+
+def _itself(backup: Manifest) -> Resolved:
+    return Resolved(backup, backup.revision, backup.time)
+
+
+def _named(name: str, catalog: Catalog) -> Resolved:
+    if name in catalog.unreadable:
+        raise Refusal(catalog.unreadable[name])
+    for backup in catalog.backups:
+        if name in (backup.name, backup.file):
+            return _itself(backup)
+    newest = ", ".join(b.name for b in reversed(catalog.backups[-3:]))
+    raise Refusal(f"there is no backup named {name!r}; the newest are {newest or 'unreadable'}")
+
+
+def _latest(catalog: Catalog, backups: list[Manifest]) -> Resolved:
+    ordinary = [b for b in backups if b.reason != "safety"]
+    newest = ordinary[-1]
+    _refuse_unreadable(catalog, newest, None)
+    # Without a quorum a member that lags may have given the newest snapshot, so revisions decide and not the clock.
+    base = max((b for b in ordinary if b.epoch == newest.epoch), key=lambda b: (b.revision, b.time))
+    return furthest(catalog, base)
+
+
+def _refuse_unreadable(catalog: Catalog, found: Manifest, until: datetime | None) -> None:
+    """An older backup must not quietly stand in for the one that was meant."""
+    for name, why in catalog.unreadable.items():
+        if name > found.name and (until is None or name <= backup_name(until)):
+            raise Refusal(f"{why}; the newest readable backup before it is {found.name}")
+
+
+def _at_revision(revision: int, catalog: Catalog, backups: list[Manifest], changes: Changes) -> Resolved:
+    for backup in reversed(backups):
+        if backup.revision == revision == backup.revision_at_most:
+            return _itself(backup)
+        if backup.revision_at_most <= revision <= (end := furthest(catalog, backup)).revision:
+            chain = tuple(takewhile(lambda segment: segment.first <= revision, end.segments))
+            time = next(time for time, event in changes(chain[-1:]) if event.kv.mod_revision == revision)
+            return Resolved(backup, revision, time, chain)
+    before = [furthest(catalog, b) for b in backups if b.revision_at_most <= revision]
+    before += [_itself(b) for b in backups if b.revision <= revision]
+    after = next((_itself(b) for b in backups if b.revision_at_most > revision), None)
+    raise _uncovered(f"revision {revision}", max(before, key=lambda state: state.revision, default=None), after)
+
+
+def _at_time(time: datetime, catalog: Catalog, backups: list[Manifest], changes: Changes, now: datetime) -> Resolved:
+    base = next((b for b in reversed(backups) if b.time <= time), None)
+    later = next((b for b in backups if b.time > time), None)
+    after = _itself(later) if later else None
+    if not base:
+        raise _uncovered(_show(time), None, after)
+    end = furthest(catalog, base)
+    if time > now:
+        raise _uncovered(f"{_show(time)}, which is in the future", end, None)
+    if end.time <= time:
+        _refuse_unreadable(catalog, base, time)
+    if later and base.continuous and end.time < time and _has_gap(end, later):
+        raise _uncovered(f"{_show(time)}, which is in a gap of the change log", end, after)
+    chain = tuple(takewhile(lambda segment: segment.start <= time, end.segments))
+    state = _itself(base)
+    for seen, event in takewhile(lambda change: change[0] <= time, changes(chain[-1:])):
+        if event.kv.mod_revision > base.revision and event.kv.mod_revision >= base.revision_at_most:
+            state = Resolved(base, event.kv.mod_revision, seen, chain)
+    return state
+
+
+def _uncovered(what: str, before: Resolved | None, after: Resolved | None) -> Refusal:
+    nearest = " and ".join(dict.fromkeys(str(state) for state in (before, after) if state))
+    return Refusal(f"the backups do not cover {what}; nearest: {nearest}")
+
+
+def _show(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat(timespec="microseconds" if time.microsecond else "seconds")[:-6] + "Z"

@@ -1,0 +1,59 @@
+"""Prove, then destroy: build a plan's state, restore it with etcdutl, and ask a real etcd what it holds."""
+
+import time
+from pathlib import Path
+
+import grpc
+from aetcd import rpc
+
+from backup import scratch
+from backup.bolt import Database, write_snapshot
+from backup.errors import BackupError, Refusal
+from backup.plan import Plan, Verdict
+from backup.replay import revision_of
+from backup.seed import build, has_auth
+from common.etcd import Endpoint
+
+_TIMEOUT = 600
+
+
+def prove(plan: Plan, directory: Path) -> Verdict:
+    started = time.monotonic()
+    try:
+        verdict = _prove(plan, directory / "seed.db", directory / "data")
+    except (BackupError, scratch.ScratchError, OSError) as error:
+        doubt = isinstance(error, BackupError) and not isinstance(error, Refusal)
+        verdict = Verdict(error=str(error)[:2000], final=not doubt)
+    return verdict.model_copy(update={"plan": plan.digest, "seconds": round(time.monotonic() - started, 1)})
+
+
+def _prove(plan: Plan, seed: Path, data_dir: Path) -> Verdict:
+    proven = build(plan, seed)
+    with seed.open("rb") as file:
+        database = Database(file)
+        revision, locked = revision_of(database), has_auth(database)
+        if locked and not plan.login.password:
+            # The certificate's user has been checked, but its private key stays with the operator.
+            unlocked = seed.with_name("unlocked.db")
+            write_snapshot(unlocked, {name: database.records(name) for name in database.buckets} | {b"auth": ()})
+            unlocked.replace(seed)
+    scratch.restore(plan.minor, seed, data_dir)
+    seed.unlink()
+    with scratch.scratch_etcd(plan.minor, data_dir) as address, Endpoint(address).sync_channel() as channel:
+        try:
+            login = []
+            if locked and plan.login.password:
+                request = rpc.AuthenticateRequest(name="root", password=plan.login.password)
+                login.append(("token", rpc.AuthStub(channel).Authenticate(request, _TIMEOUT).token))
+            # At a fixed revision, because leases have begun to expire.
+            everything = rpc.RangeRequest(key=b"\0", range_end=b"\0", count_only=True, revision=revision)
+            keys = rpc.KVStub(channel).Range(everything, _TIMEOUT, login).count
+            if source := plan.fingerprint:
+                found = rpc.MaintenanceStub(channel).HashKV(
+                    rpc.HashKVRequest(revision=source.revision), _TIMEOUT, login
+                )
+                if (found.hash, max(found.compact_revision, 0)) != (source.hash, source.compacted):
+                    raise Refusal(f"the restored data differs from what the source had at revision {source.revision}")
+        except grpc.RpcError as error:
+            raise Refusal(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None
+    return Verdict(revision=revision, proven=proven, keys=keys)

@@ -1,0 +1,155 @@
+"""A full backup: etcd's snapshot stream through SHA-256, zstd and age into S3, with no temporary file."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import grpc
+from aetcd import rpc
+
+from backup.catalog import Location
+from backup.checksum import Checksum
+from backup.envelope import CHUNK
+from backup.errors import BackupError
+from backup.format import Fingerprint, Manifest, Reason, backup_name, snapshot_key
+from common.etcd import TIMEOUT, Endpoint, Metadata
+from common.units import now
+
+DEADLINE = 1800  # seconds; an open snapshot pins the database's pages, so it grows meanwhile
+HASH_TIMEOUT = 120
+_STALL = 60  # seconds without a byte
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Whose backup it is, and why it is taken."""
+
+    epoch: str
+    lineage: str
+    parent: str = ""
+    reason: Reason = "request"
+    answers: tuple[str, ...] = ()
+    continuous: bool = False
+    fingerprint: bool = False
+    """Record etcd's hash for a drill. It costs the member one more read of its database."""
+
+
+class Snapshot:
+    """`take` blocks; `cancel`, from any thread, makes it fail at once."""
+
+    def __init__(self, endpoint: Endpoint, login: Metadata = ()) -> None:
+        # This option reads the stream on the calling thread, which saves a hand-over for each 32 KiB.
+        self._channel = endpoint.sync_channel((("SingleThreadedUnaryStream", 1),))
+        self._member = rpc.MaintenanceStub(self._channel)
+        self._login = login
+        self._cancelled = ""
+        self._done = threading.Event()
+        self._received = 0
+
+    def cancel(self, why: str = "it was cut short") -> None:
+        self._cancelled = self._cancelled or why
+        self._channel.close()
+
+    def take(self, location: Location, origin: Origin) -> Manifest:
+        threading.Thread(target=self._watch_for_stall, daemon=True).start()
+        try:
+            manifest = self._upload(location, origin)
+        except (grpc.RpcError, ValueError) as error:  # grpc raises the second on a closed channel
+            cause = error.details() if isinstance(error, grpc.RpcError) else error
+            raise BackupError(f"the snapshot failed: {self._cancelled or cause}") from None
+        finally:
+            self._done.set()
+            self._channel.close()
+        location.store.put(location.manifest_key(manifest), manifest.dump())
+        return manifest
+
+    def _upload(self, location: Location, origin: Origin) -> Manifest:
+        before = self._status()
+        stream = self._member.Snapshot(rpc.SnapshotRequest(), timeout=DEADLINE, metadata=self._login)
+        first = next(stream, None)
+        if first is None:
+            raise BackupError("the snapshot failed: etcd sent nothing")
+        # The state was fixed between these two looks.
+        after, time = self._status(), now()
+        name = backup_name(time)
+        file = f"{name}.db{location.keys.suffix}"
+        checksum, stored = Checksum(), 0
+
+        def checked() -> Iterator[bytes]:
+            for chunk in _ahead(self._chunks(chain([first], stream))):
+                checksum.update(chunk)
+                yield chunk
+            if not checksum.intact:
+                raise BackupError("the snapshot failed: the stream does not match the checksum that etcd sent")
+
+        def count(data: bytes) -> None:
+            nonlocal stored
+            stored += len(data)
+            write(data)
+
+        with location.store.upload(snapshot_key(location.root, origin.epoch, file)) as write:
+            try:
+                location.keys.seal(checked(), count)
+            finally:
+                stream.cancel()
+        return Manifest(
+            name=name,
+            file=file,
+            time=time,
+            reason=origin.reason,
+            answers=origin.answers,
+            epoch=origin.epoch,
+            lineage=origin.lineage,
+            parent=origin.parent,
+            cluster_id=f"{before.header.cluster_id:x}",
+            etcd_version=before.version,
+            revision=before.header.revision,
+            revision_at_most=after.header.revision,
+            size=checksum.size,
+            stored_size=stored,
+            sha256=checksum.of_file,
+            recipient=location.keys.recipient,
+            continuous=origin.continuous,
+            fingerprint=self._fingerprint(before.header.revision) if origin.fingerprint else None,
+        )
+
+    def _status(self) -> Any:
+        return self._member.Status(rpc.StatusRequest(), timeout=TIMEOUT, metadata=self._login)
+
+    def _fingerprint(self, revision: int) -> Fingerprint | None:
+        with suppress(grpc.RpcError, ValueError):  # it may be compacted by now, and the backup is good without
+            reply = self._member.HashKV(rpc.HashKVRequest(revision=revision), HASH_TIMEOUT, self._login)
+            return Fingerprint(revision=revision, compacted=max(reply.compact_revision, 0), hash=reply.hash)
+        return None
+
+    def _chunks(self, replies: Iterable[Any]) -> Iterator[bytes]:
+        blobs, size = [], 0
+        for reply in replies:
+            blobs.append(blob := reply.blob)
+            self._received += 1
+            if (size := size + len(blob)) >= CHUNK:
+                yield b"".join(blobs)
+                blobs, size = [], 0
+        yield b"".join(blobs)
+
+    def _watch_for_stall(self) -> None:
+        seen = -1
+        while not self._done.wait(_STALL):
+            if seen == (seen := self._received):
+                self.cancel(f"no data moved for {_STALL} s")
+
+
+def _ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Fetch the next chunk on another thread while the caller works on this one."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = pool.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(next, chunks, None)
+            yield chunk
+    finally:
+        pool.shutdown(wait=False)

@@ -1,0 +1,38 @@
+import pytest
+
+from backup.catalog import Location
+from backup.store import Store
+from sandbox import tools
+from tests.support import s3
+from tests.support.backups import new_keys
+from tests.support.etcd import etcd_cluster
+
+
+@pytest.fixture(scope="session", autouse=True)
+def binaries():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ETCD_OPERATOR_BINARIES", str(tools.etcd_home()))
+        yield
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with s3.minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with s3.moto() as server:
+        yield server
+
+
+@pytest.fixture
+def location(minio):
+    return Location(Store(minio.new_bucket()), "team/main/", new_keys())
+
+
+@pytest.fixture
+def member(tmp_path):
+    with etcd_cluster(tmp_path / "source") as (member,):
+        yield member

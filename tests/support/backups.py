@@ -1,0 +1,75 @@
+"""The backup library, driven the way the controller drives it."""
+
+import asyncio
+import threading
+from contextlib import contextmanager
+
+import pyrage
+
+from backup.archiver import Archiver
+from backup.envelope import Keys
+from backup.planning import plan_for
+from backup.points import parse_point, resolve
+from backup.seed import build
+from backup.snapshot import Origin, Snapshot
+from common.etcd import Client
+from common.units import now
+from tests.support.etcd import etcd_cluster
+
+EPOCH, LINEAGE = "1-abc", "first"
+
+
+def new_keys():
+    return Keys((str(pyrage.x25519.Identity.generate()),))
+
+
+def back_up(member, location, login=(), **origin):
+    return Snapshot(member.endpoint, login).take(location, Origin(**{"epoch": EPOCH, "lineage": LINEAGE} | origin))
+
+
+def plan(location, point="latest", minor="3.6", login=None):
+    resolved = resolve(parse_point(point), location.catalog(), location.changes, now())
+    return plan_for(resolved, location, "id", minor, login)
+
+
+@contextmanager
+def restored(plan, directory):
+    """A member that runs on what the plan builds."""
+    directory.mkdir()
+    build(plan, directory / "seed.db")
+    with etcd_cluster(directory, plan.minor, snapshot=directory / "seed.db") as (member,):
+        yield member
+
+
+@contextmanager
+def archiving(members, location, interval=0.2):
+    """An Archiver on a thread of its own, with a blocking `catch_up(revision)`."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+
+    def run(coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+    async def start():
+        clients = [Client(member.endpoint) for member in members]
+
+        async def find():
+            return clients
+
+        return Archiver(location, location.catalog(), EPOCH, interval, find)
+
+    def catch_up(revision):
+        assert run(archiver.flush(revision, 30)), archiver.error
+
+    try:
+        archiver = run(start())
+        archiver.catch_up = catch_up
+        try:
+            yield archiver
+        finally:
+            run(archiver.close())
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()

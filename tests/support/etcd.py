@@ -1,0 +1,112 @@
+"""Real etcd processes on loopback."""
+
+import os
+import subprocess
+import time
+from contextlib import contextmanager
+
+import grpc
+from aetcd import rpc
+
+from backup.scratch import free_ports
+from common.etcd import Endpoint
+from sandbox import tools
+
+
+def eventually(check, timeout=30):
+    """The first true result of `check`."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"{getattr(check, '__name__', check)} did not come true in {timeout} s"
+        time.sleep(0.02)
+    return result
+
+
+class Member:
+    """One process, with a blocking stub for each service: `kv`, `leases`, `auth`, `maintenance` and `cluster`."""
+
+    def __init__(self, directory, name, version, ports):
+        self.name, self.data_dir, self.log = name, directory / name, directory / f"{name}.log"
+        self.binaries = tools.etcd(tools.ETCD_VERSIONS.get(version, version))
+        self.address, self.peer_url = f"127.0.0.1:{ports[0]}", f"http://127.0.0.1:{ports[1]}"
+        self.endpoint = Endpoint(self.address)
+        self.channel = self.endpoint.sync_channel()
+        self.kv, self.leases, self.auth = (
+            rpc.KVStub(self.channel),
+            rpc.LeaseStub(self.channel),
+            rpc.AuthStub(self.channel),
+        )
+        self.maintenance, self.cluster = rpc.MaintenanceStub(self.channel), rpc.ClusterStub(self.channel)
+        self.flags, self.process = [], None
+
+    def start(self):
+        command = [
+            self.binaries / "etcd",
+            f"--name={self.name}",
+            f"--data-dir={self.data_dir}",
+            f"--listen-client-urls=http://{self.address}",
+            f"--advertise-client-urls=http://{self.address}",
+            f"--listen-peer-urls={self.peer_url}",
+            f"--initial-advertise-peer-urls={self.peer_url}",
+            f"--initial-cluster={self.name}={self.peer_url}",
+            "--unsafe-no-fsync",
+            "--bcrypt-cost=4",
+            *self.flags,
+        ]
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("ETCD")}
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+
+    def serves(self):
+        assert self.process.poll() is None, self.log.read_text()[-2000:]
+        try:
+            return bool(self.kv.Range(rpc.RangeRequest(key=b"health"), timeout=2))
+        except grpc.RpcError as error:
+            return "user name is empty" in error.details()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def put(self, key, value=b"", lease=0):
+        return self.kv.Put(rpc.PutRequest(key=key, value=value, lease=lease)).header.revision
+
+    def delete(self, key, end=b""):
+        return self.kv.DeleteRange(rpc.DeleteRangeRequest(key=key, range_end=end)).header.revision
+
+    def compact(self, revision):
+        self.kv.Compact(rpc.CompactionRequest(revision=revision, physical=True))
+
+    def revision(self):
+        return self.kv.Range(rpc.RangeRequest(key=b"health")).header.revision
+
+    def contents(self, revision=0):
+        """Every key with its value, version, revisions and lease."""
+        return list(self.kv.Range(rpc.RangeRequest(key=b"\0", range_end=b"\0", revision=revision)).kvs)
+
+
+@contextmanager
+def etcd_cluster(directory, version="3.6", size=1, flags=(), snapshot=None):
+    """A list of members that serve. `version` is a minor or a release; `snapshot` is a file to start from."""
+    directory.mkdir(parents=True, exist_ok=True)
+    ports = free_ports(2 * size)
+    members = [Member(directory, f"m{n}", version, ports[2 * n : 2 * n + 2]) for n in range(size)]
+    initial = "--initial-cluster=" + ",".join(f"{member.name}={member.peer_url}" for member in members)
+    # A lone member cannot lose an election, so it need not be patient.
+    timing = ("--heartbeat-interval=10", "--election-timeout=100") if size == 1 else ()
+    try:
+        for member in members:
+            if snapshot:
+                own = [f"--name={member.name}", f"--data-dir={member.data_dir}"]
+                restore = [member.binaries / "etcdutl", "snapshot", "restore", snapshot, initial, *own]
+                subprocess.run([*restore, f"--initial-advertise-peer-urls={member.peer_url}"], check=True)
+            member.flags = [initial, *timing, *flags]
+            member.start()
+        for member in members:
+            eventually(member.serves)
+        yield members
+    finally:
+        for member in members:
+            member.channel.close()
+            if member.process:
+                member.kill()
