@@ -91,7 +91,7 @@ class Database:
 
 def write_snapshot(path: Path, buckets: Mapping[bytes, Iterable[Record]]) -> None:
     """Write a database of these sorted records, and the SHA-256 that etcdutl expects after it."""
-    with path.open("w+b", buffering=2**20) as file:
+    with path.open("wb", buffering=2**20) as file:
         file.seek(2 * _PAGE_SIZE)
         roots = [(name, _BUCKET.pack(_tree(file, buckets[name], 0), 0)) for name in sorted(buckets)]
         root = _tree(file, roots, 1)
@@ -100,8 +100,8 @@ def write_snapshot(path: Path, buckets: Mapping[bytes, Iterable[Record]]) -> Non
             meta = _META.pack(_MAGIC, _VERSION, _PAGE_SIZE, 0, root, 0, _NO_FREE_LIST, pages, page)
             file.seek(page * _PAGE_SIZE)
             file.write(_PAGE.pack(page, _IS_META, 0, 0) + meta + _checksum(meta))
-        file.seek(0)
-        file.write(hashlib.file_digest(file, "sha256").digest())
+    with path.open("rb") as written, path.open("ab") as end:
+        end.write(hashlib.file_digest(written, "sha256").digest())
 
 
 def _tree(file: BinaryIO, records: Iterable[Record], is_bucket: int) -> int:

@@ -57,7 +57,8 @@ def expired(catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> tu
     return [b for b in own if b.name not in names], segments
 
 
-def prune(location: Location, catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> None:
+def prune(location: Location, catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> Catalog:
+    """Returns what is left."""
     backups, segments = expired(catalog, lineage, policy, now)
     store = location.store
     with ThreadPoolExecutor(4) as pool:
@@ -71,3 +72,7 @@ def prune(location: Location, catalog: Catalog, lineage: str, policy: Policy, no
         if stray.key.startswith(tuple(prefixes)) and now - stray.modified > ABANDONED_AFTER:
             store.delete(stray.key)
     store.abort_uploads(location.root, now - ABANDONED_AFTER)
+    gone = {*backups, *segments}
+    return Catalog(
+        tuple(b for b in catalog.backups if b not in gone), tuple(s for s in catalog.segments if s not in gone)
+    )

@@ -28,8 +28,8 @@ def binary(minor: str, name: str) -> Path:
 
 def restore(minor: str, snapshot: Path, data_dir: Path) -> None:
     """Turn a snapshot file into a one-member data directory."""
-    command = [binary(minor, "etcdutl"), "snapshot", "restore", snapshot, f"--data-dir={data_dir}", f"--name={NAME}"]
-    command.append(f"--initial-cluster={NAME}=http://localhost:2380")
+    command = [str(binary(minor, "etcdutl")), "snapshot", "restore", str(snapshot), f"--data-dir={data_dir}"]
+    command += f"--name={NAME}", f"--initial-cluster={NAME}=http://localhost:2380"
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=_environment())
     if done.returncode:
         raise ScratchError(f"etcdutl {minor} cannot restore the snapshot: {_cause(done.stderr)}")

@@ -64,6 +64,8 @@ class Snapshot:
         finally:
             self._done.set()
             self._channel.close()
+        if self._cancelled:  # whoever cancelled may already be changing the cluster
+            raise BackupError(f"the snapshot failed: {self._cancelled}")
         location.store.put(location.manifest_key(manifest), manifest.dump())
         return manifest
 

@@ -1,0 +1,98 @@
+"""From a spec to a place in a bucket. This is where a tenant is kept to its own Secrets and its own prefix."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from backup.catalog import Location
+from backup.envelope import Keys
+from backup.errors import Refusal
+from backup.format import root_key
+from backup.points import Object
+from backup.store import Settings, open_store
+from common.cluster import Cluster
+from common.errors import SpecError
+from common.spec import S3
+
+ReadSecret = Callable[[str, str, str], Awaitable[dict[str, bytes]]]
+"""Takes a namespace, a name, and the field of the spec that names it."""
+
+_BACKUP, _BOOTSTRAP = "spec.backup", "spec.bootstrap.restore"
+
+
+@dataclass(frozen=True)
+class Locator:
+    cluster: Cluster
+    read_secret: ReadSecret
+    ambient: str | None = ""
+    """--ambient-s3. None is for a person's own process, whose cloud identity needs no confinement."""
+
+    async def own(self, named: Object | None = None) -> Location:
+        """Where the cluster's backups go. With `named`, the way to that object by the same settings."""
+        if not (backup := self.cluster.spec.backup):
+            raise SpecError(_BACKUP, "is not set, so there is no bucket")
+        root = root_key(backup.s3.prefix, self.cluster.namespace, self.cluster.name)
+        return await self._open(backup.s3, _BACKUP, root, named, await self._keys(backup.encryption_secret, _BACKUP))
+
+    async def bootstrap(self, named: Object | None = None) -> Location:
+        source, backup = self.cluster.spec.bootstrap.restore, self.cluster.spec.backup
+        if not source:
+            raise SpecError(_BOOTSTRAP, "is not set")
+        s3 = source.s3 or (backup and backup.s3)
+        if not s3:
+            raise SpecError(f"{_BOOTSTRAP}.s3", f"is needed when there is no {_BACKUP}")
+        if backup and not source.encryption_secret:
+            keys = await self._keys(backup.encryption_secret, _BACKUP)
+        else:
+            keys = await self._keys(source.encryption_secret, _BOOTSTRAP)
+        namespace, name = source.namespace.strip() or self.cluster.namespace, source.name.strip() or self.cluster.name
+        return await self._open(
+            s3, _BOOTSTRAP if source.s3 else _BACKUP, root_key(s3.prefix, namespace, name), named, keys
+        )
+
+    async def _open(self, s3: S3, section: str, root: str, named: Object | None, keys: Keys) -> Location:
+        bucket, path = named or (s3.bucket.strip(), root)
+        if {".", ".."} & set(path.split("/")):
+            raise SpecError(f"{section}.s3", f"the path {path!r} must not have . or .. in it")
+        credentials, ca = None, ""
+        if s3.credentials_secret:
+            names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+            data = await self._secret(s3.credentials_secret, f"{section}.s3.credentialsSecret", *names)
+            credentials = (data[names[0]], data[names[1]], data.get("AWS_SESSION_TOKEN", ""))
+        elif self.ambient is not None:
+            _confine(s3, f"{section}.s3", f"s3://{bucket}/{path}", self.ambient, self.cluster.namespace)
+        if s3.ca_secret:
+            ca = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
+        settings = Settings(bucket, s3.endpoint, s3.region, s3.force_path_style, credentials, ca)
+        return Location(await asyncio.to_thread(open_store, settings), root, keys)
+
+    async def _keys(self, secret: str, section: str) -> Keys:
+        if not secret:
+            return Keys()
+        data = await self._secret(secret, f"{section}.encryptionSecret", "identities")
+        try:
+            return Keys.parse(data["identities"])
+        except Refusal as error:
+            raise SpecError(f"{section}.encryptionSecret", f"Secret {secret!r}, key identities: {error}") from None
+
+    async def _secret(self, name: str, field: str, *needed: str) -> dict[str, str]:
+        raw = await self.read_secret(self.cluster.namespace, name, field)
+        data = {key: value.decode("utf-8-sig", "replace").strip() for key, value in raw.items()}
+        if missing := [key for key in needed if not data.get(key)]:
+            raise SpecError(field, f"Secret {name!r} has no {missing[0]}")
+        return data
+
+
+def _confine(s3: S3, field: str, url: str, ambient: str, namespace: str) -> None:
+    if not ambient:
+        raise SpecError(f"{field}.credentialsSecret", "is needed, because the operator runs without --ambient-s3")
+    allowed = "s3://" + root_key(ambient.removeprefix("s3://"), namespace, "")
+    if "/" in s3.bucket or not url.startswith(allowed):
+        raise SpecError(field, f"without a credentialsSecret only {allowed} can be used, and not {url}")
+    # A request signed by the operator must go to no server of the tenant's choosing.
+    own = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
+    if s3.ca_secret or s3.endpoint.strip().rstrip("/") not in ("", own.rstrip("/")):
+        raise SpecError(
+            field, "without a credentialsSecret, endpoint and caSecret are the operator's and must be unset"
+        )

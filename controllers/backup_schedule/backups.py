@@ -1,0 +1,237 @@
+"""The loop that takes backups, prunes them, and tends the change log."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from backup.catalog import Catalog, Location
+from backup.errors import BackupError
+from backup.retention import prune
+from common.errors import SpecError
+from common.etcd import EtcdError
+from common.lease import LeaseBusy
+from common.model import Json
+from common.report import Owner, Verdict
+from common.units import format_bytes, now
+from controllers.backup_schedule import changelog, decide, metrics
+from controllers.backup_schedule.decide import READY, Holdings, Need, Rules
+from controllers.backup_schedule.pacing import Backoff, next_slot
+from controllers.backup_schedule.source import locator, take_snapshot
+from controllers.runtime.context import Context
+
+_PLANNED = ("backup.nextTime", "backup.recoverableFrom", "backup.recoverableUntil")
+_PAST = ("request", "handled", "takenFor", "lastName", "lastKey", "lastRevision", "lastSuccessTime", "lastError")
+OWNER = Owner("backup", (*_PLANNED, *(f"backup.{name}" for name in _PAST)), (READY,))
+_TRIES_PER_REQUEST = 3
+
+
+@dataclass
+class Notes:
+    """Caches and pacing. The bucket and status can tell all of it again."""
+
+    subject: object = None
+    holdings: Holdings | None = None
+    store_error: str = ""
+    remark: str = ""
+    window_written: datetime | None = None
+    listings: Backoff = field(default_factory=lambda: Backoff(30))
+    attempts: Backoff = field(default_factory=lambda: Backoff(120))
+
+
+async def reconcile(ctx: Context) -> float | None:
+    notes: Notes = ctx.notes.setdefault("notes", Notes())
+    spec, record = ctx.cluster.spec.backup, ctx.cluster.status.record
+    if not spec:
+        await _stand_down(ctx)
+        return None
+    notes.attempts.about(ctx.cluster.generation, ctx.cluster.open_request("backup"), record.backup_for, record.epoch)
+    try:
+        rules = Rules.of(spec)
+        location = await ctx.read("location", locator(ctx).own)
+    except (SpecError, BackupError) as error:
+        metrics.ready.set(ctx.cluster, 0)
+        await ctx.report({}, Verdict(READY, False, "InvalidSpec", str(error), warning=True))
+        return 5  # nothing watches the Secret that may be missing
+    awake = record.epoch and not record.asleep
+    due = next_slot(rules.schedule if awake else None, ctx.cluster.status.backup.next_time, now())
+    await ctx.report({"backup.nextTime": due})
+
+    if notes.subject != (subject := (location, record.epoch, rules.interval is None)):
+        notes.subject, notes.holdings = subject, None
+        notes.listings.reset()
+        notes.attempts.reset()
+    await _tend_archiver(ctx, rules, location)
+    lacks_archiver = rules.interval and decide.serves(record) and not changelog.current(ctx)
+    if (not notes.holdings or notes.store_error or lacks_archiver) and not notes.listings.remaining:
+        await _take_stock(ctx, rules, location, notes)
+    await _report(ctx, rules, notes)
+    if _need(ctx, notes) and not notes.attempts.remaining:
+        await _back_up(ctx, rules, location, notes)
+
+    waits = [wait for wait in (notes.attempts.remaining, notes.listings.remaining) if wait]
+    if (due := ctx.cluster.status.backup.next_time) and due > now():
+        waits.append((due - now()).total_seconds())
+    if changelog.current(ctx) or _need(ctx, notes):
+        waits.append(1)
+    return min(waits, default=None)
+
+
+async def cleanup(ctx: Context) -> None:
+    await changelog.stop(ctx)
+
+
+async def _stand_down(ctx: Context) -> None:
+    await changelog.stop(ctx)
+    ctx.notes.clear()
+    for gauge in (metrics.ready, metrics.overdue, metrics.last_success, metrics.size, metrics.lag):
+        gauge.clear(ctx.cluster)
+    if request := ctx.cluster.open_request("backup"):
+        refusal = Verdict(READY, False, "NotConfigured", "A backup was requested without spec.backup.", warning=True)
+        await ctx.report(dict.fromkeys(_PLANNED) | ctx.cluster.ended_request("backup", request), refusal)
+    elif ctx.cluster.condition(READY).reason != "NotConfigured" or not ctx.cluster.annotation("backup"):
+        await ctx.report(dict.fromkeys(_PLANNED) | {"backup.lastError": None}, drop=(READY,))
+
+
+def _need(ctx: Context, notes: Notes) -> Need | None:
+    archiver = changelog.current(ctx)
+    return decide.need(ctx.cluster, notes.holdings, bool(archiver and archiver.needs_snapshot), now())
+
+
+async def _tend_archiver(ctx: Context, rules: Rules, location: Location) -> None:
+    if not (archiver := changelog.current(ctx)):
+        return
+    record, old, new = ctx.cluster.status.record, archiver.location, location
+    moved = (old.root, old.store.url(""), old.store.endpoint) != (new.root, new.store.url(""), new.store.endpoint)
+    if moved or not (rules.interval and decide.serves(record) and archiver.epoch == record.epoch and archiver.running):
+        await changelog.stop(ctx)
+        return
+    archiver.location, archiver.interval = location, rules.interval
+    if gap := archiver.gap:
+        archiver.gap = ""
+        await ctx.event("ChangeLogGap", f"The change log has a gap, which a snapshot closes: {gap}.", warning=True)
+
+
+async def _take_stock(ctx: Context, rules: Rules, location: Location, notes: Notes) -> None:
+    try:
+        catalog = await asyncio.to_thread(location.catalog)
+    except BackupError as error:
+        notes.store_error = str(error)
+        notes.listings.fail()
+        return
+    notes.store_error = ""
+    notes.listings.reset()
+    if rules.interval and decide.serves(ctx.cluster.status.record) and not changelog.current(ctx):
+        changelog.start(ctx, location, catalog, rules.interval)
+    await _account(ctx, rules, location, notes, catalog)
+
+
+async def _account(ctx: Context, rules: Rules, location: Location, notes: Notes, catalog: Catalog) -> None:
+    notes.holdings = Holdings.of(catalog, ctx.cluster.status.record)
+    newest = notes.holdings.newest
+    if newest:
+        metrics.size.set(ctx.cluster, newest.stored_size)
+        if archiver := changelog.current(ctx):
+            archiver.based_on(newest)
+    fields = decide.account(ctx.cluster, rules, newest, location.key(newest) if newest else "", now())
+    await _report(ctx, rules, notes, fields)
+
+
+async def _back_up(ctx: Context, rules: Rules, location: Location, notes: Notes) -> None:
+    epoch = ctx.cluster.status.record.epoch
+    try:
+        async with _turn(ctx), ctx.maintenance("backup", yields=True):
+            if ctx.cluster.status.record.epoch != epoch or not (need := _need(ctx, notes)):
+                return
+            started = time.monotonic()
+            backup = await take_snapshot(ctx, location, need.reason, *need.answers)
+    except (BackupError, EtcdError, SpecError) as error:
+        await _fail(ctx, rules, notes, str(error))
+        return
+    except LeaseBusy:
+        return
+    except BaseException:
+        notes.holdings = None  # the manifest may have been written all the same
+        raise
+    notes.attempts.reset()
+    metrics.duration.set(ctx.cluster, seconds := time.monotonic() - started)
+    facts = f"revision {backup.revision}, {format_bytes(backup.stored_size)}, {seconds:.1f} s"
+    notes.holdings = None  # so that the bucket is asked again if this pass ends early
+    await ctx.event("BackedUp", f"Took backup {backup.name} ({facts}; reason: {backup.reason}).")
+    try:
+        catalog = await asyncio.to_thread(location.catalog)
+    except BackupError as error:
+        notes.store_error, catalog = str(error), None
+    if catalog and backup in catalog.backups:
+        catalog = await _prune(ctx, rules, location, notes, catalog)
+    else:
+        catalog = Catalog((backup,))
+    await _account(ctx, rules, location, notes, catalog)
+
+
+@asynccontextmanager
+async def _turn(ctx: Context) -> AsyncIterator[None]:
+    """One of the --max-backups places. The wait is cut now and then, so that status stays true meanwhile."""
+    slots = ctx.slots("backups", ctx.settings.max_backups)
+    try:
+        await asyncio.wait_for(slots.acquire(), 30)
+    except TimeoutError:
+        raise LeaseBusy("waiting for other clusters' backups") from None
+    try:
+        yield
+    finally:
+        slots.release()
+
+
+async def _fail(ctx: Context, rules: Rules, notes: Notes, cause: str) -> None:
+    notes.attempts.fail()
+    metrics.failures.add(ctx.cluster)
+    fields: Json = {"backup.lastError": cause[:1000]}
+    if (request := ctx.cluster.open_request("backup")) and notes.attempts.failures >= _TRIES_PER_REQUEST:
+        fields |= ctx.cluster.ended_request("backup", request)
+    await _report(ctx, rules, notes, fields)
+
+
+async def _prune(ctx: Context, rules: Rules, location: Location, notes: Notes, catalog: Catalog) -> Catalog:
+    """Returns what is left."""
+    await ctx.look_again()
+    record = ctx.cluster.status.record
+    if decide.restoring(record):  # it may need any of them
+        return catalog
+    ctx.check()
+    try:
+        notes.remark = ""
+        return await asyncio.to_thread(prune, location, catalog, record.lineage, rules.policy, now())
+    except BackupError as error:
+        notes.remark = f"Expired backups stay: {error}"
+        metrics.prune_failures.add(ctx.cluster)
+        await ctx.event("PruneFailed", notes.remark, warning=True)
+        return catalog
+
+
+async def _report(ctx: Context, rules: Rules, notes: Notes, fields: Json | None = None) -> None:
+    """The fields and the condition go in one write, so whoever sees a request ended also sees how."""
+    fields, archiver, log_error = dict(fields or {}), changelog.current(ctx), ""
+    if not rules.interval:
+        fields |= {"backup.recoverableFrom": None, "backup.recoverableUntil": None}
+    elif archiver and notes.holdings and not archiver.broken:
+        fields |= decide.window(ctx.cluster, notes.holdings, archiver.stored_time, notes.window_written, now())
+    if archiver:
+        metrics.lag.set(ctx.cluster, archiver.lag)
+        if archiver.lag > 2 * archiver.interval + 10:
+            log_error = archiver.error or "it is catching up"
+    else:
+        metrics.lag.clear(ctx.cluster)
+    before = ctx.cluster.status.backup
+    after = decide.with_fields(before, fields)
+    overdue = decide.is_overdue(after, rules.schedule, now())
+    verdict = decide.judge(after, overdue, notes.store_error, log_error, notes.remark)
+    await ctx.report(fields, verdict)
+    if ctx.cluster.status.backup.recoverable_until != before.recoverable_until:
+        notes.window_written = now()
+    metrics.ready.set(ctx.cluster, verdict.holds is not False)
+    metrics.overdue.set(ctx.cluster, overdue)
+    if succeeded := after.last_success_time:
+        metrics.last_success.set(ctx.cluster, succeeded.timestamp())

@@ -1,0 +1,43 @@
+"""Keeps one Archiver running for each cluster that asks for it. It outlives the passes that tend it."""
+
+from backup.archiver import Archiver
+from backup.catalog import Catalog, Location
+from common.etcd import Client
+from common.members import survey
+from controllers.backup_schedule.source import ranked
+from controllers.runtime.context import Context
+
+_PATIENCE = 10
+
+
+def current(ctx: Context) -> Archiver | None:
+    archiver: Archiver | None = ctx.shared.get(_key(ctx))
+    return archiver
+
+
+def start(ctx: Context, location: Location, catalog: Catalog, interval: float) -> None:
+    async def members() -> list[Client]:
+        # Listed afresh, because the pass that would refresh the Pods may be busy with a long snapshot.
+        pods = await ctx.kube.list("Pod", ctx.cluster.namespace, ctx.cluster.selector)
+        probes = await survey(ctx.cluster, pods, (await ctx.credentials()).access, ctx.clients)
+        return [probe.client for probe in ranked(ctx.cluster, probes) if probe.client]
+
+    ctx.shared[_key(ctx)] = Archiver(location, catalog, ctx.cluster.status.record.epoch, interval, members)
+
+
+async def stop(ctx: Context) -> None:
+    if archiver := ctx.shared.pop(_key(ctx), None):
+        await archiver.close()
+
+
+async def catch_up(ctx: Context) -> bool:
+    """Get all that has been written so far into S3. False if a member has writes that are not there yet."""
+    states = [probe.state for probe in ranked(ctx.cluster, await ctx.survey()) if probe.state]
+    if not states:
+        return True
+    archiver = current(ctx)
+    return archiver is not None and await archiver.flush(max(state.revision for state in states), _PATIENCE)
+
+
+def _key(ctx: Context) -> str:
+    return f"archiver/{ctx.cluster.uid}"

@@ -1,0 +1,161 @@
+"""Whether a backup is needed, and what status says about backups. No I/O."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Self
+
+from backup.catalog import Catalog
+from backup.format import Manifest, Reason
+from backup.points import covered_since
+from backup.retention import Policy
+from common.cluster import Cluster, digest
+from common.cron import Schedule, parse_schedule
+from common.errors import SpecError
+from common.model import Json
+from common.record import Record
+from common.report import Verdict
+from common.spec import Backup
+from common.status import BackupStatus
+from common.units import parse_duration, timestamp
+
+READY = "BackupReady"
+GRACE = timedelta(minutes=10)  # for the queue when many clusters share a cron line
+_WINDOW_PACE = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """spec.backup, parsed."""
+
+    schedule: Schedule | None
+    policy: Policy
+    interval: float | None
+
+    @classmethod
+    def of(cls, spec: Backup) -> Self:
+        schedule = parse_schedule(spec.schedule.strip() or "@daily", spec.time_zone, "spec.backup")
+        active = schedule if spec.schedule.strip() and not spec.suspend else None
+        if not spec.continuous:
+            return cls(active, Policy(spec.keep, None, schedule.zone), None)
+        interval, window = parse_duration(spec.continuous.interval), parse_duration(spec.continuous.window)
+        if interval < timedelta(seconds=1):
+            raise SpecError("spec.backup.continuous.interval", "must be at least 1s")
+        if not interval <= window <= timedelta(days=3650):
+            raise SpecError("spec.backup.continuous.window", "must be at least the interval, and at most 3650d")
+        return cls(active, Policy(spec.keep, window, schedule.zone), interval.total_seconds())
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """The little of a catalog that is worth keeping between passes."""
+
+    newest: Manifest | None = None
+    has_past: bool = False
+    """This cluster or an ancestor has backups."""
+    covered_since: datetime | None = None
+
+    @classmethod
+    def of(cls, catalog: Catalog, record: Record) -> Self:
+        own = [b for b in catalog.backups if b.lineage == record.lineage and b.reason != "safety"]
+        family = catalog.family(record.lineage, record.parent)
+        has_past = any(b.lineage in family for b in catalog.backups)
+        return cls(own[-1] if own else None, has_past, covered_since(catalog, record.lineage))
+
+
+@dataclass(frozen=True)
+class Need:
+    reason: Reason
+    answers: tuple[str, ...]
+
+
+def serves(record: Record) -> bool:
+    """Whether there is data to read, and it is not being replaced."""
+    return bool(record.epoch) and record.settled and not record.swap and not record.asleep
+
+
+def restoring(record: Record) -> bool:
+    return record.restore is not None and record.restore.phase in ("Preparing", "Restoring")
+
+
+def need(cluster: Cluster, holdings: Holdings | None, log_needs_base: bool, now: datetime) -> Need | None:
+    """One backup serves every reason that there is for one."""
+    record, status = cluster.status.record, cluster.status.backup
+    request = cluster.open_request("backup")
+    upgrade = record.backup_for if record.backup_for != status.taken_for else ""
+    # Without this one, `latest` would go on meaning the data that the restore has replaced.
+    restored = holdings is not None and (holdings.newest is None or holdings.newest.epoch != record.epoch)
+    restored &= bool(holdings and holdings.has_past) or bool(record.restore and record.restore.phase == "Succeeded")
+    reasons: dict[Reason, object] = {
+        "request": request,
+        "upgrade": upgrade,
+        "schedule": status.next_time and status.next_time <= now,
+        "restore": restored,
+        "changes": log_needs_base,
+    }
+    reason = next((reason for reason, holds in reasons.items() if holds), None)
+    if not reason or not serves(record):
+        return None
+    return Need(reason, tuple(digest(token) for token in (request, upgrade) if token))
+
+
+def account(cluster: Cluster, rules: Rules, newest: Manifest | None, key: str, now: datetime) -> Json:
+    """What the newest backup settles. It is read off the manifest, so a crash before the report repeats nothing."""
+    status, upgrade = cluster.status.backup, cluster.status.record.backup_for
+    fields: Json = {
+        "backup.lastName": newest and newest.name,
+        "backup.lastKey": key or None,
+        "backup.lastRevision": newest and newest.revision,
+        "backup.lastSuccessTime": newest and newest.time,
+    }
+    if not newest:
+        return fields
+    if newest.name != status.last_name:
+        fields["backup.lastError"] = None
+    if (request := cluster.open_request("backup")) and digest(request) in newest.answers:
+        fields |= cluster.ended_request("backup", request)
+    if upgrade and digest(upgrade) in newest.answers:
+        fields["backup.takenFor"] = upgrade
+    if rules.schedule and status.next_time and status.next_time <= newest.time:
+        fields["backup.nextTime"] = rules.schedule.next_after(now)
+    return fields
+
+
+def window(
+    cluster: Cluster, holdings: Holdings, archived: datetime | None, written: datetime | None, now: datetime
+) -> Json:
+    """The recoverable window, unless it was `written` less than a minute ago."""
+    if not holdings.newest or not holdings.covered_since:
+        return {"backup.recoverableFrom": None, "backup.recoverableUntil": None}
+    # Status shows whole seconds, and both ends must be ones that can be restored.
+    start = (holdings.covered_since + timedelta(microseconds=999_999)).replace(microsecond=0)
+    until = max(start, holdings.newest.time, archived or start)
+    if written and now - written < _WINDOW_PACE and cluster.status.backup.recoverable_from == start:
+        return {}
+    return {"backup.recoverableFrom": start, "backup.recoverableUntil": until}
+
+
+def with_fields(status: BackupStatus, fields: Json) -> BackupStatus:
+    changed = status.dump() | {path.removeprefix("backup."): value for path, value in fields.items()}
+    return BackupStatus.model_validate({key: value for key, value in changed.items() if value is not None})
+
+
+def is_overdue(status: BackupStatus, schedule: Schedule | None, now: datetime) -> bool:
+    """Late by the grace period, or by a whole slot if that is shorter."""
+    due = status.next_time
+    return bool(schedule and due and now > min(due + GRACE, schedule.next_after(due)))
+
+
+def judge(status: BackupStatus, overdue: bool, store_error: str, log_error: str, remark: str) -> Verdict:
+    due = status.next_time and timestamp(status.next_time)
+    troubles = {
+        "BackupFailed": status.last_error,
+        "StoreUnavailable": store_error,
+        "ChangeLogBehind": log_error and f"the change log is behind: {log_error}",
+        "Overdue": overdue and f"the backup that was due at {due} has not been made",
+    }
+    for reason, message in troubles.items():
+        if message:
+            return Verdict(READY, False, reason, str(message), warning=True)
+    if not status.last_name:
+        return Verdict(READY, None, "NoBackupYet", "The bucket answers, and holds no backup of this cluster yet.")
+    return Verdict(READY, True, "BackedUp", f"The newest backup is {status.last_name}. {remark}".strip())

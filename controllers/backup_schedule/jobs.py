@@ -1,0 +1,148 @@
+"""A proof in Kubernetes: a Secret with the plan, and a Job that follows it. These two are all its state."""
+
+import base64
+from dataclasses import dataclass
+from typing import Literal
+
+from backup.errors import Refusal
+from backup.plan import FILE, Plan, Verdict
+from common.cluster import Cluster, digest, is_made_for
+from common.members import container_status
+from common.merge import strategic_merge
+from common.model import Json
+from common.names import GROUP
+from controllers.runtime.context import Context
+
+Purpose = Literal["restore", "drill"]
+CONTAINER = "prove"
+_PURPOSE = f"{GROUP}/job"
+_DEADLINE = 2 * 3600
+_NOBODY = 65532
+
+
+@dataclass(frozen=True)
+class Proof:
+    ctx: Context
+    purpose: Purpose
+
+    async def plan(self) -> Plan | None:
+        secret = await self._secret()
+        if secret and not self._is_ours(secret):
+            raise Refusal(f"the Secret {self._name} exists and was not made by this operator")
+        try:
+            return Plan.unpack(base64.b64decode(secret["data"][FILE])) if secret else None
+        except (Refusal, KeyError, OSError, EOFError):  # another release's, or edited: it is made anew
+            return None
+
+    async def save(self, plan: Plan) -> None:
+        data = {FILE: base64.b64encode(plan.pack()).decode()}
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": self._metadata(self._name), "data": data}
+        await self.ctx.kube.apply(secret, self.ctx.owner.manager)
+
+    async def run(self, plan: Plan) -> Verdict | str:
+        """The verdict on the saved plan, or what it is waiting for."""
+        cluster, kube = self.ctx.cluster, self.ctx.kube
+        # A Job's name becomes a label, which has at most 63 characters.
+        name = f"{cluster.name[:44].rstrip('-.')}-{self.purpose}-{digest([cluster.uid, plan.digest])[:8]}"
+        job = await self._only_job(name)
+        if not job:
+            pod = pod_template(cluster, self.ctx.settings.agent_image, self._metadata(self._name))
+            spec = {"backoffLimit": 0, "activeDeadlineSeconds": _DEADLINE, "template": pod}
+            job = await kube.create(
+                {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(name), "spec": spec}
+            )
+        pods = await kube.list("Pod", cluster.namespace, {"batch.kubernetes.io/controller-uid": job["metadata"]["uid"]})
+        return outcome(job, pods[0] if pods else {}, plan)
+
+    async def clear(self) -> None:
+        await self._only_job("")
+        if (secret := await self._secret()) and self._is_ours(secret):
+            await self.ctx.kube.delete(secret)
+
+    async def _only_job(self, name: str) -> Json | None:
+        jobs = await self.ctx.kube.list("Job", self.ctx.cluster.namespace, self._labels)
+        for job in jobs:
+            if job["metadata"]["name"] != name and self._is_ours(job):
+                await self.ctx.kube.delete(job)
+        return next((job for job in jobs if job["metadata"]["name"] == name), None)
+
+    async def _secret(self) -> Json | None:
+        return await self.ctx.kube.get("Secret", self.ctx.cluster.namespace, self._name)
+
+    @property
+    def _name(self) -> str:
+        return f"{self.ctx.cluster.name}-{self.purpose}"
+
+    @property
+    def _labels(self) -> dict[str, str]:
+        return self.ctx.cluster.selector | {"app.kubernetes.io/name": "etcd-job", _PURPOSE: self.purpose}
+
+    def _metadata(self, name: str) -> Json:
+        metadata = self.ctx.cluster.child_metadata(name)
+        return metadata | {"labels": metadata["labels"] | self._labels}
+
+    def _is_ours(self, found: Json) -> bool:
+        return is_made_for(found["metadata"], self._metadata(self._name))
+
+
+def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
+    """`secret` is the metadata of the plan's Secret."""
+    members, template = cluster.spec.pod_template.spec, cluster.spec.job_pod_template
+    container = {
+        "name": CONTAINER,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["python", "-m", "agent.prove", "/plan", "/work", "/dev/termination-log"],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+        "volumeMounts": [
+            {"name": "plan", "mountPath": "/plan", "readOnly": True},
+            {"name": "work", "mountPath": "/work"},
+        ],
+    }
+    spec = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), _NOBODY),
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        "volumes": [{"name": "plan", "secret": {"secretName": secret["name"]}}, {"name": "work", "emptyDir": {}}],
+        **{key: members[key] for key in ("imagePullSecrets", "tolerations") if members.get(key)},
+    }
+    own = {key: secret["labels"][key] for key in (*cluster.selector, _PURPOSE)}
+    metadata = {
+        "labels": secret["labels"] | template.metadata.labels | own,
+        "annotations": cluster.spec.annotations | template.metadata.annotations,
+    }
+    return {"metadata": metadata, "spec": strategic_merge(spec, template.spec)}
+
+
+def outcome(job: Json, pod: Json, plan: Plan) -> Verdict | str:
+    """A Job that dies without a verdict has proven nothing, for or against."""
+    name, state = job["metadata"]["name"], container_status(pod, CONTAINER).get("state", {})
+    if ended := state.get("terminated"):
+        try:
+            verdict = Verdict.parse(ended.get("message", "").encode(), "the verdict")
+        except Refusal:
+            last_words = ended.get("message", "").strip().rpartition("\n")[2][:300]
+            return Verdict(error=f"the Job ended without a verdict ({ended.get('reason')}) {last_words}".strip())
+        return verdict if verdict.plan == plan.digest else Verdict(error="the Job was given an earlier plan")
+    for condition in job.get("status", {}).get("conditions", []):
+        if condition["type"] in ("Failed", "Complete") and condition["status"] == "True":
+            cause = pod.get("status", {}).get("message") or condition.get("message", "its Pod is gone")
+            return Verdict(error=f"the Job ended without a verdict: {cause}")
+    if not pod:
+        return f"the Job {name} has no Pod yet; if that lasts, its Events say why"
+    obstacles = [c.get("message") for c in pod["status"].get("conditions", []) if c.get("reason") == "Unschedulable"]
+    if obstacle := next(iter(obstacles), None) or state.get("waiting", {}).get("message"):
+        return f"the Job {name} cannot start: {obstacle}"
+    return f"the Job {name} is restoring it"

@@ -1,0 +1,14 @@
+"""The backup controller's Prometheus series."""
+
+from common.metrics import ClusterCounter, ClusterGauge
+
+ready = ClusterGauge("backup_ready", "0 while the BackupReady condition is false.")
+last_success = ClusterGauge("backup_last_success_timestamp_seconds", "When the newest backup was taken.")
+overdue = ClusterGauge("backup_overdue", "1 while a scheduled backup is overdue.")
+failures = ClusterCounter("backup_failures", "Attempts at a backup that failed.")
+size = ClusterGauge("backup_size_bytes", "The newest backup's size in the bucket.")
+duration = ClusterGauge("backup_duration_seconds", "How long the last backup took.")
+prune_failures = ClusterCounter("backup_prune_failures", "Times that expired backups could not be deleted.")
+lag = ClusterGauge("backup_change_log_lag_seconds", "Writes of at most this age may be missing from S3.")
+drill_passed = ClusterGauge("backup_drill_passed", "1 if the last drill passed, 0 if it failed.")
+drill_duration = ClusterGauge("backup_drill_duration_seconds", "How long the last drill took.")

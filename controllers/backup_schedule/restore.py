@@ -1,0 +1,183 @@
+"""The loop that prepares a restore: fix the point, prove it in a Job, take a safety backup, answer.
+
+The cluster controller stops nothing before that answer. The plan's Secret stays until the restore has ended,
+because the gates build their data from it.
+"""
+
+import asyncio
+import time
+
+from backup.catalog import Location
+from backup.errors import BackupError, Missing, Refusal
+from backup.format import Manifest
+from backup.plan import Plan
+from backup.planning import login_for, plan_for, signed
+from backup.points import Object, Resolved, parse_point, resolve
+from common.cluster import digest
+from common.errors import SpecError
+from common.etcd import EtcdError
+from common.kube import KubeError
+from common.lease import Priority
+from common.record import Restore
+from common.report import Owner, Verdict
+from common.status import Prepared
+from common.units import now
+from common.versions import DEFAULT, Version
+from controllers.backup_schedule import changelog
+from controllers.backup_schedule.decide import restoring
+from controllers.backup_schedule.jobs import Proof
+from controllers.backup_schedule.pacing import Backoff
+from controllers.backup_schedule.source import NoSource, locator, take_snapshot
+from controllers.runtime.context import Context
+
+PREPARED = "RestorePrepared"
+OWNER = Owner("restore", ("prepared",), (PREPARED,))
+_RESIGN_AFTER = 300  # a URL dies with the temporary credentials that signed it
+_PATIENCE = 3  # tries before a restore goes on without the last changes or a safety backup, if the cluster is down
+
+
+async def reconcile(ctx: Context) -> float | None:
+    record, answer, proof = ctx.cluster.status.record, ctx.cluster.status.prepared, Proof(ctx, "restore")
+    restore = record.restore
+    if not restore:
+        return None
+    if not restoring(record) or (restore.point == "survivor" and ctx.cluster.spec.is_persistent):
+        await _finish(ctx, proof, restore)
+        return None
+    answered = answer is not None and answer.id == restore.id
+    if restore.phase == "Restoring":
+        if (plan := await proof.plan()) and time.time() - plan.signed > _RESIGN_AFTER:
+            await proof.save(await asyncio.to_thread(signed, plan, await _source(ctx, restore)))
+        return None
+    if answer and answered and answer.error and not restore.bootstrap:
+        return None
+    backoff: Backoff = ctx.notes.setdefault("backoff", Backoff(30))
+    backoff.about(restore.id, ctx.cluster.generation)
+    if backoff.remaining:
+        return backoff.remaining
+    try:
+        return await _prepare(ctx, proof, restore, backoff)
+    except (Refusal, SpecError) as error:
+        refusal = Prepared(
+            id=restore.id, epoch=record.epoch, error=str(error)[:1000], missing=isinstance(error, Missing)
+        )
+        await ctx.report({"prepared": refusal.dump()}, Verdict(PREPARED, False, "Refused", str(error), warning=True))
+        await proof.clear()
+    except (BackupError, EtcdError, KubeError) as error:
+        if isinstance(error, KubeError) and error.status not in (400, 403, 422):
+            raise
+        await ctx.report({"prepared": None}, Verdict(PREPARED, False, "Retrying", str(error), warning=True))
+    return backoff.fail()
+
+
+async def _finish(ctx: Context, proof: Proof, restore: Restore) -> None:
+    if ctx.notes.get("finished") == restore.id:
+        return
+    await proof.clear()
+    if ctx.cluster.condition(PREPARED).reason not in ("", "Refused"):
+        await ctx.report({}, Verdict(PREPARED, False, "Idle", "No restore is being prepared."))
+    ctx.notes["finished"] = restore.id
+
+
+async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backoff) -> float | None:
+    epoch, answer = ctx.cluster.status.record.epoch, ctx.cluster.status.prepared
+    plan = await proof.plan()
+    if not plan or plan.id != restore.id or plan.minor != minor_of(ctx):
+        await proof.save(plan := await _plan(ctx, restore, backoff))
+    if not plan.proven:
+        verdict = await proof.run(plan)
+        if isinstance(verdict, str):
+            # A bootstrap that tries again keeps showing why it has to.
+            if not (answer and answer.id == restore.id and answer.error):
+                await ctx.report({}, Verdict(PREPARED, False, "Proving", f"Proving {plan.backup}: {verdict}."))
+            return 0.5
+        if verdict.final:
+            raise Refusal(verdict.error)
+        # The point stays as it was fixed. New URLs make it another plan, which gets another Job.
+        plan = plan.model_copy(update={"proven": verdict.proven, "revision": verdict.revision or plan.revision})
+        await proof.save(plan := await asyncio.to_thread(signed, plan, await _source(ctx, restore)))
+        if verdict.error:
+            raise BackupError(verdict.error)
+        backoff.reset()
+    elif time.time() - plan.signed > _RESIGN_AFTER:
+        await proof.save(await asyncio.to_thread(signed, plan, await _source(ctx, restore)))
+    if answer and (answer.id, answer.epoch, answer.error) == (restore.id, epoch, ""):
+        return None
+    answer = Prepared(
+        id=restore.id,
+        epoch=epoch,
+        backup=plan.backup,
+        lineage=plan.lineage,
+        revision=plan.revision,
+        time=plan.time,
+        safety_backup="" if restore.bootstrap else await _safety_backup(ctx, restore, backoff),
+    )
+    message = f"{restore.request or restore.point} is proven: {plan.backup}, at revision {plan.revision}."
+    await ctx.report({"prepared": answer.dump()}, Verdict(PREPARED, True, "Proven", message))
+    return None
+
+
+def minor_of(ctx: Context) -> str:
+    version = ctx.cluster.status.record.version or ctx.cluster.spec.version.strip()
+    return (Version.parse(version) if version else DEFAULT).series
+
+
+async def _source(ctx: Context, restore: Restore) -> Location:
+    point = parse_point(restore.point)
+    named = point if isinstance(point, Object) else None
+    return await (locator(ctx).bootstrap(named) if restore.bootstrap else locator(ctx).own(named))
+
+
+async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
+    point, location = parse_point(restore.point), await _source(ctx, restore)
+    record, spec = ctx.cluster.status.record, ctx.cluster.spec.backup
+    source: Resolved | str
+    if isinstance(point, Object):
+        source = point.key
+    elif point == "survivor":
+        if restore.bootstrap:
+            raise Refusal("a new cluster has no survivor")
+        try:
+            backup = await _snapshot_once(ctx, location, restore)
+        except NoSource as error:
+            raise Refusal(f"there is no survivor: {error}") from None
+        source = Resolved(backup, backup.revision, backup.time)
+    else:
+        # The point may be a moment ago, with the last writes before it still on their way to S3.
+        replays = spec and spec.continuous and not restore.bootstrap and not isinstance(point, tuple)
+        if replays and backoff.failures < _PATIENCE and not await changelog.catch_up(ctx):
+            raise BackupError("waiting for the change log to take in the last writes")
+        catalog = await asyncio.to_thread(location.catalog)
+        try:
+            source = await asyncio.to_thread(
+                resolve, point, catalog, location.changes, now(), record.lineage, record.parent
+            )
+        except Missing:
+            raise Missing(f"there is no backup under {location.store.url(location.root)}") from None
+    login = await asyncio.to_thread(login_for, (await ctx.credentials()).access)
+    return await asyncio.to_thread(plan_for, source, location, restore.id, minor_of(ctx), login)
+
+
+async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> str:
+    try:
+        return (await _snapshot_once(ctx, await locator(ctx).own(), restore)).name
+    except (BackupError, EtcdError) as error:
+        # A cluster that serves has something to lose, so for that one doubt is no reason to go without.
+        hopeless = isinstance(error, Refusal | NoSource)
+        if not hopeless and (ctx.cluster.status.ready or backoff.failures < _PATIENCE):
+            raise BackupError(f"the safety backup failed: {error}") from None
+        await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {error}.", warning=True)
+        return ""
+
+
+async def _snapshot_once(ctx: Context, location: Location, restore: Restore) -> Manifest:
+    """This restore's one snapshot of the present data, even if the controller dies right after taking it."""
+    token, epoch = digest(restore.id), ctx.cluster.status.record.epoch
+    for backup in (await asyncio.to_thread(location.catalog)).backups:
+        if token in backup.answers and backup.epoch == epoch:
+            return backup
+    async with ctx.maintenance("safety backup", Priority.URGENT):
+        record = ctx.cluster.status.record
+        if record.swap or record.epoch != epoch or not record.restore or record.restore.id != restore.id:
+            raise KubeError(409, "the restore has moved on")
+        return await take_snapshot(ctx, location, "safety", token)

@@ -1,0 +1,59 @@
+"""The cluster as a source of data: which member to read from, and a snapshot of it."""
+
+import asyncio
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from backup.catalog import Location
+from backup.errors import BackupError
+from backup.format import Manifest, Reason
+from backup.locate import Locator
+from backup.snapshot import Origin, Snapshot
+from common.cluster import Cluster
+from common.members import Probe
+from controllers.runtime.context import Context
+
+
+class NoSource(BackupError):
+    """No member answers."""
+
+
+def locator(ctx: Context) -> Locator:
+    return Locator(ctx.cluster, ctx.kube.secret, ctx.settings.ambient_s3)
+
+
+def ranked(cluster: Cluster, probes: Iterable[Probe]) -> list[Probe]:
+    """Caught-up followers, then the leader. Without a quorum, whoever has got furthest."""
+
+    def usable(probe: Probe) -> bool:
+        if not probe.state or probe.state.learner:
+            return False
+        # Only a quorum can vouch for a member, and another cluster's Pod may have taken over the address.
+        ours = probe.peers is not None or cluster.status.cluster_id in ("", f"{probe.state.cluster_id:x}")
+        return ours and not any(
+            alarm.kind == "CORRUPT" and alarm.member_id in (0, probe.state.id) for alarm in probe.state.alarms
+        )
+
+    def rank(probe: Probe) -> tuple[bool, int]:
+        return (False, probe.leads) if probe.healthy else (True, -(probe.state.revision if probe.state else 0))
+
+    return sorted(filter(usable, probes), key=rank)
+
+
+async def take_snapshot(ctx: Context, location: Location, reason: Reason, *answers: str) -> Manifest:
+    """Call it under the maintenance Lease. Losing that cancels this, and the upload is aborted."""
+    record, spec = ctx.cluster.status.record, ctx.cluster.spec.backup
+    probes = await ctx.survey()
+    client = next((probe.client for probe in ranked(ctx.cluster, probes)), None)
+    if not client:
+        raise NoSource("no member answers" + next((f": {probe.error}" for probe in probes if probe.error), ""))
+    continuous, drilled = bool(spec and spec.continuous), bool(spec and spec.drill)
+    origin = Origin(record.epoch, record.lineage, record.parent, reason, answers, continuous, drilled)
+    snapshot = Snapshot(client.endpoint, await client.root_metadata())
+    # A thread of its own: the loop's few are for short calls, such as the change log's.
+    pool = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.wrap_future(pool.submit(snapshot.take, location, origin))
+    finally:
+        snapshot.cancel()
+        pool.shutdown(wait=False)
