@@ -76,6 +76,8 @@ class Store:
         options = {name: value or None for name, value in zip(names, settings.credentials or (), strict=False)}
         if settings.credentials and not all(settings.credentials[:2]):
             raise Refusal("the S3 credentials are empty")  # boto3 would fall back on the process's own
+        if not re.fullmatch("[ -~]*", "".join(settings.credentials or ())):
+            raise Refusal("the S3 credentials have a character that HTTP cannot carry")
         if settings.ca:
             self._ca_file = tempfile.NamedTemporaryFile("w", suffix=".crt")  # noqa: SIM115 (it lives as long as this)
             self._ca_file.write(settings.ca)
@@ -162,7 +164,8 @@ class Store:
     def abort_uploads(self, prefix: str, before: datetime) -> None:
         """Clear away what a killed process left open."""
         with self._explained("abort the uploads under", prefix):
-            for page in self._pages("list_multipart_uploads", prefix):
+            # The whole bucket's, because MinIO takes a prefix for a whole key here.
+            for page in self._pages("list_multipart_uploads", ""):
                 for upload in page.get("Uploads", ()):
                     if upload["Initiated"] < before and upload["Key"].startswith(prefix):
                         self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
@@ -200,9 +203,7 @@ class Store:
             where = self.endpoint or "AWS"
             raise BackupError(f"{subject}: no answer from {where} ({type(error).__name__}); check {hint}") from None
         except (exceptions.ParamValidationError, exceptions.InvalidRegionError, ValueError) as error:
-            # A ValueError about a header would quote the header, and with it a credential.
-            cause = "the credentials have a character that HTTP cannot carry" if "header" in str(error) else error
-            raise Refusal(f"{subject}: {' '.join(str(cause).split())[:200]}") from None
+            raise Refusal(f"{subject}: {' '.join(str(error).split())[:200]}") from None
         except (exceptions.BotoCoreError, ResponseParserError) as error:
             raise BackupError(f"{subject}: {str(error).splitlines()[0][:200]}") from None
 

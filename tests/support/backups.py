@@ -59,6 +59,9 @@ def archiving(members, location, interval=0.2):
 
         return Archiver(location, location.catalog(), EPOCH, interval, find)
 
+    async def drain():
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+
     def catch_up(revision):
         assert run(archiver.flush(revision, 30)), archiver.error
 
@@ -69,6 +72,7 @@ def archiving(members, location, interval=0.2):
             yield archiver
         finally:
             run(archiver.close())
+            run(drain())
     finally:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()

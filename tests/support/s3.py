@@ -109,7 +109,9 @@ def proxy(s3, certificate=None):
                 self.close_connection = True
                 ending.wait()
             elif isinstance(verdict, tuple):
-                self.answer(verdict[0], [], f"<Error><Code>{verdict[1]}</Code></Error>".encode())
+                self.answer(
+                    verdict[0], [], (f"<Error><Code>{verdict[1]}</Code></Error>" if verdict[1] else "<html/>").encode()
+                )
             else:
                 upstream = HTTPConnection(s3.endpoint.removeprefix("http://"))
                 upstream.request(self.command, self.path, body, dict(self.headers))

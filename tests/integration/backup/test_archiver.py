@@ -1,0 +1,107 @@
+"""The change log, through everything that can interrupt it."""
+
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+from aetcd import rpc
+
+from backup import archiver as limits
+from backup import feed
+from backup.errors import Refusal
+from backup.store import Store
+from common.units import now
+from tests.support.backups import archiving, back_up, plan, restored
+from tests.support.etcd import etcd_cluster, eventually
+from tests.support.s3 import proxy
+
+
+def archived(location):
+    catalog = location.catalog()
+    return [event.kv.mod_revision for _, event in location.changes(catalog.chain(catalog.backups[0]))]
+
+
+def test_a_write_reaches_s3_unasked_and_a_time_finds_it(member, location, tmp_path):
+    back_up(member, location, continuous=True)
+    with archiving([member], location) as archiver:
+        member.put(b"key", b"value")
+        eventually(lambda: archived(location) == [2])
+        before, expected = now(), member.contents()
+        archiver.catch_up(member.delete(b"key"))
+        assert not archiver.needs_snapshot
+    with restored(plan(location, before.isoformat()), tmp_path / "copy") as copy:
+        assert copy.contents() == expected
+
+
+@pytest.mark.parametrize("harm", [signal.SIGKILL, signal.SIGSTOP])
+def test_it_moves_on_when_its_member_dies_or_freezes(location, tmp_path, harm):
+    with etcd_cluster(tmp_path, size=3) as members:
+        followed, other, _ = members
+        back_up(followed, location, continuous=True)
+        with archiving(members, location) as archiver:
+            archiver.catch_up(followed.put(b"before"))
+            followed.process.send_signal(harm)
+            eventually(other.serves)
+            archiver.catch_up(other.put(b"after"))
+    assert archived(location) == [2, 3]
+
+
+def test_a_successor_goes_on_from_the_bucket_through_a_backlog_in_fragments(member, location):
+    back_up(member, location, continuous=True)
+    with archiving([member], location) as archiver:
+        archiver.catch_up(member.put(b"key"))
+    for n in range(10):
+        member.put(b"large/%d/%s" % (n, os.urandom(600_000)))
+    last = member.delete(b"large/", b"large0")
+    with archiving([member], location) as archiver:
+        archiver.catch_up(last)
+        assert not archiver.needs_snapshot
+    assert archived(location) == [*range(2, last), *[last] * 10]
+
+
+def test_an_s3_outage_costs_bounded_memory_and_no_write(member, minio, location):
+    back_up(member, location, continuous=True)
+    with proxy(minio) as front:
+        front.rule = lambda request: (403, "AccessDenied") if request.command == "PUT" else None
+        behind = replace(location, store=Store(replace(location.store.settings, endpoint=front.endpoint)))
+        with archiving([member], behind) as archiver:
+            last = max(member.put(b"key", bytes(2**20)) for _ in range(40))
+            eventually(lambda: "403" in archiver.error and archiver._pending_size >= limits.BUFFER)
+            assert archiver._pending_size < limits.BUFFER + 2**21
+            front.rule = lambda request: None
+            archiver.catch_up(last)
+    assert archived(location) == list(range(2, last + 1))
+
+
+def test_a_gap_asks_for_a_snapshot_and_is_never_passed_off_as_covered(member, location):
+    back_up(member, location, continuous=True)
+    with archiving([member], location) as archiver:
+        archiver.catch_up(member.put(b"archived"))
+    missed, time = member.put(b"missed"), now()
+    member.compact(member.put(b"missed too"))
+    with archiving([member], location) as archiver:
+        eventually(lambda: archiver.needs_snapshot)
+        assert "compacted" in archiver.gap
+        archiver.catch_up(member.put(b"follows no snapshot"))
+        assert plan(location).revision == 2
+        archiver.based_on(closing := back_up(member, location, continuous=True))
+        archiver.catch_up(last := member.put(b"covered again"))
+        assert not archiver.needs_snapshot
+    assert plan(location).revision == last
+    for point in (f"rev:{missed}", time.isoformat()):
+        with pytest.raises(Refusal, match=f"do not cover.*nearest: rev:2 .* and {closing.name}"):
+            plan(location, point)
+
+
+def test_an_oversized_revision_and_a_long_log_ask_for_a_snapshot(member, location, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SEGMENTS", 3)
+    monkeypatch.setattr(feed, "MAX_BATCH", 2**20)
+    back_up(member, location, continuous=True)
+    with archiving([member], location) as archiver:
+        for n in range(6):
+            archiver.catch_up(member.put(b"%d" % n + bytes(2**20)))
+        assert archiver.needs_snapshot and not archiver.broken
+        member.kv.DeleteRange(rpc.DeleteRangeRequest(key=b"0", range_end=b"9"))
+        eventually(lambda: archiver.broken)
+        assert "too large" in archiver.gap

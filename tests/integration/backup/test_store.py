@@ -1,0 +1,163 @@
+"""Any S3: MinIO and moto, and the ways in which a store can be particular or broken."""
+
+import ipaddress
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from backup.download import Downloader
+from backup.errors import BackupError, Refusal
+from backup.plan import Download
+from backup.store import PART_SIZE, Store
+from common.units import now
+from tests.support.s3 import KEY_ID, SECRET, proxy
+
+LARGE = os.urandom(2 * PART_SIZE + 1)
+
+
+@pytest.fixture(params=["minio", "moto"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+def upload(store, key, data):
+    with store.upload(key) as write:
+        write(data)
+
+
+def assert_works(store, tmp_path):
+    for key, data in (("a/small +%", b"data"), ("a/large", LARGE)):
+        upload(store, key, data)
+        assert store.get(key, len(data)) == data
+        Downloader(store.settings.ca).fetch(Download(key=key, url=store.presign(key)), tmp_path / "file", len(data))
+        assert (tmp_path / "file").read_bytes() == data
+    store.delete("a/large")
+    assert [entry.key for entry in store.entries("a/")] == ["a/small +%"]
+
+
+def open_uploads(server, settings):
+    return [item["Key"] for item in server.client.list_multipart_uploads(Bucket=settings.bucket).get("Uploads", [])]
+
+
+def test_a_store_that_refuses_checksum_headers(server, tmp_path):
+    with proxy(server) as front:
+        front.rule = lambda r: (400, "InvalidArgument") if "checksum" in f"{r.headers}{r.path}".lower() else None
+        assert_works(Store(replace(server.new_bucket(), endpoint=f"{front.endpoint}/")), tmp_path)
+
+
+@pytest.mark.parametrize("path_style", [True, False])
+def test_a_store_with_only_one_addressing_style(minio, tmp_path, monkeypatch, path_style):
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **options: resolve("127.0.0.1", *rest, **options))
+    with proxy(minio) as front:
+        front.rule = lambda r: None if r.headers["Host"].startswith("localhost") == path_style else (403, "Other")
+        settings = replace(minio.new_bucket(), endpoint=f"http://localhost:{front.port}", path_style=path_style)
+        assert_works(Store(settings), tmp_path)
+        with pytest.raises(Refusal, match="forcePathStyle"):
+            Store(replace(settings, path_style=not path_style)).entries("")
+
+
+def test_a_private_ca(minio, tmp_path):
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=store")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now() - timedelta(1), now() + timedelta(1))
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    ca = builder.add_extension(address, False).sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
+    (tmp_path / "pem").write_bytes(ca + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    with proxy(minio, tmp_path / "pem") as front:
+        settings = replace(minio.new_bucket(), endpoint=f"127.0.0.1:{front.port}")
+        assert_works(Store(replace(settings, ca=ca.decode())), tmp_path)
+        with pytest.raises(BackupError, match=r"CERTIFICATE_VERIFY_FAILED.*caSecret"):
+            Store(settings).entries("")
+
+
+def test_a_session_token_is_sent_and_signed_into_urls(moto):
+    with proxy(moto) as front:
+        store = Store(replace(moto.new_bucket(), endpoint=front.endpoint, credentials=(KEY_ID, SECRET, "token")))
+        store.put("key", b"")
+    assert front.seen[0].headers["X-Amz-Security-Token"] == "token"
+    assert "X-Amz-Security-Token=token" in store.presign("key")
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"bucket": "not-there"}, r"NoSuchBucket; check s3\.bucket"),
+        ({"bucket": "no good"}, "Invalid bucket name"),
+        ({"credentials": (KEY_ID, "wrong", "")}, r"SignatureDoesNotMatch; check s3\.credentialsSecret"),
+        ({"credentials": (KEY_ID, SECRET, "two\nlines")}, "a character that HTTP cannot carry"),
+        ({"credentials": ("", "", "")}, "credentials are empty"),
+        ({"endpoint": "http://no good"}, "Invalid endpoint"),
+        ({"region": "no/good"}, "region_name"),
+    ],
+)
+def test_a_wrong_setting_is_named(minio, change, named):
+    with pytest.raises(Refusal, match=named):
+        Store(replace(minio.new_bucket(), **change)).entries("")
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "named"),
+    [((403, "AccessDenied"), Refusal, "403"), ((413, "TooLarge"), Refusal, "413"), ("hang", BackupError, "no answer")],
+)
+def test_a_failed_upload_leaves_nothing_open(moto, fault, kind, named):
+    with proxy(moto) as front:
+        front.rule = lambda r: fault if "partNumber=2" in r.path else None
+        store = Store(replace(moto.new_bucket(), endpoint=front.endpoint, timeout=1))
+        with pytest.raises(BackupError, match=named) as caught:
+            upload(store, "key", LARGE)
+        assert (caught.type, store.entries(""), open_uploads(moto, store.settings)) == (kind, [], [])
+
+
+def test_throttling_is_ridden_out(minio):
+    with proxy(minio) as front:
+        front.rule = lambda r: (503, "SlowDown") if len(front.seen) == 1 else None
+        store = Store(replace(minio.new_bucket(), endpoint=front.endpoint))
+        upload(store, "key", b"data")
+        assert store.get("key", 4) == b"data"
+
+
+def test_a_listing_is_whole_or_an_error(minio):
+    store = Store(minio.new_bucket())
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: store.put(f"{n:04}", b""), range(1010)))
+    assert [entry.key for entry in store.entries("")] == [f"{n:04}" for n in range(1010)]
+    with proxy(minio) as front:
+        behind = Store(replace(store.settings, endpoint=front.endpoint))
+        front.rule = lambda r: (500, "InternalError") if "continuation-token" in r.path else None
+        with pytest.raises(BackupError, match="500") as caught:
+            behind.entries("")
+        assert caught.type is BackupError
+        front.rule = lambda r: (200, "")
+        with pytest.raises(BackupError, match="not a complete S3 listing"):
+            behind.entries("")
+
+
+def test_abandoned_uploads_are_cleared_away(server):
+    store = Store(server.new_bucket())
+    for key in ("ours/1/snapshots/x", "theirs/1/snapshots/x"):
+        server.client.create_multipart_upload(Bucket=store.settings.bucket, Key=key)
+    store.abort_uploads("ours/", now() - timedelta(days=365 * 30))
+    assert len(open_uploads(server, store.settings)) == 2
+    store.abort_uploads("ours/", now() + timedelta(seconds=1))
+    assert open_uploads(server, store.settings) == ["theirs/1/snapshots/x"]
+
+
+def test_a_cut_download_starts_again_and_no_error_shows_the_signature(minio, tmp_path):
+    with proxy(minio) as front:
+        store = Store(replace(minio.new_bucket(), endpoint=front.endpoint))
+        store.put("key", b"data")
+        front.rule = lambda r: "cut" if len(front.seen) == 2 else None
+        Downloader("").fetch(Download(key="key", url=store.presign("key")), tmp_path / "file", 4)
+        assert (tmp_path / "file").read_bytes() == b"data"
+        for key, limit, cause in (("key", 3, "larger than the 3 bytes"), ("other", 4, "404 NoSuchKey")):
+            with pytest.raises(Refusal, match=cause) as caught:
+                Downloader("").fetch(Download(key=key, url=store.presign(key)), tmp_path / "file", limit)
+            assert "Signature" not in str(caught.value)

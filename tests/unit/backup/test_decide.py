@@ -1,0 +1,136 @@
+"""When the backup controller acts, and what it says."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from backup.plan import Download, Plan, Verdict
+from common.cluster import Cluster, digest
+from common.cron import parse_schedule
+from common.errors import SpecError
+from common.spec import Backup
+from common.status import BackupStatus
+from controllers.backup_schedule import decide, jobs
+from controllers.backup_schedule.decide import Holdings, Rules
+from controllers.backup_schedule.pacing import next_slot
+from tests.support.catalogs import at, backup
+
+HOURLY = Rules.of(Backup(s3={"bucket": "b"}, schedule="@hourly"))
+HELD = Holdings(backup(0, 1), True, at(0.001))
+
+
+def cluster(request="", /, record=None, spec=None, **status):
+    metadata = {"name": "main", "namespace": "team", "uid": "1", "annotations": {"etcd.aenix.io/backup": request}}
+    record = {"epoch": "1", "lineage": "a", "settled": True} | (record or {})
+    return Cluster({"metadata": metadata, "spec": spec or {}, "status": {"record": record, "backup": status}})
+
+
+def run(schedule, times):
+    """The times at which a controller that looks at these times takes a backup."""
+    rules, due, taken = Rules(schedule, HOURLY.policy, None), None, []
+    for now in times:
+        seen = cluster(nextTime=(due := next_slot(schedule, due, now)))
+        if decide.need(seen, HELD, False, now):
+            taken.append(now)
+            due = decide.account(seen, rules, backup(0, 1, time=now), "key", now)["backup.nextTime"]
+    return taken
+
+
+def test_three_missed_slots_make_one_run():
+    assert run(HOURLY.schedule, map(at, (1, 60, 61, 250, 251, 299, 300))) == [at(60), at(250), at(300)]
+
+
+@pytest.mark.parametrize("start", [datetime(2026, 3, 27, tzinfo=UTC), datetime(2026, 10, 23, tzinfo=UTC)])
+def test_one_run_a_day_across_a_clock_change(start):
+    schedule = parse_schedule("30 2 * * *", "Europe/Berlin", "spec.backup")
+    taken = run(schedule, (start + timedelta(minutes=15 * n) for n in range(4 * 96)))
+    assert [time.astimezone(schedule.zone).day for time in taken] == [start.day + n for n in range(4)]
+
+
+def test_a_changed_schedule_applies_at_once():
+    assert next_slot(HOURLY.schedule, at(24 * 60), at(1)) == at(60)
+    assert next_slot(HOURLY.schedule, at(-7), at(1)) == at(60)
+
+
+@pytest.mark.parametrize(
+    ("seen", "reason"),
+    [
+        (cluster(), None),
+        (cluster("now"), "request"),
+        (cluster("now", handled=[digest("now")]), None),
+        (cluster(record={"backupFor": "v3.7"}), "upgrade"),
+        (cluster(record={"backupFor": "v3.7"}, takenFor="v3.7"), None),
+        (cluster(record={"epoch": "2"}), "restore"),
+        (cluster("now", record={"asleep": True}), None),
+        (cluster("now", record={"swap": {"epoch": "2", "source": "backup", "size": 1, "since": at(0)}}), None),
+    ],
+)
+def test_why_a_backup_is_needed(seen, reason):
+    need = decide.need(seen, HELD, False, at(1))
+    assert (need and need.reason) == reason
+
+
+def test_a_new_cluster_waits_for_its_first_slot():
+    assert decide.need(cluster(), Holdings(), False, at(1)) is None
+
+
+def test_a_backup_that_was_never_reported_settles_all_that_it_was_taken_for():
+    seen = cluster("now", {"backupFor": "v3.7"}, nextTime=at(60), lastError="403")
+    taken = backup(61, 5, answers=decide.need(seen, HELD, False, at(61)).answers)
+    after = decide.with_fields(seen.status.backup, decide.account(seen, HOURLY, taken, "key", at(62)))
+    assert (after.request, after.taken_for, after.next_time, after.last_error) == ("now", "v3.7", at(120), "")
+    assert decide.need(cluster("now", {"backupFor": "v3.7"}, **after.dump()), HELD, False, at(62)) is None
+
+
+def test_overdue_is_judged_by_the_schedule():
+    status = BackupStatus(next_time=at(60), last_name="weeks old")
+    assert [decide.is_overdue(status, HOURLY.schedule, at(m)) for m in (59, 69, 71)] == [False, False, True]
+    assert decide.judge(status, False, "", "", "").holds
+    assert decide.judge(status, True, "", "", "").reason == "Overdue"
+    assert decide.judge(BackupStatus(), False, "", "", "").holds is None
+
+
+def test_the_window_is_written_at_most_once_a_minute():
+    fields = decide.window(cluster(), HELD, at(5), None, at(5))
+    assert fields == {"backup.recoverableFrom": at(1 / 60), "backup.recoverableUntil": at(5)}
+    seen = cluster(recoverableFrom=at(1 / 60))
+    assert decide.window(seen, HELD, at(5.9), at(5), at(5.9)) == {}
+    assert decide.window(seen, HELD, at(5.9), at(5), at(6))["backup.recoverableUntil"] == at(5.9)
+
+
+@pytest.mark.parametrize(
+    ("spec", "field"),
+    [
+        ({"schedule": "0 0 30 2 *", "suspend": True}, "schedule"),
+        ({"timeZone": "Mars/Olympus"}, "timeZone"),
+        ({"continuous": {"interval": "0s"}}, "continuous.interval"),
+        ({"continuous": {"window": "1s"}}, "continuous.window"),
+    ],
+)
+def test_a_bad_spec_names_its_field(spec, field):
+    with pytest.raises(SpecError, match=f"spec.backup.{field}"):
+        Rules.of(Backup.model_validate({"s3": {"bucket": "b"}} | spec))
+
+
+def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
+    template = {"metadata": {"labels": {"app.kubernetes.io/name": "etcd", "team": "a"}}}
+    template["spec"] = {"containers": [{"name": "prove", "resources": {"limits": {"memory": "1Gi"}}}]}
+    seen = cluster(spec={"jobPodTemplate": template, "podTemplate": {"spec": {"tolerations": [{"key": "etcd"}]}}})
+    labels = seen.selector | {"app.kubernetes.io/name": "etcd-job", "etcd.aenix.io/job": "drill"}
+    pod = jobs.pod_template(seen, "image", {"name": "main-drill", "labels": labels})
+    assert pod["metadata"]["labels"] == labels | {"team": "a"}
+    assert pod["spec"]["tolerations"] == [{"key": "etcd"}]
+    assert set(pod["spec"]["containers"][0]["resources"]) == {"requests", "limits"}
+
+
+def test_only_a_verdict_on_this_very_plan_counts():
+    plan = Plan(id="1", minor="3.6", snapshot=Download(key="key"))
+
+    def outcome(message):
+        state = {"terminated": {"reason": "OOMKilled", "message": message}}
+        pod = {"status": {"containerStatuses": [{"name": "prove", "state": state}]}}
+        return jobs.outcome({"metadata": {"name": "job"}}, pod, plan)
+
+    assert outcome(Verdict(plan=plan.digest, proven="sum").dump().decode()).proven == "sum"
+    for doubt in (outcome(Verdict(plan="earlier", proven="sum").dump().decode()), outcome("")):
+        assert doubt.error and not doubt.final and not doubt.proven

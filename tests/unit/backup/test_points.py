@@ -1,0 +1,152 @@
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from backup.errors import Missing, Refusal
+from backup.points import Named, Object, covered_since, parse_point, resolve
+from tests.support.catalogs import at, backup, catalog, changes, segment
+
+TIME = datetime(2026, 1, 31, 2, 40, tzinfo=UTC)
+FIRST, SECOND, THIRD = (backup(m, r, continuous=True) for m, r in ((0, 10), (60, 100), (120, 300)))
+# Revisions 111 to 299 were missed.
+LOGGED = catalog(
+    *(FIRST, segment(11, 20, 1, 10), segment(15, 100, 5, 59)),
+    *(SECOND, segment(101, 110, 61, 70)),
+    *(THIRD, segment(291, 310, 111, 130)),
+)
+
+
+def find(point, found=LOGGED, lineage="a", parent=""):
+    return resolve(point, found, changes, at(1000), lineage, parent)
+
+
+@pytest.mark.parametrize(
+    ("text", "point"),
+    [
+        (" Latest # once more", "latest"),
+        ("survivor#2", "survivor"),
+        ("rev: 42", 42),
+        ("s3://bucket/a b/c.db", Object("bucket", "a b/c.db")),
+        ("20260131-024000-000000", Named("20260131-024000-000000")),
+        ("2026-01-31T02:40:00Z", TIME),
+        ("2026-01-31 04:40:00+02:00", TIME),
+        ("2026-01-31 03:40:00 +0100", TIME),
+        ("2026-01-31t02:40z", TIME),
+        ("2026-01-31 02:40:00 UTC", TIME),
+    ],
+)
+def test_points_as_people_type_them(text, point):
+    assert parse_point(text) == point
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("2026-01-31T02:40:00", "has no zone"),
+        ("2026-01-31", "has no zone"),
+        ("2026-02-30T02:40:00Z", "not a valid time"),
+        ("0001-01-01T00:00:00+10:00", "not a valid time"),
+        *((text, "not a restore point") for text in ("", "rev:-1", "rev:" + "9" * 30, "s3://bucket", "s3://b/dir/")),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_refused(text, cause):
+    with pytest.raises(Refusal, match=cause):
+        parse_point(text)
+
+
+@given(st.sampled_from(["", "rev:", "s3://", "2026-01-31", "2026-01-31T02:40"]), st.text())
+def test_any_text_is_a_point_or_a_refusal(start, rest):
+    with suppress(Refusal):
+        point = parse_point(start + rest)
+        assert point.tzinfo if isinstance(point, datetime) else isinstance(point, str | int | tuple)
+
+
+@pytest.mark.parametrize(
+    ("point", "base", "revision", "segments"),
+    [
+        ("latest", THIRD, 310, 1),
+        (Named(SECOND.name), SECOND, 100, 0),
+        (10, FIRST, 10, 0),
+        (20, FIRST, 20, 2),
+        (99, FIRST, 99, 2),
+        (110, SECOND, 110, 1),
+        (at(0.5), FIRST, 10, 0),
+        (at(3), FIRST, 13, 1),
+        (at(65.5), SECOND, 105, 1),
+        (at(70), SECOND, 110, 1),
+        (at(120), THIRD, 300, 0),
+        (at(500), THIRD, 310, 1),
+    ],
+)
+def test_a_point_is_the_last_state_at_or_before_it(point, base, revision, segments):
+    found = find(point)
+    assert (found.backup, found.revision, len(found.segments)) == (base, revision, segments)
+
+
+@pytest.mark.parametrize(
+    ("point", "nearest"),
+    [
+        (9, FIRST.name),
+        (at(-1), FIRST.name),
+        *((point, f"rev:110 .* and {THIRD.name}") for point in (111, 295, at(71), at(115))),
+        (311, "rev:310"),
+        (at(1001), "rev:310"),
+    ],
+)
+def test_what_is_not_covered_is_refused_with_the_nearest_points(point, nearest):
+    with pytest.raises(Refusal, match=f"nearest: {nearest}"):
+        find(point)
+
+
+def test_the_window_starts_after_the_last_gap():
+    assert covered_since(LOGGED, "a") == THIRD.time
+    assert covered_since(catalog(FIRST, SECOND, *LOGGED.segments[:3]), "a") == FIRST.time
+
+
+def test_without_a_log_a_time_means_the_backup_before_it():
+    assert find(at(30), catalog(backup(0, 10), backup(60, 100))).revision == 10
+
+
+def test_a_snapshot_of_uncertain_revision_is_no_base_for_a_revision_that_it_may_be_past():
+    vague = backup(60, 98, revision_at_most=102)
+    assert find(100, catalog(FIRST, vague, segment(11, 110, 1, 70))).backup == FIRST
+    with pytest.raises(Refusal, match=vague.name):
+        find(98, catalog(vague))
+
+
+def test_latest_is_the_true_newest_and_never_a_safety_backup():
+    many = [backup(n, n) for n in range(2500)]
+    lagging, safety = backup(2500, 2400), backup(2501, 2501, reason="safety")
+    assert find("latest", catalog(*many, lagging, safety)).backup == many[-1]
+    assert find(Named(safety.name), catalog(*many, safety)).backup == safety
+    with pytest.raises(Refusal, match="only safety backups"):
+        find("latest", catalog(safety))
+
+
+def test_a_point_from_before_an_earlier_restore_is_still_reached():
+    after = backup(200, 10**15, epoch="2", continuous=True)
+    found = catalog(*LOGGED.backups, *LOGGED.segments, after)
+    assert [find(point, found).revision for point in ("latest", at(3), 305, at(199))] == [10**15, 13, 305, 310]
+
+
+def test_a_cluster_sees_its_own_and_its_ancestors_but_no_strangers():
+    grandparent, parent = backup(0, 1, lineage="g", epoch="g"), backup(1, 2, lineage="p", parent="g", epoch="p")
+    stranger = backup(2, 3, lineage="s", epoch="s")
+    found = catalog(grandparent, parent, stranger)
+    assert find("latest", found, "new", "p").backup == parent
+    assert find(1, found, "new", "p").backup == grandparent
+    assert find("latest", catalog(grandparent, parent), "new").backup == parent
+    with pytest.raises(Refusal, match=f"unrelated clusters.*{parent.name}.*{stranger.name}"):
+        find("latest", found, "new")
+
+
+def test_only_an_empty_location_is_missing():
+    with pytest.raises(Missing):
+        find("latest", catalog())
+    for point, found in (("latest", catalog(unreadable={"x": "damaged"})), (Named("typo"), LOGGED), (5, LOGGED)):
+        with pytest.raises(Refusal) as caught:
+            find(point, found)
+        assert caught.type is Refusal
