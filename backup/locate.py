@@ -1,6 +1,5 @@
 """From a spec to a place in a bucket. This is where a tenant is kept to its own Secrets and its own prefix."""
 
-import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from backup.envelope import Keys
 from backup.errors import Refusal
 from backup.format import root_key
 from backup.points import Object
-from backup.store import Settings, open_store
+from backup.s3 import Settings
+from backup.store import Store
 from common.cluster import Cluster
 from common.errors import SpecError
 from common.spec import S3
@@ -65,7 +65,7 @@ class Locator:
         if s3.ca_secret:
             ca = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
         settings = Settings(bucket, s3.endpoint, s3.region, s3.force_path_style, credentials, ca)
-        return Location(await asyncio.to_thread(open_store, settings), root, keys)
+        return Location(Store(settings), root, keys)
 
     async def _keys(self, secret: str, section: str) -> Keys:
         if not secret:

@@ -28,11 +28,16 @@ def binary(minor: str, name: str) -> Path:
 
 def restore(minor: str, snapshot: Path, data_dir: Path) -> None:
     """Turn a snapshot file into a one-member data directory."""
-    command = [str(binary(minor, "etcdutl")), "snapshot", "restore", str(snapshot), f"--data-dir={data_dir}"]
-    command += f"--name={NAME}", f"--initial-cluster={NAME}=http://localhost:2380"
+    membership = f"--name={NAME}", f"--initial-cluster={NAME}=http://localhost:2380"
+    etcdutl(minor, "snapshot", "restore", snapshot, f"--data-dir={data_dir}", *membership)
+
+
+def etcdutl(minor: str, *arguments: str | Path) -> str:
+    command = [binary(minor, "etcdutl"), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=_environment())
     if done.returncode:
         raise ScratchError(f"etcdutl {minor} cannot restore the snapshot: {_cause(done.stderr)}")
+    return done.stdout
 
 
 @contextmanager

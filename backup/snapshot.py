@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
 
@@ -36,6 +37,8 @@ class Origin:
     continuous: bool = False
     fingerprint: bool = False
     """Record etcd's hash for a drill. It costs the member one more read of its database."""
+    after: datetime | None = None
+    """The time of the backup before, in whole seconds."""
 
 
 class Snapshot:
@@ -77,6 +80,8 @@ class Snapshot:
             raise BackupError("the snapshot failed: etcd sent nothing")
         # The state was fixed between these two looks.
         after, time = self._status(), now()
+        if origin.after and time < origin.after:  # a clock that went back must not make the newest look older
+            time = origin.after + timedelta(seconds=1)
         name = backup_name(time)
         file = f"{name}.db{location.keys.suffix}"
         checksum, stored = Checksum(), 0

@@ -74,8 +74,10 @@ async def reconcile(ctx: Context) -> float | None:
     waits = [wait for wait in (notes.attempts.remaining, notes.listings.remaining) if wait]
     if (due := ctx.cluster.status.backup.next_time) and due > now():
         waits.append((due - now()).total_seconds())
-    if changelog.current(ctx) or _need(ctx, notes):
+    if _need(ctx, notes):
         waits.append(1)
+    elif changelog.current(ctx):
+        waits.append(3 if ctx.cluster.status.backup.recoverable_from else 0.5)
     return min(waits, default=None)
 
 
@@ -104,7 +106,11 @@ async def _tend_archiver(ctx: Context, rules: Rules, location: Location) -> None
     if not (archiver := changelog.current(ctx)):
         return
     record, old, new = ctx.cluster.status.record, archiver.location, location
-    moved = (old.root, old.store.url(""), old.store.endpoint) != (new.root, new.store.url(""), new.store.endpoint)
+    moved = (old.root, old.store.url(""), old.store.settings.url) != (
+        new.root,
+        new.store.url(""),
+        new.store.settings.url,
+    )
     if moved or not (rules.interval and decide.serves(record) and archiver.epoch == record.epoch and archiver.running):
         await changelog.stop(ctx)
         return
@@ -146,7 +152,7 @@ async def _back_up(ctx: Context, rules: Rules, location: Location, notes: Notes)
             if ctx.cluster.status.record.epoch != epoch or not (need := _need(ctx, notes)):
                 return
             started = time.monotonic()
-            backup = await take_snapshot(ctx, location, need.reason, *need.answers)
+            backup = await take_snapshot(ctx, location, need.reason, need.answers)
     except (BackupError, EtcdError, SpecError) as error:
         await _fail(ctx, rules, notes, str(error))
         return

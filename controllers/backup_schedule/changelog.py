@@ -36,7 +36,8 @@ async def catch_up(ctx: Context) -> bool:
     if not states:
         return True
     archiver = current(ctx)
-    return archiver is not None and await archiver.flush(max(state.revision for state in states), _PATIENCE)
+    revision = max(state.revision for state in states)
+    return archiver is not None and await archiver.flush(revision, _PATIENCE) and not archiver.broken
 
 
 def _key(ctx: Context) -> str:

@@ -42,11 +42,11 @@ class Proof:
     async def run(self, plan: Plan) -> Verdict | str:
         """The verdict on the saved plan, or what it is waiting for."""
         cluster, kube = self.ctx.cluster, self.ctx.kube
-        # A Job's name becomes a label, which has at most 63 characters.
-        name = f"{cluster.name[:44].rstrip('-.')}-{self.purpose}-{digest([cluster.uid, plan.digest])[:8]}"
+        pod = pod_template(cluster, self.ctx.settings.agent_image, self._metadata(self._name))
+        # Another plan or template gets another Job. Its name becomes a label, which has at most 63 characters.
+        name = f"{cluster.name[:44].rstrip('-.')}-{self.purpose}-{digest([cluster.uid, plan.digest, pod])[:8]}"
         job = await self._only_job(name)
         if not job:
-            pod = pod_template(cluster, self.ctx.settings.agent_image, self._metadata(self._name))
             spec = {"backoffLimit": 0, "activeDeadlineSeconds": _DEADLINE, "template": pod}
             job = await kube.create(
                 {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(name), "spec": spec}

@@ -180,4 +180,4 @@ async def _snapshot_once(ctx: Context, location: Location, restore: Restore) -> 
         record = ctx.cluster.status.record
         if record.swap or record.epoch != epoch or not record.restore or record.restore.id != restore.id:
             raise KubeError(409, "the restore has moved on")
-        return await take_snapshot(ctx, location, "safety", token)
+        return await take_snapshot(ctx, location, "safety", (token,))

@@ -40,7 +40,7 @@ def ranked(cluster: Cluster, probes: Iterable[Probe]) -> list[Probe]:
     return sorted(filter(usable, probes), key=rank)
 
 
-async def take_snapshot(ctx: Context, location: Location, reason: Reason, *answers: str) -> Manifest:
+async def take_snapshot(ctx: Context, location: Location, reason: Reason, answers: tuple[str, ...]) -> Manifest:
     """Call it under the maintenance Lease. Losing that cancels this, and the upload is aborted."""
     record, spec = ctx.cluster.status.record, ctx.cluster.spec.backup
     probes = await ctx.survey()
@@ -48,7 +48,8 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, *answe
     if not client:
         raise NoSource("no member answers" + next((f": {probe.error}" for probe in probes if probe.error), ""))
     continuous, drilled = bool(spec and spec.continuous), bool(spec and spec.drill)
-    origin = Origin(record.epoch, record.lineage, record.parent, reason, answers, continuous, drilled)
+    after = ctx.cluster.status.backup.last_success_time
+    origin = Origin(record.epoch, record.lineage, record.parent, reason, answers, continuous, drilled, after)
     snapshot = Snapshot(client.endpoint, await client.root_metadata())
     # A thread of its own: the loop's few are for short calls, such as the change log's.
     pool = ThreadPoolExecutor(1)

@@ -14,8 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import boto3
 from moto.server import ThreadedMotoServer
 
+from backup.s3 import Settings
 from backup.scratch import free_ports
-from backup.store import Settings
 from sandbox import tools
 from tests.support.etcd import eventually
 

@@ -1,10 +1,7 @@
 """A tenant reaches its own Secrets, and the operator's cloud identity only under its own prefix."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from backup import locate
 from backup.locate import Locator
 from backup.points import Object
 from common.cluster import Cluster
@@ -19,8 +16,7 @@ SECRETS = {
 
 
 @pytest.fixture(autouse=True)
-def no_client(monkeypatch):
-    monkeypatch.setattr(locate, "open_store", lambda settings: SimpleNamespace(settings=settings))
+def no_endpoint_of_its_own(monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL", raising=False)
     monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
 

@@ -1,0 +1,115 @@
+"""boto3, set up for any maker's S3. Its failures leave here as a sentence that names the setting to check."""
+
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from typing import Any
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+from botocore.parsers import ResponseParserError
+
+from backup.errors import BackupError, Refusal
+
+_HINTS = {
+    "NoSuchBucket": "check s3.bucket and s3.forcePathStyle",
+    "InvalidAccessKeyId": "check s3.credentialsSecret",
+    "SignatureDoesNotMatch": "check s3.credentialsSecret",
+    "ExpiredToken": "renew the session token in s3.credentialsSecret",
+    "AccessDenied": "check what the credentials may do, and s3.forcePathStyle",
+    "AuthorizationHeaderMalformed": "check s3.region",
+    "PermanentRedirect": "check s3.region and s3.forcePathStyle",
+    "413": "something on the way refuses large requests",
+}
+_PASSING = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
+_session_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Settings:
+    bucket: str
+    endpoint: str = ""
+    region: str = ""
+    path_style: bool | None = None
+    credentials: tuple[str, str, str] | None = field(default=None, repr=False)
+    """Key ID, secret key and session token. None stands for the process's own cloud identity."""
+    ca: str = field(default="", repr=False)
+    timeout: float = 30
+
+    @property
+    def url(self) -> str:
+        endpoint = self.endpoint.strip().rstrip("/")
+        return endpoint if not endpoint or "://" in endpoint else f"https://{endpoint}"
+
+    @property
+    def bucket_in_path(self) -> bool:
+        return bool(self.url) if self.path_style is None else self.path_style
+
+
+@lru_cache(maxsize=256)
+def client(settings: Settings) -> Any:
+    """Clusters with the same settings share one client and its connections."""
+    if settings.credentials and not all(settings.credentials[:2]):
+        raise Refusal("the S3 credentials are empty")  # boto3 would fall back on the process's own
+    if not re.fullmatch("[ -~]*", "".join(settings.credentials or ())):
+        raise Refusal("the S3 credentials have a character that HTTP cannot carry")
+    config = Config(
+        signature_version="s3v4",
+        s3={"addressing_style": "path" if settings.bucket_in_path else "virtual"},
+        connect_timeout=min(5, settings.timeout),
+        read_timeout=settings.timeout,
+        retries={"mode": "standard", "total_max_attempts": 3},
+        # Many stores refuse the CRC32 headers that boto3 sends unasked; the manifest's SHA-256 does their job.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+    options = {name: value or None for name, value in zip(names, settings.credentials or (), strict=False)}
+    region = settings.region.strip() or ("us-east-1" if settings.credentials else None)
+    ca_file = None
+    if settings.ca:
+        ca_file = tempfile.NamedTemporaryFile("w", suffix=".crt")  # noqa: SIM115
+        ca_file.write(settings.ca)
+        ca_file.flush()
+        options["verify"] = ca_file.name
+    with _session_lock:
+        s3 = _session().client("s3", region, endpoint_url=settings.url or None, config=config, **options)
+    s3.ca_file = ca_file  # boto3 takes a CA only by path, so the file must live as long as the client
+    return s3
+
+
+@cache
+def _session() -> Any:
+    return boto3.Session()
+
+
+@contextmanager
+def explained(settings: Settings, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except exceptions.ClientError as error:
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        code = str(error.response.get("Error", {}).get("Code") or status)[:64]
+        hint = _HINTS.get(code) or _HINTS.get(str(status))
+        if not hint and status in (400, 403, 404, 405) and code != "NoSuchKey":
+            hint = "check s3.endpoint, s3.forcePathStyle and the credentials"
+        kind = BackupError if status >= 500 or status in (408, 429) or code in _PASSING else Refusal
+        raise kind(f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else "")) from None
+    except exceptions.SSLError as error:
+        found = re.search(r"\[(?:SSL: )?(\w+)\]", str(error))
+        raise BackupError(
+            f"{subject}: TLS fails{f' ({found[1]})' if found else ''}; check s3.caSecret and the scheme of s3.endpoint"
+        ) from None
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+        hint = "s3.endpoint" + ("" if settings.bucket_in_path else " and s3.forcePathStyle")
+        where = settings.url or "AWS"
+        raise BackupError(f"{subject}: no answer from {where} ({type(error).__name__}); check {hint}") from None
+    except (exceptions.ParamValidationError, exceptions.InvalidRegionError, ValueError) as error:
+        raise Refusal(f"{subject}: {' '.join(str(error).split())[:200]}") from None
+    except (exceptions.BotoCoreError, ResponseParserError) as error:
+        raise BackupError(f"{subject}: {str(error).splitlines()[0][:200]}") from None
