@@ -128,8 +128,8 @@ class Kube:
         reply = await self.request("GET", _path(kind, namespace), labelSelector=selector_text(labels or {}))
         return [_slim(kind, item) for item in json.loads(reply)["items"]]
 
-    async def create(self, body: Json) -> Json:
-        return await self._object("POST", _path(body["kind"], body["metadata"]["namespace"]), body, "json")
+    async def create(self, body: Json, **query: str) -> Json:
+        return await self._object("POST", _path(body["kind"], body["metadata"]["namespace"]), body, "json", **query)
 
     async def update(self, body: Json) -> Json:
         return await self._object("PUT", _path_of(body), body, "json")

@@ -11,16 +11,18 @@ from pydantic import Field
 
 from common.model import Model
 
+Source = Literal["empty", "backup", "survivor"]
+
 
 class Swap(Model):
     epoch: str
     """The epoch that begins when every gate has built its directory."""
-    source: Literal["empty", "backup", "survivor"]
+    source: Source
     """What the directories are built from."""
-    size: int
-    """How many members found the epoch."""
-    bump: int = 0
-    """What is added to the revision."""
+    founders: list[int] = Field(default_factory=list)
+    """The ordinals of the members that found the epoch. Empty until a survivor is chosen."""
+    revision: int = 0
+    """The revision that the new data starts from."""
     since: datetime
     """When the swap began."""
 
@@ -47,6 +49,10 @@ class Restore(RestoreStatus):
     """Tells this restore from any other."""
     point: str
     """The request without its comment."""
+    lineage: str = ""
+    """The lineage of the restored data."""
+    automatic: bool = False
+    """onQuorumLoss: Recover made the request."""
     bootstrap: bool = False
     """The source is spec.bootstrap.restore."""
 
@@ -74,12 +80,16 @@ class Record(Model):
     """The version that members start with."""
     image: str = ""
     """The image that members start with."""
+    own_image: bool = False
+    """The spec named that image."""
     running: str = ""
     """The lowest version when every voter last answered."""
     volume_size: str = ""
     """The size of new volumes."""
-    peer_tls: bool = False
-    """The membership's addresses are HTTPS."""
+    storage_class: str | None = None
+    """The class of new volumes."""
+    peer_url: str = ""
+    """The first member's address, whose form the membership holds."""
     auth: bool = False
     """The operator has turned authentication on."""
     template: str = ""

@@ -899,11 +899,13 @@ spec:
                         - backup
                         - survivor
                         type: string
-                      size:
-                        description: How many members found the epoch.
-                        type: integer
-                      bump:
-                        description: What is added to the revision.
+                      founders:
+                        description: The ordinals of the members that found the epoch. Empty until a survivor is chosen.
+                        items:
+                          type: integer
+                        type: array
+                      revision:
+                        description: The revision that the new data starts from.
                         type: integer
                       since:
                         description: When the swap began.
@@ -912,7 +914,6 @@ spec:
                     required:
                     - epoch
                     - source
-                    - size
                     - since
                     type: object
                     description: Present while the members are held at their gates to get new data.
@@ -933,15 +934,21 @@ spec:
                   image:
                     description: The image that members start with.
                     type: string
+                  ownImage:
+                    description: The spec named that image.
+                    type: boolean
                   running:
                     description: The lowest version when every voter last answered.
                     type: string
                   volumeSize:
                     description: The size of new volumes.
                     type: string
-                  peerTls:
-                    description: The membership's addresses are HTTPS.
-                    type: boolean
+                  storageClass:
+                    type: string
+                    description: The class of new volumes.
+                  peerUrl:
+                    description: The first member's address, whose form the membership holds.
+                    type: string
                   auth:
                     description: The operator has turned authentication on.
                     type: boolean
@@ -996,6 +1003,12 @@ spec:
                       point:
                         description: The request without its comment.
                         type: string
+                      lineage:
+                        description: The lineage of the restored data.
+                        type: string
+                      automatic:
+                        description: 'onQuorumLoss: Recover made the request.'
+                        type: boolean
                       bootstrap:
                         description: The source is spec.bootstrap.restore.
                         type: boolean

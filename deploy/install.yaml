@@ -78,7 +78,8 @@ rules:
 - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["get","list","watch","create","patch","delete"]}
 - {"apiGroups":[""],"resources":["configmaps","persistentvolumeclaims","services"],"verbs":["get","list","watch","create","patch","delete"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["watch","patch","delete"]}
-- {"apiGroups":[""],"resources":["pods/status"],"verbs":["patch"]}
+- {"apiGroups":[""],"resources":["pods/log"],"verbs":["get"]}
+- {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["patch"]}
 ---
 # Source: etcd-operator/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

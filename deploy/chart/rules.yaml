@@ -14,7 +14,8 @@ cluster:
   resources: [configmaps, persistentvolumeclaims, services]
   verbs: [get, list, watch, create, patch, delete]
 - {apiGroups: [""], resources: [pods], verbs: [watch, patch, delete]}
-- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [patch]}
 backup:
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}

@@ -19,7 +19,6 @@ selector: ""  # a label selector on EtcdClusters, such as tier=gold
 
 # Empty means the operator's own default.
 etcdRepository: ""
-clusterDomain: ""
 ambientS3: ""  # s3://bucket/prefix, where clusters with no credentials Secret may use the operator's cloud identity
 maxRollouts: null
 maxBackups: null

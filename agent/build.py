@@ -1,0 +1,55 @@
+"""Builds a founder's data directory beside the old one.
+
+Birth and every kind of restore go through `etcdutl snapshot restore`, so no member ever founds a cluster by itself.
+"""
+
+import json
+import shutil
+import time
+from pathlib import Path
+
+from agent.volume import Volume
+from backup.scratch import etcdutl, scratch_etcd
+from common.gate import Mark, Permit
+
+
+def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: Path) -> None:
+    volume.work.mkdir()
+    try:
+        snapshot = _snapshot(volume, permit, seed_secret)
+        built = volume.work / "built"
+        flags = [
+            f"--data-dir={built}",
+            f"--name={name}",
+            f"--initial-cluster={permit.founders}",
+            f"--initial-advertise-peer-urls={dict(pair.split('=') for pair in permit.founders.split(','))[name]}",
+            f"--initial-cluster-token={permit.epoch}",
+        ]
+        if permit.source != "backup":
+            flags.append("--skip-hash-check")  # a database file, which has none
+        if permit.revision:
+            revision = json.loads(etcdutl(permit.series, "snapshot", "status", snapshot, "-w", "json"))["revision"]
+            flags += [f"--bump-revision={max(permit.revision - revision, 1)}", "--mark-compacted"]
+        etcdutl(permit.series, "snapshot", "restore", snapshot, *flags)
+        volume.stage(built, Mark(lineage, permit.epoch))
+    finally:
+        shutil.rmtree(volume.work, ignore_errors=True)
+
+
+def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path:
+    source = volume.work / "source"
+    if permit.source == "backup":
+        from backup.seed import fetch_seed
+
+        while not fetch_seed(seed_secret, permit.restore_id, source):
+            time.sleep(0.2)
+        return source
+    flags = []
+    if permit.source == "survivor":
+        from agent.wal import commit_everything
+
+        shutil.copytree(volume.data / "member", source / "member")
+        commit_everything(source)
+        flags = ["--force-new-cluster"]
+    with scratch_etcd(permit.series, source, *flags):
+        return source / "member/snap/db"

@@ -1,0 +1,77 @@
+"""A member's volume: the data, the directory staged for the next epoch, and the one that was replaced.
+
+Directories change roles only by renaming, so a gate can be killed at any point.
+"""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Literal
+
+from common.gate import Mark
+
+_MARK = "operator.json"
+
+
+def read_mark(directory: Path) -> Mark | None:
+    try:
+        return Mark.decode((directory / _MARK).read_text())
+    except (FileNotFoundError, ValueError, TypeError, AttributeError):
+        return None
+
+
+def write_mark(directory: Path, mark: Mark) -> None:
+    (directory / _MARK).write_text(mark.encode())
+    _flush(directory / _MARK, directory, directory.parent)
+
+
+def _flush(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+
+def _remove(*directories: Path) -> None:
+    for directory in directories:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
+class Volume:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.data = root / "default.etcd"
+        self.staged = root / "staged.etcd"
+        self.previous = root / "previous.etcd"
+        self.work = root / "work.etcd"
+
+    def contents(self) -> Literal["empty", "data", "foreign"]:
+        # Without a log there is no member: an etcd that found its directory wiped leaves only a blank database.
+        has_log = any(self.data.glob("member/wal/*.wal"))
+        if read_mark(self.data):
+            return "data" if has_log else "empty"
+        expected = {self.data, self.staged, self.previous, self.work, self.root / "lost+found"}
+        stray = set(self.root.iterdir()) - expected or set(self.data.glob("*")) - {self.data / "member"}
+        return "foreign" if has_log or stray else "empty"
+
+    def start_empty(self, mark: Mark) -> None:
+        _remove(self.data)
+        self.data.mkdir(mode=0o700)
+        write_mark(self.data, mark)
+
+    def stage(self, built: Path, mark: Mark) -> None:
+        _flush(*built.rglob("*"))
+        write_mark(built, mark)
+        built.rename(self.staged)
+        _flush(self.root)
+
+    def swap(self) -> None:
+        if self.data.exists():
+            _remove(self.previous)
+            self.data.rename(self.previous)
+        self.staged.rename(self.data)
+        _flush(self.root)
+
+    def tidy(self, settled: bool) -> None:
+        (self.staged / _MARK).unlink(missing_ok=True)  # first, so that half a directory never counts as staged
+        _remove(self.staged, self.work, *[self.previous] * settled)

@@ -1,0 +1,91 @@
+"""What the cluster controller and a member's start gate tell each other.
+
+A gate can be older than the operator, so fields are only ever added, and unknown ones are ignored.
+It runs before every start of a member, so nothing here is slow to import.
+"""
+
+import json
+from dataclasses import asdict, dataclass, fields
+from typing import Literal, Self
+
+from common.names import GROUP
+
+PERMIT = f"{GROUP}/permit"
+PEERS = f"{GROUP}/peers"
+"""The rest of a joining member's --initial-cluster. Without it the flag names only the member itself."""
+NUDGE = f"{GROUP}/nudge"
+"""Any change to a Pod makes the kubelet refresh its ConfigMap and Secret volumes at once."""
+
+ORDERS_PATH = "/etc/etcd-operator/state"
+PERMIT_PATH = "/etc/etcd-operator/pod"
+SEED_PATH = "/etc/etcd-operator/seed"
+
+
+@dataclass(frozen=True)
+class Message:
+    def encode(self) -> str:
+        return json.dumps(asdict(self), sort_keys=True)
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        known = {field.name for field in fields(cls)}
+        return cls(**{key: value for key, value in json.loads(text).items() if key in known})
+
+
+@dataclass(frozen=True)
+class Orders(Message):
+    """For all gates, in the ConfigMap."""
+
+    lineage: str = ""
+    epoch: str = ""
+    next_epoch: str = ""
+    """While there is one, no gate lets its member pass."""
+    survey: bool = False
+    """Tell how far the log goes."""
+    settled: bool = False
+
+
+@dataclass(frozen=True)
+class Permit(Message):
+    """For one Pod, in its annotation."""
+
+    epoch: str
+    source: Literal["join", "empty", "backup", "survivor"]
+    member_id: int = 0
+    series: str = ""
+    founders: str = ""
+    """In the form of --initial-cluster."""
+    revision: int = 0
+    restore_id: str = ""
+
+
+@dataclass(frozen=True)
+class Mark(Message):
+    """In a data directory: whose it is."""
+
+    lineage: str
+    epoch: str
+
+
+@dataclass(frozen=True)
+class Finding(Message):
+    """What a waiting gate says over HTTP."""
+
+    pod_uid: str = ""
+    epoch_seen: str = ""
+    next_epoch_seen: str = ""
+    disk: Literal["empty", "data", "foreign"] = "empty"
+    lineage: str = ""
+    epoch: str = ""
+    log_term: int = 0
+    log_index: int = 0
+    damaged: bool = False
+    staged: str = ""
+    """The epoch whose directory lies ready."""
+    building: bool = False
+    error: str = ""
+    """Why the directory for the next epoch could not be built."""
+
+
+def epoch_number(epoch: str) -> int:
+    return int(epoch.partition("-")[0] or 0)

@@ -1,0 +1,13 @@
+"""The cluster controller: members, their data, and the objects around them."""
+
+from common.report import Owner
+from controllers.cluster import turns
+from controllers.cluster.inventory import WATCHED
+from controllers.cluster.login import follow_password
+from controllers.cluster.reconcile import reconcile
+from controllers.cluster.status import OWNER
+from controllers.runtime.context import Controller, Loop
+
+CONTROLLER = Controller(
+    "cluster", (Loop(OWNER, reconcile, cleanup=turns.give_back), Loop(Owner("login"), follow_password)), WATCHED
+)

@@ -1,0 +1,77 @@
+"""The three witnesses to lost or corrupt data: the gate, etcd's last words, and the members' hashes."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import aiohttp
+from aetcd.rpc import rpc_pb2
+
+from common.damage import last_words
+from common.etcd import EtcdError
+from common.gate import Finding
+from common.kube import KubeError
+from common.members import Probe, container_status, pod_address, quorum
+from common.model import Json
+from common.names import METRICS_PORT
+from controllers.runtime.context import Context
+
+_HASH_TIMEOUT = 60
+
+
+async def ask_gate(pod: Json) -> Finding | None:
+    with suppress(aiohttp.ClientError, TimeoutError, ValueError, TypeError, AttributeError):
+        url = f"http://{pod_address(pod, METRICS_PORT)}/gate"
+        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(3), allow_redirects=False) as reply:
+            finding = Finding.decode((await reply.content.read(4096)).decode())
+            return finding if finding.pod_uid == pod["metadata"]["uid"] else None
+    return None
+
+
+async def crash_log(context: Context, pod: Json) -> str:
+    """The end of the log of an etcd that has exited with an error."""
+    etcd = container_status(pod, "etcd")
+    ended = etcd.get("state", {}).get("terminated")
+    if not (ended or etcd.get("lastState", {}).get("terminated", {})).get("exitCode"):
+        return ""
+    try:
+        query = {"container": "etcd", "previous": str(not ended).lower(), "tailLines": "3000"}
+        return await context.read(f"log {pod['metadata']['uid']}", lambda: context.kube.log(pod, **query))
+    except KubeError:
+        return ""
+
+
+def cause_of_exit(log: str) -> str:
+    """Short enough for status, and the same at every crash."""
+    unknown_flag = [line for line in log.splitlines() if line.startswith(("flag provided but", "invalid value"))]
+    line = next(iter(unknown_flag or last_words(log)), "")
+    with suppress(ValueError, TypeError):
+        entry = json.loads(line)
+        line = ": ".join(str(entry[key]) for key in ("msg", "error") if key in entry)
+    return line[:200]
+
+
+async def compare_hashes(voters: Sequence[Probe], size: int, frozen: bool) -> tuple[bool, list[str]]:
+    """Whether all of these agree, and who differs from a majority of `size`.
+
+    A corruption alarm has `frozen` the data, so the revisions must be equal as well.
+    """
+    revision = 0 if frozen else min((voter.state.revision for voter in voters if voter.state), default=0)
+
+    async def fingerprint(voter: Probe) -> tuple[int, int, int]:
+        assert voter.client
+        request = rpc_pb2.HashKVRequest(revision=revision)
+        reply = await voter.client.call("Maintenance", "HashKV", request, _HASH_TIMEOUT)
+        return reply.hash, reply.compact_revision, reply.header.revision * frozen
+
+    try:
+        found = await asyncio.gather(*map(fingerprint, voters))
+    except EtcdError:
+        return False, []
+    usual, count = Counter(found).most_common(1)[0]
+    if count < quorum(size):
+        return False, []
+    odd = [voter.name for voter, own in zip(voters, found, strict=True) if own != usual]
+    return not odd, odd

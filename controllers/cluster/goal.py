@@ -1,0 +1,112 @@
+"""What the planner aims at: the spec, checked and reduced to what decisions need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from common.access import Credentials
+from common.cluster import Cluster, digest
+from common.errors import SpecError
+from common.spec import BootstrapRestore, Spec
+from common.units import parse_duration, parse_quantity
+from common.versions import OLDEST, SERIES, Version, image_version
+from controllers.cluster.certificates import certificate_faults
+from controllers.cluster.objects.flags import user_options
+from controllers.runtime.context import Settings
+
+_SMALLEST_VOLUME = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Goal:
+    replicas: int = 3
+    persistent: bool = True
+    paused: bool = False
+    version: Version | None = None
+    """None keeps what the cluster has."""
+    image: str = ""
+    repository: str = ""
+    gate_image: str = ""
+    config: str = ""
+    """A hash of the rest that members must restart for. It is taken from the spec and not from the rendered
+    template, so that a new operator restarts nobody."""
+    storage_class: str | None = None
+    volume_size: str = "8Gi"
+    peer_url: str = ""
+    auth: bool = False
+    replace_after: timedelta | None = None
+    recover: bool = False
+    backs_up: bool = False
+    bootstrap: BootstrapRestore | None = None
+    requests: Mapping[str, str] = field(default_factory=dict)
+    certificate_faults: Mapping[int, str] = field(default_factory=dict)
+    """By ordinal: why that member could not work with the certificates as they are."""
+    annotate: str = ""
+    """The command that sets an annotation on this cluster."""
+
+
+def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings) -> Goal:
+    """Raises SpecError."""
+    spec = cluster.spec
+    version, image = _version_and_image(spec)
+    options = user_options(spec)
+    if version and version.minor >= 7 and (gone := [name for name in options if name.startswith("experimental-")]):
+        raise SpecError(f"spec.options.{gone[0]}", f"etcd {version.series} has no --experimental flags")
+    try:
+        if parse_quantity(spec.storage_size) < _SMALLEST_VOLUME:
+            raise ValueError(f"{spec.storage_size} is too small for etcd; did you mean Gi?")
+    except ValueError as error:
+        raise SpecError("spec.storage.size", str(error)) from None
+    trust = [trust and trust.bundle for trust in (credentials.peer_trust, credentials.client_trust)]
+    pod = (spec.pod_template.spec, spec.pod_template.metadata.annotations)
+    return Goal(
+        replicas=spec.replicas,
+        persistent=spec.is_persistent,
+        paused=spec.paused,
+        version=version,
+        image=image,
+        repository=settings.etcd_repository,
+        gate_image=settings.agent_image,
+        config=digest(
+            [options, _without_image(pod[0]), pod[1], spec.storage.empty_dir, spec.security.tls.dump(), trust]
+        ),
+        storage_class=spec.storage_class,
+        volume_size=spec.storage_size,
+        peer_url=cluster.peer_url(cluster.member_name(0)),
+        auth=spec.security.enable_auth,
+        replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
+        recover=spec.recovery.on_quorum_loss == "Recover",
+        backs_up=spec.backup is not None,
+        bootstrap=spec.bootstrap.restore,
+        requests={kind: cluster.annotation(kind) for kind in ("restore", "restart", "replace-member")},
+        certificate_faults=certificate_faults(cluster, credentials),
+        annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
+    )
+
+
+def _containers(pod: Mapping[str, object]) -> list[dict[str, object]]:
+    containers = pod.get("containers") or []
+    if not isinstance(containers, list) or not all(isinstance(container, dict) for container in containers):
+        raise SpecError("spec.podTemplate.spec.containers", "must be a list of containers")
+    return containers
+
+
+def _without_image(pod: Mapping[str, object]) -> Mapping[str, object]:
+    """The record has the image, which changes only once its version is accepted."""
+    return {**pod, "containers": [c | {"image": ""} if c.get("name") == "etcd" else c for c in _containers(pod)]}
+
+
+def _version_and_image(spec: Spec) -> tuple[Version | None, str]:
+    in_template = [c.get("image") for c in _containers(spec.pod_template.spec) if c.get("name") == "etcd"]
+    image = str(next(filter(None, in_template), spec.image)).strip()
+    tagged = image_version(image)
+    try:
+        version = Version.parse(spec.version) if spec.version.strip() else tagged
+    except ValueError as error:
+        raise SpecError("spec.version", str(error)) from None
+    if tagged and tagged != version:
+        raise SpecError("spec.version", f"{version} contradicts the tag of the image {image}")
+    if version and (version < OLDEST or version.series not in SERIES):
+        field = "spec.version" if spec.version else "spec.image"
+        raise SpecError(field, f"etcd {version} is not supported; use {OLDEST} up to any v{SERIES[-1]}")
+    return version, image

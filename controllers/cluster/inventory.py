@@ -1,0 +1,74 @@
+"""Reads a cluster's Kubernetes objects, and finds the true record among its copies."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from common.cluster import Cluster
+from common.model import Json
+from common.names import MADE_FOR
+from common.record import Record
+from controllers.cluster.objects.config_map import config_map_name, stored_record
+from controllers.runtime.context import Context
+
+CLAIM = "PersistentVolumeClaim"
+WATCHED = ("Pod", CLAIM, "StatefulSet", "Service", "ConfigMap", "PodDisruptionBudget")
+PLACES = range(9)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    cluster: Cluster
+    objects: dict[tuple[str, str], Json]
+    """By kind and name: what has our labels, and whatever else has one of our names."""
+    classes: dict[str, bool]
+
+    def pod(self, ordinal: int) -> Json | None:
+        return self.objects.get(("Pod", self.cluster.member_name(ordinal)))
+
+    def claim(self, ordinal: int) -> Json | None:
+        return self.objects.get((CLAIM, f"data-{self.cluster.member_name(ordinal)}"))
+
+    @property
+    def config_map(self) -> Json | None:
+        return self.objects.get(("ConfigMap", config_map_name(self.cluster)))
+
+    def is_ours(self, found: Json) -> bool:
+        metadata = found["metadata"]
+        owned = any(owner["uid"] == self.cluster.uid for owner in metadata.get("ownerReferences", []))
+        return owned or metadata.get("annotations", {}).get(MADE_FOR) == self.cluster.name
+
+    def record(self, in_status: Record) -> Record:
+        """The newest copy. A claim of another lineage has no say once the cluster has data of its own."""
+        own = [copy for copy in (stored_record(self.config_map), in_status) if copy and copy.serial]
+        on_claims = [copy for ordinal in PLACES if (copy := stored_record(self.claim(ordinal)))]
+        born = [copy for copy in own if copy.epoch] or [copy for copy in on_claims if copy.epoch]
+        lineage = _newest(born or own or on_claims).lineage
+        return _newest(copy for copy in (*own, *on_claims) if copy.lineage == lineage)
+
+
+def _newest(copies: Iterable[Record]) -> Record:
+    return max(copies, key=lambda copy: copy.serial, default=Record())
+
+
+async def take_inventory(context: Context) -> Inventory:
+    cluster, kube = context.cluster, context.kube
+    lists = await asyncio.gather(*(kube.list(kind, cluster.namespace, cluster.selector) for kind in WATCHED))
+    objects = {(found["kind"], found["metadata"]["name"]): found for found_list in lists for found in found_list}
+    budget = cluster.spec.pod_disruption_budget_template
+    members = [cluster.member_name(i) for i in range(max(cluster.spec.replicas, cluster.status.record.size))]
+    names = [
+        ("StatefulSet", cluster.name),
+        ("Service", cluster.service_name),
+        ("Service", cluster.headless_name),
+        ("ConfigMap", config_map_name(cluster)),
+        ("PodDisruptionBudget", (budget and budget.metadata.name) or cluster.name),
+        ("Lease", cluster.lease_name),
+        *(("Pod", name) for name in members),
+        *((CLAIM, f"data-{name}") for name in members if cluster.spec.is_persistent),
+    ]
+    missing = [key for key in names if key not in objects]
+    fetched = await asyncio.gather(*(kube.get(kind, cluster.namespace, name) for kind, name in missing))
+    objects |= {key: found for key, found in zip(missing, fetched, strict=True) if found}
+    classes = await kube.list("StorageClass") if cluster.spec.is_persistent else []
+    return Inventory(cluster, objects, {c["metadata"]["name"]: c.get("allowVolumeExpansion", False) for c in classes})

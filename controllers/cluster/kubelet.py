@@ -1,0 +1,78 @@
+"""Reads what the kubelet and the scheduler say of a Pod and a claim."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from common.gate import PERMIT, Permit
+from common.members import container_status
+from common.model import Json
+from common.units import parse_quantity
+from controllers.cluster.objects.pod import TEMPLATE
+from controllers.cluster.picture import Claim, Pod
+
+_SILENCE = timedelta(seconds=30)
+_ORDINARY = ("PodInitializing", "ContainerCreating", "Completed")
+
+
+def read_pod(pod: Json, now: datetime) -> Pod:
+    metadata, annotations = pod["metadata"], pod["metadata"].get("annotations", {})
+    conditions = {condition["type"]: condition for condition in pod.get("status", {}).get("conditions", [])}
+    gate, etcd = container_status(pod, "gate"), container_status(pod, "etcd")
+    stage = _stage(conditions, gate, etcd)
+    ready, initialized = conditions.get("Ready", {}), conditions.get("Initialized", {})
+    reason, message = _trouble(conditions.get("PodScheduled", {}), gate if stage in ("pending", "gate") else etcd)
+    deadline = metadata.get("deletionTimestamp")
+    try:
+        permit = Permit.decode(annotations[PERMIT])
+    except (KeyError, ValueError, TypeError, AttributeError):
+        permit = None
+    return Pod(
+        stage=stage,
+        template=annotations.get(TEMPLATE, ""),
+        terminating=deadline is not None,
+        silent=deadline is not None and now > datetime.fromisoformat(deadline) + _SILENCE,
+        started=etcd.get("started", False),
+        ready=ready.get("status") == "True",
+        was_ready=ready.get("lastTransitionTime", "") > initialized.get("lastTransitionTime", ""),
+        permit=permit,
+        reason=reason,
+        message=message,
+    )
+
+
+def _stage(conditions: Json, gate: Json, etcd: Json) -> Literal["unscheduled", "pending", "gate", "down", "running"]:
+    if "running" in etcd.get("state", {}):
+        return "running"
+    if gate.get("state", {}).get("terminated", {}).get("exitCode") == 0:
+        return "down"
+    if "running" in gate.get("state", {}):
+        return "gate"
+    return "unscheduled" if conditions.get("PodScheduled", {}).get("reason") == "Unschedulable" else "pending"
+
+
+def _trouble(scheduled: Json, container: Json) -> tuple[str, str]:
+    if scheduled.get("status") == "False":
+        return scheduled.get("reason", ""), scheduled.get("message", "")[:300]
+    state = container.get("state", {})
+    last = state.get("terminated") or container.get("lastState", {}).get("terminated", {})
+    waiting = state.get("waiting", {})
+    if "running" in state or (waiting.get("reason", _ORDINARY[0]) in _ORDINARY and not last):
+        return "", ""
+    # One word for each kind of trouble, so that the kubelet's retries cause no writes to status.
+    if "Image" in waiting.get("reason", ""):
+        return "ImagePullFailed", f"the image {container['image']} cannot be pulled"
+    if last:
+        return "OOMKilled" if last.get("reason") == "OOMKilled" else "Crashing", f"exit code {last.get('exitCode')}"
+    return waiting["reason"], waiting.get("message", "")[:300]
+
+
+def read_claim(claim: Json, ours: bool) -> Claim:
+    status = claim.get("status", {})
+    return Claim(
+        storage_class=claim["spec"].get("storageClassName"),
+        request=parse_quantity(claim["spec"]["resources"]["requests"]["storage"]),
+        capacity=parse_quantity(status.get("capacity", {}).get("storage", 0)),
+        ours=ours,
+        deleting="deletionTimestamp" in claim["metadata"],
+        awaits_restart=any(c["type"] == "FileSystemResizePending" for c in status.get("conditions", [])),
+    )

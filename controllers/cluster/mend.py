@@ -1,0 +1,141 @@
+"""Keeps the Kubernetes objects equal to what the spec and the record call for."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from common.access import Credentials
+from common.cluster import digest
+from common.errors import SpecError
+from common.kube import KubeError
+from common.model import Json
+from common.record import Record
+from controllers.cluster.inventory import Inventory
+from controllers.cluster.objects.budget import budget
+from controllers.cluster.objects.config_map import RECORD, config_map, encode, stored_record
+from controllers.cluster.objects.labels import copied, metadata_patch
+from controllers.cluster.objects.pod import live_metadata
+from controllers.cluster.objects.services import client_service, headless_service
+from controllers.cluster.objects.stateful_set import CLAIM_TEMPLATE, stateful_set
+from controllers.cluster.picture import Member, Picture
+from controllers.runtime.context import Context
+
+_SOURCES = {"StatefulSet": "spec.podTemplate or spec.storage", "Service": "spec.serviceTemplate"}
+_SOURCES |= {"PodDisruptionBudget": "spec.podDisruptionBudgetTemplate"}
+
+
+@dataclass
+class Repairs:
+    calls: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
+    foreign: str = ""
+
+
+def list_repairs(context: Context, inventory: Inventory, picture: Picture, credentials: Credentials) -> Repairs:
+    """Raises SpecError."""
+    cluster, record, repairs = context.cluster, picture.record, Repairs()
+    lease: Json = {
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": cluster.child_metadata(cluster.lease_name),
+    }
+    wanted = [headless_service(cluster), client_service(cluster), budget(cluster, record), lease]
+    wanted = (
+        [config_map(cluster, record), *wanted, stateful_set(cluster, record, credentials)] if record.version else wanted
+    )
+    by_name = {(body["kind"], body["metadata"]["name"]): body for body in wanted if body}
+    if cluster.service_name == cluster.headless_name:
+        raise SpecError("spec.serviceTemplate.metadata.name", "the headless Service has that name")
+
+    members = [("Pod", member.name) for member in picture.members if member.pod]
+    for key in (("StatefulSet", cluster.name), ("ConfigMap", f"{cluster.name}-cluster-state"), *by_name, *members):
+        if key in inventory.objects and not inventory.is_ours(inventory.objects[key]):
+            return Repairs(foreign=" ".join(key))
+
+    if cluster.status.record != record:
+        repairs.calls.append(partial(context.report, {"record": record.dump()}))
+    for member in picture.members:
+        for found, patch in _member_patches(context, inventory, picture, member):
+            repairs.calls += [partial(context.kube.patch, found, {"metadata": patch})] * bool(patch)
+    for key, body in by_name.items():
+        existing = inventory.objects.get(key)
+        if existing is None or context.notes.get(str(key)) != _fingerprint(body, existing):
+            repairs.calls.append(partial(apply, context, body, existing))
+    for key, found in inventory.objects.items():
+        unwanted = key[0] in ("Service", "PodDisruptionBudget") and key not in by_name and inventory.is_ours(found)
+        if unwanted and "deletionTimestamp" not in found["metadata"]:
+            repairs.calls.append(partial(context.kube.delete, found))
+    return repairs
+
+
+async def save_record(context: Context, inventory: Inventory, record: Record) -> None:
+    """Fails if anyone else has saved one since the inventory was taken."""
+    body = config_map(context.cluster, record.model_copy(update={"serial": record.serial + 1}))
+    await (apply(context, body, inventory.config_map) if inventory.config_map else context.kube.create(body))
+
+
+async def apply(context: Context, body: Json, found: Json | None) -> None:
+    kind, name, manager = body["kind"], body["metadata"]["name"], context.owner.manager
+    try:
+        if found and kind == "StatefulSet" and _needs_making_anew(body, found):
+            if "deletionTimestamp" not in found["metadata"]:
+                # A trial under another name first: a refused template must not leave the Pods without a StatefulSet.
+                await context.kube.create(
+                    body | {"metadata": {"generateName": "trial-", "namespace": context.cluster.namespace}},
+                    dryRun="All",
+                )
+                await context.kube.delete(found, propagationPolicy="Orphan")
+            return
+        version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found and kind != "Lease" else {}
+        applied = await context.kube.apply(body | {"metadata": body["metadata"] | version}, manager)
+    except KubeError as error:
+        if error.status in (400, 422) or "failed to create typed patch" in str(error):
+            raise SpecError(_SOURCES.get(kind, "spec.labels or spec.annotations"), str(error)) from None
+        raise
+    context.notes[str((kind, name))] = _fingerprint(body, applied)
+
+
+def _needs_making_anew(body: Json, found: Json) -> bool:
+    wanted = body["metadata"]["annotations"][CLAIM_TEMPLATE]
+    return (
+        "deletionTimestamp" in found["metadata"]
+        or found["metadata"].get("annotations", {}).get(CLAIM_TEMPLATE) != wanted
+    )
+
+
+def _fingerprint(body: Json, found: Json) -> str:
+    """Changes when we want something else, or someone has edited the object.
+
+    Comparing with what the API server made of our last apply spares us its defaults and its spellings.
+    """
+    metadata = [found["metadata"].get(key) for key in ("uid", "labels", "ownerReferences", "deletionTimestamp")]
+    contents = [found["metadata"].get("annotations"), found.get("spec"), found.get("data")]
+    return digest([body, metadata, body["kind"] == "Lease" or contents])
+
+
+def _member_patches(
+    context: Context, inventory: Inventory, picture: Picture, member: Member
+) -> list[tuple[Json, Json]]:
+    cluster, patches = context.cluster, []
+    if pod := inventory.pod(member.ordinal):
+        patches.append((pod, metadata_patch(pod["metadata"], live_metadata(cluster))))
+    claim = inventory.claim(member.ordinal)
+    if claim and "deletionTimestamp" not in claim["metadata"] and _may_stamp(picture, member, stored_record(claim)):
+        template = cluster.spec.storage.volume_claim_template.metadata
+        wanted = copied(
+            cluster.spec.labels | template.labels | cluster.selector, cluster.spec.annotations | template.annotations
+        )
+        wanted["annotations"][RECORD] = encode(picture.record)
+        patch = metadata_patch(claim["metadata"], wanted)
+        before = claim["metadata"].get("ownerReferences", [])
+        owners = [owner for owner in before if owner["kind"] != "EtcdCluster"]
+        owners += [cluster.owner_reference] * (cluster.spec.storage.when_deleted == "Delete")
+        patch |= {"ownerReferences": owners} if owners != before else {}
+        patches.append((claim, patch and patch | {"resourceVersion": claim["metadata"]["resourceVersion"]}))
+    return patches
+
+
+def _may_stamp(picture: Picture, member: Member, copy: Record | None) -> bool:
+    """A claim becomes ours on the word of its gate."""
+    if member.finding:
+        return not picture.has_foreign_data(member)
+    return bool(copy and copy.lineage == picture.record.lineage) or bool(member.pod and member.pod.past_gate)

@@ -1,0 +1,146 @@
+"""The members' Pod template."""
+
+from common.access import Credentials
+from common.cluster import Cluster
+from common.errors import SpecError
+from common.gate import ORDERS_PATH, PEERS, PERMIT, PERMIT_PATH, SEED_PATH
+from common.merge import strategic_merge
+from common.model import Json
+from common.names import CLIENT_PORT, GROUP, MADE_FOR, METRICS_PORT, PEER_PORT, SERVING, VOLUME_PATH
+from common.record import Record
+from controllers.cluster.objects.config_map import config_map_name
+from controllers.cluster.objects.flags import OWNED, TLS_PATH, arguments
+from controllers.cluster.objects.labels import copied
+
+TEMPLATE = f"{GROUP}/template"
+_USER = 65532
+_REQUESTS = {"cpu": "50m", "memory": "256Mi"}
+_CONFINED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+
+
+def live_metadata(cluster: Cluster) -> Json:
+    """The part of a Pod's metadata that changes without a restart."""
+    labels = cluster.spec.labels | cluster.spec.pod_template.metadata.labels
+    annotations = cluster.spec.annotations | cluster.spec.pod_template.metadata.annotations
+    return copied(labels | cluster.selector, annotations)
+
+
+def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
+    """Raises SpecError."""
+    ours = _spec(cluster, record, credentials)
+    try:
+        spec = strategic_merge(ours, cluster.spec.pod_template.spec)
+        etcd, gate = _guarded(spec, ours, "containers", "etcd"), _guarded(spec, ours, "initContainers", "gate")
+        resources = etcd.get("resources", {})
+        # A default request above the user's limit would be refused.
+        defaults = {name: amount for name, amount in _REQUESTS.items() if name not in resources.get("limits", {})}
+        etcd |= {"image": record.image, "resources": strategic_merge({"requests": defaults}, resources)}
+    except (AttributeError, TypeError):
+        raise SpecError("spec.podTemplate.spec", "it does not have the shape of a Pod's spec") from None
+    gate.setdefault("resources", etcd["resources"])  # it runs before etcd, so this adds nothing to the Pod's
+    metadata = live_metadata(cluster)
+    metadata["labels"] |= {SERVING: "true"}
+    metadata["annotations"] |= {TEMPLATE: record.template, MADE_FOR: cluster.name}
+    return {"metadata": metadata, "spec": spec}
+
+
+def _guarded(merged: Json, ours: Json, kind: str, name: str) -> Json:
+    """The merged container, unless the template has changed what keeps the data safe."""
+    field = f"spec.podTemplate.spec.{kind}[{name}]"
+    container: Json = next((found for found in merged.get(kind, []) if found.get("name") == name), {})
+    if any(container.get(key) != ours[kind][0].get(key) for key in ("command", "args")):
+        raise SpecError(field, "the operator owns this container's command and args; use spec.options")
+    if not all(mount in container.get("volumeMounts", []) for mount in ours[kind][0]["volumeMounts"]):
+        raise SpecError(field, "the operator's own volume mounts cannot be changed")
+    for variable in (str(entry.get("name")) for entry in container.get("env", [])):
+        if variable.startswith("ETCD_") and OWNED.fullmatch(variable[5:].lower().replace("_", "-")):
+            raise SpecError(field, f"the operator owns the flag behind {variable}")
+    return container
+
+
+def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
+    secrets = _tls_volumes(cluster, credentials)
+    data = {"name": "data", "mountPath": VOLUME_PATH}
+    etcd = {
+        "name": "etcd",
+        "command": ["etcd"],
+        "args": arguments(cluster, record),
+        "env": [_field("POD_NAME", "metadata.name"), _field("PEERS", f"metadata.annotations['{PEERS}']")],
+        "ports": [
+            {"name": name, "containerPort": port}
+            for name, port in (("client", CLIENT_PORT), ("peer", PEER_PORT), ("metrics", METRICS_PORT))
+        ],
+        # /livez needs no quorum, /readyz holds under NOSPACE. Loading may take an hour, a defrag ten minutes.
+        "startupProbe": _probe("/livez", 1, 3600),
+        "livenessProbe": _probe("/livez", 10, 60),
+        "readinessProbe": _probe("/readyz", 2, 3),
+        "volumeMounts": [
+            data,
+            *({"name": f"tls-{name}", "mountPath": f"{TLS_PATH}/{name}", "readOnly": True} for name in secrets),
+        ],
+        "securityContext": _CONFINED,
+    }
+    paths = {"gate-orders": ORDERS_PATH, "gate-permit": PERMIT_PATH, "gate-seed": SEED_PATH}
+    gate = {
+        "name": "gate",
+        "image": record.gate_image,
+        "command": ["python", "-m", "agent.gate"],
+        "env": [_field("POD_NAME", "metadata.name"), _field("POD_UID", "metadata.uid")],
+        "volumeMounts": [data, *({"name": name, "mountPath": path, "readOnly": True} for name, path in paths.items())],
+        "securityContext": _CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    permit = {"path": "permit", "fieldRef": {"fieldPath": f"metadata.annotations['{PERMIT}']"}}
+    volumes = [
+        {"name": "gate-orders", "configMap": {"name": config_map_name(cluster)}},
+        {"name": "gate-permit", "downwardAPI": {"items": [permit]}},
+        {"name": "gate-seed", "secret": {"secretName": f"{cluster.name}-restore", "optional": True}},
+        *({"name": f"tls-{name}", "secret": secret} for name, secret in secrets.items()),
+    ]
+    if not cluster.spec.is_persistent:
+        volumes.append({"name": "data", "emptyDir": cluster.spec.storage.empty_dir or {}})
+    return {
+        "initContainers": [gate],
+        "containers": [etcd],
+        "volumes": volumes,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,  # a Service named etcd would set ETCD_* variables
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "fsGroup": _USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "topologySpreadConstraints": [
+            {
+                "topologyKey": key,
+                "maxSkew": 1,
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": {"matchLabels": cluster.selector},
+            }
+            for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
+        ],
+    }
+
+
+def _tls_volumes(cluster: Cluster, credentials: Credentials) -> dict[str, Json]:
+    """Named keys only: a CA's Secret can hold its private key too."""
+    tls, pair = cluster.spec.security.tls, [{"key": key, "path": key} for key in ("tls.crt", "tls.key")]
+    leaves = {"peer": tls.peer_secret, "server": tls.server_secret}
+    trusts = {"peer-ca": credentials.peer_trust, "client-ca": credentials.client_trust}
+    return {name: {"secretName": secret, "items": pair} for name, secret in leaves.items() if secret} | {
+        name: {"secretName": trust.secret, "items": [{"key": trust.key, "path": "ca.crt"}]}
+        for name, trust in trusts.items()
+        if trust
+    }
+
+
+def _field(name: str, path: str) -> Json:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def _probe(path: str, period: int, failures: int) -> Json:
+    probe = {"periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5}
+    return {"httpGet": {"path": path, "port": METRICS_PORT}, **probe}

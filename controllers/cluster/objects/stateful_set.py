@@ -1,0 +1,39 @@
+"""The StatefulSet. It is Parallel and OnDelete, so the planner chooses who starts and who restarts."""
+
+from common.access import Credentials
+from common.cluster import Cluster, digest
+from common.merge import strategic_merge
+from common.model import Json
+from common.names import GROUP, MADE_FOR
+from common.record import Record
+from controllers.cluster.objects.pod import pod_template
+
+CLAIM_TEMPLATE = f"{GROUP}/claim-template"
+"""A hash of the claim template, which can change only by making the StatefulSet anew."""
+
+
+def stateful_set(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
+    claims = [_claim_template(cluster, record)] if cluster.spec.is_persistent else []
+    metadata = cluster.child_metadata(cluster.name)
+    metadata["annotations"][CLAIM_TEMPLATE] = digest(claims)
+    spec = {
+        "replicas": 0 if record.asleep else record.size,
+        "serviceName": cluster.headless_name,
+        "selector": {"matchLabels": cluster.selector},
+        "podManagementPolicy": "Parallel",
+        "updateStrategy": {"type": "OnDelete"},
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
+        "template": pod_template(cluster, record, credentials),
+        "volumeClaimTemplates": claims,
+    }
+    return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec}
+
+
+def _claim_template(cluster: Cluster, record: Record) -> Json:
+    template = cluster.spec.storage.volume_claim_template
+    annotations = template.metadata.annotations | {MADE_FOR: cluster.name}
+    accepted = {"storageClassName": record.storage_class, "resources": {"requests": {"storage": record.volume_size}}}
+    return {
+        "metadata": {"name": "data", "labels": template.metadata.labels, "annotations": annotations},
+        "spec": strategic_merge({"accessModes": ["ReadWriteOnce"]} | template.spec, accepted),
+    }

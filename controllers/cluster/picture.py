@@ -1,0 +1,158 @@
+"""All that the planner knows: one immutable picture of Kubernetes and etcd."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from common.etcd import Alarm, MemberState, Peer
+from common.gate import Finding, Permit, epoch_number
+from common.record import Record
+from common.status import Prepared
+
+
+@dataclass(frozen=True)
+class Pod:
+    stage: Literal["unscheduled", "pending", "gate", "down", "running"]
+    """`down` and `running` are past the gate, and say what the kubelet says of etcd."""
+    template: str
+    terminating: bool = False
+    silent: bool = False
+    """Its deletion is overdue, so its node does not answer."""
+    started: bool = False
+    """etcd has loaded its data."""
+    ready: bool = False
+    was_ready: bool = False
+    permit: Permit | None = None
+    reason: str = ""
+    message: str = ""
+
+    @property
+    def past_gate(self) -> bool:
+        return self.stage in ("down", "running")
+
+
+@dataclass(frozen=True)
+class Claim:
+    storage_class: str | None
+    request: int
+    capacity: int
+    """0 while it is not bound."""
+    ours: bool
+    """It carries this cluster's record, or our StatefulSet made it and it has no volume yet."""
+    deleting: bool = False
+    awaits_restart: bool = False
+
+
+@dataclass(frozen=True)
+class Member:
+    """A place in the StatefulSet, whether or not etcd's membership has it."""
+
+    ordinal: int
+    name: str
+    pod: Pod | None = None
+    claim: Claim | None = None
+    finding: Finding | None = None
+    """What its gate says, while that waits."""
+    peer: Peer | None = None
+    state: MemberState | None = None
+    healthy: bool = False
+    damage: str = ""
+    """Proof that its data is corrupt, or was wiped under the running Pod."""
+    error: str = ""
+    """Why it gave the operator no answer."""
+    refused_login: bool = False
+    ill_since: datetime | None = None
+
+    @property
+    def votes(self) -> bool:
+        return self.peer is not None and not self.peer.learner
+
+    @property
+    def leads(self) -> bool:
+        return self.state is not None and self.state.leader_id == self.state.id
+
+    @property
+    def fit(self) -> bool:
+        """Healthy, and clients reach it through the Service."""
+        return self.healthy and self.pod is not None and self.pod.ready
+
+
+@dataclass(frozen=True)
+class Picture:
+    now: datetime
+    token: str
+    """Random, for whatever needs a new name."""
+    record: Record
+    members: tuple[Member, ...] = ()
+    """Every possible place, by ordinal."""
+    quorum: bool = False
+    """A member served a linearizable read. Only then do members have a `peer`."""
+    quorum_since: datetime | None = None
+    strangers: tuple[Peer, ...] = ()
+    corrupt_alarms: tuple[Alarm, ...] = ()
+    hashes_agree: bool = False
+    classes: Mapping[str, bool] = field(default_factory=dict)
+    """The storage classes that exist, and whether each allows growth."""
+    foreign: str = ""
+    """An object with one of our names that we did not make."""
+    drift: bool = False
+    """Some object differs from what the spec and the record call for."""
+    may_roll: bool = True
+    prepared: Prepared | None = None
+    backup_taken_for: str = ""
+    handled_elsewhere: Mapping[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def voters(self) -> list[Member]:
+        return [m for m in self.members if (m.votes if self.quorum else m.ordinal in self.record.voters)]
+
+    def member(self, ordinal: int) -> Member:
+        return self.members[ordinal]
+
+    def gate_is_current(self, member: Member) -> bool:
+        orders = (self.record.epoch, self.record.swap.epoch if self.record.swap else "")
+        return member.finding is not None and (member.finding.epoch_seen, member.finding.next_epoch_seen) == orders
+
+    def has_foreign_data(self, member: Member) -> bool:
+        """Not ours, or newer than we remember. Either way it is not ours to wipe."""
+        found = member.finding
+        if found is None or found.disk != "data":
+            return found is not None and found.disk == "foreign"
+        return found.lineage != self.record.lineage or epoch_number(found.epoch) > epoch_number(self.record.epoch)
+
+    def loss(self, member: Member) -> str:
+        """Proof that this member's data is gone. Silence is none."""
+        found, permit = member.finding, member.pod and member.pod.permit
+        if found is None or not self.gate_is_current(member) or self.has_foreign_data(member):
+            return member.damage
+        if found.disk == "empty":
+            return "" if permit and member.peer and permit.member_id == member.peer.id else "its volume is empty"
+        return "" if found.epoch == self.record.epoch else "its data is from before a restore"
+
+    def trouble(self, member: Member) -> tuple[str, str]:
+        """Why a member is not healthy: a word and a phrase."""
+        pod = member.pod
+        if pod is None:
+            return "NoPod", "it has no Pod; if that lasts, see the StatefulSet's Events"
+        if pod.terminating:
+            return ("NodeSilent", "its node does not confirm its end") if pod.silent else ("Stopping", "it is stopping")
+        if self.has_foreign_data(member):
+            return "ForeignVolume", f"the volume of claim data-{member.name} holds data that is not this cluster's"
+        if member.finding and (self.record.swap or not self.record.epoch):
+            return "Held", member.finding.error or "it waits at its gate for the new data"
+        if member in self.voters and (loss := self.loss(member)):
+            return "DataLost", loss
+        if pod.reason:
+            return pod.reason, f"{pod.reason}: {pod.message}".rstrip(": ")
+        if not pod.past_gate:
+            return "Waiting", "it waits at its gate" if member.finding else "its gate has not answered"
+        if member.peer and member.peer.learner:
+            return "CatchingUp", "it is catching up"
+        if member.refused_login:
+            return "LoginRefused", f"etcd refuses the login in spec.security ({member.error})"
+        if member.state:
+            return "NoQuorum", "it reaches no quorum"
+        return (
+            ("Unreachable", f"it does not answer ({member.error})") if pod.started else ("Starting", "it is starting")
+        )

@@ -1,0 +1,55 @@
+"""The planner: a pure function from the goal and a picture to one next step.
+
+Whatever it decides keeps these true, wherever the controller is killed:
+
+- A volume is given up only when a linearizable read has just shown that its member is none.
+- An empty disk starts only as a learner that was added for it, or as a founder of an epoch that has not begun.
+- A voter is disturbed only when the others hold a quorum without it (one or two cannot, and pause).
+- Silence proves nothing.
+"""
+
+from controllers.cluster.goal import Goal
+from controllers.cluster.picture import Picture
+from controllers.cluster.plan import healing, ledger, membership, outage, requests, rollout, swap, versions
+from controllers.cluster.steps import Mend, Step, Wait
+
+
+def decide(goal: Goal, picture: Picture) -> Step | None:
+    """None when what runs equals the spec."""
+    record = picture.record
+    if picture.foreign:
+        return Wait(f"{picture.foreign} exists and was not made by this operator; it is left alone.", "ForeignObject")
+    if goal.paused:
+        return Wait("spec.paused is set, so nothing is changed.", "Paused")
+    if record.epoch and goal.peer_url != record.peer_url:
+        why = f"The members know each other as {record.peer_url}, but the spec says {goal.peer_url}."
+        return Wait(f"{why} Peer TLS and the headless Service's name cannot change.", "InvalidSpec")
+    if step := ledger.follow_spec(goal, picture) or versions.accept(goal, picture) or ledger.pin(goal, picture):
+        return step
+    if picture.drift:
+        return Mend("")
+    if step := swap.adopt(goal, picture) or requests.take(goal, picture):
+        return step
+    if record.swap:
+        return swap.advance(goal, picture, record.swap)
+    if not record.epoch:
+        return swap.conceive(goal, picture)
+    if step := ledger.hibernate(goal, picture):
+        return step
+    if record.asleep:
+        return requests.waiting(picture)
+    if step := healing.withdraw_permits(picture) or healing.restart_stalled(goal, picture):
+        return step
+    if not picture.quorum:
+        return outage.respond(goal, picture)
+    return (
+        ledger.follow_membership(goal, picture)
+        or ledger.set_auth(goal, picture)
+        or healing.repair(goal, picture)
+        or requests.waiting(picture)
+        or membership.resize(goal, picture)
+        or versions.prepare(goal, picture)
+        or rollout.roll(goal, picture)
+        or versions.refusal(goal, picture)
+        or ledger.refusal(goal, picture)
+    )

@@ -1,0 +1,75 @@
+"""The questions about members that several rules ask."""
+
+from collections.abc import Iterable
+
+from common.lease import Priority
+from common.members import quorum
+from common.units import parse_quantity
+from controllers.cluster.goal import Goal
+from controllers.cluster.picture import Member, Picture
+from controllers.cluster.steps import CHANGING, Lead, Remove, Step, Wait
+
+
+def outdated(picture: Picture, member: Member) -> bool:
+    return member.pod is not None and member.pod.template != picture.record.template
+
+
+def misfit(picture: Picture, member: Member) -> str:
+    """Why its claim has to give way to a new one."""
+    claim, record = member.claim, picture.record
+    if claim is None:
+        return ""
+    if claim.deleting:
+        return "its claim is being deleted"
+    if record.storage_class is not None and claim.storage_class != record.storage_class:
+        return f"its volume is not of the class {record.storage_class}"
+    can_grow = claim.capacity and picture.classes.get(claim.storage_class or "")
+    if max(claim.request, claim.capacity) < parse_quantity(record.volume_size) and not can_grow:
+        return f"its volume cannot grow to {record.volume_size} in place"
+    return ""
+
+
+def replacement(goal: Goal, picture: Picture, member: Member) -> str:
+    """Why this member has to be replaced, though it may be well."""
+    if member.peer and f"{member.peer.id:x}" in picture.record.replacing:
+        return "that was requested"
+    if not goal.persistent and outdated(picture, member):
+        return "its Pod is outdated, and an emptyDir does not outlive a Pod"
+    return misfit(picture, member)
+
+
+def wanted(goal: Goal, picture: Picture) -> list[int]:
+    if goal.replicas == 1 and picture.member(0).votes and replacement(goal, picture, picture.member(0)):
+        return [0, 1]  # a lone member borrows a second to hold the data meanwhile
+    return list(range(goal.replicas)) or picture.record.voters
+
+
+def next_to_join(goal: Goal, picture: Picture) -> Member | None:
+    return next((picture.member(i) for i in wanted(goal, picture) if not picture.member(i).peer), None)
+
+
+def can_spare(picture: Picture, member: Member) -> bool:
+    others = [voter for voter in picture.voters if voter.healthy and voter != member and not voter.damage]
+    return len(others) >= quorum(len(picture.voters))
+
+
+def wait_for(picture: Picture, members: Iterable[Member], reason: str = CHANGING) -> Wait | None:
+    troubles = [
+        f"{m.name}: {'the kubelet has yet to see it ready' if m.healthy else picture.trouble(m)[1]}" for m in members
+    ]
+    return Wait(f"Waiting for {'; '.join(troubles)}.", reason) if troubles else None
+
+
+def wait_until_fit(picture: Picture) -> Wait | None:
+    return wait_for(picture, (voter for voter in picture.voters if not voter.fit))
+
+
+def remove(goal: Goal, picture: Picture, member: Member, why: str, priority: Priority) -> Step:
+    heirs = [voter for voter in picture.voters if voter.healthy and voter != member and not voter.damage]
+    if member.leads and heirs:
+        # Best one that stays, so that leadership moves only once.
+        heir = min(heirs, key=lambda voter: (bool(replacement(goal, picture, voter)), voter.ordinal))
+        return Lead(
+            f"Moving leadership to {heir.name}, as {member.name} is about to leave.", heir.ordinal, lease=priority
+        )
+    return Remove(f"Removing {member.name} from the membership: {why}.", member.ordinal, lease=priority)

@@ -1,0 +1,68 @@
+"""Without a quorum: say exactly why, and touch no data unless `onQuorumLoss: Recover` allows it."""
+
+from common.gate import epoch_number
+from common.members import quorum
+from common.names import GROUP
+from controllers.cluster.goal import Goal
+from controllers.cluster.picture import Picture
+from controllers.cluster.plan import requests
+from controllers.cluster.plan.needs import outdated
+from controllers.cluster.steps import CHANGING, Step, Wait, save
+
+
+def respond(goal: Goal, picture: Picture) -> Step | None:
+    record = picture.record
+    if _stillborn(goal, picture):
+        return save(
+            record, "Starting over with the new spec: no member has ever served.", "Rebirth", epoch="", restore=None
+        )
+    if step := requests.waiting(picture):
+        return step
+    reason, why = diagnose(goal, picture)
+    if reason == "QuorumLost" and goal.recover:
+        point = _way_back(goal, picture)
+        id = f"{record.epoch}-{point}"
+        # Once for each loss: if it has failed, a person has to look.
+        if point and not (record.restore and record.restore.id == id):
+            why = f"A majority's data is gone, and onQuorumLoss is Recover: restoring {point!r}."
+            return requests.request_restore(record, id, point, why, automatic=True)
+    return Wait(why, CHANGING if reason == "Starting" else reason)
+
+
+def diagnose(goal: Goal, picture: Picture) -> tuple[str, str]:
+    """The reason and the message of a cluster that serves no linearizable read."""
+    voters = picture.voters
+    needed = quorum(len(voters))
+    troubles = "; ".join(f"{voter.name}: {picture.trouble(voter)[1]}" for voter in voters)
+    if len([voter for voter in voters if not picture.loss(voter)]) < needed:
+        point = _way_back(goal, picture)
+        way = "Nothing is left to restore from: delete the EtcdCluster and its claims to start empty."
+        if point:
+            request = f"{point}#{epoch_number(picture.record.epoch)}.{len(picture.record.handled.get('restore', []))}"
+            way = f"To recover, which can lose the latest writes: {goal.annotate} '{GROUP}/restore={request}'"
+        return "QuorumLost", f"A majority's data is gone. {way} ({troubles})"
+    if any(voter.refused_login for voter in voters):
+        return "LoginRefused", f"The password or certificate in spec.security is not root's in etcd. {troubles}."
+    if fault := next(filter(None, (goal.certificate_faults.get(voter.ordinal) for voter in voters)), None):
+        return "BadCertificate", f"{fault}."
+    if not any(voter.state for voter in voters) and sum(bool(v.pod and v.pod.ready) for v in voters) >= needed:
+        return (
+            "Unreachable",
+            f"The kubelet says that the members are ready, but the operator gets no answer. {troubles}.",
+        )
+    why = f"{needed} of {len(voters)} members must be up. {troubles}."
+    return ("NoQuorum" if picture.record.settled else "Starting"), why
+
+
+def _way_back(goal: Goal, picture: Picture) -> str:
+    left = [voter for voter in picture.voters if not picture.loss(voter)]
+    if left and (goal.persistent or goal.backs_up):
+        return "survivor"
+    return "latest" if goal.backs_up else ""
+
+
+def _stillborn(goal: Goal, picture: Picture) -> bool:
+    """emptyDir founders that a wrong spec kept from starting. Their next Pods will have no data."""
+    if goal.persistent or picture.record.settled or epoch_number(picture.record.epoch) > 1:
+        return False
+    return all(v.pod and v.pod.stage == "down" and not v.pod.was_ready and outdated(picture, v) for v in picture.voters)

@@ -1,0 +1,43 @@
+"""Restarts and replacements of members that are well: one at a time, only when all are fit, the leader last."""
+
+from dataclasses import replace
+
+from common.lease import Priority
+from common.units import parse_quantity
+from controllers.cluster.goal import Goal
+from controllers.cluster.picture import Picture
+from controllers.cluster.plan.needs import outdated, remove, replacement, wait_until_fit
+from controllers.cluster.steps import Grow, Restart, Step, Wait
+
+
+def roll(goal: Goal, picture: Picture) -> Step | None:
+    voters = sorted(picture.voters, key=lambda voter: (voter.leads, -voter.ordinal))
+    leaving = [(voter, why) for voter in voters if (why := replacement(goal, picture, voter))]
+    behind = [voter for voter in voters if outdated(picture, voter)]
+    if fault := next(filter(None, (goal.certificate_faults.get(voter.ordinal) for voter in voters)), None):
+        return Wait(f"{fault}. No member is restarted until that is put right.", "BadCertificate")
+    # The quota grows with the next restart, so the volumes come first.
+    if not leaving and (step := _grow(picture)):
+        return step
+    if wait := wait_until_fit(picture):
+        return wait
+    if not (leaving or behind):
+        return None
+    if not picture.may_roll:
+        return Wait("Waiting for other clusters to finish their rollouts (--max-rollouts).", "Queued")
+    if leaving:
+        return replace(remove(goal, picture, *leaving[0], Priority.ROUTINE), rolls=True)
+    pause = " With fewer than three members, clients see a short pause." if len(voters) < 3 else ""
+    why = f"Restarting {behind[0].name} with the new spec.{pause}"
+    return Restart(why, (behind[0].ordinal,), lease=Priority.ROUTINE, rolls=True)
+
+
+def _grow(picture: Picture) -> Step | None:
+    size = picture.record.volume_size
+    small = [(v, v.claim) for v in picture.voters if v.claim and 0 < v.claim.capacity < parse_quantity(size)]
+    for voter, claim in small:
+        if claim.request < parse_quantity(size):
+            return Grow(f"Growing the volume of {voter.name} to {size}.", voter.ordinal)
+    if growing := [voter.name for voter, claim in small if not claim.awaits_restart]:
+        return Wait(f"Waiting for the volumes of {', '.join(growing)} to grow.")
+    return None

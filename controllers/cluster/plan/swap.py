@@ -1,0 +1,128 @@
+"""Birth and restore, which are one thing: hold every gate, build new directories, and only then begin the epoch.
+
+Until that last write nothing has changed, and letting the gates go brings the old data back.
+After it no permit to build is given again, so no founder can start twice from nothing.
+"""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from common.gate import Permit, epoch_number
+from common.lease import Priority
+from common.record import Swap
+from common.versions import Version
+from controllers.cluster.goal import Goal
+from controllers.cluster.picture import Member, Picture
+from controllers.cluster.plan.needs import misfit, outdated, wait_for
+from controllers.cluster.plan.requests import begin, fail_restore, request_restore, waiting, with_handled
+from controllers.cluster.steps import Discard, Instruct, Restart, Step, Wait, save
+
+PATIENCE = timedelta(minutes=10)
+
+
+def conceive(goal: Goal, picture: Picture) -> Step | None:
+    if step := waiting(picture):
+        return step
+    if fault := next(filter(None, map(goal.certificate_faults.get, range(goal.replicas))), None):
+        return Wait(f"{fault}.", "BadCertificate")
+    if goal.bootstrap and goal.replicas:
+        why = f"The first data comes from {goal.bootstrap.point!r}."
+        return request_restore(picture.record, picture.token, goal.bootstrap.point, why, bootstrap=True)
+    return begin(goal, picture, "empty", picture.record.restore) if goal.replicas else None
+
+
+def adopt(goal: Goal, picture: Picture) -> Step | None:
+    """Every copy of the record is lost, but the volumes hold a cluster."""
+    record, findings = picture.record, {m.ordinal: m.finding for m in picture.members if m.finding}
+    marks = {(found.lineage, found.epoch) for found in findings.values() if found.disk == "data"}
+    if record.epoch or not marks:
+        return None
+    if len({lineage for lineage, _ in marks}) > 1:
+        return Wait("The volumes hold the data of different clusters; they are left alone.", "ForeignVolume")
+    if step := wait_for(picture, (m for m in picture.members[: record.size] if not m.finding)):
+        return step
+    lineage, epoch = max(marks, key=lambda mark: epoch_number(mark[1]))
+    voters = [m.ordinal for m in picture.members if m.claim]
+    changes = {"lineage": lineage, "epoch": epoch, "voters": voters, "size": max(record.size, *(v + 1 for v in voters))}
+    handled = with_handled(record, "restore", goal.requests.get("restore", ""))
+    why = "The volumes hold this cluster's data, which is taken up again. A restore annotation is recorded, not run."
+    return save(record, why, "Adopted", swap=None, restore=None, handled=handled, **changes)
+
+
+def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
+    record = picture.record
+    if not record.epoch and swap.source == "empty" and goal.bootstrap and goal.bootstrap.if_missing == "Wait":
+        return save(record, swap=None)
+    if swap.source != "survivor" and goal.replicas not in (0, len(swap.founders)):
+        return begin(goal, picture, swap.source, record.restore)
+    if not record.epoch and not goal.replicas:
+        return None
+
+    pods = [(member, member.pod) for member in picture.members if member.pod]
+    if stop := [m for m, pod in pods if not pod.terminating and (pod.past_gate or outdated(picture, m))]:
+        why = f"Stopping {', '.join(member.name for member in stop)} for the new data."
+        return Restart(why, tuple(member.ordinal for member in stop), lease=Priority.URGENT)
+    # Stopped means that the kubelet said so. A Pod on a silent node may still serve, however long that takes.
+    if step := wait_for(picture, (member for member, pod in pods if pod.terminating)):
+        return step
+    for member in picture.members:
+        if member.claim and member.claim.ours and not member.claim.capacity and (why := misfit(picture, member)):
+            return Discard(f"Deleting the unbound claim of {member.name}: {why}.", member.ordinal)
+
+    # One that no node takes is not running. It is needed only if it is to be a founder.
+    present = [m for m in picture.members[: record.size] if not (m.pod and m.pod.stage == "unscheduled")]
+    needed = [m for m in picture.members if m in present or m.ordinal in swap.founders]
+    founders = [picture.member(ordinal) for ordinal in swap.founders]
+    if foreign := wait_for(picture, filter(picture.has_foreign_data, founders), "ForeignVolume"):
+        return _give_up(goal, picture, foreign)
+    if behind := {m.ordinal: None for m in needed if m.finding and not picture.gate_is_current(m)}:
+        return Instruct("", dict(behind))
+    if late := wait_for(picture, (member for member in needed if not member.finding)):
+        return _give_up(goal, picture, late) if picture.now > swap.since + PATIENCE else late
+    if swap.source == "survivor" and not any(m.finding and not m.finding.damaged for m in founders):
+        return _choose_survivor(goal, picture)
+    return _build(goal, picture, swap, founders)
+
+
+def _choose_survivor(goal: Goal, picture: Picture) -> Step | None:
+    record = picture.record
+    logs = {
+        m.ordinal: (found.log_term, found.log_index, m.ordinal in record.voters, -m.ordinal)
+        for m in picture.members
+        if (found := m.finding) and found.epoch == record.epoch and not found.damaged
+    }
+    if not logs:
+        return fail_restore(record, "No member has data that works. Restore a backup.")
+    return begin(goal, picture, "survivor", record.restore, [max(logs, key=logs.__getitem__)])
+
+
+def _build(goal: Goal, picture: Picture, swap: Swap, founders: list[Member]) -> Step | None:
+    record = picture.record
+    findings = {member.name: member.finding for member in founders if member.finding}
+    if all(found.staged == swap.epoch for found in findings.values()):
+        source = record.restore.lineage if record.restore and swap.source == "backup" else ""
+        parent = source if source not in ("", record.lineage) else record.parent
+        why = f"Beginning epoch {swap.epoch} on {', '.join(findings)}."
+        changes = {"epoch": swap.epoch, "voters": swap.founders, "parent": parent, "settled": False, "auth": False}
+        return save(record, why, "EpochBegun", swap=None, **changes)
+    if failed := [f"{name} cannot build its data: {found.error}." for name, found in findings.items() if found.error]:
+        return _give_up(goal, picture, Wait(failed[0], "BuildFailed"))
+    idle = [m for m in founders if m.finding and m.finding.staged != swap.epoch and not m.finding.building]
+    if idle and len(idle) == len(founders) and picture.now > swap.since + 2 * PATIENCE:
+        return _give_up(goal, picture, Wait(f"{idle[0].name} does not start to build its data.", "BuildFailed"))
+    peers = ",".join(
+        f"{m.name}={goal.peer_url.replace(f'//{picture.member(0).name}.', f'//{m.name}.')}" for m in founders
+    )
+    permit = Permit(swap.epoch, swap.source, series=Version.parse(record.version).series, founders=peers)
+    permit = replace(permit, revision=swap.revision, restore_id=record.restore.id if record.restore else "")
+    if idle:
+        return Instruct("", {member.ordinal: permit for member in idle})
+    return Wait(f"Waiting for {', '.join(findings)} to build the new data.")
+
+
+def _give_up(goal: Goal, picture: Picture, wait: Wait) -> Step | None:
+    """Goes back to the old data. Before birth there is none, and the gates keep trying."""
+    if not picture.record.epoch:
+        return wait
+    way_back = "The old data starts again." if goal.persistent else "The emptyDirs are gone: restore the safety backup."
+    return fail_restore(picture.record, f"{wait.why} {way_back}")

@@ -1,0 +1,85 @@
+"""Which version members start with. A new one enters the record only when it is safe; the rollout does the rest."""
+
+from common.lease import Priority
+from common.versions import DEFAULT, Version, stops_between
+from controllers.cluster.goal import Goal
+from controllers.cluster.picture import Picture
+from controllers.cluster.plan.needs import outdated
+from controllers.cluster.steps import Downgrade, Step, Wait, save
+
+
+def accept(goal: Goal, picture: Picture) -> Step | None:
+    record, wanted = picture.record, _wanted(goal, picture)
+    image = goal.image or f"{goal.repository}:{wanted}"
+    # A new default repository alone restarts nobody.
+    if not goal.image and record.epoch and str(wanted) == record.version and not record.own_image:
+        image = record.image
+    changes = {"version": str(wanted), "image": image, "own_image": bool(goal.image), "backup_for": ""}
+    if not record.epoch:
+        # What the gates have built so far is for the other version.
+        swap = record.swap and record.swap.model_copy(update={"epoch": f"1-{picture.token}"})
+        return save(record, swap=record.swap if str(wanted) == record.version else swap, **changes)
+    if str(wanted) == record.version:
+        return save(record, **changes)
+    if record.swap or _obstacle(goal, picture):
+        return None
+    return save(record, f"Changing from {record.version} to {wanted}.", "VersionChange", **changes)
+
+
+def prepare(goal: Goal, picture: Picture) -> Step | None:
+    """What has to happen before `accept` takes the wanted version."""
+    record, wanted = picture.record, _wanted(goal, picture)
+    states = [voter.state for voter in picture.voters if voter.state]
+    if any(state.downgrading and state.storage_series != wanted.series == state.version.series for state in states):
+        return Downgrade("Cancelling the downgrade, which the spec no longer asks for.", "", lease=Priority.ROUTINE)
+    obstacle = _obstacle(goal, picture)
+    if obstacle == "backup":
+        if not record.backup_for.startswith(f"{wanted}@"):
+            return save(record, backup_for=f"{wanted}@{record.serial}")
+        return Wait(f"Waiting for a backup before the change to {wanted}; see BackupReady.", "AwaitingBackup")
+    if obstacle == "format" and all(voter.fit and not outdated(picture, voter) for voter in picture.voters):
+        if any(state.downgrading for state in states):
+            return Wait(f"Waiting for every member to write its data in the format of {wanted.series}.")
+        return Downgrade(f"Preparing the downgrade to {wanted}.", wanted.series, lease=Priority.ROUTINE)
+    return None
+
+
+def refusal(goal: Goal, picture: Picture) -> Wait | None:
+    if _obstacle(goal, picture) != "jump":
+        return None
+    path = ", then ".join(_stops(goal, picture))
+    why = f"spec.version: {picture.record.running} cannot go straight to {goal.version}. First run {path}."
+    return Wait(why, "UnsafeVersion")
+
+
+def _wanted(goal: Goal, picture: Picture) -> Version:
+    return goal.version or Version.parse(picture.record.version or str(DEFAULT))
+
+
+def _stops(goal: Goal, picture: Picture) -> list[str]:
+    wanted, record = _wanted(goal, picture), picture.record
+    seen = [member.state.version for member in picture.members if member.state]
+    highest = max([Version.parse(record.running), *seen])
+    return stops_between(Version.parse(record.running), wanted) or stops_between(max(highest, wanted), wanted)
+
+
+def _obstacle(goal: Goal, picture: Picture) -> str:
+    record, wanted = picture.record, _wanted(goal, picture)
+    if str(wanted) == record.version or not record.running:
+        return ""
+    running = Version.parse(record.running)
+    if _stops(goal, picture):
+        return "jump"
+    if wanted.series == running.series and not picture.quorum:
+        return ""  # the change may be what ends the outage
+    if not picture.quorum:
+        return "quorum"
+    backed_up = record.backup_for.startswith(f"{wanted}@") and picture.backup_taken_for == record.backup_for
+    if goal.backs_up and wanted != running and not backed_up:
+        return "backup"
+    # etcd keeps the older format while any member is older, so half an upgrade can simply be taken back.
+    states = [voter.state for voter in picture.voters]
+    if wanted.minor < running.minor or all(state and state.version.minor > wanted.minor for state in states):
+        return "" if all(state and state.storage_series == wanted.series for state in states) else "format"
+    starting = any(voter.pod and voter.pod.stage == "running" and not voter.state for voter in picture.voters)
+    return "unknown" if starting and wanted.minor < Version.parse(record.version).minor else ""

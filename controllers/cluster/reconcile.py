@@ -1,0 +1,91 @@
+"""One pass: observe, decide, act, report."""
+
+from contextlib import suppress
+
+from common.errors import CallError, SpecError
+from common.kube import KubeError
+from common.lease import LeaseBusy
+from common.names import SERVING
+from controllers.cluster import signals, status, turns
+from controllers.cluster.act import act
+from controllers.cluster.observe import Observation, observe
+from controllers.cluster.plan import decide
+from controllers.cluster.steps import CHANGING, Mend, Save, Step, Wait
+from controllers.runtime.context import Context
+
+_SETTLED, _WAITING, _WATCHING = 10.0, 3.0, 0.3
+_BOOKKEEPING_LIMIT = 8
+
+
+async def reconcile(context: Context) -> float:
+    seen, step = await _look(context)
+    try:
+        # Bookkeeping is no change to the cluster, so status does not flicker for it.
+        for _ in range(_BOOKKEEPING_LIMIT):
+            if not (isinstance(step, Mend | Save) and not step.why):
+                break
+            await act(context, seen, step)
+            await context.look_again()
+            seen, step = await _look(context)
+        if step and step.lease is not None:
+            async with context.maintenance(step.why.rstrip("."), step.lease):
+                seen, step = await _look(context)
+                await _take(context, seen, step)
+        else:
+            await _take(context, seen, step)
+    except SpecError as error:
+        step = Wait(str(error), "InvalidSpec")
+    except (LeaseBusy, CallError) as error:
+        if isinstance(error, KubeError) and error.status in (404, 409):
+            raise  # the picture was stale
+        context.reads.clear()
+        step = Wait(f"{step.why if step else ''} Not yet: {error}".strip())
+
+    picture = seen.picture
+    await context.report(
+        status.fields(context.cluster, picture, step), *status.verdicts(context.cluster, seen.goal, picture, step)
+    )
+    await signals.publish(context, seen)
+    await _readmit(context, seen)
+    if step is None:
+        await turns.give_back(context)
+        return _SETTLED
+    if isinstance(step, Wait):
+        return _pace(context, step)
+    context.reads.clear()
+    return 0 if step.why else _WATCHING
+
+
+async def _look(context: Context) -> tuple[Observation, Step | None]:
+    seen = await observe(context)
+    return seen, Wait(str(seen.invalid), "InvalidSpec") if seen.invalid else decide(seen.goal, seen.picture)
+
+
+async def _take(context: Context, seen: Observation, step: Step | None) -> None:
+    if step is None or isinstance(step, Wait) or (step.rolls and not turns.take(context)):
+        return
+    await act(context, seen, step)
+    if isinstance(step, Save) and step.why:
+        await context.event(step.reason, step.why, step.warning)
+    elif step.why:
+        await context.event(type(step).__name__, step.why)
+
+
+def _pace(context: Context, wait: Wait) -> float:
+    """Looks often while a wait is new, and ever less often while it stays the same."""
+    same, delay = context.notes.get("wait", (None, 0.0))
+    delay = min(delay * 1.15, _WAITING) if same == wait else _WATCHING
+    context.notes["wait"] = (wait, delay)
+    if wait.reason in ("InvalidSpec", "BadCertificate", "LoginRefused"):
+        context.reads.clear()  # Secrets are not watched
+    return delay if wait.reason in (CHANGING, "NoQuorum") else _WAITING
+
+
+async def _readmit(context: Context, seen: Observation) -> None:
+    """Puts back into the Service a member that a defrag controller took out before it died."""
+    pods = [probe.pod for probe in seen.probes.values() if probe.pod["metadata"]["labels"].get(SERVING) != "true"]
+    if pods:
+        with suppress(LeaseBusy):
+            async with context.maintenance("Returning a member to the Service"):
+                for pod in pods:
+                    await context.kube.patch(pod, {"metadata": {"labels": {SERVING: "true"}}})

@@ -1,0 +1,40 @@
+"""Metrics, and the warnings that no condition carries."""
+
+from datetime import timedelta
+
+from common.metrics import ClusterGauge
+from common.units import timestamp
+from controllers.cluster.certificates import expiries
+from controllers.cluster.observe import Observation
+from controllers.runtime.context import Context
+
+_EXPIRY_NOTICE = timedelta(days=14)
+
+ready = ClusterGauge("cluster_ready", "1 while a quorum serves linearizable reads.")
+synchronized = ClusterGauge("cluster_synchronized", "1 while what runs equals the spec.")
+paused = ClusterGauge("cluster_paused", "1 while spec.paused is set.")
+wanted = ClusterGauge("members_wanted", "spec.replicas.")
+healthy = ClusterGauge("members_ready", "Voters that serve linearizable reads.")
+expiry = ClusterGauge("certificate_expiry_timestamp_seconds", "When a certificate ends.", "field")
+
+
+async def publish(context: Context, seen: Observation) -> None:
+    cluster = context.cluster
+    ready.set(cluster, seen.picture.quorum)
+    synchronized.set(cluster, cluster.condition("Synchronized").status == "True")
+    paused.set(cluster, cluster.spec.paused)
+    wanted.set(cluster, cluster.spec.replicas)
+    healthy.set(cluster, cluster.status.ready_replicas)
+
+    warnings = {}
+    if cluster.spec.replicas and cluster.spec.replicas % 2 == 0:
+        count = cluster.spec.replicas
+        warnings[f"spec.replicas: {count} members tolerate no more failures than {count - 1}."] = "EvenReplicas"
+    expiry.clear(cluster)
+    for field, end in expiries(seen.credentials):
+        expiry.set(cluster, end.timestamp(), field)
+        if end < seen.picture.now + _EXPIRY_NOTICE:
+            warnings[f"{field}: the certificate expires at {timestamp(end)}."] = "CertificateExpiring"
+    for message in warnings.keys() - context.notes.get("warned", {}).keys():
+        await context.event(warnings[message], message, warning=True)
+    context.notes["warned"] = warnings
