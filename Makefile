@@ -10,7 +10,9 @@ test: lint
 	$(BIN)/pytest tests/unit tests/integration
 	@if $(SANDBOX) check; then \
 		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
-		$(SANDBOX) up --etcd v3.5.12 $(ETCD) && sandbox/run pytest tests/e2e; \
+		$(SANDBOX) up --etcd v3.5.12 $(ETCD) && \
+		sandbox/run pytest tests/e2e -m "not alone" --numprocesses 4 --dist worksteal && \
+		sandbox/run pytest tests/e2e -m alone; \
 	else \
 		echo "The tests on a full node were skipped."; [ "$$CI" != true ]; \
 	fi

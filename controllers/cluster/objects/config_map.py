@@ -33,4 +33,5 @@ def orders(record: Record) -> Orders:
 def config_map(cluster: Cluster, record: Record) -> Json:
     metadata = cluster.child_metadata(config_map_name(cluster))
     metadata["annotations"][RECORD] = encode(record)
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"orders": orders(record).encode()}}
+    data = {"orders": orders(record).encode(), "settled": str(record.settled).lower()}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}

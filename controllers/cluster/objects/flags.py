@@ -16,11 +16,12 @@ OWNED = re.compile(
     r"|initial-(cluster.*|advertise-peer-urls)|listen-(peer|client|metrics)-urls|advertise-client-urls"
     r"|(peer-)?((client-)?(cert|key)-file|trusted-ca-file|client-cert-auth|auto-tls)"
 )
-# Each feature gate of 3.6, with its flag in 3.5 and the release that brought that.
+# Each feature gate of 3.6, with its flag in 3.5, the release that brought that, and its value.
 _FEATURES = {
-    "InitialCorruptCheck": ("experimental-initial-corrupt-check", Version(3, 5, 0)),
-    "CompactHashCheck": ("experimental-compact-hash-check-enabled", Version(3, 5, 5)),
-    "StopGRPCServiceOnDefrag": ("experimental-stop-grpc-service-on-defrag", Version(3, 5, 14)),
+    # Members that start together wait 7 s for each other's hash. Founders skip that: their data is one file.
+    "InitialCorruptCheck": ("experimental-initial-corrupt-check", Version(3, 5, 0), "$(SETTLED)"),
+    "CompactHashCheck": ("experimental-compact-hash-check-enabled", Version(3, 5, 5), "true"),
+    "StopGRPCServiceOnDefrag": ("experimental-stop-grpc-service-on-defrag", Version(3, 5, 14), "true"),
 }
 
 
@@ -90,9 +91,9 @@ def _defaults(version: Version, options: dict[str, str]) -> dict[str, str]:
         flags |= {"auto-compaction-mode": "periodic", "auto-compaction-retention": "30m"}
     if version.series == "3.5":
         flags["experimental-watch-progress-notify-interval"] = "5s"
-        return flags | {flag: "true" for flag, since in _FEATURES.values() if version >= since}
+        return flags | {flag: value for flag, since, value in _FEATURES.values() if version >= since}
     # 3.6 refuses a setting that is given in both spellings.
     if "experimental-watch-progress-notify-interval" not in options:
         flags["watch-progress-notify-interval"] = "5s"
-    gates = ",".join(f"{gate}=true" for gate, (flag, _) in _FEATURES.items() if flag not in options)
+    gates = ",".join(f"{gate}={value}" for gate, (flag, _, value) in _FEATURES.items() if flag not in options)
     return flags | ({"feature-gates": gates} if gates else {})

@@ -65,7 +65,11 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "name": "etcd",
         "command": ["etcd"],
         "args": arguments(cluster, record),
-        "env": [_field("POD_NAME", "metadata.name"), _field("PEERS", f"metadata.annotations['{PEERS}']")],
+        "env": [
+            _field("POD_NAME", "metadata.name"),
+            _field("PEERS", f"metadata.annotations['{PEERS}']"),
+            {"name": "SETTLED", "valueFrom": {"configMapKeyRef": {"name": config_map_name(cluster), "key": "settled"}}},
+        ],
         "ports": [
             {"name": name, "containerPort": port}
             for name, port in (("client", CLIENT_PORT), ("peer", PEER_PORT), ("metrics", METRICS_PORT))

@@ -1,0 +1,56 @@
+"""Tests on a full node. They run under `sandbox/run`, several at a time, each in a namespace of its own.
+
+One that disturbs the operator itself or the node is marked `alone`.
+"""
+
+import secrets
+
+import pytest
+import yaml
+
+from tests.support.node import EtcdCluster, get, kubectl
+
+
+@pytest.fixture
+def new_namespace(request):
+    made = []
+
+    def create():
+        made.append(f"test-{secrets.token_hex(3)}")
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        kubectl(
+            "create",
+            "-f-",
+            input={"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": made[-1], "labels": labels}},
+        )
+        return made[-1]
+
+    request.node.namespaces = made
+    yield create
+    for name in made:
+        kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+
+
+@pytest.fixture
+def namespace(new_namespace):
+    return new_namespace()
+
+
+@pytest.fixture
+def cluster(namespace):
+    """Not applied yet."""
+    return EtcdCluster(namespace)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    for namespace in getattr(item, "namespaces", []) if report.failed else []:
+        report.sections.append((f"pods in {namespace}", kubectl("-n", namespace, "get", "pods,pvc", check=False)))
+        for body in get("EtcdCluster", namespace):
+            events = EtcdCluster(namespace, body["metadata"]["name"]).events()
+            story = "\n".join(f"{reason}: {message}" for reason, message in events[-40:])
+            report.sections.append(
+                (body["metadata"]["name"], f"{yaml.safe_dump(body.get('status'), width=200)}{story}")
+            )
+    return report

@@ -1,0 +1,248 @@
+"""An EtcdCluster in the sandbox, handled as its user would."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import grpc
+import kubernetes
+from aetcd import rpc
+
+from common.etcd import Access, Endpoint
+from common.kube import api_version, plural
+from common.members import container_status
+from common.names import API_VERSION, GROUP, INSTANCE
+
+OPERATOR = "etcd-operator-system"
+PATIENCE = 240
+
+
+def kubectl(*arguments, input=None, check=True):
+    """Its output; with check=False, its error instead of raising one."""
+    text = input if isinstance(input, str | None) else json.dumps(input)
+    done = subprocess.run(["kubectl", *map(str, arguments)], input=text, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 or not check, done.stderr
+    return done.stdout if done.returncode == 0 else done.stderr
+
+
+@cache
+def _api():
+    return kubernetes.config.new_client_from_config()
+
+
+def get(kind, namespace, name="", selector=""):
+    """An object or None; without a name, a list. Polling through kubectl would take the CPU from the members."""
+    version, settings = api_version(kind), _api().configuration
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    url = f"{settings.host}/{'api' if version == 'v1' else 'apis'}/{version}{scope}/{plural(kind)}/{name}"
+    headers = {"Authorization": settings.auth_settings()["BearerToken"]["value"]}
+    reply = _api().rest_client.pool_manager.request(
+        "GET", url, {"labelSelector": selector}, headers=headers, timeout=30
+    )
+    assert reply.status in (200, 404), reply.data
+    return None if reply.status == 404 else reply.json() if name else reply.json()["items"]
+
+
+def wait(check, timeout=PATIENCE):
+    """The first true result of `check`."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"the condition at {check.__code__} did not come true in {timeout} s"
+        time.sleep(0.25)
+    return result
+
+
+def process_of(pod, container):
+    """The ID of a running container's first process, or None."""
+    id = container_status(pod, container).get("containerID", "").rpartition("/")[2]
+    with suppress(OSError):
+        return int(Path(f"/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid").read_text())
+    return None
+
+
+def kill_controller(component):
+    """No chance to clean up: the process gets SIGKILL, and a new Pod takes its place."""
+    for pod in get("Pod", OPERATOR, selector=f"app.kubernetes.io/component={component}"):
+        if pid := process_of(pod, pod["spec"]["containers"][0]["name"]):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        kubectl("-n", OPERATOR, "delete", "pod", pod["metadata"]["name"], "--wait=false", "--ignore-not-found")
+
+
+class EtcdCluster:
+    def __init__(self, namespace, name="main"):
+        self.namespace, self.name = namespace, name
+        self.access = Access()
+        """How this test's own client gets in."""
+
+    def kubectl(self, *arguments, **options):
+        return kubectl("-n", self.namespace, *arguments, **options)
+
+    def apply(self, annotations=None, **spec):
+        metadata = {"name": self.name, "annotations": {f"{GROUP}/{k}": v for k, v in (annotations or {}).items()}}
+        self.kubectl(
+            "apply", "-f-", input={"apiVersion": API_VERSION, "kind": "EtcdCluster", "metadata": metadata, "spec": spec}
+        )
+        return self
+
+    def patch(self, **spec):
+        self.kubectl("patch", "ec", self.name, "--type=merge", "-p", json.dumps({"spec": spec}))
+        return self
+
+    def request(self, kind, value):
+        self.kubectl("annotate", "--overwrite", "ec", self.name, f"{GROUP}/{kind}={value}")
+        return self
+
+    def secret(self, name, **data):
+        body = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
+        self.kubectl("apply", "-f-", input=body)
+        return name
+
+    def s3(self, **more):
+        """spec.backup.s3 for the sandbox's bucket, with its Secret made."""
+        keys = {key: os.environ[key] for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+        return {
+            "bucket": "backups",
+            "endpoint": os.environ["S3_ENDPOINT"],
+            "credentialsSecret": self.secret("s3", **keys),
+        } | more
+
+    def get(self, kind="EtcdCluster", name=""):
+        return get(kind, self.namespace, name or self.name)
+
+    @property
+    def status(self):
+        return self.get().get("status", {})
+
+    def condition(self, type):
+        """Empty until it has been judged against the present spec."""
+        body = self.get()
+        found = (c for c in body.get("status", {}).get("conditions", []) if c["type"] == type)
+        return next((c for c in found if c["observedGeneration"] == body["metadata"]["generation"]), {})
+
+    def wait_for(self, type, status="True", reason=None, message=""):
+        def holds():
+            found = self.condition(type)
+            fits = found.get("status") == status and reason in (None, found["reason"]) and message in found["message"]
+            return fits and found
+
+        return wait(holds)
+
+    def settled(self):
+        """Waits until what runs equals the spec."""
+        self.wait_for("Synchronized")
+        return self
+
+    def finished(self, kind, value):
+        """Makes a backup, defrag or restore request, and returns that part of status once it has ended."""
+        self.request(kind, value)
+
+        def ended():
+            part = self.status.get(kind, {})
+            return part.get("request") == value and part.get("phase") not in ("Preparing", "Restoring") and part
+
+        return wait(ended)
+
+    def events(self):
+        events = [e for e in get("Event", self.namespace) if e["involvedObject"]["kind"] == "EtcdCluster"]
+        ours = sorted(
+            (e for e in events if e["involvedObject"]["name"] == self.name),
+            key=lambda e: int(e["metadata"]["resourceVersion"]),
+        )
+        return [(event["reason"], event["message"]) for event in ours]
+
+    def pods(self):
+        selector = f"{INSTANCE}={self.name},app.kubernetes.io/name=etcd"
+        return {pod["metadata"]["name"]: pod for pod in get("Pod", self.namespace, selector=selector)}
+
+    def pod_uids(self):
+        return {name: pod["metadata"]["uid"] for name, pod in self.pods().items()}
+
+    def claims(self):
+        claims = get("PersistentVolumeClaim", self.namespace, selector=f"{INSTANCE}={self.name}")
+        return {claim["metadata"]["name"]: claim for claim in claims}
+
+    def member_ids(self):
+        return {member["name"]: member.get("id") for member in self.status["members"]}
+
+    def leader(self):
+        return wait(lambda: next((m["name"] for m in self.status["members"] if m.get("role") == "Leader"), None))
+
+    def volume(self, member):
+        return Path(os.environ["SANDBOX_STATE"], "volumes", self.claims()[f"data-{member}"]["spec"]["volumeName"])
+
+    def signal(self, member, number):
+        os.kill(wait(lambda: process_of(self.get("Pod", member), "etcd")), number)
+
+    def lose_volumes(self, *members):
+        self.kubectl("delete", "pvc", *(f"data-{member}" for member in members), "--wait=false")
+        self.kubectl("delete", "pod", *members, "--wait=false", "--ignore-not-found")
+
+    def endpoint(self, member=None):
+        """One member's, or the client Service's."""
+        if member:
+            status = self.get("StatefulSet")["spec"]["serviceName"]
+            return Endpoint(
+                f"{self.get('Pod', member)['status']['podIP']}:2379",
+                f"{member}.{status}.{self.namespace}.svc",
+                self.access,
+            )
+        service = self.status["serviceName"]
+        return Endpoint(
+            f"{self.get('Service', service)['spec']['clusterIP']}:2379", f"{service}.{self.namespace}.svc", self.access
+        )
+
+    def call(self, stub, method, request, member=None):
+        with self.endpoint(member).sync_channel() as channel:
+            return getattr(stub(channel), method)(request, timeout=60, wait_for_ready=True)
+
+    def put(self, key, value=b"value"):
+        return self.call(rpc.KVStub, "Put", rpc.PutRequest(key=key.encode(), value=value)).header.revision
+
+    def delete(self, key):
+        return self.call(rpc.KVStub, "DeleteRange", rpc.DeleteRangeRequest(key=key.encode())).header.revision
+
+    def keys(self, member=None):
+        everything = rpc.RangeRequest(key=b"\0", range_end=b"\0", keys_only=True)
+        return {kv.key.decode() for kv in self.call(rpc.KVStub, "Range", everything, member).kvs}
+
+    def assert_members_agree(self):
+        revision = self.put("agreement")
+        hashes = set()
+        for member in self.pods():
+            self.keys(member)  # a linearizable read, so that it has that revision
+            hashes.add(self.call(rpc.MaintenanceStub, "HashKV", rpc.HashKVRequest(revision=revision), member).hash)
+        assert len(hashes) == 1
+
+    @contextmanager
+    def writing(self):
+        """A client keeps writing through the Service. At the end every member must have every acknowledged write."""
+        acknowledged, done, endpoint, prefix = set(), threading.Event(), self.endpoint(), f"w/{time.time_ns()}"
+
+        def write():
+            numbers = count()
+            while not done.wait(0.05):
+                with endpoint.sync_channel() as channel, suppress(grpc.RpcError):
+                    while not done.wait(0.05):
+                        key = f"{prefix}/{next(numbers)}"
+                        rpc.KVStub(channel).Put(rpc.PutRequest(key=key.encode()), timeout=2)
+                        acknowledged.add(key)
+
+        writer = threading.Thread(target=write, daemon=True)
+        writer.start()
+        try:
+            wait(lambda: acknowledged)
+            yield acknowledged
+        finally:
+            done.set()
+            writer.join()
+        for member in self.pods():
+            assert not acknowledged - self.keys(member), f"{member} has lost writes"
+        self.assert_members_agree()
