@@ -7,6 +7,7 @@ Fairness comes from a queue in an annotation: by priority, then by arrival.
 
 import asyncio
 import json
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -44,6 +45,7 @@ class Lease:
         self._deadline = 0.0
         self._loss = ""
         self._last_change: tuple[Json, float] = ({}, 0.0)
+        self._queued: tuple[Json, float] | None = None
 
     def check(self) -> None:
         """Call it before each destructive call: a frozen process wakes up here, not at its timers."""
@@ -56,10 +58,10 @@ class Lease:
     ) -> AsyncIterator[None]:
         """Runs the block under the Lease, or raises LeaseBusy. One that `yields` gives way to urgent work."""
         self._loss = f"the Lease {metadata['name']} could not be renewed"
-        await self._acquire(metadata, operation, priority)
+        term = await self._acquire(metadata, operation, priority)
         try:
-            async with asyncio.timeout(self._deadline - time.monotonic()) as limit:
-                renewals = asyncio.create_task(self._keep(metadata, limit, yields))
+            async with asyncio.timeout_at(self._deadline) as limit:
+                renewals = asyncio.create_task(self._keep(term, limit, yields))
                 try:
                     yield
                 finally:
@@ -71,69 +73,93 @@ class Lease:
         finally:
             self._deadline = 0
             with suppress(KubeError):
-                await self._rewrite(metadata, {"holderIdentity": ""})
+                await self._rewrite(term, {"holderIdentity": ""})
 
-    async def _acquire(self, metadata: Json, operation: str, priority: Priority) -> None:
-        lease = await self._kube.get("Lease", metadata["namespace"], metadata["name"])
-        found = lease["metadata"] if lease else metadata
-        if metadata.get("ownerReferences") and not is_made_for(found, metadata):
+    async def leave_queue(self, unless_asked_since: float = math.inf) -> None:
+        """Gives up a place that is no longer wanted. If that fails, the place lapses by itself."""
+        if not self._queued or self._queued[1] >= unless_asked_since:
+            return
+        (metadata, _), self._queued = self._queued, None
+        with suppress(KubeError):
+            lease = await self._get(metadata)
+            if lease and (queue := _queue(lease["metadata"])).pop(self._holder, None):
+                lease["metadata"]["annotations"][QUEUE] = json.dumps(queue)
+                await self._kube.update(lease)
+
+    async def _acquire(self, metadata: Json, operation: str, priority: Priority) -> Json:
+        lease = await self._get(metadata)
+        found, spec = (lease["metadata"], lease.get("spec", {})) if lease else (metadata, {})
+        # A standby for leadership has nobody to be fair to, and must not write for ever.
+        queues = bool(metadata.get("ownerReferences"))
+        if queues and not is_made_for(found, metadata):
             raise LeaseBusy(f"the Lease {metadata['name']} exists and was not made by this operator")
-        spec, annotations, queue = (lease or {}).get("spec", {}), found.get("annotations", {}), _queue(found)
-        place = queue.pop(self._holder, {"since": time.time(), "until": 0})
-        place |= {"priority": priority, "operation": operation}
-        ahead = [f"{other['operation']} by {who}" for who, other in queue.items() if _rank(other) < _rank(place)]
+        annotations, queue = found.get("annotations", {}) | metadata.get("annotations", {}), _queue(found)
+        old = queue.pop(self._holder, {"since": time.time(), "until": 0})
+        place = old | {"priority": priority, "operation": operation}
+        ahead = [
+            f"{queue[who]['operation']} by {who}"
+            for who in sorted(queue, key=lambda who: _rank(queue[who]))
+            if _rank(queue[who]) < _rank(place)
+        ]
         if self._is_taken(spec):
             ahead.insert(0, f"{annotations.get(OPERATION, 'work')} by {spec['holderIdentity']}")
         started = time.monotonic()
-        if not ahead:
-            annotations = annotations | {OPERATION: operation}
-            spec = self._renewal() | {"acquireTime": _micro_time(), "leaseDurationSeconds": round(self._seconds)}
+        self._queued = (metadata, started) if queues else None
+        if ahead:
+            queue[self._holder] = place | {"until": time.time() + self._seconds}
         else:
-            queue[self._holder] = place | {"until": time.time() + self._seconds / 2}
-        # A standby for leadership has nobody to be fair to, and must not write for ever.
-        if not ahead or (metadata.get("ownerReferences") and place["until"] < time.time() + self._seconds / 4):
-            body = {"apiVersion": api_version("Lease"), "kind": "Lease", "spec": spec}
-            body["metadata"] = found | {"annotations": annotations | {QUEUE: json.dumps(queue)}}
+            annotations[OPERATION] = operation
+            spec = self._renewal() | {"acquireTime": _micro_time(), "leaseDurationSeconds": math.ceil(self._seconds)}
+        if not ahead or (queues and (place != old or old["until"] < time.time() + self._seconds * 2 / 3)):
+            labels = found.get("labels", {}) | metadata.get("labels", {})
+            found = found | {"labels": labels, "annotations": annotations | {QUEUE: json.dumps(queue)}}
+            body = {"apiVersion": api_version("Lease"), "kind": "Lease", "metadata": found, "spec": spec}
             try:
                 await (self._kube.update if lease else self._kube.create)(body)
             except KubeError as error:
                 if error.status != 409:
                     raise
-                ahead.append("another controller")
+                # Someone else wrote first. Look again, so as to get a place and to say whom we wait for.
+                return await self._acquire(metadata, operation, priority)
         if ahead:
             raise LeaseBusy(f"waiting for {ahead[0]}")
-        self._deadline = started + self._seconds * 2 / 3
+        self._deadline, self._queued = started + self._seconds * 2 / 3, None
+        return body
 
     def _is_taken(self, spec: Json) -> bool:
         if spec != self._last_change[0]:
             self._last_change = (spec, time.monotonic())
-        silence = time.monotonic() - self._last_change[1]
+        expired = time.monotonic() - self._last_change[1] >= spec.get("leaseDurationSeconds", self._seconds)
         # Our own name there is a container that was killed, and this is its successor.
-        return spec.get("holderIdentity", "") not in ("", self._holder) and silence < self._seconds
+        return spec.get("holderIdentity", "") not in ("", self._holder) and not expired
 
-    async def _keep(self, metadata: Json, limit: asyncio.Timeout, yields: bool) -> None:
+    async def _keep(self, term: Json, limit: asyncio.Timeout, yields: bool) -> None:
+        name = term["metadata"]["name"]
         while not limit.expired():
             await asyncio.sleep(self._seconds / 7)
             started = time.monotonic()
             try:
-                lease = await self._rewrite(metadata, self._renewal())
-            except KubeError:
+                # One call that hangs must leave time for another.
+                async with asyncio.timeout(self._seconds / 4):
+                    lease = await self._rewrite(term, self._renewal())
+            except (KubeError, TimeoutError):
                 continue
             waiting = _queue(lease["metadata"]).values() if lease and yields else ()
             urgent = [other["operation"] for other in waiting if other["priority"] == Priority.URGENT]
             if urgent or not lease:
-                self._loss = f"gave way to {urgent[0]}" if urgent else f"the Lease {metadata['name']} was taken away"
+                self._loss = f"gave way to {urgent[0]}" if urgent else f"the Lease {name} was taken away"
                 self._deadline = 0
             elif time.monotonic() < self._deadline:
                 self._deadline = started + self._seconds * 2 / 3
             if not limit.expired():
                 limit.reschedule(self._deadline)
 
-    async def _rewrite(self, metadata: Json, change: Json) -> Json | None:
-        """Changes the Lease if it is still ours."""
+    async def _rewrite(self, term: Json, change: Json) -> Json | None:
+        """Changes the Lease if it is still ours, and from the same taking."""
         while True:
-            lease = await self._kube.get("Lease", metadata["namespace"], metadata["name"])
-            if not lease or lease.get("spec", {}).get("holderIdentity") != self._holder:
+            lease = await self._get(term["metadata"])
+            marks = ("holderIdentity", "acquireTime")
+            if not lease or any(lease.get("spec", {}).get(mark) != term["spec"][mark] for mark in marks):
                 return None
             try:
                 return await self._kube.update(lease | {"spec": lease["spec"] | change})
@@ -141,13 +167,19 @@ class Lease:
                 if error.status != 409:  # someone joined the queue
                     raise
 
+    async def _get(self, metadata: Json) -> Json | None:
+        return await self._kube.get("Lease", metadata["namespace"], metadata["name"])
+
     def _renewal(self) -> Json:
         return {"holderIdentity": self._holder, "renewTime": _micro_time()}
 
 
 def _queue(metadata: Json) -> Json:
-    places = json.loads(metadata.get("annotations", {}).get(QUEUE, "{}"))
-    return {who: place for who, place in places.items() if place["until"] > time.time()}
+    try:
+        places = json.loads(metadata.get("annotations", {}).get(QUEUE, "{}"))
+        return {who: place for who, place in places.items() if place["until"] > time.time()}
+    except (ValueError, TypeError, KeyError, AttributeError):  # edited by hand; those who wait will line up again
+        return {}
 
 
 def _rank(place: Json) -> tuple[int, float]:

@@ -68,15 +68,29 @@ async def report(
     for path, value in new_fields.items():
         section, _, key = path.rpartition(".")
         (applied.setdefault(section, {}) if section else applied)[key] = value
-    metadata = {"name": cluster.name, "namespace": cluster.namespace, "uid": cluster.uid}
-    body = {"apiVersion": API_VERSION, "kind": "EtcdCluster", "metadata": metadata, "status": applied}
-    written = await kube.apply(body, owner.manager, "status")
+    written = await _apply(kube, cluster, owner, applied)
     for verdict in turned:
         if verdict.holds or verdict.warning or verdict.type in old_conditions:
             message = f"{verdict.type} is {new_conditions[verdict.type]['status']}. {verdict.message}".strip()
             await emit(kube, cluster, owner, verdict.reason, message, verdict.warning)
     # The spec stays the one that this pass has been judging.
-    return Cluster(cluster.raw | {"status": written.get("status", {})})
+    metadata = cluster.raw["metadata"] | {"resourceVersion": written["metadata"]["resourceVersion"]}
+    return Cluster(cluster.raw | {"metadata": metadata, "status": written.get("status", {})})
+
+
+async def _apply(kube: Kube, cluster: Cluster, owner: Owner, status: Json) -> Json:
+    """An apply to /status ignores the UID, so only the resource version keeps it off a later cluster of this name."""
+    found = cluster.raw
+    while True:
+        metadata = {key: found["metadata"][key] for key in ("name", "namespace", "resourceVersion")}
+        body = {"apiVersion": API_VERSION, "kind": "EtcdCluster", "metadata": metadata, "status": status}
+        try:
+            return await kube.apply(body, owner.manager, "status")
+        except KubeError as error:
+            fresh = await kube.get("EtcdCluster", cluster.namespace, cluster.name) if error.status == 409 else None
+            if not fresh or fresh["metadata"]["uid"] != cluster.uid:
+                raise
+            found = fresh
 
 
 async def emit(kube: Kube, cluster: Cluster, owner: Owner, reason: str, message: str, warning: bool = False) -> None:

@@ -35,6 +35,10 @@ class Settings:
     leader_lease: str = "etcd-operator"
     own_namespace: str = "default"
     port: int = 8080
+    lease_seconds: float = 15
+    """How long a silent holder keeps a Lease. No flag sets this or the next: tests shorten them."""
+    watch_seconds: int = 60
+    """How long one watch request lasts, and how often a listing checks on the watch."""
 
 
 @dataclass(frozen=True)

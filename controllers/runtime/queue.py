@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from itertools import chain
 
 from common import metrics
 from common.cluster import Cluster
@@ -15,8 +16,8 @@ from controllers.runtime.context import ClusterGone, Context, Controller, Loop, 
 
 Key = tuple[str, str]
 RESYNC = 60
-_GRACE = 120
 _BURST = 0.05
+_LEAST_PAUSE = 5
 
 log = logging.getLogger("etcd-operator")
 failures = metrics.ClusterCounter("pass_failures", "Passes that ended in an error.", "loop")
@@ -29,6 +30,7 @@ class Worker:
         self.passing_since: float | None = None
         self._read_at = -float("inf")
         self._failures = 0
+        self._ending = False
         self.task = asyncio.create_task(self._work())
 
     async def _work(self) -> None:
@@ -36,15 +38,26 @@ class Worker:
             with suppress(ClusterGone):
                 while True:
                     delay = await self._attempt()
+                    # A failing pass may be woken by its own writes, which must not undo the backoff.
+                    pause = min(delay, _LEAST_PAUSE) if self._failures else 0
+                    await asyncio.sleep(pause)
+                    # Not wait_for, which in Python 3.11 can swallow a cancellation.
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self.changed.wait(), min(delay, RESYNC))
+                        async with asyncio.timeout(min(delay, RESYNC) - pause):
+                            await self.changed.wait()
                     await asyncio.sleep(_BURST)
         finally:
+            self._ending, self.passing_since = True, time.monotonic()
+            await self.context.lease.leave_queue()
             if self.loop.cleanup:
                 await self.loop.cleanup(self.context)
 
+    def stop(self) -> None:
+        if not self._ending:  # a second cancellation would cut the cleanup short
+            self.task.cancel()
+
     async def _attempt(self) -> float:
-        self.passing_since = time.monotonic()
+        self.passing_since = started = time.monotonic()
         try:
             async with asyncio.timeout(self.loop.deadline):
                 if self.changed.is_set() or time.monotonic() - self._read_at >= RESYNC:
@@ -60,11 +73,14 @@ class Worker:
         finally:
             self.passing_since = None
         self._failures = 0
+        # A pass that no longer asks for the Lease must not hold up those behind it.
+        await self.context.lease.leave_queue(unless_asked_since=started)
         return RESYNC if delay is None else delay
 
     def _back_off(self, error: Exception) -> float:
         if isinstance(error, LeaseBusy):
-            return 1
+            self._failures = 0
+            return self.context.settings.lease_seconds / 15
         self._failures += 1
         if not (isinstance(error, KubeError) and error.status == 409 and self._failures < 5):
             cluster = self.context.cluster
@@ -78,7 +94,9 @@ class Worker:
 
     @property
     def stuck(self) -> bool:
-        return self.passing_since is not None and time.monotonic() - self.passing_since > self.loop.deadline + _GRACE
+        """Cancelled at its deadline, and still there."""
+        limit = self.loop.deadline + 8 * self.context.settings.lease_seconds
+        return self.passing_since is not None and time.monotonic() - self.passing_since > limit
 
 
 class Queue:
@@ -88,19 +106,20 @@ class Queue:
         self._controller, self._settings, self._kube, self._lease_kube = controller, settings, kube, lease_kube
         self._clients = Clients()
         self._shared: dict[str, object] = {}
-        self._ending: set[asyncio.Task[None]] = set()
+        self._ending: set[Worker] = set()
+        self._closed = False
         self.workers: dict[Key, list[Worker]] = {}
 
     def track(self, cluster: Cluster) -> None:
         key = (cluster.namespace, cluster.name)
         if any(worker.context.cluster.uid != cluster.uid or worker.task.done() for worker in self.workers.get(key, [])):
             self.drop(key)
-        if key not in self.workers:
+        if key not in self.workers and not self._closed:
             self.workers[key] = [Worker(loop, self._context(loop, cluster)) for loop in self._controller.loops]
         self.wake(key)
 
     def _context(self, loop: Loop, cluster: Cluster) -> Context:
-        lease = Lease(self._lease_kube, f"{self._settings.identity}/{loop.owner.name}")
+        lease = Lease(self._lease_kube, f"{self._settings.identity}/{loop.owner.name}", self._settings.lease_seconds)
         return Context(cluster, loop.owner, self._settings, self._kube, self._clients, lease, self._shared)
 
     def wake(self, key: Key) -> None:
@@ -109,18 +128,21 @@ class Queue:
 
     def drop(self, key: Key) -> None:
         for worker in self.workers.pop(key, []):
-            worker.task.cancel()
-            self._ending.add(worker.task)
-            worker.task.add_done_callback(self._ending.discard)
-            worker.task.add_done_callback(lambda _: metrics.forget(*key))
+            self._end(key, worker)
 
-    def sweep(self) -> None:
-        """Forgets clusters that vanished while the watch was relisting, which sends no event."""
-        for key in [key for key, workers in self.workers.items() if all(worker.task.done() for worker in workers)]:
-            self.drop(key)
+    def _end(self, key: Key, worker: Worker) -> None:
+        self._ending.add(worker)
+        worker.task.add_done_callback(lambda _: self._ending.discard(worker))
+        worker.task.add_done_callback(lambda _: metrics.forget(*key))
+        worker.stop()
+
+    def trouble(self) -> str:
+        stuck = (worker.context.cluster for worker in chain(self._ending, *self.workers.values()) if worker.stuck)
+        return next((f"a pass over {cluster.namespace}/{cluster.name} does not end" for cluster in stuck), "")
 
     async def close(self) -> None:
         """Cancelled passes hand their Leases back."""
+        self._closed = True
         for key in list(self.workers):
             self.drop(key)
-        await asyncio.gather(*self._ending, return_exceptions=True)
+        await asyncio.gather(*(worker.task for worker in self._ending), return_exceptions=True)

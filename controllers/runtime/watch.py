@@ -1,0 +1,150 @@
+"""kopf's watches, and an audit that does not take their word for it."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import kopf
+
+from common.cluster import Cluster, digest
+from common.kube import Kube, KubeError, api_version, plural, selector_text
+from common.model import Json
+from common.names import API_VERSION, INSTANCE, MANAGED
+from controllers.runtime.context import Settings
+from controllers.runtime.queue import Key
+
+log = logging.getLogger("etcd-operator")
+_AUDITS_BEHIND = 3  # so that a silent watch has had time to end and come back by itself
+
+
+@dataclass
+class Watch:
+    settings: Settings
+    kube: Kube
+    children: Iterable[str]
+    on_cluster: Callable[[Key, Cluster | None], None]
+    on_child: Callable[[Key, str], None]
+    clusters: dict[Key, Cluster] = field(default_factory=dict)
+    """Only their identities: workers read the rest for themselves."""
+    started: bool = False
+    _behind: dict[Key, int] = field(default_factory=dict)
+
+    async def run(self, on_stop: Callable[[], Awaitable[None]]) -> None:
+        """Returns after SIGTERM or SIGINT. Raises when the API server keeps refusing a watch."""
+        audits = asyncio.create_task(self._audit_forever())
+        try:
+            await kopf.operator(
+                registry=self._registry(on_stop),
+                settings=self._kopf_settings(),
+                standalone=True,
+                clusterwide=not self.settings.namespaces,
+                namespaces=self.settings.namespaces,
+            )
+        finally:
+            audits.cancel()
+
+    def trouble(self) -> str:
+        late = [key for key, audits in self._behind.items() if audits >= _AUDITS_BEHIND]
+        return f"the watch has not delivered a change of {'/'.join(late[0])}" if late else ""
+
+    def _registry(self, on_stop: Callable[[], Awaitable[None]]) -> kopf.OperatorRegistry:
+        registry = kopf.OperatorRegistry()
+
+        @kopf.on.login(registry=registry)
+        def login(**arguments: Any) -> kopf.ConnectionInfo | None:
+            return kopf.login_via_client(**arguments)
+
+        # kopf looks for the CRD once. Without it, it would watch nothing for ever.
+        @kopf.on.startup(registry=registry)
+        async def start(**_: Any) -> None:
+            while await self._list() is None:
+                await asyncio.sleep(self.settings.watch_seconds / 30)
+            self.started = True
+
+        # After this handler kopf waits for every task that it finds, and then cancels them in no order.
+        @kopf.on.cleanup(registry=registry)
+        async def stop(**_: Any) -> None:
+            await on_stop()
+
+        @kopf.on.event(API_VERSION, "etcdclusters", registry=registry)
+        async def cluster(event: Any, memo: kopf.Memo, **_: Any) -> None:
+            before, memo.news = memo.get("news"), _news(event["object"])
+            if event["type"] == "MODIFIED" and before == memo.news:
+                return
+            found = _identity(event["object"])
+            gone = event["type"] == "DELETED" or "deletionTimestamp" in event["object"]["metadata"]
+            self._note((found.namespace, found.name), None if gone else found)
+
+        async def child(body: Any, **_: Any) -> None:
+            metadata = body["metadata"]
+            self.on_child((metadata["namespace"], metadata.get("labels", {}).get(INSTANCE, "")), body["kind"])
+
+        for kind in self.children:
+            kopf.on.event(api_version(kind), plural(kind), registry=registry, id=kind)(child)
+        return registry
+
+    def _kopf_settings(self) -> kopf.OperatorSettings:
+        settings, seconds = kopf.OperatorSettings(), self.settings.watch_seconds
+        settings.posting.enabled = False
+        settings.scanning.disabled = True
+        # kopf removes the finalizer named here, so it must be nobody's.
+        settings.persistence.finalizer = "etcd.aenix.io/never-set"
+        settings.watching.connect_timeout = 10
+        settings.watching.server_timeout = seconds
+        settings.watching.client_timeout = seconds * 7 / 6
+        settings.networking.request_timeout = 60
+        settings.networking.error_backoffs = [seconds / 60 * pause for pause in (1, 1, 2, 3, 5, 8, 13, 21)]
+        if self.settings.selector:
+            settings.watching.label_selectors[API_VERSION, "etcdclusters"] = self.settings.selector
+        for kind in self.children:
+            settings.watching.label_selectors[api_version(kind), plural(kind)] = selector_text(MANAGED)
+        return settings
+
+    def _note(self, key: Key, cluster: Cluster | None) -> None:
+        self._behind.pop(key, None)
+        if cluster:
+            self.clusters[key] = cluster
+        else:
+            self.clusters.pop(key, None)
+        self.on_cluster(key, cluster)
+
+    async def _audit_forever(self) -> None:
+        while True:
+            await asyncio.sleep(self.settings.watch_seconds)
+            before = dict(self.clusters)
+            if (listed := await self._list()) is None:
+                continue
+            # What goes while the watch is relisting sends no event.
+            for key in before.keys() - listed.keys():
+                if self.clusters.get(key) is before[key]:
+                    self._note(key, None)
+            unseen = [key for key, cluster in listed.items() if self.clusters.get(key) != cluster]
+            self._behind = {key: self._behind.get(key, 0) + 1 for key in unseen}
+
+    async def _list(self) -> dict[Key, Cluster] | None:
+        found: list[Cluster] = []
+        for scope in [f"namespaces/{namespace}/" for namespace in self.settings.namespaces] or [""]:
+            path = f"/apis/{API_VERSION}/{scope}etcdclusters"
+            try:
+                reply = json.loads(await self.kube.request("GET", path, labelSelector=self.settings.selector))
+            except KubeError as error:
+                hint = " Is the CRD installed?" if error.status == 404 else ""
+                log.warning(f"Cannot list EtcdClusters: {str(error).strip()}.{hint}")
+                return None
+            found += [_identity(item) for item in reply["items"] if "deletionTimestamp" not in item["metadata"]]
+        return {(cluster.namespace, cluster.name): cluster for cluster in found}
+
+
+def _news(body: Json) -> str:
+    """A hash of what passes act on. Most changes to status only tell people more, and need wake nobody."""
+    metadata = [body["metadata"].get(name) for name in ("generation", "annotations", "deletionTimestamp")]
+    status = body.get("status", {})
+    conditions = [(c["type"], c["status"], c.get("reason")) for c in status.get("conditions", [])]
+    return digest([metadata, conditions, [status.get(name) for name in ("record", "prepared", "backup", "defrag")]])
+
+
+def _identity(body: Json) -> Cluster:
+    return Cluster({"metadata": {name: body["metadata"][name] for name in ("name", "namespace", "uid", "generation")}})
