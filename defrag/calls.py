@@ -10,13 +10,17 @@ LONGEST_CALL = 900
 _SLOW_DISK = 10e6  # bytes a second
 
 
-async def defragment(client: Client, compact_to: int, check: Callable[[], None]) -> int:
+async def defragment(client: Client, compact_to: int, heir: Client | None, check: Callable[[], None]) -> int:
     """Returns the bytes given back. `check` raises when the caller may no longer disturb the member."""
     before = (await client.state()).db_size
     timeout = min(60 + before / _SLOW_DISK, LONGEST_CALL)
     if compact_to:
         check()
         await _compact(client, compact_to, timeout)
+    if heir:
+        heir_id = (await heir.state()).id
+        check()
+        await client.move_leader(heir_id)
     check()
     await client.call("Maintenance", "Defragment", rpc.DefragmentRequest(), timeout)
     return max(0, before - (await client.state()).db_size)

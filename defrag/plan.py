@@ -13,6 +13,8 @@ from defrag.space import Member, Space
 
 LOG_PATIENCE = timedelta(seconds=20)
 ATTEMPTS = 3
+LONG_STALL = 64 * 1024**2
+"""A leader renews no lease during its defrag, but a move can cost one write its timeout. From this size, move."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Wait:
 class Defragment:
     member: str
     compact_to: int = 0
+    heir: str = ""
+    """Who takes over leadership first."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,9 @@ def next_step(seen: Situation, run: DefragRun) -> Step:
         return Wait(f"a volume of {volume} has no room for a copy of {member.name}'s data; raise spec.storage.size")
     if seen.archived is not None and seen.archived < run.revision and seen.now < run.since + LOG_PATIENCE:
         return Wait(f"the change log has yet to reach revision {run.revision}")
-    return Defragment(member.name, run.revision)
+    heirs = [other.name for other in space.members if other.healthy and other is not member]
+    moves = heirs and member.leads and member.in_use >= LONG_STALL
+    return Defragment(member.name, run.revision, heirs[0] if moves else "")
 
 
 def _needs(member: Member, run: DefragRun, min_reclaim: int) -> bool:

@@ -66,9 +66,9 @@ async def _turn(context: Context, picture: Picture, run: DefragRun, step: plan.D
         run = run.model_copy(update={"member": step.member})
         pause = " Too few members to spare one: requests pause." if len(picture.situation.space.members) < 3 else ""
         await _report(context, picture, run, "Running", f"Defragmenting {step.member}.{pause}")
-        started = time.monotonic()
+        started, heir = time.monotonic(), picture.client(step.heir) if step.heir else None
         try:
-            gain = await calls.defragment(picture.client(step.member), step.compact_to, context.check)
+            gain = await calls.defragment(picture.client(step.member), step.compact_to, heir, context.check)
         except EtcdError as error:
             status.failures.add(context.cluster)
             await context.report({"defrag.run": plan.after_failure(run, str(error), now()).dump()})
