@@ -2,6 +2,7 @@
 
 Data of the current epoch passes at once, with no call to anyone. Anything else waits, and says over HTTP
 what it found, until the cluster controller has put a permit on this very Pod.
+What only a waiting gate needs is imported late, to keep an ordinary start quick.
 """
 
 import os
@@ -9,6 +10,7 @@ import signal
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from agent.volume import Volume, read_mark
 from common.gate import ORDERS_PATH, PERMIT_PATH, SEED_PATH, Finding, Mark, Orders, Permit
@@ -17,13 +19,19 @@ from common.names import METRICS_PORT, VOLUME_PATH
 _RETRY_SECONDS = 15
 
 
+class _Failure(NamedTuple):
+    epoch: str = ""
+    cause: str = ""
+    damaged: bool = False
+    time: float = 0
+
+
 class Gate:
     def __init__(self, volume: Volume, name: str, pod_uid: str, seed_secret: Path) -> None:
         self._volume, self._name, self._pod_uid, self._seed_secret = volume, name, pod_uid, seed_secret
         self._builder = threading.Thread()
-        self._failure = ("", "", 0.0)
+        self._failure = _Failure()
         self._position: tuple[int, int] | None = None
-        self._damaged = False
 
     def attempt(self, orders: Orders, permit: Permit | None) -> Finding | None:
         """None lets the member start."""
@@ -41,9 +49,12 @@ class Gate:
         if permit and permit.epoch == orders.next_epoch and disk != "foreign":
             self._keep_building(orders, permit)
         if orders.survey and disk == "data" and self._position is None:
-            self._position = self._read_position()
+            from agent.wal import log_position
+
+            self._position = log_position(volume.data)
         staged, mark = read_mark(volume.staged), (disk == "data" and mark) or Mark("", "")
         term, index = self._position or (0, 0)
+        failure = self._failure  # once, since the builder may be just about to fail
         return Finding(
             pod_uid=self._pod_uid,
             epoch_seen=orders.epoch,
@@ -53,14 +64,14 @@ class Gate:
             epoch=mark.epoch,
             log_term=term,
             log_index=index,
-            damaged=self._damaged,
+            damaged=self._position == (0, 0) or failure.damaged,
             staged=staged.epoch if staged else "",
             building=self._builder.is_alive() and any(volume.work.glob("*")),
-            error=self._failure[1] if self._failure[0] == orders.next_epoch else "",
+            error=failure.cause if failure.epoch == orders.next_epoch else "",
         )
 
     def _keep_building(self, orders: Orders, permit: Permit) -> None:
-        resting = self._failure[0] == permit.epoch and time.monotonic() < self._failure[2] + _RETRY_SECONDS
+        resting = self._failure.epoch == permit.epoch and time.monotonic() < self._failure.time + _RETRY_SECONDS
         if self._builder.is_alive() or resting or read_mark(self._volume.staged) == Mark(orders.lineage, permit.epoch):
             return
         self._volume.tidy(orders.settled)
@@ -74,17 +85,10 @@ class Gate:
 
         try:
             build(self._volume, self._name, permit, orders.lineage, self._seed_secret)
-            self._failure = ("", "", 0.0)
+            self._failure = _Failure()
         except Exception as error:
-            self._damaged = permit.source == "survivor" and bool(damage_in(str(error)))
-            self._failure = (permit.epoch, str(error)[:500] or type(error).__name__, time.monotonic())
-
-    def _read_position(self) -> tuple[int, int]:
-        from agent.wal import log_position
-
-        position = log_position(self._volume.data)
-        self._damaged = position == (0, 0)
-        return position
+            damaged = permit.source == "survivor" and bool(damage_in(str(error)))
+            self._failure = _Failure(permit.epoch, str(error)[:500] or type(error).__name__, damaged, time.monotonic())
 
 
 def _serve(said: list[Finding]) -> None:

@@ -31,11 +31,15 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     try:
         spec = strategic_merge(ours, cluster.spec.pod_template.spec)
         etcd, gate = _guarded(spec, ours, "containers", "etcd"), _guarded(spec, ours, "initContainers", "gate")
+        if [v for v in spec["volumes"] if v.get("name") == "data"] != [
+            v for v in ours["volumes"] if v["name"] == "data"
+        ]:
+            raise SpecError("spec.podTemplate.spec.volumes", "the volume `data` comes from spec.storage")
         resources = etcd.get("resources", {})
         # A default request above the user's limit would be refused.
         defaults = {name: amount for name, amount in _REQUESTS.items() if name not in resources.get("limits", {})}
         etcd |= {"image": record.image, "resources": strategic_merge({"requests": defaults}, resources)}
-    except (AttributeError, TypeError):
+    except (AttributeError, KeyError, TypeError):
         raise SpecError("spec.podTemplate.spec", "it does not have the shape of a Pod's spec") from None
     gate.setdefault("resources", etcd["resources"])  # it runs before etcd, so this adds nothing to the Pod's
     metadata = live_metadata(cluster)

@@ -11,6 +11,7 @@ Whatever it decides keeps these true, wherever the controller is killed:
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan import healing, ledger, membership, outage, requests, rollout, swap, versions
+from controllers.cluster.plan.needs import wait_for
 from controllers.cluster.steps import Mend, Step, Wait
 
 
@@ -50,6 +51,7 @@ def decide(goal: Goal, picture: Picture) -> Step | None:
         or membership.resize(goal, picture)
         or versions.prepare(goal, picture)
         or rollout.roll(goal, picture)
+        or wait_for(picture, (member for member in picture.members[record.size :] if member.pod))
         or versions.refusal(goal, picture)
         or ledger.refusal(goal, picture)
     )

@@ -81,8 +81,7 @@ def _overdue(goal: Goal, picture: Picture, member: Member) -> bool:
     if goal.replace_after is None or not (pod and member.ill_since and picture.quorum_since):
         return False
     slow = member.state or member.refused_login or pod.ready or (pod.stage == "running" and not pod.started)
-    learning = not member.votes and pod.stage == "running"
-    if not pod.terminating and (slow or learning or picture.has_foreign_data(member)):
+    if not pod.terminating and (slow or not member.votes or picture.has_foreign_data(member)):
         return False
     template_works = any(voter.healthy and voter.pod and voter.pod.template == pod.template for voter in picture.voters)
     if not pod.silent and (not template_works or any(word in pod.reason for word in _SPEC_TROUBLES)):

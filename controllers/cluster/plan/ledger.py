@@ -59,7 +59,7 @@ def follow_membership(goal: Goal, picture: Picture) -> Step | None:
         settled=True,
         voters=[voter.ordinal for voter in picture.voters],
         size=1 + max(member.ordinal for member in (*peers, joiner) if member),
-        running=str(min(versions)) if len(versions) == len(picture.voters) else record.running,
+        running=str(min(versions)) if len(versions) == len(picture.voters) or not record.running else record.running,
         replacing=[id for id in record.replacing if id in ids],
     )
 

@@ -1,0 +1,96 @@
+"""Killing a controller changes no outcome, and a cluster that is left in peace causes no writes."""
+
+import re
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.node import get, kill_controller, kubectl, wait
+
+pytestmark = pytest.mark.alone
+
+
+@contextmanager
+def killed_after(cluster, *reasons):
+    """Kills the controller behind each Event that has one of these reasons, as soon as it appears."""
+    done, seen = threading.Event(), {}
+
+    def kill():
+        while not done.wait(0.1):
+            for event in get("Event", cluster.namespace):
+                if event["reason"] in reasons and event["metadata"]["uid"] not in seen:
+                    seen[event["metadata"]["uid"]] = event["reason"]
+                    loop = event["source"]["component"].removeprefix("etcd-operator-")
+                    kill_controller(loop if loop in ("cluster", "defrag") else "backup")
+
+    killer = threading.Thread(target=kill, daemon=True)
+    killer.start()
+    try:
+        yield
+        wait(lambda: set(seen.values()) == set(reasons))
+    finally:
+        done.set()
+        killer.join()
+
+
+def test_birth_growth_and_a_restore_with_a_kill_after_each_step(cluster):
+    spec = {"backup": {"s3": cluster.s3()}}
+    with killed_after(cluster, "Founding", "Join"):
+        cluster.apply(replicas=1, **spec).settled().put("kept")
+        with cluster.writing():
+            cluster.patch(replicas=3).settled()
+    assert [reason for reason, _ in cluster.events()].count("EpochBegun") == 1
+
+    cluster.request("backup", "one").request("defrag", "one")
+    kill_controller("backup")
+    kill_controller("defrag")
+    assert cluster.finished("backup", "one")["lastName"] and cluster.finished("defrag", "one")["lastSuccessTime"]
+    cluster.delete("kept")
+    with killed_after(cluster, "RestoreRequested", "Restoring", "Restart", "EpochBegun"):
+        assert cluster.finished("restore", "latest")["phase"] == "Succeeded"
+    assert "kept" in cluster.settled().keys()
+    cluster.assert_members_agree()
+    assert cluster.status["record"]["epoch"].startswith("2-")
+
+
+def test_an_idle_cluster_causes_no_writes_also_when_its_manifest_is_applied_again(cluster):
+    spec = {"replicas": 1, "backup": {"schedule": "0 0 1 1 *", "s3": cluster.s3()}, "defrag": {"schedule": "0 0 1 1 *"}}
+    requests = {"backup": "one", "defrag": "one", "restore": "latest"}
+    cluster.apply(**spec).settled()
+    for kind, value in requests.items():
+        cluster.finished(kind, value)
+    cluster.settled().put("since the restore")
+    wait(lambda: not get("Job", cluster.namespace) and not cluster.get("Secret", "main-restore"))
+    wait(lambda: [body["metadata"]["namespace"] for body in get("EtcdCluster", "")] == [cluster.namespace])
+
+    def calls(verbs, resources):
+        found = re.findall(r"^apiserver_request_total\{(.*)\} (\d+)", kubectl("get", "--raw=/metrics"), re.MULTILINE)
+        return sum(int(n) for labels, n in found if re.search(f'resource="({resources})".*verb="({verbs})"', labels))
+
+    def versions():
+        kinds = ["EtcdCluster", "StatefulSet", "Service", "ConfigMap", "Pod", "PersistentVolumeClaim", "Lease", "Event", "Secret", "Job"]
+        return {
+            (kind, o["metadata"]["name"]): o["metadata"]["resourceVersion"]
+            for kind in kinds
+            for o in get(kind, cluster.namespace)
+        }
+
+    def a_resync():
+        """Only the cluster controller lists storage classes, once for each fresh look."""
+        looks = calls("LIST", "storageclasses")
+        wait(lambda: calls("LIST", "storageclasses") > looks)
+
+    a_resync()
+    before = versions(), calls("APPLY|PATCH", "etcdclusters|statefulsets|services|configmaps|persistentvolumeclaims")
+    a_resync()
+    assert (
+        versions(),
+        calls("APPLY|PATCH", "etcdclusters|statefulsets|services|configmaps|persistentvolumeclaims"),
+    ) == before
+
+    pods, status = cluster.pod_uids(), cluster.status
+    cluster.apply(requests, **spec)
+    a_resync()
+    assert (cluster.pod_uids(), cluster.status) == (pods, status)
+    assert "since the restore" in cluster.keys()

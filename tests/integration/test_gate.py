@@ -1,0 +1,150 @@
+"""The start gate on real files, with real etcd and etcdutl."""
+
+import shutil
+import struct
+
+import pytest
+from aetcd import rpc
+
+from agent import wal
+from agent.gate import Gate
+from agent.volume import Volume, read_mark, write_mark
+from backup.scratch import scratch_etcd
+from common.damage import damage_in
+from common.etcd import Endpoint
+from common.gate import Mark, Orders, Permit
+from sandbox import tools
+from tests.support.etcd import etcd_cluster, eventually
+
+SERIES = ["3.5", "3.6", "3.7"]
+CURRENT, HELD, NEXT = Orders("line", "1-a"), Orders("line", "1-a", "2-b", survey=True), Orders("line", "2-b")
+
+
+@pytest.fixture
+def volume(tmp_path, monkeypatch):
+    monkeypatch.setenv("ETCD_OPERATOR_BINARIES", str(tools.etcd_home()))
+    (tmp_path / "volume").mkdir()
+    return Volume(tmp_path / "volume")
+
+
+@pytest.fixture
+def gate(volume, tmp_path):
+    return Gate(volume, "m-0", "uid", tmp_path / "no-secret")
+
+
+def give_data(volume, epoch="1-a"):
+    (volume.data / "member/wal").mkdir(parents=True)
+    (volume.data / "member/wal/0-0.wal").touch()
+    write_mark(volume.data, Mark("line", epoch))
+
+
+def seed(source, series="3.6", **more):
+    return Permit("2-b", source, series=series, founders="m-0=http://m-0.headless:2380", **more)
+
+
+def built(gate, permit):
+    return eventually(lambda: ((found := gate.attempt(HELD, permit)).staged or found.error) and found, timeout=120)
+
+
+def served(series, data_dir):
+    with scratch_etcd(series, data_dir) as address, Endpoint(address).sync_channel() as channel:
+        return rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"\0", range_end=b"\0"))
+
+
+def test_only_data_of_the_current_epoch_passes_without_a_permit(gate, volume):
+    assert gate.attempt(CURRENT, None).disk == "empty"
+    give_data(volume)
+    assert gate.attempt(CURRENT, None) is None
+    assert gate.attempt(HELD, None).epoch == gate.attempt(NEXT, None).epoch == "1-a"
+    assert gate.attempt(Orders("another line", "1-a"), None).lineage == "line"
+
+
+def test_a_join_permit_opens_only_an_empty_volume_in_its_own_epoch(gate, volume):
+    assert gate.attempt(NEXT, Permit("1-a", "join")).disk == "empty"
+    assert gate.attempt(HELD, Permit("1-a", "join")).disk == "empty"
+    assert gate.attempt(CURRENT, Permit("1-a", "join")) is None
+    assert gate.attempt(CURRENT, None).disk == "empty", "etcd never started, so the next Pod needs a new permit"
+
+    give_data(volume)
+    assert gate.attempt(NEXT, Permit("2-b", "join")).disk == "data"
+
+
+@pytest.mark.parametrize("theirs", ["notes.txt", "default.etcd/member/wal/0-0.wal", "default.etcd/other"])
+def test_foreign_files_are_never_touched(gate, volume, theirs):
+    (volume.root / theirs).parent.mkdir(parents=True, exist_ok=True)
+    (volume.root / theirs).touch()
+    before = set(volume.root.rglob("*"))
+    assert gate.attempt(CURRENT, Permit("1-a", "join")).disk == gate.attempt(HELD, seed("empty")).disk == "foreign"
+    assert set(volume.root.rglob("*")) == before
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_new_data_waits_beside_the_old_until_its_epoch_begins(gate, volume, series):
+    give_data(volume)
+    assert built(gate, seed("empty", series)).staged == "2-b"
+    assert read_mark(volume.data).epoch == "1-a"
+
+    assert gate.attempt(NEXT, None) is None
+    assert (served(series, volume.data).count, read_mark(volume.previous).epoch) == (0, "1-a")
+    assert gate.attempt(Orders("line", "2-b", settled=True), None) is None
+    assert list(volume.root.iterdir()) == [volume.data]
+
+    shutil.rmtree(volume.data)
+    found = gate.attempt(NEXT, seed("empty", series))
+    assert (found.disk, found.building, list(volume.root.iterdir())) == ("empty", False, []), "the permit is void now"
+
+
+def test_a_swap_that_is_called_off_leaves_the_old_data_alone(gate, volume):
+    give_data(volume)
+    assert built(gate, seed("empty")).staged
+    assert gate.attempt(CURRENT, None) is None
+    assert (list(volume.root.iterdir()), read_mark(volume.data).epoch) == ([volume.data], "1-a")
+
+
+def survivor(tmp_path, volume, series):
+    """A follower's data, killed before it learned that the last write was committed."""
+    with etcd_cluster(tmp_path / "cluster", series, size=3) as members:
+        members[0].put(b"first")
+        members[0].put(b"acknowledged last")
+        eventually(lambda: b"acknowledged last" in next(members[1].data_dir.glob("member/wal/*.wal")).read_bytes())
+    shutil.copytree(members[1].data_dir, volume.data)
+    write_mark(volume.data, Mark("line", "1-a"))
+    (volume.data / "member/snap/db").unlink()  # it may have applied the write; the log alone must do
+    log = next(volume.data.glob("member/wal/*.wal"))
+    entry = next(record for record in wal._frames(log.read_bytes()) if b"acknowledged last" in record.data)
+    log.write_bytes(log.read_bytes()[: entry.end])
+    return log
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_a_survivor_keeps_a_write_that_it_stored_but_never_saw_committed(gate, volume, tmp_path, series):
+    log = survivor(tmp_path, volume, series)
+    position = wal.log_position(volume.data)
+    log.write_bytes(log.read_bytes() + struct.pack("<Q", 4096) + b"\x08\x02\x10\x01\x1a\x02ab")  # and a torn write
+
+    found = built(gate, seed("survivor", series, revision=10**15))
+    assert (found.error, found.log_term, found.log_index) == ("", *position)
+    assert gate.attempt(NEXT, None) is None
+    reply = served(series, volume.data)
+    assert ({kv.key for kv in reply.kvs}, reply.header.revision) == ({b"first", b"acknowledged last"}, 10**15)
+
+
+@pytest.mark.parametrize("series", SERIES)
+@pytest.mark.parametrize("part", ["snap/db", "wal/*.wal"])
+def test_a_damaged_survivor_says_so(gate, volume, tmp_path, series, part):
+    with etcd_cluster(tmp_path / "cluster", series) as (member,):
+        member.put(b"key", b"a value to damage")
+        member.put(b"later")
+    shutil.copytree(member.data_dir, volume.data)
+    write_mark(volume.data, Mark("line", "1-a"))
+    file = next(volume.data.glob(f"member/{part}"))
+    file.write_bytes(b"x" * 32768 if part == "snap/db" else file.read_bytes().replace(b"to damage", b"in pieces"))
+
+    found = built(gate, seed("survivor", series))
+    assert found.damaged, found.error
+
+
+def test_a_full_disk_or_a_wrong_flag_is_no_damage():
+    assert damage_in('{"level":"panic","msg":"failed to open database","error":"invalid database"}')
+    assert not damage_in('{"level":"fatal","msg":"failed to recover v3 backend","error":"no space left on device"}')
+    assert not damage_in('{"level":"warn","msg":"crc mismatch"}\nflag provided but not defined: -x')

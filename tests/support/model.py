@@ -1,0 +1,302 @@
+"""A small model of etcd, the StatefulSet and the gates, for the planner to run against.
+
+It refuses what etcd refuses, and asserts the promises where a step would break them.
+"""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from common.etcd import MemberState, Peer
+from common.gate import Finding, Orders, Permit
+from common.members import quorum
+from common.record import Record
+from common.status import Prepared
+from common.units import parse_quantity
+from common.versions import Version
+from controllers.cluster import picture, steps
+from controllers.cluster.goal import Goal
+from controllers.cluster.objects.config_map import orders
+from controllers.cluster.plan import decide
+
+CLASSES = {"plain": False, "growing": True}
+BROKEN = "broken"
+GOAL = Goal(repository="etcd", peer_url="http://m-0.headless:2380", storage_class="plain", backs_up=True)
+
+
+@dataclass
+class Data:
+    epoch: str
+    id: int
+    writes: int = 0
+    corrupt: bool = False
+
+
+@dataclass
+class Volume:
+    storage_class: str
+    size: int
+    data: Data | None = None
+    staged: Data | None = None
+    deleting: bool = False
+
+
+@dataclass
+class Pod:
+    template: str
+    version: Version
+    broken: bool
+    orders: Orders
+    stage: str = "pending"
+    permit: Permit | None = None
+    terminating: bool = False
+    cut_off: bool = False
+    ready: bool = False
+    was_ready: bool = False
+
+
+@dataclass
+class Etcd:
+    minor: int
+    peers: dict[int, Peer] = field(default_factory=dict)
+    acknowledged: int = 0
+    downgrading: bool = False
+
+    @property
+    def voters(self):
+        return [ordinal for ordinal, peer in self.peers.items() if not peer.learner]
+
+
+class World:
+    def __init__(self, random, **goal):
+        self.random, self.goal = random, replace(GOAL, **goal)
+        self.now, self.ids = datetime(2030, 1, 1, tzinfo=UTC), count(1)
+        self.record = self.applied = Record()
+        self.applied_config = ""
+        self.pods, self.volumes, self.epochs, self.ill_since = {}, {}, {}, {}
+        self.leader, self.prepared, self.backup_taken_for, self.story = None, None, "", []
+
+    # etcd
+
+    @property
+    def etcd(self):
+        return self.epochs.get(self.record.epoch)
+
+    def data(self, ordinal):
+        return self.volumes[ordinal].data if ordinal in self.volumes else None
+
+    def intact(self, ordinal):
+        data, peer = self.data(ordinal), self.etcd.peers.get(ordinal)
+        return bool(data and peer and (data.epoch, data.id, data.corrupt) == (self.record.epoch, peer.id, False))
+
+    def up(self, ordinal):
+        pod = self.pods.get(ordinal)
+        return bool(pod and pod.stage == "running" and not pod.cut_off and not pod.terminating and self.intact(ordinal))
+
+    @property
+    def has_quorum(self):
+        return bool(self.etcd) and sum(map(self.up, self.etcd.voters)) >= quorum(len(self.etcd.voters))
+
+    def write(self):
+        """Reaches a bare quorum, and not every member."""
+        if self.has_quorum:
+            up = list(filter(self.up, self.etcd.voters))
+            assert max(self.data(ordinal).writes for ordinal in up) == self.etcd.acknowledged, "a write is lost"
+            self.etcd.acknowledged += 1
+            for ordinal in self.random.sample(up, quorum(len(self.etcd.voters))):
+                self.data(ordinal).writes = self.etcd.acknowledged
+
+    def catch_up(self):
+        for ordinal in filter(self.up, self.etcd.peers):
+            self.data(ordinal).writes = self.etcd.acknowledged
+
+    # Kubernetes and the gates
+
+    def tick(self, chance):
+        self.now += timedelta(seconds=2)
+        for ordinal in range(9):
+            if self.random.random() < chance:
+                self._run_stateful_set(ordinal)
+                if ordinal in self.pods and not self.pods[ordinal].terminating:
+                    self._run_pod(ordinal, self.pods[ordinal])
+        running = [self.data(ordinal) for ordinal, pod in self.pods.items() if pod.stage == "running"]
+        assert all(data.epoch == self.record.epoch for data in running if data), "replaced data serves"
+        self.write()
+        if self.has_quorum:
+            self._run_leader()
+        if self.random.random() < chance:
+            self.backup_taken_for, restore = self.record.backup_for, self.record.restore
+            self.prepared = restore and Prepared(id=restore.id, epoch=self.record.epoch, backup="b", revision=1)
+
+    def _run_leader(self):
+        etcd = self.etcd
+        if self.leader not in etcd.voters or not self.up(self.leader):
+            self.leader = self.random.choice(list(filter(self.up, etcd.voters)))
+        for ordinal in filter(self.up, etcd.peers):
+            etcd.peers[ordinal] = replace(etcd.peers[ordinal], name=f"m-{ordinal}")
+        if all(map(self.up, etcd.peers)):
+            minors = {self.pods[ordinal].version.minor for ordinal in etcd.peers}
+            etcd.downgrading &= minors != {etcd.minor}
+            etcd.minor = etcd.minor if etcd.downgrading else min(minors)
+
+    def _run_stateful_set(self, ordinal):
+        pod, volume, applied = self.pods.get(ordinal), self.volumes.get(ordinal), self.applied
+        wanted = ordinal < applied.size and not applied.asleep and applied.version
+        if pod and pod.terminating:
+            del self.pods[ordinal]
+            if not self.goal.persistent:
+                del self.volumes[ordinal]
+        elif pod:
+            pod.terminating = not wanted
+        elif volume and volume.deleting:
+            del self.volumes[ordinal]
+        elif wanted:
+            self.volumes.setdefault(ordinal, Volume(applied.storage_class, parse_quantity(applied.volume_size)))
+            version = Version.parse(applied.version)
+            self.pods[ordinal] = Pod(applied.template, version, self.applied_config == BROKEN, orders(self.record))
+
+    def _run_pod(self, ordinal, pod):
+        data = self.data(ordinal)
+        if pod.stage in ("pending", "gate"):
+            pod.stage = "down" if self._gate_passes(ordinal, pod, self.volumes[ordinal]) else "gate"
+        elif pod.stage == "down" and data and not data.corrupt and not pod.broken:
+            pod.stage = "running" if 0 <= pod.version.minor - self.epochs[data.epoch].minor <= 1 else "down"
+        pod.ready = pod.stage == "running" and self.up(ordinal) and self.has_quorum and ordinal in self.etcd.voters
+        pod.was_ready |= pod.ready
+
+    def _gate_passes(self, ordinal, pod, volume):
+        seen, permit = pod.orders, pod.permit
+        if volume.staged and volume.staged.epoch == seen.epoch:
+            volume.data, volume.staged = volume.staged, None
+        if seen.next_epoch:
+            if (
+                permit
+                and permit.epoch == seen.next_epoch
+                and not (volume.staged and volume.staged.epoch == permit.epoch)
+            ):
+                writes = volume.data.writes if permit.source == "survivor" else 0
+                volume.staged = Data(permit.epoch, next(self.ids), writes)
+            return False
+        if not volume.data and permit and (permit.source, permit.epoch) == ("join", seen.epoch):
+            peer = self.etcd.peers.get(ordinal)
+            assert not peer or peer.id != permit.member_id or peer.learner, "a voter starts from an empty disk"
+            assert ("started", permit.member_id) not in self.story, "an ID starts from an empty disk twice"
+            self.story.append(("started", permit.member_id))
+            volume.data = Data(seen.epoch, permit.member_id)
+        return bool(volume.data) and volume.data.epoch == seen.epoch
+
+    # The controller
+
+    def observe(self):
+        return picture.Picture(
+            now=self.now,
+            token=f"t{next(self.ids)}",
+            record=self.record,
+            members=tuple(map(self._member, range(9))),
+            quorum=self.has_quorum,
+            quorum_since=datetime.min.replace(tzinfo=UTC),
+            classes=CLASSES,
+            drift=(self.applied, self.applied_config) != (self.record, self.goal.config),
+            prepared=self.prepared,
+            backup_taken_for=self.backup_taken_for,
+        )
+
+    def _member(self, ordinal):
+        pod, volume, data = self.pods.get(ordinal), self.volumes.get(ordinal), self.data(ordinal)
+        peer = self.etcd.peers.get(ordinal) if self.has_quorum else None
+        healthy = bool(peer) and not peer.learner and self.up(ordinal)
+        self.ill_since[ordinal] = None if healthy else self.ill_since.get(ordinal) or self.now
+        seen = {"peer": peer, "healthy": healthy, "ill_since": self.ill_since[ordinal]}
+        if volume and self.goal.persistent:
+            seen["claim"] = picture.Claim(volume.storage_class, volume.size, volume.size, True, volume.deleting)
+        if pod:
+            state = {name: getattr(pod, name) for name in ("terminating", "ready", "was_ready", "permit")}
+            seen["pod"] = picture.Pod(pod.stage, pod.template, started=pod.stage == "running", **state)
+        if pod and pod.stage == "gate" and not pod.terminating and not pod.cut_off:
+            found = {"disk": "data", "lineage": self.record.lineage, "epoch": data.epoch} if data else {}
+            found |= {"log_index": data.writes, "damaged": data.corrupt} if data else {}
+            staged = volume.staged.epoch if volume.staged else ""
+            seen["finding"] = Finding("", pod.orders.epoch, pod.orders.next_epoch, staged=staged, **found)
+        if pod and pod.stage == "down" and not pod.broken and (data is None or data.corrupt):
+            seen["damage"] = "its data is corrupt" if data or not pod.permit else ""
+        if self.etcd and self.up(ordinal):
+            extra = {"storage_series": f"3.{self.etcd.minor}", "downgrading": self.etcd.downgrading}
+            seen["state"] = MemberState(ordinal, 1, pod.version, self.leader if self.has_quorum else -1, **extra)
+        return picture.Member(ordinal, f"m-{ordinal}", **seen)
+
+    def reconcile(self, crash=False):
+        """One pass. With `crash`, a step of several calls gets no further than the first."""
+        step = decide(self.goal, self.observe())
+        self.story.append(step)
+        voters = len(self.etcd.voters) if self.has_quorum else 0
+        self._act(step, crash)
+        if voters >= 3 and not (self.record.swap or self.record.asleep):
+            assert self.has_quorum, "the operator cost the quorum"
+        return step
+
+    def _act(self, step, crash):
+        etcd = self.etcd
+        match step:
+            case steps.Save():
+                if step.record.epoch not in (self.record.epoch, ""):
+                    self._begin_epoch(step.record)
+                assert step.record.epoch or not etcd or not etcd.acknowledged, "a cluster with writes is founded anew"
+                self.record = step.record.model_copy(update={"serial": self.record.serial + 1})
+            case steps.Mend():
+                self.applied, self.applied_config = self.record, self.goal.config
+            case steps.Instruct():
+                for ordinal, permit in list(step.permits.items())[: 1 if crash else None]:
+                    self.pods[ordinal].permit, self.pods[ordinal].orders = permit, orders(self.record)
+            case steps.Restart():
+                for ordinal in step.ordinals[: 1 if crash else None]:
+                    assert self.goal.persistent or self.record.swap or not (etcd and self.intact(ordinal))
+                    self.pods[ordinal].terminating = True
+            case steps.Downgrade():
+                if all(map(self.up, etcd.peers)):
+                    etcd.minor, etcd.downgrading = etcd.minor + (-1 if step.series else 1), bool(step.series)
+            case steps.MemberStep():
+                self._act_on_member(step, step.ordinal, crash)
+
+    def _act_on_member(self, step, ordinal, crash):
+        etcd, pod = self.etcd, self.pods.get(ordinal)
+        match step:
+            case steps.Join():
+                assert not any(peer.learner for peer in etcd.peers.values()), "two learners at a time"
+                etcd.peers[ordinal] = Peer(next(self.ids), "", "", learner=True)
+                pod.permit = None if crash else Permit(self.record.epoch, "join", etcd.peers[ordinal].id)
+            case steps.Promote() if self.up(ordinal):
+                self.catch_up()
+                etcd.peers[ordinal] = replace(etcd.peers[ordinal], learner=False)
+            case steps.Remove():
+                self.catch_up()  # the change follows every write in the log
+                del etcd.peers[ordinal]
+            case steps.Lead():
+                self.leader = ordinal
+            case steps.Grow():
+                assert CLASSES[self.volumes[ordinal].storage_class]
+                self.volumes[ordinal].size = parse_quantity(self.record.volume_size)
+            case steps.Discard():
+                assert not (etcd and ordinal in etcd.peers), "a member's volume is deleted"
+                claim = self.goal.persistent and not self.volumes[ordinal].deleting
+                self.volumes[ordinal].deleting = self.goal.persistent
+                if pod and not (crash and claim):
+                    pod.terminating = True
+
+    def _begin_epoch(self, record):
+        swap, founders = self.record.swap, {ordinal: self.volumes[ordinal].staged for ordinal in record.voters}
+        assert not any(pod.stage in ("down", "running") for pod in self.pods.values()), "old members still run"
+        assert swap.source != "empty" or not any(etcd.acknowledged for etcd in self.epochs.values()), "a second cluster"
+        writes = max(data.writes for data in founders.values())
+        if swap.source == "survivor":
+            assert writes == max(self.data(o).writes for o in self.etcd.peers if self.intact(o)), (
+                "not the most advanced"
+            )
+        peers = {ordinal: Peer(data.id, f"m-{ordinal}", "", learner=False) for ordinal, data in founders.items()}
+        self.epochs[record.epoch] = Etcd(Version.parse(record.version).minor, peers, writes)
+
+    def run(self, until=lambda step: step is None, passes=1500):
+        for _ in range(passes):
+            self.tick(1)
+            if until(step := self.reconcile()):
+                return step
+        raise AssertionError(f"no convergence: {self.story[-6:]}")
