@@ -16,6 +16,7 @@ from backup.errors import BackupError
 from backup.feed import Gap, follow, granted_ttl
 from backup.format import Manifest, moment, segment_key
 from backup.segments import TARGET_SIZE, Batch
+from backup.threads import in_thread
 from common.errors import CallError, SpecError
 from common.etcd import Client
 
@@ -187,8 +188,8 @@ class Archiver:
         key = segment_key(
             location.root, self.epoch, first.first, last.last, first.time, last.time, location.keys.suffix
         )
-        data = await asyncio.to_thread(segments.pack, batches, leases, location.keys)
-        await asyncio.to_thread(location.store.put, key, data)
+        data = await in_thread(segments.pack, batches, leases, location.keys)
+        await in_thread(location.store.put, key, data)
         async with self._changed:
             del self._pending[: len(batches)]
             self._pending_size -= sum(map(_weight, batches))

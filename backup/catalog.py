@@ -120,6 +120,8 @@ class Location:
         except Refusal as error:
             if "NoSuchKey" in str(error):
                 raise BackupError(f"{entry.key} was deleted during the listing") from None
+            if "InvalidObjectState" in str(error):  # a lifecycle rule has moved it to cold storage
+                return str(error)
             raise
 
 

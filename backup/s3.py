@@ -63,6 +63,7 @@ def client(settings: Settings) -> Any:
         s3={"addressing_style": "path" if settings.bucket_in_path else "virtual"},
         connect_timeout=min(5, settings.timeout),
         read_timeout=settings.timeout,
+        max_pool_connections=128,
         retries={"mode": "standard", "total_max_attempts": 3},
         # Many stores refuse the CRC32 headers that boto3 sends unasked; the manifest's SHA-256 does their job.
         request_checksum_calculation="when_required",

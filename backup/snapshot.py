@@ -90,6 +90,7 @@ class Snapshot:
             for chunk in _ahead(self._chunks(chain([first], stream))):
                 checksum.update(chunk)
                 yield chunk
+            self._done.set()
             if not checksum.intact:
                 raise BackupError("the snapshot failed: the stream does not match the checksum that etcd sent")
 

@@ -10,6 +10,7 @@ from datetime import datetime
 from backup.catalog import Catalog, Location
 from backup.errors import BackupError
 from backup.retention import prune
+from backup.threads import in_thread
 from common.errors import SpecError
 from common.etcd import EtcdError
 from common.lease import LeaseBusy
@@ -88,7 +89,7 @@ async def cleanup(ctx: Context) -> None:
 async def _stand_down(ctx: Context) -> None:
     await changelog.stop(ctx)
     ctx.notes.clear()
-    for gauge in (metrics.ready, metrics.overdue, metrics.last_success, metrics.size, metrics.lag):
+    for gauge in (metrics.ready, metrics.overdue, metrics.last_success, metrics.size, metrics.lag, metrics.interval):
         gauge.clear(ctx.cluster)
     if request := ctx.cluster.open_request("backup"):
         refusal = Verdict(READY, False, "NotConfigured", "A backup was requested without spec.backup.", warning=True)
@@ -111,7 +112,9 @@ async def _tend_archiver(ctx: Context, rules: Rules, location: Location) -> None
         new.store.url(""),
         new.store.settings.url,
     )
-    if moved or not (rules.interval and decide.serves(record) and archiver.epoch == record.epoch and archiver.running):
+    # It goes on through a swap and into hibernation, so that it gets the members' very last writes.
+    over = archiver.epoch != record.epoch or (record.asleep and not ctx.cluster.status.replicas)
+    if moved or over or not rules.interval or not archiver.running:
         await changelog.stop(ctx)
         return
     archiver.location, archiver.interval = location, rules.interval
@@ -122,7 +125,7 @@ async def _tend_archiver(ctx: Context, rules: Rules, location: Location) -> None
 
 async def _take_stock(ctx: Context, rules: Rules, location: Location, notes: Notes) -> None:
     try:
-        catalog = await asyncio.to_thread(location.catalog)
+        catalog = await in_thread(location.catalog)
     except BackupError as error:
         notes.store_error = str(error)
         notes.listings.fail()
@@ -167,7 +170,7 @@ async def _back_up(ctx: Context, rules: Rules, location: Location, notes: Notes)
     notes.holdings = None  # so that the bucket is asked again if this pass ends early
     await ctx.event("BackedUp", f"Took backup {backup.name} ({facts}; reason: {backup.reason}).")
     try:
-        catalog = await asyncio.to_thread(location.catalog)
+        catalog = await in_thread(location.catalog)
     except BackupError as error:
         notes.store_error, catalog = str(error), None
     if catalog and backup in catalog.backups:
@@ -182,7 +185,8 @@ async def _turn(ctx: Context) -> AsyncIterator[None]:
     """One of the --max-backups places. The wait is cut now and then, so that status stays true meanwhile."""
     slots = ctx.slots("backups", ctx.settings.max_backups)
     try:
-        await asyncio.wait_for(slots.acquire(), 30)
+        async with asyncio.timeout(30):
+            await slots.acquire()
     except TimeoutError:
         raise LeaseBusy("waiting for other clusters' backups") from None
     try:
@@ -209,7 +213,7 @@ async def _prune(ctx: Context, rules: Rules, location: Location, notes: Notes, c
     ctx.check()
     try:
         notes.remark = ""
-        return await asyncio.to_thread(prune, location, catalog, record.lineage, rules.policy, now())
+        return await in_thread(prune, location, catalog, record.lineage, rules.policy, now())
     except BackupError as error:
         notes.remark = f"Expired backups stay: {error}"
         metrics.prune_failures.add(ctx.cluster)
@@ -226,7 +230,8 @@ async def _report(ctx: Context, rules: Rules, notes: Notes, fields: Json | None 
         fields |= decide.window(ctx.cluster, notes.holdings, archiver.stored_time, notes.window_written, now())
     if archiver:
         metrics.lag.set(ctx.cluster, archiver.lag)
-        if archiver.lag > 2 * archiver.interval + 10:
+        metrics.interval.set(ctx.cluster, archiver.interval)
+        if archiver.lag > 2 * archiver.interval + 10 and decide.serves(ctx.cluster.status.record):
             log_error = archiver.error or "it is catching up"
     else:
         metrics.lag.clear(ctx.cluster)
@@ -239,5 +244,7 @@ async def _report(ctx: Context, rules: Rules, notes: Notes, fields: Json | None 
         notes.window_written = now()
     metrics.ready.set(ctx.cluster, verdict.holds is not False)
     metrics.overdue.set(ctx.cluster, overdue)
+    for counter in (metrics.failures, metrics.prune_failures):
+        counter.add(ctx.cluster, 0)  # increase() misses a first failure unless it has seen the 0
     if succeeded := after.last_success_time:
         metrics.last_success.set(ctx.cluster, succeeded.timestamp())

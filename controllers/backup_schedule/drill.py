@@ -1,6 +1,5 @@
 """The loop that runs drills: a restore's proof of the newest point, compared with the source's own hash."""
 
-import asyncio
 from contextlib import suppress
 
 from aetcd import rpc
@@ -11,6 +10,7 @@ from backup.plan import Plan
 from backup.planning import login_for, plan_for
 from backup.points import resolve
 from backup.snapshot import HASH_TIMEOUT
+from backup.threads import in_thread
 from common.cron import Schedule, parse_schedule
 from common.errors import SpecError
 from common.etcd import EtcdError
@@ -43,6 +43,7 @@ async def reconcile(ctx: Context) -> float | None:
     except SpecError as error:
         await _end(ctx, proof)
         await ctx.report({_NEXT: None}, Verdict(VERIFIED, False, "InvalidSpec", str(error), warning=True))
+        metrics.drill_passed.set(ctx.cluster, 0)
         return None
     last = ctx.cluster.condition(VERIFIED)
     due = next_slot(None if spec.suspend else schedule, status.backup.next_drill_time, now())
@@ -50,7 +51,9 @@ async def reconcile(ctx: Context) -> float | None:
         await ctx.report({_NEXT: due}, Verdict(VERIFIED, None, "NoDrillYet", "No drill has run yet."))
     else:
         await ctx.report({_NEXT: due})
-    if last.status != "Unknown":
+    if last.status == "Unknown" or last.reason == "InvalidSpec":
+        metrics.drill_passed.clear(ctx.cluster)
+    else:
         metrics.drill_passed.set(ctx.cluster, last.status == "True")
     if not due or due > now() or not status.backup.last_name or restoring(status.record):
         if ctx.notes.get("started", True):  # also what an earlier process left
@@ -101,14 +104,14 @@ async def _drill(ctx: Context, proof: Proof, schedule: Schedule, id: str) -> boo
 
 async def _plan(ctx: Context, id: str) -> Plan:
     record, location = ctx.cluster.status.record, await locator(ctx).own()
-    catalog = await asyncio.to_thread(location.catalog)
+    catalog = await in_thread(location.catalog)
     point = resolve("latest", catalog, location.changes, now(), record.lineage, record.parent)
     # The manifest's hash ends at the snapshot. Only the source can vouch for the changes after it.
     fingerprint = point.backup.fingerprint
     if (point.segments or not fingerprint) and point.backup.epoch == record.epoch:
         fingerprint = await _ask_source(ctx, point.revision) or fingerprint
-    login = await asyncio.to_thread(login_for, (await ctx.credentials()).access)
-    plan = await asyncio.to_thread(plan_for, point, location, id, minor_of(ctx), login)
+    login = await in_thread(login_for, (await ctx.credentials()).access)
+    plan = await in_thread(plan_for, point, location, id, minor_of(ctx), login)
     return plan.model_copy(update={"fingerprint": fingerprint})
 
 

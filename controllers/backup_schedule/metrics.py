@@ -10,5 +10,6 @@ size = ClusterGauge("backup_size_bytes", "The newest backup's size in the bucket
 duration = ClusterGauge("backup_duration_seconds", "How long the last backup took.")
 prune_failures = ClusterCounter("backup_prune_failures", "Times that expired backups could not be deleted.")
 lag = ClusterGauge("backup_change_log_lag_seconds", "Writes of at most this age may be missing from S3.")
+interval = ClusterGauge("backup_change_log_interval_seconds", "spec.backup.continuous.interval.")
 drill_passed = ClusterGauge("backup_drill_passed", "1 if the last drill passed, 0 if it failed.")
 drill_duration = ClusterGauge("backup_drill_duration_seconds", "How long the last drill took.")

@@ -4,7 +4,6 @@ The cluster controller stops nothing before that answer. The plan's Secret stays
 because the gates build their data from it.
 """
 
-import asyncio
 import time
 
 from backup.catalog import Location
@@ -13,6 +12,7 @@ from backup.format import Manifest
 from backup.plan import Plan
 from backup.planning import login_for, plan_for, signed
 from backup.points import Object, Resolved, parse_point, resolve
+from backup.threads import in_thread
 from common.cluster import digest
 from common.errors import SpecError
 from common.etcd import EtcdError
@@ -47,7 +47,7 @@ async def reconcile(ctx: Context) -> float | None:
     answered = answer is not None and answer.id == restore.id
     if restore.phase == "Restoring":
         if (plan := await proof.plan()) and time.time() - plan.signed > _RESIGN_AFTER:
-            await proof.save(await asyncio.to_thread(signed, plan, await _source(ctx, restore)))
+            await proof.save(await in_thread(signed, plan, await _source(ctx, restore)))
         return None
     if answer and answered and answer.error and not restore.bootstrap:
         return None
@@ -95,12 +95,12 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
             raise Refusal(verdict.error)
         # The point stays as it was fixed. New URLs make it another plan, which gets another Job.
         plan = plan.model_copy(update={"proven": verdict.proven, "revision": verdict.revision or plan.revision})
-        await proof.save(plan := await asyncio.to_thread(signed, plan, await _source(ctx, restore)))
+        await proof.save(plan := await in_thread(signed, plan, await _source(ctx, restore)))
         if verdict.error:
             raise BackupError(verdict.error)
         backoff.reset()
     elif time.time() - plan.signed > _RESIGN_AFTER:
-        await proof.save(await asyncio.to_thread(signed, plan, await _source(ctx, restore)))
+        await proof.save(await in_thread(signed, plan, await _source(ctx, restore)))
     if answer and (answer.id, answer.epoch, answer.error) == (restore.id, epoch, ""):
         return None
     answer = Prepared(
@@ -147,15 +147,13 @@ async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
         replays = spec and spec.continuous and not restore.bootstrap and not isinstance(point, tuple)
         if replays and backoff.failures < _PATIENCE and not await changelog.catch_up(ctx):
             raise BackupError("waiting for the change log to take in the last writes")
-        catalog = await asyncio.to_thread(location.catalog)
+        catalog = await in_thread(location.catalog)
         try:
-            source = await asyncio.to_thread(
-                resolve, point, catalog, location.changes, now(), record.lineage, record.parent
-            )
+            source = await in_thread(resolve, point, catalog, location.changes, now(), record.lineage, record.parent)
         except Missing:
             raise Missing(f"there is no backup under {location.store.url(location.root)}") from None
-    login = await asyncio.to_thread(login_for, (await ctx.credentials()).access)
-    return await asyncio.to_thread(plan_for, source, location, restore.id, minor_of(ctx), login)
+    login = await in_thread(login_for, (await ctx.credentials()).access)
+    return await in_thread(plan_for, source, location, restore.id, minor_of(ctx), login)
 
 
 async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> str:
@@ -173,7 +171,7 @@ async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> st
 async def _snapshot_once(ctx: Context, location: Location, restore: Restore) -> Manifest:
     """This restore's one snapshot of the present data, even if the controller dies right after taking it."""
     token, epoch = digest(restore.id), ctx.cluster.status.record.epoch
-    for backup in (await asyncio.to_thread(location.catalog)).backups:
+    for backup in (await in_thread(location.catalog)).backups:
         if token in backup.answers and backup.epoch == epoch:
             return backup
     async with ctx.maintenance("safety backup", Priority.URGENT):

@@ -1,14 +1,13 @@
 """The cluster as a source of data: which member to read from, and a snapshot of it."""
 
-import asyncio
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 from backup.catalog import Location
 from backup.errors import BackupError
 from backup.format import Manifest, Reason
 from backup.locate import Locator
 from backup.snapshot import Origin, Snapshot
+from backup.threads import in_thread
 from common.cluster import Cluster
 from common.members import Probe
 from controllers.runtime.context import Context
@@ -51,10 +50,7 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
     after = ctx.cluster.status.backup.last_success_time
     origin = Origin(record.epoch, record.lineage, record.parent, reason, answers, continuous, drilled, after)
     snapshot = Snapshot(client.endpoint, await client.root_metadata())
-    # A thread of its own: the loop's few are for short calls, such as the change log's.
-    pool = ThreadPoolExecutor(1)
     try:
-        return await asyncio.wrap_future(pool.submit(snapshot.take, location, origin))
+        return await in_thread(snapshot.take, location, origin)
     finally:
         snapshot.cancel()
-        pool.shutdown(wait=False)

@@ -47,7 +47,8 @@ class ApiServer:
 
 
 @contextmanager
-def api_server(directory):
+def api_server(directory, etcd_url=None):
+    """With `etcd_url` it uses that etcd instead of starting one."""
     port, store, peer = free_ports(3)
     server = ApiServer(directory, port, secrets.token_hex(16))
     server.write_kubeconfig(server.kubeconfig, f"https://127.0.0.1:{port}")
@@ -55,7 +56,7 @@ def api_server(directory):
     etcd = f"""--data-dir={directory}/etcd --unsafe-no-fsync --listen-peer-urls=http://127.0.0.1:{peer}
         --listen-client-urls=http://127.0.0.1:{store} --advertise-client-urls=http://127.0.0.1:{store}"""
     key = directory / "apiserver.key"
-    api = f"""--etcd-servers=http://127.0.0.1:{store} --bind-address=127.0.0.1 --secure-port={port}
+    api = f"""--etcd-servers={etcd_url or f"http://127.0.0.1:{store}"} --bind-address=127.0.0.1 --secure-port={port}
         --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16
         --cert-dir={directory} --token-auth-file={directory}/users.csv --authorization-mode=RBAC
         --service-account-key-file={key} --service-account-signing-key-file={key} --service-account-issuer=test
@@ -63,7 +64,7 @@ def api_server(directory):
     with ExitStack() as stack:
         log = stack.enter_context((directory / "log").open("w"))
         programs = {tools.etcd(tools.ETCD_VERSIONS["3.6"]) / "etcd": etcd, tools.programs() / "kube-apiserver": api}
-        for program, flags in programs.items():
+        for program, flags in list(programs.items())[bool(etcd_url) :]:
             process = stack.enter_context(subprocess.Popen([program, *flags.split()], stdout=log, stderr=log))
             stack.callback(process.kill)
         deadline = time.monotonic() + 120

@@ -1,17 +1,21 @@
 """The backup library, driven the way the controller drives it."""
 
 import asyncio
+import os
 import threading
 from contextlib import contextmanager
 
 import pyrage
 
 from backup.archiver import Archiver
+from backup.catalog import Location
 from backup.envelope import Keys
 from backup.planning import plan_for
 from backup.points import parse_point, resolve
+from backup.s3 import Settings
 from backup.seed import build
 from backup.snapshot import Origin, Snapshot
+from backup.store import Store
 from common.etcd import Client
 from common.units import now
 from tests.support.etcd import etcd_cluster
@@ -77,3 +81,10 @@ def archiving(members, location, interval=0.2):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+def sandbox_location(cluster):
+    """Where a cluster in the sandbox keeps its backups."""
+    keys = (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"], "")
+    store = Store(Settings("backups", os.environ["S3_ENDPOINT"], credentials=keys))
+    return Location(store, f"{cluster.namespace}/{cluster.name}/")

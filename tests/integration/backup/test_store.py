@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from backup.download import Downloader
 from backup.errors import BackupError, Refusal
 from backup.plan import Download
+from backup.s3 import client
 from backup.store import PART_SIZE, Store
 from common.units import now
 from tests.support.s3 import KEY_ID, SECRET, proxy
@@ -84,6 +85,15 @@ def test_a_session_token_is_sent_and_signed_into_urls(moto):
         store.put("key", b"")
     assert front.seen[0].headers["X-Amz-Security-Token"] == "token"
     assert "X-Amz-Security-Token=token" in store.presign("key")
+
+
+def test_without_keys_the_identity_of_the_process_is_used(minio, tmp_path, monkeypatch):
+    settings = replace(minio.new_bucket(), endpoint="", credentials=None, path_style=True)
+    own = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ENDPOINT_URL": minio.endpoint}
+    for name, value in own.items():
+        monkeypatch.setenv(name, value)
+    assert client(settings).meta.endpoint_url == minio.endpoint
+    assert_works(Store(settings), tmp_path)
 
 
 @pytest.mark.parametrize(

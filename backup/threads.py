@@ -1,0 +1,18 @@
+"""Blocking calls, off the event loop.
+
+asyncio's own pool has a handful of threads and also resolves host names, so a few buckets that hang would stop
+every cluster's work.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_pool = ThreadPoolExecutor(128, "backup")
+
+
+async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    return await asyncio.wrap_future(_pool.submit(function, *args, **kwargs))
