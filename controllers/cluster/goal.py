@@ -1,12 +1,13 @@
 """What the planner aims at: the spec, checked and reduced to what decisions need."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 from common.access import Credentials
 from common.cluster import Cluster, digest
 from common.errors import SpecError
+from common.model import Json
 from common.spec import BootstrapRestore, Spec
 from common.units import parse_duration, parse_quantity
 from common.versions import OLDEST, SERIES, Version, image_version
@@ -45,7 +46,7 @@ class Goal:
     """The command that sets an annotation on this cluster."""
 
 
-def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings) -> Goal:
+def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings, pods: Iterable[Json] = ()) -> Goal:
     """Raises SpecError."""
     spec = cluster.spec
     version, image = _version_and_image(spec)
@@ -79,7 +80,7 @@ def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings) ->
         backs_up=spec.backup is not None,
         bootstrap=spec.bootstrap.restore,
         requests={kind: cluster.annotation(kind) for kind in ("restore", "restart", "replace-member")},
-        certificate_faults=certificate_faults(cluster, credentials),
+        certificate_faults=certificate_faults(cluster, credentials, pods),
         annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
     )
 

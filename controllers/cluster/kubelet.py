@@ -32,7 +32,7 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         terminating=deadline is not None,
         silent=deadline is not None and now > datetime.fromisoformat(deadline) + _SILENCE,
         started=etcd.get("started", False),
-        ready=ready.get("status") == "True",
+        ready=ready.get("status") == "True" and deadline is None,
         was_ready=ready.get("lastTransitionTime", "") > initialized.get("lastTransitionTime", ""),
         permit=permit,
         reason=reason,
@@ -61,6 +61,8 @@ def _trouble(scheduled: Json, container: Json) -> tuple[str, str]:
     # One word for each kind of trouble, so that the kubelet's retries cause no writes to status.
     if "Image" in waiting.get("reason", ""):
         return "ImagePullFailed", f"the image {container['image']} cannot be pulled"
+    if last and not last.get("exitCode"):
+        return "Exited", "etcd has ended by itself"
     if last:
         return "OOMKilled" if last.get("reason") == "OOMKilled" else "Crashing", f"exit code {last.get('exitCode')}"
     return waiting["reason"], waiting.get("message", "")[:300]

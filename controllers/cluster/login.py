@@ -1,9 +1,10 @@
 """Root's login: turning authentication on and off, and following a new password in its Secret."""
 
+import secrets
 from dataclasses import replace
 from typing import Any
 
-from aetcd.rpc import auth_pb2, rpc_pb2
+from aetcd.rpc import rpc_pb2
 
 from common.etcd import Client, EtcdError
 from controllers.runtime.context import Context
@@ -17,9 +18,9 @@ async def set_auth(client: Client, enabled: bool) -> None:
         await _auth(client, "AuthDisable", "AuthDisableRequest")
         return
     password = client.endpoint.access.password
-    options = auth_pb2.UserAddOptions(no_password=not password)
     try:
-        await _auth(client, "UserAdd", name="root", password=password, options=options)
+        # A user made without a password could never be given one.
+        await _auth(client, "UserAdd", name="root", password=password or secrets.token_hex(24))
     except EtcdError as error:
         if "already exists" not in str(error):
             raise

@@ -49,7 +49,7 @@ async def observe(context: Context) -> Observation:
     picture = await _picture(context, inventory, probes)
     try:
         if not invalid:
-            goal = read_goal(cluster, credentials, context.settings)
+            goal = read_goal(cluster, credentials, context.settings, pods)
             repairs = list_repairs(context, inventory, picture, credentials)
     except SpecError as error:
         invalid = error

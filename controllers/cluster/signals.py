@@ -11,20 +11,26 @@ from controllers.runtime.context import Context
 _EXPIRY_NOTICE = timedelta(days=14)
 
 ready = ClusterGauge("cluster_ready", "1 while a quorum serves linearizable reads.")
+initialized = ClusterGauge("cluster_initialized", "1 once the cluster has formed.")
 synchronized = ClusterGauge("cluster_synchronized", "1 while what runs equals the spec.")
 paused = ClusterGauge("cluster_paused", "1 while spec.paused is set.")
 wanted = ClusterGauge("members_wanted", "spec.replicas.")
 healthy = ClusterGauge("members_ready", "Voters that serve linearizable reads.")
+restore = ClusterGauge("restore_phase", "1 for the phase of the last restore.", "phase")
 expiry = ClusterGauge("certificate_expiry_timestamp_seconds", "When a certificate ends.", "field")
 
 
 async def publish(context: Context, seen: Observation) -> None:
     cluster = context.cluster
     ready.set(cluster, seen.picture.quorum)
+    initialized.set(cluster, cluster.condition("Initialized").status == "True")
     synchronized.set(cluster, cluster.condition("Synchronized").status == "True")
     paused.set(cluster, cluster.spec.paused)
     wanted.set(cluster, cluster.spec.replicas)
     healthy.set(cluster, cluster.status.ready_replicas)
+    restore.clear(cluster)
+    if cluster.status.restore and cluster.status.restore.phase:
+        restore.set(cluster, 1, cluster.status.restore.phase)
 
     warnings = {}
     if cluster.spec.replicas and cluster.spec.replicas % 2 == 0:

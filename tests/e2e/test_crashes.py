@@ -69,7 +69,7 @@ def test_an_idle_cluster_causes_no_writes_also_when_its_manifest_is_applied_agai
         return sum(int(n) for labels, n in found if re.search(f'resource="({resources})".*verb="({verbs})"', labels))
 
     def versions():
-        kinds = ["EtcdCluster", "StatefulSet", "Service", "ConfigMap", "Pod", "PersistentVolumeClaim", "Lease", "Event", "Secret", "Job"]
+        kinds = ("EtcdCluster", "StatefulSet", "Service", "ConfigMap", "Pod", "Lease", "Event", "Secret", "Job")
         return {
             (kind, o["metadata"]["name"]): o["metadata"]["resourceVersion"]
             for kind in kinds

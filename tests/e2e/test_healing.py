@@ -24,9 +24,9 @@ def replaced(cluster, member, harm):
 def cut_off(cluster, member):
     """Drops every packet to and from a Pod."""
     address, table = cluster.get("Pod", member)["status"]["podIP"], cluster.namespace.replace("-", "_")
+    drops = f"ip saddr {address} drop; ip daddr {address} drop;"
     chains = "".join(
-        f"chain on_{hook} {{ type filter hook {hook} priority -1; ip saddr {address} drop; ip daddr {address} drop; }}\n"
-        for hook in ("forward", "output")
+        f"chain on_{hook} {{ type filter hook {hook} priority -1; {drops} }}\n" for hook in ("forward", "output")
     )
     subprocess.run(["nft", "-f-"], input=f"table ip {table} {{\n{chains}}}\n", text=True, check=True)
     try:

@@ -137,7 +137,15 @@ class EtcdCluster:
 
     def settled(self):
         """Waits until what runs equals the spec."""
-        self.wait_for("Synchronized")
+
+        def all_ready():
+            conditions = [
+                {c["type"]: c["status"] for c in pod["status"].get("conditions", [])} for pod in self.pods().values()
+            ]
+            return all(found.get("Ready") == "True" for found in conditions)
+
+        # Status follows a fault by a moment, so the kubelet is asked too.
+        wait(lambda: all_ready() and self.condition("Synchronized").get("status") == "True")
         return self
 
     def finished(self, kind, value):

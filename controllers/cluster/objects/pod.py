@@ -8,6 +8,7 @@ from common.merge import strategic_merge
 from common.model import Json
 from common.names import CLIENT_PORT, GROUP, MADE_FOR, METRICS_PORT, PEER_PORT, SERVING, VOLUME_PATH
 from common.record import Record
+from controllers.cluster.certificates import trust_annotation
 from controllers.cluster.objects.config_map import config_map_name
 from controllers.cluster.objects.flags import OWNED, TLS_PATH, arguments
 from controllers.cluster.objects.labels import copied
@@ -44,7 +45,7 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     gate.setdefault("resources", etcd["resources"])  # it runs before etcd, so this adds nothing to the Pod's
     metadata = live_metadata(cluster)
     metadata["labels"] |= {SERVING: "true"}
-    metadata["annotations"] |= {TEMPLATE: record.template, MADE_FOR: cluster.name}
+    metadata["annotations"] |= {TEMPLATE: record.template, MADE_FOR: cluster.name} | trust_annotation(credentials)
     return {"metadata": metadata, "spec": spec}
 
 

@@ -10,7 +10,7 @@ Whatever it decides keeps these true, wherever the controller is killed:
 
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
-from controllers.cluster.plan import healing, ledger, membership, outage, requests, rollout, swap, versions
+from controllers.cluster.plan import healing, ledger, membership, outage, requests, restore, rollout, swap, versions
 from controllers.cluster.plan.needs import wait_for
 from controllers.cluster.steps import Mend, Step, Wait
 
@@ -38,7 +38,7 @@ def decide(goal: Goal, picture: Picture) -> Step | None:
     if step := ledger.hibernate(goal, picture):
         return step
     if record.asleep:
-        return requests.waiting(picture)
+        return restore.waiting(picture)
     if step := healing.withdraw_permits(picture) or healing.restart_stalled(goal, picture):
         return step
     if not picture.quorum:
@@ -47,7 +47,7 @@ def decide(goal: Goal, picture: Picture) -> Step | None:
         ledger.follow_membership(goal, picture)
         or ledger.set_auth(goal, picture)
         or healing.repair(goal, picture)
-        or requests.waiting(picture)
+        or restore.waiting(picture)
         or membership.resize(goal, picture)
         or versions.prepare(goal, picture)
         or rollout.roll(goal, picture)

@@ -32,6 +32,8 @@ def restart_stalled(goal: Goal, picture: Picture) -> Step | None:
         if not pod or pod.terminating or member.healthy or not outdated(picture, member):
             continue
         keeps_data = goal.persistent and not (member.claim and member.claim.deleting)
+        if picture.quorum and not member.peer and pod.past_gate:
+            continue  # it has left, and goes with its volume
         if picture.quorum:
             harmless = pod.stage != "running" or not member.votes or can_spare(picture, member)
         else:  # etcd and the kubelet must both say that it serves nothing

@@ -9,7 +9,7 @@ from controllers.cluster.goal import Goal
 from controllers.cluster.objects.flags import default_quota
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan.needs import next_to_join
-from controllers.cluster.plan.requests import restore_changed
+from controllers.cluster.plan.restore import restore_changed
 from controllers.cluster.steps import SetAuth, Step, Wait, save
 
 

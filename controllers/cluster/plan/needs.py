@@ -1,9 +1,11 @@
-"""The questions about members that several rules ask."""
+"""What several rules ask and do."""
 
 from collections.abc import Iterable
 
+from common.cluster import digest, remember
 from common.lease import Priority
 from common.members import quorum
+from common.record import Record
 from common.units import parse_quantity
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Member, Picture
@@ -73,3 +75,12 @@ def remove(goal: Goal, picture: Picture, member: Member, why: str, priority: Pri
             f"Moving leadership to {heir.name}, as {member.name} is about to leave.", heir.ordinal, lease=priority
         )
     return Remove(f"Removing {member.name} from the membership: {why}.", member.ordinal, lease=priority)
+
+
+def with_handled(record: Record, kind: str, value: str) -> dict[str, list[str]]:
+    return record.handled | {kind: remember(record.handled.get(kind, []), digest(value))}
+
+
+def meaning(value: str) -> str:
+    """What follows a # only makes a request new."""
+    return value.partition("#")[0].strip()

@@ -5,7 +5,7 @@ from common.members import quorum
 from common.names import GROUP
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
-from controllers.cluster.plan import requests
+from controllers.cluster.plan import restore
 from controllers.cluster.plan.needs import outdated
 from controllers.cluster.steps import CHANGING, Step, Wait, save
 
@@ -16,7 +16,7 @@ def respond(goal: Goal, picture: Picture) -> Step | None:
         return save(
             record, "Starting over with the new spec: no member has ever served.", "Rebirth", epoch="", restore=None
         )
-    if step := requests.waiting(picture):
+    if step := restore.waiting(picture):
         return step
     reason, why = diagnose(goal, picture)
     if reason == "QuorumLost" and goal.recover:
@@ -25,7 +25,7 @@ def respond(goal: Goal, picture: Picture) -> Step | None:
         # Once for each loss: if it has failed, a person has to look.
         if point and not (record.restore and record.restore.id == id):
             why = f"A majority's data is gone, and onQuorumLoss is Recover: restoring {point!r}."
-            return requests.request_restore(record, id, point, why, automatic=True)
+            return restore.request_restore(record, id, point, why, automatic=True)
     return Wait(why, CHANGING if reason == "Starting" else reason)
 
 

@@ -13,8 +13,8 @@ from common.record import Swap
 from common.versions import Version
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Member, Picture
-from controllers.cluster.plan.needs import misfit, outdated, wait_for
-from controllers.cluster.plan.requests import begin, fail_restore, request_restore, waiting, with_handled
+from controllers.cluster.plan.needs import misfit, outdated, wait_for, with_handled
+from controllers.cluster.plan.restore import begin, fail_restore, request_restore, waiting
 from controllers.cluster.steps import Discard, Instruct, Restart, Step, Wait, save
 
 PATIENCE = timedelta(minutes=10)
