@@ -9,6 +9,7 @@ from common.etcd import Access
 from common.kube import Kube
 
 _TLS = "spec.security.tls"
+_PASSWORD = "spec.security.rootPasswordSecret"
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,15 @@ class Credentials:
         client, client_trust = await side("client", tls.client_secret, tls.client_trusted_ca_secret)
         password = ""
         if name := security.root_password_secret:
-            _, value = await first_of("spec.security.rootPasswordSecret", name, "password")
-            try:
-                password = value.decode("utf-8-sig").rstrip("\r\n")
-            except UnicodeDecodeError:
-                raise SpecError("spec.security.rootPasswordSecret", "the password is not UTF-8 text") from None
+            password = _password((await first_of(_PASSWORD, name, "password"))[1])
         return cls(peer, server, client, peer_trust, server_trust, client_trust, password)
+
+
+def _password(value: bytes) -> str:
+    try:
+        password = value.decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise SpecError(_PASSWORD, "the password is not UTF-8 text") from None
+    if not 0 < len(password.encode()) <= 72:
+        raise SpecError(_PASSWORD, "etcd takes a password of 1 to 72 bytes")
+    return password

@@ -6,7 +6,7 @@ What needs more thought is checked by the controller that uses it: one bad secti
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, WithJsonSchema
+from pydantic import ConfigDict, Field, StringConstraints, WithJsonSchema
 
 from common.model import FreeForm, Model, rules
 from common.units import DURATION, QUANTITY
@@ -26,7 +26,7 @@ Duration = Annotated[
     ),
 ]
 OptionValue = Annotated[object, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
-Name = Annotated[str, Field(max_length=253)]
+Name = Annotated[str, StringConstraints(max_length=253, strip_whitespace=True)]
 _HEADLESS = "headlessServiceTemplate.metadata.name"
 
 
@@ -87,7 +87,7 @@ class Tls(Model):
     server_trusted_ca_secret: Name = Field("", alias="serverTrustedCASecret")
     """Whom the operator trusts. Default: serverSecret's ca.crt."""
     client_secret: Name = ""
-    """The operator's own client certificate."""
+    """The operator's own client certificate. With it, every client needs one. It cannot be removed later."""
     client_trusted_ca_secret: Name = Field("", alias="clientTrustedCASecret")
     """Whom etcd trusts; clients then need a certificate. Default: clientSecret's ca.crt."""
 
@@ -257,6 +257,10 @@ class Spec(Model):
                     f"security.tls.{field} cannot be added or removed; clone the cluster with bootstrap.restore",
                 )
                 for field in ("peerSecret", "serverSecret")
+            ),
+            (
+                f"{_given('self.security.tls.clientSecret')} || !{_given('oldSelf.security.tls.clientSecret')}",
+                "security.tls.clientSecret cannot be removed: the running members would shut the operator out",
             ),
         )
     )

@@ -292,7 +292,8 @@ spec:
                         maxLength: 253
                         type: string
                       clientSecret:
-                        description: The operator's own client certificate.
+                        description: The operator's own client certificate. With it, every client needs one. It cannot be
+                          removed later.
                         maxLength: 253
                         type: string
                       clientTrustedCASecret:
@@ -540,6 +541,9 @@ spec:
                 != '')
             - message: security.tls.serverSecret cannot be added or removed; clone the cluster with bootstrap.restore
               rule: (self.?security.?tls.?serverSecret.orValue('') != '') == (oldSelf.?security.?tls.?serverSecret.orValue('')
+                != '')
+            - message: 'security.tls.clientSecret cannot be removed: the running members would shut the operator out'
+              rule: (self.?security.?tls.?clientSecret.orValue('') != '') || !(oldSelf.?security.?tls.?clientSecret.orValue('')
                 != '')
             description: What should run.
             default:
