@@ -10,6 +10,7 @@ test: lint
 	$(BIN)/pytest tests/unit tests/integration
 	@if $(SANDBOX) check; then \
 		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
+		$(BIN)/python -m tests.support.wheelhouse && \
 		$(SANDBOX) up --etcd v3.5.12 $(ETCD) && \
 		sandbox/run pytest tests/e2e -m "not alone" --numprocesses 4 --dist worksteal && \
 		sandbox/run pytest tests/e2e -m alone; \

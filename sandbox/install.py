@@ -36,6 +36,7 @@ def operator() -> None:
     node.run(*APPLY, CHECKOUT / "crds/etcdclusters.yaml")
     values = {
         "image": {"repository": repository, "tag": tag},
+        "selector": "operator!=own",  # leaves room for a second install
         "env": [{"name": "AWS_EC2_METADATA_DISABLED", "value": "true"}],
     }
     release = ["etcd-operator", CHART, f"--namespace={NAMESPACE}", "--create-namespace"]
