@@ -1,12 +1,13 @@
 """Prometheus series that belong to a cluster and go when it goes."""
 
-from prometheus_client import Counter, Gauge
+from prometheus_client import Counter, Gauge, disable_created_metrics
 
 from common.cluster import Cluster
 
 # `namespace` would collide with the label that Prometheus gives to the operator's own Pod.
 _LABELS = ("etcd_namespace", "etcd_cluster")
 _declared: list[Gauge | Counter] = []
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class ClusterGauge:

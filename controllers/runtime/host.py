@@ -5,6 +5,8 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 
+from prometheus_client import Gauge
+
 from common.cluster import Cluster
 from common.kube import Kube, KubeError
 from common.lease import Lease, LeaseBusy, LeaseLost
@@ -14,6 +16,7 @@ from controllers.runtime.queue import Key, Queue
 from controllers.runtime.watch import Watch
 
 log = logging.getLogger("etcd-operator")
+leading = Gauge("etcd_operator_leader", "1 while this process leads the controller.", ["controller"])
 
 
 class Host:
@@ -56,6 +59,7 @@ class Host:
         settings, context = self._settings, {"controller": controller.name}
         lease = Lease(self._lease_kube, settings.identity, settings.lease_seconds)
         metadata = {"name": f"{settings.leader_lease}-{controller.name}", "namespace": settings.own_namespace}
+        leading.labels(controller.name).set_function(lambda: controller.name in self._queues)
         while True:
             try:
                 async with lease.hold(metadata, "leading"):
