@@ -16,6 +16,7 @@ from controllers.runtime.context import ClusterGone, Context, Controller, Loop, 
 
 Key = tuple[str, str]
 RESYNC = 60
+_GRACE = 120
 _BURST = 0.05
 _LEAST_PAUSE = 5
 
@@ -95,7 +96,7 @@ class Worker:
     @property
     def stuck(self) -> bool:
         """Cancelled at its deadline, and still there."""
-        limit = self.loop.deadline + 8 * self.context.settings.lease_seconds
+        limit = self.loop.deadline + min(self.loop.deadline, _GRACE)
         return self.passing_since is not None and time.monotonic() - self.passing_since > limit
 
 

@@ -64,7 +64,7 @@ def start(apiserver, proxy, namespace, tmp_path):
         (port,), log = free_ports(1), tmp_path / f"{len(operators)}.log"
         place = {"identity": identity, "namespaces": [namespace], "own_namespace": namespace, "port": port}
         command = [sys.executable, "-m", "tests.support.toy_operator"]
-        command.append(json.dumps(place | {"lease_seconds": 3, "watch_seconds": 2} | settings))
+        command.append(json.dumps(place | {"watch_seconds": 2} | settings))
         environment = os.environ | {"KUBECONFIG": str(kubeconfig), "AWS_EC2_METADATA_DISABLED": "true"}
         with log.open("w") as file:
             process = subprocess.Popen(command, env=environment, stderr=file, cwd=Path(__file__).parents[2])
@@ -109,12 +109,13 @@ async def watched(proxy):
 
 
 async def test_a_frozen_leader_is_replaced_and_wakes_to_change_nothing(start, create_cluster, world):
-    first = start("a")
-    await first.logs("Leading.")
-    await until(start("b").ready)
+    first = start("a", lease_seconds=3)
     cluster = await create_cluster()
     await world.reaches(cluster)
-    await world.reaches(await world.edit(cluster, "freeze a"))
+    cluster = await world.edit(cluster, "freeze a")
+    await world.reaches(cluster, "Freeze")
+    start("b")
+    await world.reaches(cluster)
 
     first.process.send_signal(signal.SIGCONT)
     await first.logs("Not leading")
@@ -171,7 +172,7 @@ async def test_a_silent_watch_is_replaced_and_one_that_stays_silent_fails_livene
 
 @pytest.mark.parametrize("status", [429, 403, 500])
 async def test_work_resumes_after_lasting_refusals(start, proxy, create_cluster, world, status):
-    operator = start()
+    operator = start(lease_seconds=3)
     await watched(proxy)
     proxy.refusal = status
 
@@ -206,7 +207,7 @@ async def test_a_start_without_the_crd_waits_for_it(start, proxy, create_cluster
 
 
 async def test_a_stuck_pass_holds_up_no_other_cluster_and_fails_liveness(start, create_cluster, world):
-    operator = start(deadline=2, lease_seconds=1.5)
+    operator = start(deadline=2)
     cluster = await create_cluster("stuck")
     await world.reaches(cluster)
     await world.reaches(await world.edit(cluster, "stick"), "Stick")
@@ -215,7 +216,7 @@ async def test_a_stuck_pass_holds_up_no_other_cluster_and_fails_liveness(start, 
 
 
 async def test_a_failing_pass_backs_off_and_reports_once(start, proxy, kube, namespace, create_cluster, world):
-    operator = start(lease_seconds=15)
+    operator = start()
     cluster = await create_cluster()
     await world.reaches(cluster)
     cluster = await world.edit(cluster, "fail")
@@ -237,7 +238,7 @@ async def test_a_failing_pass_backs_off_and_reports_once(start, proxy, kube, nam
 
 
 async def test_an_idle_operator_writes_only_its_leader_lease(start, proxy, namespace, create_cluster, world):
-    start(lease_seconds=6)
+    start()
     await world.reaches(await create_cluster())
 
     async def released():
@@ -247,7 +248,7 @@ async def test_an_idle_operator_writes_only_its_leader_lease(start, proxy, names
     proxy.requests.clear()
 
     async def watched_again():
-        return sum(path.endswith("/etcdclusters") for _, path in proxy.requests) >= 3
+        return sum(path.endswith("/etcdclusters") for _, path in proxy.requests) >= 5
 
     await until(watched_again)
     writes = {path.rpartition("/")[2] for method, path in proxy.requests if method != "GET"}
