@@ -59,7 +59,7 @@ class Archiver:
 
     @property
     def broken(self) -> bool:
-        """What is being archived follows no snapshot."""
+        """What is being archived follows no snapshot, so it cannot be restored yet."""
         return self._base < self._since
 
     @property

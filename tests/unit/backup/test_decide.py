@@ -8,11 +8,15 @@ from backup.plan import Download, Plan, Verdict
 from common.cluster import Cluster, digest
 from common.cron import parse_schedule
 from common.errors import SpecError
+from common.etcd import Alarm, MemberState
+from common.members import Probe
 from common.spec import Backup
 from common.status import BackupStatus
+from common.versions import DEFAULT
 from controllers.backup_schedule import decide, jobs
 from controllers.backup_schedule.decide import Holdings, Rules
 from controllers.backup_schedule.pacing import next_slot
+from controllers.backup_schedule.source import ranked
 from tests.support.catalogs import at, backup
 
 HOURLY = Rules.of(Backup(s3={"bucket": "b"}, schedule="@hourly"))
@@ -134,3 +138,21 @@ def test_only_a_verdict_on_this_very_plan_counts():
     assert outcome(Verdict(plan=plan.digest, proven="sum").dump().decode()).proven == "sum"
     for doubt in (outcome(Verdict(plan="earlier", proven="sum").dump().decode()), outcome("")):
         assert doubt.error and not doubt.final and not doubt.proven
+
+
+def test_which_member_gives_the_snapshot():
+    def probe(name, id, peers=None, cluster_id=0xABC, **state):
+        return Probe(name, {"metadata": {}}, None, MemberState(id, cluster_id, DEFAULT, leader_id=1, **state), peers)
+
+    probes = [
+        probe("behind", 3, revision=5),
+        probe("leader", 1, peers=()),
+        probe("ahead", 4, revision=9),
+        probe("follower", 2, peers=()),
+        probe("learner", 5, learner=True),
+        probe("corrupt", 6, peers=(), alarms={Alarm(6, "CORRUPT")}),
+        probe("stranger", 7, cluster_id=0xDEF, revision=99),
+        Probe("silent", {"metadata": {}}),
+    ]
+    found = ranked(Cluster({"status": {"clusterID": "abc"}}), probes)
+    assert [probe.name for probe in found] == ["follower", "leader", "ahead", "behind"]
