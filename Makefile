@@ -38,6 +38,7 @@ generate: $(VENV)
 	$(BIN)/etcd-operator crd > crds/etcdclusters.yaml.new
 	mv crds/etcdclusters.yaml.new crds/etcdclusters.yaml
 	$(BIN)/python -m sandbox.manifests
+	$(BIN)/python -m sandbox.reference
 
 # Debian's python3 comes without ensurepip. Its pip is then unpacked into the cache, like every other tool.
 $(VENV): requirements.txt requirements-dev.txt pyproject.toml

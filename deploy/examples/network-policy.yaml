@@ -1,0 +1,47 @@
+# What the cluster `main` needs in a namespace that denies everything else. docs/security.md has the table.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: main-members
+spec:
+  podSelector: &members
+    matchLabels:  # status.labels
+      app.kubernetes.io/name: etcd
+      app.kubernetes.io/instance: main
+      app.kubernetes.io/managed-by: etcd-operator
+  policyTypes: [Ingress, Egress]
+  ingress:
+  - from: [{podSelector: *members}]
+    ports: [{port: 2380}]
+  - from:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: etcd-operator-system}
+      podSelector:
+        matchLabels: {app.kubernetes.io/name: etcd-operator}
+    ports: [{port: 2379}, {port: 2381}]
+  - from:  # your clients
+    - podSelector:
+        matchLabels: {etcd-client: main}
+    ports: [{port: 2379}]
+  - from:  # your Prometheus
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+    ports: [{port: 2381}]
+  egress:
+  - to: [{podSelector: *members}]
+    ports: [{port: 2380}]
+---
+# Members and Jobs resolve names, and download from S3 during a restore or a drill.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: main-dns-and-s3
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/instance: main
+      app.kubernetes.io/managed-by: etcd-operator
+  policyTypes: [Egress]
+  egress:
+  - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+  - ports: [{port: 443}]  # add a `to` with your store's addresses

@@ -1,0 +1,43 @@
+# TLS, authentication, archived writes, drills and defragmentation. It needs the Secrets of cert-manager.yaml, and:
+#   kubectl create secret generic s3 --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
+#   age-keygen -o identities && kubectl create secret generic age --from-file=identities
+# Keep a copy of both outside the Kubernetes cluster.
+apiVersion: etcd.aenix.io/v1alpha1
+kind: EtcdCluster
+metadata:
+  name: main
+spec:
+  replicas: 3
+  version: v3.6.18
+  storage:
+    size: 32Gi  # a quarter of it is etcd's quota
+  podTemplate:
+    spec:
+      containers:
+      - name: etcd
+        resources:
+          requests: {cpu: "1", memory: 4Gi}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+          - topologyKey: kubernetes.io/hostname
+            labelSelector:
+              matchLabels: {app.kubernetes.io/name: etcd, app.kubernetes.io/instance: main}
+  security:
+    enableAuth: true
+    tls:
+      peerSecret: main-peer
+      serverSecret: main-server
+      clientSecret: main-root
+  recovery:
+    replaceAfter: 30m
+  backup:
+    schedule: "0 * * * *"
+    s3: {bucket: backups, region: eu-central-1, credentialsSecret: s3}
+    encryptionSecret: age
+    continuous: {interval: 10s, window: 24h}
+    drill: {schedule: "0 4 * * sun"}
+  defrag:
+    schedule: "0 3 * * *"
+  bootstrap:
+    restore: {point: latest, ifMissing: Empty}  # rebuilds the cluster if it is ever lost

@@ -1,0 +1,67 @@
+"""Renders docs/reference.md from the CRD, and so from the models."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from common.crd import crd
+from sandbox.cache import CHECKOUT
+
+FILE = CHECKOUT / "docs/reference.md"
+HEAD = """\
+# Field reference
+
+<!-- Generated from common/spec.py and common/status.py by `make generate`. -->
+
+`EtcdCluster`, `etcd.aenix.io/v1alpha1`, namespaced, short name `ec`. `spec: {}` is a working cluster.
+`kubectl explain etcdcluster.spec` shows the same text.
+
+A size is written like `10Gi` or `500M`, a duration like `30s` or `1h30m`.
+"""
+# The controllers' notes to themselves: one row each is enough.
+_CLOSED = ("status.record", "status.prepared", "status.defrag.run")
+
+
+def fields(schema: Any, path: str) -> Iterator[tuple[str, Any, bool]]:
+    """Every field below `schema`: its path, its own schema, and whether it is required."""
+    for name, child in schema.get("properties", {}).items():
+        yield f"{path}.{name}", child, name in schema.get("required", ())
+        yield from fields(child.get("items", child), f"{path}.{name}{'[]' if 'items' in child else ''}")
+
+
+def refusals(schema: Any) -> list[str]:
+    """The messages of all CEL rules."""
+    nodes = [schema, *(child for _, child, _ in fields(schema, ""))]
+    return list(dict.fromkeys(rule["message"] for node in nodes for rule in node.get("x-kubernetes-validations", ())))
+
+
+def render() -> str:
+    schema, lines = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"], [HEAD]
+    for part in ("spec", "status"):
+        lines += [f"## {part}\n", "| Field | Type | Meaning |", "|---|---|---|"]
+        for path, field, required in fields(schema["properties"][part], part):
+            if not path.startswith(tuple(f"{closed}." for closed in _CLOSED)):
+                meaning = field["description"].replace("<", r"\<") + " Required." * required
+                meaning += f" Default: `{json.dumps(field['default'])}`." if field.get("default") else ""
+                lines.append(f"| `{path.partition('.')[2]}` | {_type(field)} | {meaning} |")
+        lines.append("")
+    lines += ["## What the API server refuses\n", "Besides unknown fields and values outside the ranges above:\n"]
+    lines += [f"- {message}" for message in refusals(schema) if not message.startswith("must be")]
+    lines.append("\nAny other mistake is named by a condition and an Event, and the cluster keeps running.\n")
+    return "\n".join(lines)
+
+
+def _type(field: Any) -> str:
+    if "enum" in field:
+        return ", ".join(f"`{value}`" for value in field["enum"])
+    if "x-kubernetes-int-or-string" in field:
+        return "size"
+    if "maximum" in field:
+        return f"{field['minimum']} to {field['maximum']}"
+    if field["type"] == "string" and "x-kubernetes-validations" in field:
+        return "duration"
+    return "map" if "additionalProperties" in field else "time" if "format" in field else str(field["type"])
+
+
+if __name__ == "__main__":
+    FILE.write_text(render())

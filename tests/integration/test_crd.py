@@ -1,0 +1,180 @@
+"""The CRD on a real API server: what it takes, what it refuses, and that the examples are among the former."""
+
+import json
+
+import pytest
+import yaml
+
+from common.access import Credentials
+from common.cluster import Cluster
+from common.crd import crd, crd_yaml
+from common.cron import parse_schedule
+from common.kube import KubeError
+from common.record import Record
+from controllers.cluster.goal import read_goal
+from controllers.cluster.objects.budget import budget
+from controllers.cluster.objects.services import client_service, headless_service
+from controllers.cluster.objects.stateful_set import stateful_set
+from controllers.runtime.context import Settings
+from sandbox import reference
+from sandbox.cache import CHECKOUT
+
+SCHEMA = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+FILES = sorted([*CHECKOUT.glob("deploy/examples/*.yaml"), *CHECKOUT.glob("tests/fixtures/manifests/*.yaml")])
+EMPTY_DIR = {"storage": {"emptyDir": {}}}
+# Kinds that this API server does not know: each one's version and required fields.
+THEIRS = {
+    "Issuer": ("cert-manager.io/v1", set()),
+    "Certificate": ("cert-manager.io/v1", {"secretName", "issuerRef"}),
+    "VerticalPodAutoscaler": ("autoscaling.k8s.io/v1", {"targetRef"}),
+}
+
+
+def tls(**secrets):
+    return {"security": {"tls": secrets}}
+
+
+def headless(name):
+    return {"headlessServiceTemplate": {"metadata": {"name": name}}}
+
+
+NEW = [
+    ({"replicas": -1}, "spec.replicas in body should be greater than or equal to 0"),
+    ({"replicas": 10}, "spec.replicas in body should be less than or equal to 9"),
+    ({"replicas": "3"}, "spec.replicas in body must be of type integer"),
+    ({"name": "a" * 53}, "metadata.name is too long for its StatefulSet: 52 characters at most"),
+    ({"name": "1st"}, "metadata.name also names a Service: it must start with a letter and have no dots"),
+    ({"name": "a.b"}, "have no dots"),
+    ({"version": "3.6"}, "spec.version"),
+    ({"version": "latest"}, "spec.version"),
+    ({"replicas": 0} | EMPTY_DIR, "replicas: 0 would lose the data of an emptyDir cluster"),
+    ({"replicas": 0, "persistent": False}, "replicas: 0 would lose"),
+    ({"storage": {"emptyDir": {}, "persistence": True}}, "storage.emptyDir contradicts storage.persistence: true"),
+    ({"persistent": False, "storage": {"persistence": True}}, "persistent contradicts storage.persistence"),
+    ({"storage": {"class": "a", "storageClass": "b"}}, "storage.class contradicts storage.storageClass"),
+    ({"storage": {"size": "10GB"}}, "must be a size such as 10Gi or 500M"),
+    ({"storage": {"size": -1}}, "spec.storage.size"),
+    ({"storage": {"whenDeleted": "Keep"}}, 'supported values: "Retain", "Delete"'),
+    ({"defrag": {"minReclaim": "32 MB"}}, "spec.defrag.minReclaim"),
+    ({"recovery": {"replaceAfter": "30"}}, "must be a duration such as 30s, 10m or 1h30m"),
+    ({"backup": {}}, "spec.backup.s3: Required"),
+    ({"backup": {"s3": {"bucket": ""}}}, "spec.backup.s3.bucket"),
+    ({"backup": {"s3": {"bucket": "b"}, "retention": {"keepLast": -1}}}, "keepLast"),
+    ({"security": {"enableAuth": True}}, "enableAuth needs rootPasswordSecret or tls.clientSecret"),
+    (tls(peerTrustedCASecret="a"), "tls.peerTrustedCASecret needs tls.peerSecret"),
+    (tls(serverSecret="a", clientTrustedCASecret="a"), "tls.clientTrustedCASecret needs tls.clientSecret"),
+    (tls(clientSecret="a"), "tls.clientSecret needs tls.serverSecret"),
+]
+CHANGES = [
+    ({}, EMPTY_DIR, "storage.persistence is immutable"),
+    ({"persistent": False}, {"persistent": None}, "storage.persistence is immutable"),
+    (EMPTY_DIR, {"storage": None}, "storage.persistence is immutable"),
+    ({}, headless("a"), "headlessServiceTemplate.metadata.name is immutable"),
+    (headless("a"), headless("b"), "is immutable"),
+    (headless("a"), {"headlessServiceTemplate": None}, "is immutable"),
+    *(
+        (before, after, f"security.tls.{field} cannot be added or removed; clone the cluster with bootstrap.restore")
+        for field in ("peerSecret", "serverSecret")
+        for before, after in (({}, tls(**{field: "a"})), (tls(**{field: "a"}), {"security": None}))
+    ),
+    (
+        tls(serverSecret="a", clientSecret="a"),
+        tls(clientSecret=None),
+        "security.tls.clientSecret cannot be removed: the running members would shut the operator out",
+    ),
+]
+
+
+@pytest.mark.parametrize(("spec", "message"), NEW)
+async def test_a_wrong_cluster_is_refused(create_cluster, spec, message):
+    with pytest.raises(KubeError) as refusal:
+        await create_cluster(**spec)
+    assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(("before", "change", "message"), CHANGES)
+async def test_a_change_that_cannot_work_is_refused(kube, create_cluster, before, change, message):
+    cluster = await create_cluster(**before)
+    with pytest.raises(KubeError) as refusal:
+        await kube.patch(cluster.raw, {"spec": change})
+    assert message in str(refusal.value)
+
+
+def test_every_rule_has_a_case_above():
+    assert set(reference.refusals(SCHEMA)) <= {case[-1] for case in NEW + CHANGES}
+
+
+@pytest.mark.parametrize(
+    ("before", "change"),
+    [
+        ({"name": "a" * 52}, {"replicas": 0}),
+        ({"persistent": False}, {"persistent": None, "storage": {"persistence": False}}),
+        ({"storage": {"class": "a"}}, {"storage": {"storageClass": "a", "size": 2**30}}),
+        (headless(""), {"headlessServiceTemplate": None, "version": " 3.6.14 "}),
+        (tls(peerSecret="a", serverSecret="a"), tls(peerSecret="b", serverSecret="b", clientSecret="b")),
+    ],
+)
+async def test_a_change_that_can_work_is_taken(kube, create_cluster, before, change):
+    cluster = await create_cluster(**before)
+    assert Cluster(await kube.patch(cluster.raw, {"spec": change})).spec != cluster.spec
+
+
+async def test_scale_is_bound_by_the_same_rules(apiserver, namespace, create_cluster):
+    await create_cluster(**EMPTY_DIR)
+
+    def scale(replicas):
+        return apiserver.kubectl("-n", namespace, "scale", "ec/main", f"--replicas={replicas}", check=False).stderr
+
+    assert "would lose the data" in scale(0)
+    assert "less than or equal to 9" in scale(10)
+    assert scale(5) == ""
+
+
+def test_a_cluster_needs_no_spec_and_a_mistyped_field_is_named(apiserver):
+    def create(more):
+        text = f"{{apiVersion: etcd.aenix.io/v1alpha1, kind: EtcdCluster, metadata: {{name: a}}, {more}}}"
+        return apiserver.kubectl("create", "--dry-run=server", "-ojson", "-f-", input=f"---\n{text}", check=False)
+
+    assert json.loads(create("").stdout)["spec"]["replicas"] == 3
+    assert 'unknown field "spec.replica"' in create("spec: {replica: 1}").stderr
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_a_manifest_is_taken_and_so_is_all_that_is_made_of_it(apiserver, file):
+    def taken(*items):
+        body = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        return json.loads(apiserver.kubectl("create", "--dry-run=server", "-ojson", "-f-", input=body).stdout)
+
+    for item in yaml.safe_load_all(file.read_text()):
+        if item["kind"] in THEIRS:
+            assert set(item) == {"apiVersion", "kind", "metadata", "spec"}
+            assert item["apiVersion"] == THEIRS[item["kind"]][0] and THEIRS[item["kind"]][1] <= set(item["spec"])
+            continue
+        stored = taken(item)
+        if item["kind"] == "EtcdCluster":
+            cluster = Cluster(stored)
+            goal = read_goal(cluster, Credentials(), Settings("me", "agent"))
+            record = Record(version=str(goal.version or "v3.6.18"), image="etcd", gate_image="agent", size=3)
+            record = record.model_copy(update={"volume_size": goal.volume_size})
+            made = [stateful_set(cluster, record, Credentials()), budget(cluster, record)]
+            for child in (*made, client_service(cluster), headless_service(cluster)):
+                assert taken(child)["kind"] == child["kind"]
+            for part in filter(None, (cluster.spec.backup, cluster.spec.defrag)):
+                assert not part.schedule or parse_schedule(part.schedule, part.time_zone, "spec")
+
+
+def test_the_plain_manifests_are_taken(apiserver):
+    install = f"--filename={CHECKOUT}/deploy/install.yaml"
+    done = apiserver.kubectl("apply", install)
+    assert done.stdout.count("deployment.apps/") == 3
+    assert not done.stderr  # where Pod Security would warn
+
+
+def test_every_field_has_a_description():
+    bare = [path for path, field, _ in reference.fields(SCHEMA, "") if not field.get("description")]
+    assert bare == [".metadata"]  # Kubernetes describes that one itself
+
+
+def test_the_generated_files_are_current():
+    assert (CHECKOUT / "crds/etcdclusters.yaml").read_text() == crd_yaml(), "run `make generate`"
+    assert reference.FILE.read_text() == reference.render(), "run `make generate`"

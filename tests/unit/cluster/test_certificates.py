@@ -1,0 +1,153 @@
+"""What is wrong with a certificate or a password is named before etcd meets it."""
+
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from common.access import Credentials
+from common.cluster import Cluster
+from common.errors import SpecError
+from controllers.cluster.certificates import certificate_faults, expiries, trust_annotation
+from sandbox.cache import CHECKOUT
+from tests.support import pki
+
+DOMAIN = "main-headless.default.svc"
+NAMES = [f"*.{DOMAIN}", f"*.{DOMAIN}.cluster.local"]
+CA, OTHER = pki.authority("ca"), pki.authority("other")
+GOOD = CA.issue("root", NAMES)
+TLS = {"peerSecret": "peer", "serverSecret": "server", "clientSecret": "client"}
+
+
+async def read(spec=None, **secrets):
+    spec = spec or {"security": {"tls": TLS, "enableAuth": True}}
+    cluster = Cluster({"metadata": {"name": "main", "namespace": "default"}, "spec": spec})
+
+    async def secret(namespace, name, field):
+        return {key: value.encode() for key, value in secrets.get(name, GOOD.secret(CA)).items()}
+
+    return cluster, await Credentials.read(SimpleNamespace(secret=secret), cluster)
+
+
+async def faults(spec=None, pods=(), **secrets):
+    return certificate_faults(*await read(spec, **secrets), pods)
+
+
+def chained(*links):
+    return links[0].secret(CA) | {"tls.crt": pki.bundle(*links)}
+
+
+MIDDLE, ENDED = pki.authority("middle", CA), pki.authority("ended", days=(-9, -1))
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        GOOD.secret(CA),
+        GOOD.secret(OTHER, CA),
+        CA.issue("root", NAMES, usages=()).secret(CA),
+        CA.issue("root", [name.upper() for name in NAMES]).secret(CA),
+        chained(MIDDLE.issue("root", NAMES), MIDDLE),
+        MIDDLE.issue("root", NAMES).secret(MIDDLE),
+        ENDED.issue("root", NAMES).secret(ENDED, pki.authority("ended", key=ENDED.private_key)),
+        {key: f"a comment\n{text}\n".replace("\n", "\r\n") for key, text in GOOD.secret(CA).items()},
+        {key: text.strip() for key, text in GOOD.secret(CA).items()},
+    ],
+)
+async def test_what_etcd_takes_has_no_fault(secret):
+    assert await faults(peer=secret, server=secret, client=secret) == {}
+
+
+@pytest.mark.parametrize(
+    ("side", "secret", "cause"),
+    [
+        ("peer", CA.issue("m", NAMES, [pki.SERVER]).secret(CA), "lacks the usage 'client auth'"),
+        ("server", CA.issue("m", NAMES, [pki.CLIENT]).secret(CA), "lacks the usage 'server auth'"),
+        ("client", CA.issue("root", [], [pki.SERVER]).secret(CA), "lacks the usage 'client auth'"),
+        ("client", CA.issue("admin").secret(CA), "common name must be root"),
+        ("server", CA.issue("m", NAMES, days=(-9, -1)).secret(CA), "the certificate expired at"),
+        ("server", CA.issue("m", NAMES, days=(1, 9)).secret(CA), "not valid before"),
+        ("peer", ENDED.issue("m", NAMES).secret(ENDED), "the CA expired at"),
+        ("peer", GOOD.secret(OTHER), "its issuer CN=ca is not trusted by spec.security.tls.peerTrustedCASecret"),
+        ("peer", GOOD.secret(pki.authority("ca")), "is not trusted"),
+        ("peer", chained(MIDDLE.issue("m", NAMES)), "its issuer CN=middle is not trusted"),
+        ("peer", chained(OTHER.issue("m", NAMES), MIDDLE), "is not trusted"),
+        ("peer", GOOD.secret(CA) | {"tls.key": CA.key}, "tls.key does not belong to tls.crt"),
+        ("peer", GOOD.secret(CA) | {"tls.key": "text"}, "not an unencrypted PEM key"),
+        ("peer", GOOD.secret(CA) | {"tls.crt": "text"}, "no PEM certificate"),
+        ("peer", GOOD.secret(CA) | {"tls.key": f"\ufeff{GOOD.key}"}, "byte order mark"),
+        ("peer", GOOD.secret(CA) | {"ca.crt": OTHER.crt.strip() + CA.crt}, "a lost newline"),
+        ("server", CA.issue(f"main-0.{DOMAIN}").secret(CA), f"lacks the name main-0.{DOMAIN}"),
+        ("server", CA.issue("m", ["*.default.svc"]).secret(CA), f"lacks the name main-0.{DOMAIN}"),
+        ("peer", CA.issue("m", NAMES[1:]).secret(CA), f"lacks the name main-0.{DOMAIN}"),
+        ("peer", CA.issue("m", NAMES[:1]).secret(CA), NAMES[1]),
+    ],
+)
+async def test_a_fault_names_its_field_and_its_cause(side, secret, cause):
+    fault = (await faults(**{side: secret}))[0]
+    assert fault.startswith(f"spec.security.tls.{side}") and cause in fault
+
+
+async def test_only_members_whose_names_are_missing_have_a_fault():
+    secret = CA.issue("m", [f"main-{ordinal}.{DOMAIN}" for ordinal in range(3)]).secret(CA)
+    assert min(await faults(peer=secret, server=secret)) == 3
+
+
+async def test_one_wildcard_is_enough_where_etcd_makes_no_reverse_lookup():
+    spec = {"security": {"tls": TLS}, "options": {"peer-skip-client-san-verification": True}}
+    secret = CA.issue("m", NAMES[:1]).secret(CA)
+    assert await faults(spec, peer=secret, server=secret) == {}
+
+
+@pytest.mark.parametrize("side", ["peer", "client"])
+async def test_a_new_issuer_must_be_one_that_the_serving_members_started_with(side):
+    async def pod(*trusted, ready=True):
+        annotations = trust_annotation((await read(**{side: GOOD.secret(*trusted)}))[1])
+        return {"metadata": {"annotations": annotations}, "status": {"containerStatuses": [etcd | {"ready": ready}]}}
+
+    etcd, reissued = {"name": "etcd"}, {side: OTHER.issue("root", NAMES).secret(CA, OTHER)}
+    assert "do not trust its issuer yet" in (await faults(pods=[await pod(CA, OTHER), await pod(CA)], **reissued))[0]
+    assert await faults(pods=[await pod(CA, OTHER), await pod(CA, ready=False)], **reissued) == {}
+    assert await faults(pods=[await pod(CA)], **{side: GOOD.secret(pki.authority("ca", key=CA.private_key))}) == {}
+
+
+async def test_a_bundle_lasts_as_long_as_its_newest_and_what_is_unreadable_has_no_end():
+    _, credentials = await read(peer=GOOD.secret(ENDED, CA), server=GOOD.secret(CA) | {"tls.crt": "text"})
+    ends = dict(expiries(credentials))
+    assert ends["spec.security.tls.peerTrustedCASecret"] == CA.certificate.not_valid_after_utc
+    assert "spec.security.tls.serverSecret" not in ends
+
+
+async def test_a_ca_may_be_in_tls_crt_but_never_in_that_of_the_certificate_itself():
+    assert await faults({"security": {"tls": TLS | {"peerTrustedCASecret": "ca"}}}, ca=CA.secret()) == {}
+    with pytest.raises(SpecError, match=r"peerTrustedCASecret: Secret 'peer' has no ca\.crt"):
+        await read(peer=GOOD.secret())
+
+
+@pytest.mark.parametrize("typed", ["pass wörd", "pass wörd\n", "\ufeffpass wörd\r\n"])
+async def test_a_password_is_read_as_it_was_meant(typed):
+    _, credentials = await read({"security": {"rootPasswordSecret": "root"}}, root={"password": typed})
+    assert credentials.password == "pass wörd" and "wörd" not in repr(credentials) + repr(credentials.access)
+
+
+@pytest.mark.parametrize(("data", "cause"), [({"password": "\n"}, "has no password"), ({"password": "x" * 73}, "72")])
+async def test_a_password_that_etcd_would_not_take_is_refused(data, cause):
+    with pytest.raises(SpecError, match=cause):
+        await read({"security": {"rootPasswordSecret": "root"}}, root=data)
+
+
+@pytest.mark.parametrize("example", ["production", "tenant-apiserver"])
+async def test_the_examples_ask_cert_manager_for_certificates_that_work(example):
+    def load(name):
+        return list(yaml.safe_load_all((CHECKOUT / f"deploy/examples/{name}.yaml").read_text()))
+
+    wanted = [item["spec"] for item in load("cert-manager") if item["kind"] == "Certificate"]
+    issuers = {spec["secretName"]: pki.authority(spec["commonName"]) for spec in wanted if spec.get("isCA")}
+    secrets = {}
+    for spec in (spec for spec in wanted if not spec.get("isCA")):
+        usages = [{"server auth": pki.SERVER, "client auth": pki.CLIENT}[usage] for usage in spec["usages"]]
+        ca = issuers[spec["issuerRef"]["name"]]
+        secrets[spec["secretName"]] = ca.issue(spec["commonName"], spec.get("dnsNames"), usages).secret(ca)
+    spec = load(example)[0]["spec"]
+    assert set(spec["security"]["tls"].values()) == set(secrets)
+    assert await faults(spec, **secrets) == {}
