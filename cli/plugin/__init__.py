@@ -1,0 +1,15 @@
+"""kubectl-etcd. Only `commands` and `arguments` are imported before a command runs, so that --help is quick."""
+
+import logging
+import signal
+import sys
+
+from cli.plugin.arguments import as_typer_reads
+from cli.plugin.commands import app
+
+
+def main() -> None:
+    # asyncio's own handler would wait for a question or a download to end. Nor need it report the exit.
+    signal.signal(signal.SIGINT, lambda *_: sys.exit(130))
+    logging.getLogger("asyncio").disabled = True
+    app(as_typer_reads(sys.argv[1:]), prog_name="kubectl etcd")

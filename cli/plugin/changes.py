@@ -1,0 +1,81 @@
+"""`kubectl etcd changes`: which keys were written when."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from typer import BadParameter
+
+from backup.errors import Refusal
+from backup.format import Segment
+from backup.points import parse_point
+from cli.plugin import history
+from cli.plugin.history import Change
+from cli.plugin.session import Failure, Session
+from cli.plugin.text import say, unescape, when
+from common.units import now, parse_duration
+
+Bound = datetime | int
+
+
+@dataclass(frozen=True)
+class Span:
+    """Both ends belong to it."""
+
+    since: Bound
+    until: Bound | None = None
+
+    def touches(self, segment: Segment) -> bool:
+        return self._has_begun(segment.last, segment.end) and not self._has_ended(segment.first, segment.start)
+
+    def holds(self, change: Change) -> bool:
+        return self._has_begun(change.revision, change.time) and not self._has_ended(change.revision, change.time)
+
+    def _has_begun(self, revision: int, time: datetime) -> bool:
+        return revision >= self.since if isinstance(self.since, int) else time >= self.since
+
+    def _has_ended(self, revision: int, time: datetime) -> bool:
+        return revision > self.until if isinstance(self.until, int) else self.until is not None and time > self.until
+
+
+def parse_bound(text: str, option: str) -> Bound:
+    with suppress(ValueError, OverflowError):
+        return now() - parse_duration("".join(text.lower().removesuffix("ago").split()))
+    try:
+        if isinstance(point := parse_point(text), datetime | int):
+            return point
+    except Refusal as error:
+        if re.match(r"\s*[0-9]{4}-", text):  # meant as a time
+            raise BadParameter(str(error), param_hint=option) from None
+    raise BadParameter(f"{text!r} is not like 2h, 2026-01-31T02:40:00Z or rev:48211", param_hint=option)
+
+
+async def show(session: Session, prefix: str, since: str, until: str) -> None:
+    span = Span(parse_bound(since, "--since"), parse_bound(until, "--until") if until else None)
+    cluster, location, wanted = session.cluster, await session.location(), unescape(prefix)
+    log = history.log_of(location.catalog(), cluster.status.record)
+    if not log and not (cluster.spec.backup and cluster.spec.backup.continuous):
+        raise Failure("there is no change log, because spec.backup.continuous is not set")
+    stretch = [segment for segment in log if span.touches(segment)]
+    first, items = None, []
+    for change in history.read(location, stretch):
+        if not (change.key.startswith(wanted) and span.holds(change)):
+            continue
+        if session.target.output:
+            items.append(change.dump())
+        else:
+            print(change if first else f"{history.HEADER}\n{change}")
+        first = first or change
+    session.print({"items": items}, "")
+
+    # That nothing was found proves little without knowing what was searched.
+    if not first:
+        say(f"No changes found since {since}.")
+    if log:
+        say(f"The log reaches from {when(log[0].start)} to {when(log[-1].end)}.")
+    for start, end in history.gaps(log):
+        say(f"Warning: it lacks revisions {start} to {end}.")
+    if first:
+        command = f"kubectl etcd restore {cluster.name} {session.flags} rev:N"
+        say(f"To undo a change and all after it, N is its revision less one: {command}")

@@ -1,0 +1,116 @@
+"""What a restore would bring back and what it would cost, and the point that means exactly that."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+from backup.catalog import Catalog, Location
+from backup.points import Named, Object, Point, Resolved, resolve
+from cli.plugin import history, live
+from cli.plugin.history import Change
+from cli.plugin.session import Failure, Session
+from cli.plugin.text import exact, say, table, when
+from common.cluster import Cluster
+from common.model import Json
+from common.units import format_bytes, now, parse_duration
+
+_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Preview:
+    pin: str
+    """Unlike `latest` or a time, it cannot come to mean something else while the user thinks."""
+    source: str
+    loss: str
+    state: Resolved | None = None
+    undone: tuple[Change, ...] = ()
+    """The first of the changes that are lost."""
+
+    def text(self, session: Session) -> str:
+        cluster = f"{session.cluster.namespace}/{session.cluster.name}, in context {session.context}"
+        rows = [("Cluster:", cluster), ("Point:", self.pin), ("Restores:", self.source)]
+        undone = ["", "The first changes that are undone:", history.HEADER, *map(str, self.undone)]
+        return "\n".join([table([*rows, ("Loses:", self.loss)]), *(undone if self.undone else ())])
+
+    def dump(self) -> Json:
+        state = self.state
+        facts = {"backup": state.backup.name, "revision": state.revision, "time": exact(state.time)} if state else {}
+        undone = [change.dump() for change in self.undone]
+        return {"point": self.pin, **facts, "restores": self.source, "loses": self.loss, "firstUndone": undone}
+
+
+async def preview(session: Session, point: Point) -> Preview:
+    if point == "survivor":
+        return _survivor(session.cluster)
+    if isinstance(point, Object):
+        return _object(await session.location(point), point)
+    location, record = await session.location(), session.cluster.status.record
+    present = (await live.vitals(session.kube, session.cluster)).revision
+    catalog = await _catalog(session.cluster, location, point, present)
+    state = resolve(point, catalog, location.changes, now(), record.lineage, record.parent)
+    later = [segment for segment in catalog.log(state.backup.epoch) if segment.last > state.revision]
+    changes = (change for change in history.read(location, later[:_SHOWN]) if change.revision > state.revision)
+    source = f"revision {state.revision} of {when(state.time)}, from backup {state.backup.name}"
+    return Preview(
+        f"rev:{state.revision}" if state.segments else state.backup.name,
+        source + (" and the change log" if state.segments else ""),
+        loss(state, record.epoch, present),
+        state,
+        tuple(islice(changes, _SHOWN)) if state.backup.epoch == record.epoch else (),
+    )
+
+
+def loss(state: Resolved, epoch: str, present: int) -> str:
+    """`present` is the cluster's revision, or 0 if that is unknown."""
+    if state.backup.epoch != epoch:  # a restore has bumped the revisions, so their difference means nothing
+        return "all present data, which comes from another history: an earlier restore or another cluster"
+    if not present:
+        return "every write since then; how many is unknown, as no member could be asked"
+    if present <= state.revision:
+        return "nothing so far, but any write from now on"
+    count = present - state.revision
+    return f"every write since then: {count} revision{'s' * (count > 1)} so far, up to {present}"
+
+
+async def _catalog(cluster: Cluster, location: Location, point: Point, present: int) -> Catalog:
+    """The point may be a moment ago, with the last writes before it still on their way to the bucket."""
+    continuous, epoch = cluster.spec.backup and cluster.spec.backup.continuous, cluster.status.record.epoch
+
+    def lags(catalog: Catalog) -> bool:
+        ends = [(segment.last, segment.end) for segment in catalog.log(epoch)]
+        ends += [(backup.revision, backup.time) for backup in catalog.backups if backup.epoch == epoch]
+        revision, moment = max(ends, default=(present, now()))
+        reached = point <= revision if isinstance(point, int) else isinstance(point, datetime) and point < moment
+        # Where the present revision is unknown, only a whole interval's wait makes sure.
+        return not reached and (revision < present if present else cluster.status.ready)
+
+    catalog = location.catalog()
+    if not continuous or isinstance(point, Named) or not lags(catalog):
+        return catalog
+    say("Waiting for the change log to take in the last writes.")
+    deadline = time.monotonic() + min(parse_duration(continuous.interval).total_seconds(), 60) + 5
+    while time.monotonic() < deadline:
+        await asyncio.sleep(1)
+        if not lags(catalog := location.catalog()):
+            return catalog
+    if present:
+        say(f"Warning: the change log has not reached the cluster's revision, {present}.")
+    return catalog
+
+
+def _object(location: Location, point: Object) -> Preview:
+    url = location.store.url(point.key)
+    entry = next((entry for entry in location.store.entries(point.key) if entry.key == point.key), None)
+    if not entry:
+        raise Failure(f"{url} does not exist")
+    return Preview(url, f"a file of {format_bytes(entry.size)}, written at {when(entry.modified)}", "all present data")
+
+
+def _survivor(cluster: Cluster) -> Preview:
+    if cluster.status.ready:
+        raise Failure("the cluster has a quorum, so there is nothing to recover")
+    source = "the data of the member that has got furthest, which is chosen once the members have stopped"
+    return Preview("survivor", source, "any write that only the lost members had, even an acknowledged one")

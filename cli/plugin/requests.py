@@ -1,0 +1,116 @@
+"""Requests by annotation: make one, and follow it to its end. `kubectl etcd backup` and `defrag` are just that."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from typer import BadParameter
+
+from cli.plugin import live
+from cli.plugin.session import Failure, Session
+from cli.plugin.text import printable, say
+from common.cluster import Cluster, digest
+from common.kube import KubeError
+from common.names import GROUP
+from common.units import now, parse_duration, timestamp
+
+Progress = Callable[[Cluster, str], str | None]
+"""Given the request's value: what is happening, or None once it has ended."""
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: str
+    wait: bool
+    limit: float | None
+
+    @classmethod
+    def of(cls, kind: str, wait: bool, timeout: str) -> Self:
+        text = timeout.strip().lower()
+        try:
+            return cls(kind, wait, parse_duration(f"{text}s" if text.isdigit() else text).total_seconds() or None)
+        except ValueError as error:
+            raise BadParameter(str(error), param_hint="--timeout") from None
+
+    async def make(self, session: Session, meaning: str, progress: Progress) -> bool:
+        """True when it has ended, well or not; False when it is not followed."""
+        value = f"{meaning}#{secrets.token_hex(4)}"  # each value runs only once
+        await session.kube.patch(session.cluster.raw, {"metadata": {"annotations": {f"{GROUP}/{self.kind}": value}}})
+        if not self.wait:
+            session.print({"request": value}, f"Requested: {GROUP}/{self.kind}={printable(value)}")
+            return False
+        say(f"Requested the {self.kind}. It goes on if you interrupt this command.")
+        try:
+            async with asyncio.timeout(self.limit):
+                await self._follow(session, value, progress)
+        except TimeoutError:
+            raise Failure(f"timed out waiting for the {self.kind}; the request stands") from None
+        return True
+
+    async def _follow(self, session: Session, value: str, progress: Progress) -> None:
+        said = {""}
+        while True:
+            try:
+                news = progress(await session.look_again(), value)
+            except KubeError as error:
+                if 400 <= error.status < 429:
+                    raise
+                news = f"Still trying: {error}"
+            if news is None:
+                return
+            if not news and (lease := await live.lease(session.kube, session.cluster)):
+                news = f"Under way: {lease['operation']}."
+            if news not in said:
+                said.add(news)
+                say(news)
+            await asyncio.sleep(0.5)
+
+
+def backup_progress(cluster: Cluster, value: str) -> str | None:
+    if digest(value) in cluster.status.backup.handled:
+        return None
+    check_standing(cluster, "backup", value)
+    for type in ("BackupReady", "Ready"):
+        if (condition := cluster.condition(type)).status == "False":
+            return f"{type} is False: {condition.message}"
+    return ""
+
+
+def defrag_progress(cluster: Cluster, value: str) -> str | None:
+    if digest(value) in cluster.status.defrag.handled:
+        return None
+    check_standing(cluster, "defrag", value)
+    return cluster.condition("DefragReady").message if cluster.status.defrag.run else ""
+
+
+def check_standing(cluster: Cluster, kind: str, value: str) -> None:
+    if cluster.annotation(kind) != value:
+        raise Failure(f"the annotation {GROUP}/{kind} was replaced or taken away before this request had ended")
+
+
+async def back_up(session: Session, wait: bool, timeout: str) -> None:
+    request = Request.of("backup", wait, timeout)
+    if not session.cluster.spec.backup:
+        raise Failure("spec.backup is not set, so there is no bucket")
+    if await request.make(_awake(session), timestamp(now()), backup_progress):
+        status, condition = session.cluster.status.backup, session.cluster.condition("BackupReady")
+        if status.last_error or condition.reason == "NotConfigured":
+            raise Failure(f"the backup failed: {status.last_error or condition.message}")
+        text = f"Took backup {status.last_name} at revision {status.last_revision}."
+        session.print(session.cluster.raw["status"]["backup"], printable(text))
+
+
+async def defragment(session: Session, wait: bool, timeout: str) -> None:
+    if await Request.of("defrag", wait, timeout).make(_awake(session), timestamp(now()), defrag_progress):
+        condition = session.cluster.condition("DefragReady")
+        if condition.reason == "Failed":
+            raise Failure(f"the defrag failed: {condition.message}")
+        session.print(session.cluster.raw["status"]["defrag"], printable(condition.message))
+
+
+def _awake(session: Session) -> Session:
+    if not session.cluster.spec.replicas:
+        raise Failure("the cluster hibernates: spec.replicas is 0")
+    return session

@@ -1,0 +1,72 @@
+"""`kubectl etcd restore`: show, ask, request what was shown, follow."""
+
+import sys
+
+from typer import BadParameter
+
+from backup.errors import Refusal
+from backup.points import parse_point
+from cli.plugin.preview import preview
+from cli.plugin.requests import Request, check_standing
+from cli.plugin.session import Failure, Session
+from cli.plugin.text import printable, say
+from common.cluster import Cluster
+
+
+async def restore(session: Session, text: str, dry_run: bool, yes: bool, wait: bool, timeout: str) -> None:
+    request = Request.of("restore", wait, timeout)
+    try:
+        point = parse_point(text)
+    except Refusal as error:
+        raise BadParameter(str(error), param_hint="POINT") from None
+    shown, epoch = await preview(session, point), session.cluster.status.record.epoch
+    if dry_run:
+        session.print(shown.dump(), shown.text(session))
+        return
+    _check_idle(session)
+    print(shown.text(session), end="\n\n", file=sys.stderr)
+    if point != "survivor":
+        say("The cluster serves until the point is proven and a safety backup has been tried. Then it stops briefly.")
+    if not (yes or _agrees()):
+        raise Failure("nothing was restored; answer y, or give --yes")
+    if (await session.look_again()).status.record.epoch != epoch:
+        raise Failure("the cluster was restored by someone else meanwhile; look again")
+    _check_idle(session)
+    if await request.make(session, shown.pin, progress):
+        _conclude(session)
+
+
+def progress(cluster: Cluster, value: str) -> str | None:
+    status, proof = cluster.status.restore, cluster.condition("RestorePrepared")
+    if not status or status.request != value:
+        check_standing(cluster, "restore", value)
+        return "Waiting until spec.paused is unset." if cluster.spec.paused else "Waiting for the operator."
+    if status.phase in ("Succeeded", "Failed"):
+        return None
+    proving = status.phase == "Preparing" and proof.reason in ("Proving", "Retrying")
+    return f"{status.phase}: {proof.message if proving else status.message}"
+
+
+def _check_idle(session: Session) -> None:
+    status = session.cluster.status.restore
+    if status and status.phase in ("Preparing", "Restoring"):
+        command = f"kubectl etcd status {session.cluster.name} {session.flags}"
+        raise Failure(f"another restore is {status.phase}; see {command}")
+
+
+def _agrees() -> bool:
+    print("Restore? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not (answer and sys.stdin.isatty()):
+        say("")  # nothing has ended the line
+    return answer.strip().lower() in ("y", "yes")
+
+
+def _conclude(session: Session) -> None:
+    cluster, status = session.cluster, session.cluster.status.restore
+    assert status
+    if status.phase == "Failed":
+        raise Failure(f"the restore failed: {status.message}")
+    session.print(cluster.raw["status"]["restore"], printable(status.message))
+    if status.safety_backup:
+        say(f"To undo it: kubectl etcd restore {cluster.name} {session.flags} {status.safety_backup}")

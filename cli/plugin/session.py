@@ -1,0 +1,108 @@
+"""One command's way to its cluster and its bucket, and the end of a command that fails."""
+
+import asyncio
+import json
+import os
+import shlex
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+
+import yaml
+from kubernetes.aio import client, config
+
+from backup.errors import BackupError, Refusal
+from cli.plugin.arguments import Format, Target
+from cli.plugin.text import say
+from common.cluster import Cluster
+from common.errors import CallError, SpecError
+from common.kube import Kube
+from common.model import Json
+
+if TYPE_CHECKING:
+    from backup.catalog import Location
+    from backup.points import Object
+
+P = ParamSpec("P")
+
+
+class Failure(Exception):
+    """The command ends with this message and exit code 1."""
+
+
+@dataclass
+class Session:
+    target: Target
+    context: str
+    kube: Kube
+    cluster: Cluster
+
+    async def look_again(self) -> Cluster:
+        found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
+        if not found or found["metadata"]["uid"] != self.cluster.uid:
+            raise Failure(f"EtcdCluster {self.cluster.name!r} was deleted")
+        self.cluster = Cluster(found)
+        return self.cluster
+
+    async def location(self, named: "Object | None" = None) -> "Location":
+        # Only the commands that read the bucket pay for importing boto3.
+        from backup.locate import Locator
+        from backup.store import Store
+
+        location = await Locator(self.cluster, self.kube.secret, ambient=None).own(named)
+        if endpoint := self.target.s3_endpoint:
+            return replace(location, store=Store(replace(location.store.settings, endpoint=endpoint)))
+        return location
+
+    @property
+    def flags(self) -> str:
+        """What makes a suggested command reach the same cluster."""
+        flags = {"-n": self.cluster.namespace, "--context": self.target.context, "--kubeconfig": self.target.kubeconfig}
+        return " ".join(f"{flag} {shlex.quote(value)}" for flag, value in flags.items() if value)
+
+    def print(self, data: Json, text: str) -> None:
+        if self.target.output == Format.yaml:
+            text = yaml.safe_dump(data, sort_keys=False).rstrip("\n")
+        elif self.target.output == Format.json:
+            text = json.dumps(data, indent=2)
+        if text:
+            print(text, flush=True)
+
+
+async def log_in(target: Target) -> tuple[Any, Json]:
+    """The client's settings, and the context that kubectl would choose."""
+    listed = target.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    paths, settings = [Path(path).expanduser() for path in listed.split(os.pathsep)], client.Configuration()
+    try:
+        files = {str(path): body for path in paths if path.is_file() and (body := yaml.safe_load(path.read_bytes()))}
+        if not files:
+            raise Failure(f"there is no kubeconfig at {listed}")
+        # Of several files kubectl obeys the first, and the Python client would obey the last.
+        current = next(filter(None, (body.get("current-context") for body in files.values())), None)
+        loader = await config.load_kube_config(os.pathsep.join(files), target.context or current, settings)
+    except (config.ConfigException, OSError, yaml.YAMLError, TypeError, AttributeError) as error:
+        raise Failure(f"cannot use the kubeconfig {listed}: {error}") from None
+    return settings, loader.current_context
+
+
+def run(target: Target, command: Callable[Concatenate[Session, P], Awaitable[None]], *a: P.args, **k: P.kwargs) -> None:
+    async def main() -> None:
+        settings, context = await log_in(target)
+        namespace = target.namespace or context["context"].get("namespace") or "default"
+        kube = Kube(client.ApiClient(settings))
+        try:
+            if not (found := await kube.get("EtcdCluster", namespace, target.name)):
+                raise Failure(f"EtcdCluster {target.name!r} not found in namespace {namespace}")
+            await command(Session(target, context["name"], kube, Cluster(found)), *a, **k)
+        finally:
+            await kube.close()
+
+    try:
+        asyncio.run(main())
+    except (Failure, CallError, SpecError, BackupError) as error:
+        say(f"error: {error}")
+        if isinstance(error, BackupError) and not isinstance(error, Refusal):
+            say("If the bucket has another address from this machine, give it with --s3-endpoint.")
+        sys.exit(1)

@@ -1,0 +1,107 @@
+"""`kubectl etcd status`: the whole story on one screen."""
+
+import asyncio
+from collections.abc import Iterator
+from datetime import datetime
+
+from cli.plugin import live
+from cli.plugin.advice import advise
+from cli.plugin.live import Vitals
+from cli.plugin.session import Session
+from cli.plugin.text import age, printable, table, when
+from common.cluster import Cluster
+from common.model import Json
+from common.status import Condition
+from common.units import format_bytes, timestamp
+
+_INTERNAL = ("record", "prepared")
+
+
+async def show(session: Session) -> None:
+    cluster = session.cluster
+    vitals, lease = await asyncio.gather(live.vitals(session.kube, cluster), live.lease(session.kube, cluster))
+    advice = list(advise(cluster, session.flags))
+    status = {key: value for key, value in cluster.raw.get("status", {}).items() if key not in _INTERNAL}
+    members = [member | vitals.of(member["name"]) for member in status.get("members", [])]
+    data = {"name": cluster.name, "namespace": cluster.namespace, **status}
+    session.print(data | {"members": members, "lease": lease, "next": advice}, render(cluster, vitals, lease, advice))
+
+
+def render(cluster: Cluster, vitals: Vitals, lease: Json | None, advice: list[str]) -> str:
+    troubles = [
+        (c.type, c.status, age(c.last_transition_time) if c.last_transition_time else "-", c.reason, c.message)
+        for c in cluster.status.conditions
+        if _is_news(c)
+    ]
+    parts = (
+        table(_summary(cluster, lease)),
+        _members(cluster, vitals),
+        table([("CONDITION", "STATUS", "FOR", "REASON", "MESSAGE"), *troubles]) if troubles else "",
+        "\n".join(["Next:", *(f"  {printable(line)}" for line in advice)]) if advice else "Nothing to do.",
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+def _is_news(condition: Condition) -> bool:
+    if condition.type in ("Restoring", "RestorePrepared"):
+        return condition.reason in ("Proving", "Retrying")
+    # The first two would repeat Ready and the members' table.
+    return condition.type not in ("Initialized", "AllMembersReady") and condition.status != "True"
+
+
+def _summary(cluster: Cluster, lease: Json | None) -> Iterator[tuple[str, str]]:
+    spec, status, ready = cluster.spec, cluster.status, cluster.condition("Ready")
+    backup, defrag, restore = status.backup, status.defrag, status.restore
+    yield "Cluster:", _join(f"{cluster.namespace}/{cluster.name}", status.version and f"etcd {status.version}")
+    state = "Ready" if ready.status == "True" else ready.reason or "Unknown"
+    yield "State:", f"{state}, {status.ready_replicas} of {spec.replicas} members ready"
+    if spec.backup:
+        last = backup.last_success_time and f"{backup.last_name} ({age(backup.last_success_time)} ago)"
+        yield "Backup:", _join(last or "none yet", _next(backup.next_time, spec.backup.suspend))
+    if backup.recoverable_from and backup.recoverable_until:
+        yield "Change log:", f"from {timestamp(backup.recoverable_from)} to {when(backup.recoverable_until)}"
+    if spec.backup and spec.backup.drill:
+        last = backup.last_drill_time and f"passed {age(backup.last_drill_time)} ago"
+        yield "Drill:", _join(last or "none has passed yet", _next(backup.next_drill_time, spec.backup.suspend))
+    last = defrag.last_success_time and f"{age(defrag.last_success_time)} ago"
+    running = defrag.run and cluster.condition("DefragReady").message
+    yield "Defrag:", running or _join(last or "none yet", _next(defrag.next_time, spec.defrag.suspend))
+    if restore:
+        undo = restore.safety_backup and f" Safety backup: {restore.safety_backup}"
+        yield (
+            "Restore:",
+            f"{restore.phase} ({restore.request.partition('#')[0] or 'automatic'}). {restore.message}{undo}",
+        )
+    yield "Lease:", describe_lease(lease)
+
+
+def describe_lease(lease: Json | None) -> str:
+    if not lease:
+        return "cannot be read" if lease is None else "free"
+    held = f"{lease['holder']} for {age(datetime.fromisoformat(lease['since']))}: {lease['operation']}"
+    return held + (" (no longer renewed)" if lease["expired"] else "")
+
+
+def _members(cluster: Cluster, vitals: Vitals) -> str:
+    rows: list[tuple[object, ...]] = [("MEMBER", "ROLE", "STATUS", "SIZE", "IN USE", "QUOTA", "REVISION", "LAG")]
+    remarks = []
+    for member in cluster.status.members:
+        seen = vitals.of(member.name)
+        sizes = (format_bytes(seen[key]) if key in seen else "-" for key in ("sizeBytes", "inUseBytes", "quotaBytes"))
+        state = member.status if member.status == "Ready" else member.reason or member.status
+        rows.append((member.name, member.role or "-", state, *sizes, seen.get("revision", "-"), seen.get("lag", "-")))
+        if member.message:
+            remarks.append(printable(f"{member.name}: {member.message}"))
+        elif member.status == "Ready" and not seen and not vitals.forbidden:
+            remarks.append(f"{member.name}: the API server gets no answer from its metrics port.")
+    if vitals.forbidden:
+        remarks.append("Sizes and lag need the permission to get pods/proxy.")
+    return "\n".join([table(rows), *remarks]) if cluster.status.members else ""
+
+
+def _next(time: datetime | None, suspended: bool) -> str:
+    return "suspended" if suspended else f"next at {when(time)}" if time else "no schedule"
+
+
+def _join(*parts: str) -> str:
+    return ", ".join(filter(None, parts))

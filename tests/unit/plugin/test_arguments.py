@@ -1,0 +1,123 @@
+"""Arguments as people type them, completion, and the choice of a context."""
+
+import json
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from typer import BadParameter
+
+from cli.plugin import completion, session
+from cli.plugin.arguments import Format, Target
+from cli.plugin.changes import parse_bound
+from cli.plugin.requests import Request
+from common.units import now
+from tests.support.plugin import plugin
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    made = []
+    monkeypatch.setattr(session, "run", lambda target, command, *arguments: made.append((target, *arguments)))
+    return made
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "backup main -n team -o json --no-wait",
+        "-n team -o json backup main --wait=false",
+        "--namespace=team backup ec/main -ojson --wait=false",
+        "-n=team backup --no-wait EtcdCluster/main -o=JSON",
+        "-nteam --output json backup etcdclusters.etcd.aenix.io/main --no-wait",
+    ],
+)
+def test_kubectls_spellings_mean_the_same(calls, line):
+    plugin(*line.split())
+    assert calls == [(Target("main", "team", output=Format.json), False, "0")]
+
+
+def test_a_namespace_may_be_named_like_a_command_and_a_time_needs_no_quotes(calls):
+    plugin("-n", "backup", "restore", "status", "2026-01-31", "02:40:00", "+02:00", "--dry-run=client")
+    assert calls == [(Target("status", "backup"), "2026-01-31 02:40:00 +02:00", True, False, True, "0")]
+
+
+@pytest.mark.parametrize("line", ["status", "status a/b", "status main -n a/b", "status main -o wide", "restore main"])
+def test_a_wrong_argument_is_exit_code_2(calls, line):
+    assert "Error" in plugin(*line.split(), code=2).stderr and not calls
+
+
+def test_bounds():
+    for text in ("90m", "1h30m", " 1h 30m ", "1.5H", "90m ago"):
+        before, bound, after = now(), parse_bound(text, "--since"), now()
+        assert before <= bound + timedelta(minutes=90) <= after
+    for text in ("2026-01-31T02:40:00Z", "2026-01-31 04:40:00+02:00", "2026-01-31 02:40 UTC"):
+        assert parse_bound(text, "--since") == datetime(2026, 1, 31, 2, 40, tzinfo=UTC)
+    assert parse_bound("rev:7", "--since") == 7
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("2026-01-31 02:40", "no zone"), ("2026-02-30T00:00Z", "not a valid time")]
+    + [(text, "is not like 2h") for text in ("7", "latest", "last week", "999999d", "")],
+)
+def test_an_ambiguous_bound_is_refused(text, cause):
+    with pytest.raises(BadParameter, match=cause):
+        parse_bound(text, "--since")
+
+
+def test_timeouts():
+    assert [Request.of("backup", True, text).limit for text in ("0", "0s", "90", "1m30s")] == [None, None, 90, 90]
+    with pytest.raises(BadParameter, match="not a duration"):
+        Request.of("backup", True, "soon")
+
+
+def test_help_imports_nothing_heavy():
+    program = "import atexit, sys, cli.plugin; atexit.register(lambda: print(*sys.modules)); cli.plugin.main()"
+    output = subprocess.check_output([sys.executable, "-c", program, "--help"], text=True)
+    assert "Usage: kubectl etcd" in output
+    assert not {"kubernetes", "boto3", "aiohttp", "grpc", "rich", "common", "backup"} & set(
+        output.split("\n")[-2].split()
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "offers"),
+    [
+        ("back", ["backups", "backup"]),
+        ("-n team st", ["status"]),
+        ("restore main --d", ["--dry-run"]),
+        ("status main --d", []),
+        ("status --output=j", ["json"]),
+        ("changes main --since ", []),
+        ("status main ", []),
+        ("restore main l", ["latest"]),
+        ("--context prod status --namespace=team ", ["etcdclusters.etcd.aenix.io --context prod --namespace team"]),
+        ("status -n ", ["namespaces"]),
+    ],
+)
+def test_completion(monkeypatch, capsys, line, offers):
+    monkeypatch.setattr(completion, "_kubectl", lambda _, what, __, *flags: [" ".join([what, *flags])])
+    monkeypatch.setattr(sys, "argv", ["kubectl_complete-etcd", *line.split(" ")])
+    completion.main()
+    assert [offer.partition("\t")[0] for offer in capsys.readouterr().out.splitlines()] == [*offers, ":4"]
+
+
+async def test_the_context_is_the_one_that_kubectl_would_choose(tmp_path, monkeypatch):
+    for name, port in (("first", 1), ("second", 2)):
+        clusters = [{"name": name, "cluster": {"server": f"http://127.0.0.1:{port}"}}]
+        contexts = [{"name": name, "context": {"cluster": name, "namespace": name}}]
+        (tmp_path / name).write_text(json.dumps({"current-context": name, "clusters": clusters, "contexts": contexts}))
+    (tmp_path / "empty").touch()
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(str(tmp_path / n) for n in ("absent", "empty", "first", "second")))
+
+    settings, context = await session.log_in(Target("main"))
+    assert (settings.host, context["context"]["namespace"]) == ("http://127.0.0.1:1", "first")
+    for target in (Target("main", context="second"), Target("main", kubeconfig=str(tmp_path / "second"))):
+        assert (await session.log_in(target))[0].host == "http://127.0.0.1:2"
+    with pytest.raises(session.Failure, match="third"):
+        await session.log_in(Target("main", context="third"))
+    with pytest.raises(session.Failure, match="there is no kubeconfig"):
+        await session.log_in(Target("main", kubeconfig=str(tmp_path / "absent")))
