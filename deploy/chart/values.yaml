@@ -59,4 +59,5 @@ podMonitor:
   labels: {}
 prometheusRule:
   enabled: false
+  runbookURL: docs/failure-modes.md  # where those on call can read that page
   labels: {}

@@ -1,4 +1,5 @@
 {{- $labels := include "etcd-operator.labels" . | fromYaml }}
+{{- $job := printf "%s/%s" .Release.Namespace (include "etcd-operator.fullname" .) }}
 {{- if .Values.podMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -13,10 +14,16 @@ spec:
   podMetricsEndpoints:
   - port: http
     interval: {{ .Values.podMonitor.interval }}
-    # A metric's `namespace` is its cluster's, not the operator's.
-    honorLabels: true
+    relabelings:
+    - {action: replace, targetLabel: job, replacement: {{ quote $job }}}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
+{{- $rules := .Files.Get "files/alerts.yaml" | replace "docs/failure-modes.md" .Values.prometheusRule.runbookURL }}
+{{- if .Values.podMonitor.enabled }}
+{{- /* Each install judges its own series only, or one's leader would hide that another has none. */}}
+{{- $rules = regexReplaceAll `(etcd_operator_\w+)\{` $rules (printf `${1}{job=%q,` $job) }}
+{{- $rules = regexReplaceAll `(etcd_operator_\w+)([^\w{])` $rules (printf `${1}{job=%q}${2}` $job) }}
+{{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -24,5 +31,5 @@ metadata:
   name: {{ include "etcd-operator.fullname" . | quote }}
   namespace: {{ quote .Release.Namespace }}
   labels: {{- merge dict $labels .Values.prometheusRule.labels | toYaml | nindent 4 }}
-spec: {{- .Files.Get "files/alerts.yaml" | required "the chart lacks files/alerts.yaml" | nindent 2 }}
+spec: {{- $rules | trim | nindent 2 }}
 {{- end }}

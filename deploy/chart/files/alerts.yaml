@@ -1,0 +1,129 @@
+# A Prometheus rule file, and the spec of the chart's PrometheusRule.
+# Each rule drops the operator's Pod from its labels, so that a new leader does not start the wait again.
+groups:
+- name: etcd-operator
+  rules:
+  - alert: EtcdClusterNoQuorum
+    # A cluster that hibernates or has never formed has no quorum to lose.
+    expr: >-
+      max by (etcd_namespace, etcd_cluster) (etcd_operator_cluster_ready) == 0
+      and on (etcd_namespace, etcd_cluster) etcd_operator_cluster_initialized == 1
+      and on (etcd_namespace, etcd_cluster) etcd_operator_members_wanted > 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has no quorum that the operator can reach."
+      runbook_url: docs/failure-modes.md#no-quorum
+
+  - alert: EtcdClusterMemberDown
+    expr: >-
+      max by (etcd_namespace, etcd_cluster) (etcd_operator_members_wanted - etcd_operator_members_ready) > 0
+      and on (etcd_namespace, etcd_cluster) etcd_operator_cluster_ready == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} lacks {{ $value }} of its members."
+      runbook_url: docs/failure-modes.md#a-member-is-down
+
+  - alert: EtcdClusterBackupOverdue
+    expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_backup_overdue) == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has missed a scheduled backup."
+      runbook_url: docs/failure-modes.md#a-backup-is-overdue
+
+  - alert: EtcdClusterBackupFailing
+    # With a lost Secret or a wrong schedule, nothing ever comes due.
+    expr: >-
+      max by (etcd_namespace, etcd_cluster) (etcd_operator_backup_ready) == 0
+      unless on (etcd_namespace, etcd_cluster) etcd_operator_backup_overdue == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has trouble with its backups; see BackupReady."
+      runbook_url: docs/failure-modes.md#a-backup-is-overdue
+
+  - alert: EtcdClusterChangeLogBehind
+    expr: >-
+      max by (etcd_namespace, etcd_cluster) (
+        etcd_operator_backup_change_log_lag_seconds > 2 * etcd_operator_backup_change_log_interval_seconds + 60
+      )
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: >-
+        {{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has not archived the last
+        {{ $value | humanizeDuration }}.
+      runbook_url: docs/failure-modes.md#the-change-log-is-behind
+
+  - alert: EtcdClusterDrillFailed
+    expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_backup_drill_passed) == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} failed its last test restore."
+      runbook_url: docs/failure-modes.md#a-drill-failed
+
+  - alert: EtcdClusterSpaceShort
+    # Live data, since the operator itself gives back the rest.
+    expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_db_in_use_bytes / etcd_operator_db_quota_bytes) > 0.8
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: >-
+        {{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} fills {{ $value | humanizePercentage }} of its quota.
+      runbook_url: docs/failure-modes.md#space-is-short
+
+  - alert: EtcdClusterOutOfSpace
+    expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_nospace_alarm) == 1
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} refuses writes: NOSPACE."
+      runbook_url: docs/failure-modes.md#space-is-short
+
+  - alert: EtcdClusterCertificateExpiring
+    expr: >-
+      min by (etcd_namespace, etcd_cluster, field) (etcd_operator_certificate_expiry_timestamp_seconds) - time()
+      < 14 * 86400
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: >-
+        {{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has a certificate in {{ $labels.field }} with under 14
+        days left.
+      runbook_url: docs/failure-modes.md#a-certificate-expires
+
+  - alert: EtcdClusterChangeStuck
+    expr: >-
+      max by (etcd_namespace, etcd_cluster) (etcd_operator_cluster_synchronized) == 0
+      unless on (etcd_namespace, etcd_cluster) etcd_operator_cluster_paused == 1
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} does not reach its spec; see Synchronized."
+      runbook_url: docs/failure-modes.md#a-change-is-stuck
+
+  - alert: EtcdOperatorDown
+    # Either no process is scraped, or those that are all stand by.
+    expr: >-
+      absent(etcd_operator_leader{controller="cluster"})
+      or absent(etcd_operator_leader{controller="backup"})
+      or absent(etcd_operator_leader{controller="defrag"})
+      or max by (controller) (etcd_operator_leader) == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "No process leads the {{ $labels.controller }} controller, so its other alerts are silent."
+      runbook_url: docs/failure-modes.md#the-operator-is-down
+
+  - alert: EtcdOperatorFailing
+    expr: sum by (etcd_namespace, etcd_cluster, loop) (increase(etcd_operator_pass_failures_total[5m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: >-
+        {{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} makes the {{ $labels.loop }} loop fail, so its status
+        may be stale.
+      runbook_url: docs/failure-modes.md#the-operator-is-down
