@@ -1,5 +1,6 @@
 """Reads the Secrets that `spec.security` names."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -77,7 +78,7 @@ class Credentials:
 
 def _password(value: bytes) -> str:
     try:
-        password = value.decode("utf-8-sig").rstrip("\r\n")
+        password = re.sub(r"[\r\n]\s*$", "", value.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise SpecError(_PASSWORD, "the password is not UTF-8 text") from None
     if not 0 < len(password.encode()) <= 72:

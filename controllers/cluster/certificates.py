@@ -146,8 +146,8 @@ def _load(path: str, pem: bytes) -> list[x509.Certificate]:
 
 def _check_layout(path: str, pem: bytes) -> None:
     """etcd skips such a block without a word, where our own parser would take it."""
-    if re.search(rb"[^\n]-----BEGIN ", pem):
-        raise SpecError(path, "-----BEGIN must start a line: look for a byte order mark, an indent or a lost newline")
+    if re.search(rb"[^\n]-----BEGIN |-----\r[^\n]", pem):
+        raise SpecError(path, "-----BEGIN needs its own line: look for a byte order mark, an indent or a lost newline")
 
 
 def _lacking_name(identity: Identity, host: str, reverse: bool) -> str:

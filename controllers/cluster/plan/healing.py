@@ -27,10 +27,14 @@ def withdraw_permits(picture: Picture) -> Step | None:
 
 def restart_stalled(goal: Goal, picture: Picture) -> Step | None:
     """An ill member on an old template goes first, so putting the spec right is all that it takes."""
+    updated = [m.pod for m in picture.members if m.pod and not outdated(picture, m)]
+    suspect = any(not pod.was_ready and pod.stage not in ("gate", "running") for pod in updated)
     for member in picture.members[: picture.record.size]:
         pod = member.pod
         if not pod or pod.terminating or member.healthy or not outdated(picture, member):
             continue
+        if suspect and pod.was_ready:
+            continue  # its old template has worked, and the new one has yet to
         keeps_data = goal.persistent and not (member.claim and member.claim.deleting)
         if picture.quorum and not member.peer and pod.past_gate:
             continue  # it has left, and goes with its volume
@@ -82,6 +86,8 @@ def _overdue(goal: Goal, picture: Picture, member: Member) -> bool:
     pod = member.pod
     if goal.replace_after is None or not (pod and member.ill_since and picture.quorum_since):
         return False
+    if member.ordinal in goal.certificate_faults:
+        return False  # its successor could not join
     slow = member.state or member.refused_login or pod.ready or (pod.stage == "running" and not pod.started)
     if not pod.terminating and (slow or not member.votes or picture.has_foreign_data(member)):
         return False
@@ -89,7 +95,7 @@ def _overdue(goal: Goal, picture: Picture, member: Member) -> bool:
     if not pod.silent and (not template_works or any(word in pod.reason for word in _SPEC_TROUBLES)):
         return False
     # Time without a quorum does not count: then everyone was down.
-    return picture.now - max(member.ill_since, picture.quorum_since) > goal.replace_after
+    return picture.now - max(member.ill_since, picture.quorum_since, pod.created) > goal.replace_after
 
 
 def _leftover(picture: Picture, member: Member) -> str:
@@ -103,7 +109,7 @@ def _leftover(picture: Picture, member: Member) -> str:
         return "it has left the cluster" if claim or (pod and pod.silent) else ""
     if (pod and (pod.past_gate or pod.silent)) or (member.finding and member.finding.disk == "data"):
         return "its data belongs to a member that has left"
-    if pod and pod.stage == "unscheduled" and claim and claim.capacity:
+    if pod and pod.stage == "unscheduled" and claim and claim.mounted_before:
         return "no node can use its volume"
     if not claim and outdated(picture, member):
         return "its Pod is outdated"

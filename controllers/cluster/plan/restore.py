@@ -1,14 +1,16 @@
 """A restore from its request until the gates are held. Up to there nothing has stopped."""
 
+from datetime import timedelta
 from typing import Any, Literal
 
 from common.gate import epoch_number
 from common.record import Record, Restore, Source, Swap
 from controllers.cluster.goal import Goal
-from controllers.cluster.picture import Picture
-from controllers.cluster.plan.needs import meaning, with_handled
+from controllers.cluster.picture import Member, Picture
+from controllers.cluster.plan.needs import meaning, outdated, with_handled
 from controllers.cluster.steps import Save, Step, Wait, save
 
+_SCHEDULING = timedelta(minutes=1)
 _REVISION_MARGIN = 10_000_000
 
 
@@ -30,6 +32,10 @@ def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step |
     if restore.point == "survivor" and goal.persistent and not restore.bootstrap:
         if not record.epoch:
             return fail_restore(record, "The cluster has never had data, so no member can have survived.")
+        left = [voter for voter in picture.voters if not picture.loss(voter)]
+        if left and all(voter.claim and voter.claim.deleting for voter in left):
+            why = f"The claim of {left[0].name} is being deleted, and would go with its Pod."
+            return fail_restore(record, f"{why} Take a backup and restore that. Nothing was stopped.")
         return begin(goal, picture, "survivor", restore_changed(record, "Restoring", "Stopping the members."))
     if not (goal.backs_up or restore.bootstrap):
         return fail_restore(record, "spec.backup: it is not set, so there is nothing to restore from.")
@@ -39,8 +45,24 @@ def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step |
         return begin(goal, picture, "empty", None)
     if answer.error or answer.missing:
         return None if restore.bootstrap else fail_restore(record, answer.error or "There is no backup.")
+    fault = next(filter(None, map(goal.certificate_faults.get, range(goal.replicas))), None)
+    if fault and picture.quorum:
+        return fail_restore(record, f"The members could not start again. {fault}. Nothing was stopped.")
+    if record.epoch and (hindered := [m for m in picture.members[: goal.replicas] if _cannot_found(picture, m)]):
+        why = f"{hindered[0].name} could not start on the new data: {picture.trouble(hindered[0])[1]}."
+        return fail_restore(record, f"{why} Nothing was stopped.")
     proven = answer.model_dump(include={"backup", "revision", "time", "safety_backup", "lineage"})
     return begin(goal, picture, "backup", restore_changed(record, "Restoring", "Stopping the members.", **proven))
+
+
+def _cannot_found(picture: Picture, member: Member) -> bool:
+    pod = member.pod
+    if pod is None or outdated(picture, member):
+        return False
+    # Every member would restart on this template, and those that serve now would not come back.
+    breaks_others = pod.reason and not pod.was_ready and any(v.healthy and outdated(picture, v) for v in picture.voters)
+    no_node = pod.stage == "unscheduled" and picture.now > pod.created + _SCHEDULING
+    return bool(breaks_others or no_node or picture.has_foreign_data(member))
 
 
 def waiting(picture: Picture) -> Wait | None:

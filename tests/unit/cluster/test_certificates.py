@@ -77,6 +77,7 @@ async def test_what_etcd_takes_has_no_fault(secret):
         ("peer", GOOD.secret(CA) | {"tls.crt": "text"}, "no PEM certificate"),
         ("peer", GOOD.secret(CA) | {"tls.key": f"\ufeff{GOOD.key}"}, "byte order mark"),
         ("peer", GOOD.secret(CA) | {"ca.crt": OTHER.crt.strip() + CA.crt}, "a lost newline"),
+        ("peer", GOOD.secret(CA) | {"tls.crt": GOOD.crt.replace("\n", "\r")}, "needs its own line"),
         ("server", CA.issue(f"main-0.{DOMAIN}").secret(CA), f"lacks the name main-0.{DOMAIN}"),
         ("server", CA.issue("m", ["*.default.svc"]).secret(CA), f"lacks the name main-0.{DOMAIN}"),
         ("peer", CA.issue("m", NAMES[1:]).secret(CA), f"lacks the name main-0.{DOMAIN}"),
@@ -124,7 +125,7 @@ async def test_a_ca_may_be_in_tls_crt_but_never_in_that_of_the_certificate_itsel
         await read(peer=GOOD.secret())
 
 
-@pytest.mark.parametrize("typed", ["pass wörd", "pass wörd\n", "\ufeffpass wörd\r\n"])
+@pytest.mark.parametrize("typed", ["pass wörd", "pass wörd\n", "pass wörd\n  \n", "\ufeffpass wörd\r\n"])
 async def test_a_password_is_read_as_it_was_meant(typed):
     _, credentials = await read({"security": {"rootPasswordSecret": "root"}}, root={"password": typed})
     assert credentials.password == "pass wörd" and "wörd" not in repr(credentials) + repr(credentials.access)
