@@ -1,0 +1,36 @@
+"""The Argo CD health check, run by the Lua version that Argo CD embeds."""
+
+import pytest
+import yaml
+
+from controllers.cluster.status import _ORDINARY
+from sandbox import tools
+from sandbox.cache import CHECKOUT, call
+
+
+def health(status):
+    (script,) = yaml.safe_load((CHECKOUT / "deploy/examples/argocd-health.yaml").read_text())["data"].values()
+    program = f"obj = {{metadata = {{generation = 2}}, status = {status}}} print((function() {script} end)().status)"
+    return call(tools.debian(["lua5.1"]) / "lua5.1", "-", input=program).strip()
+
+
+def status(reason, generation=2, backups="True"):
+    conditions = f'{{type = "Synchronized", reason = "{reason}"}}, {{type = "BackupReady", status = "{backups}"}}'
+    return f"{{observedGeneration = {generation}, conditions = {{{conditions}}}}}"
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        ("nil", "Progressing"),
+        (status("Synchronized", generation=1), "Progressing"),
+        (status("Synchronized"), "Healthy"),
+        (status("Synchronized", backups="Unknown"), "Healthy"),
+        (status("Synchronized", backups="False"), "Degraded"),
+        (status("Hibernating"), "Suspended"),
+        (status("NoQuorum"), "Degraded"),
+        *((status(reason), "Suspended" if reason == "Paused" else "Progressing") for reason in _ORDINARY),
+    ],
+)
+def test_health_follows_the_conditions(status, expected):
+    assert health(status) == expected
