@@ -27,7 +27,17 @@ class _Record:
 
 
 def log_position(data_dir: Path) -> tuple[int, int]:
-    """The term and index of the last entry. Raft calls the log with the greater pair more advanced."""
+    """The term and index of the last entry. Raft calls the log with the greater pair more advanced.
+
+    A log that cannot be read is at (0, 0).
+    """
+    try:
+        return _position(data_dir)
+    except (DecodeError, KeyError, TypeError):
+        return 0, 0
+
+
+def _position(data_dir: Path) -> tuple[int, int]:
     for file in reversed(_files(data_dir)):
         entry = snapshot = (0, 0)
         for record in _records(file):

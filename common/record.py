@@ -24,7 +24,7 @@ class Swap(Model):
     revision: int = 0
     """The revision that the new data starts from."""
     since: datetime
-    """When the swap began."""
+    """When the swap last made progress."""
 
 
 class RestoreStatus(Model):

@@ -84,7 +84,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size such as 10Gi or 500M
-                      rule: string(self).matches(r'^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|k|M|G|T|P|[eE][0-9]{1,2})?$')
+                      rule: string(self).matches(r'^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|Ei|k|M|G|T|P|E|[eE][0-9]{1,2})?$')
                     description: 'Each member''s volume. It may grow. A quarter of it, at most 8Gi, is etcd''s quota. Default:
                       8Gi.'
                   whenDeleted:
@@ -454,7 +454,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size such as 10Gi or 500M
-                      rule: string(self).matches(r'^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|k|M|G|T|P|[eE][0-9]{1,2})?$')
+                      rule: string(self).matches(r'^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|Ei|k|M|G|T|P|E|[eE][0-9]{1,2})?$')
                 type: object
                 description: Scheduled defragmentation. A member short of space is rescued also without it.
               bootstrap:
@@ -912,7 +912,7 @@ spec:
                         description: The revision that the new data starts from.
                         type: integer
                       since:
-                        description: When the swap began.
+                        description: When the swap last made progress.
                         format: date-time
                         type: string
                     required:

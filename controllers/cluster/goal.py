@@ -1,7 +1,7 @@
 """What the planner aims at: the spec, checked and reduced to what decisions need."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from common.access import Credentials
@@ -46,6 +46,15 @@ class Goal:
     """The command that sets an annotation on this cluster."""
 
 
+def bare_goal(cluster: Cluster) -> Goal:
+    """What a diagnosis needs, which can be read from any spec."""
+    return Goal(
+        persistent=cluster.spec.is_persistent,
+        backs_up=cluster.spec.backup is not None,
+        annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
+    )
+
+
 def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings, pods: Iterable[Json] = ()) -> Goal:
     """Raises SpecError."""
     spec = cluster.spec
@@ -58,11 +67,15 @@ def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings, po
             raise ValueError(f"{spec.storage_size} is too small for etcd; did you mean Gi?")
     except ValueError as error:
         raise SpecError("spec.storage.size", str(error)) from None
+    except AttributeError:
+        raise SpecError("spec.storage.volumeClaimTemplate.spec.resources", "it must hold requests.storage") from None
+    if not isinstance(spec.storage_class, str | None):
+        raise SpecError("spec.storage.volumeClaimTemplate.spec.storageClassName", "it must be a string")
     trust = [trust and trust.bundle for trust in (credentials.peer_trust, credentials.client_trust)]
     pod = (spec.pod_template.spec, spec.pod_template.metadata.annotations)
-    return Goal(
+    return replace(
+        bare_goal(cluster),
         replicas=spec.replicas,
-        persistent=spec.is_persistent,
         paused=spec.paused,
         version=version,
         image=image,
@@ -77,11 +90,9 @@ def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings, po
         auth=spec.security.enable_auth,
         replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
         recover=spec.recovery.on_quorum_loss == "Recover",
-        backs_up=spec.backup is not None,
         bootstrap=spec.bootstrap.restore,
         requests={kind: cluster.annotation(kind) for kind in ("restore", "restart", "replace-member")},
         certificate_faults=certificate_faults(cluster, credentials, pods),
-        annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
     )
 
 

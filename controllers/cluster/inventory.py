@@ -38,10 +38,18 @@ class Inventory:
         owned = any(owner["uid"] == self.cluster.uid for owner in metadata.get("ownerReferences", []))
         return owned or metadata.get("annotations", {}).get(MADE_FOR) == self.cluster.name
 
+    def _is_going(self, claim: Json) -> bool:
+        """Also with an earlier EtcdCluster of this name, whose `whenDeleted` was Delete."""
+        owners = [
+            owner["uid"] for owner in claim["metadata"].get("ownerReferences", []) if owner["kind"] == "EtcdCluster"
+        ]
+        return "deletionTimestamp" in claim["metadata"] or owners not in ([], [self.cluster.uid])
+
     def record(self, in_status: Record) -> Record:
         """The newest copy. A claim of another lineage has no say once the cluster has data of its own."""
         own = [copy for copy in (stored_record(self.config_map), in_status) if copy and copy.serial]
-        on_claims = [copy for ordinal in PLACES if (copy := stored_record(self.claim(ordinal)))]
+        claims = [claim for ordinal in PLACES if (claim := self.claim(ordinal)) and not self._is_going(claim)]
+        on_claims = [copy for claim in claims if (copy := stored_record(claim))]
         born = [copy for copy in own if copy.epoch] or [copy for copy in on_claims if copy.epoch]
         lineage = _newest(born or own or on_claims).lineage
         return _newest(copy for copy in (*own, *on_claims) if copy.lineage == lineage)

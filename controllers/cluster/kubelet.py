@@ -7,7 +7,9 @@ from common.gate import PERMIT, Permit
 from common.members import container_status
 from common.model import Json
 from common.units import parse_quantity
+from controllers.cluster.objects.config_map import stored_record
 from controllers.cluster.objects.pod import TEMPLATE
+from controllers.cluster.objects.stateful_set import LINEAGE
 from controllers.cluster.picture import Claim, Pod
 
 _SILENCE = timedelta(seconds=30)
@@ -29,6 +31,8 @@ def read_pod(pod: Json, now: datetime) -> Pod:
     return Pod(
         stage=stage,
         template=annotations.get(TEMPLATE, ""),
+        created=datetime.fromisoformat(metadata["creationTimestamp"]),
+        gate_image=next((c["image"] for c in pod["spec"].get("initContainers", []) if c["name"] == "gate"), ""),
         terminating=deadline is not None,
         silent=deadline is not None and now > datetime.fromisoformat(deadline) + _SILENCE,
         started=etcd.get("started", False),
@@ -68,13 +72,15 @@ def _trouble(scheduled: Json, container: Json) -> tuple[str, str]:
     return waiting["reason"], waiting.get("message", "")[:300]
 
 
-def read_claim(claim: Json, ours: bool) -> Claim:
-    status = claim.get("status", {})
+def read_claim(claim: Json, lineage: str) -> Claim:
+    status, copy = claim.get("status", {}), stored_record(claim)
+    resizing = (c for c in status.get("conditions", []) if c["type"] == "FileSystemResizePending")
     return Claim(
         storage_class=claim["spec"].get("storageClassName"),
         request=parse_quantity(claim["spec"]["resources"]["requests"]["storage"]),
         capacity=parse_quantity(status.get("capacity", {}).get("storage", 0)),
-        ours=ours,
+        ours=lineage == (copy.lineage if copy else claim["metadata"].get("annotations", {}).get(LINEAGE)),
+        mounted_before=copy is not None,
         deleting="deletionTimestamp" in claim["metadata"],
-        awaits_restart=any(c["type"] == "FileSystemResizePending" for c in status.get("conditions", [])),
+        awaits_restart_since=next((datetime.fromisoformat(c["lastTransitionTime"]) for c in resizing), None),
     )

@@ -16,10 +16,11 @@ from controllers.cluster.objects.config_map import RECORD, config_map, encode, s
 from controllers.cluster.objects.labels import copied, metadata_patch
 from controllers.cluster.objects.pod import live_metadata
 from controllers.cluster.objects.services import client_service, headless_service
-from controllers.cluster.objects.stateful_set import CLAIM_TEMPLATE, stateful_set
+from controllers.cluster.objects.stateful_set import CLAIM_TEMPLATE, LINEAGE, stateful_set
 from controllers.cluster.picture import Member, Picture
 from controllers.runtime.context import Context
 
+_BUDGET_FORMS = ("minAvailable", "maxUnavailable")
 _SOURCES = {"StatefulSet": "spec.podTemplate or spec.storage", "Service": "spec.serviceTemplate"}
 _SOURCES |= {"PodDisruptionBudget": "spec.podDisruptionBudgetTemplate"}
 
@@ -28,6 +29,7 @@ _SOURCES |= {"PodDisruptionBudget": "spec.podDisruptionBudgetTemplate"}
 class Repairs:
     calls: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
     foreign: str = ""
+    refused: str = ""
 
 
 def list_repairs(context: Context, inventory: Inventory, picture: Picture, credentials: Credentials) -> Repairs:
@@ -58,8 +60,11 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
             repairs.calls += [partial(context.kube.patch, found, {"metadata": patch})] * bool(patch)
     for key, body in by_name.items():
         existing = inventory.objects.get(key)
-        if existing is None or context.notes.get(str(key)) != _fingerprint(body, existing):
+        fingerprint, refusal = context.notes.get(str(key), ("", ""))
+        if fingerprint != _fingerprint(body, existing):
             repairs.calls.append(partial(apply, context, body, existing))
+        else:
+            repairs.refused = repairs.refused or refusal
     for key, found in inventory.objects.items():
         unwanted = key[0] in ("Service", "PodDisruptionBudget") and key not in by_name and inventory.is_ours(found)
         if unwanted and "deletionTimestamp" not in found["metadata"]:
@@ -85,13 +90,22 @@ async def apply(context: Context, body: Json, found: Json | None) -> None:
                 )
                 await context.kube.delete(found, propagationPolicy="Orphan")
             return
+        # Applying cannot take away the other form of a budget, which someone else has put there.
+        if found and (
+            other := {key: None for key in _BUDGET_FORMS if key in found.get("spec", {}).keys() - body.get("spec", {})}
+        ):
+            found = await context.kube.patch(found, {"spec": other})
         version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found and kind != "Lease" else {}
         applied = await context.kube.apply(body | {"metadata": body["metadata"] | version}, manager)
     except KubeError as error:
-        if error.status in (400, 422) or "failed to create typed patch" in str(error):
-            raise SpecError(_SOURCES.get(kind, "spec.labels or spec.annotations"), str(error)) from None
-        raise
-    context.notes[str((kind, name))] = _fingerprint(body, applied)
+        if error.status not in (400, 422) and "failed to create typed patch" not in str(error):
+            raise
+        refusal = SpecError(_SOURCES.get(kind, "spec.labels or spec.annotations"), str(error))
+        if kind in ("ConfigMap", "StatefulSet"):
+            raise refusal from None
+        context.notes[str((kind, name))] = (_fingerprint(body, found), str(refusal))  # healing goes on without it
+    else:
+        context.notes[str((kind, name))] = (_fingerprint(body, applied), "")
 
 
 def _needs_making_anew(body: Json, found: Json) -> bool:
@@ -102,11 +116,13 @@ def _needs_making_anew(body: Json, found: Json) -> bool:
     )
 
 
-def _fingerprint(body: Json, found: Json) -> str:
+def _fingerprint(body: Json, found: Json | None) -> str:
     """Changes when we want something else, or someone has edited the object.
 
     Comparing with what the API server made of our last apply spares us its defaults and its spellings.
     """
+    if found is None:
+        return digest(body)
     metadata = [found["metadata"].get(key) for key in ("uid", "labels", "ownerReferences", "deletionTimestamp")]
     contents = [found["metadata"].get("annotations"), found.get("spec"), found.get("data")]
     return digest([body, metadata, body["kind"] == "Lease" or contents])
@@ -131,6 +147,8 @@ def _member_patches(
         owners += [cluster.owner_reference] * (cluster.spec.storage.when_deleted == "Delete")
         patch |= {"ownerReferences": owners} if owners != before else {}
         patches.append((claim, patch and patch | {"resourceVersion": claim["metadata"]["resourceVersion"]}))
+    elif claim and picture.has_foreign_data(member) and LINEAGE in claim["metadata"].get("annotations", {}):
+        patches.append((claim, {"annotations": {LINEAGE: None}}))  # we made the claim, but not what it was bound to
     return patches
 
 

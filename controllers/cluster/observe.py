@@ -8,17 +8,15 @@ from common.access import Credentials
 from common.damage import DIVERGED, WIPED, damage_in
 from common.errors import SpecError
 from common.members import Probe, membership, survey
-from common.model import Json
 from common.record import Record
 from common.units import now
 from controllers.cluster import turns
 from controllers.cluster.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log
-from controllers.cluster.goal import Goal, read_goal
+from controllers.cluster.goal import Goal, bare_goal, read_goal
 from controllers.cluster.inventory import PLACES, Inventory, take_inventory
 from controllers.cluster.kubelet import read_claim, read_pod
 from controllers.cluster.mend import Repairs, list_repairs
-from controllers.cluster.objects.config_map import stored_record
-from controllers.cluster.picture import Claim, Member, Picture
+from controllers.cluster.picture import Member, Picture
 from controllers.runtime.context import Context
 
 
@@ -39,7 +37,7 @@ class Observation:
 async def observe(context: Context) -> Observation:
     cluster = context.cluster
     inventory = await context.read("inventory", lambda: take_inventory(context))
-    invalid, goal, repairs = None, Goal(), Repairs()
+    invalid, goal, repairs = None, bare_goal(cluster), Repairs()
     try:
         credentials = context.notes["credentials"] = await context.credentials()
     except SpecError as error:
@@ -53,7 +51,7 @@ async def observe(context: Context) -> Observation:
             repairs = list_repairs(context, inventory, picture, credentials)
     except SpecError as error:
         invalid = error
-    picture = replace(picture, drift=bool(repairs.calls), foreign=repairs.foreign)
+    picture = replace(picture, drift=bool(repairs.calls), foreign=repairs.foreign, refused=repairs.refused)
     return Observation(picture, goal, invalid, inventory, credentials, probes, repairs)
 
 
@@ -102,8 +100,10 @@ async def _member(context: Context, inventory: Inventory, record: Record, ordina
         ordinal,
         name,
         pod=read_pod(raw, now()) if raw else None,
-        claim=_claim(inventory, record, inventory.claim(ordinal)),
-        ill_since=reported.last_transition_time if reported and reported.status != "Ready" else None,
+        claim=read_claim(claim, record.lineage) if (claim := inventory.claim(ordinal)) else None,
+        ill_since=reported.last_transition_time
+        if reported and reported.reason not in ("Healthy", "Starting")
+        else None,
     )
     if not (probe and member.pod):
         return member
@@ -124,14 +124,6 @@ async def _member(context: Context, inventory: Inventory, record: Record, ordina
         error=_plain(probe),
         refused_login=bool(probe.error and probe.error.refused_login),
     )
-
-
-def _claim(inventory: Inventory, record: Record, claim: Json | None) -> Claim | None:
-    if claim is None:
-        return None
-    copy = stored_record(claim)
-    blank = inventory.is_ours(claim) and not claim["spec"].get("volumeName")
-    return read_claim(claim, ours=blank or (copy is not None and copy.lineage == record.lineage))
 
 
 def _plain(probe: Probe) -> str:

@@ -16,6 +16,8 @@ class Pod:
     stage: Literal["unscheduled", "pending", "gate", "down", "running"]
     """`down` and `running` are past the gate, and say what the kubelet says of etcd."""
     template: str
+    created: datetime
+    gate_image: str = ""
     terminating: bool = False
     silent: bool = False
     """Its deletion is overdue, so its node does not answer."""
@@ -39,9 +41,10 @@ class Claim:
     capacity: int
     """0 while it is not bound."""
     ours: bool
-    """It carries this cluster's record, or our StatefulSet made it and it has no volume yet."""
+    """It carries this cluster's record or was made for its lineage, and no gate has found it foreign."""
     deleting: bool = False
-    awaits_restart: bool = False
+    mounted_before: bool = True
+    awaits_restart_since: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Picture:
     """The storage classes that exist, and whether each allows growth."""
     foreign: str = ""
     """An object with one of our names that we did not make."""
+    refused: str = ""
+    """Why the API server refuses an object that the members can do without."""
     drift: bool = False
     """Some object differs from what the spec and the record call for."""
     may_roll: bool = True

@@ -1,7 +1,6 @@
 """Turns a picture into the cluster controller's share of status."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Literal
 
 from common.cluster import Cluster
@@ -103,7 +102,6 @@ def _readiness(member: Member) -> Json:
 
 def _member(cluster: Cluster, picture: Picture, member: Member) -> MemberStatus:
     before = next((old for old in cluster.status.members if old.name == member.name), MemberStatus(name=""))
-    since: datetime | None = before.last_transition_time if (before.status == "Ready") == member.healthy else None
     role: Literal["Leader", "Member", "Learner"] | None = None
     if member in picture.voters:
         role = "Leader" if member.leads and member.healthy else "Member"
@@ -111,12 +109,17 @@ def _member(cluster: Cluster, picture: Picture, member: Member) -> MemberStatus:
         role = "Learner"
     reason, message = ("Healthy", "") if member.healthy else picture.trouble(member)
     id = f"{member.peer.id:x}" if member.peer else "" if picture.quorum else before.id
+    # Neither a new member in the same place nor one that has just loaded its data has been ill for long.
+    same = (before.id, before.status == "Ready", before.reason == "Starting") == (
+        id,
+        member.healthy,
+        reason == "Starting",
+    )
     return MemberStatus(
         name=member.name,
         id=id,
         role=role,
         reason="Hibernating" if picture.record.asleep else reason,
         message="" if picture.record.asleep else message,
-        # A new member in the same place has not been ill for as long as the old one.
-        last_transition_time=(id == before.id and since) or picture.now.replace(microsecond=0),
+        last_transition_time=(same and before.last_transition_time) or picture.now.replace(microsecond=0),
     )

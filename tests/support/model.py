@@ -47,6 +47,7 @@ class Pod:
     version: Version
     broken: bool
     orders: Orders
+    created: datetime
     stage: str = "pending"
     permit: Permit | None = None
     terminating: bool = False
@@ -153,13 +154,15 @@ class World:
         elif wanted:
             self.volumes.setdefault(ordinal, Volume(applied.storage_class, parse_quantity(applied.volume_size)))
             version = Version.parse(applied.version)
-            self.pods[ordinal] = Pod(applied.template, version, self.applied_config == BROKEN, orders(self.record))
+            self.pods[ordinal] = Pod(
+                applied.template, version, self.applied_config == BROKEN, orders(self.record), self.now
+            )
 
     def _run_pod(self, ordinal, pod):
         data = self.data(ordinal)
         if pod.stage in ("pending", "gate"):
             pod.stage = "down" if self._gate_passes(ordinal, pod, self.volumes[ordinal]) else "gate"
-        elif pod.stage == "down" and data and not data.corrupt and not pod.broken:
+        elif pod.stage == "down" and data and not data.corrupt and not pod.broken and pod.version.patch != 99:
             pod.stage = "running" if 0 <= pod.version.minor - self.epochs[data.epoch].minor <= 1 else "down"
         pod.ready = pod.stage == "running" and self.up(ordinal) and self.has_quorum and ordinal in self.etcd.voters
         pod.was_ready |= pod.ready
@@ -211,7 +214,8 @@ class World:
             seen["claim"] = picture.Claim(volume.storage_class, volume.size, volume.size, True, volume.deleting)
         if pod:
             state = {name: getattr(pod, name) for name in ("terminating", "ready", "was_ready", "permit")}
-            seen["pod"] = picture.Pod(pod.stage, pod.template, started=pod.stage == "running", **state)
+            state["reason"] = "Crashing" * (pod.stage == "down" and pod.broken)
+            seen["pod"] = picture.Pod(pod.stage, pod.template, pod.created, started=pod.stage == "running", **state)
         if pod and pod.stage == "gate" and not pod.terminating and not pod.cut_off:
             found = {"disk": "data", "lineage": self.record.lineage, "epoch": data.epoch} if data else {}
             found |= {"log_index": data.writes, "damaged": data.corrupt} if data else {}

@@ -76,7 +76,18 @@ def test_any_schedule_is_refused_or_moves_forward(fields):
         assert parse_schedule(" ".join(fields), "UTC", "spec").next_after(day(1, 1)) > day(1, 1)
 
 
-@pytest.mark.parametrize(("text", "size"), [("1Ki", 1024), ("1.5Gi", 3 * 2**29), ("500M", 5e8), ("2e9", 2e9), (7, 7)])
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("1Ki", 1024),
+        ("1.1Gi", 1181116007),
+        ("1181116006400m", 1181116007),
+        ("1.5Gi", 3 * 2**29),
+        ("500M", 5e8),
+        ("2e9", 2e9),
+        (7, 7),
+    ],
+)
 def test_sizes(text, size):
     assert parse_quantity(text) == size
 

@@ -4,10 +4,11 @@ from common.access import Credentials
 from common.cluster import Cluster, digest
 from common.merge import strategic_merge
 from common.model import Json
-from common.names import GROUP, MADE_FOR
+from common.names import GROUP
 from common.record import Record
 from controllers.cluster.objects.pod import pod_template
 
+LINEAGE = f"{GROUP}/lineage"
 CLAIM_TEMPLATE = f"{GROUP}/claim-template"
 """A hash of the claim template, which can change only by making the StatefulSet anew."""
 
@@ -31,7 +32,7 @@ def stateful_set(cluster: Cluster, record: Record, credentials: Credentials) -> 
 
 def _claim_template(cluster: Cluster, record: Record) -> Json:
     template = cluster.spec.storage.volume_claim_template
-    annotations = template.metadata.annotations | {MADE_FOR: cluster.name}
+    annotations = template.metadata.annotations | {LINEAGE: record.lineage}
     accepted = {"storageClassName": record.storage_class, "resources": {"requests": {"storage": record.volume_size}}}
     return {
         "metadata": {"name": "data", "labels": template.metadata.labels, "annotations": annotations},

@@ -72,6 +72,8 @@ def set_auth(goal: Goal, picture: Picture) -> Step | None:
 
 
 def refusal(goal: Goal, picture: Picture) -> Wait | None:
+    if picture.refused:
+        return Wait(picture.refused, "InvalidSpec")
     if _lacks_class(goal, picture):
         return Wait(f"spec.storage.storageClass: the class {goal.storage_class!r} does not exist.", "InvalidSpec")
     if _shrinks(goal, picture):

@@ -12,7 +12,9 @@ from controllers.cluster.steps import Step, save
 def take(goal: Goal, picture: Picture) -> Step | None:
     record = picture.record
     restore = record.restore
-    if (value := _open(goal, record, "restore")) and not (restore and restore.phase == "Restoring"):
+    # Restored data that gets no quorum must not stand in the way of the next restore.
+    under_way = restore and restore.phase == "Restoring" and (record.swap or picture.quorum)
+    if (value := _open(goal, record, "restore")) and not under_way:
         if goal.bootstrap and not record.epoch:
             why = f"The restore annotation {value!r} is recorded, not run: spec.bootstrap comes first."
             return save(record, why, "RestoreIgnored", handled=with_handled(record, "restore", value))

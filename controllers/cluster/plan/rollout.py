@@ -1,19 +1,22 @@
 """Restarts and replacements of members that are well: one at a time, only when all are fit, the leader last."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 from common.lease import Priority
 from common.units import parse_quantity
 from controllers.cluster.goal import Goal
-from controllers.cluster.picture import Picture
+from controllers.cluster.picture import Member, Picture
 from controllers.cluster.plan.needs import outdated, remove, replacement, wait_until_fit
 from controllers.cluster.steps import Grow, Restart, Step, Wait
+
+_ONLINE_GROWTH = timedelta(minutes=3)
 
 
 def roll(goal: Goal, picture: Picture) -> Step | None:
     voters = sorted(picture.voters, key=lambda voter: (voter.leads, -voter.ordinal))
     leaving = [(voter, why) for voter in voters if (why := replacement(goal, picture, voter))]
-    behind = [voter for voter in voters if outdated(picture, voter)]
+    behind = [voter for voter in voters if outdated(picture, voter) or _grows_only_offline(picture, voter)]
     if fault := next(filter(None, (goal.certificate_faults.get(voter.ordinal) for voter in voters)), None):
         return Wait(f"{fault}. No member is restarted until that is put right.", "BadCertificate")
     # The quota grows with the next restart, so the volumes come first.
@@ -32,12 +35,17 @@ def roll(goal: Goal, picture: Picture) -> Step | None:
     return Restart(why, (behind[0].ordinal,), lease=Priority.ROUTINE, rolls=True)
 
 
+def _grows_only_offline(picture: Picture, voter: Member) -> bool:
+    since = voter.claim and voter.claim.awaits_restart_since
+    return bool(since and voter.pod and voter.pod.created < since < picture.now - _ONLINE_GROWTH)
+
+
 def _grow(picture: Picture) -> Step | None:
     size = picture.record.volume_size
     small = [(v, v.claim) for v in picture.voters if v.claim and 0 < v.claim.capacity < parse_quantity(size)]
     for voter, claim in small:
         if claim.request < parse_quantity(size):
             return Grow(f"Growing the volume of {voter.name} to {size}.", voter.ordinal)
-    if growing := [voter.name for voter, claim in small if not claim.awaits_restart]:
+    if growing := [voter.name for voter, _ in small if not _grows_only_offline(picture, voter)]:
         return Wait(f"Waiting for the volumes of {', '.join(growing)} to grow.")
     return None

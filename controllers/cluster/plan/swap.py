@@ -12,12 +12,13 @@ from common.lease import Priority
 from common.record import Swap
 from common.versions import Version
 from controllers.cluster.goal import Goal
-from controllers.cluster.picture import Member, Picture
+from controllers.cluster.picture import Member, Picture, Pod
 from controllers.cluster.plan.needs import misfit, outdated, wait_for, with_handled
 from controllers.cluster.plan.restore import begin, fail_restore, request_restore, waiting
 from controllers.cluster.steps import Discard, Instruct, Restart, Step, Wait, save
 
 PATIENCE = timedelta(minutes=10)
+_MOMENT = timedelta(minutes=1)
 
 
 def conceive(goal: Goal, picture: Picture) -> Step | None:
@@ -35,7 +36,16 @@ def adopt(goal: Goal, picture: Picture) -> Step | None:
     """Every copy of the record is lost, but the volumes hold a cluster."""
     record, findings = picture.record, {m.ordinal: m.finding for m in picture.members if m.finding}
     marks = {(found.lineage, found.epoch) for found in findings.values() if found.disk == "data"}
-    if record.epoch or not marks:
+    if record.epoch:
+        return None
+    if not goal.persistent and any(m.state or (m.pod and m.pod.ready) for m in picture.members):
+        why = "Members serve from emptyDirs, but every copy of their record is lost. They are left alone."
+        return Wait(f"{why} Save a snapshot, delete the Pods, and import it.", "ForeignObject")
+    for member in (m for m in picture.members if m.claim and m.claim.deleting):
+        if member.pod and not member.pod.terminating and not member.pod.past_gate:
+            return Restart(f"Letting the deleted claim of {member.name} go.", (member.ordinal,))
+        return Wait(f"Waiting for the deleted claim of {member.name} to go.")
+    if not marks:
         return None
     if len({lineage for lineage, _ in marks}) > 1:
         return Wait("The volumes hold the data of different clusters; they are left alone.", "ForeignVolume")
@@ -59,18 +69,28 @@ def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
         return None
 
     pods = [(member, member.pod) for member in picture.members if member.pod]
-    if stop := [m for m, pod in pods if not pod.terminating and (pod.past_gate or outdated(picture, m))]:
+    stop = [
+        m
+        for m, pod in pods
+        if not pod.terminating and (pod.past_gate or outdated(picture, m) or _lacks_gate(picture, pod))
+    ]
+    busy = stop or any(pod.terminating or (m.finding and m.finding.building) for m, pod in pods)
+    if busy and picture.now > swap.since + _MOMENT:  # patience runs out only while nothing happens
+        return save(record, swap=swap.model_copy(update={"since": picture.now.replace(microsecond=0)}))
+    if stop:
         why = f"Stopping {', '.join(member.name for member in stop)} for the new data."
         return Restart(why, tuple(member.ordinal for member in stop), lease=Priority.URGENT)
     # Stopped means that the kubelet said so. A Pod on a silent node may still serve, however long that takes.
     if step := wait_for(picture, (member for member, pod in pods if pod.terminating)):
         return step
     for member in picture.members:
-        if member.claim and member.claim.ours and not member.claim.capacity and (why := misfit(picture, member)):
-            return Discard(f"Deleting the unbound claim of {member.name}: {why}.", member.ordinal)
+        blank = member.claim and member.claim.ours and not (member.claim.mounted_before or member.finding)
+        if blank and (why := misfit(picture, member)):
+            return Discard(f"Deleting the unused claim of {member.name}: {why}.", member.ordinal)
 
-    # One that no node takes is not running. It is needed only if it is to be a founder.
-    present = [m for m in picture.members[: record.size] if not (m.pod and m.pod.stage == "unscheduled")]
+    # One that no node takes is not running. A founder is needed all the same, and a possible survivor gets a moment.
+    hopeful = swap.source == "survivor" and not swap.founders and picture.now < swap.since + 2 * _MOMENT
+    present = [m for m in picture.members[: record.size] if hopeful or not (m.pod and m.pod.stage == "unscheduled")]
     needed = [m for m in picture.members if m in present or m.ordinal in swap.founders]
     founders = [picture.member(ordinal) for ordinal in swap.founders]
     if foreign := wait_for(picture, filter(picture.has_foreign_data, founders), "ForeignVolume"):
@@ -82,6 +102,10 @@ def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
     if swap.source == "survivor" and not any(m.finding and not m.finding.damaged for m in founders):
         return _choose_survivor(goal, picture)
     return _build(goal, picture, swap, founders)
+
+
+def _lacks_gate(picture: Picture, pod: Pod) -> bool:
+    return pod.stage == "pending" and pod.gate_image != picture.record.gate_image
 
 
 def _choose_survivor(goal: Goal, picture: Picture) -> Step | None:
@@ -108,7 +132,7 @@ def _build(goal: Goal, picture: Picture, swap: Swap, founders: list[Member]) -> 
     if failed := [f"{name} cannot build its data: {found.error}." for name, found in findings.items() if found.error]:
         return _give_up(goal, picture, Wait(failed[0], "BuildFailed"))
     idle = [m for m in founders if m.finding and m.finding.staged != swap.epoch and not m.finding.building]
-    if idle and len(idle) == len(founders) and picture.now > swap.since + 2 * PATIENCE:
+    if idle and picture.now > swap.since + PATIENCE and all(m.pod and m.pod.permit for m in idle):
         return _give_up(goal, picture, Wait(f"{idle[0].name} does not start to build its data.", "BuildFailed"))
     peers = ",".join(
         f"{m.name}={goal.peer_url.replace(f'//{picture.member(0).name}.', f'//{m.name}.')}" for m in founders

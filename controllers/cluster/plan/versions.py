@@ -72,6 +72,8 @@ def _obstacle(goal: Goal, picture: Picture) -> str:
         return "jump"
     if wanted.series == running.series and not picture.quorum:
         return ""  # the change may be what ends the outage
+    if wanted.series == Version.parse(record.version).series != running.series:
+        return ""  # the step to this minor has been taken, and only the patch was wrong
     if not picture.quorum:
         return "quorum"
     backed_up = record.backup_for.startswith(f"{wanted}@") and picture.backup_taken_for == record.backup_for

@@ -1,0 +1,154 @@
+"""Particular sequences on the model, each of which random runs would seldom meet."""
+
+from dataclasses import replace
+from datetime import timedelta
+from random import Random
+
+import pytest
+
+from common.record import Record
+from common.versions import Version
+from controllers.cluster import steps
+from controllers.cluster.plan import decide
+from tests.support.model import BROKEN, World
+
+
+def running(**goal):
+    world = World(Random(0), **goal)
+    world.run()
+    return world
+
+
+def ask(world, **goal):
+    world.goal = replace(world.goal, **goal)
+
+
+def passes(world, count=40):
+    taken = []
+    for _ in range(count):
+        world.tick(1)
+        taken.append(world.reconcile())
+    return taken
+
+
+def reaches(world, reason):
+    return world.run(lambda step: getattr(step, "reason", "") == reason)
+
+
+def test_a_member_that_crashes_during_a_stuck_rollout_stays_on_the_template_that_works():
+    world = running()
+    ask(world, config=BROKEN)
+    passes(world)
+    good = next(pod for pod in world.pods.values() if not pod.broken)
+    good.stage = "down"
+    assert isinstance(world.reconcile(), steps.Wait)
+    passes(world)
+    assert world.has_quorum
+
+
+def test_putting_the_spec_right_after_replace_after_wipes_nobody():
+    world = running(replace_after=timedelta(seconds=20))
+    peers = dict(world.etcd.peers)
+    ask(world, config=BROKEN)
+    passes(world)
+    ask(world, config="")
+    world.run()
+    assert world.etcd.peers == peers
+
+
+@pytest.mark.parametrize(
+    ("size", "versions"), [(1, "3.5.37 3.6.99 3.6.18"), (3, "3.6.18 3.5.99 3.5.37"), (3, "3.6.18 3.7.99 3.6.18")]
+)
+def test_a_mistyped_version_can_be_corrected(size, versions):
+    first, wrong, right = map(Version.parse, versions.split())
+    world = running(replicas=size, version=first)
+    ask(world, version=wrong)
+    passes(world)
+    ask(world, version=right)
+    world.run()
+    assert {pod.version for pod in world.pods.values()} == {right}
+
+
+def test_a_restore_outlasts_a_long_wait_for_a_silent_node():
+    world = running()
+    ask(world, requests={"restore": "latest"})
+    world.run(lambda step: isinstance(step, steps.Restart))
+    world.now += timedelta(hours=1)
+    world.reconcile()
+    world.run()
+    assert world.record.restore.phase == "Succeeded"
+
+
+def test_gates_that_never_answer_give_the_old_data_back():
+    world = running()
+    epoch = world.record.epoch
+    ask(world, requests={"restore": "latest"})
+    world.run(lambda step: isinstance(step, steps.Instruct))
+    world.pods[0].cut_off = True
+    assert "old data starts again" in reaches(world, "RestoreFailed").why
+    world.pods[0].cut_off = False
+    world.run()
+    assert world.record.epoch == epoch
+
+
+def test_restored_data_that_is_lost_before_it_serves_does_not_block_the_next_restore():
+    world = running(replicas=1)
+    ask(world, requests={"restore": "latest"})
+    reaches(world, "EpochBegun")
+    world.volumes[0].deleting = world.pods[0].terminating = True
+    reaches(world, "QuorumLost")
+    ask(world, requests={"restore": "latest#2"})
+    world.run()
+    assert (world.record.restore.request, world.record.restore.phase) == ("latest#2", "Succeeded")
+
+
+def test_a_restore_stops_nobody_when_they_would_come_back_on_a_broken_template():
+    world = running()
+    ask(world, config=BROKEN)
+    passes(world)
+    ask(world, requests={"restore": "latest"})
+    assert "Nothing was stopped" in reaches(world, "RestoreFailed").why
+    assert world.has_quorum
+
+
+def test_taking_the_annotation_away_cancels_a_restore_that_is_being_prepared():
+    world = running()
+    ask(world, requests={"restore": "latest"})
+    reaches(world, "RestoreRequested")
+    ask(world, requests={})
+    assert "cancelled" in reaches(world, "RestoreFailed").why
+    assert len(world.epochs) == 1
+
+
+def test_a_survivor_on_a_claim_that_is_being_deleted_is_not_stopped():
+    world = running(recover=True)
+    for ordinal in world.pods:
+        world.volumes[ordinal].deleting, world.pods[ordinal].terminating = True, ordinal > 0
+    assert "Take a backup" in reaches(world, "RestoreFailed").why
+    passes(world)
+    assert world.intact(0)
+
+
+def test_members_that_serve_from_empty_dirs_are_left_alone_when_their_record_is_lost():
+    world = running(persistent=False)
+    picture = replace(world.observe(), record=Record())
+    while isinstance(step := decide(world.goal, picture), steps.Save) and not step.why:
+        picture = replace(picture, record=step.record)
+    assert isinstance(step, steps.Wait) and "left alone" in step.why
+
+
+def test_a_rollout_waits_for_its_turn_but_healing_does_not():
+    world = running()
+    ask(world, config="new")
+    world.run(lambda step: isinstance(step, steps.Mend))
+    assert decide(world.goal, replace(world.observe(), may_roll=False)).reason == "Queued"
+    world.pods[0].stage = "down"
+    assert decide(world.goal, replace(world.observe(), may_roll=False)).ordinals == (0,)
+
+
+def test_a_volume_that_grows_only_offline_gets_its_restart():
+    world = running()
+    world.now += timedelta(hours=1)
+    first, *others = world.observe().members
+    waiting = replace(first, claim=replace(first.claim, awaits_restart_since=world.now - timedelta(minutes=5)))
+    assert decide(world.goal, replace(world.observe(), members=(waiting, *others))).ordinals == (0,)
