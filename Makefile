@@ -2,8 +2,11 @@ BIN := $(CURDIR)/.venv/bin
 VENV := .venv/installed
 SANDBOX := $(BIN)/python -m sandbox
 ETCD ?=
+SEEDS ?= 1-20
+FAULTS ?= 25
+JOBS ?= 1
 
-.PHONY: test lint demo up down generate
+.PHONY: test lint demo chaos chaos-guards up down generate
 .NOTPARALLEL:
 
 test: lint
@@ -26,6 +29,12 @@ lint: $(VENV)
 
 demo: up
 	sandbox/run python -m sandbox.demo
+
+chaos: up
+	sandbox/run python -m tests.chaos --seeds $(SEEDS) --faults $(FAULTS) --jobs $(JOBS)
+
+chaos-guards: up
+	$(BIN)/python -m tests.chaos.guards
 
 up: $(VENV)
 	@$(SANDBOX) up --etcd $(ETCD)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import grpc
 import kubernetes
+import urllib3
 from aetcd import rpc
 
 from common.etcd import Access, Endpoint
@@ -21,14 +22,22 @@ from common.members import container_status
 from common.names import API_VERSION, GROUP, INSTANCE
 
 OPERATOR = "etcd-operator-system"
-PATIENCE = 240
+PATIENCE = 300
+
+
+class Refused(Exception):
+    """The API server did not do it."""
+
+
+API_ERRORS = (Refused, urllib3.exceptions.HTTPError, grpc.RpcError)
 
 
 def kubectl(*arguments, input=None, check=True):
     """Its output; with check=False, its error instead of raising one."""
     text = input if isinstance(input, str | None) else json.dumps(input)
     done = subprocess.run(["kubectl", *map(str, arguments)], input=text, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0 or not check, done.stderr
+    if check and done.returncode:
+        raise Refused(done.stderr)
     return done.stdout if done.returncode == 0 else done.stderr
 
 
@@ -46,7 +55,8 @@ def get(kind, namespace, name="", selector=""):
     reply = _api().rest_client.pool_manager.request(
         "GET", url, {"labelSelector": selector}, headers=headers, timeout=30
     )
-    assert reply.status in (200, 404), reply.data
+    if reply.status not in (200, 404) or (reply.status == 404 and b'"Status"' not in reply.data):
+        raise Refused(reply.data)
     return None if reply.status == 404 else reply.json() if name else reply.json()["items"]
 
 

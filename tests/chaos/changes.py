@@ -1,0 +1,110 @@
+"""What a user does to the cluster meanwhile. Each method returns a line for the story."""
+
+import struct
+
+from tests.chaos.faults import NotNow
+from tests.support.backups import sandbox_location
+from tests.support.node import wait
+
+VERSIONS = ("v3.6.18", "v3.7.5")
+CHANGES = ("size", "version", "resources", "storage_class", "backup", "defrag", "restore", "repeat_restore")
+_OPEN = ("Preparing", "Restoring")
+
+
+class Changes:
+    def __init__(self, cluster, load, witness, violation):
+        self._cluster, self._load, self._witness, self._violation = cluster, load, witness, violation
+        self._requests, self._restores, self._doomed = {}, [], None
+        self.backups_restored = 0
+
+    def _patch(self, **spec):
+        self._cluster.patch(**spec)
+        return f"spec: {spec}"
+
+    def _request(self, kind, value):
+        self._cluster.request(kind, value)
+        self._requests[kind] = value
+        return f"{kind}: {value}"
+
+    def size(self, pick):
+        return self._patch(replicas=(1, 3, 3, 5)[pick % 4])
+
+    def version(self, pick):
+        return self._patch(version=VERSIONS[pick % 2])
+
+    def resources(self, pick):
+        etcd = {"name": "etcd", "resources": {"requests": {"cpu": "20m", "memory": f"{100 + pick % 100}Mi"}}}
+        return self._patch(podTemplate={"spec": {"containers": [etcd]}})
+
+    def storage_class(self, pick):
+        return self._patch(storage={"storageClass": ("local-path", "fast")[pick % 2]})
+
+    def backup(self, pick):
+        return self._request("backup", f"{pick}-{self._load.revision}")
+
+    def defrag(self, pick):
+        return self._request("defrag", f"{pick}-{self._load.revision}")
+
+    def restore(self, pick):
+        revisions = sorted(self._load.acknowledged.copy().values())
+        name = self._cluster.status.get("backup", {}).get("lastName", "latest")
+        return self._restore(("latest", name, f"rev:{revisions[len(revisions) * pick // 1000]}")[pick % 3])
+
+    def _restore(self, point):
+        if not self._restore_has_ended():
+            raise NotNow
+        value = f"{point}#{len(self._restores)}"
+        line = self._request("restore", value)
+        self._restores.append(value)
+        return line
+
+    def repeat_restore(self, _):
+        """An old manifest is applied again, which must do nothing."""
+        if len(self._restores) < 2 or not self._restore_has_ended():
+            raise NotNow
+        self._cluster.request("restore", self._restores[0])
+        return f"restore again: {self._restores[0]}"
+
+    def forge_backup(self, _):
+        """Puts a sound, older snapshot in the place of a newer one. Restoring that must fail."""
+        self._cluster.finished("backup", "forged")
+        location = sandbox_location(self._cluster)
+        older, *_, newer = location.catalog().backups
+        original, forged = (location.store.get(location.key(backup), 2**30) for backup in (newer, older))
+        padding = len(original) - len(forged) - 8  # as a frame that zstd skips, so that the size is right too
+        location.store.put(location.key(newer), struct.pack("<II", 0x184D2A50, padding) + bytes(padding) + forged)
+        line = self._restore(newer.name)
+        wait(self._restore_has_ended)
+        if self._cluster.status["restore"]["phase"] != "Failed":
+            self._violation(f"backup {newer.name} was restored though its contents are another's")
+        location.store.put(location.key(newer), original)
+        return line
+
+    def settle(self, _):
+        wait(lambda: self.all_ended() and self._cluster.condition("Synchronized").get("status") == "True")
+        return "settled"
+
+    def _restore_has_ended(self):
+        ended = {
+            restore["request"] for restore in self._witness.restores.copy().values() if restore["phase"] not in _OPEN
+        }
+        return ended >= set(self._restores)
+
+    def all_ended(self):
+        status = self._cluster.status
+        echoed = (
+            status.get(kind, {}).get("request") == value for kind, value in self._requests.items() if kind != "restore"
+        )
+        return self._restore_has_ended() and all(echoed)
+
+    def may_lose_data(self, member):
+        """Whether a majority's data outlasts this member's, also if the operator takes another out just now."""
+        ids, status = self._cluster.member_ids(), self._cluster.status
+        calm = self._cluster.condition("Synchronized").get("status") == "True"
+        staying = min(status["clusterSize"], self._cluster.get()["spec"]["replicas"])
+        if (self._doomed and self._doomed in ids.values()) or not self._restore_has_ended() or not ids.get(member):
+            return False
+        if staying < (3 if calm else 4):
+            return False
+        self._doomed = ids[member]
+        return True

@@ -1,0 +1,204 @@
+"""The faults. Each is a context: the harm lasts as long as the block."""
+
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tests.support.node import OPERATOR, get, kill_controller, kubectl, process_of
+
+CONTROLLERS = ("cluster", "backup", "defrag")
+
+
+class NotNow(Exception):
+    """This fault has no target at the moment, or would harm more than a minority of the data."""
+
+
+class Blindness:
+    """When the cluster controller could not see or write. Runs that share a sandbox share this."""
+
+    active, ended = 0, 0.0
+
+    @classmethod
+    @contextmanager
+    def during(cls):
+        cls.active += 1
+        try:
+            yield
+        finally:
+            cls.active, cls.ended = cls.active - 1, time.monotonic()
+
+    @classmethod
+    def since(cls, moment):
+        return cls.active > 0 or cls.ended > moment
+
+
+def _send(pid, number):
+    if not pid:
+        raise NotNow
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+@contextmanager
+def _frozen(pid):
+    _send(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        _send(pid, signal.SIGCONT)
+
+
+@contextmanager
+def _firewall(hook, *rules):
+    table = f"chaos_{secrets.token_hex(4)}"
+    chain = f"type filter hook {hook} priority -1; {'; '.join(rules)};"
+    subprocess.run(["nft", "-f-"], input=f"table ip {table} {{\nchain harm {{ {chain} }}\n}}\n", text=True, check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["nft", "delete", "table", "ip", table], check=True)
+
+
+def _partition(these, those):
+    sides = [
+        f"{{ {', '.join(pod['status']['podIP'] for pod in pods if 'podIP' in pod['status'])} }}"
+        for pods in (these, those)
+    ]
+    if "{  }" in sides:
+        raise NotNow
+    return _firewall("forward", *(f"ip saddr {a} ip daddr {b} drop" for a, b in (sides, sides[::-1])))
+
+
+def _daemon(name):
+    return int(Path(os.environ["SANDBOX_STATE"], "pids", name).read_text() or 0)
+
+
+def _s3(verdict):
+    store = urlsplit(os.environ["S3_ENDPOINT"])
+    return f"tcp dport {store.port} ip saddr != {store.hostname} {verdict}"
+
+
+class Faults:
+    """Every public method is a fault. `pick` is a random number that chooses its target."""
+
+    def __init__(self, cluster, witness, may_lose_data):
+        self._cluster, self._witness, self._may_lose_data = cluster, witness, may_lose_data
+
+    def _pod(self, pick):
+        pods = [pod for _, pod in sorted(self._cluster.pods().items()) if "deletionTimestamp" not in pod["metadata"]]
+        if not pods:
+            raise NotNow
+        return pods[pick % len(pods)]
+
+    def _victim(self, pick):
+        pod = self._pod(pick)
+        if not (process_of(pod, "etcd") and self._may_lose_data(pod["metadata"]["name"])):
+            raise NotNow
+        return pod, self._cluster.volume(pod["metadata"]["name"]) / "default.etcd"
+
+    @contextmanager
+    def kill_controller(self, pick):
+        with Blindness.during():
+            kill_controller(CONTROLLERS[pick % 3])
+            yield
+
+    @contextmanager
+    def freeze_controller(self, pick):
+        pods = get("Pod", OPERATOR, selector=f"app.kubernetes.io/component={CONTROLLERS[pick % 3]}")
+        with Blindness.during(), _frozen(pods and process_of(pods[0], pods[0]["spec"]["containers"][0]["name"])):
+            yield
+
+    @contextmanager
+    def kill_member(self, pick):
+        _send(process_of(self._pod(pick), "etcd"), signal.SIGKILL)
+        yield
+
+    def freeze_member(self, pick):
+        return _frozen(process_of(self._pod(pick), "etcd"))
+
+    @contextmanager
+    def delete_pod(self, pick):
+        name = self._witness.excuse(self._pod(pick))
+        self._cluster.kubectl("delete", "pod", name, "--wait=false", "--ignore-not-found")
+        yield
+
+    @contextmanager
+    def evict_pod(self, pick):
+        name, namespace = self._witness.excuse(self._pod(pick)), self._cluster.namespace
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
+        kubectl("create", f"--raw={path}", "-f-", input=eviction, check=False)  # the budget may refuse
+        yield
+
+    @contextmanager
+    def delete_claim(self, pick):
+        self._cluster.lose_volumes(self._witness.excuse(self._victim(pick)[0]))
+        yield
+
+    @contextmanager
+    def wipe_data(self, pick):
+        pod, data = self._victim(pick)
+        with _frozen(process_of(pod, "etcd")):
+            shutil.rmtree(data)
+            _send(process_of(pod, "etcd"), signal.SIGKILL)
+        yield
+
+    @contextmanager
+    def corrupt_data(self, pick):
+        pod, data = self._victim(pick)
+        file, offset = (data / "member/snap/db", 0) if pick % 2 else (max(data.glob("member/wal/*.wal")), 16)
+        with _frozen(process_of(pod, "etcd")), file.open("r+b", buffering=0) as opened:
+            opened.seek(offset)
+            opened.write(b"\xa5" * 16384)
+            _send(process_of(pod, "etcd"), signal.SIGKILL)
+        yield
+
+    @contextmanager
+    def fill_volume(self, pick):
+        pod = self._pod(pick)
+        if not process_of(pod, "etcd") or not os.path.ismount(volume := self._cluster.volume(pod["metadata"]["name"])):
+            raise NotNow
+        (volume / "lost+found").mkdir(exist_ok=True)
+        # Open but unlinked, so that it is gone when closed, whatever becomes of the volume.
+        with (ballast := volume / "lost+found/ballast").open("wb") as file:
+            ballast.unlink()
+            with suppress(OSError):
+                os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(volume).free)
+            yield
+
+    def partition_member(self, pick):
+        pod = self._pod(pick)
+        return _partition(
+            [pod], [other for name, other in self._cluster.pods().items() if name != pod["metadata"]["name"]]
+        )
+
+    @contextmanager
+    def partition_operator(self, pick):
+        members = [self._pod(pick)] if pick % 2 else self._cluster.pods().values()
+        with Blindness.during(), _partition(get("Pod", OPERATOR), members):
+            yield
+
+    @contextmanager
+    def restart_api_server(self, _):
+        with Blindness.during():
+            _send(_daemon("kube-apiserver"), signal.SIGKILL)
+            yield
+
+    def s3_down(self, _):
+        return _firewall("input", _s3("drop"))
+
+    def s3_slow(self, _):
+        return _firewall("input", _s3("limit rate over 20 kbytes/second drop"))
+
+    def s3_cut(self, _):
+        """Connections start, and are reset once data flows."""
+        return _firewall("input", _s3("meta length > 1000 reject with tcp reset"))
+
+
+NAMES = sorted(name for name in vars(Faults) if not name.startswith("_"))

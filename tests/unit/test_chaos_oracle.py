@@ -1,0 +1,10 @@
+from tests.chaos.load import surviving
+
+WRITES = {"a": 2, "b": 3, "c": 101, "d": 102, "e": 201}
+
+
+def test_a_restore_drops_exactly_the_writes_after_its_point():
+    assert surviving(WRITES, [(100, 2)], 150) == {"a", "c", "d"}
+    assert surviving(WRITES, [(100, 2), (200, 101)], 300) == {"a", "c", "e"}
+    assert surviving(WRITES, [(100, 2), (200, 3)], 300) == {"a", "b", "e"}
+    assert surviving(WRITES, [(100, 2)], 3) == {"a", "b"}
