@@ -153,7 +153,7 @@ def test_once_and_equal_on_all_members_with_controllers_killed_at_each_step(clus
     cluster.request("restore", "latest")
     wait(lambda: get("Job", cluster.namespace))
     kill_controller("backup")
-    wait(lambda: cluster.status["restore"]["phase"] != "Preparing")
+    wait(lambda: cluster.status["record"]["restore"]["phase"] != "Preparing")
     kill_controller("backup")
     kill_controller("cluster")
     restore(cluster, "latest")
