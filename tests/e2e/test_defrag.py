@@ -29,7 +29,7 @@ def write(cluster, keys):
 
 
 def distinct(count):
-    return [b"fill/" + os.urandom(8) for _ in range(count)]
+    return [b"fill/" + os.urandom(8).hex().encode() for _ in range(count)]
 
 
 def fill_with_live_data(cluster):
