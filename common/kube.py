@@ -106,7 +106,7 @@ class Kube:
                 response = await self.api.call_api(*call, _request_timeout=TIMEOUT)
                 data: bytes = await response.read()
             except (aiohttp.ClientError, TimeoutError) as error:
-                raise KubeError(0, f"the Kubernetes API does not answer: {error or 'timeout'}") from None
+                raise KubeError(0, f"the Kubernetes API does not answer: {str(error) or 'timeout'}") from None
         if response.status >= 400:
             message = json.loads(data).get("message") if data.startswith(b"{") else data.decode(errors="replace")
             raise KubeError(response.status, f"Kubernetes: {message}")
