@@ -10,6 +10,9 @@ MADE_FOR = f"{GROUP}/made-for"
 SERVING = f"{GROUP}/serving"
 """The client Service selects it. It is "false" on a member while that is defragmented."""
 
+PLACES = range(9)
+"""The ordinals that a member can have."""
+
 CLIENT_PORT = 2379
 PEER_PORT = 2380
 METRICS_PORT = 2381

@@ -23,7 +23,7 @@ from controllers.backup_schedule.pacing import Backoff, next_slot
 from controllers.backup_schedule.source import locator, take_snapshot
 from controllers.runtime.context import Context
 
-_PLANNED = ("backup.nextTime", "backup.recoverableFrom", "backup.recoverableUntil")
+_PLANNED = ("backup.nextTime", "backup.recoverableFrom", "backup.recoverableUntil", "backup.archivedRevision")
 _PAST = ("request", "handled", "takenFor", "lastName", "lastKey", "lastRevision", "lastSuccessTime", "lastError")
 OWNER = Owner("backup", (*_PLANNED, *(f"backup.{name}" for name in _PAST)), (READY,))
 _TRIES_PER_REQUEST = 3
@@ -225,9 +225,12 @@ async def _report(ctx: Context, rules: Rules, notes: Notes, fields: Json | None 
     """The fields and the condition go in one write, so whoever sees a request ended also sees how."""
     fields, archiver, log_error = dict(fields or {}), changelog.current(ctx), ""
     if not rules.interval:
-        fields |= {"backup.recoverableFrom": None, "backup.recoverableUntil": None}
+        fields |= dict.fromkeys(_PLANNED[1:])
     elif archiver and notes.holdings and not archiver.broken:
         fields |= decide.window(ctx.cluster, notes.holdings, archiver.stored_time, notes.window_written, now())
+        # A rescue waits for this before it compacts.
+        if "backup.recoverableUntil" in fields or ctx.cluster.condition("SpaceAvailable").status == "False":
+            fields["backup.archivedRevision"] = archiver.stored
     if archiver:
         metrics.lag.set(ctx.cluster, archiver.lag)
         metrics.interval.set(ctx.cluster, archiver.interval)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 
 from common.cluster import Cluster
 from common.model import Json
-from common.names import MADE_FOR
+from common.names import MADE_FOR, PLACES
 from common.record import Record
 from controllers.cluster.objects.config_map import config_map_name, stored_record
 from controllers.runtime.context import Context
 
 CLAIM = "PersistentVolumeClaim"
 WATCHED = ("Pod", CLAIM, "StatefulSet", "Service", "ConfigMap", "PodDisruptionBudget")
-PLACES = range(9)
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ from common.access import Credentials
 from common.damage import DIVERGED, WIPED, damage_in
 from common.errors import SpecError
 from common.members import Probe, membership, survey
+from common.names import PLACES
 from common.record import Record
 from common.units import now
 from controllers.cluster import turns
 from controllers.cluster.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log
 from controllers.cluster.goal import Goal, bare_goal, read_goal
-from controllers.cluster.inventory import PLACES, Inventory, take_inventory
+from controllers.cluster.inventory import Inventory, take_inventory
 from controllers.cluster.kubelet import read_claim, read_pod
 from controllers.cluster.mend import Repairs, list_repairs
 from controllers.cluster.picture import Member, Picture

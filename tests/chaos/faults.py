@@ -1,16 +1,14 @@
 """The faults. Each is a context: the harm lasts as long as the block."""
 
 import os
-import secrets
 import shutil
 import signal
-import subprocess
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests.support.node import OPERATOR, get, kill_controller, kubectl, process_of
+from tests.support.node import OPERATOR, firewall, get, kill_controller, kubectl, process_of
 
 CONTROLLERS = ("cluster", "backup", "defrag")
 
@@ -54,17 +52,6 @@ def _frozen(pid):
         _send(pid, signal.SIGCONT)
 
 
-@contextmanager
-def _firewall(hook, *rules):
-    table = f"chaos_{secrets.token_hex(4)}"
-    chain = f"type filter hook {hook} priority -1; {'; '.join(rules)};"
-    subprocess.run(["nft", "-f-"], input=f"table ip {table} {{\nchain harm {{ {chain} }}\n}}\n", text=True, check=True)
-    try:
-        yield
-    finally:
-        subprocess.run(["nft", "delete", "table", "ip", table], check=True)
-
-
 def _partition(these, those):
     sides = [
         f"{{ {', '.join(pod['status']['podIP'] for pod in pods if 'podIP' in pod['status'])} }}"
@@ -72,7 +59,7 @@ def _partition(these, those):
     ]
     if "{  }" in sides:
         raise NotNow
-    return _firewall("forward", *(f"ip saddr {a} ip daddr {b} drop" for a, b in (sides, sides[::-1])))
+    return firewall("forward", *(f"ip saddr {a} ip daddr {b} drop" for a, b in (sides, sides[::-1])))
 
 
 def _daemon(name):
@@ -191,14 +178,14 @@ class Faults:
             yield
 
     def s3_down(self, _):
-        return _firewall("input", _s3("drop"))
+        return firewall("input", _s3("drop"))
 
     def s3_slow(self, _):
-        return _firewall("input", _s3("limit rate over 20 kbytes/second drop"))
+        return firewall("input", _s3("limit rate over 20 kbytes/second drop"))
 
     def s3_cut(self, _):
         """Connections start, and are reset once data flows."""
-        return _firewall("input", _s3("meta length > 1000 reject with tcp reset"))
+        return firewall("input", _s3("meta length > 1000 reject with tcp reset"))
 
 
 NAMES = sorted(name for name in vars(Faults) if not name.startswith("_"))

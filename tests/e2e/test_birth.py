@@ -2,12 +2,15 @@
 
 import json
 import signal
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support.node import EtcdCluster, get, kubectl, wait
+from common.units import now
+from sandbox.layout import NODE_IP
+from tests.support.node import EtcdCluster, firewall, get, kubectl, wait
 
 MANIFESTS = sorted((Path(__file__).parents[1] / "fixtures/manifests").glob("*.yaml"))
 
@@ -45,11 +48,31 @@ def test_an_empty_spec_is_a_cluster_whose_status_is_true(cluster):
     assert cluster.settled().status["clusterID"] == status["clusterID"]
 
 
+def test_members_whose_names_resolve_late_form_a_cluster_unaided(cluster):
+    late = "10.244.255.53"
+    dns = {
+        "dnsPolicy": "None",
+        "dnsConfig": {
+            "nameservers": [late],
+            "searches": ["cluster.local"],
+            "options": [{"name": "ndots", "value": "5"}],
+        },
+    }
+    with firewall("prerouting", f"ip daddr {late} drop", priority=-300):
+        cluster.apply(podTemplate={"spec": dns})
+        since = datetime.fromisoformat(cluster.wait_for("Ready", "False", "Starting")["lastTransitionTime"])
+        wait(lambda: now() > since + timedelta(seconds=45))
+        assert cluster.condition("Ready")["reason"] == "Starting"
+    with firewall("prerouting", f"ip daddr {late} dnat to {NODE_IP}", kind="nat", priority=-101):
+        assert cluster.settled().status["record"]["epoch"].startswith("1-")
+
+
 def test_objects_are_mended_and_metadata_changes_without_a_restart(cluster):
     pods = cluster.apply(replicas=1, labels={"team": "a", "old": "yes"}).settled().pod_uids()
 
     cluster.kubectl("delete", "service/main", "configmap/main-cluster-state")
-    cluster.kubectl("scale", "statefulset/main", "--replicas=1")
+    cluster.kubectl("scale", "statefulset/main", "--replicas=2")
+    wait(lambda: cluster.get("StatefulSet")["spec"]["replicas"] == 1)
     cluster.kubectl("patch", "service/main-headless", "-p", '{"spec": {"publishNotReadyAddresses": false}}')
     cluster.kubectl("delete", "statefulset/main", "--cascade=orphan")
     wait(
@@ -70,6 +93,8 @@ def test_objects_are_mended_and_metadata_changes_without_a_restart(cluster):
         assert "old" not in metadata["labels"], kind
     assert cluster.get("Service", "main") is None
     cluster.put("through the renamed Service")
+    cluster.kubectl("patch", "pdb/main", "--type=merge", "-p", '{"spec": {"maxUnavailable": null, "minAvailable": 0}}')
+    wait(lambda: cluster.get("PodDisruptionBudget")["spec"].get("maxUnavailable") == 1)
 
     resources = {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": "60m"}}}]}
     cluster.kubectl("patch", "pod/main-0", "--subresource=resize", "-p", json.dumps({"spec": resources}))
@@ -123,7 +148,10 @@ def test_what_is_not_ours_is_left_alone(cluster):
     assert "ownerReferences" not in cluster.get("PersistentVolumeClaim", "data-main-0")["metadata"]
 
     theirs.unlink()
-    cluster.settled().kubectl("delete", "ec", "main")
+    cluster.settled().put("to be deleted")
+    cluster.kubectl("delete", "ec", "main")
+    assert cluster.apply(replicas=1, storage={"size": "1.1Gi", "whenDeleted": "Delete"}).settled().keys() == set()
+    cluster.kubectl("delete", "ec", "main")
     wait(lambda: not cluster.claims() and not cluster.pods())
 
 

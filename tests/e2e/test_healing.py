@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.node import wait
+from tests.support.node import firewall, wait
 
 
 def replaced(cluster, member, harm):
@@ -23,16 +23,10 @@ def replaced(cluster, member, harm):
 @contextmanager
 def cut_off(cluster, member):
     """Drops every packet to and from a Pod."""
-    address, table = cluster.get("Pod", member)["status"]["podIP"], cluster.namespace.replace("-", "_")
-    drops = f"ip saddr {address} drop; ip daddr {address} drop;"
-    chains = "".join(
-        f"chain on_{hook} {{ type filter hook {hook} priority -1; {drops} }}\n" for hook in ("forward", "output")
-    )
-    subprocess.run(["nft", "-f-"], input=f"table ip {table} {{\n{chains}}}\n", text=True, check=True)
-    try:
+    address = cluster.get("Pod", member)["status"]["podIP"]
+    drops = f"ip saddr {address} drop", f"ip daddr {address} drop"
+    with firewall("forward", *drops), firewall("output", *drops):
         yield
-    finally:
-        subprocess.run(["nft", "delete", "table", "ip", table], check=True)
 
 
 @pytest.mark.parametrize("size", [1, 3, 5])

@@ -70,6 +70,17 @@ def test_without_quorum_and_in_hibernation(cluster):
     assert "SafetyBackupSkipped" in dict(cluster.events())
 
 
+def test_a_swap_that_cannot_finish_goes_back_to_the_old_data(cluster):
+    no_way_out = {"name": "gate", "env": [{"name": "http_proxy", "value": "http://127.0.0.1:1"}]}
+    cluster.apply(replicas=1, backup={"s3": cluster.s3()}, podTemplate={"spec": {"initContainers": [no_way_out]}})
+    id = cluster.settled().status["clusterID"]
+    cluster.finished("backup", "now")
+    cluster.put("after the backup")
+    done = cluster.finished("restore", "latest")
+    assert done["phase"] == "Failed" and "main-0 cannot build its data: cannot download" in done["message"]
+    assert (cluster.settled().keys(), cluster.status["clusterID"]) == ({"after the backup"}, id)
+
+
 def test_a_survivor_on_empty_dir(cluster):
     cluster.apply(replicas=2, storage={"persistence": False}, backup={"s3": cluster.s3()}).settled().put("kept")
     cluster.kubectl("delete", "pod", "main-0")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import signal
 import subprocess
 import threading
@@ -84,6 +85,18 @@ def kill_controller(component):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         kubectl("-n", OPERATOR, "delete", "pod", pod["metadata"]["name"], "--wait=false", "--ignore-not-found")
+
+
+@contextmanager
+def firewall(hook, *rules, kind="filter", priority=-1):
+    """These nftables rules hold on the node for as long as the block."""
+    table = f"test_{secrets.token_hex(4)}"
+    chain = f"type {kind} hook {hook} priority {priority}; {'; '.join(rules)};"
+    subprocess.run(["nft", "-f-"], input=f"table ip {table} {{\nchain rules {{ {chain} }}\n}}\n", text=True, check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["nft", "delete", "table", "ip", table], check=True)
 
 
 class EtcdCluster:

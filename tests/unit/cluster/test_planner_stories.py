@@ -152,3 +152,14 @@ def test_a_volume_that_grows_only_offline_gets_its_restart():
     first, *others = world.observe().members
     waiting = replace(first, claim=replace(first.claim, awaits_restart_since=world.now - timedelta(minutes=5)))
     assert decide(world.goal, replace(world.observe(), members=(waiting, *others))).ordinals == (0,)
+
+
+def test_a_learner_that_needs_long_to_catch_up_is_not_replaced():
+    world = running(replicas=1, replace_after=timedelta(seconds=20))
+    ask(world, replicas=3)
+    world.run(lambda step: isinstance(step, steps.Join))
+    learner, world.pods[1].cut_off = world.etcd.peers[1].id, True
+    passes(world, 300)
+    world.pods[1].cut_off = False
+    world.run()
+    assert world.etcd.peers[1].id == learner
