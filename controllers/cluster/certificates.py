@@ -16,10 +16,9 @@ from common.cluster import Cluster, digest
 from common.errors import SpecError
 from common.members import container_status
 from common.model import Json
-from common.names import GROUP
+from common.names import GROUP, PLACES
 from common.units import now, timestamp
 
-MEMBERS = range(9)
 TRUSTS = f"{GROUP}/trusts"
 """On a Pod: the CAs that it started with. etcd reloads its certificates, but not these."""
 _USAGES = {"server auth": ExtendedKeyUsageOID.SERVER_AUTH, "client auth": ExtendedKeyUsageOID.CLIENT_AUTH}
@@ -39,12 +38,12 @@ def certificate_faults(cluster: Cluster, credentials: Credentials, pods: Iterabl
             _check_accepted(pod, "peer", credentials.peer, credentials.peer_trust)
             _check_accepted(pod, "client", credentials.client, credentials.client_trust)
     except SpecError as error:
-        return dict.fromkeys(MEMBERS, str(error))
+        return dict.fromkeys(PLACES, str(error))
     skips = any("peer-skip-client-san-verification" in option for option in cluster.spec.options)
     return {
         ordinal: f"{identity.path}: the certificate lacks the name {lacking}"
         for identity, reverse in ((credentials.server, False), (credentials.peer, not skips))
-        for ordinal in MEMBERS
+        for ordinal in PLACES
         if identity and (lacking := _lacking_name(identity, cluster.host(cluster.member_name(ordinal)), reverse))
     }
 

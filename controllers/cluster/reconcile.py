@@ -1,5 +1,6 @@
 """One pass: observe, decide, act, report."""
 
+import time
 from contextlib import suppress
 
 from common.errors import CallError, SpecError
@@ -15,6 +16,7 @@ from controllers.runtime.context import Context
 
 _SETTLED, _WAITING, _WATCHING = 10.0, 3.0, 0.3
 _BOOKKEEPING_LIMIT = 8
+_DEFRAG_GRACE = 20
 
 
 async def reconcile(context: Context) -> float:
@@ -84,7 +86,11 @@ def _pace(context: Context, wait: Wait) -> float:
 async def _readmit(context: Context, seen: Observation) -> None:
     """Puts back into the Service a member that a defrag controller took out before it died."""
     pods = [probe.pod for probe in seen.probes.values() if probe.pod["metadata"]["labels"].get(SERVING) != "true"]
-    if pods:
+    # While it is a defrag's own doing, we would only hold up the next member's turn.
+    out = [pod["metadata"]["uid"] for pod in pods]
+    before, since = context.notes.get("out of service", ([], 0.0))
+    context.notes["out of service"] = (out, since := since if before == out else time.monotonic())
+    if pods and time.monotonic() - since > _DEFRAG_GRACE:
         with suppress(LeaseBusy):
             async with context.maintenance("Returning a member to the Service"):
                 for pod in pods:
