@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StringConstraints, WithJsonSchema
 
+from common import admission
 from common.model import FreeForm, Model, rules
 from common.units import DURATION, QUANTITY
 
@@ -27,7 +28,6 @@ Duration = Annotated[
 ]
 OptionValue = Annotated[object, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
 Name = Annotated[str, StringConstraints(max_length=253, strip_whitespace=True)]
-_HEADLESS = "headlessServiceTemplate.metadata.name"
 
 
 class Metadata(Model):
@@ -92,30 +92,8 @@ class Tls(Model):
     """Whom etcd trusts; clients then need a certificate. Default: clientSecret's ca.crt."""
 
 
-def _given(path: str) -> str:
-    """CEL: the string at this dotted path is there and not empty."""
-    root, *fields = path.split(".")
-    return f"({root}{''.join(f'.?{field}' for field in fields)}.orValue('') != '')"
-
-
 class Security(Model):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            (
-                f"!self.?enableAuth.orValue(false) || {_given('self.rootPasswordSecret')}"
-                f" || {_given('self.tls.clientSecret')}",
-                "enableAuth needs rootPasswordSecret or tls.clientSecret",
-            ),
-            *(
-                (f"!{_given(f'self.tls.{field}')} || {_given(f'self.tls.{needed}')}", f"tls.{field} needs tls.{needed}")
-                for field, needed in (
-                    ("peerTrustedCASecret", "peerSecret"),
-                    ("clientTrustedCASecret", "clientSecret"),
-                    ("clientSecret", "serverSecret"),
-                )
-            ),
-        )
-    )
+    model_config = ConfigDict(json_schema_extra=admission.SECURITY)
 
     enable_auth: bool = False
     """Turns etcd's authentication on. Root logs in by the client certificate (CN=root) or by password."""
@@ -223,47 +201,8 @@ class Bootstrap(Model):
     """Start from a backup. The cluster never serves an empty store."""
 
 
-def _persistent(spec: str) -> str:
-    return f"{spec}.storage.?persistence.orValue({spec}.?persistent.orValue(!has({spec}.storage.emptyDir)))"
-
-
 class Spec(Model):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            (f"self.replicas > 0 || {_persistent('self')}", "replicas: 0 would lose the data of an emptyDir cluster"),
-            (f"{_persistent('self')} == {_persistent('oldSelf')}", "storage.persistence is immutable"),
-            (
-                f"!has(self.storage.emptyDir) || !{_persistent('self')}",
-                "storage.emptyDir contradicts storage.persistence: true",
-            ),
-            (
-                "!has(self.persistent) || self.storage.?persistence.orValue(self.persistent) == self.persistent",
-                "persistent contradicts storage.persistence",
-            ),
-            (
-                f"!{_given('self.storage.class')} || !{_given('self.storage.storageClass')}"
-                " || self.storage.class == self.storage.storageClass",
-                "storage.class contradicts storage.storageClass",
-            ),
-            (
-                # orValue would hide the name's maxLength from the API server's estimate of the rule's cost.
-                f"{_given(f'self.{_HEADLESS}')} == {_given(f'oldSelf.{_HEADLESS}')}"
-                f" && (!{_given(f'self.{_HEADLESS}')} || self.{_HEADLESS} == oldSelf.{_HEADLESS})",
-                "headlessServiceTemplate.metadata.name is immutable",
-            ),
-            *(
-                (
-                    f"{_given(f'self.security.tls.{field}')} == {_given(f'oldSelf.security.tls.{field}')}",
-                    f"security.tls.{field} cannot be added or removed; clone the cluster with bootstrap.restore",
-                )
-                for field in ("peerSecret", "serverSecret")
-            ),
-            (
-                f"{_given('self.security.tls.clientSecret')} || !{_given('oldSelf.security.tls.clientSecret')}",
-                "security.tls.clientSecret cannot be removed: the running members would shut the operator out",
-            ),
-        )
-    )
+    model_config = ConfigDict(json_schema_extra=admission.SPEC)
 
     replicas: int = Field(3, ge=0, le=9)
     """How many members. 0 hibernates. An even number tolerates no more failures than the odd one below."""
