@@ -107,7 +107,8 @@ def test_a_locked_cluster_is_scaled_backed_up_defragmented_given_a_new_ca_and_re
     issue(old)
     cluster.secret("ca", **{"ca.crt": old.crt})
     tls = TLS | {f"{side}TrustedCASecret": "ca" for side in ("peer", "server", "client")}
-    cluster.apply(replicas=1, security={"enableAuth": True, "tls": tls}, backup={"s3": cluster.s3()}).settled()
+    archive = {"s3": cluster.s3(), "continuous": {"interval": "2s"}}
+    cluster.apply(replicas=1, security={"enableAuth": True, "tls": tls}, backup=archive).settled()
     own_keys = auth_pb2.Permission(permType="READWRITE", key=b"app/", range_end=b"app0")
     for method, fields in {
         "RoleAdd": {"name": "app"},
@@ -120,9 +121,8 @@ def test_a_locked_cluster_is_scaled_backed_up_defragmented_given_a_new_ca_and_re
     with application(cluster, tmp_path) as works:
         works()
         cluster.patch(replicas=3).settled()
-        backed_up = works()
-        backup = ended_well(cluster, "backup", "first", "BackupReady")["lastName"]
-        cluster.put("later")
+        works()
+        ended_well(cluster, "backup", "first", "BackupReady")
         ended_well(cluster, "defrag", "first", "DefragReady")
 
         trust(old, new)
@@ -131,10 +131,12 @@ def test_a_locked_cluster_is_scaled_backed_up_defragmented_given_a_new_ca_and_re
         assert cluster.settled().pod_uids() == pods
         works()
         trust(new)
-        assert works() <= cluster.keys()
+        assert (backed_up := works()) <= cluster.keys()
         assert "NoQuorum" not in dict(cluster.events())
 
-        assert cluster.finished("restore", backup)["phase"] == "Succeeded"
+        mistake = cluster.put("later")
+        wait(lambda: cluster.status["backup"].get("archivedRevision", 0) >= mistake)
+        assert cluster.finished("restore", f"rev:{mistake - 1}")["phase"] == "Succeeded"
         assert backed_up < works() & (keys := cluster.settled().keys()) and "later" not in keys
 
     cluster.secret("root", password="added later")
@@ -219,7 +221,8 @@ def test_certificates_with_only_the_members_names_are_renewed_diagnosed_and_outl
 
 def test_a_password_alone_serves_every_feature_and_a_refused_login_wipes_nothing(cluster):
     security = {"enableAuth": True, "rootPasswordSecret": cluster.secret("root", password="first\n")}
-    cluster.apply(replicas=1, security=security, backup={"s3": cluster.s3()}, recovery={"onQuorumLoss": "Recover"})
+    archive = {"s3": cluster.s3(), "continuous": {"interval": "2s"}}
+    cluster.apply(version="3.7.5", replicas=1, security=security, backup=archive, recovery={"onQuorumLoss": "Recover"})
     assert "user name is empty" in etcdctl(cluster.settled(), "", "put", "known", "1").stderr
     assert etcdctl(cluster, "first", "put", "known", "1").returncode == 0
     backup = ended_well(cluster, "backup", "first", "BackupReady")["lastName"]
