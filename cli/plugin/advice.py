@@ -27,7 +27,8 @@ def advise(cluster: Cluster, flags: str) -> Iterator[str]:
     elif phase == "Restoring":
         yield "Wait: the members are getting the restored data."
     elif fails("Ready") and ready.reason not in _NO_OUTAGE:
-        yield f"First try to bring the members back, which loses nothing: kubectl describe pod {_ill(cluster)} {flags}"
+        if ready.reason != "QuorumLost":  # which means that their data is proven gone
+            yield f"Try to bring the members back, which loses nothing: kubectl describe pod {_ill(cluster)} {flags}"
         yield f"If most of them are gone for good: kubectl etcd restore {it} survivor"
         if spec.backup:
             yield f"If no member has data: kubectl etcd restore {it} latest"

@@ -31,7 +31,7 @@ def render(cluster: Cluster, vitals: Vitals, lease: Json | None, advice: list[st
     troubles = [
         (c.type, c.status, age(c.last_transition_time) if c.last_transition_time else "-", c.reason, c.message)
         for c in cluster.status.conditions
-        if _is_news(c)
+        if _is_news(c, cluster.condition("Ready"))
     ]
     parts = (
         table(_summary(cluster, lease)),
@@ -42,7 +42,9 @@ def render(cluster: Cluster, vitals: Vitals, lease: Json | None, advice: list[st
     return "\n\n".join(filter(None, parts))
 
 
-def _is_news(condition: Condition) -> bool:
+def _is_news(condition: Condition, ready: Condition) -> bool:
+    if condition.type == "Synchronized" and condition.message == ready.message:
+        return False
     if condition.type in ("Restoring", "RestorePrepared"):
         return condition.reason in ("Proving", "Retrying")
     # The first two would repeat Ready and the members' table.

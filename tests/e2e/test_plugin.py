@@ -85,3 +85,7 @@ def test_requests_status_and_a_user_with_few_rights(cluster, tmp_path):
     assert "--s3-endpoint" in run("backups", "main", code=1).stderr
     items = data("backups", "main", "--s3-endpoint", os.environ["S3_ENDPOINT"])["items"]
     assert [(item["name"], item["origin"]) for item in items] == [(taken["lastName"], "own")]
+
+    # With no Secret in the spec, the keys are the user's own: here the sandbox's, from the environment.
+    cluster.patch(backup={"s3": s3 | {"credentialsSecret": ""}})
+    assert data("backups", "main")["items"] == items
