@@ -15,7 +15,11 @@ from common.units import format_bytes
 
 NAMESPACE = "demo"
 KEYS = 100
-console = Console(highlight=False)
+PHASES = {
+    "Preparing": "A Job restores the backup elsewhere, and a safety backup is taken. The cluster still serves.",
+    "Restoring": "The backup is proven. The members stop, and start on its data.",
+}
+console = Console(highlight=False, soft_wrap=True)
 
 
 def run(*command: str, input: str | None = None) -> str:
@@ -49,13 +53,14 @@ def check(holds: object, claim: str) -> None:
 
 
 def wait_until(done: Callable[[Any], object], progress: Callable[[Any], str]) -> Any:
-    deadline, said = time.monotonic() + 300, ""
+    deadline, said = time.monotonic() + 300, [""]
     with console.status(""):
         while not done(now := status()):
             if time.monotonic() > deadline:
-                raise SystemExit(f"No end after five minutes: {said}")
-            if said != (said := progress(now)) and said:
-                console.print(f"  … {said}", style="dim", markup=False)
+                raise SystemExit(f"No end after five minutes: {said[-1]}")
+            if (line := progress(now)) not in said:
+                said.append(line)
+                console.print(f"  … {line}", style="dim", markup=False)
             time.sleep(0.5)
     return now
 
@@ -67,7 +72,7 @@ def condition(now: Any, type: str) -> Any:
 def synchronized() -> Any:
     return wait_until(
         lambda now: condition(now, "Synchronized")["status"] == "True",
-        lambda now: condition(now, "Synchronized")["message"].partition(": ")[0],
+        lambda now: f"{now.get('readyReplicas', 0)} of 3 members are ready.",
     )
 
 
@@ -115,9 +120,7 @@ def schedule(revision: int) -> None:
     kubectl("patch", "etcdcluster/main", "--type=merge", "--patch", json.dumps(patch))
     now = wait_until(
         lambda now: now.get("backup", {}).get("lastName") and now.get("defrag", {}).get("reclaimedBytes"),
-        lambda now: (
-            f"The schedules fire at {now['backup']['nextTime']}." if "nextTime" in now.get("backup", {}) else ""
-        ),
+        lambda now: "Waiting for the full minute.",
     )
     check(now["backup"]["lastRevision"] >= revision, f"s3://backups/{now['backup']['lastKey']} has the keys")
     check(
@@ -137,7 +140,7 @@ def restore() -> None:
     kubectl("annotate", "etcdcluster/main", f"etcd.aenix.io/restore={backup}")
     now = wait_until(
         lambda now: now.get("restore", {}).get("phase") in ("Succeeded", "Failed"),
-        lambda now: "{phase}: {message}".format(**now["restore"]).partition(" main-")[0] if "restore" in now else "",
+        lambda now: PHASES.get(now.get("restore", {}).get("phase"), ""),
     )
     check(now["restore"]["phase"] == "Succeeded", now["restore"]["message"])
     synchronized()
