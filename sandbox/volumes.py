@@ -1,4 +1,4 @@
-"""The provisioner of both storage classes. A volume is a directory, and its size is a number that nothing enforces."""
+"""The provisioner of both storage classes. A volume is a directory; a claim that asks to be bounded gets a tmpfs."""
 
 import shutil
 import threading
@@ -8,13 +8,16 @@ from contextlib import suppress
 from http.client import HTTPException
 from typing import Any
 
+from common.units import parse_quantity
 from sandbox import api
+from sandbox.cache import call
 from sandbox.layout import NODE, STATE
 
 Object = dict[str, Any]
 
 PROVISIONER = "sandbox.etcd.aenix.io/directory"
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
+BOUNDED = "sandbox.etcd.aenix.io/bounded"
 CLAIMS, VOLUMES = "/api/v1/persistentvolumeclaims", "/api/v1/persistentvolumes"
 DIRECTORY = STATE / "volumes"
 STORAGE_CLASSES = [
@@ -68,6 +71,8 @@ def _reconcile() -> None:
             _create(name, claim)
     for name, volume in volumes.items():
         if (volume["status"].get("phase"), volume["spec"]["persistentVolumeReclaimPolicy"]) == ("Released", "Delete"):
+            if (DIRECTORY / name).is_mount():
+                call("umount", "--lazy", DIRECTORY / name)
             shutil.rmtree(DIRECTORY / name, ignore_errors=True)
             api.send("DELETE", f"{VOLUMES}/{name}")
 
@@ -75,6 +80,9 @@ def _reconcile() -> None:
 def _create(name: str, claim: Object) -> None:
     # Owned by root, like a new disk: only a Pod's fsGroup makes it writable.
     (DIRECTORY / name).mkdir(parents=True, exist_ok=True)
+    if _annotation(claim, BOUNDED) and not (DIRECTORY / name).is_mount():
+        size = parse_quantity(claim["spec"]["resources"]["requests"]["storage"])
+        call("mount", "-t", "tmpfs", "-o", f"size={size},mode=755", "tmpfs", DIRECTORY / name)
     this_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}
     spec = {
         "local": {"path": str(DIRECTORY / name)},

@@ -24,6 +24,7 @@ OWNER = Owner(
     ),
     conditions=("Initialized", "Ready", "AllMembersReady", "Synchronized", "Restoring"),
 )
+_BOOKKEEPING = "Updating the cluster's objects and gates."
 _ORDINARY = (CHANGING, "Paused", "Queued", "AwaitingBackup", "PreparingRestore")
 
 
@@ -32,8 +33,8 @@ def fields(cluster: Cluster, picture: Picture, step: Step | None) -> Json:
     states = [member.state for member in picture.members if member.state and (member.peer or not picture.quorum)]
     listed = [m for m in picture.members if m.pod or m.peer or m in picture.voters]
     restore = record.restore and RestoreStatus.model_validate(record.restore.model_dump())
-    if restore and restore.phase in ("Preparing", "Restoring") and isinstance(step, Wait):
-        restore = restore.model_copy(update={"message": step.why})
+    if restore and restore.phase in ("Preparing", "Restoring") and step:
+        restore = restore.model_copy(update={"message": step.why or _BOOKKEEPING})
     return {
         "observedGeneration": cluster.generation,
         "ready": picture.quorum,
@@ -71,7 +72,7 @@ def verdicts(cluster: Cluster, goal: Goal, picture: Picture, step: Step | None) 
         yield Verdict("Synchronized", True, "Synchronized" if wanted else "Hibernating", "What runs equals the spec.")
     else:
         reason = step.reason if isinstance(step, Wait) else CHANGING
-        why = step.why or "Updating the cluster's objects and gates."
+        why = step.why or _BOOKKEEPING
         yield Verdict("Synchronized", False, reason, why, warning=reason not in _ORDINARY)
 
     restoring = record.restore is not None and record.restore.phase == "Restoring"

@@ -17,6 +17,7 @@ def stateful_set(cluster: Cluster, record: Record, credentials: Credentials) -> 
     claims = [_claim_template(cluster, record)] if cluster.spec.is_persistent else []
     metadata = cluster.child_metadata(cluster.name)
     metadata["annotations"][CLAIM_TEMPLATE] = digest(claims)
+    metadata["ownerReferences"][0]["blockOwnerDeletion"] = True  # a foreground deletion waits for the Pods
     spec = {
         "replicas": 0 if record.asleep else record.size,
         "serviceName": cluster.headless_name,
