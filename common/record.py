@@ -25,6 +25,8 @@ class Swap(Model):
     """The revision that the new data starts from."""
     since: datetime
     """When the swap last made progress."""
+    origin: str = ""
+    """A hash of where spec.bootstrap.restore pointed when the swap began."""
 
 
 class RestoreStatus(Model):
@@ -37,7 +39,9 @@ class RestoreStatus(Model):
     revision: int = 0
     """The revision of the restored state, before the bump."""
     time: str = ""
-    """The time of the restored state."""
+    """When the restored state was archived. After an outage of the change log, that is later than it was written."""
+    caveat: str = ""
+    """What the bucket has and the restored state lacks, because of a gap in the change log."""
     safety_backup: str = ""
     """The backup that undoes this restore."""
     message: str = ""
@@ -55,6 +59,8 @@ class Restore(RestoreStatus):
     """onQuorumLoss: Recover made the request."""
     bootstrap: bool = False
     """The source is spec.bootstrap.restore."""
+    origin: str = ""
+    """A hash of where that pointed. An answer holds for no other source."""
 
 
 class Record(Model):

@@ -95,6 +95,10 @@ class DefragRun(Model):
     """The request that it answers."""
     revision: int = 0
     """The revision that a rescue from an alarm compacts to."""
+    archived: int = 0
+    """How far the change log had come when that rescue began."""
+    compacted: list[str] = Field(default_factory=list)
+    """The members that were compacted ahead of their turn, to learn the size of their live data."""
     member: str = ""
     """The member whose defragmentation has begun and is not known to have ended."""
     done: list[str] = Field(default_factory=list)
@@ -133,6 +137,8 @@ class Prepared(Model):
     """The epoch that the answer holds for."""
     error: str = ""
     """Why the restore cannot be done."""
+    caveat: str = ""
+    """What the bucket has and the proven state lacks."""
     missing: bool = False
     """A complete listing shows no backup."""
     backup: str = ""

@@ -775,6 +775,15 @@ spec:
                       revision:
                         description: The revision that a rescue from an alarm compacts to.
                         type: integer
+                      archived:
+                        description: How far the change log had come when that rescue began.
+                        type: integer
+                      compacted:
+                        description: The members that were compacted ahead of their turn, to learn the size of their live
+                          data.
+                        items:
+                          type: string
+                        type: array
                       member:
                         description: The member whose defragmentation has begun and is not known to have ended.
                         type: string
@@ -833,7 +842,11 @@ spec:
                     description: The revision of the restored state, before the bump.
                     type: integer
                   time:
-                    description: The time of the restored state.
+                    description: When the restored state was archived. After an outage of the change log, that is later than
+                      it was written.
+                    type: string
+                  caveat:
+                    description: What the bucket has and the restored state lacks, because of a gap in the change log.
                     type: string
                   safetyBackup:
                     description: The backup that undoes this restore.
@@ -853,6 +866,9 @@ spec:
                     type: string
                   error:
                     description: Why the restore cannot be done.
+                    type: string
+                  caveat:
+                    description: What the bucket has and the proven state lacks.
                     type: string
                   missing:
                     description: A complete listing shows no backup.
@@ -914,6 +930,9 @@ spec:
                       since:
                         description: When the swap last made progress.
                         format: date-time
+                        type: string
+                      origin:
+                        description: A hash of where spec.bootstrap.restore pointed when the swap began.
                         type: string
                     required:
                     - epoch
@@ -993,7 +1012,11 @@ spec:
                         description: The revision of the restored state, before the bump.
                         type: integer
                       time:
-                        description: The time of the restored state.
+                        description: When the restored state was archived. After an outage of the change log, that is later
+                          than it was written.
+                        type: string
+                      caveat:
+                        description: What the bucket has and the restored state lacks, because of a gap in the change log.
                         type: string
                       safetyBackup:
                         description: The backup that undoes this restore.
@@ -1016,6 +1039,9 @@ spec:
                       bootstrap:
                         description: The source is spec.bootstrap.restore.
                         type: boolean
+                      origin:
+                        description: A hash of where that pointed. An answer holds for no other source.
+                        type: string
                     required:
                     - id
                     - point

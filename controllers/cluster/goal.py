@@ -39,6 +39,8 @@ class Goal:
     recover: bool = False
     backs_up: bool = False
     bootstrap: BootstrapRestore | None = None
+    origin: str = ""
+    """A hash of where that points, with what it inherits from spec.backup."""
     requests: Mapping[str, str] = field(default_factory=dict)
     certificate_faults: Mapping[int, str] = field(default_factory=dict)
     """By ordinal: why that member could not work with the certificates as they are."""
@@ -91,9 +93,18 @@ def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings, po
         replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
         recover=spec.recovery.on_quorum_loss == "Recover",
         bootstrap=spec.bootstrap.restore,
+        origin=_origin(spec),
         requests={kind: cluster.annotation(kind) for kind in ("restore", "restart", "replace-member")},
         certificate_faults=certificate_faults(cluster, credentials, pods),
     )
+
+
+def _origin(spec: Spec) -> str:
+    if not (source := spec.bootstrap.restore):
+        return ""
+    s3 = source.s3 or (spec.backup and spec.backup.s3)
+    keys = source.encryption_secret or (spec.backup and spec.backup.encryption_secret)
+    return digest([source.point, source.namespace, source.name, s3 and s3.dump(), keys or ""])
 
 
 def _containers(pod: Mapping[str, object]) -> list[dict[str, object]]:

@@ -23,7 +23,7 @@ def request_restore(record: Record, id: str, value: str, why: str, **kind: Any) 
 def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step | None:
     record, answer = picture.record, picture.prepared
     if restore.bootstrap:
-        if not goal.bootstrap or meaning(goal.bootstrap.point) != restore.point:
+        if not goal.bootstrap or (meaning(goal.bootstrap.point), goal.origin) != (restore.point, restore.origin):
             return save(record, restore=None)
     elif not (goal.recover if restore.automatic else goal.requests.get("restore") == restore.request):
         return fail_restore(record, "The restore was cancelled: its request was taken away. Nothing was stopped.")
@@ -51,7 +51,7 @@ def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step |
     if record.epoch and (hindered := [m for m in picture.members[: goal.replicas] if _cannot_found(picture, m)]):
         why = f"{hindered[0].name} could not start on the new data: {picture.trouble(hindered[0])[1]}."
         return fail_restore(record, f"{why} Nothing was stopped.")
-    proven = answer.model_dump(include={"backup", "revision", "time", "safety_backup", "lineage"})
+    proven = answer.model_dump(include={"backup", "revision", "time", "caveat", "safety_backup", "lineage"})
     return begin(goal, picture, "backup", restore_changed(record, "Restoring", "Stopping the members.", **proven))
 
 
@@ -84,9 +84,8 @@ def begin(
     seen = [member.state.revision + _REVISION_MARGIN for member in picture.members if member.state]
     revision = 0 if source == "empty" else max([int(picture.now.timestamp() * 1e6), *seen])
     epoch = f"{epoch_number(record.epoch) + 1}-{picture.token}"
-    swap = Swap(
-        epoch=epoch, source=source, founders=founders, revision=revision, since=picture.now.replace(microsecond=0)
-    )
+    since = picture.now.replace(microsecond=0)
+    swap = Swap(epoch=epoch, source=source, founders=founders, revision=revision, since=since, origin=goal.origin)
     why = {
         "empty": "Founding an empty cluster.",
         "backup": "The backup is proven. Holding the members for the new data.",

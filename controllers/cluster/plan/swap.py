@@ -28,7 +28,9 @@ def conceive(goal: Goal, picture: Picture) -> Step | None:
         return Wait(f"{fault}.", "BadCertificate")
     if goal.bootstrap and goal.replicas:
         why = f"The first data comes from {goal.bootstrap.point!r}."
-        return request_restore(picture.record, picture.token, goal.bootstrap.point, why, bootstrap=True)
+        return request_restore(
+            picture.record, picture.token, goal.bootstrap.point, why, bootstrap=True, origin=goal.origin
+        )
     return begin(goal, picture, "empty", picture.record.restore) if goal.replicas else None
 
 
@@ -61,6 +63,8 @@ def adopt(goal: Goal, picture: Picture) -> Step | None:
 
 def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
     record = picture.record
+    if not record.epoch and goal.bootstrap and goal.origin != swap.origin:
+        return save(record, "spec.bootstrap.restore points elsewhere now.", swap=None, restore=None)
     if not record.epoch and swap.source == "empty" and goal.bootstrap and goal.bootstrap.if_missing == "Wait":
         return save(record, swap=None)
     if swap.source != "survivor" and goal.replicas not in (0, len(swap.founders)):

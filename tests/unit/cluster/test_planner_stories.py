@@ -7,6 +7,8 @@ from random import Random
 import pytest
 
 from common.record import Record
+from common.spec import BootstrapRestore
+from common.status import Prepared
 from common.versions import Version
 from controllers.cluster import steps
 from controllers.cluster.plan import decide
@@ -163,3 +165,19 @@ def test_a_learner_that_needs_long_to_catch_up_is_not_replaced():
     world.pods[1].cut_off = False
     world.run()
     assert world.etcd.peers[1].id == learner
+
+
+@pytest.mark.parametrize("missing", [True, False])
+@pytest.mark.parametrize("acted_on", [True, False])
+def test_an_answer_about_a_source_that_was_edited_founds_nothing(missing, acted_on):
+    world = World(Random(0), bootstrap=BootstrapRestore(if_missing="Empty"), origin="typo")
+    reaches(world, "RestoreRequested")
+    stale = world.prepared = Prepared(id=world.record.restore.id, missing=missing)
+    while acted_on and not world.record.swap:
+        world.reconcile()
+    ask(world, origin="corrected")
+    for _ in range(10):
+        world.reconcile()
+    record = world.record
+    assert not record.swap and not record.epoch
+    assert (record.restore.phase, record.restore.origin) == ("Preparing", "corrected") and record.restore.id != stale.id
