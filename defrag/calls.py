@@ -26,6 +26,12 @@ async def defragment(client: Client, compact_to: int, heir: Client | None, check
     return max(0, before - (await client.state()).db_size)
 
 
+async def compact(client: Client, revision: int) -> None:
+    """Returns when the member's size in use shows it. Freed pages count only two commits later; a repeat makes one."""
+    for _ in range(3):
+        await _compact(client, revision, LONGEST_CALL / 3)
+
+
 async def _compact(client: Client, revision: int, timeout: float) -> None:
     """Each member compacts in the background. Even a refused repeat returns only when this member has finished."""
     try:

@@ -12,6 +12,8 @@ from common.units import format_bytes
 from defrag.space import Member, Space
 
 LOG_PATIENCE = timedelta(seconds=20)
+MOVING_LOG_PATIENCE = timedelta(seconds=35)
+"""Noticing the alarm and three members' turns take the rest of a minute."""
 ATTEMPTS = 3
 LONG_STALL = 64 * 1024**2
 """A leader renews no lease during its defrag, but a move can cost one write its timeout. From this size, move."""
@@ -47,6 +49,11 @@ class Defragment:
 
 
 @dataclass(frozen=True)
+class Compact:
+    member: str
+
+
+@dataclass(frozen=True)
 class Disarm:
     pass
 
@@ -56,7 +63,7 @@ class Finish:
     pass
 
 
-Step = Wait | Defragment | Disarm | Finish
+Step = Wait | Compact | Defragment | Disarm | Finish
 
 
 def current_run(seen: Situation) -> DefragRun | None:
@@ -66,10 +73,14 @@ def current_run(seen: Situation) -> DefragRun | None:
     # Without a quorum nothing is known about space, and a rescue keeps its place.
     if run and run.is_rescue and not space.members:
         return run
+    # Keys that are deleted while a rescue has no room for a copy count only after another compaction.
+    if run and run.compacted and space.revision > run.revision and not all(map(space.fits_a_copy, space.members)):
+        rest = rest_until(run, seen.now)
+        run = run.model_copy(update={"revision": space.revision, "compacted": [], "retry_time": rest})
     news = space.revision > status.full_revision and seen.now >= (status.full_until or seen.now)
     # The last member's defrag makes the room that ends the alarm, and the run must still be closed.
     if ongoing == "Alarm" or (space.alarmed and (news or space.has_room)):
-        wanted = DefragRun(cause="Alarm", since=seen.now, revision=space.revision)
+        wanted = DefragRun(cause="Alarm", since=seen.now, revision=space.revision, archived=seen.archived or 0)
     elif ongoing == "Quota" or any(member.bloated for member in space.members):
         wanted = DefragRun(cause="Quota", since=seen.now)
     elif seen.request:
@@ -104,12 +115,15 @@ def next_step(seen: Situation, run: DefragRun) -> Step:
     if not space.can_spare_one():
         return Wait(f"{space.ill[0]} is not healthy, and the quorum cannot spare another member")
     if run.retry_time and seen.now < run.retry_time:
-        return Wait("the last attempt failed")
+        return Wait("the last attempt failed" if run.error else "the last compaction made too little room")
+    patience = LOG_PATIENCE if seen.archived == run.archived else MOVING_LOG_PATIENCE
+    if seen.archived is not None and seen.archived < run.revision and seen.now < run.since + patience:
+        return Wait(f"the change log has yet to reach revision {run.revision}")
     if not space.fits_a_copy(member):
+        if run.cause == "Alarm" and member.name not in run.compacted:  # until then `in_use` counts history
+            return Compact(member.name)
         volume = format_bytes(space.volume)
         return Wait(f"a volume of {volume} has no room for a copy of {member.name}'s data; raise spec.storage.size")
-    if seen.archived is not None and seen.archived < run.revision and seen.now < run.since + LOG_PATIENCE:
-        return Wait(f"the change log has yet to reach revision {run.revision}")
     heirs = [other.name for other in space.members if other.healthy and other is not member]
     moves = heirs and member.leads and member.in_use >= LONG_STALL
     return Defragment(member.name, run.revision, heirs[0] if moves else "")

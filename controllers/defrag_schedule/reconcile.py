@@ -38,18 +38,37 @@ async def reconcile(context: Context) -> float | None:
         case plan.Finish():
             fields, verdict = status.outcome(context.cluster, picture, run)
             await context.report(fields, verdict)
-        case plan.Defragment() as step:
+        case plan.Compact() | plan.Defragment() as step:
             slots = context.slots("defrags", context.settings.max_defrags)
             if slots.locked():
                 await _report(context, picture, run, "Waiting", "Waiting for other clusters, as --max-defrags asks.")
                 return 0.5 if run.is_rescue else 3
             try:
                 async with slots:
-                    await _turn(context, picture, run, step)
+                    if isinstance(step, plan.Compact):
+                        await _compact(context, run, step)
+                    else:
+                        await _turn(context, picture, run, step)
             except LeaseBusy as busy:
                 await _report(context, picture, run, "Waiting", f"{step.member} is next, {busy}.")
                 raise
     return 0
+
+
+async def _compact(context: Context, run: DefragRun, step: plan.Compact) -> None:
+    async with context.maintenance(f"compaction of {step.member}", Priority.URGENT):
+        picture = await observe(context)
+        if plan.next_step(picture.situation, run) != step:
+            return
+        await _report(context, picture, run, "Running", f"Compacting {step.member}.")
+        context.check()
+        try:
+            await calls.compact(picture.client(step.member), run.revision)
+            run = run.model_copy(update={"compacted": [*run.compacted, step.member]})
+        except EtcdError as error:
+            status.failures.add(context.cluster)
+            run = plan.after_failure(run.model_copy(update={"member": step.member}), str(error), now())
+        await context.report({"defrag.run": run.dump()})
 
 
 async def _turn(context: Context, picture: Picture, run: DefragRun, step: plan.Defragment) -> None:

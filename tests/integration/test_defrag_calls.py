@@ -51,3 +51,12 @@ async def test_a_caller_that_lost_its_lease_changes_nothing(tmp_path):
         with pytest.raises(LeaseLost):
             await calls.defragment(Client(member.endpoint), last, None, lost)
         assert member.contents(first)[0].value == b"old"
+
+
+@pytest.mark.parametrize("version", ["3.5", "3.6", "3.7"])
+async def test_after_a_compaction_the_size_in_use_is_that_of_the_live_data(tmp_path, version):
+    with etcd_cluster(tmp_path, version, flags=[f"--quota-backend-bytes={QUOTA}"]) as (member,):
+        fill(member)
+        client = Client(member.endpoint)
+        await calls.compact(client, member.revision())
+        assert (await client.state()).db_size_in_use < QUOTA / 10

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from common.status import DefragRun, DefragStatus
 from defrag import plan
-from defrag.plan import Defragment, Disarm, Finish, Situation, Wait
+from defrag.plan import Compact, Defragment, Disarm, Finish, Situation, Wait
 from defrag.space import Member, Space
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -110,6 +110,28 @@ def test_a_tiny_quota_is_compacted_rather_than_disarmed_again_and_again():
 def test_a_change_log_is_not_waited_for_long():
     seen = situation(three(size=100), alarmed=True, archived=1)
     assert step(replace(remember(seen, plan.current_run(seen)), now=NOW + plan.LOG_PATIENCE)) == Defragment("b", 7)
+
+
+def test_a_change_log_that_moves_is_waited_for_longer():
+    seen = situation(three(size=100), alarmed=True, archived=1)
+    seen = replace(remember(seen, plan.current_run(seen)), archived=2)
+    assert "change log" in step(replace(seen, now=NOW + plan.LOG_PATIENCE)).why
+    assert step(replace(seen, now=NOW + plan.MOVING_LOG_PATIENCE)) == Defragment("b", 7)
+
+
+def test_the_room_for_a_copy_is_judged_after_the_compaction():
+    def after(run, in_use, revision=7):
+        seen = situation(three(size=100, in_use=in_use), alarmed=True, volume=200)
+        return remember(replace(seen, space=replace(seen.space, revision=revision)), run)
+
+    seen = situation(three(size=100, in_use=100), alarmed=True, volume=200)
+    assert step(seen) == Compact("b")
+    assert "change log" in step(replace(seen, archived=6)).why
+    run = plan.current_run(seen).model_copy(update={"compacted": ["b"]})
+    assert step(after(run, 5)) == Defragment("b", 7)
+    assert "spec.storage.size" in step(after(run, 99)).why
+    again = plan.current_run(after(run, 99, revision=8))
+    assert again.revision == 8 and step(replace(after(again, 99, 8), now=again.retry_time)) == Compact("b")
 
 
 def test_live_data_that_fills_the_quota_is_tried_again_only_after_a_change_and_a_rest():
