@@ -15,7 +15,7 @@ from backup.catalog import Catalog, Location
 from backup.errors import BackupError
 from backup.feed import Gap, follow, granted_ttl
 from backup.format import Manifest, moment, segment_key
-from backup.segments import TARGET_SIZE, Batch
+from backup.segments import TARGET_SIZE, UNANSWERED, Batch
 from backup.threads import in_thread
 from common.errors import CallError, SpecError
 from common.etcd import Client
@@ -23,6 +23,7 @@ from common.etcd import Client
 BUFFER = 4 * TARGET_SIZE
 # Beyond any of these a replay would be slow, or its plan too large for a Secret.
 MAX_SEGMENTS, MAX_REVISIONS, MAX_BYTES = 1000, 1_000_000, 256 * 2**20
+TTL_PATIENCE = 8.0  # seconds with no answer, after which writes are stored without their leases' TTLs
 _BATCH_OVERHEAD = 400  # what Python spends on one, beside its data
 
 Members = Callable[[], Awaitable[Sequence[Client]]]
@@ -47,6 +48,7 @@ class Archiver:
         self._pending_size = self._cluster_id = 0
         self._ttls: dict[int, asyncio.Task[int]] = {}
         self._asking = asyncio.Semaphore(16)
+        self._followed: Client
         self._heard = time.time()
         self._wanted = 0
         self._changed = asyncio.Condition()
@@ -76,11 +78,12 @@ class Archiver:
         return not any(task.done() for task in self._tasks)
 
     def based_on(self, backup: Manifest) -> None:
-        if backup.epoch == self.epoch and backup.revision > self._base:
+        if backup.continuous and backup.epoch == self.epoch and backup.revision > self._base:
             self._base, self._segments, self._bytes = backup.revision, 0, 0
 
     async def flush(self, revision: int, patience: float) -> bool:
-        """Hurry, and say whether this revision got into S3 in time."""
+        """Hurry, and say whether this revision, and all that is held, got into S3 in time."""
+        revision = max(revision, self._seen)
         with suppress(TimeoutError):
             async with asyncio.timeout(patience), self._changed:
                 self._wanted = max(self._wanted, revision)
@@ -91,7 +94,10 @@ class Archiver:
 
     async def close(self) -> None:
         self._tasks[0].cancel()
-        await self.flush(self._seen, 3)
+        if self._ttls and not await self.flush(0, 3):  # the members may be gone, and the writes matter more
+            for asking in self._ttls.values():
+                asking.cancel()
+        await self.flush(0, 3)
         for task in (*self._tasks, *self._ttls.values()):
             task.cancel()
         await asyncio.wait(self._tasks)
@@ -110,7 +116,7 @@ class Archiver:
                 if not (members := await self._members()):
                     raise BackupError("no member answers")
                 async with asyncio.TaskGroup() as group:
-                    client = members[failures % len(members)]
+                    client = self._followed = members[failures % len(members)]
                     self._cluster_id = self._cluster_id or (await client.state()).cluster_id
                     group.create_task(self._check_on(client))
                     await self._follow(client)
@@ -126,7 +132,7 @@ class Archiver:
                     raise Gap
                 async with aclosing(follow(client, self._cluster_id, self._seen)) as batches:
                     async for batch in batches:
-                        await self._add(batch, client)
+                        await self._add(batch)
             except Gap as gap:
                 # A snapshot may have been taken since. If that is out of reach too, the next round goes to the present.
                 present = await client.state()
@@ -137,14 +143,27 @@ class Archiver:
                     self.gap = str(gap)
                     self._changed.notify_all()
 
-    async def _add(self, batch: Batch, client: Client) -> None:
-        async def ask(lease: int) -> int:
-            async with self._asking:
-                return await granted_ttl(client, lease)
+    async def _ask(self, lease: int) -> int:
+        async with self._asking:
+            while True:
+                with suppress(CallError):
+                    return await granted_ttl(self._followed, lease)
+                await asyncio.sleep(0.25)
 
+    async def _ttls_of(self, batches: list[Batch]) -> dict[int, int]:
+        """Waits while answers come. A cluster that is gone must not keep its last writes out of S3."""
+        tasks = {lease: self._ttls[lease] for batch in batches for lease in batch.leases}
+        waiting = set(tasks.values())
+        while waiting:
+            answered, waiting = await asyncio.wait(waiting, timeout=TTL_PATIENCE)
+            if not answered:
+                break
+        return {lease: t.result() if t.done() and not t.cancelled() else UNANSWERED for lease, t in tasks.items()}
+
+    async def _add(self, batch: Batch) -> None:
         async with self._changed:
             for lease in batch.leases - self._ttls.keys():
-                self._ttls[lease] = asyncio.create_task(ask(lease))
+                self._ttls[lease] = asyncio.create_task(self._ask(lease))
             self._pending.append(batch)
             self._seen = batch.last
             self._pending_size += _weight(batch)
@@ -184,7 +203,7 @@ class Archiver:
 
     async def _store(self, batches: list[Batch]) -> None:
         location, first, last = self.location, batches[0], batches[-1]
-        leases = {lease: await self._ttls[lease] for lease in set[int]().union(*(batch.leases for batch in batches))}
+        leases = await self._ttls_of(batches)
         key = segment_key(
             location.root, self.epoch, first.first, last.last, first.time, last.time, location.keys.suffix
         )
@@ -193,7 +212,8 @@ class Archiver:
         async with self._changed:
             del self._pending[: len(batches)]
             self._pending_size -= sum(map(_weight, batches))
-            self._ttls = {lease: self._ttls[lease] for batch in self._pending for lease in batch.leases}
+            for lease in self._ttls.keys() - {lease for batch in self._pending for lease in batch.leases}:
+                self._ttls.pop(lease).cancel()
             self.stored, self.stored_time = last.last, moment(last.time)
             self._segments, self._bytes = self._segments + 1, self._bytes + len(data)
             self._changed.notify_all()

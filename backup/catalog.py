@@ -1,12 +1,13 @@
 """What one cluster's place in a bucket holds. The bucket alone is the catalog."""
 
 import re
+import time
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -15,6 +16,8 @@ from backup.envelope import Keys
 from backup.errors import BackupError, Refusal
 from backup.format import MAX_MANIFEST, Manifest, Segment, moment, snapshot_key
 from backup.store import Entry, Store
+
+MAX_BACKUPS, READING_SECONDS = 20_000, 90
 
 
 @dataclass(frozen=True)
@@ -85,8 +88,11 @@ class Location:
                 files[entry.key] = entry
             elif path.count("/") == 2 and (segment := Segment.from_key(entry.key, entry.size)):
                 log.append(segment)
+        if len(manifests) > MAX_BACKUPS:
+            raise Refusal(f"{self.store.url(self.root)} holds more than the {MAX_BACKUPS} backups that it may have")
+        fetch = partial(self._manifest, time.monotonic() + READING_SECONDS)
         with ThreadPoolExecutor(8) as pool:
-            read = dict(zip(manifests, pool.map(self._manifest, manifests.values()), strict=True))
+            read = dict(zip(manifests, pool.map(fetch, manifests.values()), strict=True))
         unreadable = {name: why for name, why in read.items() if isinstance(why, str)}
         backups = []
         for name, backup in read.items():
@@ -111,10 +117,12 @@ class Location:
         for segment in log:
             done = done if segment.epoch == epoch else 0
             content = segments.Content(segment, self.store.get(segment.key, segments.MAX_SIZE), self.keys)
-            yield from ((moment(time), event) for time, event in content.events() if event.kv.mod_revision > done)
+            yield from ((moment(seen), event) for seen, event in content.events() if event.kv.mod_revision > done)
             epoch, done = segment.epoch, max(done, segment.last)
 
-    def _manifest(self, entry: Entry) -> Manifest | str:
+    def _manifest(self, deadline: float, entry: Entry) -> Manifest | str:
+        if time.monotonic() > deadline:
+            raise BackupError(f"cannot read the manifests under {self.store.url(self.root)} within {READING_SECONDS} s")
         try:
             return _read_manifest(self.store, entry)
         except Refusal as error:

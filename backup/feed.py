@@ -61,9 +61,6 @@ def _batch(events: list[Any], after: int) -> Batch:
 
 
 async def granted_ttl(client: Client, lease: int) -> int:
-    """Events do not carry it. 0 when the lease has ended, or etcd does not say."""
-    try:
-        reply = await client.call("Lease", "LeaseTimeToLive", rpc.LeaseTimeToLiveRequest(ID=lease))
-    except EtcdError:
-        return 0
+    """Events do not carry it. 0 when etcd says that the lease has ended."""
+    reply = await client.call("Lease", "LeaseTimeToLive", rpc.LeaseTimeToLiveRequest(ID=lease))
     return max(0, int(reply.grantedTTL))

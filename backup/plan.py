@@ -51,7 +51,8 @@ class Plan(Document):
     backup: str = ""
     lineage: str = ""
     time: str = ""
-    """These three are for status."""
+    caveat: str = ""
+    """These four are for status."""
     proven: str = ""
     """The checksum of the result that the Job has proven; a gate must arrive at the same."""
 

@@ -29,6 +29,7 @@ def plan_for(source: Resolved | str, location: Location, id: str, minor: str, lo
             backup=source.backup.name,
             lineage=source.backup.lineage,
             time=timestamp(source.time),
+            caveat=source.caveat,
         )
     return signed(plan.model_copy(update={"login": login or Login()}), location)
 

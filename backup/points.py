@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import takewhile
+from itertools import combinations, takewhile
 from typing import Any, Literal, NamedTuple
 
 from backup.catalog import Catalog
 from backup.errors import Missing, Refusal
 from backup.format import Manifest, Segment, backup_name
+from common.gate import epoch_number
 
 Changes = Callable[[Iterable[Segment]], Iterator[tuple[datetime, Any]]]
 _FORMS = "latest, a backup's name, a time such as 2026-01-31T02:40:00Z, rev:N, s3://bucket/key or survivor"
@@ -33,6 +34,7 @@ class Resolved:
     revision: int
     time: datetime
     segments: tuple[Segment, ...] = ()
+    caveat: str = ""
 
     def __str__(self) -> str:
         point = f"rev:{self.revision}" if self.segments else self.backup.name
@@ -82,19 +84,36 @@ def resolve(
 
 
 def relatives(catalog: Catalog, lineage: str, parent: str) -> list[Manifest]:
-    """The backups of a cluster and its ancestors; else the location's, if one family wrote them all."""
+    """The backups of a cluster and its ancestors; else the location's, if one line of descent wrote them all."""
     family = catalog.family(lineage, parent)
     if any(b.lineage in family and b.reason != "safety" for b in catalog.backups):
-        return [b for b in catalog.backups if b.lineage in family]
+        return _line(catalog, lineage, family)
     newest = {b.lineage: b for b in catalog.backups if b.reason != "safety"}
     if not newest:
         safety = [b.name for b in catalog.backups[-3:]]
         raise Refusal(next(iter(catalog.unreadable.values()), f"there are only safety backups; name one: {safety}"))
     chosen = catalog.family(max(newest.values(), key=lambda b: b.time).lineage)
+    choices = ", ".join(f"{b.name} (lineage {b.lineage})" for b in list(newest.values())[-5:])
     if any(not chosen & catalog.family(other) for other in newest):
-        choices = ", ".join(f"{b.name} (lineage {b.lineage})" for b in list(newest.values())[-5:])
         raise Refusal(f"unrelated clusters wrote to this location; name one of their newest backups: {choices}")
+    first = {b.lineage: b for b in reversed(catalog.backups) if b.lineage in newest}
+    for elder, younger in combinations(sorted(first.values(), key=lambda b: b.time), 2):
+        descends = elder.lineage in catalog.family(younger.lineage)
+        if not descends or furthest(catalog, newest[elder.lineage]).time > younger.time:
+            raise Refusal(f"the history in this location has forked; name one of the newest backups: {choices}")
     return [b for b in catalog.backups if b.lineage in chosen | family]
+
+
+def _line(catalog: Catalog, lineage: str, family: set[str]) -> list[Manifest]:
+    """What an ancestor wrote after its descendant had begun is another history."""
+    line, left = list[Manifest](), set[str]()
+    ancestors = {name: catalog.family(name) - {name, lineage} for name in family}
+    for backup in catalog.backups:
+        if backup.lineage in family - left:
+            if backup.reason != "safety":
+                left |= ancestors[backup.lineage]
+            line.append(backup)
+    return line
 
 
 def furthest(catalog: Catalog, backup: Manifest) -> Resolved:
@@ -117,7 +136,21 @@ def covered_since(catalog: Catalog, lineage: str) -> datetime | None:
 
 def _has_gap(end: Resolved, later: Manifest) -> bool:
     """Writes that the log missed, or that have been pruned from it, were made at times that nobody knows."""
-    return later.epoch == end.backup.epoch and later.revision > max(end.revision, end.backup.revision_at_most)
+    return later.epoch != end.backup.epoch or later.revision > max(end.revision, end.backup.revision_at_most)
+
+
+def _stranded(catalog: Catalog, end: Resolved) -> int:
+    """The last revision that the log has beyond a gap after this end, or 0."""
+    reached = max(end.revision, end.backup.revision_at_most)
+    return max((segment.last for segment in catalog.log(end.backup.epoch) if segment.last > reached), default=0)
+
+
+def _replaced_by(time: datetime, base: Manifest, later: Manifest) -> bool:
+    """Whether a restore between two epochs' backups may have come before this time."""
+    if later.lineage == base.lineage and epoch_number(later.epoch) > epoch_number(base.epoch) + 1:
+        return True  # nothing is left of the epoch between them
+    # An epoch's revisions start at its swap's clock in microseconds, and writes add little to that.
+    return later.revision <= time.timestamp() * 1e6
 
 
 def _itself(backup: Manifest) -> Resolved:
@@ -140,7 +173,11 @@ def _latest(catalog: Catalog, backups: list[Manifest]) -> Resolved:
     _refuse_unreadable(catalog, newest, None)
     # Without a quorum a member that lags may have given the newest snapshot, so revisions decide and not the clock.
     base = max((b for b in ordinary if b.epoch == newest.epoch), key=lambda b: (b.revision, b.time))
-    return furthest(catalog, base)
+    end = furthest(catalog, base)
+    # In a disaster nothing better is to be had, so this is said and not refused.
+    if last := _stranded(catalog, end):
+        return replace(end, caveat=f"Revisions {end.revision + 1} to {last} are left out: the change log has a gap.")
+    return end
 
 
 def _refuse_unreadable(catalog: Catalog, found: Manifest, until: datetime | None) -> None:
@@ -175,8 +212,15 @@ def _at_time(time: datetime, catalog: Catalog, backups: list[Manifest], changes:
         raise _uncovered(f"{_show(time)}, which is in the future", end, None)
     if end.time <= time:
         _refuse_unreadable(catalog, base, time)
-    if later and base.continuous and end.time < time and _has_gap(end, later):
-        raise _uncovered(f"{_show(time)}, which is in a gap of the change log", end, after)
+    if end.time < time:
+        if later and later.epoch == base.epoch:
+            gap = base.continuous and _has_gap(end, later)
+        elif later and _replaced_by(time, base, later):
+            raise _uncovered(f"{_show(time)}, which is between a restore and the oldest backup after it", end, after)
+        else:
+            gap = bool(_stranded(catalog, end))
+        if gap:
+            raise _uncovered(f"{_show(time)}, which is in a gap of the change log", end, after)
     chain = tuple(takewhile(lambda segment: segment.start <= time, end.segments))
     state = _itself(base)
     for seen, event in takewhile(lambda change: change[0] <= time, changes(chain[-1:])):

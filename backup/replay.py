@@ -13,9 +13,10 @@ from aetcd import rpc
 
 from backup.bolt import Database, Record
 from backup.errors import Refusal
-from backup.segments import Content
+from backup.segments import UNANSWERED, Content
 
 UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver could ask about it
+UNANSWERED_TTL = 3600  # for one that may be long: a key that goes early is lost, one that goes late is not
 
 _REVISION = struct.Struct(">qcq")  # revision, "_", position in the revision; a deletion adds "t"
 _COMPACTED = (b"scheduledCompactRev", b"finishedCompactRev")
@@ -85,7 +86,8 @@ def _appended(log: Iterator[Content], revision: int, until: int, leases: dict[by
                 lease, ttl = kv.lease.to_bytes(8, signed=True), content.leases.get(kv.lease, 0)
                 if ttl > 0 or lease not in leases:
                     # etcd's stored Lease has the ID as field 1 and the TTL as 2: this request's, the other way round.
-                    stored = rpc.LeaseGrantRequest(TTL=kv.lease, ID=ttl if ttl > 0 else UNKNOWN_TTL)
+                    guess = UNANSWERED_TTL if ttl == UNANSWERED else UNKNOWN_TTL
+                    stored = rpc.LeaseGrantRequest(TTL=kv.lease, ID=ttl if ttl > 0 else guess)
                     leases[lease] = stored.SerializeToString()
             yield key, kv.SerializeToString()
     if revision < until:

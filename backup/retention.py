@@ -71,7 +71,6 @@ def prune(location: Location, catalog: Catalog, lineage: str, policy: Policy, no
     for stray in catalog.strays:
         if stray.key.startswith(tuple(prefixes)) and now - stray.modified > ABANDONED_AFTER:
             store.delete(stray.key)
-    store.abort_uploads(location.root, now - ABANDONED_AFTER)
     gone = {*backups, *segments}
     return Catalog(
         tuple(b for b in catalog.backups if b not in gone), tuple(s for s in catalog.segments if s not in gone)

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -82,6 +82,22 @@ def client(settings: Settings) -> Any:
         s3 = _session().client("s3", region, endpoint_url=settings.url or None, config=config, **options)
     s3.ca_file = ca_file  # boto3 takes a CA only by path, so the file must live as long as the client
     return s3
+
+
+@lru_cache(maxsize=256)
+def signer(settings: Settings) -> Any:
+    """A client for the bucket's real region. boto3 follows a redirect to it, but a presigned URL cannot."""
+    # The region that a real call ends up with, since the one that other makers' stores name may be no good to sign for.
+    probe, logins = client.__wrapped__(settings), []
+    probe.meta.events.register("before-send.s3", lambda request, **_: logins.append(request.headers["Authorization"]))
+    try:
+        probe.head_bucket(Bucket=settings.bucket)
+    except exceptions.ClientError as error:  # a denial comes after the redirect, and is as good as a yes
+        if error.response["ResponseMetadata"]["HTTPStatusCode"] in (408, 429, 500, 502, 503, 504):
+            raise
+    finally:
+        probe.close()
+    return client(replace(settings, region=re.findall(r"/([^/]+)/s3[^/]*/aws4_request", str(logins[-1]))[0]))
 
 
 @cache

@@ -16,6 +16,7 @@ from backup.format import FORMAT, Segment, check_format
 TARGET_SIZE = 4 * 2**20
 MAX_BATCH = 32 * 2**20  # a revision that is larger is covered by a snapshot instead
 MAX_SIZE = 64 * 2**20
+UNANSWERED = -1  # in place of the TTL of a lease that no member could be asked about
 
 _MAGIC = b"etcd-changes"
 _HEAD = struct.Struct(">12sII")  # magic, format, number of leases

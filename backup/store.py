@@ -1,5 +1,6 @@
 """The few things that backups ask of an S3 bucket. Every call blocks, and fails with a BackupError."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,9 +10,10 @@ from datetime import datetime
 from typing import Any
 
 from backup.errors import BackupError, Refusal
-from backup.s3 import Settings, client, explained
+from backup.s3 import Settings, client, explained, signer
 
 PART_SIZE = 8 * 2**20  # 10,000 parts make 78 GiB
+MAX_ENTRIES, LISTING_SECONDS = 500_000, 180
 _PARTS_IN_FLIGHT = 2
 _URL_LIFETIME = 24 * 3600
 
@@ -37,6 +39,8 @@ class Store:
                     raise BackupError(f"cannot list {self.url(prefix)}: the answer is not a complete S3 listing")
                 items = page.get("Contents", ())
                 found += [Entry(item["Key"], item["Size"], item["LastModified"], item["ETag"]) for item in items]
+                if len(found) > MAX_ENTRIES:
+                    raise Refusal(f"{self.url(prefix)} holds more than the {MAX_ENTRIES} objects that it may have")
             return found
 
     def get(self, key: str, limit: int) -> bytes:
@@ -60,7 +64,7 @@ class Store:
     def presign(self, key: str) -> str:
         with self._explained("sign", key):
             arguments = {"Bucket": self.settings.bucket, "Key": key}
-            return str(client(self.settings).generate_presigned_url("get_object", arguments, _URL_LIFETIME))
+            return str(signer(self.settings).generate_presigned_url("get_object", arguments, _URL_LIFETIME))
 
     @contextmanager
     def upload(self, key: str) -> Iterator[Callable[[bytes], None]]:
@@ -104,9 +108,15 @@ class Store:
 
     def abort_uploads(self, prefix: str, before: datetime) -> None:
         """Clear away what a killed process left open."""
-        with self._explained("abort the uploads under", prefix):
+        try:
             # The whole bucket's, because MinIO takes a prefix for a whole key here.
-            for page in self._pages("list_multipart_uploads", ""):
+            self._abort_uploads("", prefix, before)
+        except BackupError:  # a policy may allow only the prefix
+            self._abort_uploads(prefix, prefix, before)
+
+    def _abort_uploads(self, listed: str, prefix: str, before: datetime) -> None:
+        with self._explained("abort the uploads under", prefix):
+            for page in self._pages("list_multipart_uploads", listed):
                 for upload in page.get("Uploads", ()):
                     if upload["Initiated"] < before and upload["Key"].startswith(prefix):
                         self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
@@ -117,8 +127,13 @@ class Store:
     def _call(self, operation: str, **arguments: Any) -> Any:
         return getattr(client(self.settings), operation)(Bucket=self.settings.bucket, **arguments)
 
-    def _pages(self, operation: str, prefix: str) -> Any:
-        return client(self.settings).get_paginator(operation).paginate(Bucket=self.settings.bucket, Prefix=prefix)
+    def _pages(self, operation: str, prefix: str) -> Iterator[Any]:
+        """A thread cannot be cancelled, so it keeps its own time."""
+        deadline = time.monotonic() + LISTING_SECONDS
+        for page in client(self.settings).get_paginator(operation).paginate(Bucket=self.settings.bucket, Prefix=prefix):
+            if time.monotonic() > deadline:
+                raise BackupError(f"cannot list {self.url(prefix)} within {LISTING_SECONDS} s")
+            yield page
 
     def _explained(self, verb: str, key: str) -> AbstractContextManager[None]:
         return explained(self.settings, f"cannot {verb} {self.url(key)}")

@@ -51,6 +51,8 @@ async def preview(session: Session, point: Point) -> Preview:
     present = (await live.vitals(session.kube, session.cluster)).revision
     catalog = await _catalog(session.cluster, location, point, present)
     state = resolve(point, catalog, location.changes, now(), record.lineage, record.parent)
+    if state.caveat:
+        say(f"Warning: {state.caveat}")
     later = [segment for segment in catalog.log(state.backup.epoch) if segment.last > state.revision]
     changes = (change for change in history.read(location, later[:_SHOWN]) if change.revision > state.revision)
     source = f"revision {state.revision} of {when(state.time)}, from backup {state.backup.name}"

@@ -68,5 +68,7 @@ def _conclude(session: Session) -> None:
     if status.phase == "Failed":
         raise Failure(f"the restore failed: {status.message}")
     session.print(cluster.raw["status"]["restore"], printable(status.message))
+    if status.caveat:
+        say(f"Warning: {status.caveat}")
     if status.safety_backup:
         say(f"To undo it: kubectl etcd restore {cluster.name} {session.flags} {status.safety_backup}")

@@ -1,15 +1,12 @@
 """The loop that takes backups, prunes them, and tends the change log."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from backup.catalog import Catalog, Location
 from backup.errors import BackupError
-from backup.retention import prune
+from backup.retention import ABANDONED_AFTER, prune
 from backup.threads import in_thread
 from common.errors import SpecError
 from common.etcd import EtcdError
@@ -19,7 +16,7 @@ from common.report import Owner, Verdict
 from common.units import format_bytes, now
 from controllers.backup_schedule import changelog, decide, metrics
 from controllers.backup_schedule.decide import READY, Holdings, Need, Rules
-from controllers.backup_schedule.pacing import Backoff, next_slot
+from controllers.backup_schedule.pacing import Backoff, next_slot, turn
 from controllers.backup_schedule.source import locator, take_snapshot
 from controllers.runtime.context import Context
 
@@ -27,6 +24,7 @@ _PLANNED = ("backup.nextTime", "backup.recoverableFrom", "backup.recoverableUnti
 _PAST = ("request", "handled", "takenFor", "lastName", "lastKey", "lastRevision", "lastSuccessTime", "lastError")
 OWNER = Owner("backup", (*_PLANNED, *(f"backup.{name}" for name in _PAST)), (READY,))
 _TRIES_PER_REQUEST = 3
+_FLUSH_SECONDS = 5
 
 
 @dataclass
@@ -37,6 +35,9 @@ class Notes:
     holdings: Holdings | None = None
     store_error: str = ""
     remark: str = ""
+    held_up: str = ""
+    archived: int = 0
+    """How far the change log had come when the bucket was last listed."""
     window_written: datetime | None = None
     listings: Backoff = field(default_factory=lambda: Backoff(30))
     attempts: Backoff = field(default_factory=lambda: Backoff(120))
@@ -66,8 +67,12 @@ async def reconcile(ctx: Context) -> float | None:
         notes.attempts.reset()
     await _tend_archiver(ctx, rules, location)
     lacks_archiver = rules.interval and decide.serves(record) and not changelog.current(ctx)
-    if (not notes.holdings or notes.store_error or lacks_archiver) and not notes.listings.remaining:
+    if (lacks_archiver or _is_stale(ctx, notes)) and not notes.listings.remaining:
         await _take_stock(ctx, rules, location, notes)
+    if (run := ctx.cluster.status.defrag.run) and run.cause == "Alarm" and (archiver := changelog.current(ctx)):
+        await archiver.flush(run.revision, 1)
+    if not _need(ctx, notes):
+        notes.held_up = ""
     await _report(ctx, rules, notes)
     if _need(ctx, notes) and not notes.attempts.remaining:
         await _back_up(ctx, rules, location, notes)
@@ -99,8 +104,28 @@ async def _stand_down(ctx: Context) -> None:
 
 
 def _need(ctx: Context, notes: Notes) -> Need | None:
+    archiver, holdings = changelog.current(ctx), notes.holdings
+    # No window starts at a backup that was taken without a log.
+    baseless = holdings and holdings.newest and not holdings.covered_since
+    return decide.need(ctx.cluster, holdings, bool(archiver and (archiver.needs_snapshot or baseless)), now())
+
+
+def _is_stale(ctx: Context, notes: Notes) -> bool:
+    if not notes.holdings or notes.store_error:
+        return True
+    # A listing made before the log had reached the newest backup shows a gap that is none.
+    archiver, newest = changelog.current(ctx), notes.holdings.newest
+    return bool(archiver and newest and notes.archived < newest.revision <= archiver.stored)
+
+
+async def _list(ctx: Context, location: Location, notes: Notes) -> Catalog | None:
     archiver = changelog.current(ctx)
-    return decide.need(ctx.cluster, notes.holdings, bool(archiver and archiver.needs_snapshot), now())
+    notes.archived = archiver.stored if archiver else 0
+    try:
+        return await in_thread(location.catalog)
+    except BackupError as error:
+        notes.store_error = str(error)
+        return None
 
 
 async def _tend_archiver(ctx: Context, rules: Rules, location: Location) -> None:
@@ -124,10 +149,7 @@ async def _tend_archiver(ctx: Context, rules: Rules, location: Location) -> None
 
 
 async def _take_stock(ctx: Context, rules: Rules, location: Location, notes: Notes) -> None:
-    try:
-        catalog = await in_thread(location.catalog)
-    except BackupError as error:
-        notes.store_error = str(error)
+    if not (catalog := await _list(ctx, location, notes)):
         notes.listings.fail()
         return
     notes.store_error = ""
@@ -151,15 +173,20 @@ async def _account(ctx: Context, rules: Rules, location: Location, notes: Notes,
 async def _back_up(ctx: Context, rules: Rules, location: Location, notes: Notes) -> None:
     epoch = ctx.cluster.status.record.epoch
     try:
-        async with _turn(ctx), ctx.maintenance("backup", yields=True):
+        async with turn(ctx), ctx.maintenance("backup", yields=True):
             if ctx.cluster.status.record.epoch != epoch or not (need := _need(ctx, notes)):
                 return
+            if notes.held_up:
+                notes.held_up = ""
+                await _report(ctx, rules, notes)
             started = time.monotonic()
             backup = await take_snapshot(ctx, location, need.reason, need.answers)
     except (BackupError, EtcdError, SpecError) as error:
         await _fail(ctx, rules, notes, str(error))
         return
-    except LeaseBusy:
+    except LeaseBusy as busy:
+        notes.held_up = f"The next backup is held up: {busy}."
+        await _report(ctx, rules, notes)
         return
     except BaseException:
         notes.holdings = None  # the manifest may have been written all the same
@@ -169,30 +196,14 @@ async def _back_up(ctx: Context, rules: Rules, location: Location, notes: Notes)
     facts = f"revision {backup.revision}, {format_bytes(backup.stored_size)}, {seconds:.1f} s"
     notes.holdings = None  # so that the bucket is asked again if this pass ends early
     await ctx.event("BackedUp", f"Took backup {backup.name} ({facts}; reason: {backup.reason}).")
-    try:
-        catalog = await in_thread(location.catalog)
-    except BackupError as error:
-        notes.store_error, catalog = str(error), None
+    if archiver := changelog.current(ctx):
+        await archiver.flush(backup.revision, _FLUSH_SECONDS)
+    catalog = await _list(ctx, location, notes)
     if catalog and backup in catalog.backups:
         catalog = await _prune(ctx, rules, location, notes, catalog)
     else:
         catalog = Catalog((backup,))
     await _account(ctx, rules, location, notes, catalog)
-
-
-@asynccontextmanager
-async def _turn(ctx: Context) -> AsyncIterator[None]:
-    """One of the --max-backups places. The wait is cut now and then, so that status stays true meanwhile."""
-    slots = ctx.slots("backups", ctx.settings.max_backups)
-    try:
-        async with asyncio.timeout(30):
-            await slots.acquire()
-    except TimeoutError:
-        raise LeaseBusy("waiting for other clusters' backups") from None
-    try:
-        yield
-    finally:
-        slots.release()
 
 
 async def _fail(ctx: Context, rules: Rules, notes: Notes, cause: str) -> None:
@@ -211,14 +222,19 @@ async def _prune(ctx: Context, rules: Rules, location: Location, notes: Notes, c
     if decide.restoring(record):  # it may need any of them
         return catalog
     ctx.check()
+    notes.remark = ""
     try:
-        notes.remark = ""
+        await in_thread(location.store.abort_uploads, location.root, now() - ABANDONED_AFTER)
+    except BackupError as error:
+        notes.remark = f"Unfinished uploads, if there are any, stay: {error}"
+    ctx.check()
+    try:
         return await in_thread(prune, location, catalog, record.lineage, rules.policy, now())
     except BackupError as error:
         notes.remark = f"Expired backups stay: {error}"
         metrics.prune_failures.add(ctx.cluster)
         await ctx.event("PruneFailed", notes.remark, warning=True)
-        return catalog
+        return await _list(ctx, location, notes) or catalog  # some of it may be gone
 
 
 async def _report(ctx: Context, rules: Rules, notes: Notes, fields: Json | None = None) -> None:
@@ -229,7 +245,8 @@ async def _report(ctx: Context, rules: Rules, notes: Notes, fields: Json | None 
     elif archiver and notes.holdings and not archiver.broken:
         fields |= decide.window(ctx.cluster, notes.holdings, archiver.stored_time, notes.window_written, now())
         # A rescue waits for this before it compacts.
-        if "backup.recoverableUntil" in fields or ctx.cluster.condition("SpaceAvailable").status == "False":
+        run = ctx.cluster.status.defrag.run
+        if "backup.recoverableUntil" in fields or (run and run.cause == "Alarm"):
             fields["backup.archivedRevision"] = archiver.stored
     if archiver:
         metrics.lag.set(ctx.cluster, archiver.lag)
@@ -242,6 +259,8 @@ async def _report(ctx: Context, rules: Rules, notes: Notes, fields: Json | None 
     after = decide.with_fields(before, fields)
     overdue = decide.is_overdue(after, rules.schedule, now())
     verdict = decide.judge(after, overdue, notes.store_error, log_error, notes.remark)
+    if notes.held_up:
+        verdict = replace(verdict, message=f"{verdict.message.rstrip('.')}. {notes.held_up}")
     await ctx.report(fields, verdict)
     if ctx.cluster.status.backup.recoverable_until != before.recoverable_until:
         notes.window_written = now()

@@ -31,11 +31,11 @@ async def stop(ctx: Context) -> None:
 
 
 async def catch_up(ctx: Context) -> bool:
-    """Get all that has been written so far into S3. False if a member has writes that are not there yet."""
+    """Get all that has been written so far into S3. False if a member or the archiver still has more."""
     states = [probe.state for probe in ranked(ctx.cluster, await ctx.survey()) if probe.state]
-    if not states:
-        return True
     archiver = current(ctx)
+    if not states:
+        return archiver is None or await archiver.flush(0, _PATIENCE)
     revision = max(state.revision for state in states)
     return archiver is not None and await archiver.flush(revision, _PATIENCE) and not archiver.broken
 

@@ -20,7 +20,7 @@ from common.units import now
 from controllers.backup_schedule import metrics
 from controllers.backup_schedule.decide import restoring
 from controllers.backup_schedule.jobs import Proof
-from controllers.backup_schedule.pacing import Backoff, next_slot
+from controllers.backup_schedule.pacing import Backoff, next_slot, share
 from controllers.backup_schedule.restore import minor_of
 from controllers.backup_schedule.source import locator, ranked
 from controllers.runtime.context import Context
@@ -62,9 +62,9 @@ async def reconcile(ctx: Context) -> float | None:
 
     backoff: Backoff = ctx.notes.setdefault("backoff", Backoff(600))
     backoff.about(ctx.cluster.generation, due)
-    if backoff.remaining or len(_running(ctx) - {ctx.cluster.uid}) >= ctx.settings.max_backups:
+    if backoff.remaining or not _has_place(ctx):
         return backoff.remaining or 5
-    _running(ctx).add(ctx.cluster.uid)
+    _running(ctx)[ctx.cluster.uid] = ctx.cluster.namespace
     ctx.notes["started"] = True
     try:
         if not await _drill(ctx, proof, schedule, due.isoformat()):
@@ -81,7 +81,7 @@ async def reconcile(ctx: Context) -> float | None:
 
 
 async def cleanup(ctx: Context) -> None:
-    _running(ctx).discard(ctx.cluster.uid)
+    _running(ctx).pop(ctx.cluster.uid, None)
 
 
 async def _drill(ctx: Context, proof: Proof, schedule: Schedule, id: str) -> bool:
@@ -93,6 +93,10 @@ async def _drill(ctx: Context, proof: Proof, schedule: Schedule, id: str) -> boo
     if isinstance(verdict, str):
         return False
     if verdict.error:
+        catalog = await in_thread((await locator(ctx).own()).catalog)
+        if all(backup.name != plan.backup for backup in catalog.backups):  # it was pruned under the Job
+            await proof.save(await _plan(ctx, id))
+            return False
         raise (Refusal if verdict.final else BackupError)(f"{plan.backup} does not restore: {verdict.error}")
     compared = f"The hash at revision {plan.fingerprint.revision} equals the source's." if plan.fingerprint else ""
     message = f"Restored {plan.backup} up to revision {verdict.revision} in {verdict.seconds} s: {verdict.keys} keys. "
@@ -129,6 +133,14 @@ async def _end(ctx: Context, proof: Proof) -> None:
     ctx.notes["started"] = False
 
 
-def _running(ctx: Context) -> set[str]:
-    running: set[str] = ctx.shared.setdefault("drills", set())
+def _has_place(ctx: Context) -> bool:
+    others = [namespace for uid, namespace in _running(ctx).items() if uid != ctx.cluster.uid]
+    return len(others) < ctx.settings.max_backups and others.count(ctx.cluster.namespace) < share(
+        ctx.settings.max_backups
+    )
+
+
+def _running(ctx: Context) -> dict[str, str]:
+    """The namespace of each cluster that is being drilled."""
+    running: dict[str, str] = ctx.shared.setdefault("drills", {})
     return running

@@ -1,10 +1,15 @@
-"""When a run is due, and when a failed one is tried again."""
+"""When a run is due, when a failed one is tried again, and whose turn it is."""
 
+import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from common.cron import Schedule
+from common.lease import LeaseBusy
+from controllers.runtime.context import Context
 
 
 def next_slot(schedule: Schedule | None, noted: datetime | None, now: datetime) -> datetime | None:
@@ -18,6 +23,25 @@ def next_slot(schedule: Schedule | None, noted: datetime | None, now: datetime) 
     if noted and noted <= coming and schedule.next_after(noted - timedelta(seconds=1)) == noted:
         return noted
     return coming
+
+
+def share(places: int) -> int:
+    """One namespace's slow stores must leave a place to the others."""
+    return max(1, places - 1)
+
+
+@asynccontextmanager
+async def turn(ctx: Context) -> AsyncIterator[None]:
+    """One of the --max-backups places. The wait is cut now and then, so that status stays true meanwhile."""
+    places = ctx.settings.max_backups
+    async with AsyncExitStack() as held:
+        try:
+            async with asyncio.timeout(30):
+                await held.enter_async_context(ctx.slots(f"backups/{ctx.cluster.namespace}", share(places)))
+                await held.enter_async_context(ctx.slots("backups", places))
+        except TimeoutError:
+            raise LeaseBusy("waiting for other clusters' backups") from None
+        yield
 
 
 @dataclass

@@ -17,7 +17,7 @@ from common.cluster import digest
 from common.errors import SpecError
 from common.etcd import EtcdError
 from common.kube import KubeError
-from common.lease import Priority
+from common.lease import LeaseBusy, Priority
 from common.record import Restore
 from common.report import Owner, Verdict
 from common.status import Prepared
@@ -39,11 +39,12 @@ _PATIENCE = 3  # tries before a restore goes on without the last changes or a sa
 async def reconcile(ctx: Context) -> float | None:
     record, answer, proof = ctx.cluster.status.record, ctx.cluster.status.prepared, Proof(ctx, "restore")
     restore = record.restore
-    if not restore:
+    if not record.serial:  # status is new or lost, and says nothing yet
         return None
-    if not restoring(record) or (restore.point == "survivor" and ctx.cluster.spec.is_persistent):
+    if not restore or not restoring(record) or (restore.point == "survivor" and ctx.cluster.spec.is_persistent):
         await _finish(ctx, proof, restore)
         return None
+    ctx.notes.pop("finished", None)
     answered = answer is not None and answer.id == restore.id
     if restore.phase == "Restoring":
         if (plan := await proof.plan()) and time.time() - plan.signed > _RESIGN_AFTER:
@@ -57,6 +58,9 @@ async def reconcile(ctx: Context) -> float | None:
         return backoff.remaining
     try:
         return await _prepare(ctx, proof, restore, backoff)
+    except LeaseBusy as busy:
+        await ctx.report({}, Verdict(PREPARED, False, "Waiting", f"The safety backup is held up: {busy}."))
+        raise
     except (Refusal, SpecError) as error:
         refusal = Prepared(
             id=restore.id, epoch=record.epoch, error=str(error)[:1000], missing=isinstance(error, Missing)
@@ -70,13 +74,15 @@ async def reconcile(ctx: Context) -> float | None:
     return backoff.fail()
 
 
-async def _finish(ctx: Context, proof: Proof, restore: Restore) -> None:
-    if ctx.notes.get("finished") == restore.id:
+async def _finish(ctx: Context, proof: Proof, restore: Restore | None) -> None:
+    if ctx.notes.get("finished") == (id := restore.id if restore else ""):
         return
     await proof.clear()
-    if ctx.cluster.condition(PREPARED).reason not in ("", "Refused"):
+    if not restore:  # a bootstrap was withdrawn
+        await ctx.report({"prepared": None}, drop=(PREPARED,))
+    elif ctx.cluster.condition(PREPARED).reason not in ("", "Refused"):
         await ctx.report({}, Verdict(PREPARED, False, "Idle", "No restore is being prepared."))
-    ctx.notes["finished"] = restore.id
+    ctx.notes["finished"] = id
 
 
 async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backoff) -> float | None:
@@ -110,9 +116,12 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
         lineage=plan.lineage,
         revision=plan.revision,
         time=plan.time,
+        caveat=plan.caveat,
         safety_backup="" if restore.bootstrap else await _safety_backup(ctx, restore, backoff),
     )
     message = f"{restore.request or restore.point} is proven: {plan.backup}, at revision {plan.revision}."
+    if plan.caveat:
+        await ctx.event("RestoreIncomplete", plan.caveat, warning=True)
     await ctx.report({"prepared": answer.dump()}, Verdict(PREPARED, True, "Proven", message))
     return None
 
@@ -140,6 +149,8 @@ async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
         try:
             backup = await _snapshot_once(ctx, location, restore)
         except NoSource as error:
+            if _has_hope(ctx, backoff):
+                raise
             raise Refusal(f"there is no survivor: {error}") from None
         source = Resolved(backup, backup.revision, backup.time)
     else:
@@ -160,12 +171,15 @@ async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> st
     try:
         return (await _snapshot_once(ctx, await locator(ctx).own(), restore)).name
     except (BackupError, EtcdError) as error:
-        # A cluster that serves has something to lose, so for that one doubt is no reason to go without.
-        hopeless = isinstance(error, Refusal | NoSource)
-        if not hopeless and (ctx.cluster.status.ready or backoff.failures < _PATIENCE):
+        if not isinstance(error, Refusal) and _has_hope(ctx, backoff):
             raise BackupError(f"the safety backup failed: {error}") from None
         await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {error}.", warning=True)
         return ""
+
+
+def _has_hope(ctx: Context, backoff: Backoff) -> bool:
+    """A cluster that serves has something to lose, so for that one doubt is never a reason to give up."""
+    return ctx.cluster.status.ready or backoff.failures < _PATIENCE
 
 
 async def _snapshot_once(ctx: Context, location: Location, restore: Restore) -> Manifest:

@@ -81,7 +81,7 @@ def minio(directory):
 
 @dataclass
 class Proxy:
-    """`rule(request)` returns None to pass it on, (status, code) to refuse it, "hang" or "cut"."""
+    """`rule(request)` returns None to pass it on, (status, code, *headers) to refuse it, "hang" or "cut"."""
 
     port: int = 0
     rule: object = lambda request: None
@@ -110,7 +110,9 @@ def proxy(s3, certificate=None):
                 ending.wait()
             elif isinstance(verdict, tuple):
                 self.answer(
-                    verdict[0], [], (f"<Error><Code>{verdict[1]}</Code></Error>" if verdict[1] else "<html/>").encode()
+                    verdict[0],
+                    verdict[2:],
+                    (f"<Error><Code>{verdict[1]}</Code></Error>" if verdict[1] else "<html/>").encode(),
                 )
             else:
                 upstream = HTTPConnection(s3.endpoint.removeprefix("http://"))
@@ -119,7 +121,7 @@ def proxy(s3, certificate=None):
                 self.answer(reply.status, reply.getheaders(), reply.read(), cut=verdict == "cut")
                 upstream.close()
 
-        do_GET = do_PUT = do_POST = do_DELETE = relay
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
         def answer(self, status, headers, body, cut=False):
             self.send_response_only(status)
@@ -128,7 +130,8 @@ def proxy(s3, certificate=None):
                     self.send_header(name, value)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body[: len(body) // 2] if cut else body)
+            if self.command != "HEAD":
+                self.wfile.write(body[: len(body) // 2] if cut else body)
             self.close_connection = cut
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)

@@ -10,7 +10,9 @@ from aetcd import rpc
 from backup import archiver as limits
 from backup import feed
 from backup.errors import Refusal
+from backup.replay import UNANSWERED_TTL
 from backup.store import Store
+from common.etcd import EtcdError
 from common.units import now
 from tests.support.backups import archiving, back_up, plan, restored
 from tests.support.etcd import etcd_cluster, eventually
@@ -105,3 +107,31 @@ def test_an_oversized_revision_and_a_long_log_ask_for_a_snapshot(member, locatio
         member.kv.DeleteRange(rpc.DeleteRangeRequest(key=b"0", range_end=b"9"))
         eventually(lambda: archiver.broken)
         assert "too large" in archiver.gap
+
+
+def test_a_backup_that_was_taken_without_a_log_is_no_base(member, location):
+    plain = back_up(member, location)
+    with archiving([member], location) as archiver:
+        archiver.based_on(plain)
+        assert eventually(lambda: archiver.needs_snapshot)
+
+
+@pytest.mark.parametrize(("failures", "ttl"), [(1, 86400), (10**6, UNANSWERED_TTL)])
+def test_a_lease_is_not_cut_short_because_etcd_did_not_answer(member, location, tmp_path, monkeypatch, failures, ttl):
+    faults = iter(range(failures))
+
+    async def flaky(client, lease):
+        if next(faults, None) is not None:
+            raise EtcdError("no leader")
+        return await feed.granted_ttl(client, lease)
+
+    monkeypatch.setattr(limits, "granted_ttl", flaky)
+    if ttl == UNANSWERED_TTL:
+        monkeypatch.setattr(limits, "TTL_PATIENCE", 0.01)
+    back_up(member, location, continuous=True)
+    with member.endpoint.sync_channel() as channel:
+        lease = rpc.LeaseStub(channel).LeaseGrant(rpc.LeaseGrantRequest(TTL=86400)).ID
+    with archiving([member], location) as archiver:
+        archiver.catch_up(member.put(b"key", lease=lease))
+    with restored(plan(location), tmp_path / "copy") as copy, copy.endpoint.sync_channel() as channel:
+        assert rpc.LeaseStub(channel).LeaseTimeToLive(rpc.LeaseTimeToLiveRequest(ID=lease)).grantedTTL == ttl

@@ -73,7 +73,9 @@ def test_a_snapshot_that_is_cut_in_the_middle_leaves_no_upload(member, minio, lo
         with pytest.raises(BackupError, match="the snapshot failed"):
             snapshot.take(behind, Origin(EPOCH, LINEAGE))
     assert location.store.entries("") == []
-    assert "Uploads" not in minio.client.list_multipart_uploads(Bucket=location.store.settings.bucket)
+    # MinIO also lists what other tests left open in other buckets.
+    uploads = minio.client.list_multipart_uploads(Bucket=location.store.settings.bucket).get("Uploads", [])
+    assert not [upload for upload in uploads if upload["Key"].startswith(location.root)]
 
 
 def test_a_member_without_quorum_can_be_backed_up(tmp_path, location):

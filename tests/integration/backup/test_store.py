@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from backup.catalog import Location
 from backup.download import Downloader
 from backup.errors import BackupError, Refusal
 from backup.plan import Download
@@ -83,8 +84,18 @@ def test_a_session_token_is_sent_and_signed_into_urls(moto):
     with proxy(moto) as front:
         store = Store(replace(moto.new_bucket(), endpoint=front.endpoint, credentials=(KEY_ID, SECRET, "token")))
         store.put("key", b"")
+        url = store.presign("key")
     assert front.seen[0].headers["X-Amz-Security-Token"] == "token"
-    assert "X-Amz-Security-Token=token" in store.presign("key")
+    assert "X-Amz-Security-Token=token" in url
+
+
+@pytest.mark.parametrize("region", ["", "us-west-2"])
+def test_a_url_is_signed_for_the_real_region_of_the_bucket(moto, region):
+    moved = (301, "PermanentRedirect", ("x-amz-bucket-region", "eu-west-1"))
+    with proxy(moto) as front:
+        front.rule = lambda r: (403, "AccessDenied") if "/eu-west-1/" in r.headers["Authorization"] else moved
+        store = Store(replace(moto.new_bucket(), endpoint=front.endpoint, region=region))
+        assert "%2Feu-west-1%2Fs3%2F" in store.presign("key")
 
 
 def test_without_keys_the_identity_of_the_process_is_used(minio, tmp_path, monkeypatch):
@@ -160,11 +171,37 @@ def test_abandoned_uploads_are_cleared_away(server):
     assert open_uploads(server, store.settings) == ["theirs/1/snapshots/x"]
 
 
+def test_uploads_are_cleared_away_under_a_policy_that_allows_only_the_prefix(moto):
+    with proxy(moto) as front:
+        front.rule = lambda r: (403, "AccessDenied") if r.command == "GET" and "prefix=ours" not in r.path else None
+        store = Store(replace(moto.new_bucket(), endpoint=front.endpoint))
+        moto.client.create_multipart_upload(Bucket=store.settings.bucket, Key="ours/x")
+        store.abort_uploads("ours/", now() + timedelta(seconds=1))
+    assert open_uploads(moto, store.settings) == []
+
+
+@pytest.mark.parametrize(
+    ("limit", "named"),
+    [
+        ("store.MAX_ENTRIES", "more than the -1 objects"),
+        ("store.LISTING_SECONDS", "cannot list .* within"),
+        ("catalog.MAX_BACKUPS", "more than the -1 backups"),
+        ("catalog.READING_SECONDS", "cannot read the manifests .* within"),
+    ],
+)
+def test_a_listing_has_limits(minio, monkeypatch, limit, named):
+    store = Store(minio.new_bucket())
+    store.put("root/1/snapshots/x.json", b"")
+    monkeypatch.setattr(f"backup.{limit}", -1)
+    with pytest.raises(BackupError, match=named):
+        Location(store, "root/").catalog()
+
+
 def test_a_cut_download_starts_again_and_no_error_shows_the_signature(minio, tmp_path):
     with proxy(minio) as front:
         store = Store(replace(minio.new_bucket(), endpoint=front.endpoint))
         store.put("key", b"data")
-        front.rule = lambda r: "cut" if len(front.seen) == 2 else None
+        front.rule = lambda r: "cut" if len(front.seen) == 3 else None
         Downloader("").fetch(Download(key="key", url=store.presign("key")), tmp_path / "file", 4)
         assert (tmp_path / "file").read_bytes() == b"data"
         for key, limit, cause in (("key", 3, "larger than the 3 bytes"), ("other", 4, "404 NoSuchKey")):

@@ -19,6 +19,11 @@ LOGGED = catalog(
 )
 
 
+def clock(minutes):
+    """The revision at which an epoch begins that is swapped in then."""
+    return int(at(minutes).timestamp() * 1e6)
+
+
 def find(point, found=LOGGED, lineage="a", parent=""):
     return resolve(point, found, changes, at(1000), lineage, parent)
 
@@ -127,9 +132,54 @@ def test_latest_is_the_true_newest_and_never_a_safety_backup():
 
 
 def test_a_point_from_before_an_earlier_restore_is_still_reached():
-    after = backup(200, 10**15, epoch="2", continuous=True)
+    after = backup(200, clock(199.5), epoch="2", continuous=True)
     found = catalog(*LOGGED.backups, *LOGGED.segments, after)
-    assert [find(point, found).revision for point in ("latest", at(3), 305, at(199))] == [10**15, 13, 305, 310]
+    assert [find(point, found).revision for point in ("latest", at(3), 305, at(199))] == [after.revision, 13, 305, 310]
+
+
+@pytest.mark.parametrize("continuous", [True, False])
+def test_a_time_after_a_restore_never_means_the_data_that_it_replaced(continuous):
+    safety = backup(10, 50, reason="safety", continuous=continuous)
+    oldest = backup(500, clock(10.1) + 9000, epoch="2", continuous=continuous)
+    with pytest.raises(Refusal, match=f"between a restore and .* and {oldest.name}"):
+        find(at(300), catalog(safety, oldest))
+    assert covered_since(catalog(safety, oldest), "a") == (oldest.time if continuous else None)
+    with pytest.raises(Refusal, match="between a restore"):
+        find(at(300), catalog(safety, backup(500, clock(499), epoch="3")))
+
+
+def test_a_gap_that_no_snapshot_has_closed_is_refused_and_latest_names_it():
+    found = catalog(SECOND, segment(101, 110, 61, 70), segment(500, 600, 80, 90))
+    for time in (at(75), at(85), at(95)):
+        with pytest.raises(Refusal, match=r"in a gap.*nearest: rev:110"):
+            find(time, found)
+    assert find(at(70), found).revision == find("latest", found).revision == 110
+    assert "111 to 600 are left out" in find("latest", found).caveat
+    assert not find("latest").caveat
+
+
+def test_a_backlog_has_the_time_of_its_arrival():
+    found = catalog(SECOND, segment(101, 110, 61, 70), segment(111, 200, 95, 95))
+    assert [(find(point, found).revision, find(point, found).time) for point in (at(90), 150)] == [
+        (110, at(70)),
+        (150, at(95)),
+    ]
+
+
+@pytest.mark.parametrize(
+    "fork", [backup(20, 30), segment(11, 30, 1, 20), backup(5, 1, lineage="sibling", parent="a", epoch="s")]
+)
+def test_a_rebuild_does_not_choose_between_forks(fork):
+    rehearsal = [backup(minutes, 99, lineage="r", parent="a", epoch="r") for minutes in (10, 30)]
+    assert find("latest", catalog(FIRST, *rehearsal), "new").backup == rehearsal[-1]
+    with pytest.raises(Refusal, match=f"forked.*{rehearsal[-1].name}"):
+        find("latest", catalog(FIRST, fork, *rehearsal), "new")
+
+
+def test_each_side_of_a_fork_keeps_to_its_own_history():
+    rehearsal, production = backup(10, 99, lineage="r", parent="a", epoch="r"), backup(20, 30)
+    found = catalog(FIRST, rehearsal, production)
+    assert (find("latest", found, "r", "a").backup, find("latest", found).backup) == (rehearsal, production)
 
 
 def test_a_cluster_sees_its_own_and_its_ancestors_but_no_strangers():
