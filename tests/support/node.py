@@ -54,7 +54,7 @@ def get(kind, namespace, name="", selector=""):
     url = f"{settings.host}/{'api' if version == 'v1' else 'apis'}/{version}{scope}/{plural(kind)}/{name}"
     headers = {"Authorization": settings.auth_settings()["BearerToken"]["value"]}
     reply = _api().rest_client.pool_manager.request(
-        "GET", url, {"labelSelector": selector}, headers=headers, timeout=30
+        "GET", url, fields={"labelSelector": selector}, headers=headers, timeout=30
     )
     if reply.status not in (200, 404) or (reply.status == 404 and b'"Status"' not in reply.data):
         raise Refused(reply.data)
