@@ -10,7 +10,7 @@ JOBS ?= 1
 .NOTPARALLEL:
 
 test: lint
-	$(BIN)/pytest tests/unit tests/integration
+	$(BIN)/pytest tests/unit tests/integration --numprocesses 2 --dist loadfile
 	@if $(SANDBOX) check; then \
 		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
 		$(BIN)/python -m tests.support.wheelhouse && \

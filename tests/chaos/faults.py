@@ -189,3 +189,6 @@ class Faults:
 
 
 NAMES = sorted(name for name in vars(Faults) if not name.startswith("_"))
+# These hit every run in the sandbox, and an operator that is always down would have no chance to do wrong.
+_SHARED = {"restart_api_server": 0.2, "kill_controller": 0.6, "freeze_controller": 0.4, "s3_down": 0.4, "s3_slow": 0.4}
+WEIGHTS = [_SHARED.get(name, 1) for name in NAMES]

@@ -39,7 +39,7 @@ def schedule(seed):
     """The same for the same seed, whatever happens. A fault that has no target then gives way to the next."""
     random = Random(seed)
     while True:
-        name = random.choice(CHANGES) if random.random() < 0.25 else random.choice(faults.NAMES)
+        name = random.choice(CHANGES) if random.random() < 0.25 else random.choices(faults.NAMES, faults.WEIGHTS)[0]
         lasts = random.uniform(16, 22) if random.random() < 0.1 else random.uniform(1, 8)  # some outlast a Lease
         yield Action(name, random.randrange(1000), lasts, random.uniform(0.5, 5))
 
