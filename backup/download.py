@@ -57,8 +57,10 @@ class Downloader:
                     if reply.length:
                         raise BackupError(f"{subject}: the connection was cut")
             except HTTPError as error:
-                code = re.search(rb"<Code>(\w{1,64})</Code>", error.read(4096))
-                kind = BackupError if error.code >= 500 or error.code in (408, 429) else Refusal
+                code = re.search(rb"<Code>(\w{1,64})</Code>", body := error.read(4096))
+                # A URL that has expired is signed anew.
+                passing = error.code >= 500 or error.code in (408, 429) or b"expired" in body.lower()
+                kind = BackupError if passing else Refusal
                 raise kind(f"{subject}: S3 answers {error.code} {code[1].decode() if code else ''}".strip()) from None
             except HTTPException as error:
                 raise BackupError(f"{subject}: {type(error).__name__}") from None

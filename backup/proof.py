@@ -10,7 +10,7 @@ from backup import scratch
 from backup.bolt import Database, write_snapshot
 from backup.errors import BackupError, Refusal
 from backup.plan import Plan, Verdict
-from backup.replay import revision_of
+from backup.replay import compacted_at, revision_of
 from backup.seed import build, has_auth
 from common.etcd import Endpoint
 
@@ -31,7 +31,7 @@ def _prove(plan: Plan, seed: Path, data_dir: Path) -> Verdict:
     proven = build(plan, seed)
     with seed.open("rb") as file:
         database = Database(file)
-        revision, locked = revision_of(database), has_auth(database)
+        revision, locked, compacted = revision_of(database), has_auth(database), compacted_at(database)
         if locked and not plan.login.password:
             # The certificate's user has been checked, but its private key stays with the operator.
             unlocked = seed.with_name("unlocked.db")
@@ -48,7 +48,8 @@ def _prove(plan: Plan, seed: Path, data_dir: Path) -> Verdict:
             # At a fixed revision, because leases have begun to expire.
             everything = rpc.RangeRequest(key=b"\0", range_end=b"\0", count_only=True, revision=revision)
             keys = rpc.KVStub(channel).Range(everything, _TIMEOUT, login).count
-            if source := plan.fingerprint:
+            # At a revision that it has just compacted, etcd gives its hash from before, of history that is gone.
+            if (source := plan.fingerprint) and compacted <= source.compacted:
                 found = rpc.MaintenanceStub(channel).HashKV(
                     rpc.HashKVRequest(revision=source.revision), _TIMEOUT, login
                 )

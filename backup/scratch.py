@@ -91,7 +91,7 @@ def _serves(address: str) -> bool:
     """The read is linearizable, so success also means that the whole log has been applied."""
     connection = HTTPConnection(address, timeout=5)
     try:
-        connection.request("GET", "/health?exclude=NOSPACE")
+        connection.request("GET", "/health?exclude=NOSPACE&exclude=CORRUPT")
         return connection.getresponse().status == 200
     except (OSError, HTTPException):
         return False

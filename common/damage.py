@@ -11,11 +11,13 @@ _DAMAGE = re.compile(
             DIVERGED,
             "crc mismatch",
             "max entry size limit exceeded",
-            "wal: (file|snapshot) not found",
+            "wal: ((file|snapshot) not found|slice bounds out of range|snapshot mismatch)",
+            "file sequence numbers .* do not increase",
+            "does not match with snapshot",
+            "range failed to find revision pair",
             "walpb: .*",
-            'proto: .*(illegal|wrong|unexpected|cannot parse)[^"]*',
+            r'proto:\s.*(illegal|wrong|unexpected|cannot parse)[^"]*',
             "failed to find database snapshot file",
-            "failed to recover v3 backend",
             "failed to unmarshal mvccpb.KeyValue",
             "invalid database",
             "checksum error",
@@ -29,8 +31,12 @@ _DAMAGE = re.compile(
         )
     )
 )
-_SURROUNDINGS = re.compile("no space left|permission denied|read-only file system|cannot allocate|too many open files")
-_LAST_WORDS = re.compile(r'"level":"(fatal|panic)"|^panic: |^unexpected fault|^fatal error|does not start on this data')
+_SURROUNDINGS = re.compile("permission denied|read-only file system|cannot allocate|too many open files")
+# These can be mere warnings, before a fatal line that blames the data.
+_DISK_TROUBLE = re.compile("no space left|disk quota exceeded|input/output error|stale (NFS )?file handle")
+_LAST_WORDS = re.compile(
+    r'"level":"(fatal|panic)"|\t(fatal|panic)\t|^panic: |^unexpected fault|^fatal error|does not start on this data'
+)
 
 
 def last_words(log: str) -> list[str]:
@@ -41,4 +47,4 @@ def damage_in(log: str) -> str:
     """The words that prove the data lost or corrupt. Empty when there is any other explanation."""
     words = "\n".join(last_words(log))
     found = _DAMAGE.search(words)
-    return found[0][:100] if found and not _SURROUNDINGS.search(words) else ""
+    return found[0][:100] if found and not (_SURROUNDINGS.search(words) or _DISK_TROUBLE.search(log)) else ""

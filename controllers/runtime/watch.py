@@ -31,6 +31,7 @@ class Watch:
     """Only their identities: workers read the rest for themselves."""
     started: bool = False
     _behind: dict[Key, int] = field(default_factory=dict)
+    _versions: dict[Key, int] = field(default_factory=dict)
 
     async def run(self, on_stop: Callable[[], Awaitable[None]]) -> None:
         """Returns after SIGTERM or SIGINT. Raises when the API server keeps refusing a watch."""
@@ -74,9 +75,7 @@ class Watch:
             before, memo.news = memo.get("news"), _news(event["object"])
             if event["type"] == "MODIFIED" and before == memo.news:
                 return
-            found = _identity(event["object"])
-            gone = event["type"] == "DELETED" or "deletionTimestamp" in event["object"]["metadata"]
-            self._note((found.namespace, found.name), None if gone else found)
+            self.deliver(event["type"], event["object"])
 
         async def child(body: Any, **_: Any) -> None:
             metadata = body["metadata"]
@@ -103,12 +102,22 @@ class Watch:
             settings.watching.label_selectors[api_version(kind), plural(kind)] = selector_text(MANAGED)
         return settings
 
+    def deliver(self, type: str | None, body: Json) -> None:
+        found, version = _identity(body), int(body["metadata"]["resourceVersion"])
+        key = (found.namespace, found.name)
+        # kopf keeps order only within one UID, so a deleted cluster's events can come after its successor's.
+        if key in self.clusters and self.clusters[key].uid != found.uid and version < self._versions[key]:
+            return
+        self._versions[key] = version
+        self._note(key, None if type == "DELETED" or "deletionTimestamp" in body["metadata"] else found)
+
     def _note(self, key: Key, cluster: Cluster | None) -> None:
         self._behind.pop(key, None)
         if cluster:
             self.clusters[key] = cluster
         else:
             self.clusters.pop(key, None)
+            self._versions.pop(key, None)
         self.on_cluster(key, cluster)
 
     async def _audit_forever(self) -> None:

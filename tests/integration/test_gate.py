@@ -144,7 +144,17 @@ def test_a_damaged_survivor_says_so(gate, volume, tmp_path, series, part):
     assert found.damaged, found.error
 
 
+def test_a_survivor_starts_although_another_member_raised_the_corruption_alarm(gate, volume, tmp_path):
+    with etcd_cluster(tmp_path / "cluster") as (member,):
+        member.maintenance.Alarm(rpc.AlarmRequest(action="ACTIVATE", memberID=7, alarm="CORRUPT"))
+    shutil.copytree(member.data_dir, volume.data)
+    write_mark(volume.data, Mark("line", "1-a"))
+    assert built(gate, seed("survivor")).staged == "2-b"
+
+
 def test_a_full_disk_or_a_wrong_flag_is_no_damage():
     assert damage_in('{"level":"panic","msg":"failed to open database","error":"invalid database"}')
-    assert not damage_in('{"level":"fatal","msg":"failed to recover v3 backend","error":"no space left on device"}')
+    torn = '{"level":"fatal","msg":"failed to read WAL","error":"wal: max entry size limit exceeded"}'
+    assert damage_in(torn) and damage_in("2027-01-01T00:00:00Z\tfatal\tproto:\u00a0cannot parse")
+    assert not damage_in(f'{{"level":"warn","error":"no space left on device"}}\n{torn}')
     assert not damage_in('{"level":"warn","msg":"crc mismatch"}\nflag provided but not defined: -x')

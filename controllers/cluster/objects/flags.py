@@ -49,6 +49,8 @@ def user_options(spec: Spec) -> dict[str, str]:
             raise SpecError(field, str(error)) from None
         if options.setdefault(name, text) != text:
             raise SpecError(field, "this flag is given twice, with different values")
+    if options.get("auto-compaction-mode") == "revision" and "auto-compaction-retention" not in options:
+        raise SpecError("spec.options.auto-compaction-mode", "without auto-compaction-retention nothing is compacted")
     return options
 
 
@@ -82,12 +84,14 @@ def arguments(cluster: Cluster, record: Record) -> list[str]:
     for prefix, side, secret in (("peer-", "peer", tls.peer_secret), ("", "client", tls.client_secret)):
         if secret:
             flags |= {f"{prefix}trusted-ca-file": f"{TLS_PATH}/{side}-ca/ca.crt", f"{prefix}client-cert-auth": "true"}
-    return [f"--{name}={value}" if value else f"--{name}" for name, value in sorted(flags.items())]
+    # Bare ones last: a flag that does need a value would take the next argument for it.
+    bare = [f"--{name}" for name, value in sorted(flags.items()) if not value]
+    return [f"--{name}={value}" for name, value in sorted(flags.items()) if value] + bare
 
 
 def _defaults(version: Version, options: dict[str, str]) -> dict[str, str]:
     flags = {"snapshot-count": "10000"}
-    if "auto-compaction-mode" not in options:
+    if options.get("auto-compaction-mode", "periodic") == "periodic":
         flags |= {"auto-compaction-mode": "periodic", "auto-compaction-retention": "30m"}
     if version.series == "3.5":
         flags["experimental-watch-progress-notify-interval"] = "5s"

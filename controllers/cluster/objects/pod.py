@@ -58,8 +58,11 @@ def _guarded(merged: Json, ours: Json, kind: str, name: str) -> Json:
     if not all(mount in container.get("volumeMounts", []) for mount in ours[kind][0]["volumeMounts"]):
         raise SpecError(field, "the operator's own volume mounts cannot be changed")
     for variable in (str(entry.get("name")) for entry in container.get("env", [])):
-        if variable.startswith("ETCD_") and OWNED.fullmatch(variable[5:].lower().replace("_", "-")):
+        flag = variable[5:].lower().replace("_", "-") if variable.startswith("ETCD_") else ""
+        if OWNED.fullmatch(flag):
             raise SpecError(field, f"the operator owns the flag behind {variable}")
+        if any(argument.startswith(f"--{flag}=") for argument in container.get("args", [])):
+            raise SpecError(field, f"etcd refuses {variable} beside its flag; use spec.options.{flag}")
     return container
 
 
@@ -79,9 +82,9 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
             {"name": name, "containerPort": port}
             for name, port in (("client", CLIENT_PORT), ("peer", PEER_PORT), ("metrics", METRICS_PORT))
         ],
-        # /livez needs no quorum, /readyz holds under NOSPACE. Loading may take an hour, a defrag ten minutes.
+        # /livez needs no quorum, /readyz holds under NOSPACE. Loading may take an hour, a defrag 15 minutes.
         "startupProbe": _probe("/livez", 1, 3600),
-        "livenessProbe": _probe("/livez", 10, 60),
+        "livenessProbe": _probe("/livez", 10, 100),
         "readinessProbe": _probe("/readyz", 2, 3),
         "volumeMounts": [
             data,

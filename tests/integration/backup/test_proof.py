@@ -145,6 +145,15 @@ def test_a_drill_compares_with_the_hash_of_the_source(location, tmp_path, minor)
         assert verdict.error == ("the restored data differs from what the source had at revision 6" if off_by else "")
 
 
+@pytest.mark.parametrize("minor", ["3.5", "3.6", "3.7"])
+def test_a_drill_passes_for_a_quiet_cluster_that_is_compacted_to_its_last_revision(location, tmp_path, minor):
+    with etcd_cluster(tmp_path / "source", minor) as (member,):
+        member.compact([member.put(b"key", b"%d" % n) for n in range(5)][-1])
+        fingerprint = back_up(member, location, fingerprint=True).fingerprint
+    verdict = prove(plan(location, minor=minor).model_copy(update={"fingerprint": fingerprint}), tmp_path)
+    assert (verdict.error, verdict.keys) == ("", 1)
+
+
 def test_a_full_cluster_comes_back_compacted_and_without_its_alarm(location, tmp_path):
     with etcd_cluster(tmp_path / "source", flags=["--quota-backend-bytes=2000000", "--backend-batch-limit=1"]) as (
         member,

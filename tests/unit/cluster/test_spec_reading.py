@@ -83,7 +83,7 @@ def test_options_as_people_type_them():
         "--quota-backend-bytes=1073741824",
         "--max-wals=10",
     }
-    assert wanted <= set(flags)
+    assert wanted <= set(flags) and flags[-1] == "--debug"
     assert next(flag for flag in flags if flag.startswith("--feature-gates")).endswith(",CompactHashCheck=false")
 
 
@@ -92,6 +92,7 @@ def test_options_as_people_type_them():
     [
         ({"options": {"force-new-cluster": True}}, "operator owns"),
         ({"options": {"--initial-cluster-state": "new"}}, "operator owns"),
+        ({"options": {"auto-compaction-mode": "revision"}}, "nothing is compacted"),
         ({"options": {"log level": "debug"}}, "not the name of a flag"),
         ({"options": {"max-wals": 1, "--max-wals": 2}}, "given twice"),
         ({"options": {"quota-backend-bytes": "10GB"}}, "not a size"),
@@ -110,6 +111,7 @@ def test_a_wrong_spec_is_refused_with_its_cause(spec, message):
 @pytest.mark.parametrize(
     "template",
     [
+        etcd(env=[{"name": "ETCD_SNAPSHOT_COUNT", "value": "1"}]),
         etcd(args=["--force-new-cluster"]),
         etcd(env=[{"name": "ETCD_FORCE_NEW_CLUSTER", "value": "true"}]),
         etcd(volumeMounts=[{"mountPath": "/var/run/etcd", "name": "other"}]),
