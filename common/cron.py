@@ -21,6 +21,7 @@ _ALIASES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_FIELDS = ("minute", "hour", "day", "month", "weekday")
 _CLOCK_CHANGE = timedelta(hours=2)  # the largest in use
 
 
@@ -49,8 +50,8 @@ class Schedule:
                 return min(slots)
 
 
-def parse_schedule(text: str, time_zone: str, field: str) -> Schedule:
-    """Reads `<field>.schedule` and `<field>.timeZone`, or raises SpecError."""
+def parse_schedule(text: str, time_zone: str, field: str, zone_field: str = "") -> Schedule:
+    """Reads `<field>.schedule` and `<zone_field or field>.timeZone`, or raises SpecError."""
     words = text.split()
     if words and (prefix := re.fullmatch(r"(?:CRON_)?TZ=(.*)", words[0])):
         if time_zone not in ("", "UTC", prefix[1]):
@@ -59,19 +60,32 @@ def parse_schedule(text: str, time_zone: str, field: str) -> Schedule:
     try:
         zone = ZoneInfo(time_zone.strip() or "UTC")
     except (KeyError, ValueError, OSError):
-        raise SpecError(f"{field}.timeZone", f"{time_zone!r} is not a time zone such as Europe/Berlin") from None
+        cause = f"{time_zone!r} is not a time zone such as Europe/Berlin"
+        raise SpecError(f"{zone_field or field}.timeZone", cause) from None
     expression = " ".join(words).lower().replace("?", "*")
     expression = _ALIASES.get(expression, expression)
     # croniter reads a range of one value, such as 5-5, as the whole cycle.
     expression = re.sub(r"\b(\w+)-\1\b(/\d+)?", r"\1", re.sub(r"\b0+(\d)", r"\1", expression))
     if len(expression.split()) != 5:
-        raise SpecError(f"{field}.schedule", f"{text!r} must have five fields: minute, hour, day, month, weekday")
-    # croniter would also take random and hashed fields, which name no fixed time.
-    if re.search(r"\b[rh]\b", expression) or not croniter.is_valid(expression):
-        raise SpecError(f"{field}.schedule", f"{text!r} is not a cron expression: a field is unknown or out of range")
+        raise SpecError(f"{field}.schedule", f"{text!r} must have five fields: {', '.join(_FIELDS)}")
+    if not _is_valid(expression):
+        cause = f"{text!r} is not a cron expression: {_culprit(expression)} is unknown or out of range"
+        raise SpecError(f"{field}.schedule", cause)
     schedule = Schedule(expression, zone)
     try:
         schedule.next_after(datetime(2024, 1, 1, tzinfo=UTC))
     except ValueError:
         raise SpecError(f"{field}.schedule", f"{text!r} names a date that never comes") from None
     return schedule
+
+
+def _is_valid(expression: str) -> bool:
+    """croniter would also take random and hashed fields, which name no fixed time."""
+    return not re.search(r"\b[rh]\b", expression) and croniter.is_valid(expression)
+
+
+def _culprit(expression: str) -> str:
+    for place, word in enumerate(expression.split()):
+        if not _is_valid(" ".join(["*"] * place + [word] + ["*"] * (4 - place))):
+            return f"the {_FIELDS[place]} {word!r}"
+    return "a field"

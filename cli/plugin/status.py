@@ -47,6 +47,8 @@ def _is_news(condition: Condition, ready: Condition) -> bool:
         return False
     if condition.type in ("Restoring", "RestorePrepared"):
         return condition.reason in ("Proving", "Retrying")
+    if condition.reason == "NoDrillYet":  # the summary says so
+        return False
     # The first two would repeat Ready and the members' table.
     return condition.type not in ("Initialized", "AllMembersReady") and condition.status != "True"
 
@@ -102,7 +104,7 @@ def _members(cluster: Cluster, vitals: Vitals) -> str:
 
 
 def _next(time: datetime | None, suspended: bool) -> str:
-    return "suspended" if suspended else f"next at {when(time)}" if time else "no schedule"
+    return "suspended" if suspended else f"next at {when(time)}" if time else "none scheduled"
 
 
 def _join(*parts: str) -> str:

@@ -219,7 +219,7 @@ async def _prune(ctx: Context, rules: Rules, location: Location, notes: Notes, c
     """Returns what is left."""
     await ctx.look_again()
     record = ctx.cluster.status.record
-    if decide.restoring(record):  # it may need any of them
+    if decide.restoring(record) or rules.fault:  # a restore may need any of them, and days need their time zone
         return catalog
     ctx.check()
     notes.remark = ""
@@ -259,6 +259,8 @@ async def _report(ctx: Context, rules: Rules, notes: Notes, fields: Json | None 
     after = decide.with_fields(before, fields)
     overdue = decide.is_overdue(after, rules.schedule, now())
     verdict = decide.judge(after, overdue, notes.store_error, log_error, notes.remark)
+    if rules.fault and verdict.holds is not False:
+        verdict = Verdict(READY, False, "InvalidSpec", rules.fault, warning=True)
     if notes.held_up:
         verdict = replace(verdict, message=f"{verdict.message.rstrip('.')}. {notes.held_up}")
     await ctx.report(fields, verdict)

@@ -30,19 +30,24 @@ class Rules:
     schedule: Schedule | None
     policy: Policy
     interval: float | None
+    fault: str
+    """What is wrong with the schedule. A typo there must not stop the change log, or a backup on request."""
 
     @classmethod
     def of(cls, spec: Backup) -> Self:
-        schedule = parse_schedule(spec.schedule.strip() or "@daily", spec.time_zone, "spec.backup")
-        active = schedule if spec.schedule.strip() and not spec.suspend else None
+        try:
+            schedule, fault = parse_schedule(spec.schedule.strip() or "@daily", spec.time_zone, "spec.backup"), ""
+        except SpecError as error:
+            schedule, fault = parse_schedule("@daily", "UTC", "spec.backup"), str(error)
+        active = schedule if spec.schedule.strip() and not (spec.suspend or fault) else None
         if not spec.continuous:
-            return cls(active, Policy(spec.keep, None, schedule.zone), None)
+            return cls(active, Policy(spec.keep, None, schedule.zone), None, fault)
         interval, window = parse_duration(spec.continuous.interval), parse_duration(spec.continuous.window)
         if interval < timedelta(seconds=1):
             raise SpecError("spec.backup.continuous.interval", "must be at least 1s")
         if not interval <= window <= timedelta(days=3650):
             raise SpecError("spec.backup.continuous.window", "must be at least the interval, and at most 3650d")
-        return cls(active, Policy(spec.keep, window, schedule.zone), interval.total_seconds())
+        return cls(active, Policy(spec.keep, window, schedule.zone), interval.total_seconds(), fault)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ async def reconcile(ctx: Context) -> float | None:
             metrics.drill_passed.clear(ctx.cluster)
         return None
     try:
-        schedule = parse_schedule(spec.drill.schedule, spec.time_zone, "spec.backup.drill")
+        schedule = parse_schedule(spec.drill.schedule, spec.time_zone, "spec.backup.drill", "spec.backup")
     except SpecError as error:
         await _end(ctx, proof)
         await ctx.report({_NEXT: None}, Verdict(VERIFIED, False, "InvalidSpec", str(error), warning=True))

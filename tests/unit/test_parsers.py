@@ -48,7 +48,8 @@ def test_cron_as_people_type_it(typed, clean):
     [
         ("0 0 2 * * *", "UTC", "schedule: .* five fields"),
         ("0 0 30 2 *", "UTC", "schedule: .* never comes"),
-        ("61 * * * *", "UTC", "schedule: .* out of range"),
+        ("61 * * * *", "UTC", "schedule: .* the minute '61' is unknown or out of range"),
+        ("0 3 * * mom", "UTC", "schedule: .* the weekday 'mom'"),
         ("R * * * *", "UTC", "schedule: .* not a cron expression"),
         ("@daily", "Mars/Olympus", "timeZone: .* not a time zone"),
         ("CRON_TZ=Asia/Tokyo @daily", "Europe/Berlin", "contradicts"),

@@ -49,7 +49,7 @@ def follow_membership(goal: Goal, picture: Picture) -> Step | None:
     record, peers = picture.record, [member for member in picture.members if member.peer]
     if record.restore and record.restore.phase == "Restoring":
         restore = restore_changed(record, "Succeeded", "The restored data is being served.")
-        return save(record, restore.message, "Restored", restore=restore, settled=True)
+        return save(record, "A quorum is back, on the restored data.", "Restored", restore=restore, settled=True)
     # One Pod beyond the membership at a time: the next to join.
     joiner = next_to_join(goal, picture) if all(member.votes for member in peers) else None
     versions = [voter.state.version for voter in picture.voters if voter.state]

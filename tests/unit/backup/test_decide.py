@@ -31,7 +31,7 @@ def cluster(request="", /, record=None, spec=None, **status):
 
 def run(schedule, times):
     """The times at which a controller that looks at these times takes a backup."""
-    rules, due, taken = Rules(schedule, HOURLY.policy, None), None, []
+    rules, due, taken = Rules(schedule, HOURLY.policy, None, ""), None, []
     for now in times:
         seen = cluster(nextTime=(due := next_slot(schedule, due, now)))
         if decide.need(seen, HELD, False, now):
@@ -105,8 +105,6 @@ def test_the_window_is_written_at_most_once_a_minute():
 @pytest.mark.parametrize(
     ("spec", "field"),
     [
-        ({"schedule": "0 0 30 2 *", "suspend": True}, "schedule"),
-        ({"timeZone": "Mars/Olympus"}, "timeZone"),
         ({"continuous": {"interval": "0s"}}, "continuous.interval"),
         ({"continuous": {"window": "1s"}}, "continuous.window"),
     ],
@@ -114,6 +112,12 @@ def test_the_window_is_written_at_most_once_a_minute():
 def test_a_bad_spec_names_its_field(spec, field):
     with pytest.raises(SpecError, match=f"spec.backup.{field}"):
         Rules.of(Backup.model_validate({"s3": {"bucket": "b"}} | spec))
+
+
+@pytest.mark.parametrize("spec", [{"schedule": "0 0 30 2 *"}, {"timeZone": "Mars/Olympus"}])
+def test_a_bad_schedule_is_named_and_stops_only_itself(spec):
+    rules = Rules.of(Backup.model_validate({"s3": {"bucket": "b"}, "schedule": "@daily", "continuous": {}} | spec))
+    assert rules.fault.startswith(f"spec.backup.{next(iter(spec))}") and rules.interval and not rules.schedule
 
 
 def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
