@@ -22,6 +22,8 @@ async def act(context: Context, seen: Observation, step: steps.Step) -> None:
     match step:
         case steps.Save():
             await save_record(context, seen.inventory, step.record)
+            context.forget("ConfigMap")
+            return
         case steps.Mend():
             for call in seen.repairs.calls:
                 await call()
@@ -42,6 +44,7 @@ async def act(context: Context, seen: Observation, step: steps.Step) -> None:
         case steps.SetAuth():
             await set_auth(_client(seen), step.enabled)
             await save_record(context, seen.inventory, record.model_copy(update={"auth": step.enabled}))
+    context.reads.clear()
 
 
 async def _act_on_member(context: Context, seen: Observation, step: steps.MemberStep, member: Member) -> None:

@@ -38,7 +38,7 @@ async def crash_log(context: Context, pod: Json) -> str:
         return ""
     try:
         query = {"container": "etcd", "previous": str(not ended).lower(), "tailLines": "3000"}
-        return await context.read(f"log {pod['metadata']['uid']}", lambda: context.kube.log(pod, **query))
+        return await context.read(f"Pod log {pod['metadata']['uid']}", lambda: context.kube.log(pod, **query))
     except KubeError:
         return ""
 

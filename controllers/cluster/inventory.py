@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from common.cluster import Cluster
 from common.model import Json
@@ -60,7 +61,7 @@ def _newest(copies: Iterable[Record]) -> Record:
 
 async def take_inventory(context: Context) -> Inventory:
     cluster, kube = context.cluster, context.kube
-    lists = await asyncio.gather(*(kube.list(kind, cluster.namespace, cluster.selector) for kind in WATCHED))
+    lists = await asyncio.gather(*map(context.children, WATCHED))
     objects = {(found["kind"], found["metadata"]["name"]): found for found_list in lists for found in found_list}
     budget = cluster.spec.pod_disruption_budget_template
     members = [cluster.member_name(i) for i in range(max(cluster.spec.replicas, cluster.status.record.size))]
@@ -75,7 +76,10 @@ async def take_inventory(context: Context) -> Inventory:
         *((CLAIM, f"data-{name}") for name in members if cluster.spec.is_persistent),
     ]
     missing = [key for key in names if key not in objects]
-    fetched = await asyncio.gather(*(kube.get(kind, cluster.namespace, name) for kind, name in missing))
+    lookups = (
+        context.read(f"{kind} {name}", partial(kube.get, kind, cluster.namespace, name)) for kind, name in missing
+    )
+    fetched = await asyncio.gather(*lookups)
     objects |= {key: found for key, found in zip(missing, fetched, strict=True) if found}
-    classes = await kube.list("StorageClass") if cluster.spec.is_persistent else []
+    classes = await context.read("classes", partial(kube.list, "StorageClass")) if cluster.spec.is_persistent else []
     return Inventory(cluster, objects, {c["metadata"]["name"]: c.get("allowVolumeExpansion", False) for c in classes})

@@ -37,7 +37,7 @@ class Observation:
 
 async def observe(context: Context) -> Observation:
     cluster = context.cluster
-    inventory = await context.read("inventory", lambda: take_inventory(context))
+    inventory = await take_inventory(context)
     invalid, goal, repairs = None, bare_goal(cluster), Repairs()
     try:
         credentials = context.notes["credentials"] = await context.credentials()

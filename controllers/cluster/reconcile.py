@@ -17,17 +17,18 @@ from controllers.runtime.context import Context
 _SETTLED, _WAITING, _WATCHING = 10.0, 3.0, 0.3
 _BOOKKEEPING_LIMIT = 8
 _DEFRAG_GRACE = 20
+_UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject")
+"""Waits that a Secret or another's object can end."""
 
 
-async def reconcile(context: Context) -> float:
-    seen, step = await _look(context)
+async def reconcile(context: Context) -> float | None:
+    (seen, step), failed = await _look(context), False
     try:
         # Bookkeeping is no change to the cluster, so status does not flicker for it.
         for _ in range(_BOOKKEEPING_LIMIT):
             if not (isinstance(step, Mend | Save) and not step.why):
                 break
             await act(context, seen, step)
-            await context.look_again()
             seen, step = await _look(context)
         if step and step.lease is not None:
             async with context.maintenance(step.why.rstrip("."), step.lease):
@@ -41,7 +42,7 @@ async def reconcile(context: Context) -> float:
         if isinstance(error, KubeError) and error.status in (404, 409):
             raise  # the picture was stale
         context.reads.clear()
-        step = Wait(f"{step.why if step else ''} Not yet: {error}".strip())
+        step, failed = Wait(f"{step.why if step else ''} Not yet: {error}".strip()), True
 
     picture = seen.picture
     await context.report(
@@ -51,11 +52,17 @@ async def reconcile(context: Context) -> float:
     await _readmit(context, seen)
     if step is None:
         await turns.give_back(context)
-        return _SETTLED
-    if isinstance(step, Wait):
+    elif not isinstance(step, Wait):
+        return 0 if step.why else _WATCHING
+    elif step.reason in _UNWATCHED:
+        context.reads.clear()
+        return _WAITING
+    elif failed:
         return _pace(context, step)
-    context.reads.clear()
-    return 0 if step.why else _WATCHING
+    # While nothing runs there is nobody to ask, and the watches tell of all else.
+    if not any(probe.pod.get("status", {}).get("podIP") for probe in seen.probes.values()):
+        return None
+    return _pace(context, step) if step else _SETTLED
 
 
 async def _look(context: Context) -> tuple[Observation, Step | None]:
@@ -78,8 +85,6 @@ def _pace(context: Context, wait: Wait) -> float:
     same, delay = context.notes.get("wait", (None, 0.0))
     delay = min(delay * 1.15, _WAITING) if same == wait else _WATCHING
     context.notes["wait"] = (wait, delay)
-    if wait.reason in ("InvalidSpec", "BadCertificate", "LoginRefused"):
-        context.reads.clear()  # Secrets are not watched
     return delay if wait.reason in (CHANGING, "NoQuorum") else _WAITING
 
 

@@ -82,21 +82,33 @@ class Context:
     reads: dict[str, Any] = field(default_factory=dict)
 
     async def read(self, name: str, fetch: Callable[[], Awaitable[T]]) -> T:
-        """Reads from Kubernetes again only after a watch event, a minute, or `look_again`."""
+        """Reads from Kubernetes again only after a minute, a change to the cluster, or `look_again`.
+
+        A name that starts with a watched kind is also read again after a change to a child of that kind.
+        The kind alone names the list of those children, which a change to the cluster leaves standing.
+        """
         if name not in self.reads:
-            self.reads[name] = await fetch()
+            reads = self.reads  # so that what is forgotten meanwhile does not come back
+            reads[name] = fetched = await fetch()
+            return fetched
         found: T = self.reads[name]
         return found
 
-    async def look_again(self) -> None:
-        self.reads.clear()
+    def forget(self, *kinds: str) -> None:
+        self.reads = {name: found for name, found in self.reads.items() if name.split()[0] not in kinds}
+
+    async def look_again(self, keep: tuple[str, ...] = ()) -> None:
+        self.reads = {name: found for name, found in self.reads.items() if name in keep}
         found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
         if not found or found["metadata"]["uid"] != self.cluster.uid or "deletionTimestamp" in found["metadata"]:
             raise ClusterGone
         self.cluster = Cluster(found)
 
+    async def children(self, kind: str) -> list[Json]:
+        return await self.read(kind, lambda: self.kube.list(kind, self.cluster.namespace, self.cluster.selector))
+
     async def pods(self) -> list[Json]:
-        return await self.read("pods", lambda: self.kube.list("Pod", self.cluster.namespace, self.cluster.selector))
+        return await self.children("Pod")
 
     async def credentials(self) -> Credentials:
         return await self.read("credentials", lambda: Credentials.read(self.kube, self.cluster))

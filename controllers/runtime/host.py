@@ -96,7 +96,7 @@ class Host:
     def _on_child(self, key: Key, kind: str) -> None:
         for controller in self._controllers:
             if kind in controller.children and controller.name in self._queues:
-                self._queues[controller.name].wake(key)
+                self._queues[controller.name].wake(key, kind)
 
 
 async def run(controllers: Sequence[Controller], settings: Settings) -> None:

@@ -25,9 +25,9 @@ failures = metrics.ClusterCounter("pass_failures", "Passes that ended in an erro
 
 
 class Worker:
-    def __init__(self, loop: Loop, context: Context) -> None:
-        self.loop, self.context = loop, context
-        self.changed = asyncio.Event()
+    def __init__(self, loop: Loop, context: Context, watched: tuple[str, ...]) -> None:
+        self.loop, self.context, self._watched = loop, context, watched
+        self._changed, self._changed_kinds = asyncio.Event(), set[str]()
         self.passing_since: float | None = None
         self._read_at = -float("inf")
         self._failures = 0
@@ -44,14 +44,18 @@ class Worker:
                     await asyncio.sleep(pause)
                     # Not wait_for, which in Python 3.11 can swallow a cancellation.
                     with suppress(TimeoutError):
-                        async with asyncio.timeout(min(delay, RESYNC) - pause):
-                            await self.changed.wait()
+                        async with asyncio.timeout(delay - pause):
+                            await self._changed.wait()
                     await asyncio.sleep(_BURST)
         finally:
             self._ending, self.passing_since = True, time.monotonic()
             await self.context.lease.leave_queue()
             if self.loop.cleanup:
                 await self.loop.cleanup(self.context)
+
+    def wake(self, kind: str) -> None:
+        self._changed_kinds.add(kind)
+        self._changed.set()
 
     def stop(self) -> None:
         if not self._ending:  # a second cancellation would cut the cleanup short
@@ -61,10 +65,7 @@ class Worker:
         self.passing_since = started = time.monotonic()
         try:
             async with asyncio.timeout(self.loop.deadline):
-                if self.changed.is_set() or time.monotonic() - self._read_at >= RESYNC:
-                    self.changed.clear()
-                    await self.context.look_again()
-                    self._read_at = time.monotonic()
+                await self._refresh()
                 delay = await self.loop.reconcile(self.context)
         except ClusterGone:
             raise
@@ -76,7 +77,20 @@ class Worker:
         self._failures = 0
         # A pass that no longer asks for the Lease must not hold up those behind it.
         await self.context.lease.leave_queue(unless_asked_since=started)
-        return RESYNC if delay is None else delay
+        return min(RESYNC if delay is None else delay, self._until_resync())
+
+    def _until_resync(self) -> float:
+        return max(0, self._read_at + RESYNC - time.monotonic())
+
+    async def _refresh(self) -> None:
+        kinds, self._changed_kinds = self._changed_kinds, set()
+        self._changed.clear()
+        self.context.forget(*kinds)
+        if not self._until_resync():
+            await self.context.look_again()
+            self._read_at = time.monotonic()
+        elif "EtcdCluster" in kinds:
+            await self.context.look_again(keep=self._watched)
 
     def _back_off(self, error: Exception) -> float:
         if isinstance(error, LeaseBusy):
@@ -116,16 +130,17 @@ class Queue:
         if any(worker.context.cluster.uid != cluster.uid or worker.task.done() for worker in self.workers.get(key, [])):
             self.drop(key)
         if key not in self.workers and not self._closed:
-            self.workers[key] = [Worker(loop, self._context(loop, cluster)) for loop in self._controller.loops]
-        self.wake(key)
+            loops, watched = self._controller.loops, self._controller.children
+            self.workers[key] = [Worker(loop, self._context(loop, cluster), watched) for loop in loops]
+        self.wake(key, "EtcdCluster")
 
     def _context(self, loop: Loop, cluster: Cluster) -> Context:
         lease = Lease(self._lease_kube, f"{self._settings.identity}/{loop.owner.name}", self._settings.lease_seconds)
         return Context(cluster, loop.owner, self._settings, self._kube, self._clients, lease, self._shared)
 
-    def wake(self, key: Key) -> None:
+    def wake(self, key: Key, kind: str) -> None:
         for worker in self.workers.get(key, []):
-            worker.changed.set()
+            worker.wake(kind)
 
     def drop(self, key: Key) -> None:
         for worker in self.workers.pop(key, []):

@@ -77,12 +77,12 @@ class Watch:
                 return
             self.deliver(event["type"], event["object"])
 
-        async def child(body: Any, **_: Any) -> None:
+        async def child(body: Any, param: Any = None, **_: Any) -> None:
             metadata = body["metadata"]
-            self.on_child((metadata["namespace"], metadata.get("labels", {}).get(INSTANCE, "")), body["kind"])
+            self.on_child((metadata["namespace"], metadata.get("labels", {}).get(INSTANCE, "")), param)
 
         for kind in self.children:
-            kopf.on.event(api_version(kind), plural(kind), registry=registry, id=kind)(child)
+            kopf.on.event(api_version(kind), plural(kind), registry=registry, id=kind, param=kind)(child)
         return registry
 
     def _kopf_settings(self) -> kopf.OperatorSettings:

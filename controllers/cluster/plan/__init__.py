@@ -8,11 +8,13 @@ Whatever it decides keeps these true, wherever the controller is killed:
 - Silence proves nothing.
 """
 
+from dataclasses import replace
+
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan import healing, ledger, membership, outage, requests, restore, rollout, swap, versions
 from controllers.cluster.plan.needs import wait_for
-from controllers.cluster.steps import Mend, Step, Wait
+from controllers.cluster.steps import Mend, Save, Step, Wait
 
 
 def decide(goal: Goal, picture: Picture) -> Step | None:
@@ -25,8 +27,8 @@ def decide(goal: Goal, picture: Picture) -> Step | None:
     if record.epoch and goal.peer_url != record.peer_url:
         why = f"The members know each other as {record.peer_url}, but the spec says {goal.peer_url}."
         return Wait(f"{why} Peer TLS and the headless Service's name cannot change.", "InvalidSpec")
-    if step := ledger.follow_spec(goal, picture) or versions.accept(goal, picture) or ledger.pin(goal, picture):
-        return step
+    if news := _take_in_spec(goal, picture):
+        return news
     if picture.drift:
         return Mend("")
     if step := swap.adopt(goal, picture) or requests.take(goal, picture):
@@ -55,3 +57,13 @@ def decide(goal: Goal, picture: Picture) -> Step | None:
         or versions.refusal(goal, picture)
         or ledger.refusal(goal, picture)
     )
+
+
+def _take_in_spec(goal: Goal, picture: Picture) -> Save | None:
+    """Three changes to the record, each building on the one before, as one write."""
+    merged = None
+    for rule in (ledger.follow_spec, versions.accept, ledger.pin):
+        if step := rule(goal, picture):
+            merged = replace(merged, record=step.record) if merged and merged.why else step
+            picture = replace(picture, record=step.record)
+    return merged

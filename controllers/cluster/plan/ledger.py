@@ -10,10 +10,10 @@ from controllers.cluster.objects.flags import default_quota
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan.needs import next_to_join
 from controllers.cluster.plan.restore import restore_changed
-from controllers.cluster.steps import SetAuth, Step, Wait, save
+from controllers.cluster.steps import Save, SetAuth, Step, Wait, save
 
 
-def follow_spec(goal: Goal, picture: Picture) -> Step | None:
+def follow_spec(goal: Goal, picture: Picture) -> Save | None:
     record = picture.record
     handled = {kind: remember(record.handled.get(kind, []), *new) for kind, new in picture.handled_elsewhere.items()}
     return save(
@@ -27,7 +27,7 @@ def follow_spec(goal: Goal, picture: Picture) -> Step | None:
     )
 
 
-def pin(goal: Goal, picture: Picture) -> Step | None:
+def pin(goal: Goal, picture: Picture) -> Save | None:
     record = picture.record
     template = digest([goal.config, record.version, record.image, default_quota(record.volume_size), record.restart])
     if template == record.template and record.epoch:

@@ -5,10 +5,10 @@ from common.versions import DEFAULT, Version, stops_between
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan.needs import outdated
-from controllers.cluster.steps import Downgrade, Step, Wait, save
+from controllers.cluster.steps import Downgrade, Save, Step, Wait, save
 
 
-def accept(goal: Goal, picture: Picture) -> Step | None:
+def accept(goal: Goal, picture: Picture) -> Save | None:
     record, wanted = picture.record, _wanted(goal, picture)
     image = goal.image or f"{goal.repository}:{wanted}"
     # A new default repository alone restarts nobody.
