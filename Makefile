@@ -5,8 +5,10 @@ ETCD ?=
 SEEDS ?= 1-20
 FAULTS ?= 25
 JOBS ?= 1
+BENCH ?=
+ROUNDS ?= 3
 
-.PHONY: test lint demo chaos chaos-guards up down generate
+.PHONY: test lint demo bench chaos chaos-guards up down generate
 .NOTPARALLEL:
 
 test: lint
@@ -14,7 +16,7 @@ test: lint
 	@if $(SANDBOX) check; then \
 		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
 		$(BIN)/python -m tests.support.wheelhouse && \
-		$(SANDBOX) up --etcd v3.5.12 $(ETCD) && \
+		$(SANDBOX) down && $(SANDBOX) up --etcd v3.5.12 $(ETCD) && \
 		sandbox/run pytest tests/e2e -m "not alone" --numprocesses 4 --dist worksteal && \
 		sandbox/run pytest tests/e2e -m alone; \
 	else \
@@ -29,6 +31,9 @@ lint: $(VENV)
 
 demo: up
 	sandbox/run python -m sandbox.demo
+
+bench: up
+	sandbox/run python -m benchmarks $(BENCH) --rounds $(ROUNDS)
 
 chaos: up
 	sandbox/run python -m tests.chaos --seeds $(SEEDS) --faults $(FAULTS) --jobs $(JOBS)

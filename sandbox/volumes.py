@@ -51,8 +51,9 @@ def main() -> None:
 def _watch(path: str, changed: threading.Event) -> None:
     while True:
         with suppress(OSError, HTTPException), api.request("GET", f"{path}?watch=1", timeout=3600) as events:
-            for _ in events:
-                changed.set()
+            for event in events:
+                if PROVISIONER.encode() in event:  # claims that still wait for a Pod may be thousands
+                    changed.set()
         time.sleep(1)
 
 

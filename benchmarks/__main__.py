@@ -1,0 +1,42 @@
+"""`make bench`. Runs under `sandbox/run` only, with nothing else in the sandbox."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from benchmarks import backups, change_log, fleet, members, pauses
+from benchmarks.figures import HEADING
+
+BENCHMARKS = {
+    "birth": members.birth,
+    "healing": members.healing,
+    "rollout": pauses.rollout,
+    "defrag": pauses.defrag,
+    "restore": pauses.restore,
+    "backup": backups.speed,
+    "memory": backups.memory,
+    "changelog": change_log.cost,
+    "replay": change_log.replay,
+    "idle": fleet.idle,
+    "fleet": fleet.thousand,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; all by default")
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--json", type=Path, default=Path("bench.json"), help="gets every sample")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(BENCHMARKS):
+    parser.error(f"{min(unknown)} is not one of {', '.join(BENCHMARKS)}")
+if "SANDBOX_STATE" not in os.environ:
+    sys.exit("This runs only in the sandbox: use `make bench`.")
+
+print(HEADING)
+results = []
+for name in arguments.names or BENCHMARKS:
+    for figure in BENCHMARKS[name](arguments.rounds):
+        print(figure.row(), flush=True)
+        results.append({"benchmark": name, **figure.dump()})
+        arguments.json.write_text(json.dumps(results, indent=1))

@@ -1,0 +1,60 @@
+"""A full backup by the real controller, compressed and encrypted."""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from backup.s3 import client
+from benchmarks.figures import Figure, in_turns, seconds
+from benchmarks.stage import Controller, encrypted_backups, fill, namespaces
+from tests.support.backups import sandbox_location
+from tests.support.node import EtcdCluster
+
+
+def _holding(namespace, megabytes):
+    cluster = EtcdCluster(namespace)
+    backup = encrypted_backups(cluster) | {"retention": {"keepLast": 1}}
+    fill(cluster.apply(replicas=1, storage={"size": "16Gi"}, backup=backup).settled(), megabytes)
+    return cluster
+
+
+def _back_up(cluster):
+    assert not cluster.finished("backup", str(time.time_ns())).get("lastError")
+
+
+def speed(rounds):
+    def by_operator():
+        _back_up(cluster)
+        return Controller("backup").metric("backup_duration_seconds", cluster)
+
+    def save():
+        subprocess.run(["etcdctl", f"--endpoints={address}", "snapshot", "save", file], check=True, capture_output=True)
+
+    def save_and_upload():
+        save()
+        subprocess.run(["zstd", "-1qf", file], check=True)
+        bucket.upload_file(f"{file}.zst", "backups", f"{namespace}/by-hand")
+
+    def by_hand(work):
+        file.unlink(missing_ok=True)
+        return seconds(work)
+
+    with namespaces() as (namespace,), tempfile.TemporaryDirectory() as directory:
+        cluster, file = _holding(namespace, 400), Path(directory, "snapshot")
+        address, bucket = cluster.endpoint("main-0").address, client(sandbox_location(cluster).store.settings)
+        ours, saved, uploaded = in_turns(rounds, by_operator, lambda: by_hand(save), lambda: by_hand(save_and_upload))
+    yield Figure("Full backup of 400 MB", "s", "1.1", ours, "`etcdctl snapshot save`", saved)
+    yield Figure("The same", "s", "0.71", ours, "save, `zstd -1`, upload", uploaded)
+
+
+def memory(rounds):
+    def peak(cluster):
+        (controller,) = Controller.restarted("backup")
+        _back_up(cluster)
+        return controller.peak_mebibytes()
+
+    with namespaces(2) as (first, second):
+        large, small = _holding(first, 2000), _holding(second, 200)
+        ours, floor = in_turns(rounds, lambda: peak(large), lambda: peak(small))
+    yield Figure("The controller's peak memory in a 2 GB backup", "MiB", "1.1", ours, "at 200 MB", floor)

@@ -1,0 +1,143 @@
+"""What many clusters cost the controllers."""
+
+import json
+import re
+import subprocess
+import time
+from contextlib import contextmanager
+from statistics import quantiles
+
+from benchmarks.figures import Figure, in_turns, seconds
+from benchmarks.stage import CONTROLLERS, Controller, as_list, namespaces
+from common.access import Credentials
+from common.cluster import Cluster
+from common.names import API_VERSION, MANAGED
+from common.record import Record
+from common.versions import DEFAULT
+from controllers.cluster.objects.budget import budget
+from controllers.cluster.objects.config_map import config_map
+from controllers.cluster.objects.services import client_service, headless_service
+from controllers.cluster.objects.stateful_set import stateful_set
+from controllers.runtime.queue import RESYNC
+from tests.chaos.load import pause
+from tests.support.node import OPERATOR, EtcdCluster, firewall, get, kubectl, wait
+
+_PER_NAMESPACE = 10
+_UNSCHEDULED = {"podTemplate": {"spec": {"schedulerName": "nobody"}}}
+_WRITES = (
+    r'resource="(etcdclusters|statefulsets|services|configmaps|poddisruptionbudgets|events)".*verb="(?!GET|LIST|WATCH)'
+)
+
+
+def _children(body):
+    """What the operator would make of it, but unknown to the operator."""
+    cluster = Cluster(body | {"metadata": body["metadata"] | {"uid": "none"}})
+    record = Record(size=3, version=str(DEFAULT), image="etcd", gate_image="gate", volume_size="8Gi")
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": cluster.child_metadata("")}
+    lease["metadata"]["name"] = cluster.lease_name
+    made = [config_map(cluster, record), headless_service(cluster), client_service(cluster), budget(cluster, record)]
+    for child in (*made, lease, stateful_set(cluster, record, Credentials())):
+        del child["metadata"]["ownerReferences"]
+        yield json.loads(json.dumps(child).replace(json.dumps(MANAGED)[1:-1], '"by": "hand"'))
+
+
+def _count(resource, places):
+    table = kubectl("get", resource, "--all-namespaces", "--no-headers", "--chunk-size=0")
+    return sum(line.split()[0] in places for line in table.splitlines())
+
+
+@contextmanager
+def _fleet(size, by_operator):
+    """Yields the seconds until the last StatefulSet, which is the last child, and the namespaces."""
+    with namespaces(size // _PER_NAMESPACE) as places:
+        metadata = [{"namespace": place, "name": f"c{n}"} for place in places for n in range(_PER_NAMESPACE)]
+        bodies = [
+            {"apiVersion": API_VERSION, "kind": "EtcdCluster", "metadata": m, "spec": _UNSCHEDULED} for m in metadata
+        ]
+        text = json.dumps(as_list(bodies if by_operator else (child for body in bodies for child in _children(body))))
+
+        def make():
+            subprocess.run(
+                ["kubectl", "apply", "--server-side", "-f-"], input=text.encode(), check=True, stdout=subprocess.DEVNULL
+            )
+            for place in places:
+                wait(lambda place=place: len(get("StatefulSet", place)) == _PER_NAMESPACE, timeout=1200)
+
+        yield seconds(make), places
+
+
+def _writes():
+    found = re.findall(r"^apiserver_request_total\{(.*)\} (\d+)", kubectl("get", "--raw=/metrics"), re.MULTILINE)
+    return sum(int(count) for labels, count in found if re.search(_WRITES, labels))
+
+
+def _over_a_resync(controllers):
+    """The share of a core that they use together, and the API writes, until every cluster has had a fresh look."""
+    writes, used = _writes(), sum(controller.cpu_seconds() for controller in controllers)
+    elapsed = seconds(lambda: pause(RESYNC + 1))
+    return (sum(controller.cpu_seconds() for controller in controllers) - used) / elapsed * 100, _writes() - writes
+
+
+def _reaction(cluster):
+    """The 95th percentile of 40 times from a new label in the spec to that label on the Service."""
+    samples = []
+    for _ in range(40):
+        mark = str(time.time_ns())
+        cluster.patch(labels={"mark": mark})
+        started = time.monotonic()
+        while cluster.get("Service")["metadata"]["labels"].get("mark") != mark:
+            assert time.monotonic() < started + 120
+            pause(0.01)
+        samples.append(time.monotonic() - started)
+        pause(0.3)
+    return quantiles(samples, n=20)[-1]
+
+
+def _memory(controllers, when, target):
+    for name, controller in zip(CONTROLLERS, controllers, strict=True):
+        yield Figure(f"{when}: the {name} controller's peak memory", "MiB", target, [controller.peak_mebibytes()])
+
+
+def thousand(rounds):
+    def trial(size, by_operator):
+        with _fleet(size, by_operator) as (elapsed, _):
+            return elapsed
+
+    what, floor = "EtcdClusters to all their children", "`kubectl apply --server-side`"
+    hundred, theirs = in_turns(rounds, lambda: trial(100, True), lambda: trial(100, False))
+    yield Figure(f"100 {what}", "s", "1.5", hundred, floor, theirs)
+
+    theirs, controllers = [trial(1000, False)], Controller.restarted(*CONTROLLERS)
+    with _fleet(1000, True) as (elapsed, places):
+        yield Figure(f"1,000 {what}", "s", "1.5", [elapsed], floor, theirs)
+        yield Figure("The same", "s", "10", [elapsed], "100 of them", hundred)
+        wait(lambda: _count("pods", places) == 3000 and _writes() == (pause(10) or _writes()), timeout=1200)
+        cpu, writes = _over_a_resync(controllers)
+        yield Figure("At 1,000: API writes in a minute", "", "0", [writes])
+        yield Figure("At 1,000: all three controllers' CPU", "% of a core", "", [cpu])
+        healthy = EtcdCluster(places[0]).apply().settled()
+        yield Figure("At 1,000: a healthy cluster's spec change is acted on, p95", "s", "1 s", [_reaction(healthy)])
+        yield from _memory(controllers, "At 1,000", "250 MiB")
+
+
+def idle(rounds):
+    with namespaces() as (namespace,):
+        clusters, yearly = [EtcdCluster(namespace, f"c{n}") for n in range(20)], {"schedule": "@yearly"}
+        for batch in (clusters[start : start + 5] for start in range(0, 20, 5)):
+            for cluster in batch:
+                cluster.apply(backup={"s3": cluster.s3()} | yearly, defrag=yearly)
+            for cluster in batch:
+                cluster.settled()
+        controllers = Controller.restarted(*CONTROLLERS)
+        pause(15)  # their first passes
+        cpu = [_over_a_resync(controllers)[0] for _ in range(rounds)]
+        yield Figure("20 idle clusters: all three controllers' CPU", "% of a core", "5%", cpu)
+        yield from _memory(controllers, "20 idle clusters", "100 MiB")
+
+        healthy, *others = clusters
+        floor, lost = [_reaction(healthy)], [pod for other in others for pod in other.pods().values()]
+        sides = [", ".join(pod["status"]["podIP"] for pod in pods) for pods in (get("Pod", OPERATOR), lost)]
+        with firewall("forward", "ip saddr {{ {} }} ip daddr {{ {} }} drop".format(*sides)):
+            others[-1].wait_for("Ready", "Unknown")
+            what = "A spec change is acted on beside 19 unreachable clusters, p95"
+            yield Figure(what, "s", "1", [_reaction(healthy)], "with all reachable", floor)

@@ -1,0 +1,79 @@
+"""The floor: three members in a plain StatefulSet, with the operator's image of etcd and its probes."""
+
+import subprocess
+from contextlib import suppress
+
+from aetcd import rpc
+
+from benchmarks.stage import as_list
+from common.etcd import Endpoint
+from common.names import INSTANCE
+from common.versions import DEFAULT
+from tests.support.node import API_ERRORS, EtcdCluster
+
+
+class Plain(EtcdCluster):
+    def __init__(self, namespace):
+        super().__init__(namespace, "plain")
+        self.members = [f"plain-{ordinal}" for ordinal in range(3)]
+        self.founders = ",".join(f"{member}={self.url(member, 2380)}" for member in self.members)
+
+    def url(self, member, port):
+        return f"http://{member}.plain-headless.{self.namespace}.svc:{port}"
+
+    def apply(self):
+        labels = {"app.kubernetes.io/name": "etcd", INSTANCE: self.name}
+        ports = [{"name": "client", "port": 2379}, {"name": "peer", "port": 2380}]
+        claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "8Gi"}}}
+        members = {
+            "replicas": 3,
+            "serviceName": "plain-headless",
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"containers": [self._container()]}},
+            "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+        }
+        headless = {"clusterIP": "None", "publishNotReadyAddresses": True}
+        objects = [
+            ("v1", "ConfigMap", "plain", {"data": {"ETCD_INITIAL_CLUSTER_STATE": "new"}}),
+            ("v1", "Service", "plain", {"spec": {"selector": labels, "ports": ports[:1]}}),
+            ("v1", "Service", "plain-headless", {"spec": {"selector": labels, "ports": ports, **headless}}),
+            ("apps/v1", "StatefulSet", "plain", {"spec": members}),
+        ]
+        bodies = ({"apiVersion": v, "kind": kind, "metadata": {"name": name}} | rest for v, kind, name, rest in objects)
+        self.kubectl("apply", "-f-", input=as_list(bodies))
+        return self
+
+    def _container(self):
+        flags = f"""--name=$(POD) --data-dir=/data/etcd --initial-cluster={self.founders} --snapshot-count=10000
+            --listen-client-urls=http://0.0.0.0:2379 --advertise-client-urls={self.url("$(POD)", 2379)}
+            --listen-peer-urls=http://0.0.0.0:2380 --initial-advertise-peer-urls={self.url("$(POD)", 2380)}"""
+        return {
+            "name": "etcd",
+            "image": f"gcr.io/etcd-development/etcd:{DEFAULT}",
+            "command": ["etcd", *flags.split()],
+            "env": [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+            "envFrom": [{"configMapRef": {"name": "plain"}}],
+            "resources": {"requests": {"cpu": "50m", "memory": "256Mi"}},
+            "readinessProbe": {"httpGet": {"path": "/readyz", "port": 2379}, "periodSeconds": 2, "timeoutSeconds": 5},
+            "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+        }
+
+    def endpoint(self, member=None):
+        return super().endpoint(member) if member else Endpoint(f"{self.get('Service')['spec']['clusterIP']}:2379")
+
+    def etcdctl(self, *words):
+        command = ["etcdctl", f"--endpoints={self.endpoint('plain-0').address}", "--command-timeout=120s", *words]
+        return subprocess.run(command, capture_output=True, text=True)
+
+
+def voters(cluster):
+    """Their IDs once there are three and the kubelet calls each Pod ready: one yardstick for both kinds of cluster."""
+    pods = cluster.pods()
+    ready = [pod for pod in pods.values() if pod["status"].get("containerStatuses", [{}])[0].get("ready")]
+    if len(ready) == 3 and not any("deletionTimestamp" in pod["metadata"] for pod in ready):
+        with suppress(*API_ERRORS):
+            reply = cluster.call(rpc.ClusterStub, "MemberList", rpc.MemberListRequest(linearizable=True), min(pods))
+            ids = {member.name: member.ID for member in reply.members if not member.isLearner}
+            return ids if len(ids) == 3 else None
+    return None
