@@ -13,9 +13,11 @@ from controllers.cluster.steps import CHANGING, Step, Wait, save
 def respond(goal: Goal, picture: Picture) -> Step | None:
     record = picture.record
     if _stillborn(goal, picture):
-        return save(
-            record, "Starting over with the new spec: no member has ever served.", "Rebirth", epoch="", restore=None
-        )
+        if epoch_number(record.epoch) == 1:
+            why = "Starting over with the new spec: no member has ever served."
+            return save(record, why, "Rebirth", epoch="", restore=None)
+        if record.restore and record.restore.phase == "Restoring":
+            return restore.begin(goal, picture, "backup", record.restore)
     if step := restore.waiting(picture):
         return step
     reason, why = diagnose(goal, picture)
@@ -63,6 +65,6 @@ def _way_back(goal: Goal, picture: Picture) -> str:
 
 def _stillborn(goal: Goal, picture: Picture) -> bool:
     """emptyDir founders that a wrong spec kept from starting. Their next Pods will have no data."""
-    if goal.persistent or picture.record.settled or epoch_number(picture.record.epoch) > 1:
+    if goal.persistent or picture.record.settled:
         return False
     return all(v.pod and v.pod.stage == "down" and not v.pod.was_ready and outdated(picture, v) for v in picture.voters)

@@ -131,3 +131,15 @@ def test_recover_acts_on_proof_and_never_on_silence(seed):
         world.tick(1)
         assert isinstance(world.reconcile(), steps.Wait)
     assert world.record.epoch == epoch
+
+
+def test_a_restore_onto_empty_dirs_that_a_wrong_spec_kept_from_starting_is_built_again():
+    world = World(Random(0), persistent=False)
+    world.run()
+    world.goal = replace(world.goal, requests={"restore": "latest"})
+    world.run(lambda _: world.record.swap)
+    world.goal = replace(world.goal, config=BROKEN)
+    world.run(lambda step: "Crashing" in step.why)
+    world.goal = replace(world.goal, config="mended")
+    world.run()
+    assert (world.record.restore.phase, world.record.epoch[0]) == ("Succeeded", "3")
