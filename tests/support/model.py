@@ -163,9 +163,12 @@ class World:
         if pod.stage in ("pending", "gate"):
             pod.stage = "down" if self._gate_passes(ordinal, pod, self.volumes[ordinal]) else "gate"
         elif pod.stage == "down" and data and not data.corrupt and not pod.broken and pod.version.patch != 99:
-            pod.stage = "running" if 0 <= pod.version.minor - self.epochs[data.epoch].minor <= 1 else "down"
+            pod.stage = "running" if self._loads(pod, data) else "down"
         pod.ready = pod.stage == "running" and self.up(ordinal) and self.has_quorum and ordinal in self.etcd.voters
         pod.was_ready |= pod.ready
+
+    def _loads(self, pod, data):
+        return not data or 0 <= pod.version.minor - self.epochs[data.epoch].minor <= 1
 
     def _gate_passes(self, ordinal, pod, volume):
         seen, permit = pod.orders, pod.permit
@@ -214,7 +217,7 @@ class World:
             seen["claim"] = picture.Claim(volume.storage_class, volume.size, volume.size, True, volume.deleting)
         if pod:
             state = {name: getattr(pod, name) for name in ("terminating", "ready", "was_ready", "permit")}
-            state["reason"] = "Crashing" * (pod.stage == "down" and pod.broken)
+            state["reason"] = "Crashing" * (pod.stage == "down" and (pod.broken or not self._loads(pod, data)))
             seen["pod"] = picture.Pod(pod.stage, pod.template, pod.created, started=pod.stage == "running", **state)
         if pod and pod.stage == "gate" and not pod.terminating and not pod.cut_off:
             found = {"disk": "data", "lineage": self.record.lineage, "epoch": data.epoch} if data else {}

@@ -16,6 +16,12 @@ def outdated(picture: Picture, member: Member) -> bool:
     return member.pod is not None and member.pod.template != picture.record.template
 
 
+def never_started(member: Member) -> bool:
+    """The kubelet has tried and failed. Without a reason, etcd may be just about to start."""
+    pod = member.pod
+    return pod is not None and pod.stage == "down" and bool(pod.reason) and not pod.was_ready
+
+
 def misfit(picture: Picture, member: Member) -> str:
     """Why its claim has to give way to a new one."""
     claim, record = member.claim, picture.record

@@ -6,7 +6,7 @@ from common.names import GROUP
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan import restore
-from controllers.cluster.plan.needs import outdated
+from controllers.cluster.plan.needs import never_started, outdated
 from controllers.cluster.steps import CHANGING, Step, Wait, save
 
 
@@ -67,4 +67,5 @@ def _stillborn(goal: Goal, picture: Picture) -> bool:
     """emptyDir founders that a wrong spec kept from starting. Their next Pods will have no data."""
     if goal.persistent or picture.record.settled:
         return False
-    return all(v.pod and v.pod.stage == "down" and not v.pod.was_ready and outdated(picture, v) for v in picture.voters)
+    others = [voter for voter in picture.voters if not (never_started(voter) and outdated(picture, voter))]
+    return len(others) < quorum(len(picture.voters))

@@ -4,7 +4,7 @@ from common.lease import Priority
 from common.versions import DEFAULT, Version, stops_between
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
-from controllers.cluster.plan.needs import outdated
+from controllers.cluster.plan.needs import never_started, outdated
 from controllers.cluster.steps import Downgrade, Save, Step, Wait, save
 
 
@@ -75,7 +75,8 @@ def _obstacle(goal: Goal, picture: Picture) -> str:
     if wanted.series == Version.parse(record.version).series != running.series:
         return ""  # the step to this minor has been taken, and only the patch was wrong
     if not picture.quorum:
-        return "quorum"
+        # An upgrade that was taken back may have reached the data unseen, and then only the newer etcd loads it.
+        return "" if wanted > running and all(map(never_started, picture.voters)) else "quorum"
     backed_up = record.backup_for.startswith(f"{wanted}@") and picture.backup_taken_for == record.backup_for
     if goal.backs_up and wanted != running and not backed_up:
         return "backup"

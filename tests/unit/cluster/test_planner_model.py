@@ -143,3 +143,29 @@ def test_a_restore_onto_empty_dirs_that_a_wrong_spec_kept_from_starting_is_built
     world.goal = replace(world.goal, config="mended")
     world.run()
     assert (world.record.restore.phase, world.record.epoch[0]) == ("Succeeded", "3")
+
+
+def test_an_empty_dir_founder_that_is_about_to_start_is_not_founded_anew():
+    world = World(Random(0), persistent=False, replicas=1)
+    world.run(lambda _: world.record.epoch and world.pods[0].stage == "down")
+    world.goal = replace(world.goal, config="another")
+    for _ in range(5):
+        world.reconcile()
+    world.run()
+    assert len(world.epochs) == 1
+
+
+def test_an_upgrade_that_was_taken_back_too_late_can_be_made_again():
+    old, new = VERSIONS[0], VERSIONS[2]
+    world = World(Random(0), replicas=1, version=old)
+    world.run()
+    world.goal = replace(world.goal, version=new)
+    world.run(lambda step: isinstance(step, steps.Restart))
+    while world.etcd.minor < new.minor:
+        world.tick(1)
+    harm(world, 0, "delete Pod")
+    world.goal = replace(world.goal, version=old)
+    world.run(lambda step: "Crashing" in step.why)
+    world.goal = replace(world.goal, version=new)
+    world.run()
+    assert world.pods[0].version == new and world.has_quorum
