@@ -37,6 +37,7 @@ DAEMONS = FOUNDATION | {
     "volumes": [sys.executable, "-m", "sandbox.volumes"],
 }
 ENVIRONMENT = {
+    "GOGC": "300",  # cores are scarcer than memory
     "MINIO_ROOT_USER": layout.S3_ACCESS_KEY,
     "MINIO_ROOT_PASSWORD": layout.S3_SECRET_KEY,
     "MINIO_BROWSER": "off",

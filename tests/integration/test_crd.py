@@ -20,7 +20,7 @@ from sandbox import reference
 from sandbox.cache import CHECKOUT
 
 SCHEMA = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-FILES = sorted([*CHECKOUT.glob("deploy/examples/*.yaml"), *CHECKOUT.glob("tests/fixtures/manifests/*.yaml")])
+FILES = sorted([*CHECKOUT.glob("deploy/examples/*.yaml"), *CHECKOUT.glob("tests/fixtures/**/*.yaml")])
 EMPTY_DIR = {"storage": {"emptyDir": {}}}
 # Kinds that this API server does not know: each one's version and required fields.
 THEIRS = {
