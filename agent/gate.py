@@ -52,7 +52,8 @@ class Gate:
             from agent.wal import log_position
 
             self._position = log_position(volume.data)
-        staged, mark = read_mark(volume.staged), (disk == "data" and mark) or Mark("", "")
+        staged = read_mark(volume.staged)
+        mark = mark if mark and disk == "data" else Mark("", "")
         term, index = self._position or (0, 0)
         failure = self._failure  # once, since the builder may be just about to fail
         return Finding(
@@ -125,7 +126,8 @@ def main() -> None:
             return
         if said != [finding]:
             print(f"Waiting for the operator: {finding.encode()}", flush=True)
-            first, said[:] = not said, [finding]
+            first = not said
+            said[:] = [finding]
             if first:
                 _serve(said)
         time.sleep(0.1)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from common.gate import Mark
+from common.names import DATA_DIRECTORY
 
 _MARK = "operator.json"
 
@@ -40,7 +41,7 @@ def _remove(*directories: Path) -> None:
 class Volume:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.data = root / "default.etcd"
+        self.data = root / DATA_DIRECTORY
         self.staged = root / "staged.etcd"
         self.previous = root / "previous.etcd"
         self.work = root / "work.etcd"
@@ -74,4 +75,6 @@ class Volume:
 
     def tidy(self, settled: bool) -> None:
         (self.staged / _MARK).unlink(missing_ok=True)  # first, so that half a directory never counts as staged
-        _remove(self.staged, self.work, *[self.previous] * settled)
+        _remove(self.staged, self.work)
+        if settled:
+            _remove(self.previous)

@@ -13,7 +13,7 @@ from backup.errors import Refusal
 
 FORMAT = 1
 MAX_MANIFEST = 64 * 2**10
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEAR_1970 = datetime(1970, 1, 1, tzinfo=UTC)
 _SEGMENT = re.compile(r"(?:.*/)?([^/]+)/changes/([0-9]{19})-([0-9]{19})-([0-9]{16})-([0-9]{16})\.log\.zst(?:\.age)?")
 
 Reason = Literal["schedule", "request", "upgrade", "restore", "changes", "safety"]
@@ -111,7 +111,7 @@ def backup_name(time: datetime) -> str:
 
 
 def moment(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=microseconds)
+    return _YEAR_1970 + timedelta(microseconds=microseconds)
 
 
 def check_format(number: object, what: str) -> None:

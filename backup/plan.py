@@ -75,7 +75,7 @@ class Plan(Document):
         return cls.unpack((directory / FILE).read_bytes())
 
 
-class Verdict(Document):
+class ProofResult(Document):
     """A Job's termination message."""
 
     format: int = FORMAT

@@ -6,7 +6,6 @@ import bcrypt
 from cryptography import x509
 
 from backup.catalog import Location
-from backup.errors import Refusal
 from backup.plan import Download, Login, Plan
 from backup.points import Resolved
 from common.etcd import Access
@@ -44,8 +43,6 @@ def signed(plan: Plan, location: Location) -> Plan:
 
 def login_for(access: Access) -> Login:
     if password := access.password:
-        if len(password.encode()) > 72:
-            raise Refusal("root's password is longer than the 72 bytes that etcd takes")
         return Login(password=password, password_hash=bcrypt.hashpw(password.encode(), bcrypt.gensalt(10)).decode())
     if access.certificate:
         subject = x509.load_pem_x509_certificates(access.certificate)[0].subject

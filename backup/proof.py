@@ -9,7 +9,7 @@ from aetcd import rpc
 from backup import scratch
 from backup.bolt import Database, write_snapshot
 from backup.errors import BackupError, Refusal
-from backup.plan import Plan, Verdict
+from backup.plan import Plan, ProofResult
 from backup.replay import compacted_at, revision_of
 from backup.seed import build, has_auth
 from common.etcd import Endpoint
@@ -17,17 +17,17 @@ from common.etcd import Endpoint
 _TIMEOUT = 600
 
 
-def prove(plan: Plan, directory: Path) -> Verdict:
+def prove(plan: Plan, directory: Path) -> ProofResult:
     started = time.monotonic()
     try:
         verdict = _prove(plan, directory / "seed.db", directory / "data")
     except (BackupError, scratch.ScratchError, OSError) as error:
         doubt = isinstance(error, BackupError) and not isinstance(error, Refusal)
-        verdict = Verdict(error=str(error)[:2000], final=not doubt)
+        verdict = ProofResult(error=str(error)[:2000], final=not doubt)
     return verdict.model_copy(update={"plan": plan.digest, "seconds": round(time.monotonic() - started, 1)})
 
 
-def _prove(plan: Plan, seed: Path, data_dir: Path) -> Verdict:
+def _prove(plan: Plan, seed: Path, data_dir: Path) -> ProofResult:
     proven = build(plan, seed)
     with seed.open("rb") as file:
         database = Database(file)
@@ -57,4 +57,4 @@ def _prove(plan: Plan, seed: Path, data_dir: Path) -> Verdict:
                     raise Refusal(f"the restored data differs from what the source had at revision {source.revision}")
         except grpc.RpcError as error:
             raise Refusal(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None
-    return Verdict(revision=revision, proven=proven, keys=keys)
+    return ProofResult(revision=revision, proven=proven, keys=keys)

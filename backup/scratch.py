@@ -1,6 +1,5 @@
 """A private, short-lived etcd on loopback: the only honest judge of whether a data directory works."""
 
-import json
 import os
 import socket
 import subprocess
@@ -10,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+
+from common.damage import in_plain_words
 
 NAME = "scratch"
 START_TIMEOUT = 900  # etcd indexes every key before it serves, which takes minutes on a large database
@@ -103,8 +104,4 @@ def _cause(log: str) -> str:
     lines = [line for line in log.splitlines() if line.strip()] or ["it said nothing"]
     marks = ('"level":"fatal"', '"level":"panic"', "panic:", "Error:", "flag provided")
     line = next((line for line in lines if any(mark in line for mark in marks)), lines[-1])
-    try:
-        entry = json.loads(line)
-        return ": ".join(str(entry[field]) for field in ("msg", "error") if field in entry)[:500]
-    except (ValueError, TypeError):
-        return line[:500]
+    return in_plain_words(line)[:500]

@@ -147,8 +147,9 @@ class Snapshot:
     def _watch_for_stall(self) -> None:
         seen = -1
         while not self._done.wait(_STALL):
-            if seen == (seen := self._received):
+            if seen == self._received:
                 self.cancel(f"no data moved for {_STALL} s")
+            seen = self._received
 
 
 def _ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:

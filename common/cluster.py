@@ -21,11 +21,10 @@ def remember(handled: list[str], *hashes: str) -> list[str]:
     return list(dict.fromkeys([*handled, *hashes]))[-_REMEMBERED_REQUESTS:]
 
 
-def is_made_for(found: Json, wanted: Json) -> bool:
-    """Whether `found` is the metadata of an object made for the cluster of `wanted`, or an earlier one so named."""
-    owners = [owner["uid"] for owner in found.get("ownerReferences", [])]
-    marked: bool = found.get("annotations", {}).get(MADE_FOR) == wanted["annotations"][MADE_FOR]
-    return marked or wanted["ownerReferences"][0]["uid"] in owners
+def is_made_for(metadata: Json, owner: Json) -> bool:
+    """Whether an object was made for the cluster of this owner reference, or for an earlier one of its name."""
+    owned = any(other["uid"] == owner["uid"] for other in metadata.get("ownerReferences", []))
+    return owned or metadata.get("annotations", {}).get(MADE_FOR) == owner["name"]
 
 
 @dataclass(frozen=True)
@@ -104,6 +103,10 @@ class Cluster:
     @property
     def lease_name(self) -> str:
         return f"{self.name}-maintenance"
+
+    def plan_name(self, purpose: str) -> str:
+        """The Secret from which a Job, and in a restore the gates, build their data."""
+        return f"{self.name}-{purpose}"
 
     def member_name(self, ordinal: int) -> str:
         return f"{self.name}-{ordinal}"

@@ -44,7 +44,7 @@ class Schedule:
         slots: list[datetime] = []
         while True:
             local = walls.get_next(datetime)
-            folds = (local.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in range(1 + hourly))
+            folds = (local.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in range(2 if hourly else 1))
             slots += [slot for slot in folds if slot > moment]
             if slots and local >= wall + margin:
                 return min(slots)

@@ -1,5 +1,6 @@
 """Tells from the last words of an etcd that has exited whether its data is to blame."""
 
+import json
 import re
 
 WIPED = "cannot fetch cluster info from peer urls"
@@ -41,6 +42,15 @@ _LAST_WORDS = re.compile(
 
 def last_words(log: str) -> list[str]:
     return [line for line in log.splitlines() if _LAST_WORDS.search(line)]
+
+
+def in_plain_words(line: str) -> str:
+    """The message and the error of a line of etcd's JSON log. Any other line stays as it is."""
+    try:
+        entry = json.loads(line)
+        return ": ".join(str(entry[key]) for key in ("msg", "error") if key in entry)
+    except (ValueError, TypeError):
+        return line
 
 
 def damage_in(log: str) -> str:

@@ -106,6 +106,15 @@ class MemberState:
     """3.5 does not say."""
     downgrading: bool = False
 
+    @property
+    def leads(self) -> bool:
+        return self.leader_id == self.id
+
+    @property
+    def corrupt(self) -> bool:
+        """An alarm without a member blames everyone."""
+        return any(alarm.kind == "CORRUPT" and alarm.member_id in (0, self.id) for alarm in self.alarms)
+
 
 class Client:
     def __init__(self, endpoint: Endpoint) -> None:

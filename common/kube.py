@@ -31,6 +31,11 @@ class KubeError(CallError):
         super().__init__(message)
         self.status = status
 
+    @property
+    def refused(self) -> bool:
+        """By validation, admission or a quota: the same call would fail again."""
+        return self.status in (400, 403, 422)
+
 
 def api_version(kind: str) -> str:
     return _API_VERSIONS.get(kind, "v1")
@@ -69,12 +74,12 @@ class Kube:
     """A crowd of passes queues here, where no timeout runs yet."""
 
     @classmethod
-    async def connect(cls, context: str | None = None, kubeconfig: str | None = None) -> Self:
+    async def connect(cls, kubeconfig: str | None = None) -> Self:
         settings = client.Configuration()
-        if "KUBERNETES_SERVICE_HOST" in os.environ and not (context or kubeconfig or "KUBECONFIG" in os.environ):
+        if "KUBERNETES_SERVICE_HOST" in os.environ and not (kubeconfig or "KUBECONFIG" in os.environ):
             config.load_incluster_config(client_configuration=settings)
         else:
-            await config.load_kube_config(kubeconfig or os.environ.get("KUBECONFIG"), context, settings)
+            await config.load_kube_config(kubeconfig or os.environ.get("KUBECONFIG"), None, settings)
         settings.connection_pool_maxsize = 0
         return cls(client.ApiClient(settings))
 

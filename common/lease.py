@@ -17,7 +17,7 @@ from common.cluster import is_made_for
 from common.kube import Kube, KubeError, api_version
 from common.model import Json
 from common.names import GROUP
-from common.units import now
+from common.units import exact, now
 
 OPERATION = f"{GROUP}/operation"
 QUEUE = f"{GROUP}/queue"
@@ -91,7 +91,7 @@ class Lease:
         found, spec = (lease["metadata"], lease.get("spec", {})) if lease else (metadata, {})
         # A standby for leadership has nobody to be fair to, and must not write for ever.
         queues = bool(metadata.get("ownerReferences"))
-        if queues and not is_made_for(found, metadata):
+        if queues and not is_made_for(found, metadata["ownerReferences"][0]):
             raise LeaseBusy(f"the Lease {metadata['name']} exists and was not made by this operator")
         annotations, queue = found.get("annotations", {}) | metadata.get("annotations", {}), _queue(found)
         old = queue.pop(self._holder, {"since": time.time(), "until": 0})
@@ -109,7 +109,7 @@ class Lease:
             queue[self._holder] = place | {"until": time.time() + self._seconds}
         else:
             annotations[OPERATION] = operation
-            spec = self._renewal() | {"acquireTime": _micro_time(), "leaseDurationSeconds": math.ceil(self._seconds)}
+            spec = self._renewal() | {"acquireTime": exact(now()), "leaseDurationSeconds": math.ceil(self._seconds)}
         if not ahead or (queues and (place != old or old["until"] < time.time() + self._seconds * 2 / 3)):
             labels = found.get("labels", {}) | metadata.get("labels", {})
             found = found | {"labels": labels, "annotations": annotations | {QUEUE: json.dumps(queue)}}
@@ -171,7 +171,7 @@ class Lease:
         return await self._kube.get("Lease", metadata["namespace"], metadata["name"])
 
     def _renewal(self) -> Json:
-        return {"holderIdentity": self._holder, "renewTime": _micro_time()}
+        return {"holderIdentity": self._holder, "renewTime": exact(now())}
 
 
 def _queue(metadata: Json) -> Json:
@@ -184,7 +184,3 @@ def _queue(metadata: Json) -> Json:
 
 def _rank(place: Json) -> tuple[int, float]:
     return -place["priority"], place["since"]
-
-
-def _micro_time() -> str:
-    return now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -30,7 +30,7 @@ class Probe:
 
     @property
     def leads(self) -> bool:
-        return self.state is not None and self.state.leader_id == self.state.id
+        return self.state is not None and self.state.leads
 
 
 def quorum(voters: int) -> int:

@@ -1,4 +1,4 @@
-"""The public names of labels and annotations, and the fixed ports and paths."""
+"""The public names of labels and annotations, and what is fixed in every Pod."""
 
 GROUP = "etcd.aenix.io"
 API_VERSION = f"{GROUP}/v1alpha1"
@@ -17,3 +17,7 @@ CLIENT_PORT = 2379
 PEER_PORT = 2380
 METRICS_PORT = 2381
 VOLUME_PATH = "/var/run/etcd"
+DATA_DIRECTORY = "default.etcd"
+
+USER = 65532
+CONFINED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}

@@ -8,6 +8,10 @@ from pydantic import Field
 from common.model import Model
 from common.record import Record, RestoreStatus
 
+CHANGING = "Changing"
+UNDER_WAY = (CHANGING, "Queued", "AwaitingBackup", "PreparingRestore")
+"""The reasons of Synchronized that need nobody's help."""
+
 
 class Condition(Model):
     type: str
@@ -23,7 +27,7 @@ class Condition(Model):
     last_transition_time: datetime | None = None
     """When the status last changed."""
     last_probe_time: datetime | None = Field(None, json_schema_extra={"nullable": True})
-    """Never set."""
+    """Never set. It lets a manifest keep an older operator's status."""
 
 
 class MemberStatus(Model):

@@ -670,7 +670,7 @@ spec:
                     lastProbeTime:
                       format: date-time
                       type: string
-                      description: Never set.
+                      description: Never set. It lets a manifest keep an older operator's status.
                       nullable: true
                   required:
                   - type

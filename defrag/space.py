@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from common.members import quorum
+
 NEAR = 0.8
 """From this share of the quota a member is rescued, if that gives back a share of WORTH."""
 WORTH = 0.1
@@ -63,4 +65,4 @@ class Space:
     def can_spare_one(self) -> bool:
         """One or two members never can, and there a defrag is a short pause."""
         voters = len(self.members)
-        return not self.ill or voters - len(self.ill) - 1 > voters // 2
+        return not self.ill or voters - len(self.ill) - 1 >= quorum(voters)

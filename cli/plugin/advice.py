@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from common.cluster import Cluster
+from common.status import UNDER_WAY
 
-_PASSING = ("Changing", "Queued", "AwaitingBackup", "PreparingRestore")
 _NO_OUTAGE = ("Forming", "Starting", "Restoring", "Hibernating")
 
 
@@ -32,9 +32,9 @@ def advise(cluster: Cluster, flags: str) -> Iterator[str]:
         yield f"If most of them are gone for good: kubectl etcd restore {it} survivor"
         if spec.backup:
             yield f"If no member has data: kubectl etcd restore {it} latest"
-    elif synchronized.reason in _PASSING and not _ill(cluster):
+    elif synchronized.reason in UNDER_WAY and not _ill(cluster):
         yield "Wait: the operator is making a change."
-    elif fails("Synchronized") and synchronized.reason not in (*_PASSING, "Paused"):
+    elif fails("Synchronized") and synchronized.reason not in (*UNDER_WAY, "Paused"):
         yield "Mend what Synchronized names. The operator then goes on by itself."
     elif _ill(cluster) and spec.replicas:
         yield f"If a member does not become ready, see why: kubectl describe pod {_ill(cluster)} {flags}"

@@ -2,8 +2,8 @@
 
 from backup.points import furthest
 from cli.plugin.session import Session
-from cli.plugin.text import age, exact, say, table
-from common.units import format_bytes, timestamp
+from cli.plugin.text import age, say, table
+from common.units import exact, format_bytes, timestamp
 
 
 async def show(session: Session) -> None:

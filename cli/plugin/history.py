@@ -11,9 +11,10 @@ from backup.catalog import Catalog, Location
 from backup.errors import Refusal
 from backup.format import Segment
 from backup.points import relatives
-from cli.plugin.text import escape, exact
+from cli.plugin.text import escape
 from common.model import Json
 from common.record import Record
+from common.units import exact
 
 HEADER = f"{'REVISION':<16}   {'TIME':<27}   {'TYPE':<6}   {'BYTES':>7}   KEY"
 _AT_ONCE = 8

@@ -11,10 +11,10 @@ from backup.points import Named, Object, Point, Resolved, resolve
 from cli.plugin import history, live
 from cli.plugin.history import Change
 from cli.plugin.session import Failure, Session
-from cli.plugin.text import exact, say, table, when
+from cli.plugin.text import say, table, when
 from common.cluster import Cluster
 from common.model import Json
-from common.units import format_bytes, now, parse_duration
+from common.units import exact, format_bytes, now, parse_duration
 
 _SHOWN = 10
 

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from common.units import now, timestamp
 
@@ -50,8 +50,3 @@ def age(moment: datetime) -> str:
 
 def when(moment: datetime) -> str:
     return f"{timestamp(moment)} ({f'in {age(moment)}' if moment > now() else f'{age(moment)} ago'})"
-
-
-def exact(moment: datetime) -> str:
-    """As a restore point, this means that very moment."""
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

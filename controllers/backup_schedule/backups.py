@@ -20,7 +20,8 @@ from controllers.backup_schedule.pacing import Backoff, next_slot, turn
 from controllers.backup_schedule.source import locator, take_snapshot
 from controllers.runtime.context import Context
 
-_PLANNED = ("backup.nextTime", "backup.recoverableFrom", "backup.recoverableUntil", "backup.archivedRevision")
+_WINDOW = ("backup.recoverableFrom", "backup.recoverableUntil", "backup.archivedRevision")
+_PLANNED = ("backup.nextTime", *_WINDOW)
 _PAST = ("request", "handled", "takenFor", "lastName", "lastKey", "lastRevision", "lastSuccessTime", "lastError")
 OWNER = Owner("backup", (*_PLANNED, *(f"backup.{name}" for name in _PAST)), (READY,))
 _TRIES_PER_REQUEST = 3
@@ -65,7 +66,7 @@ async def reconcile(ctx: Context) -> float | None:
         notes.subject, notes.holdings = subject, None
         notes.listings.reset()
         notes.attempts.reset()
-    await _tend_archiver(ctx, rules, location)
+    await changelog.tend(ctx, location, rules.interval)
     lacks_archiver = rules.interval and decide.serves(record) and not changelog.current(ctx)
     if (lacks_archiver or _is_stale(ctx, notes)) and not notes.listings.remaining:
         await _take_stock(ctx, rules, location, notes)
@@ -126,26 +127,6 @@ async def _list(ctx: Context, location: Location, notes: Notes) -> Catalog | Non
     except BackupError as error:
         notes.store_error = str(error)
         return None
-
-
-async def _tend_archiver(ctx: Context, rules: Rules, location: Location) -> None:
-    if not (archiver := changelog.current(ctx)):
-        return
-    record, old, new = ctx.cluster.status.record, archiver.location, location
-    moved = (old.root, old.store.url(""), old.store.settings.url) != (
-        new.root,
-        new.store.url(""),
-        new.store.settings.url,
-    )
-    # It goes on through a swap and into hibernation, so that it gets the members' very last writes.
-    over = archiver.epoch != record.epoch or (record.asleep and not ctx.cluster.status.replicas)
-    if moved or over or not rules.interval or not archiver.running:
-        await changelog.stop(ctx)
-        return
-    archiver.location, archiver.interval = location, rules.interval
-    if gap := archiver.gap:
-        archiver.gap = ""
-        await ctx.event("ChangeLogGap", f"The change log has a gap, which a snapshot closes: {gap}.", warning=True)
 
 
 async def _take_stock(ctx: Context, rules: Rules, location: Location, notes: Notes) -> None:
@@ -241,7 +222,7 @@ async def _report(ctx: Context, rules: Rules, notes: Notes, fields: Json | None 
     """The fields and the condition go in one write, so whoever sees a request ended also sees how."""
     fields, archiver, log_error = dict(fields or {}), changelog.current(ctx), ""
     if not rules.interval:
-        fields |= dict.fromkeys(_PLANNED[1:])
+        fields |= dict.fromkeys(_WINDOW)
     elif archiver and notes.holdings and not archiver.broken:
         fields |= decide.window(ctx.cluster, notes.holdings, archiver.stored_time, notes.window_written, now())
         # A rescue waits for this before it compacts.

@@ -25,6 +25,22 @@ def start(ctx: Context, location: Location, catalog: Catalog, interval: float) -
     ctx.shared[_key(ctx)] = Archiver(location, catalog, ctx.cluster.status.record.epoch, interval, members)
 
 
+async def tend(ctx: Context, location: Location, interval: float | None) -> None:
+    """Passes changes of the spec on to a running archiver, or stops one that has no more to do."""
+    if not (archiver := current(ctx)):
+        return
+    record = ctx.cluster.status.record
+    # It goes on through a swap and into hibernation, so that it gets the members' very last writes.
+    over = archiver.epoch != record.epoch or (record.asleep and not ctx.cluster.status.replicas)
+    if _place(archiver.location) != _place(location) or over or not interval or not archiver.running:
+        await stop(ctx)
+        return
+    archiver.location, archiver.interval = location, interval
+    if gap := archiver.gap:
+        archiver.gap = ""
+        await ctx.event("ChangeLogGap", f"The change log has a gap, which a snapshot closes: {gap}.", warning=True)
+
+
 async def stop(ctx: Context) -> None:
     if archiver := ctx.shared.pop(_key(ctx), None):
         await archiver.close()
@@ -38,6 +54,10 @@ async def catch_up(ctx: Context) -> bool:
         return archiver is None or await archiver.flush(0, _PATIENCE)
     revision = max(state.revision for state in states)
     return archiver is not None and await archiver.flush(revision, _PATIENCE) and not archiver.broken
+
+
+def _place(location: Location) -> tuple[str, str]:
+    return location.store.settings.url, location.store.url(location.root)
 
 
 def _key(ctx: Context) -> str:

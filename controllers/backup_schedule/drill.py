@@ -21,8 +21,7 @@ from controllers.backup_schedule import metrics
 from controllers.backup_schedule.decide import restoring
 from controllers.backup_schedule.jobs import Proof
 from controllers.backup_schedule.pacing import Backoff, next_slot, share
-from controllers.backup_schedule.restore import minor_of
-from controllers.backup_schedule.source import locator, ranked
+from controllers.backup_schedule.source import locator, minor_of, ranked
 from controllers.runtime.context import Context
 
 VERIFIED = "BackupVerified"
@@ -70,7 +69,7 @@ async def reconcile(ctx: Context) -> float | None:
         if not await _drill(ctx, proof, schedule, due.isoformat()):
             return 2
     except (BackupError, SpecError, KubeError) as error:
-        if isinstance(error, KubeError) and error.status not in (400, 403, 422):
+        if isinstance(error, KubeError) and not error.refused:
             raise
         # Doubt leaves the drill due, so it is tried again.
         fields = {_NEXT: schedule.next_after(now())} if isinstance(error, Refusal) else {}

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from backup.errors import Refusal
-from backup.plan import FILE, Plan, Verdict
+from backup.plan import FILE, Plan, ProofResult
 from common.cluster import Cluster, digest, is_made_for
 from common.members import container_status
 from common.merge import strategic_merge
 from common.model import Json
-from common.names import GROUP
+from common.names import CONFINED, GROUP, USER
 from controllers.runtime.context import Context
 
 Purpose = Literal["restore", "drill"]
 CONTAINER = "prove"
 _PURPOSE = f"{GROUP}/job"
 _DEADLINE = 2 * 3600
-_NOBODY = 65532
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Proof:
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": self._metadata(self._name), "data": data}
         await self.ctx.kube.apply(secret, self.ctx.owner.manager)
 
-    async def run(self, plan: Plan) -> Verdict | str:
+    async def run(self, plan: Plan) -> ProofResult | str:
         """The verdict on the saved plan, or what it is waiting for."""
         cluster, kube = self.ctx.cluster, self.ctx.kube
         pod = pod_template(cluster, self.ctx.settings.agent_image, self._metadata(self._name))
@@ -71,7 +70,7 @@ class Proof:
 
     @property
     def _name(self) -> str:
-        return f"{self.ctx.cluster.name}-{self.purpose}"
+        return self.ctx.cluster.plan_name(self.purpose)
 
     @property
     def _labels(self) -> dict[str, str]:
@@ -82,7 +81,7 @@ class Proof:
         return metadata | {"labels": metadata["labels"] | self._labels}
 
     def _is_ours(self, found: Json) -> bool:
-        return is_made_for(found["metadata"], self._metadata(self._name))
+        return is_made_for(found["metadata"], self.ctx.cluster.owner_reference)
 
 
 def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
@@ -95,11 +94,7 @@ def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
         "command": ["python", "-m", "agent.prove", "/plan", "/work", "/dev/termination-log"],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
+        "securityContext": CONFINED,
         "volumeMounts": [
             {"name": "plan", "mountPath": "/plan", "readOnly": True},
             {"name": "work", "mountPath": "/work"},
@@ -111,7 +106,7 @@ def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
         "enableServiceLinks": False,
         "securityContext": {
             "runAsNonRoot": True,
-            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), _NOBODY),
+            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), USER),
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "containers": [container],
@@ -126,20 +121,20 @@ def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
     return {"metadata": metadata, "spec": strategic_merge(spec, template.spec)}
 
 
-def outcome(job: Json, pod: Json, plan: Plan) -> Verdict | str:
+def outcome(job: Json, pod: Json, plan: Plan) -> ProofResult | str:
     """A Job that dies without a verdict has proven nothing, for or against."""
     name, state = job["metadata"]["name"], container_status(pod, CONTAINER).get("state", {})
     if ended := state.get("terminated"):
         try:
-            verdict = Verdict.parse(ended.get("message", "").encode(), "the verdict")
+            verdict = ProofResult.parse(ended.get("message", "").encode(), "the verdict")
         except Refusal:
             last_words = ended.get("message", "").strip().rpartition("\n")[2][:300]
-            return Verdict(error=f"the Job ended without a verdict ({ended.get('reason')}) {last_words}".strip())
-        return verdict if verdict.plan == plan.digest else Verdict(error="the Job was given an earlier plan")
+            return ProofResult(error=f"the Job ended without a verdict ({ended.get('reason')}) {last_words}".strip())
+        return verdict if verdict.plan == plan.digest else ProofResult(error="the Job was given an earlier plan")
     for condition in job.get("status", {}).get("conditions", []):
         if condition["type"] in ("Failed", "Complete") and condition["status"] == "True":
             cause = pod.get("status", {}).get("message") or condition.get("message", "its Pod is gone")
-            return Verdict(error=f"the Job ended without a verdict: {cause}")
+            return ProofResult(error=f"the Job ended without a verdict: {cause}")
     if not pod:
         return f"the Job {name} has no Pod yet; if that lasts, its Events say why"
     obstacles = [c.get("message") for c in pod["status"].get("conditions", []) if c.get("reason") == "Unschedulable"]

@@ -11,7 +11,7 @@ from backup.errors import BackupError, Missing, Refusal
 from backup.format import Manifest
 from backup.plan import Plan
 from backup.planning import login_for, plan_for, signed
-from backup.points import Object, Resolved, parse_point, resolve
+from backup.points import Named, Object, Resolved, parse_point, resolve
 from backup.threads import in_thread
 from common.cluster import digest
 from common.errors import SpecError
@@ -22,12 +22,11 @@ from common.record import Restore
 from common.report import Owner, Verdict
 from common.status import Prepared
 from common.units import now
-from common.versions import DEFAULT, Version
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.decide import restoring
 from controllers.backup_schedule.jobs import Proof
 from controllers.backup_schedule.pacing import Backoff
-from controllers.backup_schedule.source import NoSource, locator, take_snapshot
+from controllers.backup_schedule.source import NoSource, locator, minor_of, take_snapshot
 from controllers.runtime.context import Context
 
 PREPARED = "RestorePrepared"
@@ -68,7 +67,7 @@ async def reconcile(ctx: Context) -> float | None:
         await ctx.report({"prepared": refusal.dump()}, Verdict(PREPARED, False, "Refused", str(error), warning=True))
         await proof.clear()
     except (BackupError, EtcdError, KubeError) as error:
-        if isinstance(error, KubeError) and error.status not in (400, 403, 422):
+        if isinstance(error, KubeError) and not error.refused:
             raise
         await ctx.report({"prepared": None}, Verdict(PREPARED, False, "Retrying", str(error), warning=True))
     return backoff.fail()
@@ -126,11 +125,6 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
     return None
 
 
-def minor_of(ctx: Context) -> str:
-    version = ctx.cluster.status.record.version or ctx.cluster.spec.version.strip()
-    return (Version.parse(version) if version else DEFAULT).series
-
-
 async def _source(ctx: Context, restore: Restore) -> Location:
     point = parse_point(restore.point)
     named = point if isinstance(point, Object) else None
@@ -155,7 +149,7 @@ async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
         source = Resolved(backup, backup.revision, backup.time)
     else:
         # The point may be a moment ago, with the last writes before it still on their way to S3.
-        replays = spec and spec.continuous and not restore.bootstrap and not isinstance(point, tuple)
+        replays = spec and spec.continuous and not restore.bootstrap and not isinstance(point, Named)
         if replays and backoff.failures < _PATIENCE and not await changelog.catch_up(ctx):
             raise BackupError("waiting for the change log to take in the last writes")
         catalog = await in_thread(location.catalog)

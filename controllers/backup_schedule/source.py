@@ -10,6 +10,7 @@ from backup.snapshot import Origin, Snapshot
 from backup.threads import in_thread
 from common.cluster import Cluster
 from common.members import Probe
+from common.versions import DEFAULT, Version
 from controllers.runtime.context import Context
 
 
@@ -21,6 +22,11 @@ def locator(ctx: Context) -> Locator:
     return Locator(ctx.cluster, ctx.kube.secret, ctx.settings.ambient_s3)
 
 
+def minor_of(ctx: Context) -> str:
+    version = ctx.cluster.status.record.version or ctx.cluster.spec.version.strip()
+    return (Version.parse(version) if version else DEFAULT).series
+
+
 def ranked(cluster: Cluster, probes: Iterable[Probe]) -> list[Probe]:
     """Caught-up followers, then the leader. Without a quorum, whoever has got furthest."""
 
@@ -29,9 +35,7 @@ def ranked(cluster: Cluster, probes: Iterable[Probe]) -> list[Probe]:
             return False
         # Only a quorum can vouch for a member, and another cluster's Pod may have taken over the address.
         ours = probe.peers is not None or cluster.status.cluster_id in ("", f"{probe.state.cluster_id:x}")
-        return ours and not any(
-            alarm.kind == "CORRUPT" and alarm.member_id in (0, probe.state.id) for alarm in probe.state.alarms
-        )
+        return ours and not probe.state.corrupt
 
     def rank(probe: Probe) -> tuple[bool, int]:
         return (False, probe.leads) if probe.healthy else (True, -(probe.state.revision if probe.state else 0))

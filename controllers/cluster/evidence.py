@@ -1,7 +1,6 @@
 """The three witnesses to lost or corrupt data: the gate, etcd's last words, and the members' hashes."""
 
 import asyncio
-import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +8,7 @@ from contextlib import suppress
 import aiohttp
 from aetcd.rpc import rpc_pb2
 
-from common.damage import last_words
+from common.damage import in_plain_words, last_words
 from common.etcd import EtcdError
 from common.gate import Finding
 from common.kube import KubeError
@@ -47,10 +46,7 @@ def cause_of_exit(log: str) -> str:
     """Short enough for status, and the same at every crash."""
     unknown_flag = [line for line in log.splitlines() if line.startswith(("flag provided but", "invalid value"))]
     line = next(iter(unknown_flag or last_words(log)), "")
-    with suppress(ValueError, TypeError):
-        entry = json.loads(line)
-        line = ": ".join(str(entry[key]) for key in ("msg", "error") if key in entry)
-    return line[:200]
+    return in_plain_words(line)[:200]
 
 
 async def compare_hashes(voters: Sequence[Probe], size: int, frozen: bool) -> tuple[bool, list[str]]:
@@ -64,7 +60,7 @@ async def compare_hashes(voters: Sequence[Probe], size: int, frozen: bool) -> tu
         assert voter.client
         request = rpc_pb2.HashKVRequest(revision=revision)
         reply = await voter.client.call("Maintenance", "HashKV", request, _HASH_TIMEOUT)
-        return reply.hash, reply.compact_revision, reply.header.revision * frozen
+        return reply.hash, reply.compact_revision, reply.header.revision if frozen else 0
 
     try:
         found = await asyncio.gather(*map(fingerprint, voters))

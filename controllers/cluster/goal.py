@@ -47,6 +47,10 @@ class Goal:
     annotate: str = ""
     """The command that sets an annotation on this cluster."""
 
+    def certificate_fault(self, ordinals: Iterable[int]) -> str:
+        """The first that any of these members has."""
+        return next((self.certificate_faults[i] for i in ordinals if i in self.certificate_faults), "")
+
 
 def bare_goal(cluster: Cluster) -> Goal:
     """What a diagnosis needs, which can be read from any spec."""

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from common.cluster import Cluster
+from common.cluster import Cluster, is_made_for
 from common.model import Json
-from common.names import MADE_FOR, PLACES
+from common.names import PLACES
 from common.record import Record
 from controllers.cluster.objects.config_map import config_map_name, stored_record
 from controllers.runtime.context import Context
@@ -34,9 +34,7 @@ class Inventory:
         return self.objects.get(("ConfigMap", config_map_name(self.cluster)))
 
     def is_ours(self, found: Json) -> bool:
-        metadata = found["metadata"]
-        owned = any(owner["uid"] == self.cluster.uid for owner in metadata.get("ownerReferences", []))
-        return owned or metadata.get("annotations", {}).get(MADE_FOR) == self.cluster.name
+        return is_made_for(found["metadata"], self.cluster.owner_reference)
 
     def _is_going(self, claim: Json) -> bool:
         """Also with an earlier EtcdCluster of this name, whose `whenDeleted` was Delete."""

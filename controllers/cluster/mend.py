@@ -12,7 +12,7 @@ from common.model import Json
 from common.record import Record
 from controllers.cluster.inventory import Inventory
 from controllers.cluster.objects.budget import budget
-from controllers.cluster.objects.config_map import RECORD, config_map, encode, stored_record
+from controllers.cluster.objects.config_map import RECORD, config_map, config_map_name, encode, stored_record
 from controllers.cluster.objects.labels import copied, metadata_patch
 from controllers.cluster.objects.pod import live_metadata
 from controllers.cluster.objects.services import client_service, headless_service
@@ -49,7 +49,7 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
         raise SpecError("spec.serviceTemplate.metadata.name", "the headless Service has that name")
 
     members = [("Pod", member.name) for member in picture.members if member.pod]
-    for key in (("StatefulSet", cluster.name), ("ConfigMap", f"{cluster.name}-cluster-state"), *by_name, *members):
+    for key in (("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *by_name, *members):
         if key in inventory.objects and not inventory.is_ours(inventory.objects[key]):
             return Repairs(foreign=" ".join(key))
 
@@ -57,7 +57,8 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
         repairs.calls.append(partial(context.report, {"record": record.dump()}))
     for member in picture.members:
         for found, patch in _member_patches(context, inventory, picture, member):
-            repairs.calls += [partial(context.kube.patch, found, {"metadata": patch})] * bool(patch)
+            if patch:
+                repairs.calls.append(partial(context.kube.patch, found, {"metadata": patch}))
     for key, body in by_name.items():
         existing = inventory.objects.get(key)
         fingerprint, refusal = context.notes.get(str(key), ("", ""))
@@ -144,7 +145,8 @@ def _member_patches(
         patch = metadata_patch(claim["metadata"], wanted)
         before = claim["metadata"].get("ownerReferences", [])
         owners = [owner for owner in before if owner["kind"] != "EtcdCluster"]
-        owners += [cluster.owner_reference] * (cluster.spec.storage.when_deleted == "Delete")
+        if cluster.spec.storage.when_deleted == "Delete":
+            owners.append(cluster.owner_reference)
         patch |= {"ownerReferences": owners} if owners != before else {}
         patches.append((claim, patch and patch | {"resourceVersion": claim["metadata"]["resourceVersion"]}))
     elif claim and picture.has_foreign_data(member) and LINEAGE in claim["metadata"].get("annotations", {}):

@@ -73,7 +73,7 @@ class Member:
 
     @property
     def leads(self) -> bool:
-        return self.state is not None and self.state.leader_id == self.state.id
+        return self.state is not None and self.state.leads
 
     @property
     def fit(self) -> bool:

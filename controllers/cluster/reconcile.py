@@ -7,11 +7,12 @@ from common.errors import CallError, SpecError
 from common.kube import KubeError
 from common.lease import LeaseBusy
 from common.names import SERVING
+from common.status import CHANGING
 from controllers.cluster import signals, status, turns
 from controllers.cluster.act import act
 from controllers.cluster.observe import Observation, observe
 from controllers.cluster.plan import decide
-from controllers.cluster.steps import CHANGING, Mend, Save, Step, Wait
+from controllers.cluster.steps import Mend, Save, Step, Wait
 from controllers.runtime.context import Context
 
 _SETTLED, _WAITING, _WATCHING = 10.0, 3.0, 0.3

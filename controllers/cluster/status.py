@@ -8,12 +8,12 @@ from common.kube import selector_text
 from common.model import Json
 from common.record import RestoreStatus
 from common.report import Owner, Verdict
-from common.status import MemberStatus
+from common.status import CHANGING, UNDER_WAY, MemberStatus
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Member, Picture
 from controllers.cluster.plan.needs import outdated
 from controllers.cluster.plan.outage import diagnose
-from controllers.cluster.steps import CHANGING, Step, Wait
+from controllers.cluster.steps import Step, Wait
 
 OWNER = Owner(
     "cluster",
@@ -25,7 +25,7 @@ OWNER = Owner(
     conditions=("Initialized", "Ready", "AllMembersReady", "Synchronized", "Restoring"),
 )
 _BOOKKEEPING = "Updating the cluster's objects and gates."
-_ORDINARY = (CHANGING, "Paused", "Queued", "AwaitingBackup", "PreparingRestore")
+_ORDINARY = (*UNDER_WAY, "Paused")
 
 
 def fields(cluster: Cluster, picture: Picture, step: Step | None) -> Json:

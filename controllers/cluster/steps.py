@@ -6,8 +6,7 @@ from typing import Any
 from common.gate import Permit
 from common.lease import Priority
 from common.record import Record
-
-CHANGING = "Changing"
+from common.status import CHANGING
 
 
 @dataclass(frozen=True)

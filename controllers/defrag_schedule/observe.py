@@ -9,6 +9,7 @@ from common.cron import parse_schedule
 from common.errors import SpecError
 from common.etcd import Client
 from common.members import Probe, membership
+from common.status import CHANGING
 from common.units import now, parse_quantity
 from controllers.runtime.context import Context
 from defrag.plan import Situation
@@ -55,7 +56,7 @@ async def observe(context: Context) -> Picture:
         due=bool(next_slot and status.defrag.next_time and status.defrag.next_time <= moment),
         min_reclaim=parse_quantity(spec.defrag.min_reclaim),
         standstill=_standstill(cluster),
-        changing=(synchronized.status, synchronized.reason) == ("False", "Changing"),
+        changing=(synchronized.status, synchronized.reason) == ("False", CHANGING),
         archived=status.backup.archived_revision if spec.backup and spec.backup.continuous else None,
     )
     return Picture(situation, {probe.name: probe for probe in probes}, next_slot, refusal)
@@ -86,8 +87,7 @@ def _space(cluster: Cluster, probes: list[Probe]) -> Space:
 def _member(probe: Probe) -> Member:
     state = probe.state
     assert state
-    corrupt = any(alarm.kind == "CORRUPT" and alarm.member_id in (0, state.id) for alarm in state.alarms)
-    healthy = probe.healthy and not corrupt
+    healthy = probe.healthy and not state.corrupt
     return Member(probe.name, healthy, probe.leads, state.db_size, state.db_size_in_use, _quota(probe))
 
 

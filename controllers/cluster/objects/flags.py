@@ -4,7 +4,7 @@ import re
 
 from common.cluster import Cluster
 from common.errors import SpecError
-from common.names import CLIENT_PORT, METRICS_PORT, PEER_PORT, VOLUME_PATH
+from common.names import CLIENT_PORT, DATA_DIRECTORY, METRICS_PORT, PEER_PORT, VOLUME_PATH
 from common.record import Record
 from common.spec import Spec
 from common.units import parse_quantity
@@ -65,7 +65,7 @@ def arguments(cluster: Cluster, record: Record) -> list[str]:
     peer_url, scheme = cluster.peer_url("$(POD_NAME)"), "https" if tls.server_secret else "http"
     flags |= {
         "name": "$(POD_NAME)",
-        "data-dir": f"{VOLUME_PATH}/default.etcd",
+        "data-dir": f"{VOLUME_PATH}/{DATA_DIRECTORY}",
         "listen-client-urls": f"{scheme}://0.0.0.0:{CLIENT_PORT}",
         "listen-peer-urls": f"{peer_url.partition(':')[0]}://0.0.0.0:{PEER_PORT}",
         "listen-metrics-urls": f"http://0.0.0.0:{METRICS_PORT}",

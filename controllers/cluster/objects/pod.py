@@ -6,7 +6,7 @@ from common.errors import SpecError
 from common.gate import ORDERS_PATH, PEERS, PERMIT, PERMIT_PATH, SEED_PATH
 from common.merge import strategic_merge
 from common.model import Json
-from common.names import CLIENT_PORT, GROUP, MADE_FOR, METRICS_PORT, PEER_PORT, SERVING, VOLUME_PATH
+from common.names import CLIENT_PORT, CONFINED, GROUP, MADE_FOR, METRICS_PORT, PEER_PORT, SERVING, USER, VOLUME_PATH
 from common.record import Record
 from controllers.cluster.certificates import trust_annotation
 from controllers.cluster.objects.config_map import config_map_name
@@ -14,9 +14,7 @@ from controllers.cluster.objects.flags import OWNED, TLS_PATH, arguments
 from controllers.cluster.objects.labels import copied
 
 TEMPLATE = f"{GROUP}/template"
-_USER = 65532
 _REQUESTS = {"cpu": "50m", "memory": "256Mi"}
-_CONFINED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
 
 
 def live_metadata(cluster: Cluster) -> Json:
@@ -90,7 +88,7 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
             data,
             *({"name": f"tls-{name}", "mountPath": f"{TLS_PATH}/{name}", "readOnly": True} for name in secrets),
         ],
-        "securityContext": _CONFINED,
+        "securityContext": CONFINED,
     }
     paths = {"gate-orders": ORDERS_PATH, "gate-permit": PERMIT_PATH, "gate-seed": SEED_PATH}
     gate = {
@@ -99,14 +97,14 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "command": ["python", "-m", "agent.gate"],
         "env": [_field("POD_NAME", "metadata.name"), _field("POD_UID", "metadata.uid")],
         "volumeMounts": [data, *({"name": name, "mountPath": path, "readOnly": True} for name, path in paths.items())],
-        "securityContext": _CONFINED,
+        "securityContext": CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     permit = {"path": "permit", "fieldRef": {"fieldPath": f"metadata.annotations['{PERMIT}']"}}
     volumes = [
         {"name": "gate-orders", "configMap": {"name": config_map_name(cluster)}},
         {"name": "gate-permit", "downwardAPI": {"items": [permit]}},
-        {"name": "gate-seed", "secret": {"secretName": f"{cluster.name}-restore", "optional": True}},
+        {"name": "gate-seed", "secret": {"secretName": cluster.plan_name("restore"), "optional": True}},
         *({"name": f"tls-{name}", "secret": secret} for name, secret in secrets.items()),
     ]
     if not cluster.spec.is_persistent:
@@ -119,9 +117,9 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "enableServiceLinks": False,  # a Service named etcd would set ETCD_* variables
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
-            "fsGroup": _USER,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,
             "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
         },

@@ -21,7 +21,7 @@ def resize(goal: Goal, picture: Picture) -> Step | None:
             return wait_for(picture, [joiner], "ForeignVolume")
         at_gate = joiner.finding and joiner.finding.disk == "empty" and joiner.pod and not joiner.pod.terminating
         # etcd itself refuses a new member while a voter is down.
-        late = [voter for voter in picture.voters if not voter.healthy] + [joiner] * (not at_gate)
+        late = [voter for voter in picture.voters if not voter.healthy] + ([] if at_gate else [joiner])
         return wait_for(picture, late) or Join(
             f"Adding {joiner.name} as a learner.", joiner.ordinal, lease=Priority.ROUTINE
         )

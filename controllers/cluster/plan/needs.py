@@ -6,10 +6,11 @@ from common.cluster import digest, remember
 from common.lease import Priority
 from common.members import quorum
 from common.record import Record
+from common.status import CHANGING
 from common.units import parse_quantity
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Member, Picture
-from controllers.cluster.steps import CHANGING, Lead, Remove, Step, Wait
+from controllers.cluster.steps import Lead, Remove, Step, Wait
 
 
 def outdated(picture: Picture, member: Member) -> bool:
@@ -87,6 +88,6 @@ def with_handled(record: Record, kind: str, value: str) -> dict[str, list[str]]:
     return record.handled | {kind: remember(record.handled.get(kind, []), digest(value))}
 
 
-def meaning(value: str) -> str:
+def without_comment(value: str) -> str:
     """What follows a # only makes a request new."""
     return value.partition("#")[0].strip()

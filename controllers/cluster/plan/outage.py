@@ -3,11 +3,12 @@
 from common.gate import epoch_number
 from common.members import quorum
 from common.names import GROUP
+from common.status import CHANGING
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan import restore
 from controllers.cluster.plan.needs import never_started, outdated
-from controllers.cluster.steps import CHANGING, Step, Wait, save
+from controllers.cluster.steps import Step, Wait, save
 
 
 def respond(goal: Goal, picture: Picture) -> Step | None:
@@ -45,7 +46,7 @@ def diagnose(goal: Goal, picture: Picture) -> tuple[str, str]:
         return "QuorumLost", f"A majority's data is gone. {way} ({troubles})"
     if any(voter.refused_login for voter in voters):
         return "LoginRefused", f"The password or certificate in spec.security is not root's in etcd. {troubles}."
-    if fault := next(filter(None, (goal.certificate_faults.get(voter.ordinal) for voter in voters)), None):
+    if fault := goal.certificate_fault(voter.ordinal for voter in voters):
         return "BadCertificate", f"{fault}."
     if not any(voter.state for voter in voters) and sum(bool(v.pod and v.pod.ready) for v in voters) >= needed:
         return (

@@ -4,7 +4,7 @@ from common.cluster import digest
 from common.record import Record
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
-from controllers.cluster.plan.needs import meaning, with_handled
+from controllers.cluster.plan.needs import with_handled, without_comment
 from controllers.cluster.plan.restore import follow_preparation, request_restore
 from controllers.cluster.steps import Step, save
 
@@ -26,11 +26,11 @@ def take(goal: Goal, picture: Picture) -> Step | None:
         return save(record, "A restart was requested.", "RestartRequested", restart=digest(value), handled=handled)
     if (value := _open(goal, record, "replace-member")) and picture.quorum:
         handled = with_handled(record, "replace-member", value)
-        peer = next((member.peer for member in picture.members if member.name == meaning(value)), None)
+        peer = next((member.peer for member in picture.members if member.name == without_comment(value)), None)
         if peer is None:
-            why = f"etcd.aenix.io/replace-member: {meaning(value)!r} is not a member of this cluster."
+            why = f"etcd.aenix.io/replace-member: {without_comment(value)!r} is not a member of this cluster."
             return save(record, why, "RequestRefused", True, handled=handled)
-        why = f"Replacing {meaning(value)} was requested."
+        why = f"Replacing {without_comment(value)} was requested."
         return save(record, why, "ReplaceRequested", replacing=[*record.replacing, f"{peer.id:x}"], handled=handled)
     return None
 

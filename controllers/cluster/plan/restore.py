@@ -7,23 +7,26 @@ from common.gate import epoch_number
 from common.record import Record, Restore, Source, Swap
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Member, Picture
-from controllers.cluster.plan.needs import meaning, outdated, with_handled
+from controllers.cluster.plan.needs import outdated, with_handled, without_comment
 from controllers.cluster.steps import Save, Step, Wait, save
 
 _SCHEDULING = timedelta(minutes=1)
 _REVISION_MARGIN = 10_000_000
 
 
-def request_restore(record: Record, id: str, value: str, why: str, **kind: Any) -> Save | None:
-    restore = Restore(id=id, request=value, point=meaning(value), phase="Preparing", message=why, **kind)
-    handled = record.handled if kind else with_handled(record, "restore", value)
+def request_restore(record: Record, id: str, value: str, why: str, **cause: Any) -> Save | None:
+    restore = Restore(id=id, request=value, point=without_comment(value), phase="Preparing", message=why, **cause)
+    handled = record.handled if restore.automatic or restore.bootstrap else with_handled(record, "restore", value)
     return save(record, why, "RestoreRequested", restore=restore, swap=None, handled=handled)
 
 
 def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step | None:
     record, answer = picture.record, picture.prepared
     if restore.bootstrap:
-        if not goal.bootstrap or (meaning(goal.bootstrap.point), goal.origin) != (restore.point, restore.origin):
+        if not goal.bootstrap or (without_comment(goal.bootstrap.point), goal.origin) != (
+            restore.point,
+            restore.origin,
+        ):
             return save(record, restore=None)
     elif not (goal.recover if restore.automatic else goal.requests.get("restore") == restore.request):
         return fail_restore(record, "The restore was cancelled: its request was taken away. Nothing was stopped.")
@@ -45,7 +48,7 @@ def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step |
         return begin(goal, picture, "empty", None)
     if answer.error or answer.missing:
         return None if restore.bootstrap else fail_restore(record, answer.error or "There is no backup.")
-    fault = next(filter(None, map(goal.certificate_faults.get, range(goal.replicas))), None)
+    fault = goal.certificate_fault(range(goal.replicas))
     if fault and picture.quorum:
         return fail_restore(record, f"The members could not start again. {fault}. Nothing was stopped.")
     if record.epoch and (hindered := [m for m in picture.members[: goal.replicas] if _cannot_found(picture, m)]):

@@ -17,7 +17,7 @@ def roll(goal: Goal, picture: Picture) -> Step | None:
     voters = sorted(picture.voters, key=lambda voter: (voter.leads, -voter.ordinal))
     leaving = [(voter, why) for voter in voters if (why := replacement(goal, picture, voter))]
     behind = [voter for voter in voters if outdated(picture, voter) or _grows_only_offline(picture, voter)]
-    if fault := next(filter(None, (goal.certificate_faults.get(voter.ordinal) for voter in voters)), None):
+    if fault := goal.certificate_fault(voter.ordinal for voter in voters):
         return Wait(f"{fault}. No member is restarted until that is put right.", "BadCertificate")
     # The quota grows with the next restart, so the volumes come first.
     if not leaving and (step := _grow(picture)):

@@ -24,7 +24,7 @@ _MOMENT = timedelta(minutes=1)
 def conceive(goal: Goal, picture: Picture) -> Step | None:
     if step := waiting(picture):
         return step
-    if fault := next(filter(None, map(goal.certificate_faults.get, range(goal.replicas))), None):
+    if fault := goal.certificate_fault(range(goal.replicas)):
         return Wait(f"{fault}.", "BadCertificate")
     if goal.bootstrap and goal.replicas:
         why = f"The first data comes from {goal.bootstrap.point!r}."

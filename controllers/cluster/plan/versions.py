@@ -1,5 +1,7 @@
 """Which version members start with. A new one enters the record only when it is safe; the rollout does the rest."""
 
+from typing import Literal
+
 from common.lease import Priority
 from common.versions import DEFAULT, Version, stops_between
 from controllers.cluster.goal import Goal
@@ -30,7 +32,8 @@ def prepare(goal: Goal, picture: Picture) -> Step | None:
     """What has to happen before `accept` takes the wanted version."""
     record, wanted = picture.record, _wanted(goal, picture)
     states = [voter.state for voter in picture.voters if voter.state]
-    if any(state.downgrading and state.storage_series != wanted.series == state.version.series for state in states):
+    staying = [state for state in states if state.version.series == wanted.series]
+    if any(state.downgrading and state.storage_series != wanted.series for state in staying):
         return Downgrade("Cancelling the downgrade, which the spec no longer asks for.", "", lease=Priority.ROUTINE)
     obstacle = _obstacle(goal, picture)
     if obstacle == "backup":
@@ -63,7 +66,7 @@ def _stops(goal: Goal, picture: Picture) -> list[str]:
     return stops_between(Version.parse(record.running), wanted) or stops_between(max(highest, wanted), wanted)
 
 
-def _obstacle(goal: Goal, picture: Picture) -> str:
+def _obstacle(goal: Goal, picture: Picture) -> Literal["", "jump", "quorum", "backup", "format", "unknown"]:
     record, wanted = picture.record, _wanted(goal, picture)
     if str(wanted) == record.version or not record.running:
         return ""
@@ -72,7 +75,7 @@ def _obstacle(goal: Goal, picture: Picture) -> str:
         return "jump"
     if wanted.series == running.series and not picture.quorum:
         return ""  # the change may be what ends the outage
-    if wanted.series == Version.parse(record.version).series != running.series:
+    if wanted.series == Version.parse(record.version).series and wanted.series != running.series:
         return ""  # the step to this minor has been taken, and only the patch was wrong
     if not picture.quorum:
         # An upgrade that was taken back may have reached the data unseen, and then only the newer etcd loads it.

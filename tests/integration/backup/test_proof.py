@@ -12,7 +12,7 @@ from aetcd import rpc
 from backup.catalog import Location
 from backup.envelope import Keys
 from backup.errors import Refusal
-from backup.plan import FILE, Login, Verdict
+from backup.plan import FILE, Login, ProofResult
 from backup.planning import login_for, plan_for
 from backup.proof import prove
 from backup.seed import build, fetch_seed
@@ -45,7 +45,7 @@ def test_a_gate_builds_the_bytes_that_the_job_proved(member, location, tmp_path)
     assert not fetch_seed(secret, "id", tmp_path / "seed")
 
     subprocess.run([sys.executable, "-m", "agent.prove", secret, tmp_path, tmp_path / "verdict"], check=True)
-    verdict = Verdict.parse((tmp_path / "verdict").read_bytes(), "it")
+    verdict = ProofResult.parse((tmp_path / "verdict").read_bytes(), "it")
     assert (verdict.plan, verdict.revision, verdict.keys) == (wanted.digest, 2, 1)
 
     (secret / FILE).write_bytes(wanted.model_copy(update={"proven": verdict.proven}).pack())

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from backup.plan import Download, Plan, Verdict
+from backup.plan import Download, Plan, ProofResult
 from common.cluster import Cluster, digest
 from common.cron import parse_schedule
 from common.errors import SpecError
@@ -139,8 +139,8 @@ def test_only_a_verdict_on_this_very_plan_counts():
         pod = {"status": {"containerStatuses": [{"name": "prove", "state": state}]}}
         return jobs.outcome({"metadata": {"name": "job"}}, pod, plan)
 
-    assert outcome(Verdict(plan=plan.digest, proven="sum").dump().decode()).proven == "sum"
-    for doubt in (outcome(Verdict(plan="earlier", proven="sum").dump().decode()), outcome("")):
+    assert outcome(ProofResult(plan=plan.digest, proven="sum").dump().decode()).proven == "sum"
+    for doubt in (outcome(ProofResult(plan="earlier", proven="sum").dump().decode()), outcome("")):
         assert doubt.error and not doubt.final and not doubt.proven
 
 

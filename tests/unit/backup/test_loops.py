@@ -7,7 +7,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from backup.errors import BackupError, Refusal
-from backup.plan import Download, Plan, Verdict
+from backup.plan import Download, Plan, ProofResult
 from common.cluster import Cluster
 from common.lease import LeaseBusy
 from controllers.backup_schedule import backups, changelog, drill, pacing, restore
@@ -158,7 +158,7 @@ async def test_a_drill_whose_backup_was_pruned_plans_again(proof, monkeypatch, p
     location = Mock(catalog=lambda: catalog(SECOND) if pruned else catalog(FIRST, SECOND))
     monkeypatch.setattr(drill, "locator", lambda _: Mock(own=AsyncMock(return_value=location)))
     monkeypatch.setattr(drill, "_plan", AsyncMock(return_value="the next plan"))
-    proof.plan.return_value, proof.run.return_value = PLAN, Verdict(error="404 NoSuchKey", final=True)
+    proof.plan.return_value, proof.run.return_value = PLAN, ProofResult(error="404 NoSuchKey", final=True)
     with nullcontext() if pruned else pytest.raises(Refusal, match="does not restore"):
         assert not await drill._drill(context(), proof, None, PLAN.id)
     assert proof.save.await_count == pruned
