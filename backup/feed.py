@@ -34,7 +34,7 @@ async def follow(client: Client, cluster_id: int, after: int) -> AsyncGenerator[
             if reply.canceled:
                 raise BackupError(f"etcd ended the watch: {reply.cancel_reason}")
             events = held + [event for event in reply.events if event.kv.mod_revision > after]
-            held = []
+            held, held_size = [], held_size if reply.fragment else 0
             if reply.fragment and events:
                 # The last revision may go on in the next fragment.
                 cut = next(i for i, event in enumerate(events) if event.kv.mod_revision == events[-1].kv.mod_revision)

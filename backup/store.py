@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -44,7 +44,8 @@ class Store:
             return found
 
     def get(self, key: str, limit: int) -> bytes:
-        with self._explained("read", key), self._call("get_object", Key=key)["Body"] as body:
+        # The body's own context is urllib3's bare stream, whose errors are not boto3's.
+        with self._explained("read", key), closing(self._call("get_object", Key=key)["Body"]) as body:
             data = bytearray()
             while chunk := body.read(2**20):
                 data += chunk

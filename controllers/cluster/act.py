@@ -63,7 +63,8 @@ async def _act_on_member(context: Context, seen: Observation, step: steps.Member
         case steps.Remove():
             await _membership(seen, "MemberRemove", ID=id)
         case steps.Lead():
-            await _client(seen).move_leader(id)
+            # No follower passes this call on, so it goes to the leader even if that one's Pod is being deleted.
+            await next(p.client for p in seen.probes.values() if p.leads and p.client).move_leader(id)
         case steps.Grow() if claim:
             await context.kube.patch(claim, {"spec": {"resources": {"requests": {"storage": record.volume_size}}}})
         case steps.Discard():

@@ -30,6 +30,7 @@ async def reconcile(context: Context) -> float | None:
             if not (isinstance(step, Mend | Save) and not step.why):
                 break
             await act(context, seen, step)
+            await context.look_again(keep=context.reads)
             seen, step = await _look(context)
         if step and step.lease is not None:
             async with context.maintenance(step.why.rstrip("."), step.lease):

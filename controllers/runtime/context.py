@@ -1,7 +1,7 @@
 """What a controller is, and what one pass over one cluster can use."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -97,7 +97,8 @@ class Context:
     def forget(self, *kinds: str) -> None:
         self.reads = {name: found for name, found in self.reads.items() if name.split()[0] not in kinds}
 
-    async def look_again(self, keep: tuple[str, ...] = ()) -> None:
+    async def look_again(self, keep: Container[str] = ()) -> None:
+        """Reads the cluster again, and forgets every other read but these."""
         self.reads = {name: found for name, found in self.reads.items() if name in keep}
         found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
         if not found or found["metadata"]["uid"] != self.cluster.uid or "deletionTimestamp" in found["metadata"]:

@@ -91,6 +91,8 @@ class Worker:
             self._read_at = time.monotonic()
         elif "EtcdCluster" in kinds:
             await self.context.look_again(keep=self._watched)
+        elif kinds:  # a child may change because the cluster was deleted, and that watch may be the slower one
+            await self.context.look_again(keep=self.context.reads)
 
     def _back_off(self, error: Exception) -> float:
         if isinstance(error, LeaseBusy):

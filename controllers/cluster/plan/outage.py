@@ -68,5 +68,7 @@ def _stillborn(goal: Goal, picture: Picture) -> bool:
     """emptyDir founders that a wrong spec kept from starting. Their next Pods will have no data."""
     if goal.persistent or picture.record.settled:
         return False
+    if any(voter.state or (voter.pod and voter.pod.was_ready) for voter in picture.voters):
+        return False  # etcd answers only once it has had a quorum
     others = [voter for voter in picture.voters if not (never_started(voter) and outdated(picture, voter))]
     return len(others) < quorum(len(picture.voters))

@@ -86,6 +86,8 @@ def _obstacle(goal: Goal, picture: Picture) -> Literal["", "jump", "quorum", "ba
     # etcd keeps the older format while any member is older, so half an upgrade can simply be taken back.
     states = [voter.state for voter in picture.voters]
     if wanted.minor < running.minor or all(state and state.version.minor > wanted.minor for state in states):
-        return "" if all(state and state.storage_series == wanted.series for state in states) else "format"
+        # Without a downgrade to hold it back, etcd is about to raise a format that is still the older one.
+        held = all(state and state.downgrading and state.storage_series == wanted.series for state in states)
+        return "" if held else "format"
     starting = any(voter.pod and voter.pod.stage == "running" and not voter.state for voter in picture.voters)
     return "unknown" if starting and wanted.minor < Version.parse(record.version).minor else ""

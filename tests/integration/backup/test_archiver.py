@@ -109,6 +109,17 @@ def test_an_oversized_revision_and_a_long_log_ask_for_a_snapshot(member, locatio
         assert "too large" in archiver.gap
 
 
+def test_revisions_that_each_fit_are_no_gap_however_many_come_in_fragments(member, location, monkeypatch):
+    monkeypatch.setattr(feed, "MAX_BATCH", 4 * 2**20)
+    back_up(member, location, continuous=True)
+    with archiving([member], location) as archiver:
+        for _ in range(4):
+            for n in range(3):
+                archiver.catch_up(member.put(b"%d" % n + bytes(2**20)))
+            archiver.catch_up(member.delete(b"0", b"9"))
+        assert not archiver.gap
+
+
 def test_a_backup_that_was_taken_without_a_log_is_no_base(member, location):
     plain = back_up(member, location)
     with archiving([member], location) as archiver:

@@ -197,6 +197,16 @@ def test_a_listing_has_limits(minio, monkeypatch, limit, named):
         Location(store, "root/").catalog()
 
 
+def test_a_cut_read_is_an_error_that_may_pass(minio):
+    with proxy(minio) as front:
+        store = Store(replace(minio.new_bucket(), endpoint=front.endpoint))
+        store.put("key", b"data")
+        front.rule = lambda _: "cut"
+        with pytest.raises(BackupError, match="cannot read") as caught:
+            store.get("key", 4)
+        assert caught.type is BackupError
+
+
 def test_a_cut_download_starts_again_and_no_error_shows_the_signature(minio, tmp_path):
     with proxy(minio) as front:
         store = Store(replace(minio.new_bucket(), endpoint=front.endpoint))

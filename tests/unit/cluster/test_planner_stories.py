@@ -181,3 +181,58 @@ def test_an_answer_about_a_source_that_was_edited_founds_nothing(missing, acted_
     record = world.record
     assert not record.swap and not record.epoch
     assert (record.restore.phase, record.restore.origin) == ("Preparing", "corrected") and record.restore.id != stale.id
+
+
+def test_a_restore_onto_empty_dirs_that_a_wrong_spec_kept_from_starting_is_built_again():
+    world = running(persistent=False)
+    ask(world, requests={"restore": "latest"})
+    world.run(lambda _: world.record.swap)
+    ask(world, config=BROKEN)
+    world.run(lambda step: "Crashing" in step.why)
+    ask(world, config="mended")
+    world.run()
+    assert (world.record.restore.phase, world.record.epoch[0]) == ("Succeeded", "3")
+
+
+def test_an_empty_dir_founder_that_is_about_to_start_is_not_founded_anew():
+    world = World(Random(0), persistent=False, replicas=1)
+    world.run(lambda _: world.record.epoch and world.pods[0].stage == "down")
+    ask(world, config="another")
+    for _ in range(5):
+        world.reconcile()
+    world.run()
+    assert len(world.epochs) == 1
+
+
+def test_empty_dirs_are_not_founded_anew_when_one_of_them_has_served_unseen():
+    world = running(persistent=False)
+    world.record = world.record.model_copy(update={"settled": False})
+    for pod in (world.pods[1], world.pods[2]):
+        pod.stage, pod.broken, pod.was_ready = "down", True, False
+    ask(world, config="mended")
+    assert "Rebirth" not in [getattr(step, "reason", "") for step in passes(world)]
+
+
+def test_an_upgrade_that_was_taken_back_too_late_can_be_made_again():
+    old, new = Version(3, 5, 37), Version(3, 6, 18)
+    world = running(replicas=1, version=old)
+    ask(world, version=new)
+    world.run(lambda step: isinstance(step, steps.Restart))
+    while world.etcd.minor < new.minor:
+        world.tick(1)
+    world.pods[0].terminating = True
+    ask(world, version=old)
+    world.run(lambda step: "Crashing" in step.why)
+    ask(world, version=new)
+    world.run()
+    assert world.pods[0].version == new and world.has_quorum
+
+
+def test_an_upgrade_that_is_taken_back_just_before_etcd_raises_its_format_is_a_downgrade():
+    old = Version(3, 5, 37)
+    world = running(version=old, backs_up=False)
+    ask(world, version=Version(3, 6, 18))
+    world.run()
+    world.etcd.minor = old.minor
+    ask(world, version=old)
+    assert isinstance(decide(world.goal, world.observe()), steps.Downgrade)

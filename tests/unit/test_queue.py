@@ -1,0 +1,46 @@
+"""What a pass reads again, and what it may keep."""
+
+import asyncio
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from common.cluster import Cluster
+from common.report import Owner
+from controllers.runtime.context import Context, Loop
+from controllers.runtime.queue import Worker
+
+BODY = {"metadata": {"name": "main", "namespace": "ns", "uid": "one"}}
+KINDS = ("Pod", "Service")
+
+
+@pytest.fixture
+async def worker():
+    """Its `passes` has, for each pass, the kinds that were listed."""
+    passes, kube = asyncio.Queue(), AsyncMock(get=AsyncMock(return_value=BODY))
+
+    async def reconcile(context):
+        for kind in KINDS:
+            await context.children(kind)
+        passes.put_nowait([call.args[0] for call in kube.list.await_args_list])
+        kube.list.reset_mock()
+
+    loop = Loop(Owner("toy"), reconcile)
+    worker = Worker(loop, Context(Cluster(BODY), loop.owner, Mock(), kube, Mock(), AsyncMock(), {}), KINDS)
+    worker.passes = passes
+    assert await passes.get() == list(KINDS)
+    yield worker
+    worker.stop()
+
+
+async def test_only_the_kind_that_changed_is_listed_again(worker):
+    for kind, listed in (("Pod", ["Pod"]), ("EtcdCluster", [])):
+        worker.wake(kind)
+        assert await worker.passes.get() == listed
+
+
+async def test_a_childs_change_starts_no_pass_over_a_deleted_cluster(worker):
+    worker.context.kube.get.return_value = None
+    worker.wake("Service")
+    await asyncio.wait([worker.task], timeout=60)
+    assert worker.task.done() and worker.passes.empty()
