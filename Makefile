@@ -8,20 +8,25 @@ JOBS ?= 1
 BENCH ?=
 ROUNDS ?= 3
 
-.PHONY: test lint demo bench chaos chaos-guards up down generate
-.NOTPARALLEL:
+.PHONY: test test-lower test-alone lint demo bench chaos chaos-guards up down generate
 
+# The tests that run alone mostly wait, so the lower tiers run beside them.
 test: lint
-	$(BIN)/pytest tests/unit tests/integration --numprocesses 2 --dist loadfile
 	@if $(SANDBOX) check; then \
 		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
 		$(BIN)/python -m tests.support.wheelhouse && \
 		$(SANDBOX) down && $(SANDBOX) up --etcd v3.5.12 $(ETCD) && \
-		sandbox/run pytest tests/e2e -m "not alone" --numprocesses 4 --dist worksteal && \
-		sandbox/run pytest tests/e2e -m alone; \
+		$(MAKE) --no-print-directory --jobs 2 --output-sync test-lower test-alone && \
+		sandbox/run pytest tests/e2e -m "not alone" --numprocesses 5 --maxschedchunk 1; \
 	else \
-		echo "The tests on a full node were skipped."; [ "$$CI" != true ]; \
+		$(MAKE) test-lower && echo "The tests on a full node were skipped." && [ "$$CI" != true ]; \
 	fi
+
+test-lower: $(VENV)
+	$(BIN)/pytest tests/unit tests/integration
+
+test-alone:
+	sandbox/run pytest tests/e2e -m alone
 
 lint: $(VENV)
 	$(BIN)/ruff check

@@ -63,7 +63,8 @@ class Plain(EtcdCluster):
         return super().endpoint(member) if member else Endpoint(f"{self.get('Service')['spec']['clusterIP']}:2379")
 
     def etcdctl(self, *words):
-        command = ["etcdctl", f"--endpoints={self.endpoint('plain-0').address}", "--command-timeout=120s", *words]
+        endpoints = ",".join(self.endpoint(member).address for member in self.members[:2])
+        command = ["etcdctl", f"--endpoints={endpoints}", "--command-timeout=120s", *words]
         return subprocess.run(command, capture_output=True, text=True)
 
 

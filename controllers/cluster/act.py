@@ -5,7 +5,7 @@ from typing import Any
 
 from aetcd.rpc import rpc_pb2
 
-from common.etcd import Client
+from common.etcd import Client, EtcdError
 from common.gate import NUDGE, PEERS, PERMIT, Permit
 from common.model import Json
 from controllers.cluster import steps
@@ -90,14 +90,27 @@ def _pod(seen: Observation, ordinal: int) -> Json:
     return pod
 
 
+def _clients(seen: Observation) -> list[Client]:
+    """Those with a quorum, the leader first if it is healthy."""
+    probes = sorted(seen.probes.values(), key=lambda probe: (not probe.healthy, not probe.leads))
+    return [probe.client for probe in probes if probe.peers and probe.client]
+
+
 def _client(seen: Observation) -> Client:
-    """The leader's if it is healthy, else a follower's."""
-    probe = max(
-        (probe for probe in seen.probes.values() if probe.peers), key=lambda probe: (probe.healthy, probe.leads)
-    )
-    assert probe.client
-    return probe.client
+    return _clients(seen)[0]
 
 
 async def _membership(seen: Observation, method: str, **fields: Any) -> Any:
-    return await _client(seen).call("Cluster", method, getattr(rpc_pb2, f"{method}Request")(**fields))
+    """Each member judges the cluster's health by its own connections, and can be wrong for good.
+
+    A message to a Pod's old address may fail after the new Pod has connected. Nothing marks that peer as up again
+    (etcd-io/etcd#14523), but the member that started last has no such message under way.
+    """
+    request, (*first, last) = getattr(rpc_pb2, f"{method}Request")(**fields), _clients(seen)
+    for client in first:
+        try:
+            return await client.call("Cluster", method, request)
+        except EtcdError as error:
+            if "unhealthy cluster" not in str(error):
+                raise
+    return await last.call("Cluster", method, request)

@@ -10,6 +10,16 @@ import yaml
 
 from tests.support.node import EtcdCluster, get, kubectl
 
+_LONGEST = ("test_no_write_is_lost_through", "test_a_locked_cluster", "test_a_lone_member", "test_without_quorum")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest start first, each on a worker of its own, which is handed two tests at the start."""
+    longest = [item for start in _LONGEST for item in items if item.name.startswith(start)]
+    items[:] = [item for item in items if item not in longest]
+    for place, item in enumerate(longest):
+        items.insert(2 * place, item)
+
 
 @pytest.fixture
 def new_namespace(request):

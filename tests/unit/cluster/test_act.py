@@ -1,5 +1,9 @@
+from contextlib import nullcontext
 from unittest.mock import AsyncMock, Mock
 
+import pytest
+
+from common.etcd import EtcdError
 from controllers.cluster import steps
 from controllers.cluster.act import act
 
@@ -10,3 +14,14 @@ async def test_leadership_is_asked_of_a_leader_whose_pod_is_being_deleted():
     seen.picture.member(0).peer.id = 7
     await act(Mock(), seen, steps.Lead("", 0))
     leader.client.move_leader.assert_awaited_once_with(7)
+
+
+@pytest.mark.parametrize(("refusal", "asks_on"), [("etcdserver: unhealthy cluster", True), ("timed out", False)])
+async def test_a_leader_that_takes_a_live_peer_for_down_does_not_block_the_membership(refusal, asks_on):
+    follower, leader = (Mock(healthy=True, leads=leads, client=AsyncMock()) for leads in (False, True))
+    leader.client.call.side_effect = EtcdError(refusal)
+    seen = Mock(probes={"main-0": follower, "main-1": leader})
+    seen.picture.member(2).peer.id = 7
+    with nullcontext() if asks_on else pytest.raises(EtcdError):
+        await act(Mock(), seen, steps.Remove("", 2))
+    assert (leader.client.call.await_count, follower.client.call.await_count) == (1, asks_on)
