@@ -92,7 +92,7 @@ class Faults:
     @contextmanager
     def kill_controller(self, pick):
         with Blindness.during():
-            kill_controller(CONTROLLERS[pick % 3])
+            kill_controller(CONTROLLERS[pick % 3], hurry=False)
             yield
 
     @contextmanager

@@ -78,12 +78,14 @@ def process_of(pod, container):
     return None
 
 
-def kill_controller(component):
-    """No chance to clean up: the process gets SIGKILL, and a new Pod takes its place."""
+def kill_controller(component, hurry=True):
+    """No chance to clean up: the process gets SIGKILL. With `hurry`, the next Pod need not wait to be the leader."""
     for pod in get("Pod", OPERATOR, selector=f"app.kubernetes.io/component={component}"):
         if pid := process_of(pod, pod["spec"]["containers"][0]["name"]):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
+            if hurry:
+                kubectl("-n", OPERATOR, "delete", "lease", f"etcd-operator-{component}", "--ignore-not-found")
         kubectl("-n", OPERATOR, "delete", "pod", pod["metadata"]["name"], "--wait=false", "--ignore-not-found")
 
 
