@@ -3,12 +3,12 @@
 Birth and every kind of restore go through `etcdutl snapshot restore`, so no member ever founds a cluster by itself.
 """
 
-import json
 import shutil
 import time
 from pathlib import Path
 
 from agent.volume import Volume
+from backup.bolt import Database
 from backup.scratch import etcdutl, scratch_etcd
 from common.gate import Mark, Permit
 
@@ -24,11 +24,11 @@ def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: 
             f"--initial-cluster={permit.founders}",
             f"--initial-advertise-peer-urls={dict(pair.split('=') for pair in permit.founders.split(','))[name]}",
             f"--initial-cluster-token={permit.epoch}",
+            "--skip-hash-check",  # a backup's has just been checked, and a database file has none
         ]
-        if permit.source != "backup":
-            flags.append("--skip-hash-check")  # a database file, which has none
         if permit.revision:
-            revision = json.loads(etcdutl(permit.series, "snapshot", "status", snapshot, "-w", "json"))["revision"]
+            with snapshot.open("rb") as file:  # etcdutl bumps from the last record
+                revision = int.from_bytes(Database(file).last_key(b"key")[:8])
             flags += [f"--bump-revision={max(permit.revision - revision, 1)}", "--mark-compacted"]
         etcdutl(permit.series, "snapshot", "restore", snapshot, *flags)
         volume.stage(built, Mark(lineage, permit.epoch))

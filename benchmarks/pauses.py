@@ -14,6 +14,7 @@ from aetcd import rpc
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.plain import Plain, voters
 from benchmarks.stage import fill, namespaces
+from sandbox.volumes import BOUNDED
 from tests.support.backups import sandbox_location
 from tests.support.node import EtcdCluster, wait
 
@@ -73,8 +74,10 @@ def rollout(rounds):
 
 
 def _filled(namespace):
-    cluster, plain = EtcdCluster(namespace), Plain(namespace).apply()
-    cluster.apply(backup={"s3": cluster.s3()}).settled()
+    """On tmpfs, since members that share one disk stall each other, as those on separate nodes do not."""
+    cluster, claim = EtcdCluster(namespace), {"metadata": {"annotations": {BOUNDED: "true"}}}
+    plain = Plain(namespace).apply(claim["metadata"])
+    cluster.apply(backup={"s3": cluster.s3()}, storage={"volumeClaimTemplate": claim}).settled()
     wait(lambda: voters(plain))
     fill(cluster, 400)
     return cluster, plain

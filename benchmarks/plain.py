@@ -21,7 +21,7 @@ class Plain(EtcdCluster):
     def url(self, member, port):
         return f"http://{member}.plain-headless.{self.namespace}.svc:{port}"
 
-    def apply(self):
+    def apply(self, claim_metadata=()):
         labels = {"app.kubernetes.io/name": "etcd", INSTANCE: self.name}
         ports = [{"name": "client", "port": 2379}, {"name": "peer", "port": 2380}]
         claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "8Gi"}}}
@@ -31,7 +31,7 @@ class Plain(EtcdCluster):
             "podManagementPolicy": "Parallel",
             "selector": {"matchLabels": labels},
             "template": {"metadata": {"labels": labels}, "spec": {"containers": [self._container()]}},
-            "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
+            "volumeClaimTemplates": [{"metadata": dict(claim_metadata, name="data"), "spec": claim}],
         }
         headless = {"clusterIP": "None", "publishNotReadyAddresses": True}
         objects = [

@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +24,7 @@ def as_list(items):
 
 @contextmanager
 def namespaces(count=1):
-    """They are gone when the block has ended, so that their removal slows no later trial."""
+    """Their Pods and claims are gone when the block has ended, so that their removal slows no later trial."""
     names = [f"bench-{secrets.token_hex(3)}" for _ in range(count)]
     bodies = as_list({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in names)
     kubectl("create", "-f-", input=bodies)
@@ -35,7 +34,7 @@ def namespaces(count=1):
     finally:
         kubectl("delete", "namespace", *names, "--wait=false")
         for name in names:
-            wait(lambda name=name: not get("Namespace", "", name), timeout=1200)
+            wait(lambda name=name: not (get("Pod", name) or get("PersistentVolumeClaim", name)), timeout=1200)
 
 
 def encrypted_backups(cluster):
@@ -43,10 +42,10 @@ def encrypted_backups(cluster):
 
 
 def pod_like():
-    """2 KB that compress about as well as the Pods in a control plane's etcd."""
-    names = [str(uuid.UUID(int=_random.getrandbits(128))).encode() for _ in range(8)]
+    """2 KB that look like a Pod, with a sixth of it random."""
+    names = [(_random.randbytes(32).hex().encode(), _random.randbytes(16).hex().encode()) for _ in range(7)]
     container = (
-        b'{"name":"app","image":"registry.example/team/app:1.42.0","imagePullPolicy":"IfNotPresent","id":"%s",'
+        b'{"name":"app","image":"registry.example/team/app@sha256:%s","imagePullPolicy":"IfNotPresent","id":"%s",'
         b'"resources":{"requests":{"cpu":"100m","memory":"128Mi"}},"terminationMessagePath":"/dev/termination-log"}'
     )
     return b'{"kind":"Pod","spec":{"containers":[%s]}}' % b",".join(container % name for name in names)

@@ -9,6 +9,8 @@ MADE_FOR = f"{GROUP}/made-for"
 """Marks our objects also after they have lost their owner reference."""
 SERVING = f"{GROUP}/serving"
 """The client Service selects it. It is "false" on a member while that is defragmented."""
+DRAIN_SECONDS = 2
+"""For a member to leave the Service. No API says when every node has followed; kube-proxy syncs once a second."""
 
 PLACES = range(9)
 """The ordinals that a member can have."""

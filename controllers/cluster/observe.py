@@ -124,6 +124,7 @@ async def _member(context: Context, inventory: Inventory, record: Record, ordina
         healthy=probe.healthy,
         error=_plain(probe),
         refused_login=bool(probe.error and probe.error.refused_login),
+        listens=probe.state is not None or "etcdserver:" in str(probe.error),
     )
 
 

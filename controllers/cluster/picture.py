@@ -65,6 +65,8 @@ class Member:
     error: str = ""
     """Why it gave the operator no answer."""
     refused_login: bool = False
+    listens: bool = False
+    """Its client port answers, if only with a refusal."""
     ill_since: datetime | None = None
 
     @property

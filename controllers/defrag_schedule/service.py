@@ -5,11 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from common.model import Json
-from common.names import SERVING
+from common.names import DRAIN_SECONDS, SERVING
 from controllers.runtime.context import Context
-
-# No API says when every node's proxy has followed; kube-proxy syncs at most once a second.
-_DRAIN_SECONDS = 2
 
 
 @asynccontextmanager
@@ -22,7 +19,7 @@ async def out_of_service(context: Context, member: str) -> AsyncIterator[None]:
         return
     try:
         await _label(context, pod, "false")
-        await asyncio.sleep(_DRAIN_SECONDS)
+        await asyncio.sleep(DRAIN_SECONDS)
         yield
     finally:
         await _label(context, pod, "true")

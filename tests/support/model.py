@@ -229,7 +229,7 @@ class World:
         if self.etcd and self.up(ordinal):
             extra = {"storage_series": f"3.{self.etcd.minor}", "downgrading": self.etcd.downgrading}
             seen["state"] = MemberState(ordinal, 1, pod.version, self.leader if self.has_quorum else -1, **extra)
-        return picture.Member(ordinal, f"m-{ordinal}", **seen)
+        return picture.Member(ordinal, f"m-{ordinal}", listens="state" in seen, **seen)
 
     def reconcile(self, crash=False):
         """One pass. With `crash`, a step of several calls gets no further than the first."""

@@ -6,7 +6,18 @@ from common.errors import SpecError
 from common.gate import ORDERS_PATH, PEERS, PERMIT, PERMIT_PATH, SEED_PATH
 from common.merge import strategic_merge
 from common.model import Json
-from common.names import CLIENT_PORT, CONFINED, GROUP, MADE_FOR, METRICS_PORT, PEER_PORT, SERVING, USER, VOLUME_PATH
+from common.names import (
+    CLIENT_PORT,
+    CONFINED,
+    DRAIN_SECONDS,
+    GROUP,
+    MADE_FOR,
+    METRICS_PORT,
+    PEER_PORT,
+    SERVING,
+    USER,
+    VOLUME_PATH,
+)
 from common.record import Record
 from controllers.cluster.certificates import trust_annotation
 from controllers.cluster.objects.config_map import config_map_name
@@ -84,6 +95,7 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "startupProbe": _probe("/livez", 1, 3600),
         "livenessProbe": _probe("/livez", 10, 100),
         "readinessProbe": _probe("/readyz", 2, 3),
+        "lifecycle": {"preStop": {"sleep": {"seconds": DRAIN_SECONDS}}},
         "volumeMounts": [
             data,
             *({"name": f"tls-{name}", "mountPath": f"{TLS_PATH}/{name}", "readOnly": True} for name in secrets),

@@ -10,8 +10,9 @@ from controllers.cluster.steps import Join, Promote, Step, Wait
 def resize(goal: Goal, picture: Picture) -> Step | None:
     if learner := next((member for member in picture.members if member.peer and member.peer.learner), None):
         # It has a name once it has started. Its permit is withdrawn by then, so no voter ever has one.
+        # Promoted, it is ready for the Service, and etcd may open its client port seconds after it has caught up.
         pod = learner.pod
-        if learner.peer and learner.peer.name and pod and pod.stage == "running" and not pod.terminating:
+        if learner.peer and learner.peer.name and learner.listens and pod and not pod.terminating:
             return Promote(f"Promoting {learner.name} to a voter.", learner.ordinal, lease=Priority.ROUTINE)
         return wait_for(picture, [learner])
     if joiner := next_to_join(goal, picture):

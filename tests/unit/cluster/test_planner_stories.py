@@ -236,3 +236,13 @@ def test_an_upgrade_that_is_taken_back_just_before_etcd_raises_its_format_is_a_d
     world.etcd.minor = old.minor
     ask(world, version=old)
     assert isinstance(decide(world.goal, world.observe()), steps.Downgrade)
+
+
+def test_a_learner_is_promoted_only_once_its_client_port_answers():
+    world = running()
+    ask(world, replicas=4)
+    while not isinstance(decide(world.goal, world.observe()), steps.Promote):
+        world.reconcile()
+        world.tick(1)
+    world.pods[3].cut_off = True
+    assert not any(isinstance(step, steps.Promote) for step in passes(world))
