@@ -16,7 +16,8 @@ from threading import Event
 import grpc
 from aetcd import rpc
 
-from tests.support.etcd import etcd_cluster, eventually
+from tests.support.etcd import etcd_cluster
+from tests.support.waiting import eventually
 
 
 def longest_gap(call, stop):

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
+from urllib.request import getproxies
 
 import aiohttp
 from kubernetes.aio import client, config
@@ -81,6 +82,8 @@ class Kube:
         else:
             await config.load_kube_config(kubeconfig or os.environ.get("KUBECONFIG"), None, settings)
         settings.connection_pool_maxsize = 0
+        # Trusting the environment costs every call two trips to a thread, so do it only for a proxy's sake.
+        settings.client_session_kwargs = {"trust_env": bool(getproxies())}
         return cls(client.ApiClient(settings))
 
     async def close(self) -> None:

@@ -18,7 +18,7 @@ from controllers.backup_schedule import changelog, decide, metrics
 from controllers.backup_schedule.decide import READY, Holdings, Need, Rules
 from controllers.backup_schedule.pacing import Backoff, next_slot, turn
 from controllers.backup_schedule.source import locator, take_snapshot
-from controllers.runtime.context import Context
+from controllers.runtime.context import UNTIL_CHANGED, Context
 
 _WINDOW = ("backup.recoverableFrom", "backup.recoverableUntil", "backup.archivedRevision")
 _PLANNED = ("backup.nextTime", *_WINDOW)
@@ -49,7 +49,7 @@ async def reconcile(ctx: Context) -> float | None:
     spec, record = ctx.cluster.spec.backup, ctx.cluster.status.record
     if not spec:
         await _stand_down(ctx)
-        return None
+        return UNTIL_CHANGED
     notes.attempts.about(ctx.cluster.generation, ctx.cluster.open_request("backup"), record.backup_for, record.epoch)
     try:
         rules = Rules.of(spec)

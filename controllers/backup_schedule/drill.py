@@ -22,7 +22,7 @@ from controllers.backup_schedule.decide import restoring
 from controllers.backup_schedule.jobs import Proof
 from controllers.backup_schedule.pacing import Backoff, next_slot, share
 from controllers.backup_schedule.source import locator, minor_of, ranked
-from controllers.runtime.context import Context
+from controllers.runtime.context import UNTIL_CHANGED, Context
 
 VERIFIED = "BackupVerified"
 _NEXT, _LAST = "backup.nextDrillTime", "backup.lastDrillTime"
@@ -36,7 +36,7 @@ async def reconcile(ctx: Context) -> float | None:
             await _end(ctx, proof)
             await ctx.report({_NEXT: None}, drop=(VERIFIED,))
             metrics.drill_passed.clear(ctx.cluster)
-        return None
+        return UNTIL_CHANGED
     try:
         schedule = parse_schedule(spec.drill.schedule, spec.time_zone, "spec.backup.drill", "spec.backup")
     except SpecError as error:

@@ -27,7 +27,7 @@ from controllers.backup_schedule.decide import restoring
 from controllers.backup_schedule.jobs import Proof
 from controllers.backup_schedule.pacing import Backoff
 from controllers.backup_schedule.source import NoSource, locator, minor_of, take_snapshot
-from controllers.runtime.context import Context
+from controllers.runtime.context import UNTIL_CHANGED, Context
 
 PREPARED = "RestorePrepared"
 OWNER = Owner("restore", ("prepared",), (PREPARED,))
@@ -39,10 +39,10 @@ async def reconcile(ctx: Context) -> float | None:
     record, answer, proof = ctx.cluster.status.record, ctx.cluster.status.prepared, Proof(ctx, "restore")
     restore = record.restore
     if not record.serial:  # status is new or lost, and says nothing yet
-        return None
+        return UNTIL_CHANGED
     if not restore or not restoring(record) or (restore.point == "survivor" and ctx.cluster.spec.is_persistent):
         await _finish(ctx, proof, restore)
-        return None
+        return UNTIL_CHANGED
     ctx.notes.pop("finished", None)
     answered = answer is not None and answer.id == restore.id
     if restore.phase == "Restoring":

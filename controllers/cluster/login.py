@@ -7,7 +7,7 @@ from typing import Any
 from aetcd.rpc import rpc_pb2
 
 from common.etcd import Client, EtcdError
-from controllers.runtime.context import Context
+from controllers.runtime.context import UNTIL_CHANGED, Context
 
 
 async def set_auth(client: Client, enabled: bool) -> None:
@@ -30,14 +30,14 @@ async def set_auth(client: Client, enabled: bool) -> None:
     await _auth(client, "AuthEnable", "AuthEnableRequest")
 
 
-async def follow_password(context: Context) -> None:
+async def follow_password(context: Context) -> float | None:
     """Gives root the Secret's new password, by root's certificate or by the old password if this process knew it."""
     security, record = context.cluster.spec.security, context.cluster.status.record
     if not (record.auth and security.root_password_secret) or record.swap or context.cluster.spec.paused:
-        return
+        return UNTIL_CHANGED
     access, known = (await context.credentials()).access, context.notes.get("password", "")
     if access.password == known:
-        return
+        return None
     for client in (probe.client for probe in await context.survey() if probe.client):
         try:
             await client.root_metadata()
@@ -48,7 +48,8 @@ async def follow_password(context: Context) -> None:
             await _auth(as_before, "UserChangePassword", name="root", password=access.password)
             await context.event("PasswordChanged", "Root has the new password from its Secret.")
         context.notes["password"] = access.password
-        return
+        break
+    return None
 
 
 async def _auth(client: Client, method: str, request: str = "", **fields: Any) -> Any:

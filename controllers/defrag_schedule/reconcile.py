@@ -8,7 +8,7 @@ from common.status import DefragRun
 from common.units import format_bytes, now
 from controllers.defrag_schedule import service, status
 from controllers.defrag_schedule.observe import Picture, observe
-from controllers.runtime.context import Context
+from controllers.runtime.context import UNTIL_CHANGED, Context
 from defrag import calls, plan
 
 _WATCH_SECONDS = 10.0
@@ -16,7 +16,7 @@ _WATCH_SECONDS = 10.0
 
 async def reconcile(context: Context) -> float | None:
     if not context.cluster.status.record.epoch:
-        return None
+        return UNTIL_CHANGED
     await service.put_back(context)
     picture = await observe(context)
     seen = picture.situation

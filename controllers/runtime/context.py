@@ -1,6 +1,8 @@
 """What a controller is, and what one pass over one cluster can use."""
 
 import asyncio
+import json
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -17,6 +19,8 @@ from common.model import Json
 from common.report import Owner, Verdict
 
 T = TypeVar("T")
+UNTIL_CHANGED = math.inf
+"""What a loop returns that has no work with this spec and record. Neither a child nor the clock wakes it."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,13 @@ class Context:
         self.cluster = Cluster(found)
 
     async def children(self, kind: str) -> list[Json]:
-        return await self.read(kind, lambda: self.kube.list(kind, self.cluster.namespace, self.cluster.selector))
+        """Kept as text, which takes a fraction of the memory."""
+
+        async def fetch() -> str:
+            return json.dumps(await self.kube.list(kind, self.cluster.namespace, self.cluster.selector))
+
+        found: list[Json] = json.loads(await self.read(kind, fetch))
+        return found
 
     async def pods(self) -> list[Json]:
         return await self.children("Pod")

@@ -12,7 +12,7 @@ from common.errors import CallError, SpecError
 from common.etcd import Clients
 from common.kube import Kube, KubeError
 from common.lease import Lease, LeaseBusy, LeaseLost
-from controllers.runtime.context import ClusterGone, Context, Controller, Loop, Settings
+from controllers.runtime.context import UNTIL_CHANGED, ClusterGone, Context, Controller, Loop, Settings
 
 Key = tuple[str, str]
 RESYNC = 60
@@ -31,7 +31,7 @@ class Worker:
         self.passing_since: float | None = None
         self._read_at = -float("inf")
         self._failures = 0
-        self._ending = False
+        self._ending = self._dormant = False
         self.task = asyncio.create_task(self._work())
 
     async def _work(self) -> None:
@@ -39,6 +39,7 @@ class Worker:
             with suppress(ClusterGone):
                 while True:
                     delay = await self._attempt()
+                    self._dormant = delay == UNTIL_CHANGED
                     # A failing pass may be woken by its own writes, which must not undo the backoff.
                     pause = min(delay, _LEAST_PAUSE) if self._failures else 0
                     await asyncio.sleep(pause)
@@ -54,8 +55,9 @@ class Worker:
                 await self.loop.cleanup(self.context)
 
     def wake(self, kind: str) -> None:
-        self._changed_kinds.add(kind)
-        self._changed.set()
+        if kind == "EtcdCluster" or not self._dormant:
+            self._changed_kinds.add(kind)
+            self._changed.set()
 
     def stop(self) -> None:
         if not self._ending:  # a second cancellation would cut the cleanup short
@@ -77,6 +79,8 @@ class Worker:
         self._failures = 0
         # A pass that no longer asks for the Lease must not hold up those behind it.
         await self.context.lease.leave_queue(unless_asked_since=started)
+        if delay == UNTIL_CHANGED:
+            return delay
         return min(RESYNC if delay is None else delay, self._until_resync())
 
     def _until_resync(self) -> float:
@@ -86,7 +90,8 @@ class Worker:
         kinds, self._changed_kinds = self._changed_kinds, set()
         self._changed.clear()
         self.context.forget(*kinds)
-        if not self._until_resync():
+        slept, self._dormant = self._dormant, False
+        if slept or not self._until_resync():
             await self.context.look_again()
             self._read_at = time.monotonic()
         elif "EtcdCluster" in kinds:

@@ -91,6 +91,7 @@ class Watch:
         settings.scanning.disabled = True
         # kopf removes the finalizer named here, so it must be nobody's.
         settings.persistence.finalizer = "etcd.aenix.io/never-set"
+        settings.persistence.diffbase_storage = _NoDiffs()
         settings.watching.connect_timeout = 10
         settings.watching.server_timeout = seconds
         settings.watching.client_timeout = seconds * 7 / 6
@@ -145,6 +146,13 @@ class Watch:
                 return None
             found += [_identity(item) for item in reply["items"] if "deletionTimestamp" not in item["metadata"]]
         return {(cluster.namespace, cluster.name): cluster for cluster in found}
+
+
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf copies every event's object for a comparison that no handler of ours asks for."""
+
+    def build(self, **_: Any) -> Any:
+        return {}
 
 
 def _news(body: Json) -> str:

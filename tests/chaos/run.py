@@ -51,7 +51,7 @@ class Run:
     injected: Counter = field(default_factory=Counter)
     story: list = field(default_factory=list)
 
-    def play(self, count, actions=None, convergence=CONVERGENCE):
+    def play(self, count, actions=None):
         """Returns the violations. `actions` replaces the seed's schedule."""
         self.cluster = EtcdCluster(f"chaos-{self.seed}-{secrets.token_hex(2)}")
         self.witness, self._started = Witness(self.cluster, self._violation), time.monotonic()
@@ -62,7 +62,7 @@ class Run:
                 with self.load.running():
                     wait(lambda: self.load.acknowledged)
                     self._disturb(actions or schedule(self.seed), count)
-                    wait(lambda: self.violations or _patiently(self._converged), convergence)
+                    wait(lambda: self.violations or _patiently(self._converged), timeout=CONVERGENCE)
                 self.violations or self._check_the_end()
         except AssertionError as error:
             self._violation(f"no convergence: {error}")

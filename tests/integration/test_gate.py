@@ -14,7 +14,8 @@ from common.damage import damage_in
 from common.etcd import Endpoint
 from common.gate import Mark, Orders, Permit
 from sandbox import tools
-from tests.support.etcd import etcd_cluster, eventually
+from tests.support.etcd import etcd_cluster
+from tests.support.waiting import eventually
 
 SERIES = ["3.5", "3.6", "3.7"]
 CURRENT, HELD, NEXT = Orders("line", "1-a"), Orders("line", "1-a", "2-b", survey=True), Orders("line", "2-b")

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 from contextlib import contextmanager
 
 import grpc
@@ -11,15 +10,7 @@ from aetcd import rpc
 from backup.scratch import free_ports
 from common.etcd import Endpoint
 from sandbox import tools
-
-
-def eventually(check, timeout=30):
-    """The first true result of `check`."""
-    deadline = time.monotonic() + timeout
-    while not (result := check()):
-        assert time.monotonic() < deadline, f"{getattr(check, '__name__', check)} did not come true in {timeout} s"
-        time.sleep(0.02)
-    return result
+from tests.support.waiting import eventually
 
 
 class Member:

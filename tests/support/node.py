@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
@@ -21,9 +21,10 @@ from common.etcd import Access, Endpoint
 from common.kube import api_version, plural
 from common.members import container_status
 from common.names import API_VERSION, GROUP, INSTANCE
+from tests.support.waiting import eventually
 
 OPERATOR = "etcd-operator-system"
-PATIENCE = 300
+wait = partial(eventually, timeout=300, pause=0.25)
 
 
 class Refused(Exception):
@@ -59,15 +60,6 @@ def get(kind, namespace, name="", selector=""):
     if reply.status not in (200, 404) or (reply.status == 404 and b'"Status"' not in reply.data):
         raise Refused(reply.data)
     return None if reply.status == 404 else reply.json() if name else reply.json()["items"]
-
-
-def wait(check, timeout=PATIENCE):
-    """The first true result of `check`."""
-    deadline = time.monotonic() + timeout
-    while not (result := check()):
-        assert time.monotonic() < deadline, f"the condition at {check.__code__} did not come true in {timeout} s"
-        time.sleep(0.25)
-    return result
 
 
 def process_of(pod, container):

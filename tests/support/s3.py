@@ -17,7 +17,7 @@ from moto.server import ThreadedMotoServer
 from backup.s3 import Settings
 from backup.scratch import free_ports
 from sandbox import tools
-from tests.support.etcd import eventually
+from tests.support.waiting import eventually
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 KEY_ID, SECRET = "test-key-id", "test-secret-key"

@@ -1,7 +1,16 @@
-"""Waiting for a condition in an async test."""
+"""Waiting for a condition."""
 
 import asyncio
 import time
+
+
+def eventually(check, timeout=30, pause=0.02):
+    """The first true result of `check`."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"{getattr(check, '__code__', check)} did not come true in {timeout} s"
+        time.sleep(pause)
+    return result
 
 
 async def until(check, timeout=60):

@@ -7,7 +7,7 @@ import pytest
 
 from common.cluster import Cluster
 from common.report import Owner
-from controllers.runtime.context import Context, Loop
+from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 from controllers.runtime.queue import Worker
 
 BODY = {"metadata": {"name": "main", "namespace": "ns", "uid": "one"}}
@@ -17,13 +17,14 @@ KINDS = ("Pod", "Service")
 @pytest.fixture
 async def worker():
     """Its `passes` has, for each pass, the kinds that were listed."""
-    passes, kube = asyncio.Queue(), AsyncMock(get=AsyncMock(return_value=BODY))
+    passes, kube = asyncio.Queue(), AsyncMock(get=AsyncMock(return_value=BODY), list=AsyncMock(return_value=[]))
 
     async def reconcile(context):
         for kind in KINDS:
             await context.children(kind)
         passes.put_nowait([call.args[0] for call in kube.list.await_args_list])
         kube.list.reset_mock()
+        return context.notes.get("delay")
 
     loop = Loop(Owner("toy"), reconcile)
     worker = Worker(loop, Context(Cluster(BODY), loop.owner, Mock(), kube, Mock(), AsyncMock(), {}), KINDS)
@@ -44,3 +45,13 @@ async def test_a_childs_change_starts_no_pass_over_a_deleted_cluster(worker):
     worker.wake("Service")
     await asyncio.wait([worker.task], timeout=60)
     assert worker.task.done() and worker.passes.empty()
+
+
+async def test_a_loop_without_work_is_woken_by_the_cluster_alone_and_then_reads_everything(worker):
+    worker.context.notes["delay"] = UNTIL_CHANGED
+    worker.wake("Pod")
+    await worker.passes.get()
+    worker.wake("Pod")
+    assert not worker._changed.is_set()
+    worker.wake("EtcdCluster")
+    assert await worker.passes.get() == list(KINDS)

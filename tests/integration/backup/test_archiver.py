@@ -15,8 +15,9 @@ from backup.store import Store
 from common.etcd import EtcdError
 from common.units import now
 from tests.support.backups import archiving, back_up, plan, restored
-from tests.support.etcd import etcd_cluster, eventually
+from tests.support.etcd import etcd_cluster
 from tests.support.s3 import proxy
+from tests.support.waiting import eventually
 
 
 def archived(location):

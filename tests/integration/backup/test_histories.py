@@ -14,7 +14,8 @@ from backup.format import Fingerprint
 from backup.proof import prove
 from backup.store import Store
 from tests.support.backups import archiving, back_up, new_keys, plan, restored
-from tests.support.etcd import etcd_cluster, eventually
+from tests.support.etcd import etcd_cluster
+from tests.support.waiting import eventually
 
 keys = st.sampled_from([b"a", b"b", b"\0", b"\xff\xfe", b"dir/1", b"dir/2"]) | st.binary(min_size=1, max_size=8)
 steps = st.one_of(

@@ -20,7 +20,8 @@ from backup.store import Store
 from common.etcd import Access
 from sandbox.cache import CHECKOUT
 from tests.support.backups import archiving, back_up, new_keys, plan, restored
-from tests.support.etcd import etcd_cluster, eventually
+from tests.support.etcd import etcd_cluster
+from tests.support.waiting import eventually
 
 FIXTURES = CHECKOUT / "tests/fixtures"
 MINORS = ["3.5", "3.6", "3.7"]
