@@ -2,8 +2,9 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 import grpc
@@ -11,7 +12,10 @@ from aetcd import rpc
 
 from backup.errors import BackupError
 from backup.segments import MAX_BATCH, Batch
-from common.etcd import Client, EtcdError
+from common.etcd import Client, EtcdError, Metadata
+
+FLOOD_RATE = 1000  # messages a second
+_FLOOD = 20
 
 
 class Gap(Exception):
@@ -19,9 +23,26 @@ class Gap(Exception):
 
 
 async def follow(client: Client, cluster_id: int, after: int) -> AsyncGenerator[Batch, None]:
+    """A message for each write costs both sides dearly, so a flooded watch is opened anew.
+
+    etcd then counts it as behind, and within 100 ms sends all that it has missed in one message.
+    """
+    login = await client.root_metadata()
+    while True:
+        arrivals = deque[float](maxlen=_FLOOD)
+        async with aclosing(_watch(client, login, cluster_id, after)) as batches:
+            async for batch in batches:
+                yield batch
+                after = batch.last
+                arrivals.append(time.monotonic())
+                if len(arrivals) == _FLOOD and arrivals[-1] - arrivals[0] < _FLOOD / FLOOD_RATE:
+                    break
+
+
+async def _watch(client: Client, login: Metadata, cluster_id: int, after: int) -> AsyncGenerator[Batch, None]:
     # Starting one early proves that the next revision is whole: a compaction thins out the one that it stops at.
     watch = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=after, fragment=True)
-    call = rpc.WatchStub(client.channel).Watch(metadata=await client.root_metadata())
+    call = rpc.WatchStub(client.channel).Watch(metadata=login)
     held, held_size = list[Any](), 0
     try:
         with suppress(asyncio.InvalidStateError):  # the call has failed already, and reading says why

@@ -24,6 +24,7 @@ from tests.support.node import OPERATOR, EtcdCluster, firewall, get, kubectl, wa
 
 _PER_NAMESPACE = 10
 _UNSCHEDULED = {"podTemplate": {"spec": {"schedulerName": "nobody"}}}
+_THRIFTY = {"podTemplate": {"spec": {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": "5m"}}}]}}}
 _WRITES = (
     r'resource="(etcdclusters|statefulsets|services|configmaps|poddisruptionbudgets|events)".*verb="(?!GET|LIST|WATCH)'
 )
@@ -125,7 +126,7 @@ def idle(rounds):
         clusters, yearly = [EtcdCluster(namespace, f"c{n}") for n in range(20)], {"schedule": "@yearly"}
         for batch in (clusters[start : start + 5] for start in range(0, 20, 5)):
             for cluster in batch:
-                cluster.apply(backup={"s3": cluster.s3()} | yearly, defrag=yearly)
+                cluster.apply(backup={"s3": cluster.s3()} | yearly, defrag=yearly, **_THRIFTY)
             for cluster in batch:
                 cluster.settled()
         controllers = Controller.restarted(*CONTROLLERS)

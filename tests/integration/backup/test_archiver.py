@@ -3,6 +3,7 @@
 import os
 import signal
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 from aetcd import rpc
@@ -119,6 +120,16 @@ def test_revisions_that_each_fit_are_no_gap_however_many_come_in_fragments(membe
                 archiver.catch_up(member.put(b"%d" % n + bytes(2**20)))
             archiver.catch_up(member.delete(b"0", b"9"))
         assert not archiver.gap
+
+
+def test_a_flooded_watch_is_opened_anew_and_misses_nothing(member, location, monkeypatch):
+    monkeypatch.setattr(feed, "FLOOD_RATE", 0.001)
+    monkeypatch.setattr(feed, "_watch", watch := Mock(side_effect=feed._watch))
+    back_up(member, location, continuous=True)
+    with archiving([member], location) as archiver:
+        eventually(lambda: member.put(b"key") and watch.call_count > 3, pause=0)
+        archiver.catch_up(last := member.put(b"key"))
+    assert archived(location) == list(range(2, last + 1))
 
 
 def test_a_backup_that_was_taken_without_a_log_is_no_base(member, location):
