@@ -66,6 +66,24 @@ def _daemon(name):
     return int(Path(os.environ["SANDBOX_STATE"], "pids", name).read_text() or 0)
 
 
+def _age(pid):
+    """In seconds; 0 for a process that is not there."""
+    with suppress(OSError):
+        started = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - started / os.sysconf("SC_CLK_TCK")
+    return 0
+
+
+def _controller(name):
+    pods = get("Pod", OPERATOR, selector=f"app.kubernetes.io/component={name}")
+    return next(filter(None, (process_of(pod, pod["spec"]["containers"][0]["name"]) for pod in pods)), None)
+
+
+def has_recovered(controller):
+    """Kubernetes has started it, which can take a minute after its own faults, and the dead one's Lease is over."""
+    return _age(_controller(controller)) > 20
+
+
 def _s3(verdict):
     store = urlsplit(os.environ["S3_ENDPOINT"])
     return f"tcp dport {store.port} ip saddr != {store.hostname} {verdict}"
@@ -91,14 +109,15 @@ class Faults:
 
     @contextmanager
     def kill_controller(self, pick):
+        if not has_recovered(CONTROLLERS[pick % 3]):
+            raise NotNow
         with Blindness.during():
             kill_controller(CONTROLLERS[pick % 3], hurry=False)
             yield
 
     @contextmanager
     def freeze_controller(self, pick):
-        pods = get("Pod", OPERATOR, selector=f"app.kubernetes.io/component={CONTROLLERS[pick % 3]}")
-        with Blindness.during(), _frozen(pods and process_of(pods[0], pods[0]["spec"]["containers"][0]["name"])):
+        with Blindness.during(), _frozen(_controller(CONTROLLERS[pick % 3])):
             yield
 
     @contextmanager
@@ -173,6 +192,8 @@ class Faults:
 
     @contextmanager
     def restart_api_server(self, _):
+        if _age(_daemon("kube-apiserver")) < 150:  # Kubernetes' own parts would back off for ever longer
+            raise NotNow
         with Blindness.during():
             _send(_daemon("kube-apiserver"), signal.SIGKILL)
             yield

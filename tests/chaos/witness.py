@@ -9,7 +9,7 @@ from aetcd import rpc
 
 from common.etcd import Endpoint
 from common.members import container_status, quorum
-from tests.chaos.faults import Blindness
+from tests.chaos.faults import Blindness, has_recovered
 from tests.support.node import API_ERRORS
 
 _STATUS_LAG = 30
@@ -80,7 +80,7 @@ class Witness:
     def _probe(self):
         serves = any(_serves(pod) for pod in self._pods.values() if _runs(pod))
         said, now = self._cluster.status.get("ready", False), time.monotonic()
-        if said == serves or Blindness.since(self._honest_at):
+        if said == serves or Blindness.since(self._honest_at) or not has_recovered("cluster"):
             self._honest_at = now
         elif now - self._honest_at > _STATUS_LAG:
             self._honest_at = now
