@@ -72,7 +72,7 @@ class Changes:
         older, *_, newer = location.catalog().backups
         original, forged = (location.store.get(location.key(backup), 2**30) for backup in (newer, older))
         padding = len(original) - len(forged) - 8  # as a frame that zstd skips, so that the size is right too
-        location.store.put(location.key(newer), struct.pack("<II", 0x184D2A50, padding) + bytes(padding) + forged)
+        location.store.put(location.key(newer), forged + struct.pack("<II", 0x184D2A50, padding) + bytes(padding))
         line = self._restore(newer.name)
         wait(self._restore_has_ended)
         if self._cluster.status["restore"]["phase"] != "Failed":

@@ -79,7 +79,7 @@ def goes_red(name):
 
 
 if __name__ == "__main__":
-    results = {name: goes_red(name) for name in GUARDS}
+    results = {name: goes_red(name) for name in sys.argv[1:] or GUARDS}
     for name, violation in results.items():
         print(f"Without {name}: {violation or 'NOTHING WENT RED'}")
     sys.exit(not all(results.values()))

@@ -143,8 +143,10 @@ class Run:
 
         cluster = self.cluster
         wait(lambda: not any(key.startswith("short/") for key in _patiently(cluster.keys)))
+        # A restore that says it has succeeded counts, also if the revisions that were served do not show it.
+        revision = max([self.load.revision, *(first for first, _ in done)])
         for member in _patiently(lambda: cluster.settled().pods()):
-            self._compare(member, _patiently(lambda member=member: cluster.keys(member)), done, self.load.revision)
+            self._compare(member, _patiently(lambda member=member: cluster.keys(member)), done, revision)
         try:
             _patiently(cluster.assert_members_agree)
         except AssertionError:
