@@ -23,21 +23,9 @@ class Load:
         self._counted, self._watched, self._watch = {}, 0, None
         self.answers = Counter()
 
-    @contextmanager
     def running(self):
         work = (self._write, self._write, self._write, self._count, self._read, self._read, self._lease, self._follow)
-        threads = [threading.Thread(target=self._repeat, args=(one,), daemon=True) for one in work]
-        for thread in threads:
-            thread.start()
-        try:
-            yield self
-        finally:
-            self._done.set()
-            for thread in threads:
-                while thread.is_alive():
-                    if self._watch:
-                        self._watch.cancel()
-                    thread.join(1)
+        return in_threads(self._repeat, work, self._done, hurry=lambda: self._watch and self._watch.cancel())
 
     def _repeat(self, work):
         while not self._done.wait(0.2):
@@ -123,6 +111,22 @@ def surviving(acknowledged, restores, revision):
     start, restored = max((pair for pair in restores if pair[0] <= revision), default=(0, None))
     own = {key for key, written in acknowledged.items() if start <= written <= revision}
     return own | surviving(acknowledged, restores, restored) if restored else own
+
+
+@contextmanager
+def in_threads(repeat, jobs, done, hurry=lambda: None):
+    """Runs `repeat(job)` for each job during the block. Then it sets `done`, and calls `hurry` until all have ended."""
+    threads = [threading.Thread(target=repeat, args=(job,), daemon=True) for job in jobs]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        for thread in threads:
+            while thread.is_alive():
+                hurry()
+                thread.join(1)
 
 
 def pause(seconds):

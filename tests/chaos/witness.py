@@ -2,7 +2,7 @@
 
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import grpc
 from aetcd import rpc
@@ -10,6 +10,7 @@ from aetcd import rpc
 from common.etcd import Endpoint
 from common.members import container_status, quorum
 from tests.chaos.faults import Blindness, has_recovered
+from tests.chaos.load import in_threads
 from tests.support.node import API_ERRORS
 
 _STATUS_LAG = 30
@@ -31,19 +32,8 @@ class Witness:
         self._excused.add(pod["metadata"]["uid"])
         return pod["metadata"]["name"]
 
-    @contextmanager
     def watching(self):
-        threads = [
-            threading.Thread(target=self._repeat, args=(look,), daemon=True) for look in (self._look, self._probe)
-        ]
-        for thread in threads:
-            thread.start()
-        try:
-            yield self
-        finally:
-            self._done.set()
-            for thread in threads:
-                thread.join()
+        return in_threads(self._repeat, (self._look, self._probe), self._done)
 
     def _repeat(self, look):
         while not self._done.wait(0.4):
