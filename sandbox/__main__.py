@@ -5,7 +5,8 @@ import os
 import sys
 
 from sandbox import install, node, tools
-from sandbox.cache import SandboxError, locked, say
+from sandbox.cache import locked
+from sandbox.shell import SandboxError, say
 
 
 def main() -> None:

@@ -4,32 +4,12 @@ import fcntl
 import hashlib
 import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "etcd-operator"
-
-
-class SandboxError(Exception):
-    """A failure whose message tells the user all there is to know."""
-
-
-def say(message: str) -> None:
-    print(f"sandbox: {message}", file=sys.stderr, flush=True)
-
-
-def call(*command: object, **options: Any) -> str:
-    """Run a program and return its output. Only a failure is noisy."""
-    words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, **options)
-    if done.returncode:
-        raise SandboxError(f"{' '.join(words)} failed:\n{done.stdout}{done.stderr}".rstrip())
-    return str(done.stdout)
 
 
 def digest(*parts: object) -> str:

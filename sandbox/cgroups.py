@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox.cache import SandboxError, call
 from sandbox.layout import STATE
+from sandbox.shell import SandboxError, call
 
 ROOT = Path("/sys/fs/cgroup")
 NAME = "etcd-operator-sandbox"

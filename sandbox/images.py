@@ -6,8 +6,9 @@ import tomllib
 from pathlib import Path
 
 from sandbox import oci, tools
-from sandbox.cache import CHECKOUT, call, digest, say
+from sandbox.cache import CHECKOUT, digest
 from sandbox.layout import PAUSE_IMAGE
+from sandbox.shell import call, say
 
 ETCD_REPOSITORIES = ["gcr.io/etcd-development/etcd", "quay.io/coreos/etcd"]
 PATH = "PATH=/usr/local/bin:/usr/bin:/bin"

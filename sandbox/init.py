@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from sandbox import api, cgroups, daemons, layout
-from sandbox.cache import call
 from sandbox.layout import NODE_IP, STATE
+from sandbox.shell import call
 
 # The kubelet overwrites these machine-wide values unless they read so already. It gets private files instead.
 KUBELET_SYSCTLS = {

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sandbox import images, node, oci, tools
-from sandbox.cache import CHECKOUT, say
+from sandbox.cache import CHECKOUT
 from sandbox.layout import STATE
 from sandbox.manifests import CHART, NAMESPACE
+from sandbox.shell import say
 from sandbox.volumes import STORAGE_CLASSES
 
 CTR = ["ctr", "--namespace=k8s.io"]

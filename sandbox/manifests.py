@@ -1,7 +1,8 @@
 """Renders deploy/install.yaml, the chart with its default values, for those who do not use Helm."""
 
 from sandbox import tools
-from sandbox.cache import CHECKOUT, call
+from sandbox.cache import CHECKOUT
+from sandbox.shell import call
 
 NAMESPACE = "etcd-operator-system"
 CHART = CHECKOUT / "deploy/chart"

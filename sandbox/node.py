@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from sandbox import cgroups, layout, tools
-from sandbox.cache import CACHE, CHECKOUT, SandboxError, call, digest, say
+from sandbox.cache import CACHE, CHECKOUT, digest
 from sandbox.layout import STATE
+from sandbox.shell import SandboxError, call, say
 
 FINGERPRINT = STATE / "fingerprint"
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"

@@ -9,7 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from sandbox.cache import CACHE, SandboxError, cached, call, digest, say
+from sandbox.cache import CACHE, cached, digest
+from sandbox.shell import SandboxError, call, say
 
 ETCD_VERSIONS = {"3.5": "v3.5.37", "3.6": "v3.6.18", "3.7": "v3.7.5"}
 GO = ["go-nocgo 1.26.*"]

@@ -10,8 +10,8 @@ from typing import Any
 
 from common.units import parse_quantity
 from sandbox import api
-from sandbox.cache import call
 from sandbox.layout import NODE, STATE
+from sandbox.shell import call
 
 Object = dict[str, Any]
 

@@ -27,7 +27,7 @@ class Member:
             rpc.LeaseStub(self.channel),
             rpc.AuthStub(self.channel),
         )
-        self.maintenance, self.cluster = rpc.MaintenanceStub(self.channel), rpc.ClusterStub(self.channel)
+        self.maintenance = rpc.MaintenanceStub(self.channel)
         self.flags, self.process = [], None
 
     def start(self):

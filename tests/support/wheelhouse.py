@@ -3,7 +3,8 @@
 import sys
 import tomllib
 
-from sandbox.cache import CHECKOUT, cached, call, digest
+from sandbox.cache import CHECKOUT, cached, digest
+from sandbox.shell import call
 
 
 def wheelhouse():

@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from sandbox import manifests, tools
-from sandbox.cache import CHECKOUT, call
+from sandbox.cache import CHECKOUT
+from sandbox.shell import call
 from tests.support.monitoring import ALERTS, ALERTS_FILE, QUERIED, metrics_in
 
 DAY = 86400

@@ -5,7 +5,8 @@ import yaml
 
 from controllers.cluster.status import _ORDINARY
 from sandbox import tools
-from sandbox.cache import CHECKOUT, call
+from sandbox.cache import CHECKOUT
+from sandbox.shell import call
 
 
 def health(status):
