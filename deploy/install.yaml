@@ -51,11 +51,11 @@ metadata:
 rules:
 - {"apiGroups":["etcd.aenix.io"],"resources":["etcdclusters"],"verbs":["get","list","watch"]}
 - {"apiGroups":["etcd.aenix.io"],"resources":["etcdclusters/status"],"verbs":["patch"]}
-- {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","list","watch","create","update"]}
+- {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","create","update"]}
 - {"apiGroups":[""],"resources":["events"],"verbs":["create"]}
-- {"apiGroups":[""],"resources":["configmaps","secrets"],"verbs":["get"]}
+- {"apiGroups":[""],"resources":["secrets"],"verbs":["get"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
-- {"apiGroups":["batch"],"resources":["jobs"],"verbs":["get","list","watch","create","patch","delete"]}
+- {"apiGroups":["batch"],"resources":["jobs"],"verbs":["list","watch","create","delete"]}
 - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","patch","delete"]}
 ---
 # Source: etcd-operator/templates/rbac.yaml
@@ -69,9 +69,9 @@ metadata:
 rules:
 - {"apiGroups":["etcd.aenix.io"],"resources":["etcdclusters"],"verbs":["get","list","watch"]}
 - {"apiGroups":["etcd.aenix.io"],"resources":["etcdclusters/status"],"verbs":["patch"]}
-- {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","list","watch","create","update"]}
+- {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","create","update"]}
 - {"apiGroups":[""],"resources":["events"],"verbs":["create"]}
-- {"apiGroups":[""],"resources":["configmaps","secrets"],"verbs":["get"]}
+- {"apiGroups":[""],"resources":["secrets"],"verbs":["get"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
 - {"apiGroups":["etcd.aenix.io"],"resources":["etcdclusters/finalizers"],"verbs":["update"]}
 - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["get","list","watch","create","patch","delete"]}
@@ -103,9 +103,9 @@ metadata:
 rules:
 - {"apiGroups":["etcd.aenix.io"],"resources":["etcdclusters"],"verbs":["get","list","watch"]}
 - {"apiGroups":["etcd.aenix.io"],"resources":["etcdclusters/status"],"verbs":["patch"]}
-- {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","list","watch","create","update"]}
+- {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","create","update"]}
 - {"apiGroups":[""],"resources":["events"],"verbs":["create"]}
-- {"apiGroups":[""],"resources":["configmaps","secrets"],"verbs":["get"]}
+- {"apiGroups":[""],"resources":["secrets"],"verbs":["get"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["patch"]}
 ---
@@ -303,6 +303,8 @@ spec:
           timeoutSeconds: 5
           failureThreshold: 6
         resources:
+          limits:
+            memory: 1Gi
           requests:
             cpu: 50m
             memory: 128Mi
@@ -385,6 +387,8 @@ spec:
           timeoutSeconds: 5
           failureThreshold: 6
         resources:
+          limits:
+            memory: 1Gi
           requests:
             cpu: 50m
             memory: 128Mi
@@ -467,6 +471,8 @@ spec:
           timeoutSeconds: 5
           failureThreshold: 6
         resources:
+          limits:
+            memory: 1Gi
           requests:
             cpu: 50m
             memory: 128Mi

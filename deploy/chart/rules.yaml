@@ -2,9 +2,9 @@
 all:
 - {apiGroups: [etcd.aenix.io], resources: [etcdclusters], verbs: [get, list, watch]}
 - {apiGroups: [etcd.aenix.io], resources: [etcdclusters/status], verbs: [patch]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
-- {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list]}
 cluster:
 - {apiGroups: [etcd.aenix.io], resources: [etcdclusters/finalizers], verbs: [update]}
@@ -17,7 +17,7 @@ cluster:
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [patch]}
 backup:
-- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
 - {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
 defrag:
 - {apiGroups: [""], resources: [pods], verbs: [patch]}

@@ -24,14 +24,16 @@ maxRollouts: null
 maxBackups: null
 maxDefrags: null
 
+# Of each Pod, from docs/performance.md. A CPU limit would hold up the renewal of Leases.
 resources:
   requests:
     cpu: 50m
     memory: 128Mi
+memoryLimit: 1Gi  # unless `resources` gives a memory limit, or another request. "" for none
 env: []
 serviceAccountAnnotations: {}
 
-# In split mode each controller may add to the three settings above.
+# In split mode each controller may add to `resources`, `env` and `serviceAccountAnnotations`.
 # A cloud identity, for one, belongs under controllers.backup.serviceAccountAnnotations.
 controllers:
   cluster: {}

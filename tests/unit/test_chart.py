@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from sandbox import images, manifests, tools
-from sandbox.cache import CHECKOUT, SandboxError, call
+from sandbox.cache import CHECKOUT
+from sandbox.shell import SandboxError, call
 
 Object = dict[str, Any]
 
@@ -101,13 +102,27 @@ def test_values_become_flags() -> None:
 
 
 def test_a_controllers_own_settings_reach_no_other() -> None:
-    own = {"serviceAccountAnnotations": {"role": "s3"}, "resources": {"limits": {"memory": "1Gi"}}}
+    own = {"serviceAccountAnnotations": {"role": "s3"}, "resources": {"limits": {"cpu": "1"}}}
     objects = render(controllers={"backup": own})
     accounts, deployments = named(objects, "ServiceAccount"), named(objects, "Deployment")
     assert [name for name, item in accounts.items() if "annotations" in item["metadata"]] == ["etcd-operator-backup"]
-    assert [name for name, item in deployments.items() if "limits" in container(item)["resources"]] == [
-        "etcd-operator-backup"
-    ]
+    limited = [name for name, item in deployments.items() if "cpu" in container(item)["resources"]["limits"]]
+    assert limited == ["etcd-operator-backup"]
+
+
+@pytest.mark.parametrize(
+    ("values", "limit"),
+    [
+        ({}, "1Gi"),
+        ({"memoryLimit": ""}, None),
+        ({"resources": None}, None),
+        ({"resources": {"limits": {"memory": "300Mi"}}}, "300Mi"),
+        ({"resources": {"requests": {"memory": "2Gi"}}}, None),
+    ],
+)
+def test_the_default_memory_limit_gives_way_to_the_users_own_figures(values, limit):
+    for deployment in named(render(**values), "Deployment").values():
+        assert container(deployment)["resources"].get("limits", {}).get("memory") == limit
 
 
 def test_the_pod_monitor_is_optional_and_finds_every_controller() -> None:

@@ -5,6 +5,11 @@
 {{- range $component, $it := include "etcd-operator.components" . | fromYaml }}
 {{- $own := get $v.controllers $component | default dict }}
 {{- $labels := set (include "etcd-operator.labels" $ | fromYaml) "app.kubernetes.io/component" $component }}
+{{- $resources := mergeOverwrite (deepCopy ($v.resources | default dict)) ($own.resources | default dict) }}
+{{- /* Another request might be above the limit, and Kubernetes would refuse the Deployment. */}}
+{{- if and $v.memoryLimit (eq "128Mi" (get ($resources.requests | default dict) "memory" | toString)) }}
+{{- $resources = merge $resources (dict "limits" (dict "memory" $v.memoryLimit)) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -76,7 +81,7 @@ spec:
           httpGet: {path: /healthz, port: http}
           timeoutSeconds: 5
           failureThreshold: 6
-        resources: {{- mergeOverwrite (deepCopy ($v.resources | default dict)) ($own.resources | default dict) | toYaml | nindent 10 }}
+        resources: {{- toYaml $resources | nindent 10 }}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
