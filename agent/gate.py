@@ -46,7 +46,8 @@ class Gate:
             if disk == "empty" and permit and (permit.source, permit.epoch) == ("join", orders.epoch):
                 volume.start_empty(current)
                 return None
-        if permit and permit.epoch == orders.next_epoch and disk != "foreign":
+        foreign = disk == "foreign" or (disk == "data" and mark and mark.is_foreign_to(current))
+        if permit and permit.epoch == orders.next_epoch and not foreign:
             self._keep_building(orders, permit)
         if orders.survey and disk == "data" and self._position is None:
             from agent.wal import log_position

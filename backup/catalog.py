@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 from backup import segments
@@ -18,6 +18,7 @@ from backup.format import MAX_MANIFEST, Manifest, Segment, moment, snapshot_key
 from backup.store import Entry, Store
 
 MAX_BACKUPS, READING_SECONDS = 20_000, 90
+_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Location:
         if len(manifests) > MAX_BACKUPS:
             raise Refusal(f"{self.store.url(self.root)} holds more than the {MAX_BACKUPS} backups that it may have")
         fetch = partial(self._manifest, time.monotonic() + READING_SECONDS)
-        with ThreadPoolExecutor(8) as pool:
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
             read = dict(zip(manifests, pool.map(fetch, manifests.values()), strict=True))
         unreadable = {name: why for name, why in read.items() if isinstance(why, str)}
         backups = []
@@ -112,13 +113,17 @@ class Location:
         )
 
     def changes(self, log: Iterable[Segment]) -> Iterator[tuple[datetime, Any]]:
-        """The time and the etcd Event of every change in these segments, once each."""
-        epoch, done = "", 0
-        for segment in log:
-            done = done if segment.epoch == epoch else 0
-            content = segments.Content(segment, self.store.get(segment.key, segments.MAX_SIZE), self.keys)
-            yield from ((moment(seen), event) for seen, event in content.events() if event.kv.mod_revision > done)
-            epoch, done = segment.epoch, max(done, segment.last)
+        """The time and the etcd Event of every change in these segments: once each, although they may overlap."""
+        reached, waiting = dict[str, int](), iter(log)
+        with ThreadPoolExecutor(_AT_ONCE) as pool:  # a day has thousands
+            while batch := list(islice(waiting, _AT_ONCE)):
+                for segment, content in zip(batch, pool.map(self._content, batch), strict=True):
+                    done = reached.get(segment.epoch, 0)
+                    yield from ((moment(at), event) for at, event in content.events() if event.kv.mod_revision > done)
+                    reached[segment.epoch] = max(done, segment.last)
+
+    def _content(self, segment: Segment) -> segments.Content:
+        return segments.Content(segment, self.store.get(segment.key, segments.MAX_SIZE), self.keys)
 
     def _manifest(self, deadline: float, entry: Entry) -> Manifest | str:
         if time.monotonic() > deadline:
@@ -126,9 +131,9 @@ class Location:
         try:
             return _read_manifest(self.store, entry)
         except Refusal as error:
-            if "NoSuchKey" in str(error):
+            if error.code == "NoSuchKey":
                 raise BackupError(f"{entry.key} was deleted during the listing") from None
-            if "InvalidObjectState" in str(error):  # a lifecycle rule has moved it to cold storage
+            if error.code == "InvalidObjectState":  # a lifecycle rule has moved it to cold storage
                 return str(error)
             raise
 

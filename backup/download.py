@@ -11,7 +11,7 @@ from urllib.request import HTTPSHandler, build_opener
 
 from backup.checksum import Checksum
 from backup.envelope import AGE_MAGIC, CHUNK, Keys, decompress
-from backup.errors import BackupError, Refusal
+from backup.errors import BackupError, Refusal, may_pass
 from backup.plan import Download, Plan
 
 MAX_IMPORT = 64 * 2**30
@@ -59,7 +59,7 @@ class Downloader:
             except HTTPError as error:
                 code = re.search(rb"<Code>(\w{1,64})</Code>", body := error.read(4096))
                 # A URL that has expired is signed anew.
-                passing = error.code >= 500 or error.code in (408, 429) or b"expired" in body.lower()
+                passing = may_pass(error.code) or b"expired" in body.lower()
                 kind = BackupError if passing else Refusal
                 raise kind(f"{subject}: S3 answers {error.code} {code[1].decode() if code else ''}".strip()) from None
             except HTTPException as error:

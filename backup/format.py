@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -46,6 +46,11 @@ class Fingerprint(Document):
     revision: Count
     compacted: Count
     hash: Count
+
+    @classmethod
+    def of(cls, reply: Any, revision: int) -> Self:
+        """etcd says -1 until its first compaction."""
+        return cls(revision=revision, compacted=max(reply.compact_revision, 0), hash=reply.hash)
 
 
 class Manifest(Document):

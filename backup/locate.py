@@ -36,16 +36,12 @@ class Locator:
         return await self._open(backup.s3, _BACKUP, root, named, await self._keys(backup.encryption_secret, _BACKUP))
 
     async def bootstrap(self, named: Object | None = None) -> Location:
-        source, backup = self.cluster.spec.bootstrap.restore, self.cluster.spec.backup
-        if not source:
+        spec = self.cluster.spec
+        if not (source := spec.bootstrap.restore):
             raise SpecError(_BOOTSTRAP, "is not set")
-        s3 = source.s3 or (backup and backup.s3)
-        if not s3:
+        if not (s3 := spec.bootstrap_s3):
             raise SpecError(f"{_BOOTSTRAP}.s3", f"is needed when there is no {_BACKUP}")
-        if backup and not source.encryption_secret:
-            keys = await self._keys(backup.encryption_secret, _BACKUP)
-        else:
-            keys = await self._keys(source.encryption_secret, _BOOTSTRAP)
+        keys = await self._keys(spec.bootstrap_encryption_secret, _BOOTSTRAP if source.encryption_secret else _BACKUP)
         namespace, name = source.namespace.strip() or self.cluster.namespace, source.name.strip() or self.cluster.name
         return await self._open(
             s3, _BOOTSTRAP if source.s3 else _BACKUP, root_key(s3.prefix, namespace, name), named, keys

@@ -3,7 +3,6 @@
 import time
 
 import bcrypt
-from cryptography import x509
 
 from backup.catalog import Location
 from backup.plan import Download, Login, Plan
@@ -45,6 +44,8 @@ def login_for(access: Access) -> Login:
     if password := access.password:
         return Login(password=password, password_hash=bcrypt.hashpw(password.encode(), bcrypt.gensalt(10)).decode())
     if access.certificate:
+        from cryptography import x509  # 8 MiB that most backup controllers never need
+
         subject = x509.load_pem_x509_certificates(access.certificate)[0].subject
         return Login(user=next((str(name.value) for name in subject.get_attributes_for_oid(x509.OID_COMMON_NAME)), ""))
     return Login()

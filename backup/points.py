@@ -11,6 +11,7 @@ from backup.catalog import Catalog
 from backup.errors import Missing, Refusal
 from backup.format import Manifest, Segment, backup_name
 from common.gate import epoch_number
+from common.units import exact, timestamp
 
 Changes = Callable[[Iterable[Segment]], Iterator[tuple[datetime, Any]]]
 _FORMS = "latest, a backup's name, a time such as 2026-01-31T02:40:00Z, rev:N, s3://bucket/key or survivor"
@@ -235,4 +236,4 @@ def _uncovered(what: str, before: Resolved | None, after: Resolved | None) -> Re
 
 
 def _show(time: datetime) -> str:
-    return time.astimezone(UTC).isoformat(timespec="microseconds" if time.microsecond else "seconds")[:-6] + "Z"
+    return exact(time) if time.microsecond else timestamp(time)

@@ -9,6 +9,7 @@ from aetcd import rpc
 from backup import scratch
 from backup.bolt import Database, write_snapshot
 from backup.errors import BackupError, Refusal
+from backup.format import Fingerprint
 from backup.plan import Plan, ProofResult
 from backup.replay import compacted_at, revision_of
 from backup.seed import build, has_auth
@@ -53,7 +54,7 @@ def _prove(plan: Plan, seed: Path, data_dir: Path) -> ProofResult:
                 found = rpc.MaintenanceStub(channel).HashKV(
                     rpc.HashKVRequest(revision=source.revision), _TIMEOUT, login
                 )
-                if (found.hash, max(found.compact_revision, 0)) != (source.hash, source.compacted):
+                if Fingerprint.of(found, source.revision) != source:
                     raise Refusal(f"the restored data differs from what the source had at revision {source.revision}")
         except grpc.RpcError as error:
             raise Refusal(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None

@@ -14,7 +14,7 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
-from backup.errors import BackupError, Refusal
+from backup.errors import BackupError, Refusal, may_pass
 
 _HINTS = {
     "NoSuchBucket": "check s3.bucket and s3.forcePathStyle",
@@ -93,7 +93,8 @@ def signer(settings: Settings) -> Any:
     try:
         probe.head_bucket(Bucket=settings.bucket)
     except exceptions.ClientError as error:  # a denial comes after the redirect, and is as good as a yes
-        if error.response["ResponseMetadata"]["HTTPStatusCode"] in (408, 429, 500, 502, 503, 504):
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        if may_pass(status) and status != 501:  # a store may lack this call
             raise
     finally:
         probe.close()
@@ -115,8 +116,8 @@ def explained(settings: Settings, subject: str) -> Iterator[None]:
         hint = _HINTS.get(code) or _HINTS.get(str(status))
         if not hint and status in (400, 403, 404, 405) and code != "NoSuchKey":
             hint = "check s3.endpoint, s3.forcePathStyle and the credentials"
-        kind = BackupError if status >= 500 or status in (408, 429) or code in _PASSING else Refusal
-        raise kind(f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else "")) from None
+        kind = BackupError if may_pass(status) or code in _PASSING else Refusal
+        raise kind(f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else ""), code) from None
     except exceptions.SSLError as error:
         found = re.search(r"\[(?:SSL: )?(\w+)\]", str(error))
         raise BackupError(

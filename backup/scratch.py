@@ -33,12 +33,11 @@ def restore(minor: str, snapshot: Path, data_dir: Path) -> None:
     etcdutl(minor, "snapshot", "restore", snapshot, f"--data-dir={data_dir}", *membership)
 
 
-def etcdutl(minor: str, *arguments: str | Path) -> str:
+def etcdutl(minor: str, *arguments: str | Path) -> None:
     command = [binary(minor, "etcdutl"), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=_environment())
     if done.returncode:
         raise ScratchError(f"etcdutl {minor} cannot restore the snapshot: {_cause(done.stderr)}")
-    return done.stdout
 
 
 @contextmanager

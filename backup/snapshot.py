@@ -131,7 +131,7 @@ class Snapshot:
     def _fingerprint(self, revision: int) -> Fingerprint | None:
         with suppress(grpc.RpcError, ValueError):  # it may be compacted by now, and the backup is good without
             reply = self._member.HashKV(rpc.HashKVRequest(revision=revision), HASH_TIMEOUT, self._login)
-            return Fingerprint(revision=revision, compacted=max(reply.compact_revision, 0), hash=reply.hash)
+            return Fingerprint.of(reply, revision)
         return None
 
     def _chunks(self, replies: Iterable[Any]) -> Iterator[bytes]:

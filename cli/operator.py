@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from controllers.runtime.settings import Settings
+
 app = typer.Typer(help="A Kubernetes operator for etcd.", no_args_is_help=True, pretty_exceptions_enable=False)
 _PACKAGES = {"cluster": "cluster", "backup": "backup_schedule", "defrag": "defrag_schedule"}
 
@@ -28,16 +30,24 @@ def run(
     agent_image: Annotated[
         str, typer.Option(envvar="ETCD_OPERATOR_AGENT_IMAGE", help="This operator's image, for gates and Jobs.")
     ] = "etcd-operator:0.1.0",
-    etcd_repository: Annotated[str, typer.Option(help="Where etcd images come from.")] = "gcr.io/etcd-development/etcd",
+    etcd_repository: Annotated[str, typer.Option(help="Where etcd images come from.")] = Settings.etcd_repository,
     ambient_s3: Annotated[
         str, typer.Option(help="s3://bucket/prefix under which clusters may use the operator's own cloud identity.")
     ] = "",
-    max_rollouts: Annotated[int, typer.Option(min=1, help="How many clusters roll at once.")] = 10,
-    max_backups: Annotated[int, typer.Option(min=1, help="How many backups run at once.")] = 4,
-    max_defrags: Annotated[int, typer.Option(min=1, help="How many members are defragmented at once.")] = 4,
-    leader_lease: Annotated[str, typer.Option(help="Replicas with the same name elect one leader.")] = "etcd-operator",
-    leader_namespace: Annotated[str, typer.Option(envvar="POD_NAMESPACE", help="Where they elect it.")] = "default",
-    port: Annotated[int, typer.Option(help="Serves /healthz, /readyz and /metrics; 0 takes a free one.")] = 8080,
+    max_rollouts: Annotated[int, typer.Option(min=1, help="How many clusters roll at once.")] = Settings.max_rollouts,
+    max_backups: Annotated[int, typer.Option(min=1, help="How many backups run at once.")] = Settings.max_backups,
+    max_defrags: Annotated[
+        int, typer.Option(min=1, help="How many members are defragmented at once.")
+    ] = Settings.max_defrags,
+    leader_lease: Annotated[
+        str, typer.Option(help="Replicas with the same name elect one leader.")
+    ] = Settings.leader_lease,
+    leader_namespace: Annotated[
+        str, typer.Option(envvar="POD_NAMESPACE", help="Where they elect it.")
+    ] = Settings.own_namespace,
+    port: Annotated[
+        int, typer.Option(help="Serves /healthz, /readyz and /metrics; 0 takes a free one.")
+    ] = Settings.port,
 ) -> None:
     """Run controllers."""
     names = list(dict.fromkeys(name.strip() for name in controllers.split(",")))
@@ -51,7 +61,6 @@ def run(
     from kubernetes.aio.config import ConfigException
 
     from controllers.runtime import host
-    from controllers.runtime.context import Settings
 
     _log_as_json()
     settings = Settings(

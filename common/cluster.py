@@ -47,6 +47,16 @@ class Cluster:
     def generation(self) -> int:
         return int(self.raw["metadata"]["generation"])
 
+    @property
+    def resource_version(self) -> int:
+        return int(self.raw["metadata"]["resourceVersion"])
+
+    @property
+    def identity(self) -> "Cluster":
+        """Without spec and status, for whoever must remember thousands."""
+        keys = ("name", "namespace", "uid", "generation", "resourceVersion")
+        return Cluster({"metadata": {key: self.raw["metadata"][key] for key in keys}})
+
     @cached_property
     def spec(self) -> Spec:
         return Spec.model_validate(self.raw.get("spec", {}))

@@ -57,8 +57,8 @@ class Endpoint:
     def sync_channel(self, options: tuple[tuple[str, Any], ...] = ()) -> Any:
         return self._channel(grpc, options)
 
-    def aio_channel(self, options: tuple[tuple[str, Any], ...] = ()) -> Any:
-        return self._channel(grpc.aio, options)
+    def aio_channel(self) -> Any:
+        return self._channel(grpc.aio, ())
 
     def _channel(self, flavour: Any, options: tuple[tuple[str, Any], ...]) -> Any:
         options = tuple(dict(_OPTIONS + options).items())
@@ -121,6 +121,7 @@ class Client:
         self.endpoint = endpoint
         self.channel = endpoint.aio_channel()
         self._login: Metadata = ()
+        self._stubs: dict[str, Any] = {}
 
     async def call(self, service: str, method: str, request: Any, timeout: float = TIMEOUT) -> Any:
         """Any unary RPC, such as ("KV", "Range"). It logs in only when etcd asks for that."""
@@ -132,9 +133,10 @@ class Client:
         return await self._call(service, method, request, timeout, await self.root_metadata())
 
     async def _call(self, service: str, method: str, request: Any, timeout: float, login: Metadata) -> Any:
-        stub = getattr(rpc_pb2_grpc, f"{service}Stub")(self.channel)
+        if service not in self._stubs:
+            self._stubs[service] = getattr(rpc_pb2_grpc, f"{service}Stub")(self.channel)
         try:
-            return await getattr(stub, method)(request, timeout=timeout, metadata=login)
+            return await getattr(self._stubs[service], method)(request, timeout=timeout, metadata=login)
         except grpc.RpcError as error:
             raise EtcdError(f"{method}: {error.details()}") from None
 

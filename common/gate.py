@@ -66,6 +66,10 @@ class Mark(Message):
     lineage: str
     epoch: str
 
+    def is_foreign_to(self, current: Self) -> bool:
+        """Another cluster's, or newer than this one remembers. Either way its volume is not ours to touch."""
+        return self.lineage != current.lineage or epoch_number(self.epoch) > epoch_number(current.epoch)
+
 
 @dataclass(frozen=True)
 class Finding(Message):

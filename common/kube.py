@@ -4,7 +4,7 @@ import asyncio
 import base64
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.request import getproxies
@@ -17,6 +17,9 @@ from common.model import Json
 from common.names import API_VERSION
 
 TIMEOUT = 10
+PAGE = 100
+"""Objects in one answer of a long listing."""
+_CONNECTIONS = 16  # each takes a third of a MiB
 _API_VERSIONS = {
     "EtcdCluster": API_VERSION,
     "StatefulSet": "apps/v1",
@@ -61,7 +64,7 @@ def _path_of(body: Json, subresource: str = "") -> str:
     return _path(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"], subresource)
 
 
-def _slim(kind: str, body: Json) -> Json:
+def slim(kind: str, body: Json) -> Json:
     body["metadata"].pop("managedFields", None)
     return body | {"apiVersion": api_version(kind), "kind": kind}
 
@@ -71,7 +74,7 @@ class Kube:
     api: Any
     guards: tuple[Callable[[], None], ...] = ()
     """Each runs before every write, and raises when this process may no longer write."""
-    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(32))
+    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_CONNECTIONS))
     """A crowd of passes queues here, where no timeout runs yet."""
 
     @classmethod
@@ -94,7 +97,7 @@ class Kube:
 
     def ahead_of_the_crowd(self) -> Self:
         """For Lease renewals, which must not wait behind other calls."""
-        return replace(self, turns=asyncio.Semaphore(32))
+        return replace(self, turns=asyncio.Semaphore(_CONNECTIONS))
 
     async def request(
         self, method: str, path: str, body: Json | None = None, content: str = "application/json", **query: str
@@ -122,7 +125,7 @@ class Kube:
 
     async def _object(self, method: str, path: str, body: Json | None, content: str, **query: str) -> Json:
         reply = json.loads(await self.request(method, path, body, f"application/{content}", **query))
-        return _slim(reply["kind"], reply)
+        return slim(reply["kind"], reply)
 
     async def get(self, kind: str, namespace: str, name: str) -> Json | None:
         try:
@@ -134,7 +137,18 @@ class Kube:
 
     async def list(self, kind: str, namespace: str = "", labels: Mapping[str, str] | None = None) -> list[Json]:
         reply = await self.request("GET", _path(kind, namespace), labelSelector=selector_text(labels or {}))
-        return [_slim(kind, item) for item in json.loads(reply)["items"]]
+        return [slim(kind, item) for item in json.loads(reply)["items"]]
+
+    async def metadata(self, kind: str, namespace: str, selector: str) -> AsyncIterator[Json]:
+        """Of each object, a page at a time."""
+        query = {"labelSelector": selector, "limit": str(PAGE), "continue": ""}
+        while True:
+            page = json.loads(await self.request("GET", _path(kind, namespace), None, "application/json", **query))
+            for item in page["items"]:
+                yield item["metadata"]
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
 
     async def create(self, body: Json, **query: str) -> Json:
         return await self._object("POST", _path(body["kind"], body["metadata"]["namespace"]), body, "json", **query)

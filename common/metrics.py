@@ -1,40 +1,55 @@
 """Prometheus series that belong to a cluster and go when it goes."""
 
+from collections import defaultdict
+from typing import Generic, TypeVar
+
 from prometheus_client import Counter, Gauge, disable_created_metrics
 
 from common.cluster import Cluster
 
+M = TypeVar("M", Gauge, Counter)
 # `namespace` would collide with the label that Prometheus gives to the operator's own Pod.
 _LABELS = ("etcd_namespace", "etcd_cluster")
-_declared: list[Gauge | Counter] = []
+_declared: list["_Family[Gauge] | _Family[Counter]"] = []
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
-class ClusterGauge:
+class _Family(Generic[M]):
+    """Knows each cluster's series, which the library would search among those of all."""
+
+    def __init__(self, kind: type[M], name: str, description: str, labels: tuple[str, ...]) -> None:
+        self._metric: M = kind(f"etcd_operator_{name}", description, _LABELS + labels)
+        self._labels = defaultdict[tuple[str, str], set[tuple[str, ...]]](set)
+        _declared.append(self)
+
+    def series(self, cluster: Cluster, labels: tuple[str, ...]) -> M:
+        self._labels[cluster.namespace, cluster.name].add(labels)
+        return self._metric.labels(cluster.namespace, cluster.name, *labels)
+
+    def remove(self, namespace: str, name: str) -> None:
+        for labels in self._labels.pop((namespace, name), ()):
+            self._metric.remove(namespace, name, *labels)
+
+
+class ClusterGauge(_Family[Gauge]):
     def __init__(self, name: str, description: str, *labels: str) -> None:
-        self._metric = Gauge(f"etcd_operator_{name}", description, _LABELS + labels)
-        _declared.append(self._metric)
+        super().__init__(Gauge, name, description, labels)
 
     def set(self, cluster: Cluster, value: float, *labels: str) -> None:
-        self._metric.labels(cluster.namespace, cluster.name, *labels).set(value)
+        self.series(cluster, labels).set(value)
 
     def clear(self, cluster: Cluster) -> None:
-        _remove(self._metric, cluster.namespace, cluster.name)
+        self.remove(cluster.namespace, cluster.name)
 
 
-class ClusterCounter:
+class ClusterCounter(_Family[Counter]):
     def __init__(self, name: str, description: str, *labels: str) -> None:
-        self._metric = Counter(f"etcd_operator_{name}", description, _LABELS + labels)
-        _declared.append(self._metric)
+        super().__init__(Counter, name, description, labels)
 
     def add(self, cluster: Cluster, amount: float = 1, *labels: str) -> None:
-        self._metric.labels(cluster.namespace, cluster.name, *labels).inc(amount)
+        self.series(cluster, labels).inc(amount)
 
 
 def forget(namespace: str, name: str) -> None:
-    for metric in _declared:
-        _remove(metric, namespace, name)
-
-
-def _remove(metric: Gauge | Counter, namespace: str, name: str) -> None:
-    metric.remove_by_labels(dict(zip(_LABELS, (namespace, name), strict=True)))
+    for family in _declared:
+        family.remove(namespace, name)

@@ -23,3 +23,8 @@ DATA_DIRECTORY = "default.etcd"
 
 USER = 65532
 CONFINED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+CONFINED_POD = {
+    "runAsNonRoot": True,
+    **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), USER),
+    "seccompProfile": {"type": "RuntimeDefault"},
+}

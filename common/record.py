@@ -47,6 +47,10 @@ class RestoreStatus(Model):
     message: str = ""
     """What is happening, or why it failed."""
 
+    @property
+    def is_open(self) -> bool:
+        return self.phase in ("Preparing", "Restoring")
+
 
 class Restore(RestoreStatus):
     id: str
@@ -112,3 +116,12 @@ class Record(Model):
     """The last restore."""
     handled: dict[str, list[str]] = Field(default_factory=dict)
     """Hashes of the requests that were acted on, by annotation."""
+
+    @property
+    def has_open_restore(self) -> bool:
+        return self.restore is not None and self.restore.is_open
+
+    @property
+    def is_restoring(self) -> bool:
+        """From when the members are held for a restore until they have a quorum again."""
+        return self.restore is not None and self.restore.phase == "Restoring"

@@ -259,3 +259,14 @@ class Spec(Model):
         requests = self.storage.volume_claim_template.spec.get("resources", {}).get("requests", {})
         limit = (self.storage.empty_dir or {}).get("sizeLimit")
         return str(limit or self.storage.size or requests.get("storage") or "8Gi")
+
+    @property
+    def bootstrap_s3(self) -> S3 | None:
+        """This and the next fall back on spec.backup."""
+        own = self.bootstrap.restore.s3 if self.bootstrap.restore else None
+        return own or (self.backup.s3 if self.backup else None)
+
+    @property
+    def bootstrap_encryption_secret(self) -> str:
+        own = self.bootstrap.restore.encryption_secret if self.bootstrap.restore else ""
+        return own or (self.backup.encryption_secret if self.backup else "")

@@ -1,11 +1,9 @@
 """Reads a stretch of the change log."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain
 
 from backup.catalog import Catalog, Location
 from backup.errors import Refusal
@@ -17,7 +15,6 @@ from common.record import Record
 from common.units import exact
 
 HEADER = f"{'REVISION':<16}   {'TIME':<27}   {'TYPE':<6}   {'BYTES':>7}   KEY"
-_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -58,19 +55,5 @@ def gaps(log: list[Segment]) -> Iterator[tuple[int, int]]:
 
 
 def read(location: Location, log: list[Segment]) -> Iterator[Change]:
-    """Each change once, although segments may overlap. A day has thousands, so several are fetched at a time."""
-    reached, work = dict[str, int](), []
-    for segment in log:
-        work.append((segment, done := reached.get(segment.epoch, 0)))
-        reached[segment.epoch] = max(done, segment.last)
-
-    def fetch(segment: Segment, done: int) -> list[Change]:
-        return [
-            Change(event.kv.mod_revision, time, "DELETE" if event.type else "PUT", event.kv.key, len(event.kv.value))
-            for time, event in location.changes([segment])
-            if event.kv.mod_revision > done
-        ]
-
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        for start in range(0, len(work), _AT_ONCE):
-            yield from chain.from_iterable(pool.map(lambda item: fetch(*item), work[start : start + _AT_ONCE]))
+    for time, event in location.changes(log):
+        yield Change(event.kv.mod_revision, time, "DELETE" if event.type else "PUT", event.kv.key, len(event.kv.value))

@@ -88,10 +88,6 @@ async def reconcile(ctx: Context) -> float | None:
     return min(waits, default=None)
 
 
-async def cleanup(ctx: Context) -> None:
-    await changelog.stop(ctx)
-
-
 async def _stand_down(ctx: Context) -> None:
     await changelog.stop(ctx)
     ctx.notes.clear()
@@ -200,7 +196,7 @@ async def _prune(ctx: Context, rules: Rules, location: Location, notes: Notes, c
     """Returns what is left."""
     await ctx.look_again()
     record = ctx.cluster.status.record
-    if decide.restoring(record) or rules.fault:  # a restore may need any of them, and days need their time zone
+    if record.has_open_restore or rules.fault:  # a restore may need any of them, and days need their time zone
         return catalog
     ctx.check()
     notes.remark = ""

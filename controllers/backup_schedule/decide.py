@@ -78,10 +78,6 @@ def serves(record: Record) -> bool:
     return bool(record.epoch) and record.settled and not record.swap and not record.asleep
 
 
-def restoring(record: Record) -> bool:
-    return record.restore is not None and record.restore.phase in ("Preparing", "Restoring")
-
-
 def need(cluster: Cluster, holdings: Holdings | None, log_needs_base: bool, now: datetime) -> Need | None:
     """One backup serves every reason that there is for one."""
     record, status = cluster.status.record, cluster.status.backup

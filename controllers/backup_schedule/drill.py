@@ -18,7 +18,6 @@ from common.kube import KubeError
 from common.report import Owner, Verdict
 from common.units import now
 from controllers.backup_schedule import metrics
-from controllers.backup_schedule.decide import restoring
 from controllers.backup_schedule.jobs import Proof
 from controllers.backup_schedule.pacing import Backoff, next_slot, share
 from controllers.backup_schedule.source import locator, minor_of, ranked
@@ -54,7 +53,7 @@ async def reconcile(ctx: Context) -> float | None:
         metrics.drill_passed.clear(ctx.cluster)
     else:
         metrics.drill_passed.set(ctx.cluster, last.status == "True")
-    if not due or due > now() or not status.backup.last_name or restoring(status.record):
+    if not due or due > now() or not status.backup.last_name or status.record.has_open_restore:
         if ctx.notes.get("started", True):  # also what an earlier process left
             await _end(ctx, proof)
         return (due - now()).total_seconds() if due and due > now() else None
@@ -122,7 +121,7 @@ async def _ask_source(ctx: Context, revision: int) -> Fingerprint | None:
     if client := next((probe.client for probe in ranked(ctx.cluster, await ctx.survey())), None):
         with suppress(EtcdError):  # it may be compacted
             reply = await client.call("Maintenance", "HashKV", rpc.HashKVRequest(revision=revision), HASH_TIMEOUT)
-            return Fingerprint(revision=revision, compacted=max(reply.compact_revision, 0), hash=reply.hash)
+            return Fingerprint.of(reply, revision)
     return None
 
 

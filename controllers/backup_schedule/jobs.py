@@ -10,7 +10,7 @@ from common.cluster import Cluster, digest, is_made_for
 from common.members import container_status
 from common.merge import strategic_merge
 from common.model import Json
-from common.names import CONFINED, GROUP, USER
+from common.names import CONFINED, CONFINED_POD, GROUP
 from controllers.runtime.context import Context
 
 Purpose = Literal["restore", "drill"]
@@ -104,11 +104,7 @@ def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "securityContext": {
-            "runAsNonRoot": True,
-            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), USER),
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": CONFINED_POD,
         "containers": [container],
         "volumes": [{"name": "plan", "secret": {"secretName": secret["name"]}}, {"name": "work", "emptyDir": {}}],
         **{key: members[key] for key in ("imagePullSecrets", "tolerations") if members.get(key)},

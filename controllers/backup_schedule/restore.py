@@ -23,7 +23,6 @@ from common.report import Owner, Verdict
 from common.status import Prepared
 from common.units import now
 from controllers.backup_schedule import changelog
-from controllers.backup_schedule.decide import restoring
 from controllers.backup_schedule.jobs import Proof
 from controllers.backup_schedule.pacing import Backoff
 from controllers.backup_schedule.source import NoSource, locator, minor_of, take_snapshot
@@ -40,7 +39,7 @@ async def reconcile(ctx: Context) -> float | None:
     restore = record.restore
     if not record.serial:  # status is new or lost, and says nothing yet
         return UNTIL_CHANGED
-    if not restore or not restoring(record) or (restore.point == "survivor" and ctx.cluster.spec.is_persistent):
+    if not restore or not record.has_open_restore or (restore.point == "survivor" and ctx.cluster.spec.is_persistent):
         await _finish(ctx, proof, restore)
         return UNTIL_CHANGED
     ctx.notes.pop("finished", None)
@@ -185,5 +184,5 @@ async def _snapshot_once(ctx: Context, location: Location, restore: Restore) -> 
     async with ctx.maintenance("safety backup", Priority.URGENT):
         record = ctx.cluster.status.record
         if record.swap or record.epoch != epoch or not record.restore or record.restore.id != restore.id:
-            raise KubeError(409, "the restore has moved on")
+            raise KubeError(409, "the restore has moved on")  # like any stale picture, it ends the pass quietly
         return await take_snapshot(ctx, location, "safety", (token,))

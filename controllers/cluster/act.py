@@ -25,14 +25,16 @@ async def act(context: Context, seen: Observation, step: steps.Step) -> None:
             context.forget("ConfigMap")
             return
         case steps.Mend():
-            for call in seen.repairs.calls:
+            for kind, call in seen.repairs.calls:
                 await call()
+                context.forget(kind)
+            return
         case steps.Instruct():
             for ordinal, permit in step.permits.items():
                 await _instruct(context, _pod(seen, ordinal), permit)
         case steps.Restart():
             for ordinal in step.ordinals:
-                await context.kube.delete(_pod(seen, ordinal))
+                await context.kube.delete(_pod(seen, ordinal), gracePeriodSeconds=step.grace_seconds)
         case steps.MemberStep():
             await _act_on_member(context, seen, step, seen.picture.member(step.ordinal))
         case steps.Downgrade():
@@ -73,7 +75,7 @@ async def _act_on_member(context: Context, seen: Observation, step: steps.Member
                 await context.kube.delete(claim, preconditions=unchanged)
             if pod and member.pod:
                 # Its ID is out of the membership, so it can do no harm if a silent node still runs it.
-                await context.kube.delete(pod, **({"gracePeriodSeconds": 0} if member.pod.silent else {}))
+                await context.kube.delete(pod, gracePeriodSeconds=0 if member.pod.silent else None)
 
 
 async def _instruct(context: Context, pod: Json, permit: Permit | None, peers: str | None = None) -> None:

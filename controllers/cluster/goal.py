@@ -13,7 +13,7 @@ from common.units import parse_duration, parse_quantity
 from common.versions import OLDEST, SERIES, Version, image_version
 from controllers.cluster.certificates import certificate_faults
 from controllers.cluster.objects.flags import user_options
-from controllers.runtime.context import Settings
+from controllers.runtime.settings import Settings
 
 _SMALLEST_VOLUME = 64 * 2**20
 
@@ -106,9 +106,8 @@ def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings, po
 def _origin(spec: Spec) -> str:
     if not (source := spec.bootstrap.restore):
         return ""
-    s3 = source.s3 or (spec.backup and spec.backup.s3)
-    keys = source.encryption_secret or (spec.backup and spec.backup.encryption_secret)
-    return digest([source.point, source.namespace, source.name, s3 and s3.dump(), keys or ""])
+    s3 = spec.bootstrap_s3
+    return digest([source.point, source.namespace, source.name, s3 and s3.dump(), spec.bootstrap_encryption_secret])
 
 
 def _containers(pod: Mapping[str, object]) -> list[dict[str, object]]:

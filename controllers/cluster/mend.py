@@ -14,12 +14,15 @@ from controllers.cluster.inventory import Inventory
 from controllers.cluster.objects.budget import budget
 from controllers.cluster.objects.config_map import RECORD, config_map, config_map_name, encode, stored_record
 from controllers.cluster.objects.labels import copied, metadata_patch
+from controllers.cluster.objects.lease import lease
 from controllers.cluster.objects.pod import live_metadata
 from controllers.cluster.objects.services import client_service, headless_service
 from controllers.cluster.objects.stateful_set import CLAIM_TEMPLATE, LINEAGE, stateful_set
 from controllers.cluster.picture import Member, Picture
 from controllers.runtime.context import Context
 
+_NOT_YET = {"metadata": {"resourceVersion": "1"}}
+"""An apply at this version can create an object, and conflicts with any that exists."""
 _BUDGET_FORMS = ("minAvailable", "maxUnavailable")
 _SOURCES = {"StatefulSet": "spec.podTemplate or spec.storage", "Service": "spec.serviceTemplate"}
 _SOURCES |= {"PodDisruptionBudget": "spec.podDisruptionBudgetTemplate"}
@@ -27,7 +30,8 @@ _SOURCES |= {"PodDisruptionBudget": "spec.podDisruptionBudgetTemplate"}
 
 @dataclass
 class Repairs:
-    calls: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
+    calls: list[tuple[str, Callable[[], Awaitable[object]]]] = field(default_factory=list)
+    """Each with the kind that it writes."""
     foreign: str = ""
     refused: str = ""
 
@@ -35,12 +39,7 @@ class Repairs:
 def list_repairs(context: Context, inventory: Inventory, picture: Picture, credentials: Credentials) -> Repairs:
     """Raises SpecError."""
     cluster, record, repairs = context.cluster, picture.record, Repairs()
-    lease: Json = {
-        "apiVersion": "coordination.k8s.io/v1",
-        "kind": "Lease",
-        "metadata": cluster.child_metadata(cluster.lease_name),
-    }
-    wanted = [headless_service(cluster), client_service(cluster), budget(cluster, record), lease]
+    wanted = [headless_service(cluster), client_service(cluster), budget(cluster, record), lease(cluster)]
     wanted = (
         [config_map(cluster, record), *wanted, stateful_set(cluster, record, credentials)] if record.version else wanted
     )
@@ -54,29 +53,29 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
             return Repairs(foreign=" ".join(key))
 
     if cluster.status.record != record:
-        repairs.calls.append(partial(context.report, {"record": record.dump()}))
+        repairs.calls.append(("EtcdCluster", partial(context.report, {"record": record.dump()})))
     for member in picture.members:
         for found, patch in _member_patches(context, inventory, picture, member):
             if patch:
-                repairs.calls.append(partial(context.kube.patch, found, {"metadata": patch}))
+                repairs.calls.append((found["kind"], partial(context.kube.patch, found, {"metadata": patch})))
     for key, body in by_name.items():
         existing = inventory.objects.get(key)
         fingerprint, refusal = context.notes.get(str(key), ("", ""))
         if fingerprint != _fingerprint(body, existing):
-            repairs.calls.append(partial(apply, context, body, existing))
+            repairs.calls.append((body["kind"], partial(apply, context, body, existing)))
         else:
             repairs.refused = repairs.refused or refusal
     for key, found in inventory.objects.items():
         unwanted = key[0] in ("Service", "PodDisruptionBudget") and key not in by_name and inventory.is_ours(found)
         if unwanted and "deletionTimestamp" not in found["metadata"]:
-            repairs.calls.append(partial(context.kube.delete, found))
+            repairs.calls.append((found["kind"], partial(context.kube.delete, found)))
     return repairs
 
 
 async def save_record(context: Context, inventory: Inventory, record: Record) -> None:
     """Fails if anyone else has saved one since the inventory was taken."""
     body = config_map(context.cluster, record.model_copy(update={"serial": record.serial + 1}))
-    await (apply(context, body, inventory.config_map) if inventory.config_map else context.kube.create(body))
+    await apply(context, body, inventory.config_map or _NOT_YET)
 
 
 async def apply(context: Context, body: Json, found: Json | None) -> None:

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from common.etcd import Alarm, MemberState, Peer
-from common.gate import Finding, Permit, epoch_number
+from common.gate import Finding, Mark, Permit
 from common.record import Record
 from common.status import Prepared
 
@@ -114,6 +114,11 @@ class Picture:
     def voters(self) -> list[Member]:
         return [m for m in self.members if (m.votes if self.quorum else m.ordinal in self.record.voters)]
 
+    @property
+    def survivors(self) -> list[Member]:
+        """The voters whose data is not proven lost."""
+        return [voter for voter in self.voters if not self.loss(voter)]
+
     def member(self, ordinal: int) -> Member:
         return self.members[ordinal]
 
@@ -122,11 +127,10 @@ class Picture:
         return member.finding is not None and (member.finding.epoch_seen, member.finding.next_epoch_seen) == orders
 
     def has_foreign_data(self, member: Member) -> bool:
-        """Not ours, or newer than we remember. Either way it is not ours to wipe."""
         found = member.finding
         if found is None or found.disk != "data":
             return found is not None and found.disk == "foreign"
-        return found.lineage != self.record.lineage or epoch_number(found.epoch) > epoch_number(self.record.epoch)
+        return Mark(found.lineage, found.epoch).is_foreign_to(Mark(self.record.lineage, self.record.epoch))
 
     def loss(self, member: Member) -> str:
         """Proof that this member's data is gone. Silence is none."""

@@ -15,7 +15,7 @@ from controllers.cluster.plan import decide
 from controllers.cluster.steps import Mend, Save, Step, Wait
 from controllers.runtime.context import Context
 
-_SETTLED, _WAITING, _WATCHING = 10.0, 3.0, 0.3
+_SETTLED, _WAITING, _WATCHING = 10.0, 3.0, 0.2
 _BOOKKEEPING_LIMIT = 8
 _DEFRAG_GRACE = 20
 _UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject")
@@ -85,7 +85,7 @@ async def _take(context: Context, seen: Observation, step: Step | None) -> None:
 def _pace(context: Context, wait: Wait) -> float:
     """Looks often while a wait is new, and ever less often while it stays the same."""
     same, delay = context.notes.get("wait", (None, 0.0))
-    delay = min(delay * 1.15, _WAITING) if same == wait else _WATCHING
+    delay = min(delay * 1.07, _WAITING) if same == wait else _WATCHING
     context.notes["wait"] = (wait, delay)
     return delay if wait.reason in (CHANGING, "NoQuorum") else _WAITING
 

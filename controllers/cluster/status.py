@@ -33,7 +33,7 @@ def fields(cluster: Cluster, picture: Picture, step: Step | None) -> Json:
     states = [member.state for member in picture.members if member.state and (member.peer or not picture.quorum)]
     listed = [m for m in picture.members if m.pod or m.peer or m in picture.voters]
     restore = record.restore and RestoreStatus.model_validate(record.restore.model_dump())
-    if restore and restore.phase in ("Preparing", "Restoring") and step:
+    if restore and restore.is_open and step:
         restore = restore.model_copy(update={"message": step.why or _BOOKKEEPING})
     return {
         "observedGeneration": cluster.generation,
@@ -75,8 +75,7 @@ def verdicts(cluster: Cluster, goal: Goal, picture: Picture, step: Step | None) 
         why = step.why or _BOOKKEEPING
         yield Verdict("Synchronized", False, reason, why, warning=reason not in _ORDINARY)
 
-    restoring = record.restore is not None and record.restore.phase == "Restoring"
-    yield Verdict("Restoring", restoring, "Swapping" if restoring else "NoRestore")
+    yield Verdict("Restoring", record.is_restoring, "Swapping" if record.is_restoring else "NoRestore")
 
 
 def _ready(goal: Goal, picture: Picture) -> Verdict:
@@ -98,6 +97,7 @@ def _ready(goal: Goal, picture: Picture) -> Verdict:
 
 
 def _readiness(member: Member) -> Json:
+    """Apart from the rest, since `dump` leaves out a default such as NotReady."""
     return {"status": "Ready" if member.healthy else "NotReady"}
 
 

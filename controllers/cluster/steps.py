@@ -1,4 +1,7 @@
-"""What the planner can decide. Each step says why in one sentence; bookkeeping says nothing."""
+"""What the planner can decide. Each step says why in one sentence; bookkeeping says nothing.
+
+A step's class name is the reason of its Event, and so is public.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,6 +48,8 @@ class Instruct(Step):
 @dataclass(frozen=True)
 class Restart(Step):
     ordinals: tuple[int, ...]
+    grace_seconds: int | None = None
+    """In place of the Pod's own. Never 0, which would not wait for the kubelet's word."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -17,32 +18,11 @@ from common.lease import Lease, Priority
 from common.members import Probe, survey
 from common.model import Json
 from common.report import Owner, Verdict
+from controllers.runtime.settings import Settings
 
 T = TypeVar("T")
 UNTIL_CHANGED = math.inf
 """What a loop returns that has no work with this spec and record. Neither a child nor the clock wakes it."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The flags of `etcd-operator run`."""
-
-    identity: str
-    agent_image: str
-    etcd_repository: str = "gcr.io/etcd-development/etcd"
-    namespaces: tuple[str, ...] = ()
-    selector: str = ""
-    ambient_s3: str = ""
-    max_rollouts: int = 10
-    max_backups: int = 4
-    max_defrags: int = 4
-    leader_lease: str = "etcd-operator"
-    own_namespace: str = "default"
-    port: int = 8080
-    lease_seconds: float = 15
-    """How long a silent holder keeps a Lease. No flag sets this or the next: tests shorten them."""
-    watch_seconds: int = 60
-    """How long one watch request lasts, and how often a listing checks on the watch."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +60,7 @@ class Context:
     clients: Clients
     lease: Lease
     shared: dict[str, Any]
-    """The same for all clusters and loops of a controller: caps on concurrency."""
+    """The same for all clusters and loops of a controller: caps on concurrency, and what one loop runs for another."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Kept between passes. For caches and pacing only: it is lost at any time."""
     reads: dict[str, Any] = field(default_factory=dict)
@@ -89,7 +69,7 @@ class Context:
         """Reads from Kubernetes again only after a minute, a change to the cluster, or `look_again`.
 
         A name that starts with a watched kind is also read again after a change to a child of that kind.
-        The kind alone names the list of those children, which a change to the cluster leaves standing.
+        The kind alone names the list of those children, which otherwise stands for five minutes.
         """
         if name not in self.reads:
             reads = self.reads  # so that what is forgotten meanwhile does not come back
@@ -110,12 +90,13 @@ class Context:
         self.cluster = Cluster(found)
 
     async def children(self, kind: str) -> list[Json]:
-        """Kept as text, which takes a fraction of the memory."""
+        """Kept packed, which takes a fraction of the memory."""
 
-        async def fetch() -> str:
-            return json.dumps(await self.kube.list(kind, self.cluster.namespace, self.cluster.selector))
+        async def fetch() -> bytes:
+            listed = await self.kube.list(kind, self.cluster.namespace, self.cluster.selector)
+            return zlib.compress(json.dumps(listed).encode(), 1)
 
-        found: list[Json] = json.loads(await self.read(kind, fetch))
+        found: list[Json] = json.loads(zlib.decompress(await self.read(kind, fetch)))
         return found
 
     async def pods(self) -> list[Json]:

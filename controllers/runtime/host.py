@@ -1,6 +1,7 @@
 """The process: it elects a leader for each controller, and hands the watches' news to those that it leads."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,9 +11,10 @@ from prometheus_client import Gauge
 from common.cluster import Cluster
 from common.kube import Kube, KubeError
 from common.lease import Lease, LeaseBusy, LeaseLost
-from controllers.runtime.context import Controller, Settings
+from controllers.runtime.context import Controller
 from controllers.runtime.probes import serve_probes
 from controllers.runtime.queue import Key, Queue
+from controllers.runtime.settings import Settings
 from controllers.runtime.watch import Watch
 
 log = logging.getLogger("etcd-operator")
@@ -100,6 +102,9 @@ class Host:
 
 
 async def run(controllers: Sequence[Controller], settings: Settings) -> None:
+    # Passes make many objects and hardly any cycles. By default the collector would walk every cluster's far too often.
+    gc.freeze()
+    gc.set_threshold(20_000)
     kube = await Kube.connect()
     try:
         with suppress(asyncio.CancelledError):

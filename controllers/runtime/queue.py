@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import random
 import time
 from contextlib import suppress
 from itertools import chain
@@ -12,16 +14,42 @@ from common.errors import CallError, SpecError
 from common.etcd import Clients
 from common.kube import Kube, KubeError
 from common.lease import Lease, LeaseBusy, LeaseLost
-from controllers.runtime.context import UNTIL_CHANGED, ClusterGone, Context, Controller, Loop, Settings
+from controllers.runtime.context import UNTIL_CHANGED, ClusterGone, Context, Controller, Loop
+from controllers.runtime.settings import Settings
 
 Key = tuple[str, str]
 RESYNC = 60
+"""For what no watch tells of, such as Secrets."""
+_RELIST = 300
+"""For the watched kinds. A watch that has to start over misses the deletions in between."""
 _GRACE = 120
 _BURST = 0.05
 _LEAST_PAUSE = 5
+_DOORS = {"spec": 4, "other": 2}
+"""So many passes make their first call at a time, those for a new spec apart from the rest. A crowd then waits before
+it has read anything, and takes no memory. A pass that waits for its members is long through, and holds nobody up."""
 
 log = logging.getLogger("etcd-operator")
 failures = metrics.ClusterCounter("pass_failures", "Passes that ended in an error.", "loop")
+
+
+class Period:
+    """Ends at a moment of its own, so that clusters that began together are not all read together."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._phase = seconds, random.uniform(0, seconds)
+        self._end = -math.inf
+
+    @property
+    def left(self) -> float:
+        return max(0, self._end - time.monotonic())
+
+    def begin(self) -> None:
+        now = time.monotonic()
+        self._end = now + self._seconds - (now + self._phase) % self._seconds
+
+    def end(self) -> None:
+        self._end = -math.inf
 
 
 class Worker:
@@ -29,9 +57,10 @@ class Worker:
         self.loop, self.context, self._watched = loop, context, watched
         self._changed, self._changed_kinds = asyncio.Event(), set[str]()
         self.passing_since: float | None = None
-        self._read_at = -float("inf")
+        self._reads, self._lists = Period(RESYNC), Period(_RELIST)
         self._failures = 0
         self._ending = self._dormant = False
+        self._news: Cluster | None = None
         self.task = asyncio.create_task(self._work())
 
     async def _work(self) -> None:
@@ -54,8 +83,9 @@ class Worker:
             if self.loop.cleanup:
                 await self.loop.cleanup(self.context)
 
-    def wake(self, kind: str) -> None:
+    def wake(self, kind: str, news: Cluster | None = None) -> None:
         if kind == "EtcdCluster" or not self._dormant:
+            self._news = news or self._news
             self._changed_kinds.add(kind)
             self._changed.set()
 
@@ -72,7 +102,8 @@ class Worker:
         except ClusterGone:
             raise
         except Exception as error:
-            self._read_at = -float("inf")
+            self._reads.end()
+            self._lists.end()
             return self._back_off(error)
         finally:
             self.passing_since = None
@@ -80,23 +111,36 @@ class Worker:
         # A pass that no longer asks for the Lease must not hold up those behind it.
         await self.context.lease.leave_queue(unless_asked_since=started)
         if delay == UNTIL_CHANGED:
+            self.context.cluster, self.context.reads = self.context.cluster.identity, {}
             return delay
-        return min(RESYNC if delay is None else delay, self._until_resync())
-
-    def _until_resync(self) -> float:
-        return max(0, self._read_at + RESYNC - time.monotonic())
+        return min(RESYNC if delay is None else delay, self._reads.left)
 
     async def _refresh(self) -> None:
-        kinds, self._changed_kinds = self._changed_kinds, set()
+        news, known = self._news, self.context.cluster
+        # Most loops of most clusters have no work, and learn that from the watch's own copy.
+        if self._dormant and news and news.resource_version > known.resource_version:
+            self._take_changes()
+            self.context.cluster = news
+            self._reads.begin()
+        elif self._changed_kinds or not self._reads.left:
+            door = "spec" if news and (news is known or news.generation > known.generation) else "other"
+            async with self.context.slots(f"door/{door}", _DOORS[door]):
+                await self._read_again(self._take_changes())
+
+    def _take_changes(self) -> set[str]:
+        kinds, self._changed_kinds, self._news, self._dormant = self._changed_kinds, set(), None, False
         self._changed.clear()
+        return kinds
+
+    async def _read_again(self, kinds: set[str]) -> None:
         self.context.forget(*kinds)
-        slept, self._dormant = self._dormant, False
-        if slept or not self._until_resync():
-            await self.context.look_again()
-            self._read_at = time.monotonic()
-        elif "EtcdCluster" in kinds:
+        if not self._lists.left:
+            self.context.forget(*self._watched)
+            self._lists.begin()
+        if "EtcdCluster" in kinds or not self._reads.left:
+            self._reads.begin()
             await self.context.look_again(keep=self._watched)
-        elif kinds:  # a child may change because the cluster was deleted, and that watch may be the slower one
+        else:  # a child may change because the cluster was deleted, and that watch may be the slower one
             await self.context.look_again(keep=self.context.reads)
 
     def _back_off(self, error: Exception) -> float:
@@ -139,15 +183,15 @@ class Queue:
         if key not in self.workers and not self._closed:
             loops, watched = self._controller.loops, self._controller.children
             self.workers[key] = [Worker(loop, self._context(loop, cluster), watched) for loop in loops]
-        self.wake(key, "EtcdCluster")
+        self.wake(key, "EtcdCluster", cluster)
 
     def _context(self, loop: Loop, cluster: Cluster) -> Context:
         lease = Lease(self._lease_kube, f"{self._settings.identity}/{loop.owner.name}", self._settings.lease_seconds)
         return Context(cluster, loop.owner, self._settings, self._kube, self._clients, lease, self._shared)
 
-    def wake(self, key: Key, kind: str) -> None:
+    def wake(self, key: Key, kind: str, news: Cluster | None = None) -> None:
         for worker in self.workers.get(key, []):
-            worker.wake(kind)
+            worker.wake(kind, news)
 
     def drop(self, key: Key) -> None:
         for worker in self.workers.pop(key, []):

@@ -1,7 +1,6 @@
 """kopf's watches, and an audit that does not take their word for it."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,11 +9,11 @@ from typing import Any
 import kopf
 
 from common.cluster import Cluster, digest
-from common.kube import Kube, KubeError, api_version, plural, selector_text
+from common.kube import PAGE, Kube, KubeError, api_version, plural, selector_text, slim
 from common.model import Json
 from common.names import API_VERSION, INSTANCE, MANAGED
-from controllers.runtime.context import Settings
 from controllers.runtime.queue import Key
+from controllers.runtime.settings import Settings
 
 log = logging.getLogger("etcd-operator")
 _AUDITS_BEHIND = 3  # so that a silent watch has had time to end and come back by itself
@@ -28,10 +27,9 @@ class Watch:
     on_cluster: Callable[[Key, Cluster | None], None]
     on_child: Callable[[Key, str], None]
     clusters: dict[Key, Cluster] = field(default_factory=dict)
-    """Only their identities: workers read the rest for themselves."""
+    """Only their identities."""
     started: bool = False
     _behind: dict[Key, int] = field(default_factory=dict)
-    _versions: dict[Key, int] = field(default_factory=dict)
 
     async def run(self, on_stop: Callable[[], Awaitable[None]]) -> None:
         """Returns after SIGTERM or SIGINT. Raises when the API server keeps refusing a watch."""
@@ -92,6 +90,8 @@ class Watch:
         # kopf removes the finalizer named here, so it must be nobody's.
         settings.persistence.finalizer = "etcd.aenix.io/never-set"
         settings.persistence.diffbase_storage = _NoDiffs()
+        settings.queueing.idle_timeout = 0.1  # each object's idle task holds its last event
+        settings.watching.chunk_size = PAGE
         settings.watching.connect_timeout = 10
         settings.watching.server_timeout = seconds
         settings.watching.client_timeout = seconds * 7 / 6
@@ -104,21 +104,19 @@ class Watch:
         return settings
 
     def deliver(self, type: str | None, body: Json) -> None:
-        found, version = _identity(body), int(body["metadata"]["resourceVersion"])
-        key = (found.namespace, found.name)
+        found = Cluster(slim("EtcdCluster", body))
+        known = self.clusters.get(key := (found.namespace, found.name))
         # kopf keeps order only within one UID, so a deleted cluster's events can come after its successor's.
-        if key in self.clusters and self.clusters[key].uid != found.uid and version < self._versions[key]:
+        if known and known.uid != found.uid and found.resource_version < known.resource_version:
             return
-        self._versions[key] = version
         self._note(key, None if type == "DELETED" or "deletionTimestamp" in body["metadata"] else found)
 
     def _note(self, key: Key, cluster: Cluster | None) -> None:
         self._behind.pop(key, None)
         if cluster:
-            self.clusters[key] = cluster
+            self.clusters[key] = cluster.identity
         else:
             self.clusters.pop(key, None)
-            self._versions.pop(key, None)
         self.on_cluster(key, cluster)
 
     async def _audit_forever(self) -> None:
@@ -131,21 +129,22 @@ class Watch:
             for key in before.keys() - listed.keys():
                 if self.clusters.get(key) is before[key]:
                     self._note(key, None)
-            unseen = [key for key, cluster in listed.items() if self.clusters.get(key) != cluster]
-            self._behind = {key: self._behind.get(key, 0) + 1 for key in unseen}
+            delivered = {key: (cluster.uid, cluster.generation) for key, cluster in self.clusters.items()}
+            self._behind = {key: self._behind.get(key, 0) + 1 for key, _ in listed.items() - delivered.items()}
 
-    async def _list(self) -> dict[Key, Cluster] | None:
-        found: list[Cluster] = []
-        for scope in [f"namespaces/{namespace}/" for namespace in self.settings.namespaces] or [""]:
-            path = f"/apis/{API_VERSION}/{scope}etcdclusters"
-            try:
-                reply = json.loads(await self.kube.request("GET", path, labelSelector=self.settings.selector))
-            except KubeError as error:
-                hint = " Is the CRD installed?" if error.status == 404 else ""
-                log.warning(f"Cannot list EtcdClusters: {str(error).strip()}.{hint}")
-                return None
-            found += [_identity(item) for item in reply["items"] if "deletionTimestamp" not in item["metadata"]]
-        return {(cluster.namespace, cluster.name): cluster for cluster in found}
+    async def _list(self) -> dict[Key, tuple[str, int]] | None:
+        """The UID and generation of each cluster."""
+        found = {}
+        try:
+            for namespace in self.settings.namespaces or [""]:
+                async for body in self.kube.metadata("EtcdCluster", namespace, self.settings.selector):
+                    if "deletionTimestamp" not in body:
+                        found[body["namespace"], body["name"]] = body["uid"], body["generation"]
+        except KubeError as error:
+            hint = " Is the CRD installed?" if error.status == 404 else ""
+            log.warning(f"Cannot list EtcdClusters: {str(error).strip()}.{hint}")
+            return None
+        return found
 
 
 class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
@@ -161,7 +160,3 @@ def _news(body: Json) -> str:
     status = body.get("status", {})
     conditions = [(c["type"], c["status"], c.get("reason")) for c in status.get("conditions", [])]
     return digest([metadata, conditions, [status.get(name) for name in ("record", "prepared", "backup", "defrag")]])
-
-
-def _identity(body: Json) -> Cluster:
-    return Cluster({"metadata": {name: body["metadata"][name] for name in ("name", "namespace", "uid", "generation")}})

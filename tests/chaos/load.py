@@ -1,7 +1,6 @@
 """The clients, and what must hold for every answer that they get."""
 
 import threading
-import time
 from collections import Counter
 from contextlib import contextmanager
 from itertools import count
@@ -127,8 +126,3 @@ def in_threads(repeat, jobs, done, hurry=lambda: None):
             while thread.is_alive():
                 hurry()
                 thread.join(1)
-
-
-def pause(seconds):
-    """How long a fault lasts. No check waits this way."""
-    time.sleep(seconds)

@@ -19,7 +19,7 @@ from common.members import quorum
 from tests.chaos import faults
 from tests.chaos.changes import CHANGES, Changes
 from tests.chaos.faults import Faults, NotNow
-from tests.chaos.load import Load, pause, surviving
+from tests.chaos.load import Load, surviving
 from tests.chaos.witness import Witness
 from tests.support.backups import sandbox_location
 from tests.support.node import API_ERRORS, EtcdCluster, kubectl, wait
@@ -110,7 +110,7 @@ class Run:
             else:
                 with suppress(NotNow):
                     self._note(_patiently(lambda action=action: getattr(self.changes, action.name)(action.pick)))
-            pause(action.gap)
+            time.sleep(action.gap)
         for thread in threads:
             thread.join()
         self._note("the faults have stopped")
@@ -121,7 +121,7 @@ class Run:
                 self.injected[action.name] += 1
                 self._note(f"{action.name} {action.pick} for {action.lasts:.0f} s")
                 began.set()
-                pause(action.lasts)
+                time.sleep(action.lasts)
         finally:
             began.set()
 
@@ -207,4 +207,4 @@ def _patiently(call):
         except API_ERRORS as error:
             if time.monotonic() > deadline:
                 raise AssertionError(str(error)) from error
-            pause(1)
+            time.sleep(1)

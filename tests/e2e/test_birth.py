@@ -13,6 +13,7 @@ from sandbox.layout import NODE_IP
 from tests.support.node import EtcdCluster, firewall, get, kubectl, wait
 
 MANIFESTS = sorted((Path(__file__).parents[1] / "fixtures/manifests").glob("*.yaml"))
+SLOW_DNS = timedelta(seconds=45)  # etcd gives up resolving its peers after 30 s
 
 
 @pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda path: path.stem)
@@ -61,7 +62,7 @@ def test_members_whose_names_resolve_late_form_a_cluster_unaided(cluster):
     with firewall("prerouting", f"ip daddr {late} drop", priority=-300):
         cluster.apply(podTemplate={"spec": dns})
         since = datetime.fromisoformat(cluster.wait_for("Ready", "False", "Starting")["lastTransitionTime"])
-        wait(lambda: now() > since + timedelta(seconds=45))
+        wait(lambda: now() > since + SLOW_DNS)
         assert cluster.condition("Ready")["reason"] == "Starting"
     with firewall("prerouting", f"ip daddr {late} dnat to {NODE_IP}", kind="nat", priority=-101):
         assert cluster.settled().status["record"]["epoch"].startswith("1-")
@@ -87,7 +88,8 @@ def test_objects_are_mended_and_metadata_changes_without_a_restart(cluster):
         podDisruptionBudgetTemplate={"spec": {"maxUnavailable": 1}},
     ).settled()
     names = {"Pod": "main-0", "PersistentVolumeClaim": "data-main-0", "Service": "front", "Lease": "main-maintenance"}
-    for kind, name in (names | {"StatefulSet": "main", "PodDisruptionBudget": "main"}).items():
+    names |= {"StatefulSet": "main", "PodDisruptionBudget": "main", "ConfigMap": "main-cluster-state"}
+    for kind, name in names.items():
         metadata = cluster.get(kind, name)["metadata"]
         assert (metadata["labels"]["team"], metadata["annotations"]["note"]) == ("b", "here"), kind
         assert "old" not in metadata["labels"], kind

@@ -1,12 +1,11 @@
 """Killing a controller changes no outcome, and a cluster that is left in peace causes no writes."""
 
-import re
 import threading
 from contextlib import contextmanager
 
 import pytest
 
-from tests.support.node import get, kill_controller, kubectl, wait
+from tests.support.node import api_calls, get, kill_controller, wait
 
 pytestmark = pytest.mark.alone
 
@@ -64,33 +63,21 @@ def test_an_idle_cluster_causes_no_writes_also_when_its_manifest_is_applied_agai
     wait(lambda: not get("Job", cluster.namespace) and not cluster.get("Secret", "main-restore"))
     wait(lambda: [body["metadata"]["namespace"] for body in get("EtcdCluster", "")] == [cluster.namespace])
 
-    def calls(verbs, resources):
-        found = re.findall(r"^apiserver_request_total\{(.*)\} (\d+)", kubectl("get", "--raw=/metrics"), re.MULTILINE)
-        return sum(int(n) for labels, n in found if re.search(f'resource="({resources})".*verb="({verbs})"', labels))
-
-    def versions():
+    def state():
         kinds = ("EtcdCluster", "StatefulSet", "Service", "ConfigMap", "Pod", "Lease", "Event", "Secret", "Job")
-        return {
-            (kind, o["metadata"]["name"]): o["metadata"]["resourceVersion"]
-            for kind in kinds
-            for o in get(kind, cluster.namespace)
-        }
+        found = ((kind, body["metadata"]) for kind in kinds for body in get(kind, cluster.namespace))
+        writes = api_calls("APPLY|PATCH", "etcdclusters|statefulsets|services|configmaps|persistentvolumeclaims")
+        return writes, {(kind, metadata["name"]): metadata["resourceVersion"] for kind, metadata in found}
 
-    def a_resync():
+    def looks():
         """Only the cluster controller lists storage classes, once for each fresh look."""
-        looks = calls("LIST", "storageclasses")
-        wait(lambda: calls("LIST", "storageclasses") > looks)
+        return api_calls("LIST", "storageclasses")
 
-    a_resync()
-    before = versions(), calls("APPLY|PATCH", "etcdclusters|statefulsets|services|configmaps|persistentvolumeclaims")
-    a_resync()
-    assert (
-        versions(),
-        calls("APPLY|PATCH", "etcdclusters|statefulsets|services|configmaps|persistentvolumeclaims"),
-    ) == before
-
-    pods, status = cluster.pod_uids(), cluster.status
+    seen = looks()
+    wait(lambda: looks() > seen)
+    pods, status, seen = cluster.pod_uids(), cluster.status, looks()
     cluster.apply(requests, **spec)
-    a_resync()
-    assert (cluster.pod_uids(), cluster.status) == (pods, status)
+    before = state()
+    wait(lambda: looks() > seen + 1)  # one for the manifest, and one by the clock
+    assert (state(), cluster.pod_uids(), cluster.status) == (before, pods, status)
     assert "since the restore" in cluster.keys()

@@ -8,8 +8,9 @@ import sys
 import pytest
 import yaml
 
-from sandbox.cache import CHECKOUT, call
+from sandbox.cache import CHECKOUT
 from sandbox.manifests import CHART
+from sandbox.shell import call
 from tests.support.node import OPERATOR, EtcdCluster, get, kubectl, wait
 from tests.support.wheelhouse import wheelhouse
 

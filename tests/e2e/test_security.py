@@ -135,7 +135,6 @@ def test_a_locked_cluster_is_scaled_backed_up_defragmented_given_a_new_ca_and_re
         assert "NoQuorum" not in dict(cluster.events())
 
         mistake = cluster.put("later")
-        wait(lambda: cluster.status["backup"].get("archivedRevision", 0) >= mistake)
         assert cluster.finished("restore", f"rev:{mistake - 1}")["phase"] == "Succeeded"
         assert backed_up < works() & (keys := cluster.settled().keys()) and "later" not in keys
 

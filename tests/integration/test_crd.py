@@ -15,7 +15,7 @@ from controllers.cluster.goal import read_goal
 from controllers.cluster.objects.budget import budget
 from controllers.cluster.objects.services import client_service, headless_service
 from controllers.cluster.objects.stateful_set import stateful_set
-from controllers.runtime.context import Settings
+from controllers.runtime.settings import Settings
 from sandbox import reference
 from sandbox.cache import CHECKOUT
 

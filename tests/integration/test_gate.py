@@ -79,6 +79,16 @@ def test_foreign_files_are_never_touched(gate, volume, theirs):
     assert set(volume.root.rglob("*")) == before
 
 
+@pytest.mark.parametrize("mark", [Mark("another line", "1-a"), Mark("line", "3-c")])
+def test_a_permit_builds_nothing_beside_data_of_another_cluster_or_a_later_epoch(gate, volume, mark):
+    give_data(volume)
+    write_mark(volume.data, mark)
+    volume.staged.mkdir()
+    before = set(volume.root.rglob("*"))
+    assert gate.attempt(HELD, seed("empty")).epoch == mark.epoch
+    assert set(volume.root.rglob("*")) == before
+
+
 @pytest.mark.parametrize("series", SERIES)
 def test_new_data_waits_beside_the_old_until_its_epoch_begins(gate, volume, series):
     give_data(volume)

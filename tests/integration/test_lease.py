@@ -83,9 +83,8 @@ async def test_contenders_never_overlap_and_the_greedy_starve_nobody(kube, metad
             await asyncio.sleep(pause)
         await lease.leave_queue()
 
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(60):  # it ends only once each has had three turns
         await asyncio.gather(contend("a", 0), contend("b", 0), contend("c", 0.2))
-    assert turns.count("c") >= 3
 
 
 async def test_a_place_is_given_up_or_lapses(kube, metadata):

@@ -237,7 +237,7 @@ async def test_a_failing_pass_backs_off_and_reports_once(start, proxy, kube, nam
     await until(forgotten)
 
 
-async def test_an_idle_operator_writes_only_its_leader_lease(start, proxy, namespace, create_cluster, world):
+async def test_an_idle_operator_writes_only_its_leader_lease(start, proxy, create_cluster, world):
     start()
     await world.reaches(await create_cluster())
 

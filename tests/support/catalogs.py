@@ -1,10 +1,13 @@
 """Catalogs made by hand. Times are minutes after START, and a segment's revisions are evenly spaced in time."""
 
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
+
+from aetcd import rpc
 
 from backup.catalog import Catalog
+from backup.envelope import Keys
 from backup.format import Manifest, Segment, backup_name
+from backup.segments import Batch, pack
 
 START = datetime(2026, 1, 5, tzinfo=UTC)  # a Monday
 
@@ -33,4 +36,13 @@ def changes(log):
     for piece in log:
         for revision in range(piece.first, piece.last + 1):
             time = piece.start + (piece.end - piece.start) * (revision - piece.first) / max(1, piece.last - piece.first)
-            yield time, SimpleNamespace(kv=SimpleNamespace(mod_revision=revision))
+            yield time, rpc.Event(kv=rpc.KeyValue(mod_revision=revision))
+
+
+def packed(piece):
+    """The segment as it would lie in the bucket."""
+    batches = []
+    for time, event in changes([piece]):
+        revision, data = event.kv.mod_revision, rpc.WatchResponse(events=[event]).SerializeToString()
+        batches.append(Batch(int(time.timestamp() * 1e6), revision, revision, data))
+    return pack(batches, {}, Keys())

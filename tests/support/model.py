@@ -117,9 +117,10 @@ class World:
         self.now += timedelta(seconds=2)
         for ordinal in range(9):
             if self.random.random() < chance:
+                pod = self.pods.get(ordinal)  # a new one is pending for a tick
                 self._run_stateful_set(ordinal)
-                if ordinal in self.pods and not self.pods[ordinal].terminating:
-                    self._run_pod(ordinal, self.pods[ordinal])
+                if pod and not pod.terminating:
+                    self._run_pod(ordinal, pod)
         running = [self.data(ordinal) for ordinal, pod in self.pods.items() if pod.stage == "running"]
         assert all(data.epoch == self.record.epoch for data in running if data), "replaced data serves"
         self.write()

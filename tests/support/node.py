@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -60,6 +61,12 @@ def get(kind, namespace, name="", selector=""):
     if reply.status not in (200, 404) or (reply.status == 404 and b'"Status"' not in reply.data):
         raise Refused(reply.data)
     return None if reply.status == 404 else reply.json() if name else reply.json()["items"]
+
+
+def api_calls(verbs, resources):
+    """How many the API server has answered so far. Both arguments are regular expressions."""
+    found = re.findall(r"^apiserver_request_total\{(.*)\} (\d+)", kubectl("get", "--raw=/metrics"), re.MULTILINE)
+    return sum(int(n) for labels, n in found if re.search(f'resource="({resources})".*verb="({verbs})"', labels))
 
 
 def process_of(pod, container):
@@ -213,10 +220,10 @@ class EtcdCluster:
     def endpoint(self, member=None):
         """One member's, or the client Service's."""
         if member:
-            status = self.get("StatefulSet")["spec"]["serviceName"]
+            headless = self.get("StatefulSet")["spec"]["serviceName"]
             return Endpoint(
                 f"{self.get('Pod', member)['status']['podIP']}:2379",
-                f"{member}.{status}.{self.namespace}.svc",
+                f"{member}.{headless}.{self.namespace}.svc",
                 self.access,
             )
         service = self.status["serviceName"]

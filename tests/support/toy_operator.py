@@ -14,7 +14,8 @@ from contextlib import suppress
 from common.errors import CallError
 from common.report import Owner, Verdict
 from controllers.runtime import host
-from controllers.runtime.context import Controller, Loop, Settings
+from controllers.runtime.context import Controller, Loop
+from controllers.runtime.settings import Settings
 
 
 async def reconcile(context):

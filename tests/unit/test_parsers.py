@@ -13,7 +13,7 @@ from common.errors import SpecError
 from common.units import parse_duration, parse_quantity
 from common.versions import Version, image_version
 
-repeatable = settings(derandomize=True, deadline=None, database=None)
+repeatable = settings(derandomize=True, database=None)
 
 
 def slots(text, start, end, zone="UTC"):

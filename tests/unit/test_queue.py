@@ -8,15 +8,17 @@ import pytest
 from common.cluster import Cluster
 from common.report import Owner
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
-from controllers.runtime.queue import Worker
+from controllers.runtime.queue import Period, Worker
 
-BODY = {"metadata": {"name": "main", "namespace": "ns", "uid": "one"}}
+BODY = {"metadata": {"name": "main", "namespace": "ns", "uid": "one", "generation": 1, "resourceVersion": "5"}}
 KINDS = ("Pod", "Service")
 
 
 @pytest.fixture
-async def worker():
+async def worker(monkeypatch):
     """Its `passes` has, for each pass, the kinds that were listed."""
+    monkeypatch.setattr("controllers.runtime.queue._RELIST", 1e15)  # or it might fall into a test
+    monkeypatch.setattr("controllers.runtime.queue.RESYNC", 1e15)
     passes, kube = asyncio.Queue(), AsyncMock(get=AsyncMock(return_value=BODY), list=AsyncMock(return_value=[]))
 
     async def reconcile(context):
@@ -55,3 +57,32 @@ async def test_a_loop_without_work_is_woken_by_the_cluster_alone_and_then_reads_
     assert not worker._changed.is_set()
     worker.wake("EtcdCluster")
     assert await worker.passes.get() == list(KINDS)
+
+
+@pytest.mark.parametrize(("version", "asks"), [("6", False), ("5", True), ("4", True)])
+async def test_a_loop_without_work_takes_the_watchs_copy_only_if_it_is_newer(worker, version, asks):
+    worker.context.notes["delay"] = UNTIL_CHANGED
+    worker.wake("Pod")
+    await worker.passes.get()
+    worker.context.kube.get.reset_mock()
+    news = Cluster({"metadata": BODY["metadata"] | {"resourceVersion": version}})
+    worker.wake("EtcdCluster", news)
+    assert await worker.passes.get() == list(KINDS)
+    assert (worker.context.kube.get.called, worker.context.cluster.resource_version) == (asks, 5 if asks else 6)
+
+
+def test_periods_that_begin_together_end_apart_and_each_keeps_its_moment(monkeypatch):
+    clock = Mock(return_value=1000)
+    monkeypatch.setattr("controllers.runtime.queue.time", Mock(monotonic=clock))
+    periods = [Period(60) for _ in range(600)]
+
+    def ends():
+        for period in periods:
+            period.begin()
+        return [period.left for period in periods]
+
+    first = ends()
+    assert {left // 10 for left in first} == set(range(6))
+    clock.return_value += 120
+    assert not any(period.left for period in periods)
+    assert ends() == pytest.approx(first)

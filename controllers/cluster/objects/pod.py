@@ -9,13 +9,13 @@ from common.model import Json
 from common.names import (
     CLIENT_PORT,
     CONFINED,
+    CONFINED_POD,
     DRAIN_SECONDS,
     GROUP,
     MADE_FOR,
     METRICS_PORT,
     PEER_PORT,
     SERVING,
-    USER,
     VOLUME_PATH,
 )
 from common.record import Record
@@ -29,7 +29,7 @@ _REQUESTS = {"cpu": "50m", "memory": "256Mi"}
 
 
 def live_metadata(cluster: Cluster) -> Json:
-    """The part of a Pod's metadata that changes without a restart."""
+    """What is patched onto running Pods. A change of podTemplate's annotations also restarts them."""
     labels = cluster.spec.labels | cluster.spec.pod_template.metadata.labels
     annotations = cluster.spec.annotations | cluster.spec.pod_template.metadata.annotations
     return copied(labels | cluster.selector, annotations)
@@ -127,14 +127,7 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "volumes": volumes,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,  # a Service named etcd would set ETCD_* variables
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": USER,
-            "runAsGroup": USER,
-            "fsGroup": USER,
-            "fsGroupChangePolicy": "OnRootMismatch",
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": CONFINED_POD | {"fsGroupChangePolicy": "OnRootMismatch"},
         "topologySpreadConstraints": [
             {
                 "topologyKey": key,

@@ -8,7 +8,7 @@ from common.units import format_bytes, parse_quantity
 from controllers.cluster.goal import Goal
 from controllers.cluster.objects.flags import default_quota
 from controllers.cluster.picture import Picture
-from controllers.cluster.plan.needs import next_to_join
+from controllers.cluster.plan.needs import birth_anew, next_to_join
 from controllers.cluster.plan.restore import restore_changed
 from controllers.cluster.steps import Save, SetAuth, Step, Wait, save
 
@@ -20,6 +20,7 @@ def follow_spec(goal: Goal, picture: Picture) -> Save | None:
         record,
         lineage=record.lineage or picture.token,
         peer_url=goal.peer_url,
+        swap=record.swap if goal.peer_url == record.peer_url else birth_anew(picture),
         size=record.size if record.epoch else goal.replicas,
         volume_size=record.volume_size if _shrinks(goal, picture) else goal.volume_size,
         storage_class=record.storage_class if _lacks_class(goal, picture) else goal.storage_class,
@@ -37,7 +38,7 @@ def pin(goal: Goal, picture: Picture) -> Save | None:
 
 def hibernate(goal: Goal, picture: Picture) -> Step | None:
     record = picture.record
-    if goal.replicas or (record.restore and record.restore.phase == "Restoring"):
+    if goal.replicas or record.is_restoring:
         return save(record, "Waking the members.", "Waking", asleep=False)
     step = save(record, "Stopping every member, as spec.replicas is 0. The volumes stay.", "Hibernating", asleep=True)
     if step is None and (left := [member.name for member in picture.members if member.pod]):
@@ -47,7 +48,7 @@ def hibernate(goal: Goal, picture: Picture) -> Step | None:
 
 def follow_membership(goal: Goal, picture: Picture) -> Step | None:
     record, peers = picture.record, [member for member in picture.members if member.peer]
-    if record.restore and record.restore.phase == "Restoring":
+    if record.is_restoring:
         restore = restore_changed(record, "Succeeded", "The restored data is being served.")
         return save(record, "A quorum is back, on the restored data.", "Restored", restore=restore, settled=True)
     # One Pod beyond the membership at a time: the next to join.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from common.cluster import digest, remember
 from common.lease import Priority
 from common.members import quorum
-from common.record import Record
+from common.record import Record, Swap
 from common.status import CHANGING
 from common.units import parse_quantity
 from controllers.cluster.goal import Goal
@@ -58,8 +58,11 @@ def next_to_join(goal: Goal, picture: Picture) -> Member | None:
 
 
 def can_spare(picture: Picture, member: Member) -> bool:
-    others = [voter for voter in picture.voters if voter.healthy and voter != member and not voter.damage]
-    return len(others) >= quorum(len(picture.voters))
+    return len(_sound_others(picture, member)) >= quorum(len(picture.voters))
+
+
+def _sound_others(picture: Picture, member: Member) -> list[Member]:
+    return [voter for voter in picture.voters if voter.healthy and voter != member and not voter.damage]
 
 
 def wait_for(picture: Picture, members: Iterable[Member], reason: str = CHANGING) -> Wait | None:
@@ -74,7 +77,7 @@ def wait_until_fit(picture: Picture) -> Wait | None:
 
 
 def remove(goal: Goal, picture: Picture, member: Member, why: str, priority: Priority) -> Step:
-    heirs = [voter for voter in picture.voters if voter.healthy and voter != member and not voter.damage]
+    heirs = _sound_others(picture, member)
     if member.leads and heirs:
         # Best one that stays, so that leadership moves only once.
         heir = min(heirs, key=lambda voter: (bool(replacement(goal, picture, voter)), voter.ordinal))
@@ -82,6 +85,12 @@ def remove(goal: Goal, picture: Picture, member: Member, why: str, priority: Pri
             f"Moving leadership to {heir.name}, as {member.name} is about to leave.", heir.ordinal, lease=priority
         )
     return Remove(f"Removing {member.name} from the membership: {why}.", member.ordinal, lease=priority)
+
+
+def birth_anew(picture: Picture) -> Swap | None:
+    """The same swap under another epoch, which voids whatever the gates have built so far."""
+    swap = picture.record.swap
+    return swap and swap.model_copy(update={"epoch": f"1-{picture.token}"})
 
 
 def with_handled(record: Record, kind: str, value: str) -> dict[str, list[str]]:

@@ -17,7 +17,7 @@ def respond(goal: Goal, picture: Picture) -> Step | None:
         if epoch_number(record.epoch) == 1:
             why = "Starting over with the new spec: no member has ever served."
             return save(record, why, "Rebirth", epoch="", restore=None)
-        if record.restore and record.restore.phase == "Restoring":
+        if record.is_restoring:
             return restore.begin(goal, picture, "backup", record.restore)
     if step := restore.waiting(picture):
         return step
@@ -37,7 +37,7 @@ def diagnose(goal: Goal, picture: Picture) -> tuple[str, str]:
     voters = picture.voters
     needed = quorum(len(voters))
     troubles = "; ".join(f"{voter.name}: {picture.trouble(voter)[1]}" for voter in voters)
-    if len([voter for voter in voters if not picture.loss(voter)]) < needed:
+    if len(picture.survivors) < needed:
         point = _way_back(goal, picture)
         way = "Nothing is left to restore from: delete the EtcdCluster and its claims to start empty."
         if point:
@@ -58,8 +58,7 @@ def diagnose(goal: Goal, picture: Picture) -> tuple[str, str]:
 
 
 def _way_back(goal: Goal, picture: Picture) -> str:
-    left = [voter for voter in picture.voters if not picture.loss(voter)]
-    if left and (goal.persistent or goal.backs_up):
+    if picture.survivors and (goal.persistent or goal.backs_up):
         return "survivor"
     return "latest" if goal.backs_up else ""
 

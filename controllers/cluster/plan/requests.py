@@ -13,7 +13,7 @@ def take(goal: Goal, picture: Picture) -> Step | None:
     record = picture.record
     restore = record.restore
     # Restored data that gets no quorum must not stand in the way of the next restore.
-    under_way = restore and restore.phase == "Restoring" and (record.swap or picture.quorum)
+    under_way = record.is_restoring and (record.swap or picture.quorum)
     if (value := _open(goal, record, "restore")) and not under_way:
         if goal.bootstrap and not record.epoch:
             why = f"The restore annotation {value!r} is recorded, not run: spec.bootstrap comes first."

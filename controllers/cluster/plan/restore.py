@@ -35,7 +35,7 @@ def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step |
     if restore.point == "survivor" and goal.persistent and not restore.bootstrap:
         if not record.epoch:
             return fail_restore(record, "The cluster has never had data, so no member can have survived.")
-        left = [voter for voter in picture.voters if not picture.loss(voter)]
+        left = picture.survivors
         if left and all(voter.claim and voter.claim.deleting for voter in left):
             why = f"The claim of {left[0].name} is being deleted, and would go with its Pod."
             return fail_restore(record, f"{why} Take a backup and restore that. Nothing was stopped.")

@@ -4,11 +4,11 @@ Until that last write nothing has changed, and letting the gates go brings the o
 After it no permit to build is given again, so no founder can start twice from nothing.
 """
 
-from dataclasses import replace
 from datetime import timedelta
 
 from common.gate import Permit, epoch_number
 from common.lease import Priority
+from common.names import DRAIN_SECONDS
 from common.record import Swap
 from common.versions import Version
 from controllers.cluster.goal import Goal
@@ -19,6 +19,7 @@ from controllers.cluster.steps import Discard, Instruct, Restart, Step, Wait, sa
 
 PATIENCE = timedelta(minutes=10)
 _MOMENT = timedelta(minutes=1)
+_STOP_SECONDS = DRAIN_SECONDS + 2  # etcd would wait for its open calls, which without a quorum cannot end
 
 
 def conceive(goal: Goal, picture: Picture) -> Step | None:
@@ -78,12 +79,16 @@ def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
         for m, pod in pods
         if not pod.terminating and (pod.past_gate or outdated(picture, m) or _lacks_gate(picture, pod))
     ]
-    busy = stop or any(pod.terminating or (m.finding and m.finding.building) for m, pod in pods)
+    busy = stop or any(pod.terminating or _is_building(m) for m, pod in pods)
     if busy and picture.now > swap.since + _MOMENT:  # patience runs out only while nothing happens
         return save(record, swap=swap.model_copy(update={"since": picture.now.replace(microsecond=0)}))
     if stop:
         why = f"Stopping {', '.join(member.name for member in stop)} for the new data."
-        return Restart(why, tuple(member.ordinal for member in stop), lease=Priority.URGENT)
+        return Restart(why, tuple(member.ordinal for member in stop), _STOP_SECONDS, lease=Priority.URGENT)
+    founders = [picture.member(ordinal) for ordinal in swap.founders]
+    early = [member.ordinal for member in founders if _may_start_early(goal, picture, swap, member)]
+    if early and swap.source != "survivor":
+        return Instruct("", dict.fromkeys(early, _permit(goal, picture, swap)))
     # Stopped means that the kubelet said so. A Pod on a silent node may still serve, however long that takes.
     if step := wait_for(picture, (member for member, pod in pods if pod.terminating)):
         return step
@@ -96,7 +101,6 @@ def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
     hopeful = swap.source == "survivor" and not swap.founders and picture.now < swap.since + 2 * _MOMENT
     present = [m for m in picture.members[: record.size] if hopeful or not (m.pod and m.pod.stage == "unscheduled")]
     needed = [m for m in picture.members if m in present or m.ordinal in swap.founders]
-    founders = [picture.member(ordinal) for ordinal in swap.founders]
     if foreign := wait_for(picture, filter(picture.has_foreign_data, founders), "ForeignVolume"):
         return _give_up(goal, picture, foreign)
     if behind := {m.ordinal: None for m in needed if m.finding and not picture.gate_is_current(m)}:
@@ -106,6 +110,27 @@ def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
     if swap.source == "survivor" and not any(m.finding and not m.finding.damaged for m in founders):
         return _choose_survivor(goal, picture)
     return _build(goal, picture, swap, founders)
+
+
+def _may_start_early(goal: Goal, picture: Picture, swap: Swap, member: Member) -> bool:
+    """Building changes nothing, so it need not wait for the other members."""
+    pod, claim = member.pod, member.claim
+    if not pod or pod.terminating or _is_permitted(member, swap) or (claim and not (claim.ours and claim.capacity)):
+        return False
+    if member.finding:
+        return picture.gate_is_current(member) and not picture.has_foreign_data(member)
+    # A permit that is there before the gate saves a round through the kubelet. An older gate may not keep off
+    # another cluster's data by itself.
+    return pod.gate_image == goal.gate_image
+
+
+def _is_permitted(member: Member, swap: Swap) -> bool:
+    return bool(member.pod and member.pod.permit and member.pod.permit.epoch == swap.epoch)
+
+
+def _is_building(member: Member) -> bool:
+    """One that tries again after a failure makes no progress."""
+    return bool(member.finding and member.finding.building and not member.finding.error)
 
 
 def _lacks_gate(picture: Picture, pod: Pod) -> bool:
@@ -136,16 +161,24 @@ def _build(goal: Goal, picture: Picture, swap: Swap, founders: list[Member]) -> 
     if failed := [f"{name} cannot build its data: {found.error}." for name, found in findings.items() if found.error]:
         return _give_up(goal, picture, Wait(failed[0], "BuildFailed"))
     idle = [m for m in founders if m.finding and m.finding.staged != swap.epoch and not m.finding.building]
-    if idle and picture.now > swap.since + PATIENCE and all(m.pod and m.pod.permit for m in idle):
+    if idle and picture.now > swap.since + PATIENCE and all(_is_permitted(m, swap) for m in idle):
         return _give_up(goal, picture, Wait(f"{idle[0].name} does not start to build its data.", "BuildFailed"))
-    peers = ",".join(
-        f"{m.name}={goal.peer_url.replace(f'//{picture.member(0).name}.', f'//{m.name}.')}" for m in founders
-    )
-    permit = Permit(swap.epoch, swap.source, series=Version.parse(record.version).series, founders=peers)
-    permit = replace(permit, revision=swap.revision, restore_id=record.restore.id if record.restore else "")
     if idle:
-        return Instruct("", {member.ordinal: permit for member in idle})
+        return Instruct("", {member.ordinal: _permit(goal, picture, swap) for member in idle})
     return Wait(f"Waiting for {', '.join(findings)} to build the new data.")
+
+
+def _permit(goal: Goal, picture: Picture, swap: Swap) -> Permit:
+    record, first = picture.record, f"//{picture.member(0).name}."
+    names = [picture.member(ordinal).name for ordinal in swap.founders]
+    return Permit(
+        swap.epoch,
+        swap.source,
+        series=Version.parse(record.version).series,
+        founders=",".join(f"{name}={goal.peer_url.replace(first, f'//{name}.')}" for name in names),
+        revision=swap.revision,
+        restore_id=record.restore.id if record.restore else "",
+    )
 
 
 def _give_up(goal: Goal, picture: Picture, wait: Wait) -> Step | None:

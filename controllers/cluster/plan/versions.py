@@ -6,7 +6,7 @@ from common.lease import Priority
 from common.versions import DEFAULT, Version, stops_between
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
-from controllers.cluster.plan.needs import never_started, outdated
+from controllers.cluster.plan.needs import birth_anew, never_started, outdated
 from controllers.cluster.steps import Downgrade, Save, Step, Wait, save
 
 
@@ -18,9 +18,7 @@ def accept(goal: Goal, picture: Picture) -> Save | None:
         image = record.image
     changes = {"version": str(wanted), "image": image, "own_image": bool(goal.image), "backup_for": ""}
     if not record.epoch:
-        # What the gates have built so far is for the other version.
-        swap = record.swap and record.swap.model_copy(update={"epoch": f"1-{picture.token}"})
-        return save(record, swap=record.swap if str(wanted) == record.version else swap, **changes)
+        return save(record, swap=record.swap if str(wanted) == record.version else birth_anew(picture), **changes)
     if str(wanted) == record.version:
         return save(record, **changes)
     if record.swap or _obstacle(goal, picture):

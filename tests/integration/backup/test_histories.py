@@ -88,7 +88,7 @@ class History:
 
 
 @pytest.mark.parametrize("minor", ["3.5", "3.6", "3.7"])
-@settings(max_examples=2, deadline=None, suppress_health_check=list(HealthCheck), phases=list(Phase)[:3])
+@settings(max_examples=2, suppress_health_check=list(HealthCheck), phases=list(Phase)[:3])
 @given(history=st.lists(steps, min_size=8, max_size=25), seed=st.integers())
 @example(history=EVERYTHING, seed=1)
 def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path_factory, minor, history, seed):

@@ -211,9 +211,11 @@ def test_a_cut_download_starts_again_and_no_error_shows_the_signature(minio, tmp
     with proxy(minio) as front:
         store = Store(replace(minio.new_bucket(), endpoint=front.endpoint))
         store.put("key", b"data")
-        front.rule = lambda r: "cut" if len(front.seen) == 3 else None
-        Downloader("").fetch(Download(key="key", url=store.presign("key")), tmp_path / "file", 4)
-        assert (tmp_path / "file").read_bytes() == b"data"
+        url = store.presign("key")
+        front.seen.clear()
+        front.rule = lambda _: "cut" if len(front.seen) == 1 else None
+        Downloader("").fetch(Download(key="key", url=url), tmp_path / "file", 4)
+        assert ((tmp_path / "file").read_bytes(), len(front.seen)) == (b"data", 2)
         for key, limit, cause in (("key", 3, "larger than the 3 bytes"), ("other", 4, "404 NoSuchKey")):
             with pytest.raises(Refusal, match=cause) as caught:
                 Downloader("").fetch(Download(key=key, url=store.presign(key)), tmp_path / "file", limit)

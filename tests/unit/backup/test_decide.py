@@ -66,7 +66,7 @@ def test_a_changed_schedule_applies_at_once():
         (cluster(record={"backupFor": "v3.7"}, takenFor="v3.7"), None),
         (cluster(record={"epoch": "2"}), "restore"),
         (cluster("now", record={"asleep": True}), None),
-        (cluster("now", record={"swap": {"epoch": "2", "source": "backup", "size": 1, "since": at(0)}}), None),
+        (cluster("now", record={"swap": {"epoch": "2", "source": "backup", "since": at(0)}}), None),
     ],
 )
 def test_why_a_backup_is_needed(seen, reason):

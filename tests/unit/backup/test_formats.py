@@ -131,7 +131,7 @@ def test_identities_as_age_keygen_writes_them():
         Keys.parse(f"{KEYS.identities[0]}\n{KEYS.recipient}")
 
 
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=25)
 @given(st.integers(0, 700), st.sampled_from([0, 50, 4000, 17000]))
 def test_a_database_reads_back_as_written(tmp_path_factory, count, size):
     path, records = tmp_path_factory.getbasetemp() / "db", [(n.to_bytes(8), bytes(size)) for n in range(count)]
@@ -142,7 +142,6 @@ def test_a_database_reads_back_as_written(tmp_path_factory, count, size):
         assert database.last_key(b"key") == (records[-1][0] if records else b"")
 
 
-@settings(deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 90), st.integers(0, 255)), min_size=1, max_size=6))
 def test_a_damaged_database_ends_its_reading(tmp_path_factory, edits):
     path = tmp_path_factory.getbasetemp() / "db"

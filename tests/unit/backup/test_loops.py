@@ -13,7 +13,8 @@ from common.lease import LeaseBusy
 from controllers.backup_schedule import backups, changelog, drill, pacing, restore
 from controllers.backup_schedule.decide import Holdings, Rules
 from controllers.backup_schedule.source import NoSource
-from controllers.runtime.context import Context, Settings
+from controllers.runtime.context import Context
+from controllers.runtime.settings import Settings
 from tests.support.catalogs import backup, catalog, segment
 
 FIRST, SECOND = backup(0, 10, continuous=True), backup(60, 100, continuous=True)

@@ -11,6 +11,7 @@ from common.spec import BootstrapRestore
 from common.status import Prepared
 from common.versions import Version
 from controllers.cluster import steps
+from controllers.cluster.objects.config_map import orders
 from controllers.cluster.plan import decide
 from tests.support.model import BROKEN, World
 
@@ -79,6 +80,62 @@ def test_a_restore_outlasts_a_long_wait_for_a_silent_node():
     world.reconcile()
     world.run()
     assert world.record.restore.phase == "Succeeded"
+
+
+def test_founders_build_while_another_still_stops_but_the_epoch_waits_for_it():
+    world = running()
+    epoch = world.record.epoch
+    ask(world, requests={"restore": "latest"})
+    assert world.run(lambda step: isinstance(step, steps.Restart)).grace_seconds > 0
+    slow = world.pods[2]
+    for _ in range(20):
+        world.tick(1)
+        world.pods[2] = slow
+        world.reconcile()
+    assert [bool(volume.staged) for _, volume in sorted(world.volumes.items())] == [True, True, False]
+    assert world.record.epoch == epoch
+    world.run()
+    assert world.record.restore.phase == "Succeeded"
+
+
+def test_an_older_gate_gets_no_permit_until_it_has_said_what_its_volume_holds():
+    world = running()
+    ask(world, gate_image="newer", requests={"restore": "latest"})
+    world.run(lambda step: isinstance(step, steps.Restart))
+    world.run(lambda _: len(world.pods) == 3 and all(pod.stage == "pending" for pod in world.pods.values()))
+    world.reconcile()
+    assert not any(pod.permit for pod in world.pods.values())
+    world.run()
+    assert world.record.restore.phase == "Succeeded"
+
+
+def test_a_build_that_keeps_failing_beside_a_silent_gate_gives_the_old_data_back():
+    world = running()
+    ask(world, requests={"restore": "latest"})
+    world.run(lambda step: isinstance(step, steps.Instruct))
+    world.tick(1)
+    world.now += timedelta(minutes=11)
+    first, second, *others = world.observe().members
+    failing = replace(first, finding=replace(first.finding, staged="", building=True, error="no space"))
+    picture = replace(world.observe(), members=(failing, replace(second, finding=None), *others))
+    assert decide(world.goal, picture).reason == "RestoreFailed"
+
+
+@pytest.mark.parametrize("change", [{"replicas": 1}, {"peer_url": "https://m-0.headless:2380"}])
+def test_a_birth_that_changes_while_its_pods_are_pending_voids_their_permits(change):
+    world = World(Random(0))
+    world.run(lambda _: world.pods)
+    for _ in range(10):
+        world.reconcile()
+    first = world.pods[0].permit.epoch
+    ask(world, **change)
+    for _ in range(10):
+        world.reconcile()
+    world.now += timedelta(hours=1)
+    assert world.pods[0].permit.epoch == world.record.swap.epoch != first
+    world.pods[0].orders = orders(world.record)
+    world.run()
+    assert world.has_quorum
 
 
 def test_gates_that_never_answer_give_the_old_data_back():

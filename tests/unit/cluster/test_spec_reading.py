@@ -13,7 +13,7 @@ from controllers.cluster.objects.flags import arguments
 from controllers.cluster.objects.pod import pod_template
 from controllers.cluster.objects.services import client_service
 from controllers.cluster.objects.stateful_set import stateful_set
-from controllers.runtime.context import Settings
+from controllers.runtime.settings import Settings
 
 RECORD = Record(version="v3.6.18", image="etcd:v3.6.18", volume_size="8Gi", size=3)
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from backup.catalog import Location
 from backup.points import Resolved
 from cli.plugin import history, restore
 from cli.plugin.advice import advise
@@ -18,7 +19,7 @@ from cli.plugin.text import escape, unescape
 from common.cluster import Cluster, digest
 from common.record import Record
 from common.units import now, timestamp
-from tests.support.catalogs import at, backup, catalog, changes, segment
+from tests.support.catalogs import at, backup, catalog, packed, segment
 
 
 def cluster(*conditions, spec=None, annotations=None, **status):
@@ -99,12 +100,11 @@ def test_the_log_skips_strangers_and_names_its_gaps_and_repeats_nothing():
     log = history.log_of(found, Record(lineage="a", epoch="2"))
     assert log == ours and list(history.gaps(log)) == [(7, 8)]
 
-    def events(pieces):
-        for time, event in changes(pieces):
-            yield time, SimpleNamespace(type=0, kv=SimpleNamespace(key=b"k", value=b"", **vars(event.kv)))
+    stored = {piece.key: packed(piece) for piece in log}
+    location = Location(SimpleNamespace(get=lambda key, limit: stored[key]), "")
 
     def revisions(span):
-        read = history.read(SimpleNamespace(changes=events), list(filter(span.touches, log)))
+        read = history.read(location, list(filter(span.touches, log)))
         return [change.revision for change in read if span.holds(change)]
 
     assert revisions(Span(0)) == [2, 3, 4, 5, 6, 9, 100]
