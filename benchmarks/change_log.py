@@ -14,7 +14,6 @@ from backup.format import segment_key
 from backup.seed import build
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import encrypted_backups, namespaces, pod_like
-from tests.chaos.load import pause
 from tests.support.backups import EPOCH, back_up, new_keys, plan, sandbox_location
 from tests.support.etcd import etcd_cluster
 from tests.support.node import EtcdCluster, wait
@@ -44,7 +43,7 @@ def cost(rounds):
                 try:
                     wait(lambda: cluster.put("mark") > 5000)
                     first, started = cluster.put("mark"), time.monotonic()
-                    pause(_WINDOW)
+                    time.sleep(_WINDOW)
                     last, ended = cluster.put("mark"), time.monotonic()
                     if continuous:
                         wait(lambda: any(s.last >= last for s in sandbox_location(cluster).catalog().segments))

@@ -1,7 +1,6 @@
 """What many clusters cost the controllers."""
 
 import json
-import re
 import subprocess
 import time
 from contextlib import contextmanager
@@ -16,35 +15,26 @@ from common.record import Record
 from common.versions import DEFAULT
 from controllers.cluster.objects.budget import budget
 from controllers.cluster.objects.config_map import config_map
+from controllers.cluster.objects.lease import lease
 from controllers.cluster.objects.services import client_service, headless_service
 from controllers.cluster.objects.stateful_set import stateful_set
 from controllers.runtime.queue import RESYNC
-from tests.chaos.load import pause
-from tests.support.node import OPERATOR, EtcdCluster, firewall, get, kubectl, wait
+from tests.support.node import OPERATOR, EtcdCluster, api_calls, firewall, get, kubectl, wait
 
 _PER_NAMESPACE = 10
 _UNSCHEDULED = {"podTemplate": {"spec": {"schedulerName": "nobody"}}}
 _THRIFTY = {"podTemplate": {"spec": {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": "5m"}}}]}}}
-_WRITES = (
-    r'resource="(etcdclusters|statefulsets|services|configmaps|poddisruptionbudgets|events)".*verb="(?!GET|LIST|WATCH)'
-)
+_WRITTEN = "etcdclusters|statefulsets|services|configmaps|poddisruptionbudgets|pods|persistentvolumeclaims"
 
 
 def _children(body):
     """What the operator would make of it, but unknown to the operator."""
     cluster = Cluster(body | {"metadata": body["metadata"] | {"uid": "none"}})
     record = Record(size=3, version=str(DEFAULT), image="etcd", gate_image="gate", volume_size="8Gi")
-    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": cluster.child_metadata("")}
-    lease["metadata"]["name"] = cluster.lease_name
     made = [config_map(cluster, record), headless_service(cluster), client_service(cluster), budget(cluster, record)]
-    for child in (*made, lease, stateful_set(cluster, record, Credentials())):
+    for child in (*made, lease(cluster), stateful_set(cluster, record, Credentials())):
         del child["metadata"]["ownerReferences"]
         yield json.loads(json.dumps(child).replace(json.dumps(MANAGED)[1:-1], '"by": "hand"'))
-
-
-def _count(resource, places):
-    table = kubectl("get", resource, "--all-namespaces", "--no-headers", "--chunk-size=0")
-    return sum(line.split()[0] in places for line in table.splitlines())
 
 
 @contextmanager
@@ -68,14 +58,21 @@ def _fleet(size, by_operator):
 
 
 def _writes():
-    found = re.findall(r"^apiserver_request_total\{(.*)\} (\d+)", kubectl("get", "--raw=/metrics"), re.MULTILINE)
-    return sum(int(count) for labels, count in found if re.search(_WRITES, labels))
+    """Of Events only the operator's, since Kubernetes keeps telling of the claims that wait."""
+    events = kubectl("get", "events", "-A", "-oname", "--field-selector=involvedObject.kind=EtcdCluster")
+    return api_calls("APPLY|PATCH|POST|PUT|DELETE", _WRITTEN) + len(events.split())
+
+
+def _is_quiet():
+    before = _writes()
+    time.sleep(10)
+    return _writes() == before
 
 
 def _over_a_resync(controllers):
     """The share of a core that they use together, and the API writes, until every cluster has had a fresh look."""
     writes, used = _writes(), sum(controller.cpu_seconds() for controller in controllers)
-    elapsed = seconds(lambda: pause(RESYNC + 1))
+    elapsed = seconds(lambda: time.sleep(RESYNC + 1))
     return (sum(controller.cpu_seconds() for controller in controllers) - used) / elapsed * 100, _writes() - writes
 
 
@@ -88,9 +85,9 @@ def _reaction(cluster):
         started = time.monotonic()
         while cluster.get("Service")["metadata"]["labels"].get("mark") != mark:
             assert time.monotonic() < started + 120
-            pause(0.01)
+            time.sleep(0.01)
         samples.append(time.monotonic() - started)
-        pause(0.3)
+        time.sleep(0.3)
     return quantiles(samples, n=20)[-1]
 
 
@@ -112,13 +109,18 @@ def thousand(rounds):
     with _fleet(1000, True) as (elapsed, places):
         yield Figure(f"1,000 {what}", "s", "1.5", [elapsed], floor, theirs)
         yield Figure("The same", "s", "10", [elapsed], "100 of them", hundred)
-        wait(lambda: _count("pods", places) == 3000 and _writes() == (pause(10) or _writes()), timeout=1200)
+        for place in places:
+            wait(lambda place=place: len(get("Pod", place)) == 3 * _PER_NAMESPACE, timeout=1200)
+        wait(_is_quiet, timeout=1200)
         cpu, writes = _over_a_resync(controllers)
         yield Figure("At 1,000: API writes in a minute", "", "0", [writes])
         yield Figure("At 1,000: all three controllers' CPU", "% of a core", "", [cpu])
         healthy = EtcdCluster(places[0]).apply().settled()
         yield Figure("At 1,000: a healthy cluster's spec change is acted on, p95", "s", "1 s", [_reaction(healthy)])
         yield from _memory(controllers, "At 1,000", "250 MiB")
+        (restarted,) = Controller.restarted("cluster")
+        wait(_is_quiet, timeout=1200)
+        yield Figure("The cluster controller's, after a restart", "MiB", "250 MiB", [restarted.peak_mebibytes()])
 
 
 def idle(rounds):
@@ -130,7 +132,7 @@ def idle(rounds):
             for cluster in batch:
                 cluster.settled()
         controllers = Controller.restarted(*CONTROLLERS)
-        pause(15)  # their first passes
+        time.sleep(15)  # their first passes
         cpu = [_over_a_resync(controllers)[0] for _ in range(rounds)]
         yield Figure("20 idle clusters: all three controllers' CPU", "% of a core", "5%", cpu)
         yield from _memory(controllers, "20 idle clusters", "100 MiB")

@@ -1,11 +1,11 @@
 """How long members take to come, and to come back."""
 
 import re
+import time
 
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.plain import Plain, voters
 from benchmarks.stage import namespaces
-from tests.chaos.load import pause
 from tests.support.node import EtcdCluster, wait
 
 _PEERS_SETTLE = 6  # etcd refuses a change of membership until its peers have been connected for 5 s
@@ -24,7 +24,7 @@ def birth(rounds):
 def healing(rounds):
     def trial(cluster, lose):
         before = wait(lambda: voters(cluster))
-        pause(_PEERS_SETTLE)
+        time.sleep(_PEERS_SETTLE)
         member = max(before)
         return seconds(lambda: (lose(member, before[member]), wait(lambda: voters(cluster) not in (None, before))))
 

@@ -20,9 +20,10 @@ from tests.support.node import EtcdCluster, wait
 
 CLIENTS = {"a client that keeps its connection": 2**62, "a client that connects for each write": 1}
 _TIMEOUT = 5  # etcdctl's
+_PROBE_TIMEOUT = 0.5  # so that a write that hangs does not hide the end of a downtime
 
 
-def longest_pauses(cluster, work):
+def longest_pauses(cluster, work, timeout=_TIMEOUT):
     """One for each of CLIENTS. After an error, either connects anew."""
     endpoint, done = cluster.endpoint(), threading.Event()
 
@@ -33,7 +34,7 @@ def longest_pauses(cluster, work):
                 for number in range(per_connection):
                     if number and done.wait(0.02):
                         break
-                    rpc.KVStub(channel).Put(rpc.PutRequest(key=b"pulse"), timeout=_TIMEOUT)
+                    rpc.KVStub(channel).Put(rpc.PutRequest(key=b"pulse"), timeout=timeout)
                     longest, last = max(longest, time.monotonic() - last), time.monotonic()
         return max(longest, time.monotonic() - last)
 
@@ -100,7 +101,7 @@ def restore(rounds):
         def ask():
             assert cluster.finished("restore", f"{backup['lastName']}#{time.time_ns()}")["phase"] == "Succeeded"
 
-        downtime = min(longest_pauses(cluster, ask))
+        downtime = min(longest_pauses(cluster, ask, _PROBE_TIMEOUT))
         wait(lambda: cluster.settled().status["backup"]["lastRevision"] > cluster.status["restore"]["revision"])
         return downtime
 
@@ -115,7 +116,7 @@ def restore(rounds):
 
     def serves():
         with plain.endpoint().sync_channel() as channel, suppress(grpc.RpcError):
-            return rpc.KVStub(channel).Put(rpc.PutRequest(key=b"pulse"), timeout=_TIMEOUT)
+            return rpc.KVStub(channel).Put(rpc.PutRequest(key=b"pulse"), timeout=_PROBE_TIMEOUT)
         return None
 
     def start():

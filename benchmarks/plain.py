@@ -1,4 +1,4 @@
-"""The floor: three members in a plain StatefulSet, with the operator's image of etcd and its probes."""
+"""The floor: three members in a plain StatefulSet, with the operator's image of etcd and its pace of readiness."""
 
 import subprocess
 from contextlib import suppress
