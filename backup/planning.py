@@ -6,7 +6,7 @@ import bcrypt
 
 from backup.catalog import Location
 from backup.plan import Download, Login, Plan
-from backup.points import Resolved
+from backup.reach import Resolved
 from common.etcd import Access
 from common.units import timestamp
 

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import combinations, takewhile
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
+from backup.ancestry import relatives
 from backup.catalog import Catalog
 from backup.errors import Missing, Refusal
 from backup.format import Manifest, Segment, backup_name
+from backup.reach import Resolved, furthest, has_gap, itself, spell, stranded
 from common.gate import epoch_number
-from common.units import exact, timestamp
 
 Changes = Callable[[Iterable[Segment]], Iterator[tuple[datetime, Any]]]
 _FORMS = "latest, a backup's name, a time such as 2026-01-31T02:40:00Z, rev:N, s3://bucket/key or survivor"
@@ -27,19 +28,6 @@ class Named(NamedTuple):
 
 
 Point = Literal["latest", "survivor"] | Named | Object | datetime | int
-
-
-@dataclass(frozen=True)
-class Resolved:
-    backup: Manifest
-    revision: int
-    time: datetime
-    segments: tuple[Segment, ...] = ()
-    caveat: str = ""
-
-    def __str__(self) -> str:
-        point = f"rev:{self.revision}" if self.segments else self.backup.name
-        return f"{point} ({_show(self.time)})"
 
 
 def parse_point(text: str) -> Point:
@@ -84,66 +72,14 @@ def resolve(
     return _latest(catalog, backups)
 
 
-def relatives(catalog: Catalog, lineage: str, parent: str) -> list[Manifest]:
-    """The backups of a cluster and its ancestors; else the location's, if one line of descent wrote them all."""
-    family = catalog.family(lineage, parent)
-    if any(b.lineage in family and b.reason != "safety" for b in catalog.backups):
-        return _line(catalog, lineage, family)
-    newest = {b.lineage: b for b in catalog.backups if b.reason != "safety"}
-    if not newest:
-        safety = [b.name for b in catalog.backups[-3:]]
-        raise Refusal(next(iter(catalog.unreadable.values()), f"there are only safety backups; name one: {safety}"))
-    chosen = catalog.family(max(newest.values(), key=lambda b: b.time).lineage)
-    choices = ", ".join(f"{b.name} (lineage {b.lineage})" for b in list(newest.values())[-5:])
-    if any(not chosen & catalog.family(other) for other in newest):
-        raise Refusal(f"unrelated clusters wrote to this location; name one of their newest backups: {choices}")
-    first = {b.lineage: b for b in reversed(catalog.backups) if b.lineage in newest}
-    for elder, younger in combinations(sorted(first.values(), key=lambda b: b.time), 2):
-        descends = elder.lineage in catalog.family(younger.lineage)
-        if not descends or furthest(catalog, newest[elder.lineage]).time > younger.time:
-            raise Refusal(f"the history in this location has forked; name one of the newest backups: {choices}")
-    return [b for b in catalog.backups if b.lineage in chosen | family]
-
-
-def _line(catalog: Catalog, lineage: str, family: set[str]) -> list[Manifest]:
-    """What an ancestor wrote after its descendant had begun is another history."""
-    line, left = list[Manifest](), set[str]()
-    ancestors = {name: catalog.family(name) - {name, lineage} for name in family}
-    for backup in catalog.backups:
-        if backup.lineage in family - left:
-            if backup.reason != "safety":
-                left |= ancestors[backup.lineage]
-            line.append(backup)
-    return line
-
-
-def furthest(catalog: Catalog, backup: Manifest) -> Resolved:
-    """The last state that a backup and the log after it reach."""
-    chain = catalog.chain(backup)
-    if not chain or chain[-1].last < backup.revision_at_most:
-        return _itself(backup)
-    return Resolved(backup, chain[-1].last, max(chain[-1].end, backup.time), tuple(chain))
-
-
 def covered_since(catalog: Catalog, lineage: str) -> datetime | None:
     """From when on every second of this lineage can be restored, up to its newest backup."""
     later = None
     for backup in (b for b in reversed(catalog.backups) if b.lineage == lineage):
-        if not backup.continuous or (later and _has_gap(furthest(catalog, backup), later)):
+        if not backup.continuous or (later and has_gap(furthest(catalog, backup), later)):
             break
         later = backup
     return later.time if later else None
-
-
-def _has_gap(end: Resolved, later: Manifest) -> bool:
-    """Writes that the log missed, or that have been pruned from it, were made at times that nobody knows."""
-    return later.epoch != end.backup.epoch or later.revision > max(end.revision, end.backup.revision_at_most)
-
-
-def _stranded(catalog: Catalog, end: Resolved) -> int:
-    """The last revision that the log has beyond a gap after this end, or 0."""
-    reached = max(end.revision, end.backup.revision_at_most)
-    return max((segment.last for segment in catalog.log(end.backup.epoch) if segment.last > reached), default=0)
 
 
 def _replaced_by(time: datetime, base: Manifest, later: Manifest) -> bool:
@@ -154,16 +90,12 @@ def _replaced_by(time: datetime, base: Manifest, later: Manifest) -> bool:
     return later.revision <= time.timestamp() * 1e6
 
 
-def _itself(backup: Manifest) -> Resolved:
-    return Resolved(backup, backup.revision, backup.time)
-
-
 def _named(name: str, catalog: Catalog) -> Resolved:
     if name in catalog.unreadable:
         raise Refusal(catalog.unreadable[name])
     for backup in catalog.backups:
         if name in (backup.name, backup.file):
-            return _itself(backup)
+            return itself(backup)
     newest = ", ".join(b.name for b in reversed(catalog.backups[-3:]))
     raise Refusal(f"there is no backup named {name!r}; the newest are {newest or 'unreadable'}")
 
@@ -176,7 +108,7 @@ def _latest(catalog: Catalog, backups: list[Manifest]) -> Resolved:
     base = max((b for b in ordinary if b.epoch == newest.epoch), key=lambda b: (b.revision, b.time))
     end = furthest(catalog, base)
     # In a disaster nothing better is to be had, so this is said and not refused.
-    if last := _stranded(catalog, end):
+    if last := stranded(catalog, end):
         return replace(end, caveat=f"Revisions {end.revision + 1} to {last} are left out: the change log has a gap.")
     return end
 
@@ -191,39 +123,39 @@ def _refuse_unreadable(catalog: Catalog, found: Manifest, until: datetime | None
 def _at_revision(revision: int, catalog: Catalog, backups: list[Manifest], changes: Changes) -> Resolved:
     for backup in reversed(backups):
         if backup.revision == revision == backup.revision_at_most:
-            return _itself(backup)
+            return itself(backup)
         if backup.revision_at_most <= revision <= (end := furthest(catalog, backup)).revision:
             chain = tuple(takewhile(lambda segment: segment.first <= revision, end.segments))
             time = next(time for time, event in changes(chain[-1:]) if event.kv.mod_revision == revision)
             return Resolved(backup, revision, time, chain)
     before = [furthest(catalog, b) for b in backups if b.revision_at_most <= revision]
-    before += [_itself(b) for b in backups if b.revision <= revision]
-    after = next((_itself(b) for b in backups if b.revision_at_most > revision), None)
+    before += [itself(b) for b in backups if b.revision <= revision]
+    after = next((itself(b) for b in backups if b.revision_at_most > revision), None)
     raise _uncovered(f"revision {revision}", max(before, key=lambda state: state.revision, default=None), after)
 
 
 def _at_time(time: datetime, catalog: Catalog, backups: list[Manifest], changes: Changes, now: datetime) -> Resolved:
     base = next((b for b in reversed(backups) if b.time <= time), None)
     later = next((b for b in backups if b.time > time), None)
-    after = _itself(later) if later else None
+    after = itself(later) if later else None
     if not base:
-        raise _uncovered(_show(time), None, after)
+        raise _uncovered(spell(time), None, after)
     end = furthest(catalog, base)
     if time > now:
-        raise _uncovered(f"{_show(time)}, which is in the future", end, None)
+        raise _uncovered(f"{spell(time)}, which is in the future", end, None)
     if end.time <= time:
         _refuse_unreadable(catalog, base, time)
     if end.time < time:
         if later and later.epoch == base.epoch:
-            gap = base.continuous and _has_gap(end, later)
+            gap = base.continuous and has_gap(end, later)
         elif later and _replaced_by(time, base, later):
-            raise _uncovered(f"{_show(time)}, which is between a restore and the oldest backup after it", end, after)
+            raise _uncovered(f"{spell(time)}, which is between a restore and the oldest backup after it", end, after)
         else:
-            gap = bool(_stranded(catalog, end))
+            gap = bool(stranded(catalog, end))
         if gap:
-            raise _uncovered(f"{_show(time)}, which is in a gap of the change log", end, after)
+            raise _uncovered(f"{spell(time)}, which is in a gap of the change log", end, after)
     chain = tuple(takewhile(lambda segment: segment.start <= time, end.segments))
-    state = _itself(base)
+    state = itself(base)
     for seen, event in takewhile(lambda change: change[0] <= time, changes(chain[-1:])):
         if event.kv.mod_revision > base.revision and event.kv.mod_revision >= base.revision_at_most:
             state = Resolved(base, event.kv.mod_revision, seen, chain)
@@ -233,7 +165,3 @@ def _at_time(time: datetime, catalog: Catalog, backups: list[Manifest], changes:
 def _uncovered(what: str, before: Resolved | None, after: Resolved | None) -> Refusal:
     nearest = " and ".join(dict.fromkeys(str(state) for state in (before, after) if state))
     return Refusal(f"the backups do not cover {what}; nearest: {nearest}")
-
-
-def _show(time: datetime) -> str:
-    return exact(time) if time.microsecond else timestamp(time)

@@ -1,6 +1,6 @@
 """`kubectl etcd backups`: the catalog, as the bucket has it."""
 
-from backup.points import furthest
+from backup.reach import furthest
 from cli.plugin.session import Session
 from cli.plugin.text import age, say, table
 from common.units import exact, format_bytes, timestamp

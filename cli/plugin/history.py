@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from backup.ancestry import relatives
 from backup.catalog import Catalog, Location
 from backup.errors import Refusal
 from backup.format import Segment
-from backup.points import relatives
 from cli.plugin.text import escape
 from common.model import Json
 from common.record import Record

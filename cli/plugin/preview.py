@@ -7,7 +7,8 @@ from datetime import datetime
 from itertools import islice
 
 from backup.catalog import Catalog, Location
-from backup.points import Named, Object, Point, Resolved, resolve
+from backup.points import Named, Object, Point, resolve
+from backup.reach import Resolved
 from cli.plugin import history, live
 from cli.plugin.history import Change
 from cli.plugin.session import Failure, Session

@@ -11,7 +11,8 @@ from backup.errors import BackupError, Missing, Refusal
 from backup.format import Manifest
 from backup.plan import Plan
 from backup.planning import login_for, plan_for, signed
-from backup.points import Named, Object, Resolved, parse_point, resolve
+from backup.points import Named, Object, parse_point, resolve
+from backup.reach import Resolved
 from backup.threads import in_thread
 from common.cluster import digest
 from common.errors import SpecError

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from backup.catalog import Location
-from backup.points import Resolved
+from backup.reach import Resolved
 from cli.plugin import history, restore
 from cli.plugin.advice import advise
 from cli.plugin.changes import Span

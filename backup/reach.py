@@ -1,0 +1,48 @@
+"""How far a backup and the change log after it reach."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from backup.catalog import Catalog
+from backup.format import Manifest, Segment
+from common.units import exact, timestamp
+
+
+@dataclass(frozen=True)
+class Resolved:
+    backup: Manifest
+    revision: int
+    time: datetime
+    segments: tuple[Segment, ...] = ()
+    caveat: str = ""
+
+    def __str__(self) -> str:
+        point = f"rev:{self.revision}" if self.segments else self.backup.name
+        return f"{point} ({spell(self.time)})"
+
+
+def itself(backup: Manifest) -> Resolved:
+    return Resolved(backup, backup.revision, backup.time)
+
+
+def furthest(catalog: Catalog, backup: Manifest) -> Resolved:
+    """The last state that a backup and the log after it reach."""
+    chain = catalog.chain(backup)
+    if not chain or chain[-1].last < backup.revision_at_most:
+        return itself(backup)
+    return Resolved(backup, chain[-1].last, max(chain[-1].end, backup.time), tuple(chain))
+
+
+def has_gap(end: Resolved, later: Manifest) -> bool:
+    """Writes that the log missed, or that have been pruned from it, were made at times that nobody knows."""
+    return later.epoch != end.backup.epoch or later.revision > max(end.revision, end.backup.revision_at_most)
+
+
+def stranded(catalog: Catalog, end: Resolved) -> int:
+    """The last revision that the log has beyond a gap after this end, or 0."""
+    reached = max(end.revision, end.backup.revision_at_most)
+    return max((segment.last for segment in catalog.log(end.backup.epoch) if segment.last > reached), default=0)
+
+
+def spell(time: datetime) -> str:
+    return exact(time) if time.microsecond else timestamp(time)
