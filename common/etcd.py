@@ -121,7 +121,6 @@ class Client:
         self.endpoint = endpoint
         self.channel = endpoint.aio_channel()
         self._login: Metadata = ()
-        self._stubs: dict[str, Any] = {}
 
     async def call(self, service: str, method: str, request: Any, timeout: float = TIMEOUT) -> Any:
         """Any unary RPC, such as ("KV", "Range"). It logs in only when etcd asks for that."""
@@ -133,10 +132,9 @@ class Client:
         return await self._call(service, method, request, timeout, await self.root_metadata())
 
     async def _call(self, service: str, method: str, request: Any, timeout: float, login: Metadata) -> Any:
-        if service not in self._stubs:
-            self._stubs[service] = getattr(rpc_pb2_grpc, f"{service}Stub")(self.channel)
+        stub = getattr(rpc_pb2_grpc, f"{service}Stub")(self.channel)
         try:
-            return await getattr(self._stubs[service], method)(request, timeout=timeout, metadata=login)
+            return await getattr(stub, method)(request, timeout=timeout, metadata=login)
         except grpc.RpcError as error:
             raise EtcdError(f"{method}: {error.details()}") from None
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from common.cluster import digest, remember
+from common.gate import epoch_number
 from common.lease import Priority
 from common.members import quorum
 from common.record import Record, Swap
@@ -87,10 +88,15 @@ def remove(goal: Goal, picture: Picture, member: Member, why: str, priority: Pri
     return Remove(f"Removing {member.name} from the membership: {why}.", member.ordinal, lease=priority)
 
 
+def next_epoch(picture: Picture) -> str:
+    """Each attempt has its own, so nothing built for another can ever start."""
+    return f"{epoch_number(picture.record.epoch) + 1}-{picture.token}"
+
+
 def birth_anew(picture: Picture) -> Swap | None:
     """The same swap under another epoch, which voids whatever the gates have built so far."""
     swap = picture.record.swap
-    return swap and swap.model_copy(update={"epoch": f"1-{picture.token}"})
+    return swap and swap.model_copy(update={"epoch": next_epoch(picture)})
 
 
 def with_handled(record: Record, kind: str, value: str) -> dict[str, list[str]]:

@@ -3,11 +3,10 @@
 from datetime import timedelta
 from typing import Any, Literal
 
-from common.gate import epoch_number
 from common.record import Record, Restore, Source, Swap
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Member, Picture
-from controllers.cluster.plan.needs import outdated, with_handled, without_comment
+from controllers.cluster.plan.needs import next_epoch, outdated, with_handled, without_comment
 from controllers.cluster.steps import Save, Step, Wait, save
 
 _SCHEDULING = timedelta(minutes=1)
@@ -80,14 +79,13 @@ def waiting(picture: Picture) -> Wait | None:
 def begin(
     goal: Goal, picture: Picture, source: Source, restore: Restore | None, survivor: list[int] | None = None
 ) -> Save | None:
-    """Holds the gates for a new epoch. Each attempt has its own, so nothing built for another can ever start."""
+    """Holds the gates for a new epoch."""
     record = picture.record
     founders = (survivor or []) if source == "survivor" else list(range(goal.replicas or len(record.voters) or 1))
     # The clock in microseconds outruns any write rate, so this needs no memory of earlier revisions.
     seen = [member.state.revision + _REVISION_MARGIN for member in picture.members if member.state]
     revision = 0 if source == "empty" else max([int(picture.now.timestamp() * 1e6), *seen])
-    epoch = f"{epoch_number(record.epoch) + 1}-{picture.token}"
-    since = picture.now.replace(microsecond=0)
+    epoch, since = next_epoch(picture), picture.now.replace(microsecond=0)
     swap = Swap(epoch=epoch, source=source, founders=founders, revision=revision, since=since, origin=goal.origin)
     why = {
         "empty": "Founding an empty cluster.",
