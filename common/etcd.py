@@ -57,8 +57,8 @@ class Endpoint:
     def sync_channel(self, options: tuple[tuple[str, Any], ...] = ()) -> Any:
         return self._channel(grpc, options)
 
-    def aio_channel(self) -> Any:
-        return self._channel(grpc.aio, ())
+    def aio_channel(self, options: tuple[tuple[str, Any], ...] = ()) -> Any:
+        return self._channel(grpc.aio, options)
 
     def _channel(self, flavour: Any, options: tuple[tuple[str, Any], ...]) -> Any:
         options = tuple(dict(_OPTIONS + options).items())
@@ -119,7 +119,8 @@ class MemberState:
 class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.channel = endpoint.aio_channel()
+        # No ping after each reply to gauge the bandwidth, which only a stream gains from.
+        self.channel = endpoint.aio_channel((("grpc.http2.bdp_probe", 0),))
         self._login: Metadata = ()
 
     async def call(self, service: str, method: str, request: Any, timeout: float = TIMEOUT) -> Any:
