@@ -18,7 +18,7 @@ from controllers.cluster.objects.config_map import config_map
 from controllers.cluster.objects.lease import lease
 from controllers.cluster.objects.services import client_service, headless_service
 from controllers.cluster.objects.stateful_set import stateful_set
-from controllers.runtime.queue import RESYNC
+from controllers.runtime.periods import RESYNC
 from tests.support.node import OPERATOR, EtcdCluster, api_calls, firewall, get, kubectl, wait
 
 _PER_NAMESPACE = 10

@@ -8,6 +8,5 @@ from controllers.cluster.reconcile import reconcile
 from controllers.cluster.status import OWNER
 from controllers.runtime.context import Controller, Loop
 
-CONTROLLER = Controller(
-    "cluster", (Loop(OWNER, reconcile, cleanup=turns.give_back), Loop(Owner("login"), follow_password)), WATCHED
-)
+_LOOPS = (Loop(OWNER, reconcile, cleanup=turns.give_back, founds=True), Loop(Owner("login"), follow_password))
+CONTROLLER = Controller("cluster", _LOOPS, WATCHED)

@@ -21,13 +21,11 @@ async def act(context: Context, seen: Observation, step: steps.Step) -> None:
     record = seen.picture.record
     match step:
         case steps.Save():
-            await save_record(context, seen.inventory, step.record)
-            context.forget("ConfigMap")
+            context.wrote("ConfigMap", await save_record(context, seen.inventory, step.record))
             return
         case steps.Mend():
             for kind, call in seen.repairs.calls:
-                await call()
-                context.forget(kind)
+                context.wrote(kind, await call())
             return
         case steps.Instruct():
             for ordinal, permit in step.permits.items():

@@ -30,7 +30,7 @@ _SOURCES |= {"PodDisruptionBudget": "spec.podDisruptionBudgetTemplate"}
 
 @dataclass
 class Repairs:
-    calls: list[tuple[str, Callable[[], Awaitable[object]]]] = field(default_factory=list)
+    calls: list[tuple[str, Callable[[], Awaitable[Json | None]]]] = field(default_factory=list)
     """Each with the kind that it writes."""
     foreign: str = ""
     refused: str = ""
@@ -52,7 +52,7 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
         if key in inventory.objects and not inventory.is_ours(inventory.objects[key]):
             return Repairs(foreign=" ".join(key))
 
-    if cluster.status.record != record:
+    if record.epoch and cluster.status.record != record:  # before there is data, the pass's own report will do
         repairs.calls.append(("EtcdCluster", partial(context.report, {"record": record.dump()})))
     for member in picture.members:
         for found, patch in _member_patches(context, inventory, picture, member):
@@ -72,13 +72,13 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
     return repairs
 
 
-async def save_record(context: Context, inventory: Inventory, record: Record) -> None:
+async def save_record(context: Context, inventory: Inventory, record: Record) -> Json | None:
     """Fails if anyone else has saved one since the inventory was taken."""
     body = config_map(context.cluster, record.model_copy(update={"serial": record.serial + 1}))
-    await apply(context, body, inventory.config_map or _NOT_YET)
+    return await apply(context, body, inventory.config_map or _NOT_YET)
 
 
-async def apply(context: Context, body: Json, found: Json | None) -> None:
+async def apply(context: Context, body: Json, found: Json | None) -> Json | None:
     kind, name, manager = body["kind"], body["metadata"]["name"], context.owner.manager
     try:
         if found and kind == "StatefulSet" and _needs_making_anew(body, found):
@@ -89,7 +89,7 @@ async def apply(context: Context, body: Json, found: Json | None) -> None:
                     dryRun="All",
                 )
                 await context.kube.delete(found, propagationPolicy="Orphan")
-            return
+            return None
         # Applying cannot take away the other form of a budget, which someone else has put there.
         if found and (
             other := {key: None for key in _BUDGET_FORMS if key in found.get("spec", {}).keys() - body.get("spec", {})}
@@ -104,8 +104,9 @@ async def apply(context: Context, body: Json, found: Json | None) -> None:
         if kind in ("ConfigMap", "StatefulSet"):
             raise refusal from None
         context.notes[str((kind, name))] = (_fingerprint(body, found), str(refusal))  # healing goes on without it
-    else:
-        context.notes[str((kind, name))] = (_fingerprint(body, applied), "")
+        return None
+    context.notes[str((kind, name))] = (_fingerprint(body, applied), "")
+    return applied
 
 
 def _needs_making_anew(body: Json, found: Json) -> bool:

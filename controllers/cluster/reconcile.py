@@ -14,8 +14,9 @@ from controllers.cluster.observe import Observation, observe
 from controllers.cluster.plan import decide
 from controllers.cluster.steps import Mend, Save, Step, Wait
 from controllers.runtime.context import Context
+from controllers.runtime.periods import POLL
 
-_SETTLED, _WAITING, _WATCHING = 10.0, 3.0, 0.2
+_WAITING, _WATCHING = 3.0, 0.2
 _BOOKKEEPING_LIMIT = 8
 _DEFRAG_GRACE = 20
 _UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject")
@@ -64,7 +65,7 @@ async def reconcile(context: Context) -> float | None:
     # While nothing runs there is nobody to ask, and the watches tell of all else.
     if not any(probe.pod.get("status", {}).get("podIP") for probe in seen.probes.values()):
         return None
-    return _pace(context, step) if step else _SETTLED
+    return _pace(context, step) if step else POLL
 
 
 async def _look(context: Context) -> tuple[Observation, Step | None]:

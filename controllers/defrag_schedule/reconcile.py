@@ -9,9 +9,8 @@ from common.units import format_bytes, now
 from controllers.defrag_schedule import service, status
 from controllers.defrag_schedule.observe import Picture, observe
 from controllers.runtime.context import UNTIL_CHANGED, Context
+from controllers.runtime.periods import POLL
 from defrag import calls, plan
-
-_WATCH_SECONDS = 10.0
 
 
 async def reconcile(context: Context) -> float | None:
@@ -25,12 +24,12 @@ async def reconcile(context: Context) -> float | None:
     if not run:
         verdict = status.idle_verdict(context.cluster, picture)
         await context.report(status.schedule_fields(picture, None), status.space_verdict(picture), verdict)
-        return min(_WATCH_SECONDS, (picture.next_slot - now()).total_seconds() if picture.next_slot else _WATCH_SECONDS)
+        return min(POLL, (picture.next_slot - now()).total_seconds() if picture.next_slot else POLL)
 
     match plan.next_step(seen, run):
         case plan.Wait(why):
             await _report(context, picture, run, "Waiting", f"Waiting: {why}.")
-            return 2 if run.is_rescue else _WATCH_SECONDS
+            return 2 if run.is_rescue else POLL
         case plan.Disarm():
             context.check()
             await calls.disarm(picture.client(next(member.name for member in seen.space.members if member.healthy)))

@@ -39,6 +39,8 @@ class Loop:
     """A pass is cancelled after this many seconds."""
     cleanup: Callable[["Context"], Awaitable[None]] | None = None
     """Runs when the cluster is gone or this process stops leading."""
+    founds: bool = False
+    """It has much to do for a new cluster, where the other loops only glance at it."""
 
 
 @dataclass(frozen=True)
@@ -90,14 +92,19 @@ class Context:
         self.cluster = Cluster(found)
 
     async def children(self, kind: str) -> list[Json]:
-        """Kept packed, which takes a fraction of the memory."""
-
         async def fetch() -> bytes:
-            listed = await self.kube.list(kind, self.cluster.namespace, self.cluster.selector)
-            return zlib.compress(json.dumps(listed).encode(), 1)
+            return _pack(await self.kube.list(kind, self.cluster.namespace, self.cluster.selector))
 
-        found: list[Json] = json.loads(zlib.decompress(await self.read(kind, fetch)))
-        return found
+        return _unpack(await self.read(kind, fetch))
+
+    def wrote(self, kind: str, reply: Json | None) -> None:
+        """The reply to a write takes that child's place in the list. Without one, the kind is read again."""
+        listed = self.reads.get(kind)
+        if reply and listed:
+            others = (child for child in _unpack(listed) if child["metadata"]["name"] != reply["metadata"]["name"])
+            self.reads[kind] = _pack([*others, reply])
+        else:
+            self.forget(kind)
 
     async def pods(self) -> list[Json]:
         return await self.children("Pod")
@@ -142,6 +149,16 @@ class Context:
 
     async def event(self, reason: str, message: str, warning: bool = False) -> None:
         await report.emit(self.kube, self.cluster, self.owner, reason, message, warning)
+
+
+def _pack(children: list[Json]) -> bytes:
+    """Takes a fraction of the memory."""
+    return zlib.compress(json.dumps(children).encode(), 1)
+
+
+def _unpack(packed: bytes) -> list[Json]:
+    children: list[Json] = json.loads(zlib.decompress(packed))
+    return children
 
 
 class ClusterGone(Exception):

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import math
-import random
 import time
 from contextlib import suppress
 from itertools import chain
@@ -15,13 +13,10 @@ from common.etcd import Clients
 from common.kube import Kube, KubeError
 from common.lease import Lease, LeaseBusy, LeaseLost
 from controllers.runtime.context import UNTIL_CHANGED, ClusterGone, Context, Controller, Loop
+from controllers.runtime.periods import POLL, RELIST, RESYNC, Period, phases
 from controllers.runtime.settings import Settings
 
 Key = tuple[str, str]
-RESYNC = 60
-"""For what no watch tells of, such as Secrets."""
-_RELIST = 300
-"""For the watched kinds. A watch that has to start over misses the deletions in between."""
 _GRACE = 120
 _BURST = 0.05
 _LEAST_PAUSE = 5
@@ -33,33 +28,15 @@ log = logging.getLogger("etcd-operator")
 failures = metrics.ClusterCounter("pass_failures", "Passes that ended in an error.", "loop")
 
 
-class Period:
-    """Ends at a moment of its own, so that clusters that began together are not all read together."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._phase = seconds, random.uniform(0, seconds)
-        self._end = -math.inf
-
-    @property
-    def left(self) -> float:
-        return max(0, self._end - time.monotonic())
-
-    def begin(self) -> None:
-        now = time.monotonic()
-        self._end = now + self._seconds - (now + self._phase) % self._seconds
-
-    def end(self) -> None:
-        self._end = -math.inf
-
-
 class Worker:
-    def __init__(self, loop: Loop, context: Context, watched: tuple[str, ...]) -> None:
+    def __init__(self, loop: Loop, context: Context, watched: tuple[str, ...], phase: float = 0) -> None:
         self.loop, self.context, self._watched = loop, context, watched
         self._changed, self._changed_kinds = asyncio.Event(), set[str]()
         self.passing_since: float | None = None
-        self._reads, self._lists = Period(RESYNC), Period(_RELIST)
+        self._polls, self._reads, self._lists = (Period(seconds, phase) for seconds in (POLL, RESYNC, RELIST))
         self._failures = 0
-        self._ending = self._dormant = False
+        self._ending = False
+        self._dormant = not loop.founds and context.cluster.raw.keys() & {"spec", "status"} == {"spec"}
         self._news: Cluster | None = None
         self.task = asyncio.create_task(self._work())
 
@@ -113,12 +90,15 @@ class Worker:
         if delay == UNTIL_CHANGED:
             self.context.cluster, self.context.reads = self.context.cluster.identity, {}
             return delay
+        if delay == POLL:
+            self._polls.begin()
+            delay = self._polls.left
         return min(RESYNC if delay is None else delay, self._reads.left)
 
     async def _refresh(self) -> None:
         news, known = self._news, self.context.cluster
         # Most loops of most clusters have no work, and learn that from the watch's own copy.
-        if self._dormant and news and news.resource_version > known.resource_version:
+        if self._dormant and news and (news is known or news.resource_version > known.resource_version):
             self._take_changes()
             self.context.cluster = news
             self._reads.begin()
@@ -173,6 +153,7 @@ class Queue:
         self._clients = Clients()
         self._shared: dict[str, object] = {}
         self._ending: set[Worker] = set()
+        self._phases = phases()
         self._closed = False
         self.workers: dict[Key, list[Worker]] = {}
 
@@ -181,8 +162,8 @@ class Queue:
         if any(worker.context.cluster.uid != cluster.uid or worker.task.done() for worker in self.workers.get(key, [])):
             self.drop(key)
         if key not in self.workers and not self._closed:
-            loops, watched = self._controller.loops, self._controller.children
-            self.workers[key] = [Worker(loop, self._context(loop, cluster), watched) for loop in loops]
+            loops, watched, phase = self._controller.loops, self._controller.children, next(self._phases)
+            self.workers[key] = [Worker(loop, self._context(loop, cluster), watched, phase) for loop in loops]
         self.wake(key, "EtcdCluster", cluster)
 
     def _context(self, loop: Loop, cluster: Cluster) -> Context:

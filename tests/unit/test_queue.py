@@ -1,14 +1,18 @@
 """What a pass reads again, and what it may keep."""
 
 import asyncio
+from collections import Counter
+from itertools import islice
 from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from common.cluster import Cluster
 from common.report import Owner
-from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
-from controllers.runtime.queue import Period, Worker
+from controllers.runtime.context import UNTIL_CHANGED, Context, Controller, Loop
+from controllers.runtime.periods import BATCH, POLL, Period, phases
+from controllers.runtime.queue import Queue, Worker
+from controllers.runtime.settings import Settings
 
 BODY = {"metadata": {"name": "main", "namespace": "ns", "uid": "one", "generation": 1, "resourceVersion": "5"}}
 KINDS = ("Pod", "Service")
@@ -17,7 +21,7 @@ KINDS = ("Pod", "Service")
 @pytest.fixture
 async def worker(monkeypatch):
     """Its `passes` has, for each pass, the kinds that were listed."""
-    monkeypatch.setattr("controllers.runtime.queue._RELIST", 1e15)  # or it might fall into a test
+    monkeypatch.setattr("controllers.runtime.queue.RELIST", 1e15)  # or it might fall into a test
     monkeypatch.setattr("controllers.runtime.queue.RESYNC", 1e15)
     passes, kube = asyncio.Queue(), AsyncMock(get=AsyncMock(return_value=BODY), list=AsyncMock(return_value=[]))
 
@@ -71,10 +75,42 @@ async def test_a_loop_without_work_takes_the_watchs_copy_only_if_it_is_newer(wor
     assert (worker.context.kube.get.called, worker.context.cluster.resource_version) == (asks, 5 if asks else 6)
 
 
-def test_periods_that_begin_together_end_apart_and_each_keeps_its_moment(monkeypatch):
+async def test_everything_is_listed_again_when_that_period_has_ended(worker):
+    worker._lists.end()
+    worker.wake("EtcdCluster")
+    assert await worker.passes.get() == list(KINDS)
+
+
+async def test_the_reply_to_a_write_takes_the_childs_place_and_a_write_without_one_brings_a_listing(worker):
+    context, (old, other, new) = worker.context, ({"metadata": {"name": name}, "n": n} for n, name in enumerate("aba"))
+    for reply in (old, other, new):
+        context.wrote("Pod", reply)
+    assert await context.pods() == [other, new]
+    context.kube.list.assert_not_called()
+    context.wrote("Pod", None)
+    context.wrote("Pod", new)  # it must not pass for the whole list
+    assert await context.pods() == []
+
+
+@pytest.mark.parametrize(
+    ("founds", "parts", "asks"),
+    [(False, ["spec"], False), (True, ["spec"], True), (False, ["spec", "status"], True), (False, [], True)],
+)
+async def test_a_new_cluster_is_read_again_only_by_the_loop_that_founds_it(founds, parts, asks):
+    cluster, passed = Cluster(BODY | {part: {} for part in parts}), asyncio.Event()
+    loop = Loop(Owner("toy"), AsyncMock(side_effect=lambda _: passed.set()), founds=founds)
+    kube = AsyncMock(get=AsyncMock(return_value=BODY))
+    queue = Queue(Controller("toy", (loop,)), Settings("me", "image"), kube, kube)
+    queue.track(cluster)
+    await passed.wait()
+    await queue.close()
+    assert kube.get.called == asks
+
+
+def test_periods_that_begin_together_end_in_batches_and_each_keeps_its_moment(monkeypatch):
     clock = Mock(return_value=1000)
-    monkeypatch.setattr("controllers.runtime.queue.time", Mock(monotonic=clock))
-    periods = [Period(60) for _ in range(600)]
+    monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=clock))
+    periods = [Period(60, phase) for phase in islice(phases(), 600 * BATCH)]
 
     def ends():
         for period in periods:
@@ -83,6 +119,14 @@ def test_periods_that_begin_together_end_apart_and_each_keeps_its_moment(monkeyp
 
     first = ends()
     assert {left // 10 for left in first} == set(range(6))
+    assert set(Counter(first).values()) == {BATCH}
     clock.return_value += 120
     assert not any(period.left for period in periods)
     assert ends() == pytest.approx(first)
+
+
+async def test_a_poll_comes_with_its_batch_and_any_other_delay_stands(worker, monkeypatch):
+    monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=Mock(return_value=1004)))
+    for asked, delay in ((POLL, 6), (9, 9)):
+        worker.context.notes["delay"] = asked
+        assert await worker._attempt() == delay

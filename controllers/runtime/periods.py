@@ -1,0 +1,43 @@
+"""When recurring work falls due. Clusters take turns in batches.
+
+One at a time, each would wake the process anew, with cold caches. All at once, they would hold up urgent work.
+"""
+
+import math
+import random
+import time
+from collections.abc import Iterator
+from itertools import repeat
+
+POLL = 10.0
+"""What a loop returns that keeps asking the members. Its next pass comes with its batch, within this many seconds."""
+RESYNC = 60
+"""For what no watch tells of, such as Secrets."""
+RELIST = 300
+"""For the watched kinds. A watch that has to start over misses the deletions in between."""
+BATCH = 20
+
+
+def phases() -> Iterator[float]:
+    """One for each cluster."""
+    while True:
+        yield from repeat(random.uniform(0, RELIST), BATCH)
+
+
+class Period:
+    """Ends at the same moments as every other of its phase, whenever it began."""
+
+    def __init__(self, seconds: float, phase: float) -> None:
+        self._seconds, self._phase = seconds, phase
+        self._end = -math.inf
+
+    @property
+    def left(self) -> float:
+        return max(0, self._end - time.monotonic())
+
+    def begin(self) -> None:
+        now = time.monotonic()
+        self._end = now + self._seconds - (now + self._phase) % self._seconds
+
+    def end(self) -> None:
+        self._end = -math.inf
