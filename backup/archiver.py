@@ -18,7 +18,7 @@ from backup.format import Manifest, moment, segment_key
 from backup.segments import TARGET_SIZE, UNANSWERED, Batch
 from backup.threads import in_thread
 from common.errors import CallError, SpecError
-from common.etcd import Client
+from common.etcd import Client, Clients
 
 BUFFER = 4 * TARGET_SIZE
 # Beyond any of these a replay would be slow, or its plan too large for a Secret.
@@ -109,14 +109,15 @@ class Archiver:
         return bool(self._pending) and self._pending[0].first <= revision
 
     async def _read(self) -> None:
-        failures = 0
+        clients, failures = Clients(streams=True), 0
         while True:
             heard = self._heard
             try:
                 if not (members := await self._members()):
                     raise BackupError("no member answers")
                 async with asyncio.TaskGroup() as group:
-                    client = self._followed = members[failures % len(members)]
+                    # The checks share the watch's connection, or they would not notice its silent end.
+                    client = self._followed = clients.to(members[failures % len(members)].endpoint)
                     self._cluster_id = self._cluster_id or (await client.state()).cluster_id
                     group.create_task(self._check_on(client))
                     await self._follow(client)

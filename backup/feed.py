@@ -12,7 +12,7 @@ from aetcd import rpc
 
 from backup.errors import BackupError
 from backup.segments import MAX_BATCH, Batch
-from common.etcd import Client, EtcdError
+from common.etcd import Client, EtcdError, Metadata
 
 FLOOD_RATE = 1000  # messages a second
 _FLOOD = 20
@@ -28,28 +28,28 @@ async def follow(client: Client, cluster_id: int, after: int) -> AsyncGenerator[
     etcd then counts it as behind, and within 100 ms sends all that it has missed in one message.
     """
     login = await client.root_metadata()
-    async with client.endpoint.aio_channel() as channel:
-        while True:
-            arrivals, call = deque[float](maxlen=_FLOOD), rpc.WatchStub(channel).Watch(metadata=login)
-            async with aclosing(_watch(call, client.endpoint.address, cluster_id, after)) as batches:
-                async for batch in batches:
-                    yield batch
-                    after = batch.last
-                    arrivals.append(time.monotonic())
-                    if len(arrivals) == _FLOOD and arrivals[-1] - arrivals[0] < _FLOOD / FLOOD_RATE:
-                        break
+    while True:
+        arrivals = deque[float](maxlen=_FLOOD)
+        async with aclosing(_watch(client, login, cluster_id, after)) as batches:
+            async for batch in batches:
+                yield batch
+                after = batch.last
+                arrivals.append(time.monotonic())
+                if len(arrivals) == _FLOOD and arrivals[-1] - arrivals[0] < _FLOOD / FLOOD_RATE:
+                    break
 
 
-async def _watch(call: Any, address: str, cluster_id: int, after: int) -> AsyncGenerator[Batch, None]:
+async def _watch(client: Client, login: Metadata, cluster_id: int, after: int) -> AsyncGenerator[Batch, None]:
     # Starting one early proves that the next revision is whole: a compaction thins out the one that it stops at.
     watch = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=after, fragment=True)
+    call = rpc.WatchStub(client.channel).Watch(metadata=login)
     held, held_size = list[Any](), 0
     try:
         with suppress(asyncio.InvalidStateError):  # the call has failed already, and reading says why
             await call.write(rpc.WatchRequest(create_request=watch))
         async for reply in call:
             if reply.header.cluster_id not in (0, cluster_id):
-                raise BackupError(f"another etcd answers at {address}")
+                raise BackupError(f"another etcd answers at {client.endpoint.address}")
             if reply.compact_revision:
                 raise Gap(f"revision {after + 1} was compacted before it was archived")
             if reply.canceled:

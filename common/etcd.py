@@ -117,10 +117,10 @@ class MemberState:
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, streams: bool = False) -> None:
         self.endpoint = endpoint
-        # No ping after each reply to gauge the bandwidth, which only a stream gains from.
-        self.channel = endpoint.aio_channel((("grpc.http2.bdp_probe", 0),))
+        # gRPC pings after replies to gauge the bandwidth, which only a stream gains from.
+        self.channel = endpoint.aio_channel((("grpc.http2.bdp_probe", int(streams)),))
         self._login: Metadata = ()
 
     async def call(self, service: str, method: str, request: Any, timeout: float = TIMEOUT) -> Any:
@@ -188,12 +188,13 @@ class Client:
 class Clients:
     """Keeps connections open between passes, and forgets those that nobody asks for."""
 
-    def __init__(self) -> None:
+    def __init__(self, streams: bool = False) -> None:
+        self._streams = streams
         self._open: dict[Endpoint, tuple[Client, float]] = {}
 
     def to(self, endpoint: Endpoint) -> Client:
         now = asyncio.get_running_loop().time()
-        client = self._open.pop(endpoint)[0] if endpoint in self._open else Client(endpoint)
+        client = self._open.pop(endpoint)[0] if endpoint in self._open else Client(endpoint, self._streams)
         self._open[endpoint] = (client, now)
         # Dropped, not closed: a long call may still hold the channel, which closes with its last reference.
         while self._open[oldest := next(iter(self._open))][1] < now - _IDLE_SECONDS:
