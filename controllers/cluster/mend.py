@@ -32,7 +32,7 @@ _SOURCES |= {"PodDisruptionBudget": "spec.podDisruptionBudgetTemplate"}
 class Repairs:
     calls: list[tuple[str, Callable[[], Awaitable[Json | None]]]] = field(default_factory=list)
     """Each with the kind that it writes."""
-    foreign: str = ""
+    foreign_object: str = ""
     refused: str = ""
 
 
@@ -50,7 +50,7 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
     members = [("Pod", member.name) for member in picture.members if member.pod]
     for key in (("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *by_name, *members):
         if key in inventory.objects and not inventory.is_ours(inventory.objects[key]):
-            return Repairs(foreign=" ".join(key))
+            return Repairs(foreign_object=" ".join(key))
 
     if record.epoch and cluster.status.record != record:  # before there is data, the pass's own report will do
         repairs.calls.append(("EtcdCluster", partial(context.report, {"record": record.dump()})))

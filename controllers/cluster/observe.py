@@ -52,7 +52,9 @@ async def observe(context: Context) -> Observation:
             repairs = list_repairs(context, inventory, picture, credentials)
     except SpecError as error:
         invalid = error
-    picture = replace(picture, drift=bool(repairs.calls), foreign=repairs.foreign, refused=repairs.refused)
+    picture = replace(
+        picture, drift=bool(repairs.calls), foreign_object=repairs.foreign_object, refused=repairs.refused
+    )
     return Observation(picture, goal, invalid, inventory, credentials, probes, repairs)
 
 

@@ -99,7 +99,7 @@ class Picture:
     hashes_agree: bool = False
     classes: Mapping[str, bool] = field(default_factory=dict)
     """The storage classes that exist, and whether each allows growth."""
-    foreign: str = ""
+    foreign_object: str = ""
     """An object with one of our names that we did not make."""
     refused: str = ""
     """Why the API server refuses an object that the members can do without."""

@@ -20,8 +20,8 @@ from controllers.cluster.steps import Mend, Save, Step, Wait
 def decide(goal: Goal, picture: Picture) -> Step | None:
     """None when what runs equals the spec."""
     record = picture.record
-    if picture.foreign:
-        return Wait(f"{picture.foreign} exists and was not made by this operator; it is left alone.", "ForeignObject")
+    if name := picture.foreign_object:
+        return Wait(f"{name} exists and was not made by this operator; it is left alone.", "ForeignObject")
     if goal.paused:
         return Wait("spec.paused is set, so nothing is changed.", "Paused")
     if record.epoch and goal.peer_url != record.peer_url:
