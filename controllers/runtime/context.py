@@ -30,7 +30,8 @@ class Loop:
     """One kind of work. For each cluster it runs one pass at a time, beside the other loops.
 
     A pass returns the seconds until the next; a change to the cluster or a watched child brings that forward.
-    With None the next comes within a minute. One that raises is tried again with backoff, LeaseBusy after a second.
+    With POLL the next comes with the cluster's batch, and with None within a minute. A pass that raises is tried again
+    with backoff, LeaseBusy after a second.
     """
 
     owner: Owner
@@ -40,7 +41,7 @@ class Loop:
     cleanup: Callable[["Context"], Awaitable[None]] | None = None
     """Runs when the cluster is gone or this process stops leading."""
     founds: bool = False
-    """It has much to do for a new cluster, where the other loops only glance at it."""
+    """It reads a new cluster before its first pass, which paces a crowd. Other loops start on the watch's copy."""
 
 
 @dataclass(frozen=True)
