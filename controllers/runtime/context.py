@@ -85,11 +85,13 @@ class Context:
         self.reads = {name: found for name, found in self.reads.items() if name.split()[0] not in kinds}
 
     async def look_again(self, keep: Container[str] = ()) -> None:
-        """Reads the cluster again, and forgets every other read but these."""
+        """Reads the cluster again, and forgets every other read but these. With a new spec it forgets them too."""
         self.reads = {name: found for name, found in self.reads.items() if name in keep}
         found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
         if not found or found["metadata"]["uid"] != self.cluster.uid or "deletionTimestamp" in found["metadata"]:
             raise ClusterGone
+        if found["metadata"]["generation"] != self.cluster.generation:
+            self.reads = {}
         self.cluster = Cluster(found)
 
     async def children(self, kind: str) -> list[Json]:

@@ -46,6 +46,15 @@ async def test_only_the_kind_that_changed_is_listed_again(worker):
         assert await worker.passes.get() == listed
 
 
+@pytest.mark.parametrize(("generation", "found"), [(1, "old"), (2, "new")])
+async def test_a_new_spec_is_never_judged_by_what_was_read_for_the_old_one(worker, generation, found):
+    await worker.context.read("credentials", AsyncMock(return_value="old"))
+    worker.context.kube.get.return_value = {"metadata": BODY["metadata"] | {"generation": generation}}
+    worker.wake("Pod")  # the watch has not yet told of the spec
+    await worker.passes.get()
+    assert await worker.context.read("credentials", AsyncMock(return_value="new")) == found
+
+
 async def test_a_childs_change_starts_no_pass_over_a_deleted_cluster(worker):
     worker.context.kube.get.return_value = None
     worker.wake("Service")
