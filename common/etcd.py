@@ -180,6 +180,10 @@ class Client:
     async def move_leader(self, member_id: int) -> None:
         await self.call("Maintenance", "MoveLeader", rpc.MoveLeaderRequest(targetID=member_id))
 
+    async def add_idle_entry(self, timeout: float = TIMEOUT) -> None:
+        """Listing the alarms goes through the Raft log, and changes nothing."""
+        await self.call("Maintenance", "Alarm", rpc_pb2.AlarmRequest(action="GET"), timeout)
+
     async def disarm(self, alarm: Alarm) -> None:
         request = rpc_pb2.AlarmRequest(action="DEACTIVATE", memberID=alarm.member_id, alarm=alarm.kind)
         await self.call("Maintenance", "Alarm", request)

@@ -1,6 +1,7 @@
 """Carries out one step."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 from aetcd.rpc import rpc_pb2
@@ -45,6 +46,17 @@ async def act(context: Context, seen: Observation, step: steps.Step) -> None:
             await set_auth(_client(seen), step.enabled)
             await save_record(context, seen.inventory, record.model_copy(update={"auth": step.enabled}))
     context.reads.clear()
+
+
+async def unstick(seen: Observation) -> None:
+    """A starting member whose own announcement reaches it inside a snapshot believes itself far behind.
+
+    It keeps its client port shut until it has applied one more entry, which an idle cluster would never send.
+    """
+    running = (m for m in seen.picture.members if m.peer and m.peer.name and m.pod and m.pod.stage == "running")
+    if seen.picture.quorum and any(not member.listens for member in running):
+        with suppress(EtcdError):
+            await _client(seen).add_idle_entry(timeout=1)
 
 
 async def _act_on_member(context: Context, seen: Observation, step: steps.MemberStep, member: Member) -> None:

@@ -9,7 +9,7 @@ from common.lease import LeaseBusy
 from common.names import SERVING
 from common.status import CHANGING
 from controllers.cluster import signals, status, turns
-from controllers.cluster.act import act
+from controllers.cluster.act import act, unstick
 from controllers.cluster.observe import Observation, observe
 from controllers.cluster.plan import decide
 from controllers.cluster.steps import Mend, Save, Step, Wait
@@ -53,6 +53,7 @@ async def reconcile(context: Context) -> float | None:
     )
     await signals.publish(context, seen)
     await _readmit(context, seen)
+    await unstick(seen)
     if step is None:
         await turns.give_back(context)
     elif not isinstance(step, Wait):

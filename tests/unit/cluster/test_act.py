@@ -3,9 +3,11 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from common.etcd import EtcdError
+from common.etcd import EtcdError, Peer
+from common.units import now
 from controllers.cluster import steps
-from controllers.cluster.act import act
+from controllers.cluster.act import act, unstick
+from controllers.cluster.picture import Member, Pod
 
 
 async def test_leadership_is_asked_of_a_leader_whose_pod_is_being_deleted():
@@ -25,3 +27,20 @@ async def test_a_leader_that_takes_a_live_peer_for_down_does_not_block_the_membe
     with nullcontext() if asks_on else pytest.raises(EtcdError):
         await act(Mock(), seen, steps.Remove("", 2))
     assert (leader.client.call.await_count, follower.client.call.await_count) == (1, asks_on)
+
+
+@pytest.mark.parametrize(
+    ("stage", "name", "listens", "sends"),
+    [
+        ("running", "main-2", False, True),
+        ("running", "main-2", True, False),
+        ("running", "", False, False),
+        ("down", "main-2", False, False),
+    ],
+)
+async def test_a_started_member_that_keeps_its_port_shut_is_sent_an_entry(stage, name, listens, sends):
+    learner = Member(2, "main-2", Pod(stage, "", now()), peer=Peer(7, name, "", True), listens=listens)
+    leader = Mock(healthy=True, leads=True, client=AsyncMock())
+    leader.client.add_idle_entry.side_effect = EtcdError("timed out")  # which must not fail the pass
+    await unstick(Mock(probes={"main-0": leader}, picture=Mock(quorum=True, members=[learner])))
+    assert leader.client.add_idle_entry.await_count == sends
