@@ -18,7 +18,7 @@ from backup.format import Manifest, moment, segment_key
 from backup.segments import TARGET_SIZE, UNANSWERED, Batch
 from backup.threads import in_thread
 from common.errors import CallError, SpecError
-from common.etcd import Client, Clients
+from common.etcd import Client
 
 BUFFER = 4 * TARGET_SIZE
 # Beyond any of these a replay would be slow, or its plan too large for a Secret.
@@ -109,15 +109,15 @@ class Archiver:
         return bool(self._pending) and self._pending[0].first <= revision
 
     async def _read(self) -> None:
-        clients, failures = Clients(streams=True), 0
+        failures = 0
         while True:
             heard = self._heard
             try:
                 if not (members := await self._members()):
                     raise BackupError("no member answers")
                 async with asyncio.TaskGroup() as group:
-                    # The checks share the watch's connection, or they would not notice its silent end.
-                    client = self._followed = clients.to(members[failures % len(members)].endpoint)
+                    # A new connection, since the last may have died silently. The checks share it, to notice that.
+                    client = self._followed = Client(members[failures % len(members)].endpoint, streams=True)
                     self._cluster_id = self._cluster_id or (await client.state()).cluster_id
                     group.create_task(self._check_on(client))
                     await self._follow(client)

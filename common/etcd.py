@@ -192,13 +192,12 @@ class Client:
 class Clients:
     """Keeps connections open between passes, and forgets those that nobody asks for."""
 
-    def __init__(self, streams: bool = False) -> None:
-        self._streams = streams
+    def __init__(self) -> None:
         self._open: dict[Endpoint, tuple[Client, float]] = {}
 
     def to(self, endpoint: Endpoint) -> Client:
         now = asyncio.get_running_loop().time()
-        client = self._open.pop(endpoint)[0] if endpoint in self._open else Client(endpoint, self._streams)
+        client = self._open.pop(endpoint)[0] if endpoint in self._open else Client(endpoint)
         self._open[endpoint] = (client, now)
         # Dropped, not closed: a long call may still hold the channel, which closes with its last reference.
         while self._open[oldest := next(iter(self._open))][1] < now - _IDLE_SECONDS:
