@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from functools import partial
+from pathlib import Path
 
 from tests.support.backups import new_keys
 from tests.support.node import kubectl, wait
@@ -35,6 +36,8 @@ def test_a_bad_write_is_found_and_undone(cluster):
     command = ["kubectl", "etcd", "restore", "main", f"rev:{good}", "-n", cluster.namespace]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as asking:
         next(line for line in asking.stderr if "stops briefly" in line)
+        # Python handles a signal that comes just before a blocking read only after it. So wait for the read of fd 0.
+        wait(lambda: Path(f"/proc/{asking.pid}/syscall").read_text().split()[1:2] == ["0x0"])
         asking.send_signal(signal.SIGINT)
         assert asking.wait(60) == 130 and "Traceback" not in asking.stderr.read()
     assert "etcd.aenix.io/restore" not in cluster.get()["metadata"]["annotations"]
