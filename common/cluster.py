@@ -57,6 +57,11 @@ class Cluster:
         keys = ("name", "namespace", "uid", "generation", "resourceVersion")
         return Cluster({"metadata": {key: self.raw["metadata"][key] for key in keys}})
 
+    @property
+    def is_new(self) -> bool:
+        """No controller has reported on it. An identity does not tell."""
+        return "spec" in self.raw and "status" not in self.raw
+
     @cached_property
     def spec(self) -> Spec:
         return Spec.model_validate(self.raw.get("spec", {}))

@@ -8,5 +8,5 @@ from controllers.cluster.reconcile import reconcile
 from controllers.cluster.status import OWNER
 from controllers.runtime.context import Controller, Loop
 
-_LOOPS = (Loop(OWNER, reconcile, cleanup=turns.give_back, founds=True), Loop(Owner("login"), follow_password))
-CONTROLLER = Controller("cluster", _LOOPS, WATCHED)
+_MEMBERS = Loop(OWNER, reconcile, cleanup=turns.give_back, starts_dormant=False)
+CONTROLLER = Controller("cluster", (_MEMBERS, Loop(Owner("login"), follow_password)), WATCHED)

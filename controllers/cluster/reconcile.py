@@ -14,7 +14,6 @@ from controllers.cluster.observe import Observation, observe
 from controllers.cluster.plan import decide
 from controllers.cluster.steps import Mend, Save, Step, Wait
 from controllers.runtime.context import Context
-from controllers.runtime.periods import POLL
 
 _WAITING, _WATCHING = 3.0, 0.2
 _BOOKKEEPING_LIMIT = 8
@@ -66,7 +65,7 @@ async def reconcile(context: Context) -> float | None:
     # While nothing runs there is nobody to ask, and the watches tell of all else.
     if not any(probe.pod.get("status", {}).get("podIP") for probe in seen.probes.values()):
         return None
-    return _pace(context, step) if step else POLL
+    return _pace(context, step) if step else context.until_poll
 
 
 async def _look(context: Context) -> tuple[Observation, Step | None]:

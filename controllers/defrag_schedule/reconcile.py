@@ -1,5 +1,6 @@
 """One pass: observe, decide, do at most one member's turn, report."""
 
+import math
 import time
 
 from common.etcd import EtcdError
@@ -9,7 +10,6 @@ from common.units import format_bytes, now
 from controllers.defrag_schedule import service, status
 from controllers.defrag_schedule.observe import Picture, observe
 from controllers.runtime.context import UNTIL_CHANGED, Context
-from controllers.runtime.periods import POLL
 from defrag import calls, plan
 
 
@@ -24,12 +24,12 @@ async def reconcile(context: Context) -> float | None:
     if not run:
         verdict = status.idle_verdict(context.cluster, picture)
         await context.report(status.schedule_fields(picture, None), status.space_verdict(picture), verdict)
-        return min(POLL, (picture.next_slot - now()).total_seconds() if picture.next_slot else POLL)
+        return min(context.until_poll, (picture.next_slot - now()).total_seconds() if picture.next_slot else math.inf)
 
     match plan.next_step(seen, run):
         case plan.Wait(why):
             await _report(context, picture, run, "Waiting", f"Waiting: {why}.")
-            return 2 if run.is_rescue else POLL
+            return 2 if run.is_rescue else context.until_poll
         case plan.Disarm():
             context.check()
             await calls.disarm(picture.client(next(member.name for member in seen.space.members if member.healthy)))

@@ -18,6 +18,7 @@ from common.lease import Lease, Priority
 from common.members import Probe, survey
 from common.model import Json
 from common.report import Owner, Verdict
+from controllers.runtime.periods import POLL, until_turn
 from controllers.runtime.settings import Settings
 
 T = TypeVar("T")
@@ -30,8 +31,7 @@ class Loop:
     """One kind of work. For each cluster it runs one pass at a time, beside the other loops.
 
     A pass returns the seconds until the next; a change to the cluster or a watched child brings that forward.
-    With POLL the next comes with the cluster's batch, and with None within a minute. A pass that raises is tried again
-    with backoff, LeaseBusy after a second.
+    With None it comes within a minute. A pass that raises is tried again with backoff, LeaseBusy after a second.
     """
 
     owner: Owner
@@ -40,8 +40,8 @@ class Loop:
     """A pass is cancelled after this many seconds."""
     cleanup: Callable[["Context"], Awaitable[None]] | None = None
     """Runs when the cluster is gone or this process stops leading."""
-    founds: bool = False
-    """It reads a new cluster before its first pass, which paces a crowd. Other loops start on the watch's copy."""
+    starts_dormant: bool = True
+    """It expects little work with a new cluster, and so starts as if it had returned UNTIL_CHANGED."""
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,17 @@ class Context:
     lease: Lease
     shared: dict[str, Any]
     """The same for all clusters and loops of a controller: caps on concurrency, and what one loop runs for another."""
+    watched: tuple[str, ...] = ()
+    """The kinds of children whose changes a watch tells of."""
+    phase: float = 0
     notes: dict[str, Any] = field(default_factory=dict)
     """Kept between passes. For caches and pacing only: it is lost at any time."""
     reads: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def until_poll(self) -> float:
+        """What a loop returns that keeps asking the members: the seconds until its batch's turn."""
+        return until_turn(POLL, self.phase)
 
     async def read(self, name: str, fetch: Callable[[], Awaitable[T]]) -> T:
         """Reads from Kubernetes again only after a minute, a change to the cluster, or `look_again`.
@@ -85,14 +93,17 @@ class Context:
         self.reads = {name: found for name, found in self.reads.items() if name.split()[0] not in kinds}
 
     async def look_again(self, keep: Container[str] = ()) -> None:
-        """Reads the cluster again, and forgets every other read but these. With a new spec it forgets them too."""
-        self.reads = {name: found for name, found in self.reads.items() if name in keep}
+        """Reads the cluster again, and forgets every other read but these. Only watched lists outlast a spec."""
+        self._forget_all_but(keep)
         found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
         if not found or found["metadata"]["uid"] != self.cluster.uid or "deletionTimestamp" in found["metadata"]:
             raise ClusterGone
         if found["metadata"]["generation"] != self.cluster.generation:
-            self.reads = {}
+            self._forget_all_but(self.watched)
         self.cluster = Cluster(found)
+
+    def _forget_all_but(self, names: Container[str]) -> None:
+        self.reads = {name: found for name, found in self.reads.items() if name in names}
 
     async def children(self, kind: str) -> list[Json]:
         async def fetch() -> bytes:

@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from itertools import repeat
 
-POLL = 10.0
-"""What a loop returns that keeps asking the members. Its next pass comes with its batch, within this many seconds."""
+POLL = 10
+"""For the members of a settled cluster."""
 RESYNC = 60
 """For what no watch tells of, such as Secrets."""
 RELIST = 300
@@ -24,8 +24,13 @@ def phases() -> Iterator[float]:
         yield from repeat(random.uniform(0, RELIST), BATCH)
 
 
+def until_turn(seconds: float, phase: float) -> float:
+    """Turns come every so many seconds, at the same moments for all of one phase."""
+    return seconds - (time.monotonic() + phase) % seconds
+
+
 class Period:
-    """Ends at the same moments as every other of its phase, whenever it began."""
+    """Ends at its next turn, whenever it began."""
 
     def __init__(self, seconds: float, phase: float) -> None:
         self._seconds, self._phase = seconds, phase
@@ -36,8 +41,7 @@ class Period:
         return max(0, self._end - time.monotonic())
 
     def begin(self) -> None:
-        now = time.monotonic()
-        self._end = now + self._seconds - (now + self._phase) % self._seconds
+        self._end = until_turn(self._seconds, self._phase) + time.monotonic()
 
     def end(self) -> None:
         self._end = -math.inf

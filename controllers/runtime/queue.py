@@ -13,7 +13,7 @@ from common.etcd import Clients
 from common.kube import Kube, KubeError
 from common.lease import Lease, LeaseBusy, LeaseLost
 from controllers.runtime.context import UNTIL_CHANGED, ClusterGone, Context, Controller, Loop
-from controllers.runtime.periods import POLL, RELIST, RESYNC, Period, phases
+from controllers.runtime.periods import RELIST, RESYNC, Period, phases
 from controllers.runtime.settings import Settings
 
 Key = tuple[str, str]
@@ -29,14 +29,15 @@ failures = metrics.ClusterCounter("pass_failures", "Passes that ended in an erro
 
 
 class Worker:
-    def __init__(self, loop: Loop, context: Context, watched: tuple[str, ...], phase: float = 0) -> None:
-        self.loop, self.context, self._watched = loop, context, watched
+    def __init__(self, loop: Loop, context: Context) -> None:
+        self.loop, self.context = loop, context
         self._changed, self._changed_kinds = asyncio.Event(), set[str]()
         self.passing_since: float | None = None
-        self._polls, self._reads, self._lists = (Period(seconds, phase) for seconds in (POLL, RESYNC, RELIST))
+        self._reads, self._lists = Period(RESYNC, context.phase), Period(RELIST, context.phase)
         self._failures = 0
         self._ending = False
-        self._dormant = not loop.founds and context.cluster.raw.keys() & {"spec", "status"} == {"spec"}
+        self._dormant = loop.starts_dormant and context.cluster.is_new
+        self._generation_passed = 0
         self._news: Cluster | None = None
         self.task = asyncio.create_task(self._work())
 
@@ -90,22 +91,20 @@ class Worker:
         if delay == UNTIL_CHANGED:
             self.context.cluster, self.context.reads = self.context.cluster.identity, {}
             return delay
-        if delay == POLL:
-            self._polls.begin()
-            delay = self._polls.left
         return min(RESYNC if delay is None else delay, self._reads.left)
 
     async def _refresh(self) -> None:
-        news, known = self._news, self.context.cluster
+        news = self._news
         # Most loops of most clusters have no work, and learn that from the watch's own copy.
-        if self._dormant and news and (news is known or news.resource_version > known.resource_version):
+        if self._dormant and news and news.resource_version >= self.context.cluster.resource_version:
             self._take_changes()
             self.context.cluster = news
             self._reads.begin()
         elif self._changed_kinds or not self._reads.left:
-            door = "spec" if news and (news is known or news.generation > known.generation) else "other"
+            door = "spec" if news and news.generation > self._generation_passed else "other"
             async with self.context.slots(f"door/{door}", _DOORS[door]):
                 await self._read_again(self._take_changes())
+        self._generation_passed = self.context.cluster.generation
 
     def _take_changes(self) -> set[str]:
         kinds, self._changed_kinds, self._news, self._dormant = self._changed_kinds, set(), None, False
@@ -115,11 +114,11 @@ class Worker:
     async def _read_again(self, kinds: set[str]) -> None:
         self.context.forget(*kinds)
         if not self._lists.left:
-            self.context.forget(*self._watched)
+            self.context.forget(*self.context.watched)
             self._lists.begin()
         if "EtcdCluster" in kinds or not self._reads.left:
             self._reads.begin()
-            await self.context.look_again(keep=self._watched)
+            await self.context.look_again(keep=self.context.watched)
         else:  # a child may change because the cluster was deleted, and that watch may be the slower one
             await self.context.look_again(keep=self.context.reads)
 
@@ -162,13 +161,14 @@ class Queue:
         if any(worker.context.cluster.uid != cluster.uid or worker.task.done() for worker in self.workers.get(key, [])):
             self.drop(key)
         if key not in self.workers and not self._closed:
-            loops, watched, phase = self._controller.loops, self._controller.children, next(self._phases)
-            self.workers[key] = [Worker(loop, self._context(loop, cluster), watched, phase) for loop in loops]
+            phase = next(self._phases)
+            self.workers[key] = [Worker(loop, self._context(loop, cluster, phase)) for loop in self._controller.loops]
         self.wake(key, "EtcdCluster", cluster)
 
-    def _context(self, loop: Loop, cluster: Cluster) -> Context:
+    def _context(self, loop: Loop, cluster: Cluster, phase: float) -> Context:
         lease = Lease(self._lease_kube, f"{self._settings.identity}/{loop.owner.name}", self._settings.lease_seconds)
-        return Context(cluster, loop.owner, self._settings, self._kube, self._clients, lease, self._shared)
+        settings, watched = self._settings, self._controller.children
+        return Context(cluster, loop.owner, settings, self._kube, self._clients, lease, self._shared, watched, phase)
 
     def wake(self, key: Key, kind: str, news: Cluster | None = None) -> None:
         for worker in self.workers.get(key, []):

@@ -10,7 +10,7 @@ import pytest
 from common.cluster import Cluster
 from common.report import Owner
 from controllers.runtime.context import UNTIL_CHANGED, Context, Controller, Loop
-from controllers.runtime.periods import BATCH, POLL, Period, phases
+from controllers.runtime.periods import BATCH, Period, phases
 from controllers.runtime.queue import Queue, Worker
 from controllers.runtime.settings import Settings
 
@@ -33,7 +33,7 @@ async def worker(monkeypatch):
         return context.notes.get("delay")
 
     loop = Loop(Owner("toy"), reconcile)
-    worker = Worker(loop, Context(Cluster(BODY), loop.owner, Mock(), kube, Mock(), AsyncMock(), {}), KINDS)
+    worker = Worker(loop, Context(Cluster(BODY), loop.owner, Mock(), kube, Mock(), AsyncMock(), {}, KINDS))
     worker.passes = passes
     assert await passes.get() == list(KINDS)
     yield worker
@@ -51,7 +51,7 @@ async def test_a_new_spec_is_never_judged_by_what_was_read_for_the_old_one(worke
     await worker.context.read("credentials", AsyncMock(return_value="old"))
     worker.context.kube.get.return_value = {"metadata": BODY["metadata"] | {"generation": generation}}
     worker.wake("Pod")  # the watch has not yet told of the spec
-    await worker.passes.get()
+    assert await worker.passes.get() == ["Pod"]  # the other lists are watched, and stand
     assert await worker.context.read("credentials", AsyncMock(return_value="new")) == found
 
 
@@ -72,16 +72,16 @@ async def test_a_loop_without_work_is_woken_by_the_cluster_alone_and_then_reads_
     assert await worker.passes.get() == list(KINDS)
 
 
-@pytest.mark.parametrize(("version", "asks"), [("6", False), ("5", True), ("4", True)])
-async def test_a_loop_without_work_takes_the_watchs_copy_only_if_it_is_newer(worker, version, asks):
+@pytest.mark.parametrize(("version", "asks"), [(6, False), (5, False), (4, True)])
+async def test_a_loop_without_work_takes_the_watchs_copy_unless_it_is_older(worker, version, asks):
     worker.context.notes["delay"] = UNTIL_CHANGED
     worker.wake("Pod")
     await worker.passes.get()
     worker.context.kube.get.reset_mock()
-    news = Cluster({"metadata": BODY["metadata"] | {"resourceVersion": version}})
+    news = Cluster({"metadata": BODY["metadata"] | {"resourceVersion": str(version)}})
     worker.wake("EtcdCluster", news)
     assert await worker.passes.get() == list(KINDS)
-    assert (worker.context.kube.get.called, worker.context.cluster.resource_version) == (asks, 5 if asks else 6)
+    assert (worker.context.kube.get.called, worker.context.cluster.resource_version) == (asks, max(5, version))
 
 
 async def test_everything_is_listed_again_when_that_period_has_ended(worker):
@@ -102,12 +102,12 @@ async def test_the_reply_to_a_write_takes_the_childs_place_and_a_write_without_o
 
 
 @pytest.mark.parametrize(
-    ("founds", "parts", "asks"),
-    [(False, ["spec"], False), (True, ["spec"], True), (False, ["spec", "status"], True), (False, [], True)],
+    ("dormant", "parts", "asks"),
+    [(True, ["spec"], False), (False, ["spec"], True), (True, ["spec", "status"], True), (True, [], True)],
 )
-async def test_a_new_cluster_is_read_again_only_by_the_loop_that_founds_it(founds, parts, asks):
+async def test_a_loop_that_starts_dormant_takes_the_watchs_copy_of_a_new_cluster(dormant, parts, asks):
     cluster, passed = Cluster(BODY | {part: {} for part in parts}), asyncio.Event()
-    loop = Loop(Owner("toy"), AsyncMock(side_effect=lambda _: passed.set()), founds=founds)
+    loop = Loop(Owner("toy"), AsyncMock(side_effect=lambda _: passed.set()), starts_dormant=dormant)
     kube = AsyncMock(get=AsyncMock(return_value=BODY))
     queue = Queue(Controller("toy", (loop,)), Settings("me", "image"), kube, kube)
     queue.track(cluster)
@@ -134,8 +134,8 @@ def test_periods_that_begin_together_end_in_batches_and_each_keeps_its_moment(mo
     assert ends() == pytest.approx(first)
 
 
-async def test_a_poll_comes_with_its_batch_and_any_other_delay_stands(worker, monkeypatch):
-    monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=Mock(return_value=1004)))
-    for asked, delay in ((POLL, 6), (9, 9)):
-        worker.context.notes["delay"] = asked
-        assert await worker._attempt() == delay
+@pytest.mark.parametrize(("clock", "phase", "delay"), [(1004, 0, 6), (1004, 23, 3), (1010, 0, 10)])
+async def test_a_poll_comes_with_its_batch(worker, monkeypatch, clock, phase, delay):
+    monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=Mock(return_value=clock)))
+    worker.context.phase = phase
+    assert worker.context.until_poll == delay
