@@ -54,7 +54,7 @@ async def unstick(seen: Observation) -> None:
     It keeps its client port shut until it has applied one more entry, which an idle cluster would never send.
     """
     running = (m for m in seen.picture.members if m.peer and m.peer.name and m.pod and m.pod.stage == "running")
-    if seen.picture.quorum and any(not member.listens for member in running):
+    if seen.picture.quorum and not seen.goal.paused and any(not member.listens for member in running):
         with suppress(EtcdError):
             await _client(seen).add_idle_entry(timeout=1)
 

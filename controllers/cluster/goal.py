@@ -55,6 +55,7 @@ class Goal:
 def bare_goal(cluster: Cluster) -> Goal:
     """What a diagnosis needs, which can be read from any spec."""
     return Goal(
+        paused=cluster.spec.paused,
         persistent=cluster.spec.is_persistent,
         backs_up=cluster.spec.backup is not None,
         annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
@@ -82,7 +83,6 @@ def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings, po
     return replace(
         bare_goal(cluster),
         replicas=spec.replicas,
-        paused=spec.paused,
         version=version,
         image=image,
         repository=settings.etcd_repository,

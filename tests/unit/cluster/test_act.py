@@ -30,17 +30,19 @@ async def test_a_leader_that_takes_a_live_peer_for_down_does_not_block_the_membe
 
 
 @pytest.mark.parametrize(
-    ("stage", "name", "listens", "sends"),
+    ("stage", "name", "listens", "paused", "sends"),
     [
-        ("running", "main-2", False, True),
-        ("running", "main-2", True, False),
-        ("running", "", False, False),
-        ("down", "main-2", False, False),
+        ("running", "main-2", False, False, True),
+        ("running", "main-2", False, True, False),
+        ("running", "main-2", True, False, False),
+        ("running", "", False, False, False),
+        ("down", "main-2", False, False, False),
     ],
 )
-async def test_a_started_member_that_keeps_its_port_shut_is_sent_an_entry(stage, name, listens, sends):
+async def test_a_started_member_that_keeps_its_port_shut_is_sent_an_entry(stage, name, listens, paused, sends):
     learner = Member(2, "main-2", Pod(stage, "", now()), peer=Peer(7, name, "", True), listens=listens)
     leader = Mock(healthy=True, leads=True, client=AsyncMock())
     leader.client.add_idle_entry.side_effect = EtcdError("timed out")  # which must not fail the pass
-    await unstick(Mock(probes={"main-0": leader}, picture=Mock(quorum=True, members=[learner])))
+    picture = Mock(quorum=True, members=[learner])
+    await unstick(Mock(probes={"main-0": leader}, goal=Mock(paused=paused), picture=picture))
     assert leader.client.add_idle_entry.await_count == sends
