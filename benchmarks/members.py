@@ -2,6 +2,9 @@
 
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
+
+from aetcd import rpc
 
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.plain import Plain, voters
@@ -9,6 +12,7 @@ from benchmarks.stage import namespaces
 from tests.support.node import EtcdCluster, wait
 
 _PEERS_SETTLE = 6  # etcd refuses a change of membership until its peers have been connected for 5 s
+_LONG_LOG = 16_000  # past a first snapshot, after which the leader no longer has its whole log to send
 
 
 def birth(rounds):
@@ -21,11 +25,23 @@ def birth(rounds):
     yield Figure("Apply to three ready members", "s", "2", ours, "a plain StatefulSet", floor)
 
 
+def _make_follow(cluster, member, ids):
+    """A call that is passed on to a leader which has just been removed hangs until its timeout."""
+    if cluster.call(rpc.MaintenanceStub, "Status", rpc.StatusRequest(), member).leader == ids[member]:
+        cluster.call(rpc.MaintenanceStub, "MoveLeader", rpc.MoveLeaderRequest(targetID=ids[min(ids)]), member)
+
+
+def _write(cluster, count):
+    with cluster.endpoint().sync_channel() as channel, ThreadPoolExecutor(32) as pool:
+        put = rpc.KVStub(channel).Put
+        list(pool.map(lambda _: put(rpc.PutRequest(key=b"key"), timeout=60, wait_for_ready=True), range(count)))
+
+
 def healing(rounds):
     def trial(cluster, lose):
         before = wait(lambda: voters(cluster))
+        _make_follow(cluster, member := max(before), before)
         time.sleep(_PEERS_SETTLE)
-        member = max(before)
         return seconds(lambda: (lose(member, before[member]), wait(lambda: voters(cluster) not in (None, before))))
 
     def by_script(member, id):
@@ -40,9 +56,14 @@ def healing(rounds):
 
     with namespaces() as (namespace,):
         cluster, plain = EtcdCluster(namespace).apply(), Plain(namespace).apply()
-        ours, floor = in_turns(
-            rounds,
-            lambda: trial(cluster, lambda member, _: cluster.lose_volumes(member)),
-            lambda: trial(plain, by_script),
-        )
-    yield Figure("A lost volume to three ready voters", "s", "1.5", ours, "the same steps by script", floor)
+        for age, writes in (("in a new cluster", 0), (f"after {_LONG_LOG:,} writes", _LONG_LOG)):
+            for each in (cluster, plain):
+                wait(lambda each=each: voters(each))
+                _write(each, writes)
+            ours, floor = in_turns(
+                rounds,
+                lambda: trial(cluster, lambda member, _: cluster.lose_volumes(member)),
+                lambda: trial(plain, by_script),
+            )
+            what = f"A lost volume to three ready voters, {age}"
+            yield Figure(what, "s", "1.5", ours, "the same steps by script", floor)
