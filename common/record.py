@@ -66,6 +66,10 @@ class Restore(RestoreStatus):
     origin: str = ""
     """A hash of where that pointed. An answer holds for no other source."""
 
+    @property
+    def from_survivor(self) -> bool:
+        return self.point.lower() == "survivor"
+
 
 class Record(Model):
     serial: int = 0

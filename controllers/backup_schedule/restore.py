@@ -40,7 +40,7 @@ async def reconcile(ctx: Context) -> float | None:
     restore = record.restore
     if not record.serial:  # status is new or lost, and says nothing yet
         return UNTIL_CHANGED
-    if not restore or not record.has_open_restore or (restore.point == "survivor" and ctx.cluster.spec.is_persistent):
+    if not restore or not record.has_open_restore or (restore.from_survivor and ctx.cluster.spec.is_persistent):
         await _finish(ctx, proof, restore)
         return UNTIL_CHANGED
     ctx.notes.pop("finished", None)

@@ -29,9 +29,9 @@ def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step |
             return save(record, restore=None)
     elif not (goal.recover if restore.automatic else goal.requests.get("restore") == restore.request):
         return fail_restore(record, "The restore was cancelled: its request was taken away. Nothing was stopped.")
-    if (restore.point == "survivor" or restore.automatic) and picture.quorum:
+    if (restore.from_survivor or restore.automatic) and picture.quorum:
         return fail_restore(record, "The cluster has a quorum, so there is nothing to recover. Nothing was stopped.")
-    if restore.point == "survivor" and goal.persistent and not restore.bootstrap:
+    if restore.from_survivor and goal.persistent and not restore.bootstrap:
         if not record.epoch:
             return fail_restore(record, "The cluster has never had data, so no member can have survived.")
         left = picture.survivors

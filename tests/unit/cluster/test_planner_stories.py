@@ -179,6 +179,14 @@ def test_taking_the_annotation_away_cancels_a_restore_that_is_being_prepared():
     assert len(world.epochs) == 1
 
 
+@pytest.mark.parametrize("point", ["survivor", "Survivor", " SURVIVOR #2"])
+def test_survivor_is_refused_with_a_quorum_however_it_is_spelled(point):
+    world = running()
+    ask(world, requests={"restore": point})
+    assert "has a quorum" in reaches(world, "RestoreFailed").why
+    assert len(world.epochs) == 1
+
+
 def test_a_survivor_on_a_claim_that_is_being_deleted_is_not_stopped():
     world = running(recover=True)
     for ordinal in world.pods:
