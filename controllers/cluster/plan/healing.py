@@ -44,7 +44,8 @@ def restart_stalled(goal: Goal, picture: Picture) -> Step | None:
             harmless = pod.stage != "running" or not (member.state or member.refused_login or pod.ready)
         if pod.stage == "running" and member.ordinal in goal.certificate_faults:
             continue
-        if harmless and not member.damage and (keeps_data or pod.stage in ("unscheduled", "pending")):
+        has_no_data = pod.stage in ("unscheduled", "pending") and not pod.was_ready  # a reboot runs the gate again
+        if harmless and not member.damage and (keeps_data or has_no_data):
             why = f"Restarting {member.name}, which is not well, with the new spec."
             return Restart(why, (member.ordinal,), lease=Priority.URGENT)
     return None

@@ -94,7 +94,8 @@ def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
         return step
     for member in picture.members:
         blank = member.claim and member.claim.ours and not (member.claim.mounted_before or member.finding)
-        if blank and (why := misfit(picture, member)):
+        going = member.claim and member.claim.deleting and not member.pod
+        if blank and not going and (why := misfit(picture, member)):
             return Discard(f"Deleting the unused claim of {member.name}: {why}.", member.ordinal)
 
     # One that no node takes is not running. A founder is needed all the same, and a possible survivor gets a moment.

@@ -204,6 +204,22 @@ def test_members_that_serve_from_empty_dirs_are_left_alone_when_their_record_is_
     assert isinstance(step, steps.Wait) and "left alone" in step.why
 
 
+def test_an_empty_dir_whose_gate_has_to_run_again_is_not_taken_for_unused():
+    world = running(persistent=False, replicas=1)
+    world.pods[0].stage, world.pods[0].ready = "pending", False
+    ask(world, config="another")
+    assert not any(isinstance(world.reconcile(), steps.Restart) for _ in range(5))
+
+
+def test_a_restore_waits_quietly_for_an_unused_claim_that_is_slow_to_go():
+    world = running()
+    ask(world, requests={"restore": "latest"})
+    world.run(lambda step: isinstance(step, steps.Instruct))
+    first, *others = world.observe().members
+    going = replace(first, pod=None, finding=None, claim=replace(first.claim, mounted_before=False, deleting=True))
+    assert isinstance(decide(world.goal, replace(world.observe(), members=(going, *others))), steps.Wait)
+
+
 def test_a_rollout_waits_for_its_turn_but_healing_does_not():
     world = running()
     ask(world, config="new")
