@@ -1,4 +1,4 @@
-"""A member's volume: the data, the directory staged for the next epoch, and the one that was replaced.
+"""A member's volume: the data, the directory staged for the next epoch, and those that were replaced.
 
 Directories change roles only by renaming, so a gate can be killed at any point.
 """
@@ -44,6 +44,7 @@ class Volume:
         self.data = root / DATA_DIRECTORY
         self.staged = root / "staged.etcd"
         self.previous = root / "previous.etcd"
+        self.unsettled = root / "unsettled.etcd"
         self.work = root / "work.etcd"
 
     def contents(self) -> Literal["empty", "data", "foreign"]:
@@ -51,7 +52,7 @@ class Volume:
         has_log = any(self.data.glob("member/wal/*.wal"))
         if read_mark(self.data):
             return "data" if has_log else "empty"
-        expected = {self.data, self.staged, self.previous, self.work, self.root / "lost+found"}
+        expected = {self.data, self.staged, self.previous, self.unsettled, self.work, self.root / "lost+found"}
         stray = set(self.root.iterdir()) - expected or set(self.data.glob("*")) - {self.data / "member"}
         return "foreign" if has_log or stray else "empty"
 
@@ -68,8 +69,10 @@ class Volume:
 
     def swap(self) -> None:
         if self.data.exists():
-            _remove(self.previous)
-            self.data.rename(self.previous)
+            # While `previous` is here, no later epoch is known to have had a quorum.
+            aside = self.unsettled if self.previous.exists() else self.previous
+            _remove(aside)
+            self.data.rename(aside)
         self.staged.rename(self.data)
         _flush(self.root)
 
@@ -77,4 +80,4 @@ class Volume:
         (self.staged / _MARK).unlink(missing_ok=True)  # first, so that half a directory never counts as staged
         _remove(self.staged, self.work)
         if settled:
-            _remove(self.previous)
+            _remove(self.unsettled, self.previous)

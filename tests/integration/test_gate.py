@@ -105,6 +105,17 @@ def test_new_data_waits_beside_the_old_until_its_epoch_begins(gate, volume, seri
     assert (found.disk, found.building, list(volume.root.iterdir())) == ("empty", False, []), "the permit is void now"
 
 
+def test_the_last_data_that_served_outlasts_restores_that_get_no_quorum(gate, volume):
+    give_data(volume)
+    for epoch in ("2-b", "3-c", "4-d"):
+        give_data(other := Volume(volume.root.parent), epoch)
+        other.data.rename(volume.staged)
+        assert gate.attempt(Orders("line", epoch), None) is None
+    assert [read_mark(kept).epoch for kept in (volume.previous, volume.unsettled)] == ["1-a", "3-c"]
+    assert gate.attempt(Orders("line", "4-d", settled=True), None) is None
+    assert list(volume.root.iterdir()) == [volume.data]
+
+
 def test_a_swap_that_is_called_off_leaves_the_old_data_alone(gate, volume):
     give_data(volume)
     assert built(gate, seed("empty")).staged
