@@ -45,7 +45,7 @@ async def act(context: Context, seen: Observation, step: steps.Step) -> None:
         case steps.SetAuth():
             await set_auth(_client(seen), step.enabled)
             await save_record(context, seen.inventory, record.model_copy(update={"auth": step.enabled}))
-    context.reads.clear()
+    context.forget_all()
 
 
 async def unstick(seen: Observation) -> None:

@@ -43,7 +43,7 @@ async def reconcile(context: Context) -> float | None:
     except (LeaseBusy, CallError) as error:
         if isinstance(error, KubeError) and error.status in (404, 409):
             raise  # the picture was stale
-        context.reads.clear()
+        context.forget_all()
         step, failed = Wait(f"{step.why if step else ''} Not yet: {error}".strip()), True
 
     picture = seen.picture
@@ -58,14 +58,14 @@ async def reconcile(context: Context) -> float | None:
     elif not isinstance(step, Wait):
         return 0 if step.why else _WATCHING
     elif step.reason in _UNWATCHED:
-        context.reads.clear()
+        context.forget_all(but=context.watched)
         return _WAITING
     elif failed:
         return _pace(context, step)
     # While nothing runs there is nobody to ask, and the watches tell of all else.
     if not any(probe.pod.get("status", {}).get("podIP") for probe in seen.probes.values()):
         return None
-    return _pace(context, step) if step else context.until_poll
+    return _pace(context, step) if step and step.reason != "Paused" else context.until_poll
 
 
 async def _look(context: Context) -> tuple[Observation, Step | None]:

@@ -33,7 +33,7 @@ async def put_back(context: Context) -> None:
 
 
 async def _label(context: Context, pod: Json, value: str) -> None:
-    context.reads.clear()
+    context.forget_all()
     await context.kube.patch(pod, {"metadata": {"labels": {SERVING: value}}})
 
 

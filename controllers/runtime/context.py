@@ -92,18 +92,18 @@ class Context:
     def forget(self, *kinds: str) -> None:
         self.reads = {name: found for name, found in self.reads.items() if name.split()[0] not in kinds}
 
+    def forget_all(self, but: Container[str] = ()) -> None:
+        self.reads = {name: found for name, found in self.reads.items() if name in but}
+
     async def look_again(self, keep: Container[str] = ()) -> None:
         """Reads the cluster again, and forgets every other read but these. Only watched lists outlast a spec."""
-        self._forget_all_but(keep)
+        self.forget_all(but=keep)
         found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
         if not found or found["metadata"]["uid"] != self.cluster.uid or "deletionTimestamp" in found["metadata"]:
             raise ClusterGone
         if found["metadata"]["generation"] != self.cluster.generation:
-            self._forget_all_but(self.watched)
+            self.forget_all(but=self.watched)
         self.cluster = Cluster(found)
-
-    def _forget_all_but(self, names: Container[str]) -> None:
-        self.reads = {name: found for name, found in self.reads.items() if name in names}
 
     async def children(self, kind: str) -> list[Json]:
         async def fetch() -> bytes:
