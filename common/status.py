@@ -10,6 +10,8 @@ from common.record import Record, RestoreStatus
 
 CHANGING = "Changing"
 UNDER_WAY = (CHANGING, "Queued", "AwaitingBackup", "PreparingRestore")
+PREPARING = ("Proving", "Retrying", "Waiting")
+"""The reasons of RestorePrepared while its message is the news of a restore."""
 """The reasons of Synchronized that need nobody's help."""
 
 

@@ -21,7 +21,7 @@ def advise(cluster: Cluster, flags: str) -> Iterator[str]:
     if spec.paused:
         yield "Nothing is changed or repaired until you unset spec.paused."
     if ready.reason == "Hibernating":
-        yield f"To wake the cluster: kubectl scale etcdcluster {it} --replicas 3"
+        yield f"To wake the cluster: kubectl scale etcdcluster {it} --replicas {len(status.record.voters) or 3}"
     if phase == "Preparing":
         yield f"A restore is being prepared. To cancel it: kubectl annotate etcdcluster {it} etcd.aenix.io/restore-"
     elif phase == "Restoring":

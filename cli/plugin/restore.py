@@ -11,6 +11,7 @@ from cli.plugin.requests import Request, check_standing
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import printable, say
 from common.cluster import Cluster
+from common.status import PREPARING
 
 
 async def restore(session: Session, text: str, dry_run: bool, yes: bool, wait: bool, timeout: str) -> None:
@@ -43,7 +44,7 @@ def progress(cluster: Cluster, value: str) -> str | None:
         return "Waiting until spec.paused is unset." if cluster.spec.paused else "Waiting for the operator."
     if status.phase in ("Succeeded", "Failed"):
         return None
-    proving = status.phase == "Preparing" and proof.reason in ("Proving", "Retrying")
+    proving = status.phase == "Preparing" and proof.reason in PREPARING
     return f"{status.phase}: {proof.message if proving else status.message}"
 
 

@@ -11,7 +11,7 @@ from cli.plugin.session import Session
 from cli.plugin.text import age, printable, table, when
 from common.cluster import Cluster
 from common.model import Json
-from common.status import Condition
+from common.status import PREPARING, Condition
 from common.units import format_bytes, timestamp
 
 _INTERNAL = ("record", "prepared")
@@ -46,7 +46,7 @@ def _is_news(condition: Condition, ready: Condition) -> bool:
     if condition.type == "Synchronized" and condition.message == ready.message:
         return False
     if condition.type in ("Restoring", "RestorePrepared"):
-        return condition.reason in ("Proving", "Retrying")
+        return condition.reason in PREPARING
     if condition.reason == "NoDrillYet":  # the summary says so
         return False
     # The first two would repeat Ready and the members' table.

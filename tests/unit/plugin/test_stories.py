@@ -66,6 +66,7 @@ def test_a_cluster_with_no_status_points_at_the_operator():
         (cluster(("Ready", "False", "QuorumLost")), ["survivor", "latest"]),
         (cluster(("Ready", "Unknown", "Unreachable"), ("Synchronized", "False", "Unreachable")), ["Mend"]),
         (cluster(("Ready", "False", "Hibernating"), spec={"replicas": 0}), ["kubectl scale"]),
+        (cluster(("Ready", "False", "Hibernating"), record={"voters": [0, 1, 2, 3, 4]}), ["--replicas 5"]),
         (cluster(("Ready", "False", "NoQuorum"), restore={"phase": "Preparing"}), ["etcd.aenix.io/restore-"]),
         (cluster(("Synchronized", "False", "Paused"), spec={"paused": True}), ["spec.paused"]),
         (cluster(("Synchronized", "False", "Changing")), ["Wait"]),
@@ -109,3 +110,9 @@ def test_the_log_skips_strangers_and_names_its_gaps_and_repeats_nothing():
 
     assert revisions(Span(0)) == [2, 3, 4, 5, 6, 9, 100]
     assert revisions(Span(4, at(7))) == [4, 5, 6, 9] and revisions(Span(at(3), 6)) == [5, 6]
+
+
+def test_a_restore_says_what_holds_up_its_safety_backup():
+    held = ("RestorePrepared", "False", "Waiting", "A defrag has the Lease.")
+    seen = cluster(held, restore={"request": "latest", "phase": "Preparing"})
+    assert restore.progress(seen, "latest") == "Preparing: A defrag has the Lease."
