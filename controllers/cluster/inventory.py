@@ -27,7 +27,16 @@ class Inventory:
         return self.objects.get(("Pod", self.cluster.member_name(ordinal)))
 
     def claim(self, ordinal: int) -> Json | None:
+        """Members on emptyDirs have none, whatever an earlier cluster of this name has left."""
+        return self._named_claim(ordinal) if self.cluster.spec.is_persistent else None
+
+    def _named_claim(self, ordinal: int) -> Json | None:
         return self.objects.get((CLAIM, f"data-{self.cluster.member_name(ordinal)}"))
+
+    @property
+    def claims_with_data(self) -> list[str]:
+        staying = (claim for claim in map(self._named_claim, PLACES) if claim and not self._is_going(claim))
+        return [claim["metadata"]["name"] for claim in staying if (copy := stored_record(claim)) and copy.epoch]
 
     @property
     def config_map(self) -> Json | None:

@@ -9,8 +9,9 @@ from common.cluster import digest
 from common.errors import SpecError
 from common.kube import KubeError
 from common.model import Json
+from common.names import PLACES
 from common.record import Record
-from controllers.cluster.inventory import Inventory
+from controllers.cluster.inventory import CLAIM, Inventory
 from controllers.cluster.objects.budget import budget
 from controllers.cluster.objects.config_map import RECORD, config_map, config_map_name, encode, stored_record
 from controllers.cluster.objects.labels import copied, metadata_patch
@@ -46,6 +47,9 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
     by_name = {(body["kind"], body["metadata"]["name"]): body for body in wanted if body}
     if cluster.service_name == cluster.headless_name:
         raise SpecError("spec.serviceTemplate.metadata.name", "the headless Service has that name")
+    if not (cluster.spec.is_persistent or record.epoch) and (left := inventory.claims_with_data):
+        way = "Make this EtcdCluster again with persistence, or delete the claims"
+        raise SpecError("spec.storage", f"an emptyDir would start empty beside the data in {', '.join(left)}. {way}")
 
     members = [("Pod", member.name) for member in picture.members if member.pod]
     for key in (("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *by_name, *members):
@@ -70,6 +74,17 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
         if unwanted and "deletionTimestamp" not in found["metadata"]:
             repairs.calls.append((found["kind"], partial(context.kube.delete, found)))
     return repairs
+
+
+async def retain_claims(context: Context, inventory: Inventory) -> None:
+    """The one repair that waits for nothing: the EtcdCluster may be deleted next, and would take its claims along."""
+    if context.cluster.spec.storage.when_deleted == "Delete":
+        return
+    for claim in filter(None, map(inventory.claim, PLACES)):
+        owners, version = claim["metadata"].get("ownerReferences", []), claim["metadata"]["resourceVersion"]
+        if (others := [owner for owner in owners if owner["uid"] != context.cluster.uid]) != owners:
+            patch = {"metadata": {"ownerReferences": others, "resourceVersion": version}}
+            context.wrote(CLAIM, await context.kube.patch(claim, patch))
 
 
 async def save_record(context: Context, inventory: Inventory, record: Record) -> Json | None:

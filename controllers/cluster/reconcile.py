@@ -10,6 +10,7 @@ from common.names import SERVING
 from common.status import CHANGING
 from controllers.cluster import signals, status, turns
 from controllers.cluster.act import act, unstick
+from controllers.cluster.mend import retain_claims
 from controllers.cluster.observe import Observation, observe
 from controllers.cluster.plan import decide
 from controllers.cluster.steps import Mend, Save, Step, Wait
@@ -46,6 +47,8 @@ async def reconcile(context: Context) -> float | None:
         context.forget_all()
         step, failed = Wait(f"{step.why if step else ''} Not yet: {error}".strip()), True
 
+    if isinstance(step, Wait):
+        await retain_claims(context, seen.inventory)
     picture = seen.picture
     await context.report(
         status.fields(context.cluster, picture, step), *status.verdicts(context.cluster, seen.goal, picture, step)

@@ -157,6 +157,17 @@ def test_what_is_not_ours_is_left_alone(cluster):
     wait(lambda: not cluster.claims() and not cluster.pods())
 
 
+def test_claims_outlast_a_paused_cluster_that_went_back_to_retain_and_a_successor_on_empty_dirs(cluster):
+    cluster.apply(replicas=1, storage={"whenDeleted": "Delete"}).settled().put("kept")
+    assert cluster.claims()["data-main-0"]["metadata"]["ownerReferences"]
+    cluster.patch(paused=True, storage={"whenDeleted": "Retain"}).wait_for("Synchronized", "False", "Paused")
+    cluster.kubectl("delete", "ec", "main", "--cascade=foreground")
+    cluster.apply(replicas=1, storage={"emptyDir": {}})
+    cluster.wait_for("Synchronized", "False", "InvalidSpec", "beside the data in data-main-0")
+    cluster.kubectl("delete", "ec", "main", "--cascade=foreground")
+    assert cluster.apply(replicas=1).settled().keys() == {"kept"}
+
+
 def test_a_cluster_made_again_over_its_claims_has_its_data_and_repeats_no_request(cluster):
     spec = {"replicas": 1, "backup": {"s3": cluster.s3()}}
     cluster.apply(**spec).settled().put("before")
