@@ -7,6 +7,7 @@ from typing import Literal
 
 from common.etcd import Alarm, MemberState, Peer
 from common.gate import Finding, Mark, Permit
+from common.members import quorum
 from common.record import Record
 from common.status import Prepared
 
@@ -118,6 +119,12 @@ class Picture:
     def survivors(self) -> list[Member]:
         """The voters whose data is not proven lost."""
         return [voter for voter in self.voters if not self.loss(voter)]
+
+    @property
+    def shut_out(self) -> bool:
+        """No voter answers the operator, yet the kubelet calls a quorum of them ready."""
+        ready = [voter for voter in self.voters if voter.pod and voter.pod.ready]
+        return not any(voter.state for voter in self.voters) and len(ready) >= quorum(len(self.voters))
 
     def member(self, ordinal: int) -> Member:
         return self.members[ordinal]

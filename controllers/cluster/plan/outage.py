@@ -38,23 +38,27 @@ def diagnose(goal: Goal, picture: Picture) -> tuple[str, str]:
     needed = quorum(len(voters))
     troubles = "; ".join(f"{voter.name}: {picture.trouble(voter)[1]}" for voter in voters)
     if len(picture.survivors) < needed:
-        point = _way_back(goal, picture)
-        way = "Nothing is left to restore from: delete the EtcdCluster and its claims to start empty."
-        if point:
-            request = f"{point}#{epoch_number(picture.record.epoch)}.{len(picture.record.handled.get('restore', []))}"
-            way = f"To recover, which can lose the latest writes: {goal.annotate} '{GROUP}/restore={request}'"
-        return "QuorumLost", f"A majority's data is gone. {way} ({troubles})"
+        return "QuorumLost", f"A majority's data is gone. {_advice(goal, picture)} ({troubles})"
     if any(voter.refused_login for voter in voters):
         return "LoginRefused", f"The password or certificate in spec.security is not root's in etcd. {troubles}."
     if fault := goal.certificate_fault(voter.ordinal for voter in voters):
         return "BadCertificate", f"{fault}."
-    if not any(voter.state for voter in voters) and sum(bool(v.pod and v.pod.ready) for v in voters) >= needed:
+    if picture.shut_out:
         return (
             "Unreachable",
             f"The kubelet says that the members are ready, but the operator gets no answer. {troubles}.",
         )
     why = f"{needed} of {len(voters)} members must be up. {troubles}."
     return ("NoQuorum" if picture.record.settled else "Starting"), why
+
+
+def _advice(goal: Goal, picture: Picture) -> str:
+    if point := _way_back(goal, picture):
+        request = f"{point}#{epoch_number(picture.record.epoch)}.{len(picture.record.handled.get('restore', []))}"
+        return f"To recover, which can lose the latest writes: {goal.annotate} '{GROUP}/restore={request}'"
+    if picture.survivors:
+        return f"{picture.survivors[0].name} may have the last copy: keep its Pod, and set spec.backup to recover it."
+    return "Nothing is left to restore from: delete the EtcdCluster and its claims to start empty."
 
 
 def _way_back(goal: Goal, picture: Picture) -> str:

@@ -31,6 +31,9 @@ def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step |
         return fail_restore(record, "The restore was cancelled: its request was taken away. Nothing was stopped.")
     if (restore.from_survivor or restore.automatic) and picture.quorum:
         return fail_restore(record, "The cluster has a quorum, so there is nothing to recover. Nothing was stopped.")
+    if restore.from_survivor and picture.shut_out:
+        why = "The kubelet says that a quorum is ready, and only the operator gets no answer."
+        return fail_restore(record, f"{why} Nothing was stopped.")
     if restore.from_survivor and goal.persistent and not restore.bootstrap:
         if not record.epoch:
             return fail_restore(record, "The cluster has never had data, so no member can have survived.")

@@ -187,6 +187,22 @@ def test_survivor_is_refused_with_a_quorum_however_it_is_spelled(point):
     assert len(world.epochs) == 1
 
 
+def test_survivor_stops_no_quorum_that_only_the_operator_cannot_see():
+    world = running()
+    ask(world, requests={"restore": "survivor"})
+    world.run(lambda _: world.record.restore and world.applied == world.record)
+    for pod in world.pods.values():
+        pod.cut_off = True
+    assert "only the operator" in world.reconcile().why
+    assert world.record.restore.phase == "Failed" and not world.record.swap
+
+
+def test_the_last_empty_dir_with_data_is_not_given_up_for_want_of_backups():
+    world = running(persistent=False, backs_up=False)
+    world.pods[0].terminating = world.pods[1].terminating = True
+    assert "m-2 may have the last copy" in reaches(world, "QuorumLost").why
+
+
 def test_a_survivor_on_a_claim_that_is_being_deleted_is_not_stopped():
     world = running(recover=True)
     for ordinal in world.pods:
