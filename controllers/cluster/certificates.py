@@ -57,11 +57,13 @@ def trust_annotation(credentials: Credentials) -> dict[str, str]:
 
 
 def expiries(credentials: Credentials) -> Iterator[tuple[str, datetime]]:
-    """When each readable certificate ends. A bundle of CAs lasts as long as its newest."""
-    for identity in filter(None, (credentials.peer, credentials.server, credentials.client)):
+    """When each readable certificate ends, or an intermediate before it. A bundle of CAs lasts as long as its newest."""
+    trusts = (credentials.peer_trust, credentials.server_trust, credentials.client_trust)
+    for identity, trust in zip((credentials.peer, credentials.server, credentials.client), trusts, strict=True):
         with suppress(SpecError):
-            yield identity.path, _chain(identity)[0].not_valid_after_utc
-    for trust in filter(None, (credentials.peer_trust, credentials.server_trust, credentials.client_trust)):
+            if identity:
+                yield identity.path, min(link.not_valid_after_utc for link in _links(identity, trust))
+    for trust in filter(None, trusts):
         with suppress(SpecError):
             yield trust.path, max(ca.not_valid_after_utc for ca in _load(trust.path, trust.bundle))
 
@@ -79,7 +81,10 @@ def _check(identity: Identity | None, trust: Trust | None, *usages: str) -> None
         lacking = [usage for usage in usages if _USAGES[usage] not in allowed]
         if lacking and ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE not in allowed:
             raise SpecError(identity.path, f"the certificate lacks the usage {lacking[0]!r}")
-    issuers = _trusted_issuers(identity, trust)
+    for link in _links(identity, trust)[1:]:
+        if now() > link.not_valid_after_utc:
+            raise SpecError(identity.path, f"the intermediate CA expired at {timestamp(link.not_valid_after_utc)}")
+    _, issuers = _path_of_trust(identity, trust)
     if not issuers:
         raise SpecError(identity.path, f"its issuer {leaf.issuer.rfc4514_string()} is not trusted by {trust.path}")
     if now() > (end := max(issuer.not_valid_after_utc for issuer in issuers)):
@@ -91,7 +96,8 @@ def _check_accepted(pod: Json, side: str, identity: Identity | None, trust: Trus
     loaded = pod["metadata"].get("annotations", {}).get(TRUSTS, "")
     if not (identity and trust and side in loaded and container_status(pod, "etcd").get("ready")):
         return
-    if not any(_mark(side, ca) in loaded for ca in _trusted_issuers(identity, trust)):
+    _, issuers = _path_of_trust(identity, trust)
+    if not any(_mark(side, ca) in loaded for ca in issuers):
         cause = "the running members do not trust its issuer yet. Put the old certificate back, trust both CAs"
         raise SpecError(identity.path, f"{cause}, and reissue it when the rollout has ended")
 
@@ -115,15 +121,24 @@ def _chain(identity: Identity) -> list[x509.Certificate]:
     return chain
 
 
+def _links(identity: Identity, trust: Trust | None) -> list[x509.Certificate]:
+    """The certificate and the intermediates that it needs. tls.crt may hold more, which nobody checks."""
+    with suppress(SpecError):
+        if trust:
+            return _path_of_trust(identity, trust)[0]
+    return _chain(identity)[:1]
+
+
 @lru_cache(maxsize=4096)
-def _trusted_issuers(identity: Identity, trust: Trust) -> list[x509.Certificate]:
+def _path_of_trust(identity: Identity, trust: Trust) -> tuple[list[x509.Certificate], list[x509.Certificate]]:
+    """The links from the certificate up, and the trusted CAs that issued the last of them, if any."""
     authorities, chain = _load(trust.path, trust.bundle), _chain(identity)
     for link, following in zip(chain, [*chain[1:], None], strict=True):
         if found := [ca for ca in authorities if ca == link or _issued(link, ca)]:
-            return found
+            return chain[: chain.index(link) + 1], found
         if not (following and _issued(link, following)):
             break
-    return []
+    return chain[:1], []
 
 
 def _issued(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:

@@ -38,6 +38,7 @@ def chained(*links):
 
 
 MIDDLE, ENDED = pki.authority("middle", CA), pki.authority("ended", days=(-9, -1))
+ENDED_MIDDLE = pki.authority("ended middle", CA, days=(-9, -1))
 
 
 @pytest.mark.parametrize(
@@ -48,6 +49,7 @@ MIDDLE, ENDED = pki.authority("middle", CA), pki.authority("ended", days=(-9, -1
         CA.issue("root", NAMES, usages=()).secret(CA),
         CA.issue("root", [name.upper() for name in NAMES]).secret(CA),
         chained(MIDDLE.issue("root", NAMES), MIDDLE),
+        chained(GOOD, ENDED_MIDDLE),
         MIDDLE.issue("root", NAMES).secret(MIDDLE),
         ENDED.issue("root", NAMES).secret(ENDED, pki.authority("ended", key=ENDED.private_key)),
         {key: f"a comment\n{text}\n".replace("\n", "\r\n") for key, text in GOOD.secret(CA).items()},
@@ -68,6 +70,7 @@ async def test_what_etcd_takes_has_no_fault(secret):
         ("server", CA.issue("m", NAMES, days=(-9, -1)).secret(CA), "the certificate expired at"),
         ("server", CA.issue("m", NAMES, days=(1, 9)).secret(CA), "not valid before"),
         ("peer", ENDED.issue("m", NAMES).secret(ENDED), "the CA expired at"),
+        ("peer", chained(ENDED_MIDDLE.issue("m", NAMES), ENDED_MIDDLE), "the intermediate CA expired at"),
         ("peer", GOOD.secret(OTHER), "its issuer CN=ca is not trusted by spec.security.tls.peerTrustedCASecret"),
         ("peer", GOOD.secret(pki.authority("ca")), "is not trusted"),
         ("peer", chained(MIDDLE.issue("m", NAMES)), "its issuer CN=middle is not trusted"),
@@ -117,6 +120,11 @@ async def test_a_bundle_lasts_as_long_as_its_newest_and_what_is_unreadable_has_n
     ends = dict(expiries(credentials))
     assert ends["spec.security.tls.peerTrustedCASecret"] == CA.certificate.not_valid_after_utc
     assert "spec.security.tls.serverSecret" not in ends
+
+
+async def test_a_certificate_ends_with_the_intermediate_that_it_needs():
+    _, credentials = await read(peer=chained(ENDED_MIDDLE.issue("m", NAMES), ENDED_MIDDLE))
+    assert dict(expiries(credentials))["spec.security.tls.peerSecret"] == ENDED_MIDDLE.certificate.not_valid_after_utc
 
 
 async def test_a_ca_may_be_in_tls_crt_but_never_in_that_of_the_certificate_itself():
