@@ -204,3 +204,8 @@ class Status(Model):
     """The backup controller's answer to a restore request."""
     record: Record = Record()
     """What the cluster controller must remember. A copy is on every claim."""
+
+    @property
+    def restored_without_quorum(self) -> bool:
+        """The members have the restored data and do not serve it yet. If they never do, another restore is the way."""
+        return self.record.is_restoring and not self.record.swap and not self.ready

@@ -26,6 +26,8 @@ def advise(cluster: Cluster, flags: str) -> Iterator[str]:
         yield f"A restore is being prepared. To cancel it: kubectl annotate etcdcluster {it} etcd.aenix.io/restore-"
     elif phase == "Restoring":
         yield "Wait: the members are getting the restored data."
+        if status.restored_without_quorum and status.restore and (safety := status.restore.safety_backup):
+            yield f"If they cannot start on it, go back: kubectl etcd restore {it} {safety}"
     elif fails("Ready") and ready.reason not in _NO_OUTAGE:
         if ready.reason != "QuorumLost":  # which means that their data is proven gone
             yield f"Try to bring the members back, which loses nothing: kubectl describe pod {_ill(cluster)} {flags}"

@@ -50,7 +50,7 @@ def progress(cluster: Cluster, value: str) -> str | None:
 
 def _check_idle(session: Session) -> None:
     status = session.cluster.status.restore
-    if status and status.is_open:
+    if status and status.is_open and not session.cluster.status.restored_without_quorum:
         command = f"kubectl etcd status {session.cluster.name} {session.flags}"
         raise Failure(f"another restore is {status.phase}; see {command}")
 

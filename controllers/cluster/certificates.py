@@ -57,7 +57,7 @@ def trust_annotation(credentials: Credentials) -> dict[str, str]:
 
 
 def expiries(credentials: Credentials) -> Iterator[tuple[str, datetime]]:
-    """When each readable certificate ends, or an intermediate before it. A bundle of CAs lasts as long as its newest."""
+    """When each readable certificate, or its intermediate, ends. A bundle of CAs lasts as long as its newest."""
     trusts = (credentials.peer_trust, credentials.server_trust, credentials.client_trust)
     for identity, trust in zip((credentials.peer, credentials.server, credentials.client), trusts, strict=True):
         with suppress(SpecError):

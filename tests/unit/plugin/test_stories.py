@@ -116,3 +116,13 @@ def test_a_restore_says_what_holds_up_its_safety_backup():
     held = ("RestorePrepared", "False", "Waiting", "A defrag has the Lease.")
     seen = cluster(held, restore={"request": "latest", "phase": "Preparing"})
     assert restore.progress(seen, "latest") == "Preparing: A defrag has the Lease."
+
+
+def test_restored_data_without_a_quorum_leaves_the_way_open_to_the_safety_backup():
+    begun = {"id": "1", "point": "latest", "phase": "Restoring", "safetyBackup": "before"}
+    stuck = cluster(ready=False, restore=begun, record={"restore": begun})
+    restore._check_idle(SimpleNamespace(cluster=stuck))
+    assert list(advise(stuck, "-n team"))[-1].endswith("restore main -n team before")
+    serving = cluster(restore=begun, record={"restore": begun})
+    with pytest.raises(Failure, match="another restore is Restoring"):
+        restore._check_idle(SimpleNamespace(cluster=serving, flags=""))
