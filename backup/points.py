@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
@@ -27,7 +26,8 @@ class Named(NamedTuple):
     name: str
 
 
-Point = Literal["latest", "survivor"] | Named | Object | datetime | int
+Archived = Literal["latest"] | Named | datetime | int
+Point = Archived | Literal["survivor"] | Object
 
 
 def parse_point(text: str) -> Point:
@@ -52,24 +52,27 @@ def parse_point(text: str) -> Point:
 
 
 def resolve(
-    point: Literal["latest"] | Named | datetime | int,
+    point: Archived,
     catalog: Catalog,
     changes: Changes,
     now: datetime,
     lineage: str = "",
     parent: str = "",
+    epoch: str = "",
 ) -> Resolved:
-    """`changes` reads segments, at most one of them. `lineage` and `parent` are those of the cluster that asks."""
+    """`changes` reads segments, at most one of them. The last three are those of the cluster that asks."""
     if not catalog.backups and not catalog.unreadable:
         raise Missing("there is no backup")
     if isinstance(point, Named):
         return _named(point.name, catalog)
     backups = relatives(catalog, lineage, parent)
-    if isinstance(point, datetime):
-        return _at_time(point, catalog, backups, changes, now)
     if isinstance(point, int):
         return _at_revision(point, catalog, backups, changes)
-    return _latest(catalog, backups)
+    state = _latest(catalog, backups) if point == "latest" else _at_time(point, catalog, backups, changes, now)
+    replaced = state.backup.lineage == lineage and epoch_number(state.backup.epoch) < epoch_number(epoch)
+    if replaced and (point == "latest" or point >= backups[-1].time):
+        return state.warned("This is data from before the last restore: what came after it has no backup.")
+    return state
 
 
 def covered_since(catalog: Catalog, lineage: str) -> datetime | None:
@@ -109,7 +112,7 @@ def _latest(catalog: Catalog, backups: list[Manifest]) -> Resolved:
     end = furthest(catalog, base)
     # In a disaster nothing better is to be had, so this is said and not refused.
     if last := stranded(catalog, end):
-        return replace(end, caveat=f"Revisions {end.revision + 1} to {last} are left out: the change log has a gap.")
+        return end.warned(f"Revisions {end.revision + 1} to {last} are left out: the change log has a gap.")
     return end
 
 
@@ -151,7 +154,8 @@ def _at_time(time: datetime, catalog: Catalog, backups: list[Manifest], changes:
         elif later and _replaced_by(time, base, later):
             raise _uncovered(f"{spell(time)}, which is between a restore and the oldest backup after it", end, after)
         else:
-            gap = bool(stranded(catalog, end))
+            maybe_pruned = later and base.continuous and not catalog.log(base.epoch)
+            gap = bool(maybe_pruned or stranded(catalog, end))
         if gap:
             raise _uncovered(f"{spell(time)}, which is in a gap of the change log", end, after)
     chain = tuple(takewhile(lambda segment: segment.start <= time, end.segments))

@@ -1,6 +1,6 @@
 """How far a backup and the change log after it reach."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from backup.catalog import Catalog
@@ -15,6 +15,9 @@ class Resolved:
     time: datetime
     segments: tuple[Segment, ...] = ()
     caveat: str = ""
+
+    def warned(self, caveat: str) -> "Resolved":
+        return replace(self, caveat=f"{self.caveat} {caveat}".strip())
 
     def __str__(self) -> str:
         point = f"rev:{self.revision}" if self.segments else self.backup.name

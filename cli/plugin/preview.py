@@ -51,7 +51,7 @@ async def preview(session: Session, point: Point) -> Preview:
     location, record = await session.location(), session.cluster.status.record
     present = (await live.vitals(session.kube, session.cluster)).revision
     catalog = await _catalog(session.cluster, location, point, present)
-    state = resolve(point, catalog, location.changes, now(), record.lineage, record.parent)
+    state = resolve(point, catalog, location.changes, now(), record.lineage, record.parent, record.epoch)
     if state.caveat:
         say(f"Warning: {state.caveat}")
     later = [segment for segment in catalog.log(state.backup.epoch) if segment.last > state.revision]

@@ -5,14 +5,15 @@ because the gates build their data from it.
 """
 
 import time
+from datetime import datetime
 
 from backup.catalog import Location
 from backup.errors import BackupError, Missing, Refusal
 from backup.format import Manifest
 from backup.plan import Plan
 from backup.planning import login_for, plan_for, signed
-from backup.points import Named, Object, parse_point, resolve
-from backup.reach import Resolved
+from backup.points import Archived, Named, Object, parse_point, resolve
+from backup.reach import Resolved, furthest
 from backup.threads import in_thread
 from common.cluster import digest
 from common.errors import SpecError
@@ -33,6 +34,7 @@ PREPARED = "RestorePrepared"
 OWNER = Owner("restore", ("prepared",), (PREPARED,))
 _RESIGN_AFTER = 300  # a URL dies with the temporary credentials that signed it
 _PATIENCE = 3  # tries before a restore goes on without the last changes or a safety backup, if the cluster is down
+_BEHIND = "waiting for the change log to take in the last writes"
 
 
 async def reconcile(ctx: Context) -> float | None:
@@ -133,7 +135,6 @@ async def _source(ctx: Context, restore: Restore) -> Location:
 
 async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
     point, location = parse_point(restore.point), await _source(ctx, restore)
-    record, spec = ctx.cluster.status.record, ctx.cluster.spec.backup
     source: Resolved | str
     if isinstance(point, Object):
         source = point.key
@@ -148,17 +149,30 @@ async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
             raise Refusal(f"there is no survivor: {error}") from None
         source = Resolved(backup, backup.revision, backup.time)
     else:
-        # The point may be a moment ago, with the last writes before it still on their way to S3.
-        replays = spec and spec.continuous and not restore.bootstrap and not isinstance(point, Named)
-        if replays and backoff.failures < _PATIENCE and not await changelog.catch_up(ctx):
-            raise BackupError("waiting for the change log to take in the last writes")
-        catalog = await in_thread(location.catalog)
-        try:
-            source = await in_thread(resolve, point, catalog, location.changes, now(), record.lineage, record.parent)
-        except Missing:
-            raise Missing(f"there is no backup under {location.store.url(location.root)}") from None
+        source = await _resolve(ctx, point, location, restore, backoff)
     login = await in_thread(login_for, (await ctx.credentials()).access)
     return await in_thread(plan_for, source, location, restore.id, minor_of(ctx), login)
+
+
+async def _resolve(ctx: Context, point: Archived, location: Location, restore: Restore, backoff: Backoff) -> Resolved:
+    record, spec = ctx.cluster.status.record, ctx.cluster.spec.backup
+    # The point may be a moment ago, with the last writes before it still on their way to S3.
+    replays = spec and spec.continuous and not restore.bootstrap and not isinstance(point, Named)
+    behind = replays and not await changelog.catch_up(ctx)
+    if behind and backoff.failures < _PATIENCE:
+        raise BackupError(_BEHIND)
+    catalog, asker = await in_thread(location.catalog), (record.lineage, record.parent, record.epoch)
+    try:
+        state = await in_thread(resolve, point, catalog, location.changes, now(), *asker)
+    except Missing:
+        raise Missing(f"there is no backup under {location.store.url(location.root)}") from None
+    end = furthest(catalog, state.backup)
+    beyond = point == "latest" or (isinstance(point, datetime) and point > end.time)
+    if not (behind and beyond and state.backup.epoch == record.epoch):
+        return state
+    if _has_hope(ctx, backoff):
+        raise BackupError(f"{_BEHIND}; to do without them, restore {state}")
+    return state.warned(f"The change log was behind, so writes after revision {state.revision} may be left out.")
 
 
 async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> str:

@@ -15,7 +15,7 @@ from controllers.backup_schedule.decide import Holdings, Rules
 from controllers.backup_schedule.source import NoSource
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
-from tests.support.catalogs import backup, catalog, segment
+from tests.support.catalogs import at, backup, catalog, changes, segment
 
 FIRST, SECOND = backup(0, 10, continuous=True), backup(60, 100, continuous=True)
 PLAN = Plan(id="1", minor="3.6", snapshot=Download(key="key"), backup=FIRST.name)
@@ -68,6 +68,19 @@ async def test_silent_members_are_given_up_only_when_down_and_after_some_tries(m
         assert await restore._safety_backup(*arguments) == ""
     with pytest.raises(Refusal if gives_up else NoSource):
         await restore._plan(*arguments)
+
+
+@pytest.mark.parametrize("ready", [True, False])
+async def test_a_log_that_stays_behind_holds_up_a_serving_cluster_and_is_named_for_one_that_is_down(monkeypatch, ready):
+    monkeypatch.setattr(changelog, "catch_up", AsyncMock(return_value=False))
+    location = Mock(catalog=lambda: catalog(FIRST, segment(11, 20, 1, 10)), changes=changes)
+    ctx = context(PREPARING, ready=ready)
+    arguments = (location, ctx.cluster.status.record.restore, pacing.Backoff(30, failures=3))
+    for point in ("latest", at(11)):
+        with pytest.raises(BackupError, match="to do without them, restore rev:20") if ready else nullcontext():
+            assert "after revision 20 may be left out" in (await restore._resolve(ctx, point, *arguments)).caveat
+    for point in (20, at(10)):
+        assert not (await restore._resolve(ctx, point, *arguments)).caveat
 
 
 async def test_a_withdrawn_bootstrap_is_cleared_away_but_a_lost_status_clears_nothing(proof):

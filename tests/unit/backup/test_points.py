@@ -24,8 +24,8 @@ def clock(minutes):
     return int(at(minutes).timestamp() * 1e6)
 
 
-def find(point, found=LOGGED, lineage="a", parent=""):
-    return resolve(point, found, changes, at(1000), lineage, parent)
+def find(point, found=LOGGED, lineage="a", parent="", epoch=""):
+    return resolve(point, found, changes, at(1000), lineage, parent, epoch)
 
 
 @pytest.mark.parametrize(
@@ -146,6 +146,17 @@ def test_a_time_after_a_restore_never_means_the_data_that_it_replaced(continuous
     assert covered_since(catalog(safety, oldest), "a") == (oldest.time if continuous else None)
     with pytest.raises(Refusal, match="between a restore"):
         find(at(300), catalog(safety, backup(500, clock(499), epoch="3")))
+
+
+@pytest.mark.parametrize(("point", "warns"), [("latest", True), (at(500), True), (at(3), False), (305, False)])
+def test_replaced_data_is_called_so_while_the_restored_data_has_no_backup(point, warns):
+    assert ("from before the last restore" in find(point, epoch="2").caveat) == warns
+    assert not find(point, epoch="1").caveat and not find(point, lineage="new", epoch="2").caveat
+
+
+def test_a_time_whose_log_was_pruned_before_a_restore_is_refused():
+    with pytest.raises(Refusal, match="in a gap"):
+        find(at(100), catalog(FIRST, backup(200, clock(199.5), epoch="2", continuous=True)))
 
 
 def test_a_gap_that_no_snapshot_has_closed_is_refused_and_latest_names_it():
