@@ -87,4 +87,6 @@ class ProofResult(Document):
     revision: int = 0
     proven: str = ""
     keys: int = 0
+    skipped_hash: bool = False
+    """The source's hash was of history that is compacted."""
     seconds: float = 0

@@ -50,7 +50,9 @@ def _prove(plan: Plan, seed: Path, data_dir: Path) -> ProofResult:
             everything = rpc.RangeRequest(key=b"\0", range_end=b"\0", count_only=True, revision=revision)
             keys = rpc.KVStub(channel).Range(everything, _TIMEOUT, login).count
             # At a revision that it has just compacted, etcd gives its hash from before, of history that is gone.
-            if (source := plan.fingerprint) and compacted <= source.compacted:
+            source = plan.fingerprint
+            skipped = source is not None and compacted > source.compacted
+            if source and not skipped:
                 found = rpc.MaintenanceStub(channel).HashKV(
                     rpc.HashKVRequest(revision=source.revision), _TIMEOUT, login
                 )
@@ -58,4 +60,4 @@ def _prove(plan: Plan, seed: Path, data_dir: Path) -> ProofResult:
                     raise Refusal(f"the restored data differs from what the source had at revision {source.revision}")
         except grpc.RpcError as error:
             raise Refusal(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None
-    return ProofResult(revision=revision, proven=proven, keys=keys)
+    return ProofResult(revision=revision, proven=proven, keys=keys, skipped_hash=skipped)

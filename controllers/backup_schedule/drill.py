@@ -96,9 +96,11 @@ async def _drill(ctx: Context, proof: Proof, schedule: Schedule, id: str) -> boo
             await proof.save(await _plan(ctx, id))
             return False
         raise (Refusal if verdict.final else BackupError)(f"{plan.backup} does not restore: {verdict.error}")
-    compared = f"The hash at revision {plan.fingerprint.revision} equals the source's." if plan.fingerprint else ""
     message = f"Restored {plan.backup} up to revision {verdict.revision} in {verdict.seconds} s: {verdict.keys} keys. "
-    message += compared or "The checksum holds; the source had no hash to compare with."
+    if plan.fingerprint and not verdict.skipped_hash:
+        message += f"The hash at revision {plan.fingerprint.revision} equals the source's."
+    else:
+        message += "The checksum holds; the source had no hash to compare with."
     metrics.drill_duration.set(ctx.cluster, verdict.seconds)
     await ctx.report({_NEXT: schedule.next_after(now()), _LAST: now()}, Verdict(VERIFIED, True, "DrillPassed", message))
     return True

@@ -152,7 +152,7 @@ def test_a_drill_passes_for_a_quiet_cluster_that_is_compacted_to_its_last_revisi
         member.compact([member.put(b"key", b"%d" % n) for n in range(5)][-1])
         fingerprint = back_up(member, location, fingerprint=True).fingerprint
     verdict = prove(plan(location, minor=minor).model_copy(update={"fingerprint": fingerprint}), tmp_path)
-    assert (verdict.error, verdict.keys) == ("", 1)
+    assert (verdict.error, verdict.keys, verdict.skipped_hash) == ("", 1, True)
 
 
 def test_a_full_cluster_comes_back_compacted_and_without_its_alarm(location, tmp_path):
