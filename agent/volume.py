@@ -53,7 +53,8 @@ class Volume:
         if read_mark(self.data):
             return "data" if has_log else "empty"
         expected = {self.data, self.staged, self.previous, self.unsettled, self.work, self.root / "lost+found"}
-        stray = set(self.root.iterdir()) - expected or set(self.data.glob("*")) - {self.data / "member"}
+        begun = {self.data / "member", self.data / _MARK}  # a gate may have died while it wrote the mark
+        stray = set(self.root.iterdir()) - expected or set(self.data.glob("*")) - begun
         return "foreign" if has_log or stray else "empty"
 
     def start_empty(self, mark: Mark) -> None:

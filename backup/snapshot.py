@@ -81,7 +81,7 @@ class Snapshot:
         # The state was fixed between these two looks.
         after, time = self._status(), now()
         if origin.after and time < origin.after:  # a clock that went back must not make the newest look older
-            time = origin.after + timedelta(seconds=1)
+            time = (origin.after + timedelta(seconds=1)).replace(microsecond=time.microsecond)  # names must differ
         name = backup_name(time)
         file = f"{name}.db{location.keys.suffix}"
         checksum, stored = Checksum(), 0

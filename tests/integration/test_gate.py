@@ -70,6 +70,12 @@ def test_a_join_permit_opens_only_an_empty_volume_in_its_own_epoch(gate, volume)
     assert gate.attempt(NEXT, Permit("2-b", "join")).disk == "data"
 
 
+def test_half_a_mark_is_nobodys_data(gate, volume):
+    volume.data.mkdir()
+    (volume.data / "operator.json").touch()
+    assert gate.attempt(CURRENT, Permit("1-a", "join")) is None
+
+
 @pytest.mark.parametrize("theirs", ["notes.txt", "default.etcd/member/wal/0-0.wal", "default.etcd/other"])
 def test_foreign_files_are_never_touched(gate, volume, theirs):
     (volume.root / theirs).parent.mkdir(parents=True, exist_ok=True)
