@@ -69,7 +69,7 @@ def resolve(
     if isinstance(point, int):
         return _at_revision(point, catalog, backups, changes)
     state = _latest(catalog, backups) if point == "latest" else _at_time(point, catalog, backups, changes, now)
-    replaced = state.backup.lineage == lineage and epoch_number(state.backup.epoch) < epoch_number(epoch)
+    replaced = epoch and state.backup.lineage == lineage and epoch_number(state.backup.epoch) < epoch_number(epoch)
     if replaced and (point == "latest" or point >= backups[-1].time):
         return state.warned("This is data from before the last restore: what came after it has no backup.")
     return state
