@@ -76,15 +76,17 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, crede
     return repairs
 
 
-async def retain_claims(context: Context, inventory: Inventory) -> None:
-    """The one repair that waits for nothing: the EtcdCluster may be deleted next, and would take its claims along."""
+async def retain_claims(context: Context, inventory: Inventory) -> bool:
+    """True if it changed one. This waits for nothing: the EtcdCluster may be deleted next, and would take them."""
     if context.cluster.spec.storage.when_deleted == "Delete":
-        return
+        return False
+    changed = False
     for claim in filter(None, map(inventory.claim, PLACES)):
         owners, version = claim["metadata"].get("ownerReferences", []), claim["metadata"]["resourceVersion"]
         if (others := [owner for owner in owners if owner["uid"] != context.cluster.uid]) != owners:
-            patch = {"metadata": {"ownerReferences": others, "resourceVersion": version}}
+            patch, changed = {"metadata": {"ownerReferences": others, "resourceVersion": version}}, True
             context.wrote(CLAIM, await context.kube.patch(claim, patch))
+    return changed
 
 
 async def save_record(context: Context, inventory: Inventory, record: Record) -> Json | None:

@@ -26,6 +26,8 @@ _UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject")
 async def reconcile(context: Context) -> float | None:
     (seen, step), failed = await _look(context), False
     try:
+        if await retain_claims(context, seen.inventory):
+            seen, step = await _look(context)
         # Bookkeeping is no change to the cluster, so status does not flicker for it.
         for _ in range(_BOOKKEEPING_LIMIT):
             if not (isinstance(step, Mend | Save) and not step.why):
@@ -47,8 +49,6 @@ async def reconcile(context: Context) -> float | None:
         context.forget_all()
         step, failed = Wait(f"{step.why if step else ''} Not yet: {error}".strip()), True
 
-    if isinstance(step, Wait):
-        await retain_claims(context, seen.inventory)
     picture = seen.picture
     await context.report(
         status.fields(context.cluster, picture, step), *status.verdicts(context.cluster, seen.goal, picture, step)
