@@ -153,9 +153,10 @@ def _at_time(time: datetime, catalog: Catalog, backups: list[Manifest], changes:
             gap = base.continuous and has_gap(end, later)
         elif later and _replaced_by(time, base, later):
             raise _uncovered(f"{spell(time)}, which is between a restore and the oldest backup after it", end, after)
+        elif later and base.continuous and base.reason != "safety" and not catalog.log(base.epoch):
+            return end.warned("No change log follows this backup: nothing was written, or the log has been pruned.")
         else:
-            maybe_pruned = later and base.continuous and not catalog.log(base.epoch)
-            gap = bool(maybe_pruned or stranded(catalog, end))
+            gap = bool(stranded(catalog, end))
         if gap:
             raise _uncovered(f"{spell(time)}, which is in a gap of the change log", end, after)
     chain = tuple(takewhile(lambda segment: segment.start <= time, end.segments))

@@ -41,7 +41,7 @@ class RestoreStatus(Model):
     time: str = ""
     """When the restored state was archived. After an outage of the change log, that is later than it was written."""
     caveat: str = ""
-    """What the bucket has and the restored state lacks, because of a gap in the change log."""
+    """Why the restored state may be older than the one that was asked for."""
     safety_backup: str = ""
     """The backup that undoes this restore."""
     message: str = ""

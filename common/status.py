@@ -10,9 +10,9 @@ from common.record import Record, RestoreStatus
 
 CHANGING = "Changing"
 UNDER_WAY = (CHANGING, "Queued", "AwaitingBackup", "PreparingRestore")
+"""The reasons of Synchronized that need nobody's help."""
 PREPARING = ("Proving", "Retrying", "Waiting")
 """The reasons of RestorePrepared while its message is the news of a restore."""
-"""The reasons of Synchronized that need nobody's help."""
 
 
 class Condition(Model):
@@ -144,7 +144,7 @@ class Prepared(Model):
     error: str = ""
     """Why the restore cannot be done."""
     caveat: str = ""
-    """What the bucket has and the proven state lacks."""
+    """Why the proven state may be older than the one that was asked for."""
     missing: bool = False
     """A complete listing shows no backup."""
     backup: str = ""

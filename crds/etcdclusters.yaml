@@ -846,7 +846,7 @@ spec:
                       it was written.
                     type: string
                   caveat:
-                    description: What the bucket has and the restored state lacks, because of a gap in the change log.
+                    description: Why the restored state may be older than the one that was asked for.
                     type: string
                   safetyBackup:
                     description: The backup that undoes this restore.
@@ -868,7 +868,7 @@ spec:
                     description: Why the restore cannot be done.
                     type: string
                   caveat:
-                    description: What the bucket has and the proven state lacks.
+                    description: Why the proven state may be older than the one that was asked for.
                     type: string
                   missing:
                     description: A complete listing shows no backup.
@@ -1016,7 +1016,7 @@ spec:
                           than it was written.
                         type: string
                       caveat:
-                        description: What the bucket has and the restored state lacks, because of a gap in the change log.
+                        description: Why the restored state may be older than the one that was asked for.
                         type: string
                       safetyBackup:
                         description: The backup that undoes this restore.

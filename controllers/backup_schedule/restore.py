@@ -166,8 +166,8 @@ async def _resolve(ctx: Context, point: Archived, location: Location, restore: R
         state = await in_thread(resolve, point, catalog, location.changes, now(), *asker)
     except Missing:
         raise Missing(f"there is no backup under {location.store.url(location.root)}") from None
-    end = furthest(catalog, state.backup)
-    beyond = point == "latest" or (isinstance(point, datetime) and point > end.time)
+    ends = (furthest(catalog, backup).time for backup in catalog.backups if backup.epoch == record.epoch)
+    beyond = point == "latest" or (isinstance(point, datetime) and all(point > end for end in ends))
     if not (behind and beyond and state.backup.epoch == record.epoch):
         return state
     if _has_hope(ctx, backoff):

@@ -81,6 +81,8 @@ async def test_a_log_that_stays_behind_holds_up_a_serving_cluster_and_is_named_f
             assert "after revision 20 may be left out" in (await restore._resolve(ctx, point, *arguments)).caveat
     for point in (20, at(10)):
         assert not (await restore._resolve(ctx, point, *arguments)).caveat
+    location.catalog = lambda: catalog(FIRST, backup(60, 10, continuous=True))
+    assert not (await restore._resolve(ctx, at(11), *arguments)).caveat
 
 
 async def test_a_withdrawn_bootstrap_is_cleared_away_but_a_lost_status_clears_nothing(proof):

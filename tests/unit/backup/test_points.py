@@ -154,9 +154,11 @@ def test_replaced_data_is_called_so_while_the_restored_data_has_no_backup(point,
     assert not find(point, epoch="1").caveat and not find(point, lineage="new", epoch="2").caveat
 
 
-def test_a_time_whose_log_was_pruned_before_a_restore_is_refused():
-    with pytest.raises(Refusal, match="in a gap"):
-        find(at(100), catalog(FIRST, backup(200, clock(199.5), epoch="2", continuous=True)))
+@pytest.mark.parametrize("reason", ["schedule", "safety"])
+def test_a_time_before_a_restore_says_that_its_log_may_have_been_pruned(reason):
+    last = backup(0, 10, continuous=True, reason=reason)
+    found = find(at(100), catalog(last, backup(200, clock(199.5), epoch="2", continuous=True)))
+    assert (found.backup, "pruned" in found.caveat) == (last, reason == "schedule")
 
 
 def test_a_gap_that_no_snapshot_has_closed_is_refused_and_latest_names_it():
