@@ -23,7 +23,6 @@ class Witness:
         self._cluster, self._violation = cluster, violation
         self._done, self._excused = threading.Event(), set()
         self._pods, self._down, self._looked = {}, {}, 0.0
-        self._honest_at = time.monotonic()
         self.restores = {}
         """By the record's ID of each restore: its last state, with the first revision of its epoch."""
 
@@ -33,6 +32,7 @@ class Witness:
         return pod["metadata"]["name"]
 
     def watching(self):
+        self._honest_at = time.monotonic()  # however long the birth took
         return in_threads(self._repeat, (self._look, self._probe), self._done)
 
     def _repeat(self, look):
