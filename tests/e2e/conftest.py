@@ -57,6 +57,9 @@ def pytest_runtest_makereport(item, call):
     report = yield
     for namespace in getattr(item, "namespaces", []) if report.failed else []:
         report.sections.append((f"pods in {namespace}", kubectl("-n", namespace, "get", "pods,pvc", check=False)))
+        for name in (pod["metadata"]["name"] for pod in get("Pod", namespace)):
+            log = kubectl("-n", namespace, "logs", name, "--all-containers", "--tail=30", check=False)
+            report.sections.append((f"log of {name}", log))
         for body in get("EtcdCluster", namespace):
             events = EtcdCluster(namespace, body["metadata"]["name"]).events()
             story = "\n".join(f"{reason}: {message}" for reason, message in events[-40:])
