@@ -4,7 +4,7 @@ from common.lease import Priority
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan.needs import next_to_join, remove, wait_for, wait_until_fit, wanted
-from controllers.cluster.steps import Join, Promote, Step, Wait
+from controllers.cluster.steps import Instruct, Join, Promote, Step, Wait
 
 
 def resize(goal: Goal, picture: Picture) -> Step | None:
@@ -14,6 +14,9 @@ def resize(goal: Goal, picture: Picture) -> Step | None:
         pod = learner.pod
         if learner.peer and learner.peer.name and learner.listens and pod and not pod.terminating:
             return Promote(f"Promoting {learner.name} to a voter.", learner.ordinal, lease=Priority.ROUTINE)
+        # A busy kubelet can miss the permit, and would look at the Pod again only after more than a minute.
+        if pod and pod.permit and learner.finding and learner.finding.disk == "empty":
+            return Instruct("", {learner.ordinal: pod.permit})
         return wait_for(picture, [learner])
     if joiner := next_to_join(goal, picture):
         if fault := goal.certificate_faults.get(joiner.ordinal):

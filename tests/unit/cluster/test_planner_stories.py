@@ -343,3 +343,11 @@ def test_a_learner_is_promoted_only_once_its_client_port_answers():
         world.tick(1)
     world.pods[3].cut_off = True
     assert not any(isinstance(step, steps.Promote) for step in passes(world))
+
+
+def test_a_gate_that_still_waits_is_reminded_of_its_permit():
+    world = running()
+    ask(world, replicas=4)
+    world.run(lambda step: isinstance(step, steps.Join))
+    world.reconcile()  # the record takes note
+    assert decide(world.goal, world.observe()) == steps.Instruct("", {3: world.pods[3].permit})
