@@ -1,4 +1,4 @@
-"""Particular sequences on the model, each of which random runs would seldom meet."""
+"""Births, restores and lost quorums on the model, in sequences that random runs would seldom meet."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -9,67 +9,11 @@ import pytest
 from common.record import Record
 from common.spec import BootstrapRestore
 from common.status import Prepared
-from common.versions import Version
 from controllers.cluster import steps
 from controllers.cluster.objects.config_map import orders
 from controllers.cluster.plan import decide
 from tests.support.model import BROKEN, World
-
-
-def running(**goal):
-    world = World(Random(0), **goal)
-    world.run()
-    return world
-
-
-def ask(world, **goal):
-    world.goal = replace(world.goal, **goal)
-
-
-def passes(world, count=40):
-    taken = []
-    for _ in range(count):
-        world.tick(1)
-        taken.append(world.reconcile())
-    return taken
-
-
-def reaches(world, reason):
-    return world.run(lambda step: getattr(step, "reason", "") == reason)
-
-
-def test_a_member_that_crashes_during_a_stuck_rollout_stays_on_the_template_that_works():
-    world = running()
-    ask(world, config=BROKEN)
-    passes(world)
-    good = next(pod for pod in world.pods.values() if not pod.broken)
-    good.stage = "down"
-    assert isinstance(world.reconcile(), steps.Wait)
-    passes(world)
-    assert world.has_quorum
-
-
-def test_putting_the_spec_right_after_replace_after_wipes_nobody():
-    world = running(replace_after=timedelta(seconds=20))
-    peers = dict(world.etcd.peers)
-    ask(world, config=BROKEN)
-    passes(world)
-    ask(world, config="")
-    world.run()
-    assert world.etcd.peers == peers
-
-
-@pytest.mark.parametrize(
-    ("size", "versions"), [(1, "3.5.37 3.6.99 3.6.18"), (3, "3.6.18 3.5.99 3.5.37"), (3, "3.6.18 3.7.99 3.6.18")]
-)
-def test_a_mistyped_version_can_be_corrected(size, versions):
-    first, wrong, right = map(Version.parse, versions.split())
-    world = running(replicas=size, version=first)
-    ask(world, version=wrong)
-    passes(world)
-    ask(world, version=right)
-    world.run()
-    assert {pod.version for pod in world.pods.values()} == {right}
+from tests.support.stories import ask, passes, reaches, running
 
 
 def test_a_restore_outlasts_a_long_wait_for_a_silent_node():
@@ -220,13 +164,6 @@ def test_members_that_serve_from_empty_dirs_are_left_alone_when_their_record_is_
     assert isinstance(step, steps.Wait) and "left alone" in step.why
 
 
-def test_an_empty_dir_whose_gate_has_to_run_again_is_not_taken_for_unused():
-    world = running(persistent=False, replicas=1)
-    world.pods[0].stage, world.pods[0].ready = "pending", False
-    ask(world, config="another")
-    assert not any(isinstance(world.reconcile(), steps.Restart) for _ in range(5))
-
-
 def test_a_restore_waits_quietly_for_an_unused_claim_that_is_slow_to_go():
     world = running()
     ask(world, requests={"restore": "latest"})
@@ -234,34 +171,6 @@ def test_a_restore_waits_quietly_for_an_unused_claim_that_is_slow_to_go():
     first, *others = world.observe().members
     going = replace(first, pod=None, finding=None, claim=replace(first.claim, mounted_before=False, deleting=True))
     assert isinstance(decide(world.goal, replace(world.observe(), members=(going, *others))), steps.Wait)
-
-
-def test_a_rollout_waits_for_its_turn_but_healing_does_not():
-    world = running()
-    ask(world, config="new")
-    world.run(lambda step: isinstance(step, steps.Mend))
-    assert decide(world.goal, replace(world.observe(), may_roll=False)).reason == "Queued"
-    world.pods[0].stage = "down"
-    assert decide(world.goal, replace(world.observe(), may_roll=False)).ordinals == (0,)
-
-
-def test_a_volume_that_grows_only_offline_gets_its_restart():
-    world = running()
-    world.now += timedelta(hours=1)
-    first, *others = world.observe().members
-    waiting = replace(first, claim=replace(first.claim, awaits_restart_since=world.now - timedelta(minutes=5)))
-    assert decide(world.goal, replace(world.observe(), members=(waiting, *others))).ordinals == (0,)
-
-
-def test_a_learner_that_needs_long_to_catch_up_is_not_replaced():
-    world = running(replicas=1, replace_after=timedelta(seconds=20))
-    ask(world, replicas=3)
-    world.run(lambda step: isinstance(step, steps.Join))
-    learner, world.pods[1].cut_off = world.etcd.peers[1].id, True
-    passes(world, 300)
-    world.pods[1].cut_off = False
-    world.run()
-    assert world.etcd.peers[1].id == learner
 
 
 @pytest.mark.parametrize("missing", [True, False])
@@ -308,46 +217,3 @@ def test_empty_dirs_are_not_founded_anew_when_one_of_them_has_served_unseen():
         pod.stage, pod.broken, pod.was_ready = "down", True, False
     ask(world, config="mended")
     assert "Rebirth" not in [getattr(step, "reason", "") for step in passes(world)]
-
-
-def test_an_upgrade_that_was_taken_back_too_late_can_be_made_again():
-    old, new = Version(3, 5, 37), Version(3, 6, 18)
-    world = running(replicas=1, version=old)
-    ask(world, version=new)
-    world.run(lambda step: isinstance(step, steps.Restart))
-    while world.etcd.minor < new.minor:
-        world.tick(1)
-    world.pods[0].terminating = True
-    ask(world, version=old)
-    world.run(lambda step: "Crashing" in step.why)
-    ask(world, version=new)
-    world.run()
-    assert world.pods[0].version == new and world.has_quorum
-
-
-def test_an_upgrade_that_is_taken_back_just_before_etcd_raises_its_format_is_a_downgrade():
-    old = Version(3, 5, 37)
-    world = running(version=old, backs_up=False)
-    ask(world, version=Version(3, 6, 18))
-    world.run()
-    world.etcd.minor = old.minor
-    ask(world, version=old)
-    assert isinstance(decide(world.goal, world.observe()), steps.Downgrade)
-
-
-def test_a_learner_is_promoted_only_once_its_client_port_answers():
-    world = running()
-    ask(world, replicas=4)
-    while not isinstance(decide(world.goal, world.observe()), steps.Promote):
-        world.reconcile()
-        world.tick(1)
-    world.pods[3].cut_off = True
-    assert not any(isinstance(step, steps.Promote) for step in passes(world))
-
-
-def test_a_gate_that_still_waits_is_reminded_of_its_permit():
-    world = running()
-    ask(world, replicas=4)
-    world.run(lambda step: isinstance(step, steps.Join))
-    world.reconcile()  # the record takes note
-    assert decide(world.goal, world.observe()) == steps.Instruct("", {3: world.pods[3].permit})

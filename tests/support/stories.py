@@ -1,0 +1,28 @@
+"""The verbs of a test that tells one particular sequence on the model."""
+
+from dataclasses import replace
+from random import Random
+
+from tests.support.model import World
+
+
+def running(**goal):
+    world = World(Random(0), **goal)
+    world.run()
+    return world
+
+
+def ask(world, **goal):
+    world.goal = replace(world.goal, **goal)
+
+
+def passes(world, count=40):
+    taken = []
+    for _ in range(count):
+        world.tick(1)
+        taken.append(world.reconcile())
+    return taken
+
+
+def reaches(world, reason):
+    return world.run(lambda step: getattr(step, "reason", "") == reason)
