@@ -46,6 +46,8 @@ class Worker:
             with suppress(ClusterGone):
                 while True:
                     delay = await self._attempt()
+                    if self._ending:  # gather() loses a cancellation when one of its calls fails just then
+                        return
                     self._dormant = delay == UNTIL_CHANGED
                     # A failing pass may be woken by its own writes, which must not undo the backoff.
                     pause = min(delay, _LEAST_PAUSE) if self._failures else 0
@@ -69,6 +71,7 @@ class Worker:
 
     def stop(self) -> None:
         if not self._ending:  # a second cancellation would cut the cleanup short
+            self._ending = True
             self.task.cancel()
 
     async def _attempt(self) -> float:

@@ -8,6 +8,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from common.cluster import Cluster
+from common.kube import KubeError
 from common.report import Owner
 from controllers.runtime.context import UNTIL_CHANGED, Context, Controller, Loop
 from controllers.runtime.periods import BATCH, Period, phases
@@ -58,6 +59,22 @@ async def test_a_new_spec_is_never_judged_by_what_was_read_for_the_old_one(worke
 async def test_a_childs_change_starts_no_pass_over_a_deleted_cluster(worker):
     worker.context.kube.get.return_value = None
     worker.wake("Service")
+    await asyncio.wait([worker.task], timeout=60)
+    assert worker.task.done() and worker.passes.empty()
+
+
+async def test_a_worker_that_is_stopped_just_as_a_call_fails_still_ends(worker):
+    async def times_out():
+        kube.list.side_effect = None
+        worker.stop()
+        raise KubeError(0, "timeout")
+
+    async def side_by_side(*_):
+        await asyncio.gather(times_out())
+
+    kube = worker.context.kube
+    kube.list.side_effect = side_by_side
+    worker.wake("Pod")
     await asyncio.wait([worker.task], timeout=60)
     assert worker.task.done() and worker.passes.empty()
 
