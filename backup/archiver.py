@@ -51,6 +51,7 @@ class Archiver:
         self._followed: Client
         self._heard = time.time()
         self._wanted = 0
+        self._closing = False
         self._changed = asyncio.Condition()
         self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
 
@@ -93,6 +94,7 @@ class Archiver:
         return False
 
     async def close(self) -> None:
+        self._closing = True
         self._tasks[0].cancel()
         if self._ttls and not await self.flush(0, 3):  # the members may be gone, and the writes matter more
             for asking in self._ttls.values():
@@ -123,6 +125,8 @@ class Archiver:
                     await self._follow(client)
             except* (BackupError, CallError, SpecError) as errors:
                 self._read_error = str(errors.exceptions[0])
+            if self._closing:  # a call that fails at that moment takes the place of the cancellation
+                raise asyncio.CancelledError
             failures = failures + 1 if heard == self._heard else 0
             await asyncio.sleep(min(0.1 * 2 ** min(failures, 10), max(1, self.interval / 2), 10))
 

@@ -1,7 +1,9 @@
 """The change log, through everything that can interrupt it."""
 
+import asyncio
 import os
 import signal
+from contextlib import suppress
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -49,6 +51,21 @@ def test_it_moves_on_when_its_member_dies_or_freezes(location, tmp_path, harm):
             eventually(other.serves)
             archiver.catch_up(other.put(b"after"))
     assert archived(location) == [2, 3]
+
+
+async def test_it_ends_when_it_is_closed_just_as_a_call_fails(location):
+    closing = asyncio.Future()
+
+    async def times_out():
+        if not closing.done():
+            closing.set_result(asyncio.create_task(archiver.close()))
+            with suppress(asyncio.CancelledError):
+                await asyncio.Future()
+        raise EtcdError("timeout")
+
+    archiver = limits.Archiver(location, location.catalog(), "epoch", 1, lambda: asyncio.gather(times_out()))
+    closed, _ = await asyncio.wait([await closing], timeout=60)
+    assert [task.result() for task in closed] == [None]
 
 
 def test_a_successor_goes_on_from_the_bucket_through_a_backlog_in_fragments(member, location):
