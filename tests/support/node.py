@@ -49,18 +49,34 @@ def _api():
     return kubernetes.config.new_client_from_config()
 
 
-def get(kind, namespace, name="", selector=""):
-    """An object or None; without a name, a list. Polling through kubectl would take the CPU from the members."""
+def _ask(kind, namespace, name, **fields):
     version, settings = api_version(kind), _api().configuration
     scope = f"/namespaces/{namespace}" if namespace else ""
     url = f"{settings.host}/{'api' if version == 'v1' else 'apis'}/{version}{scope}/{plural(kind)}/{name}"
     headers = {"Authorization": settings.auth_settings()["BearerToken"]["value"]}
     reply = _api().rest_client.pool_manager.request(
-        "GET", url, fields={"labelSelector": selector}, headers=headers, timeout=30
+        "GET", url, fields=fields, headers=headers, timeout=30, preload_content=False
     )
     if reply.status not in (200, 404) or (reply.status == 404 and b'"Status"' not in reply.data):
         raise Refused(reply.data)
+    return reply
+
+
+def get(kind, namespace, name="", selector=""):
+    """An object or None; without a name, a list. Polling through kubectl would take the CPU from the members."""
+    reply = _ask(kind, namespace, name, labelSelector=selector)
     return None if reply.status == 404 else reply.json() if name else reply.json()["items"]
+
+
+def watch(kind, namespace, name, check):
+    """The first true result of `check` on the object, as it is or becomes. This costs far less than polling."""
+
+    def for_a_while():
+        with _ask(kind, namespace, "", watch=1, fieldSelector=f"metadata.name={name}", timeoutSeconds=20) as lines:
+            bodies = (event["object"] for event in map(json.loads, lines) if event["type"] in ("ADDED", "MODIFIED"))
+            return next(filter(None, map(check, bodies)), None)
+
+    return wait(for_a_while)
 
 
 def api_calls(verbs, resources):
@@ -98,6 +114,12 @@ def firewall(hook, *rules, kind="filter", priority=-1):
         yield
     finally:
         subprocess.run(["nft", "delete", "table", "ip", table], check=True)
+
+
+def _condition(body, type):
+    """Empty until it has been judged against the present spec."""
+    found = (c for c in body.get("status", {}).get("conditions", []) if c["type"] == type)
+    return next((c for c in found if c["observedGeneration"] == body["metadata"]["generation"]), {})
 
 
 class EtcdCluster:
@@ -146,18 +168,15 @@ class EtcdCluster:
         return self.get().get("status", {})
 
     def condition(self, type):
-        """Empty until it has been judged against the present spec."""
-        body = self.get()
-        found = (c for c in body.get("status", {}).get("conditions", []) if c["type"] == type)
-        return next((c for c in found if c["observedGeneration"] == body["metadata"]["generation"]), {})
+        return _condition(self.get(), type)
 
     def wait_for(self, type, status="True", reason=None, message=""):
-        def holds():
-            found = self.condition(type)
+        def holds(body):
+            found = _condition(body, type)
             fits = found.get("status") == status and reason in (None, found["reason"]) and message in found["message"]
             return fits and found
 
-        return wait(holds)
+        return watch("EtcdCluster", self.namespace, self.name, holds)
 
     def settled(self):
         """Waits until what runs equals the spec."""
@@ -169,18 +188,22 @@ class EtcdCluster:
             return all(found.get("Ready") == "True" for found in conditions)
 
         # Status follows a fault by a moment, so the kubelet is asked too.
-        wait(lambda: all_ready() and self.condition("Synchronized").get("status") == "True")
+        wait(
+            lambda: (
+                self.wait_for("Synchronized") and all_ready() and self.condition("Synchronized").get("status") == "True"
+            )
+        )
         return self
 
     def finished(self, kind, value):
         """Makes a backup, defrag or restore request, and returns that part of status once it has ended."""
         self.request(kind, value)
 
-        def ended():
-            part = self.status.get(kind, {})
+        def ended(body):
+            part = body.get("status", {}).get(kind, {})
             return part.get("request") == value and part.get("phase") not in ("Preparing", "Restoring") and part
 
-        return wait(ended)
+        return watch("EtcdCluster", self.namespace, self.name, ended)
 
     def events(self):
         events = [e for e in get("Event", self.namespace) if e["involvedObject"]["kind"] == "EtcdCluster"]
