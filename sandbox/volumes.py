@@ -5,8 +5,9 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from http.client import HTTPException
 from typing import Any
+
+from urllib3.exceptions import HTTPError
 
 from common.units import parse_quantity
 from sandbox import api
@@ -42,7 +43,7 @@ def main() -> None:
         changed.clear()
         try:
             _reconcile()
-        except (OSError, HTTPException):
+        except (OSError, HTTPError):
             traceback.print_exc()
             changed.set()
         time.sleep(0.2)
@@ -50,8 +51,8 @@ def main() -> None:
 
 def _watch(path: str, changed: threading.Event) -> None:
     while True:
-        with suppress(OSError, HTTPException), api.request("GET", f"{path}?watch=1", timeout=3600) as events:
-            for event in events:
+        with suppress(HTTPError):
+            for event in api.watch(path):
                 if PROVISIONER.encode() in event:  # claims that still wait for a Pod may be thousands
                     changed.set()
         time.sleep(1)
