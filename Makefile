@@ -7,19 +7,25 @@ FAULTS ?= 25
 JOBS ?= 1
 BENCH ?=
 ROUNDS ?= 3
+SIDE_BY_SIDE := --no-print-directory --jobs 2 --output-sync
+REQUIREMENTS := --quiet --requirement requirements-dev.txt --editable .
+
+# The tests start hundreds of Python processes, and each would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-lower test-alone lint demo bench chaos chaos-guards up down generate
 
 # The tests that run alone mostly wait, so the lower tiers run beside them.
-test: lint
+test: $(VENV)
 	@if $(SANDBOX) check; then \
 		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
 		$(BIN)/python -m tests.support.wheelhouse && \
-		$(SANDBOX) down && $(SANDBOX) up --etcd v3.5.12 $(ETCD) && \
-		$(MAKE) --no-print-directory --jobs 2 --output-sync test-lower test-alone && \
+		$(SANDBOX) down && \
+		$(MAKE) $(SIDE_BY_SIDE) lint up ETCD="v3.5.12 $(ETCD)" && \
+		$(MAKE) $(SIDE_BY_SIDE) test-lower test-alone && \
 		sandbox/run pytest tests/e2e -m "not alone" --numprocesses 5 --maxschedchunk 1; \
 	else \
-		$(MAKE) test-lower && echo "The tests on a full node were skipped." && [ "$$CI" != true ]; \
+		$(MAKE) lint test-lower && echo "The tests on a full node were skipped." && [ "$$CI" != true ]; \
 	fi
 
 test-lower: $(VENV)
@@ -60,9 +66,11 @@ generate: $(VENV)
 	$(BIN)/python -m sandbox.reference
 
 # Debian's python3 comes without ensurepip. Its pip is then unpacked into the cache, like every other tool.
+# uv is several times as fast as pip, but knows none of its settings, such as a mirror.
 $(VENV): requirements.txt requirements-dev.txt pyproject.toml
 	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed.")'
 	test -x $(BIN)/python || python3 -m venv --without-pip .venv
 	$(BIN)/python -m ensurepip >/dev/null 2>&1 || $(BIN)/python -c 'from sandbox.tools import pip; pip()'
-	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt --editable .
+	$(BIN)/python -m pip install --quiet uv==0.13.15
+	$(BIN)/uv pip install --python $(BIN)/python $(REQUIREMENTS) || $(BIN)/python -m pip install $(REQUIREMENTS)
 	touch $@
