@@ -14,7 +14,11 @@ _LONGEST = ("test_no_write_is_lost_through", "test_a_locked_cluster", "test_a_lo
 
 
 def pytest_collection_modifyitems(items):
-    """The longest start first, each on a worker of its own, which is handed two tests at the start."""
+    """The longest start first, each on a worker of its own, which is handed two tests at the start.
+
+    Those of birth are short, and fill the gaps at the end.
+    """
+    items.sort(key=lambda item: item.path.name == "test_birth.py")
     longest = [item for start in _LONGEST for item in items if item.name.startswith(start)]
     items[:] = [item for item in items if item not in longest]
     for place, item in enumerate(longest):
@@ -38,6 +42,8 @@ def new_namespace(request):
     request.node.namespaces = made
     yield create
     for name in made:
+        # Left to the namespace, the Pods would go first and slowly, and their controllers would try to mend that.
+        kubectl("-n", name, "delete", "etcdclusters,statefulsets,pods", "--all", "--now", "--wait=false")
         kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
 
 

@@ -285,7 +285,7 @@ class EtcdCluster:
             numbers = count()
             while not done.wait(0.05):
                 with endpoint.sync_channel() as channel, suppress(grpc.RpcError):
-                    while not done.wait(0.05):
+                    while not done.wait(0.1):
                         key = f"{prefix}/{next(numbers)}"
                         rpc.KVStub(channel).Put(rpc.PutRequest(key=key.encode()), timeout=2)
                         acknowledged.add(key)
