@@ -7,7 +7,7 @@ FAULTS ?= 25
 JOBS ?= 1
 BENCH ?=
 ROUNDS ?= 3
-SIDE_BY_SIDE := --no-print-directory --jobs 2 --output-sync
+SIDE_BY_SIDE := --no-print-directory --jobs 2
 REQUIREMENTS := --quiet --requirement requirements-dev.txt --editable .
 
 # The tests start hundreds of Python processes, and each would compile what it imports.
@@ -22,7 +22,7 @@ test: $(VENV)
 		$(BIN)/python -m tests.support.wheelhouse && \
 		$(SANDBOX) down && \
 		$(MAKE) $(SIDE_BY_SIDE) lint up ETCD="v3.5.12 $(ETCD)" && \
-		$(MAKE) $(SIDE_BY_SIDE) test-lower test-alone && \
+		$(MAKE) $(SIDE_BY_SIDE) --output-sync test-lower test-alone && \
 		sandbox/run pytest tests/e2e -m "not alone" --numprocesses 5 --maxschedchunk 1; \
 	else \
 		$(MAKE) lint test-lower && echo "The tests on a full node were skipped." && [ "$$CI" != true ]; \
