@@ -1,5 +1,6 @@
 BIN := $(CURDIR)/.venv/bin
 VENV := .venv/installed
+PIP := $(BIN)/python -m pip
 SANDBOX := $(BIN)/python -m sandbox
 ETCD ?=
 SEEDS ?= 1-20
@@ -66,11 +67,11 @@ generate: $(VENV)
 	$(BIN)/python -m sandbox.reference
 
 # Debian's python3 comes without ensurepip. Its pip is then unpacked into the cache, like every other tool.
-# uv is several times as fast as pip, but knows none of its settings, such as a mirror.
+# uv is several times as fast as pip, but would ignore an index that is set for pip.
 $(VENV): requirements.txt requirements-dev.txt pyproject.toml
 	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed.")'
 	test -x $(BIN)/python || python3 -m venv --without-pip .venv
 	$(BIN)/python -m ensurepip >/dev/null 2>&1 || $(BIN)/python -c 'from sandbox.tools import pip; pip()'
-	$(BIN)/python -m pip install --quiet uv==0.13.15
-	$(BIN)/uv pip install --python $(BIN)/python $(REQUIREMENTS) || $(BIN)/python -m pip install $(REQUIREMENTS)
+	! $(PIP) config list | grep -q index && $(PIP) install --quiet uv==0.13.15 && \
+		$(BIN)/uv pip install --python $(BIN)/python $(REQUIREMENTS) || $(PIP) install $(REQUIREMENTS)
 	touch $@
