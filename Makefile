@@ -72,6 +72,6 @@ $(VENV): requirements.txt requirements-dev.txt pyproject.toml
 	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed.")'
 	test -x $(BIN)/python || python3 -m venv --without-pip .venv
 	$(BIN)/python -m ensurepip >/dev/null 2>&1 || $(BIN)/python -c 'from sandbox.tools import pip; pip()'
-	! $(PIP) config list | grep -q index && $(PIP) install --quiet uv==0.13.15 && \
+	! $(PIP) config list | grep index >/dev/null && $(PIP) install --quiet uv==0.13.15 && \
 		$(BIN)/uv pip install --python $(BIN)/python $(REQUIREMENTS) || $(PIP) install $(REQUIREMENTS)
 	touch $@
