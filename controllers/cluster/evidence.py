@@ -56,18 +56,17 @@ async def compare_hashes(voters: Sequence[Probe], size: int, frozen: bool) -> tu
     """
     revision = 0 if frozen else min((voter.state.revision for voter in voters if voter.state), default=0)
 
-    async def fingerprint(voter: Probe) -> tuple[int, int, int]:
+    async def fingerprint(voter: Probe) -> tuple[int, int, int] | None:
         assert voter.client
         request = rpc_pb2.HashKVRequest(revision=revision)
-        reply = await voter.client.call("Maintenance", "HashKV", request, _HASH_TIMEOUT)
-        return reply.hash, reply.compact_revision, reply.header.revision if frozen else 0
+        with suppress(EtcdError):  # here, since an error that is caught around gather() can hide a cancellation
+            reply = await voter.client.call("Maintenance", "HashKV", request, _HASH_TIMEOUT)
+            return reply.hash, reply.compact_revision, reply.header.revision if frozen else 0
+        return None
 
-    try:
-        found = await asyncio.gather(*map(fingerprint, voters))
-    except EtcdError:
-        return False, []
+    found = await asyncio.gather(*map(fingerprint, voters))
     usual, count = Counter(found).most_common(1)[0]
-    if count < quorum(size):
+    if None in found or count < quorum(size):
         return False, []
     odd = [voter.name for voter, own in zip(voters, found, strict=True) if own != usual]
     return not odd, odd
