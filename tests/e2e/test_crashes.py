@@ -78,6 +78,6 @@ def test_an_idle_cluster_causes_no_writes_also_when_its_manifest_is_applied_agai
     pods, status, seen = cluster.pod_uids(), cluster.status, looks()
     cluster.apply(requests, **spec)
     before = state()
-    wait(lambda: looks() > seen + 1)  # one for the manifest, and one by the clock
+    wait(lambda: looks() > seen + 1, pause=2)  # one for the manifest, and one by the clock
     assert (state(), cluster.pod_uids(), cluster.status) == (before, pods, status)
     assert "since the restore" in cluster.keys()

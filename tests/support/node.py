@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache, partial, wraps
 from itertools import count
 from pathlib import Path
 
@@ -71,6 +71,7 @@ def get(kind, namespace, name="", selector=""):
 def watch(kind, namespace, name, check):
     """The first true result of `check` on the object, as it is or becomes. This costs far less than polling."""
 
+    @wraps(check)
     def for_a_while():
         with _ask(kind, namespace, "", watch=1, fieldSelector=f"metadata.name={name}", timeoutSeconds=20) as lines:
             bodies = (event["object"] for event in map(json.loads, lines) if event["type"] in ("ADDED", "MODIFIED"))

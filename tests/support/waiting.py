@@ -2,13 +2,15 @@
 
 import asyncio
 import time
+from inspect import unwrap
 
 
 def eventually(check, timeout=30, pause=0.02):
     """The first true result of `check`."""
     deadline = time.monotonic() + timeout
     while not (result := check()):
-        assert time.monotonic() < deadline, f"{getattr(check, '__code__', check)} did not come true in {timeout} s"
+        awaited = getattr(unwrap(check), "__code__", check)
+        assert time.monotonic() < deadline, f"{awaited} did not come true in {timeout} s"
         time.sleep(pause)
     return result
 
