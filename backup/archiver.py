@@ -96,12 +96,14 @@ class Archiver:
     async def close(self) -> None:
         self._closing = True
         self._tasks[0].cancel()
-        if self._ttls and not await self.flush(0, 3):  # the members may be gone, and the writes matter more
-            for asking in self._ttls.values():
-                asking.cancel()
-        await self.flush(0, 3)
-        for task in (*self._tasks, *self._ttls.values()):
-            task.cancel()
+        try:
+            if self._ttls and not await self.flush(0, 3):  # the members may be gone, and the writes matter more
+                for asking in self._ttls.values():
+                    asking.cancel()
+            await self.flush(0, 3)
+        finally:
+            for task in (*self._tasks, *self._ttls.values()):
+                task.cancel()
         await asyncio.wait(self._tasks)
         for task in self._tasks:
             if not task.cancelled():

@@ -68,6 +68,17 @@ async def test_it_ends_when_it_is_closed_just_as_a_call_fails(location):
     assert [task.result() for task in closed] == [None]
 
 
+async def test_it_ends_when_its_close_is_cancelled_during_the_last_upload(location):
+    others = asyncio.all_tasks()
+    archiver = limits.Archiver(location, location.catalog(), "epoch", 1, asyncio.Future)
+    own, archiver.flush = asyncio.all_tasks() - others, lambda *_: asyncio.Future()
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0):
+            await archiver.close()
+    _, running = await asyncio.wait(own, timeout=10)
+    assert not running
+
+
 def test_a_successor_goes_on_from_the_bucket_through_a_backlog_in_fragments(member, location):
     back_up(member, location, continuous=True)
     with archiving([member], location) as archiver:
