@@ -4,7 +4,10 @@ import json
 import subprocess
 import time
 from contextlib import contextmanager
+from functools import partial
 from statistics import quantiles
+
+import kubernetes
 
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import CONTROLLERS, Controller, as_list, namespaces
@@ -24,7 +27,7 @@ from tests.support.node import OPERATOR, EtcdCluster, api_calls, firewall, get, 
 _PER_NAMESPACE = 10
 _UNSCHEDULED = {"podTemplate": {"spec": {"schedulerName": "nobody"}}}
 _THRIFTY = {"podTemplate": {"spec": {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": "5m"}}}]}}}
-_WRITTEN = "etcdclusters|statefulsets|services|configmaps|poddisruptionbudgets|pods|persistentvolumeclaims"
+_WRITTEN = "etcdclusters|statefulsets|services|configmaps|poddisruptionbudgets|pods|persistentvolumeclaims|secrets|jobs"
 
 
 def _children(body):
@@ -57,36 +60,49 @@ def _fleet(size, by_operator):
         yield seconds(make), places
 
 
-def _writes():
-    """Of Events only the operator's, since Kubernetes keeps telling of the claims that wait."""
-    events = kubectl("get", "events", "-A", "-oname", "--field-selector=involvedObject.kind=EtcdCluster")
-    return api_calls("APPLY|PATCH|POST|PUT|DELETE", _WRITTEN) + len(events.split())
+def _versions():
+    """Kubernetes itself keeps writing Events and Leases, so those of the clusters are told by their versions."""
+    ours = {
+        "events": "--field-selector=involvedObject.kind=EtcdCluster",
+        "leases": "--selector=app.kubernetes.io/name=etcd",
+    }
+    template = "-ojsonpath={.items[*].metadata.resourceVersion}"
+    return {version for kind, only in ours.items() for version in kubectl("get", kind, "-A", only, template).split()}
+
+
+def _writes_in(duration):
+    calls = partial(api_calls, "APPLY|PATCH|POST|PUT|DELETE", _WRITTEN)
+    before, versions = calls(), _versions()
+    time.sleep(duration)
+    return calls() - before + len(_versions() - versions)
 
 
 def _is_quiet():
-    before = _writes()
-    time.sleep(10)
-    return _writes() == before
+    return not _writes_in(10)
 
 
-def _over_a_resync(controllers):
-    """The share of a core that they use together, and the API writes, until every cluster has had a fresh look."""
-    writes, used = _writes(), sum(controller.cpu_seconds() for controller in controllers)
+def _cpu_over_a_resync(controllers):
+    """The share of a core that they use together until every cluster has had a fresh look."""
+    used = sum(controller.cpu_seconds() for controller in controllers)
     elapsed = seconds(lambda: time.sleep(RESYNC + 1))
-    return (sum(controller.cpu_seconds() for controller in controllers) - used) / elapsed * 100, _writes() - writes
+    return (sum(controller.cpu_seconds() for controller in controllers) - used) / elapsed * 100
 
 
 def _reaction(cluster):
-    """The 95th percentile of 40 times from a new label in the spec to that label on the Service."""
+    """The 95th percentile of 40 times from sending a new label in the spec to that label on the Service."""
+    api = kubernetes.client.CustomObjectsApi(kubernetes.config.new_client_from_config())  # kubectl is slow to start
+
+    def change():
+        mark = str(time.time_ns())
+        patch = {"spec": {"labels": {"mark": mark}}}
+        api.patch_namespaced_custom_object(
+            *API_VERSION.split("/"), cluster.namespace, "etcdclusters", cluster.name, patch
+        )
+        wait(lambda: cluster.get("Service")["metadata"]["labels"].get("mark") == mark, pause=0.01)
+
     samples = []
     for _ in range(40):
-        mark = str(time.time_ns())
-        cluster.patch(labels={"mark": mark})
-        started = time.monotonic()
-        while cluster.get("Service")["metadata"]["labels"].get("mark") != mark:
-            assert time.monotonic() < started + 120
-            time.sleep(0.01)
-        samples.append(time.monotonic() - started)
+        samples.append(seconds(change))
         time.sleep(0.3)
     return quantiles(samples, n=20)[-1]
 
@@ -112,9 +128,8 @@ def thousand(rounds):
         for place in places:
             wait(lambda place=place: len(get("Pod", place)) == 3 * _PER_NAMESPACE, timeout=1200)
         wait(_is_quiet, timeout=1200)
-        cpu, writes = _over_a_resync(controllers)
-        yield Figure("At 1,000: API writes in a minute", "", "0", [writes])
-        yield Figure("At 1,000: all three controllers' CPU", "% of a core", "", [cpu])
+        yield Figure("At 1,000: API writes in a minute", "", "0", [_writes_in(RESYNC + 1)])
+        yield Figure("At 1,000: all three controllers' CPU", "% of a core", "", [_cpu_over_a_resync(controllers)])
         healthy = EtcdCluster(places[0]).apply().settled()
         yield Figure("At 1,000: a healthy cluster's spec change is acted on, p95", "s", "1 s", [_reaction(healthy)])
         yield from _memory(controllers, "At 1,000", "250 MiB")
@@ -133,7 +148,7 @@ def idle(rounds):
                 cluster.settled()
         controllers = Controller.restarted(*CONTROLLERS)
         time.sleep(15)  # their first passes
-        cpu = [_over_a_resync(controllers)[0] for _ in range(rounds)]
+        cpu = [_cpu_over_a_resync(controllers) for _ in range(rounds)]
         yield Figure("20 idle clusters: all three controllers' CPU", "% of a core", "5%", cpu)
         yield from _memory(controllers, "20 idle clusters", "100 MiB")
 

@@ -50,15 +50,16 @@ def healing(rounds):
 
         done("remove", f"{id:x}")
         added = done("add", member, "--learner", f"--peer-urls={plain.url(member, 2380)}")
-        plain.kubectl("patch", "configmap/plain", "-p", '{"data": {"ETCD_INITIAL_CLUSTER_STATE": "existing"}}')
         plain.lose_volumes(member)
         done("promote", re.search(r"Member +(\w+) added", added)[1])
 
     with namespaces() as (namespace,):
         cluster, plain = EtcdCluster(namespace).apply(), Plain(namespace).apply()
+        for each in (cluster, plain):
+            wait(lambda each=each: voters(each))
+        plain.kubectl("patch", "configmap/plain", "-p", '{"data": {"ETCD_INITIAL_CLUSTER_STATE": "existing"}}')
         for age, writes in (("in a new cluster", 0), (f"after {_LONG_LOG:,} writes", _LONG_LOG)):
             for each in (cluster, plain):
-                wait(lambda each=each: voters(each))
                 _write(each, writes)
             ours, floor = in_turns(
                 rounds,

@@ -85,12 +85,16 @@ def _filled(namespace):
 
 
 def defrag(rounds):
+    def ask():
+        before = cluster.status.get("defrag", {}).get("lastSuccessTime")
+        assert cluster.finished("defrag", str(time.time_ns())).get("lastSuccessTime") != before
+
     with namespaces() as (namespace,):
         cluster, plain = _filled(namespace)
         fill(plain, 400)
         ours, theirs = in_turns(
             rounds,
-            lambda: longest_pauses(cluster, lambda: cluster.finished("defrag", str(time.time_ns()))),
+            lambda: longest_pauses(cluster, ask),
             lambda: longest_pauses(plain, lambda: plain.etcdctl("defrag", "--cluster").check_returncode()),
         )
     yield from _figures("a defrag of 400 MB", "0.2", ours, "`etcdctl defrag --cluster`", theirs)
@@ -123,7 +127,7 @@ def restore(rounds):
         with ThreadPoolExecutor() as pool:
             list(pool.map(build, plain.members))
         plain.kubectl("scale", "statefulset/plain", "--replicas=3")
-        wait(serves)
+        wait(serves, pause=0.02)
 
     def by_hand():
         plain.kubectl("scale", "statefulset/plain", "--replicas=0")
