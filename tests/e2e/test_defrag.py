@@ -75,8 +75,11 @@ def test_a_cluster_filled_by_overwrites_takes_writes_again_within_a_minute(clust
 
     wait(lambda: write(cluster, [b"same"]), timeout=60)
     cluster.wait_for("SpaceAvailable")
+    # The files differ in size. A member that still had room gets a run of its own, if it is near the quota.
+    wait(lambda: max(sizes(cluster)) < 0.8 * 16 * MIB, timeout=60)
     cluster.wait_for("DefragReady", reason="Succeeded")
-    assert max(sizes(cluster)) < 2 * MIB and cluster.status["defrag"]["reclaimedBytes"] > 30 * MIB
+    shrunk = [name for name, size in zip(cluster.pods(), sizes(cluster), strict=True) if size < 2 * MIB]
+    assert sorted(turns(cluster)) == shrunk and cluster.status["defrag"]["reclaimedBytes"] > 10 * MIB
     assert cluster.keys() == {"precious", "same"} and processes(cluster) == before and not out_of_service(cluster)
 
 
@@ -140,6 +143,6 @@ def test_a_run_waits_for_an_ill_member_and_resumes_after_a_crash(cluster):
     with cluster.writing():
         wait(lambda: out_of_service(cluster) == [second])
         kill_controller("defrag")
-        assert cluster.finished("defrag", "now")["reclaimedBytes"] > 4 * MIB
+        assert cluster.finished("defrag", "now")["reclaimedBytes"] > 9 * MIB  # the crash may hide one of three
     assert turns(cluster) == [first, second, leader]
     assert max(sizes(cluster)) < 2 * MIB and not out_of_service(cluster)
