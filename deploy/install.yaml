@@ -260,6 +260,7 @@ spec:
     spec:
       serviceAccountName: "etcd-operator-backup"
       enableServiceLinks: false
+      shareProcessNamespace: true
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true
@@ -344,6 +345,7 @@ spec:
     spec:
       serviceAccountName: "etcd-operator-cluster"
       enableServiceLinks: false
+      shareProcessNamespace: true
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true
@@ -428,6 +430,7 @@ spec:
     spec:
       serviceAccountName: "etcd-operator-defrag"
       enableServiceLinks: false
+      shareProcessNamespace: true
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true

@@ -8,7 +8,7 @@ import secrets
 import pytest
 import yaml
 
-from tests.support.node import EtcdCluster, get, kubectl
+from tests.support.node import OPERATOR, EtcdCluster, get, kubectl
 
 _LONGEST = ("test_no_write_is_lost_through", "test_a_locked_cluster", "test_a_lone_member", "test_without_quorum")
 
@@ -61,6 +61,8 @@ def cluster(namespace):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
+    if report.failed:
+        report.sections.append(("the operator", kubectl("-n", OPERATOR, "get", "pods,leases", check=False)))
     for namespace in getattr(item, "namespaces", []) if report.failed else []:
         report.sections.append((f"pods in {namespace}", kubectl("-n", namespace, "get", "pods,pvc", check=False)))
         for name in (pod["metadata"]["name"] for pod in get("Pod", namespace)):

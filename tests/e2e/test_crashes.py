@@ -1,11 +1,13 @@
 """Killing a controller changes no outcome, and a cluster that is left in peace causes no writes."""
 
+import os
+import signal
 import threading
 from contextlib import contextmanager
 
 import pytest
 
-from tests.support.node import api_calls, get, kill_controller, wait
+from tests.support.node import OPERATOR, api_calls, get, kill_controller, process_of, wait
 
 pytestmark = pytest.mark.alone
 
@@ -31,6 +33,20 @@ def killed_after(cluster, *reasons):
     finally:
         done.set()
         killer.join()
+
+
+def test_a_controller_that_is_stopped_while_it_starts_ends():
+    """Or a deleted Pod would lead until it is killed, and its successor would have to wait out the Lease."""
+
+    def processes():
+        pods = get("Pod", OPERATOR, selector="app.kubernetes.io/component=defrag")
+        return {process_of(pod, "operator") for pod in pods} - {None}
+
+    old = wait(processes)
+    kill_controller("defrag")
+    [new] = wait(lambda: processes() - old, pause=0.05)
+    os.kill(new, signal.SIGTERM)
+    wait(lambda: new not in processes())
 
 
 def test_birth_growth_and_a_restore_with_a_kill_after_each_step(cluster):

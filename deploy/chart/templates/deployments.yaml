@@ -31,6 +31,8 @@ spec:
     spec:
       serviceAccountName: {{ quote $it.name }}
       enableServiceLinks: false
+      {{- /* As process 1, the operator would lose a SIGTERM that comes before it has a handler. */}}
+      shareProcessNamespace: true
       securityContext: {{- toYaml $v.podSecurityContext | nindent 8 }}
       {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $v $key }}
