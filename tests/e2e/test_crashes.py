@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.node import OPERATOR, api_calls, get, kill_controller, process_of, wait
+from tests.support.node import OPERATOR, api_calls, get, kill_controller, kubectl, process_of, wait
 
 pytestmark = pytest.mark.alone
 
@@ -37,16 +37,17 @@ def killed_after(cluster, *reasons):
 
 def test_a_controller_that_is_stopped_while_it_starts_ends():
     """Or a deleted Pod would lead until it is killed, and its successor would have to wait out the Lease."""
+    selector = "app.kubernetes.io/component=defrag"
 
-    def processes():
-        pods = get("Pod", OPERATOR, selector="app.kubernetes.io/component=defrag")
-        return {process_of(pod, "operator") for pod in pods} - {None}
+    def pods():
+        return {pod["metadata"]["name"]: pod for pod in get("Pod", OPERATOR, selector=selector)}
 
-    old = wait(processes)
-    kill_controller("defrag")
-    [new] = wait(lambda: processes() - old, pause=0.05)
-    os.kill(new, signal.SIGTERM)
-    wait(lambda: new not in processes())
+    old = pods()
+    kubectl("-n", OPERATOR, "delete", "pod", *old, "--wait=false", "--ignore-not-found")
+    [successor] = wait(lambda: pods().keys() - old, pause=0.05)
+    process = wait(lambda: process_of(pods()[successor], "operator"), pause=0.05)
+    os.kill(process, signal.SIGTERM)
+    wait(lambda: process_of(pods()[successor], "operator") != process)
 
 
 def test_birth_growth_and_a_restore_with_a_kill_after_each_step(cluster):
