@@ -35,6 +35,8 @@ def structural_schema(model: type[Model], defaults: bool) -> Json:
         if "$ref" in node:
             return convert(definitions[node.pop("$ref").rpartition("/")[2]] | node)
         node.pop("title", None)
+        if node.get("additionalProperties") is True:
+            node["x-kubernetes-preserve-unknown-fields"] = node.pop("additionalProperties")
         # A section that is absent stays absent, unless its field asks for an empty one.
         default: Any = node.get("default")
         if not defaults or default in (None, "", 0) or (isinstance(default, dict) and default):

@@ -4,17 +4,28 @@ The cluster controller keeps a copy in status, on the ConfigMap and on every cla
 lost, and the copy with the highest serial is the truth.
 """
 
+import re
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from common.model import Model
+from common.names import PLACES
 
+FORMAT = 1
+SKIP_SAFETY_BACKUP = "--skip-safety-backup"
+"""After the point in a restore request."""
 Source = Literal["empty", "backup", "survivor"]
 
 
-class Swap(Model):
+class Stored(Model):
+    """Keeps the fields that a later release has added, so that a rollback of the operator loses none."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Swap(Stored):
     epoch: str
     """The epoch that begins when every gate has built its directory."""
     source: Source
@@ -52,7 +63,7 @@ class RestoreStatus(Model):
         return self.phase in ("Preparing", "Restoring")
 
 
-class Restore(RestoreStatus):
+class Restore(RestoreStatus, Stored):
     id: str
     """Tells this restore from any other."""
     point: str
@@ -65,13 +76,19 @@ class Restore(RestoreStatus):
     """The source is spec.bootstrap.restore."""
     origin: str = ""
     """A hash of where that pointed. An answer holds for no other source."""
+    skip_safety_backup: bool = False
+    """The request says to do without a safety backup."""
+    safety_round: int = 0
+    """How often the safety backup was asked for again, because it had grown old."""
 
     @property
     def from_survivor(self) -> bool:
         return self.point.lower() == "survivor"
 
 
-class Record(Model):
+class Record(Stored):
+    format: int = FORMAT
+    """Rises only when an older operator must not act on the record. Absent means 1."""
     serial: int = 0
     """Counts the record's changes."""
     lineage: str = ""
@@ -120,6 +137,17 @@ class Record(Model):
     """The last restore."""
     handled: dict[str, list[str]] = Field(default_factory=dict)
     """Hashes of the requests that were acted on, by annotation."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """A tenant can edit a copy. An epoch becomes part of a path in the bucket, and the size bounds loops."""
+        epochs, founders = ([self.swap.epoch], self.swap.founders) if self.swap else ([], [])
+        if not all(re.fullmatch(r"([0-9]{1,9}(-[0-9a-z]{1,32})?)?", epoch) for epoch in (self.epoch, *epochs)):
+            raise ValueError("an epoch is malformed")
+        for ordinals in (self.voters, founders):
+            if len(ordinals) > len(PLACES) or not set(ordinals) <= set(PLACES) or not 0 <= self.size <= len(PLACES):
+                raise ValueError("a size or an ordinal is out of range")
+        return self
 
     @property
     def has_open_restore(self) -> bool:

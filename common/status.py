@@ -157,6 +157,10 @@ class Prepared(Model):
     """The time of the proven state."""
     safety_backup: str = ""
     """The backup that undoes this restore."""
+    safety_time: datetime | None = None
+    """When that backup ended."""
+    safety_round: int = 0
+    """Answers record.restore.safetyRound."""
 
 
 class Status(Model):

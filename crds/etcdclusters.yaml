@@ -888,10 +888,20 @@ spec:
                   safetyBackup:
                     description: The backup that undoes this restore.
                     type: string
+                  safetyTime:
+                    format: date-time
+                    type: string
+                    description: When that backup ended.
+                  safetyRound:
+                    description: Answers record.restore.safetyRound.
+                    type: integer
                 type: object
                 description: The backup controller's answer to a restore request.
               record:
                 properties:
+                  format:
+                    description: Rises only when an older operator must not act on the record. Absent means 1.
+                    type: integer
                   serial:
                     description: Counts the record's changes.
                     type: integer
@@ -940,6 +950,7 @@ spec:
                     - since
                     type: object
                     description: Present while the members are held at their gates to get new data.
+                    x-kubernetes-preserve-unknown-fields: true
                   voters:
                     description: The voters' ordinals, as last seen.
                     items:
@@ -1042,11 +1053,18 @@ spec:
                       origin:
                         description: A hash of where that pointed. An answer holds for no other source.
                         type: string
+                      skipSafetyBackup:
+                        description: The request says to do without a safety backup.
+                        type: boolean
+                      safetyRound:
+                        description: How often the safety backup was asked for again, because it had grown old.
+                        type: integer
                     required:
                     - id
                     - point
                     type: object
                     description: The last restore.
+                    x-kubernetes-preserve-unknown-fields: true
                   handled:
                     additionalProperties:
                       items:
@@ -1056,6 +1074,7 @@ spec:
                     type: object
                 type: object
                 description: What the cluster controller must remember. A copy is on every claim.
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             description: What does run.
         x-kubernetes-validations:

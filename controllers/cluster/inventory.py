@@ -8,8 +8,8 @@ from functools import partial
 from common.cluster import Cluster, is_made_for
 from common.model import Json
 from common.names import PLACES
-from common.record import Record
-from controllers.cluster.objects.config_map import config_map_name, stored_record
+from common.record import FORMAT, Record
+from controllers.cluster.objects.config_map import RECORD, config_map_name, record_fault, stored_record
 from controllers.runtime.context import Context
 
 CLAIM = "PersistentVolumeClaim"
@@ -52,11 +52,27 @@ class Inventory:
         ]
         return "deletionTimestamp" in claim["metadata"] or owners not in ([], [self.cluster.uid])
 
+    def _staying_claims(self) -> list[Json]:
+        return [claim for ordinal in PLACES if (claim := self.claim(ordinal)) and not self._is_going(claim)]
+
+    def unreadable_record(self, in_status: Record) -> str:
+        """A copy that cannot be read may be the newest, so it is neither passed over nor overwritten."""
+        holders = [holder for holder in (self.config_map, *self._staying_claims()) if holder]
+        if (newest := max(copy.format for copy in (in_status, *map(stored_record, holders)) if copy)) > FORMAT:
+            return f"The record has format {newest}, and this operator reads format {FORMAT}. Upgrade the operator."
+        for holder in holders:
+            if fault := record_fault(holder):
+                it = f"{holder['kind']} {holder['metadata']['name']}"
+                return (
+                    f"The record on {it} cannot be read ({fault}). If a later operator wrote it, upgrade the operator."
+                    f" If it was edited, drop this copy: kubectl -n {self.cluster.namespace} annotate {it} {RECORD}-"
+                )
+        return ""
+
     def record(self, in_status: Record) -> Record:
         """The newest copy. A claim of another lineage has no say once the cluster has data of its own."""
         own = [copy for copy in (stored_record(self.config_map), in_status) if copy and copy.serial]
-        claims = [claim for ordinal in PLACES if (claim := self.claim(ordinal)) and not self._is_going(claim)]
-        on_claims = [copy for claim in claims if (copy := stored_record(claim))]
+        on_claims = [copy for claim in self._staying_claims() if (copy := stored_record(claim))]
         born = [copy for copy in own if copy.epoch] or [copy for copy in on_claims if copy.epoch]
         lineage = _newest(born or own or on_claims).lineage
         return _newest(copy for copy in (*own, *on_claims) if copy.lineage == lineage)

@@ -82,6 +82,7 @@ async def _picture(context: Context, inventory: Inventory, probes: dict[str, Pro
         now=now(),
         token=secrets.token_hex(4),
         record=record,
+        unreadable_record=inventory.unreadable_record(status.record),
         members=tuple(members),
         quorum=peers is not None,
         quorum_since=ready.last_transition_time if ready.status == "True" else None,

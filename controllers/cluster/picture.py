@@ -102,6 +102,8 @@ class Picture:
     """The storage classes that exist, and whether each allows growth."""
     foreign_object: str = ""
     """An object with one of our names that we did not make."""
+    unreadable_record: str = ""
+    """What is wrong with a copy of the record."""
     refused: str = ""
     """Why the API server refuses an object that the members can do without."""
     drift: bool = False

@@ -1,5 +1,9 @@
 """The ConfigMap: the gates' orders, and the copy of the record that is written first."""
 
+import json
+
+from pydantic import ValidationError
+
 from common.cluster import Cluster
 from common.gate import Orders
 from common.model import Json
@@ -14,14 +18,28 @@ def config_map_name(cluster: Cluster) -> str:
 
 
 def encode(record: Record) -> str:
-    return record.model_dump_json(by_alias=True, exclude_defaults=True)
+    return json.dumps({"format": record.format} | record.dump(), separators=(",", ":"))
 
 
 def stored_record(holder: Json | None) -> Record | None:
-    try:
-        return Record.model_validate_json((holder or {})["metadata"]["annotations"][RECORD])
-    except (KeyError, ValueError):
+    """None if it has no copy, or one that `record_fault` names."""
+    copy = _read(holder)
+    return copy if isinstance(copy, Record) else None
+
+
+def record_fault(holder: Json | None) -> str:
+    copy = _read(holder)
+    return copy if isinstance(copy, str) else ""
+
+
+def _read(holder: Json | None) -> Record | str | None:
+    if not holder or RECORD not in (annotations := holder["metadata"].get("annotations", {})):
         return None
+    try:
+        return Record.model_validate_json(annotations[RECORD])
+    except ValidationError as error:
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))[:100] or 'it'}: {first['msg']}"
 
 
 def orders(record: Record) -> Orders:

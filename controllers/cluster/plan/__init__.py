@@ -20,6 +20,8 @@ from controllers.cluster.steps import Mend, Save, Step, Wait
 def decide(goal: Goal, picture: Picture) -> Step | None:
     """None when what runs equals the spec."""
     record = picture.record
+    if picture.unreadable_record:
+        return Wait(picture.unreadable_record, "RecordUnreadable")
     if name := picture.foreign_object:
         return Wait(f"{name} exists and was not made by this operator; it is left alone.", "ForeignObject")
     if goal.paused:
