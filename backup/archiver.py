@@ -16,7 +16,6 @@ from backup.errors import BackupError
 from backup.feed import Gap, follow, granted_ttl
 from backup.format import Manifest, moment, segment_key
 from backup.segments import TARGET_SIZE, UNANSWERED, Batch
-from backup.threads import in_thread
 from common.errors import CallError, SpecError
 from common.etcd import Client
 
@@ -214,8 +213,8 @@ class Archiver:
         key = segment_key(
             location.root, self.epoch, first.first, last.last, first.time, last.time, location.keys.suffix
         )
-        data = await in_thread(segments.pack, batches, leases, location.keys)
-        await in_thread(location.store.put, key, data)
+        data = await location.run(segments.pack, batches, leases, location.keys)
+        await location.run(location.store.put, key, data)
         async with self._changed:
             del self._pending[: len(batches)]
             self._pending_size -= sum(map(_weight, batches))

@@ -3,22 +3,25 @@
 import re
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, islice
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from backup import segments
 from backup.envelope import Keys
 from backup.errors import BackupError, Refusal
 from backup.format import MAX_MANIFEST, Manifest, Segment, moment, snapshot_key
 from backup.store import Entry, Store
+from backup.threads import in_thread
 
 MAX_BACKUPS, READING_SECONDS = 20_000, 90
 _AT_ONCE = 8
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,12 @@ class Location:
     store: Store
     root: str
     keys: Keys = Keys()  # noqa: RUF009 (it is frozen)
+    tenant: str = ""
+    """The namespace whose share of the threads this place's calls use."""
+
+    async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs a blocking call off the event loop."""
+        return await in_thread(self.tenant, partial(function, *args, **kwargs))
 
     def key(self, backup: Manifest) -> str:
         return snapshot_key(self.root, backup.epoch, backup.file)

@@ -33,8 +33,8 @@ class Downloader:
                 time.sleep(pause)
         return self._once(download, target, limit)
 
-    def snapshot(self, plan: Plan, target: Path) -> None:
-        """Download, decrypt, decompress and verify. At most two of the stages lie on the disk at a time."""
+    def snapshot(self, plan: Plan, target: Path) -> str:
+        """Download, decrypt, decompress and verify, with at most two stages on the disk. Returns a caveat, if any."""
         limit, stage = plan.size or MAX_IMPORT, target.with_name(f"{target.name}.part")
         try:
             self.fetch(plan.snapshot, stage, limit + limit // 64 + CHUNK)
@@ -44,6 +44,7 @@ class Downloader:
                 raise Refusal(f"cannot restore {plan.snapshot.key}: {error}") from None
         finally:
             stage.unlink(missing_ok=True)
+        return ""
 
     def _once(self, download: Download, target: Path, limit: int) -> None:
         subject = f"cannot download {download.key}"

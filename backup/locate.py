@@ -61,7 +61,7 @@ class Locator:
         if s3.ca_secret:
             ca = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
         settings = Settings(bucket, s3.endpoint, s3.region, s3.force_path_style, credentials, ca)
-        return Location(Store(settings), root, keys)
+        return Location(Store(settings), root, keys, self.cluster.namespace)
 
     async def _keys(self, secret: str, section: str) -> Keys:
         if not secret:

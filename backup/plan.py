@@ -90,3 +90,4 @@ class ProofResult(Document):
     skipped_hash: bool = False
     """The source's hash was of history that is compacted."""
     seconds: float = 0
+    caveat: str = ""

@@ -29,7 +29,7 @@ def prove(plan: Plan, directory: Path) -> ProofResult:
 
 
 def _prove(plan: Plan, seed: Path, data_dir: Path) -> ProofResult:
-    proven = build(plan, seed)
+    proven, caveat = build(plan, seed)
     with seed.open("rb") as file:
         database = Database(file)
         revision, locked, compacted = revision_of(database), has_auth(database), compacted_at(database)
@@ -60,4 +60,4 @@ def _prove(plan: Plan, seed: Path, data_dir: Path) -> ProofResult:
                     raise Refusal(f"the restored data differs from what the source had at revision {source.revision}")
         except grpc.RpcError as error:
             raise Refusal(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None
-    return ProofResult(revision=revision, proven=proven, keys=keys, skipped_hash=skipped)
+    return ProofResult(revision=revision, proven=proven, keys=keys, skipped_hash=skipped, caveat=caveat)

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from aetcd import rpc
 
@@ -19,6 +20,12 @@ from backup.plan import Login, Plan
 from backup.replay import replay, revision_of
 
 
+class Built(NamedTuple):
+    checksum: str
+    caveat: str
+    """What could not be checked of the source."""
+
+
 def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
     """For a gate. False until the kubelet has delivered this restore's Secret."""
     try:
@@ -27,17 +34,17 @@ def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
         return False
     if plan.id != restore_id or not plan.proven:
         return False
-    if build(plan, target) != plan.proven:
+    if build(plan, target).checksum != plan.proven:
         raise Refusal(f"{plan.snapshot.key} or its change log has changed since the restore was proven")
     return True
 
 
-def build(plan: Plan, target: Path) -> str:
-    """Leave the state in `target`, and return its checksum."""
+def build(plan: Plan, target: Path) -> Built:
+    """Leave the state in `target`."""
     downloader = Downloader(plan.ca)
     with tempfile.TemporaryDirectory(dir=target.parent) as directory:
         base, files = Path(directory, "base"), [Path(directory, str(n)) for n in range(len(plan.segments))]
-        downloader.snapshot(plan, base)
+        caveat = downloader.snapshot(plan, base)
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda item, file: downloader.fetch(item, file, segments.MAX_SIZE), plan.segments, files))
 
@@ -61,7 +68,7 @@ def build(plan: Plan, target: Path) -> str:
                 base.replace(target)
     with target.open("rb") as file:
         file.seek(-32, os.SEEK_END)
-        return file.read().hex()
+        return Built(file.read().hex(), caveat)
 
 
 def has_auth(database: Database) -> bool:

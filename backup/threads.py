@@ -7,12 +7,11 @@ every cluster's work.
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
+from typing import TypeVar
 
-P = ParamSpec("P")
 T = TypeVar("T")
 _pool = ThreadPoolExecutor(128, "backup")
 
 
-async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    return await asyncio.wrap_future(_pool.submit(function, *args, **kwargs))
+async def in_thread(tenant: str, function: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(_pool.submit(function))

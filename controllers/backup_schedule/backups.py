@@ -7,7 +7,6 @@ from datetime import datetime
 from backup.catalog import Catalog, Location
 from backup.errors import BackupError
 from backup.retention import ABANDONED_AFTER, prune
-from backup.threads import in_thread
 from common.errors import SpecError
 from common.etcd import EtcdError
 from common.lease import LeaseBusy
@@ -119,7 +118,7 @@ async def _list(ctx: Context, location: Location, notes: Notes) -> Catalog | Non
     archiver = changelog.current(ctx)
     notes.archived = archiver.stored if archiver else 0
     try:
-        return await in_thread(location.catalog)
+        return await location.run(location.catalog)
     except BackupError as error:
         notes.store_error = str(error)
         return None
@@ -201,12 +200,12 @@ async def _prune(ctx: Context, rules: Rules, location: Location, notes: Notes, c
     ctx.check()
     notes.remark = ""
     try:
-        await in_thread(location.store.abort_uploads, location.root, now() - ABANDONED_AFTER)
+        await location.run(location.store.abort_uploads, location.root, now() - ABANDONED_AFTER)
     except BackupError as error:
         notes.remark = f"Unfinished uploads, if there are any, stay: {error}"
     ctx.check()
     try:
-        return await in_thread(prune, location, catalog, record.lineage, rules.policy, now())
+        return await location.run(prune, location, catalog, record.lineage, rules.policy, now())
     except BackupError as error:
         notes.remark = f"Expired backups stay: {error}"
         metrics.prune_failures.add(ctx.cluster)

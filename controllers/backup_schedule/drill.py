@@ -10,7 +10,6 @@ from backup.plan import Plan
 from backup.planning import login_for, plan_for
 from backup.points import resolve
 from backup.snapshot import HASH_TIMEOUT
-from backup.threads import in_thread
 from common.cron import Schedule, parse_schedule
 from common.errors import SpecError
 from common.etcd import EtcdError
@@ -91,7 +90,8 @@ async def _drill(ctx: Context, proof: Proof, schedule: Schedule, id: str) -> boo
     if isinstance(verdict, str):
         return False
     if verdict.error:
-        catalog = await in_thread((await locator(ctx).own()).catalog)
+        location = await locator(ctx).own()
+        catalog = await location.run(location.catalog)
         if all(backup.name != plan.backup for backup in catalog.backups):  # it was pruned under the Job
             await proof.save(await _plan(ctx, id))
             return False
@@ -108,14 +108,14 @@ async def _drill(ctx: Context, proof: Proof, schedule: Schedule, id: str) -> boo
 
 async def _plan(ctx: Context, id: str) -> Plan:
     record, location = ctx.cluster.status.record, await locator(ctx).own()
-    catalog = await in_thread(location.catalog)
+    catalog = await location.run(location.catalog)
     point = resolve("latest", catalog, location.changes, now(), record.lineage, record.parent)
     # The manifest's hash ends at the snapshot. Only the source can vouch for the changes after it.
     fingerprint = point.backup.fingerprint
     if (point.segments or not fingerprint) and point.backup.epoch == record.epoch:
         fingerprint = await _ask_source(ctx, point.revision) or fingerprint
-    login = await in_thread(login_for, (await ctx.credentials()).access)
-    plan = await in_thread(plan_for, point, location, id, minor_of(ctx), login)
+    login = await location.run(login_for, (await ctx.credentials()).access)
+    plan = await location.run(plan_for, point, location, id, minor_of(ctx), login)
     return plan.model_copy(update={"fingerprint": fingerprint})
 
 

@@ -5,16 +5,14 @@ because the gates build their data from it.
 """
 
 import time
-from datetime import datetime
 
 from backup.catalog import Location
 from backup.errors import BackupError, Missing, Refusal
 from backup.format import Manifest
 from backup.plan import Plan
 from backup.planning import login_for, plan_for, signed
-from backup.points import Archived, Named, Object, parse_point, resolve
-from backup.reach import Resolved, furthest
-from backup.threads import in_thread
+from backup.points import Object, parse_point
+from backup.reach import Resolved
 from common.cluster import digest
 from common.errors import SpecError
 from common.etcd import EtcdError
@@ -23,18 +21,15 @@ from common.lease import LeaseBusy, Priority
 from common.record import Restore
 from common.report import Owner, Verdict
 from common.status import Prepared
-from common.units import now
-from controllers.backup_schedule import changelog
 from controllers.backup_schedule.jobs import Proof
 from controllers.backup_schedule.pacing import Backoff
+from controllers.backup_schedule.resolving import backup_for, has_hope, resolve_point
 from controllers.backup_schedule.source import NoSource, locator, minor_of, take_snapshot
 from controllers.runtime.context import UNTIL_CHANGED, Context
 
 PREPARED = "RestorePrepared"
 OWNER = Owner("restore", ("prepared",), (PREPARED,))
 _RESIGN_AFTER = 300  # a URL dies with the temporary credentials that signed it
-_PATIENCE = 3  # tries before a restore goes on without the last changes or a safety backup, if the cluster is down
-_BEHIND = "waiting for the change log to take in the last writes"
 
 
 async def reconcile(ctx: Context) -> float | None:
@@ -49,7 +44,7 @@ async def reconcile(ctx: Context) -> float | None:
     answered = answer is not None and answer.id == restore.id
     if restore.phase == "Restoring":
         if (plan := await proof.plan()) and time.time() - plan.signed > _RESIGN_AFTER:
-            await proof.save(await in_thread(signed, plan, await _source(ctx, restore)))
+            await proof.save(await _signed(ctx, restore, plan))
         return None
     if answer and answered and answer.error and not restore.bootstrap:
         return None
@@ -102,12 +97,12 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
             raise Refusal(verdict.error)
         # The point stays as it was fixed. New URLs make it another plan, which gets another Job.
         plan = plan.model_copy(update={"proven": verdict.proven, "revision": verdict.revision or plan.revision})
-        await proof.save(plan := await in_thread(signed, plan, await _source(ctx, restore)))
+        await proof.save(plan := await _signed(ctx, restore, plan))
         if verdict.error:
             raise BackupError(verdict.error)
         backoff.reset()
     elif time.time() - plan.signed > _RESIGN_AFTER:
-        await proof.save(await in_thread(signed, plan, await _source(ctx, restore)))
+        await proof.save(await _signed(ctx, restore, plan))
     if answer and (answer.id, answer.epoch, answer.error) == (restore.id, epoch, ""):
         return None
     answer = Prepared(
@@ -133,6 +128,11 @@ async def _source(ctx: Context, restore: Restore) -> Location:
     return await (locator(ctx).bootstrap(named) if restore.bootstrap else locator(ctx).own(named))
 
 
+async def _signed(ctx: Context, restore: Restore, plan: Plan) -> Plan:
+    location = await _source(ctx, restore)
+    return await location.run(signed, plan, location)
+
+
 async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
     point, location = parse_point(restore.point), await _source(ctx, restore)
     source: Resolved | str
@@ -144,58 +144,31 @@ async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
         try:
             backup = await _snapshot_once(ctx, location, restore)
         except NoSource as error:
-            if _has_hope(ctx, backoff):
+            if has_hope(ctx, backoff):
                 raise
             raise Refusal(f"there is no survivor: {error}") from None
         source = Resolved(backup, backup.revision, backup.time)
     else:
-        source = await _resolve(ctx, point, location, restore, backoff)
-    login = await in_thread(login_for, (await ctx.credentials()).access)
-    return await in_thread(plan_for, source, location, restore.id, minor_of(ctx), login)
-
-
-async def _resolve(ctx: Context, point: Archived, location: Location, restore: Restore, backoff: Backoff) -> Resolved:
-    record, spec = ctx.cluster.status.record, ctx.cluster.spec.backup
-    # The point may be a moment ago, with the last writes before it still on their way to S3.
-    replays = spec and spec.continuous and not restore.bootstrap and not isinstance(point, Named)
-    behind = replays and not await changelog.catch_up(ctx)
-    if behind and backoff.failures < _PATIENCE:
-        raise BackupError(_BEHIND)
-    catalog, asker = await in_thread(location.catalog), (record.lineage, record.parent, record.epoch)
-    try:
-        state = await in_thread(resolve, point, catalog, location.changes, now(), *asker)
-    except Missing:
-        raise Missing(f"there is no backup under {location.store.url(location.root)}") from None
-    ends = (furthest(catalog, backup).time for backup in catalog.backups if backup.epoch == record.epoch)
-    beyond = point == "latest" or (isinstance(point, datetime) and all(point > end for end in ends))
-    if not (behind and beyond and state.backup.epoch == record.epoch):
-        return state
-    if _has_hope(ctx, backoff):
-        raise BackupError(f"{_BEHIND}; to do without them, restore {state}")
-    return state.warned(f"The change log was behind, so writes after revision {state.revision} may be left out.")
+        source = await resolve_point(ctx, point, location, restore, backoff)
+    login = await location.run(login_for, (await ctx.credentials()).access)
+    return await location.run(plan_for, source, location, restore.id, minor_of(ctx), login)
 
 
 async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> str:
     try:
         return (await _snapshot_once(ctx, await locator(ctx).own(), restore)).name
     except (BackupError, EtcdError) as error:
-        if not isinstance(error, Refusal) and _has_hope(ctx, backoff):
+        if not isinstance(error, Refusal) and has_hope(ctx, backoff):
             raise BackupError(f"the safety backup failed: {error}") from None
         await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {error}.", warning=True)
         return ""
 
 
-def _has_hope(ctx: Context, backoff: Backoff) -> bool:
-    """A cluster that serves has something to lose, so for that one doubt is never a reason to give up."""
-    return ctx.cluster.status.ready or backoff.failures < _PATIENCE
-
-
 async def _snapshot_once(ctx: Context, location: Location, restore: Restore) -> Manifest:
     """This restore's one snapshot of the present data, even if the controller dies right after taking it."""
     token, epoch = digest(restore.id), ctx.cluster.status.record.epoch
-    for backup in (await in_thread(location.catalog)).backups:
-        if token in backup.answers and backup.epoch == epoch:
-            return backup
+    if backup := await backup_for(location, epoch, token):
+        return backup
     async with ctx.maintenance("safety backup", Priority.URGENT):
         record = ctx.cluster.status.record
         if record.swap or record.epoch != epoch or not record.restore or record.restore.id != restore.id:

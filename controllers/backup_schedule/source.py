@@ -7,7 +7,6 @@ from backup.errors import BackupError
 from backup.format import Manifest, Reason
 from backup.locate import Locator
 from backup.snapshot import Origin, Snapshot
-from backup.threads import in_thread
 from common.cluster import Cluster
 from common.members import Probe
 from common.versions import DEFAULT, Version
@@ -55,6 +54,6 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
     origin = Origin(record.epoch, record.lineage, record.parent, reason, answers, continuous, drilled, after)
     snapshot = Snapshot(client.endpoint, await client.root_metadata())
     try:
-        return await in_thread(snapshot.take, location, origin)
+        return await location.run(snapshot.take, location, origin)
     finally:
         snapshot.cancel()

@@ -1,0 +1,37 @@
+"""Stand-ins for what a loop of the backup controller works with."""
+
+from contextlib import nullcontext
+from unittest.mock import AsyncMock, Mock
+
+from backup.plan import Download, Plan
+from common.cluster import Cluster
+from controllers.backup_schedule import backups
+from controllers.runtime.context import Context
+from controllers.runtime.settings import Settings
+from tests.support.catalogs import backup
+
+FIRST, SECOND = backup(0, 10, continuous=True), backup(60, 100, continuous=True)
+PLAN = Plan(id="1", minor="3.6", snapshot=Download(key="key"), backup=FIRST.name)
+PREPARING = {"restore": {"id": "1", "point": "survivor", "phase": "Preparing"}}
+
+
+def context(record=None, namespace="team", shared=None, **status):
+    record = {"serial": 1, "epoch": "1", "lineage": "a", "settled": True} | (record or {})
+    metadata = {"name": "main", "namespace": namespace, "uid": "1", "annotations": {"etcd.aenix.io/backup": "now"}}
+    metadata["generation"] = 1
+    spec = {"backup": {"s3": {"bucket": "b"}, "continuous": {}}, "storage": {"persistence": False}}
+    cluster = Cluster({"metadata": metadata, "spec": spec, "status": {"record": record, **status}})
+    settings = Settings("me", "image", max_backups=2)
+    ctx = Context(cluster, backups.OWNER, settings, Mock(guards=()), None, None, {} if shared is None else shared)
+    ctx.report, ctx.event, ctx.look_again, ctx.survey = (
+        AsyncMock(),
+        AsyncMock(),
+        AsyncMock(),
+        AsyncMock(return_value=[]),
+    )
+    ctx.maintenance = Mock(return_value=nullcontext())
+    return ctx
+
+
+def place(**members):
+    return Mock(run=AsyncMock(side_effect=lambda function, *arguments: function(*arguments)), **members)
