@@ -129,5 +129,7 @@ def explained(settings: Settings, subject: str) -> Iterator[None]:
         raise BackupError(f"{subject}: no answer from {where} ({type(error).__name__}); check {hint}") from None
     except (exceptions.ParamValidationError, exceptions.InvalidRegionError, ValueError) as error:
         raise Refusal(f"{subject}: {' '.join(str(error).split())[:200]}") from None
+    except KeyError as error:
+        raise BackupError(f"{subject}: the store's answer has no {error}") from None
     except (exceptions.BotoCoreError, ResponseParserError) as error:
         raise BackupError(f"{subject}: {str(error).splitlines()[0][:200]}") from None

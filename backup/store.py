@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from backup.errors import BackupError, Refusal
@@ -31,17 +32,23 @@ class Store:
     settings: Settings
 
     def entries(self, prefix: str) -> list[Entry]:
-        """Everything under the prefix, or an error: half a listing would pass for a whole one."""
+        """Everything under the prefix, for a listing that is small enough to keep in memory."""
+        found = list(islice(self.scan(prefix), MAX_ENTRIES + 1))
+        if len(found) > MAX_ENTRIES:
+            raise Refusal(f"{self.url(prefix)} holds more than the {MAX_ENTRIES} objects that it may have")
+        return found
+
+    def scan(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[Entry]:
+        """The objects whose keys sort after `after`, in order. A page is fetched when it is needed."""
         with self._explained("list", prefix):
-            found = []
-            for page in self._pages("list_objects_v2", prefix):
-                if "IsTruncated" not in page or (page["IsTruncated"] and not page.get("NextContinuationToken")):
-                    raise BackupError(f"cannot list {self.url(prefix)}: the answer is not a complete S3 listing")
-                items = page.get("Contents", ())
-                found += [Entry(item["Key"], item["Size"], item["LastModified"], item["ETag"]) for item in items]
-                if len(found) > MAX_ENTRIES:
-                    raise Refusal(f"{self.url(prefix)} holds more than the {MAX_ENTRIES} objects that it may have")
-            return found
+            for item in self._list("Contents", "Key", prefix, after, MaxKeys=page_size):
+                yield Entry(item["Key"], item["Size"], item["LastModified"], item.get("ETag", ""))
+
+    def folders(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[str]:
+        """Like `scan`, for the folders directly under the prefix. Each is a whole path that ends with a slash."""
+        with self._explained("list", prefix):
+            for item in self._list("CommonPrefixes", "Prefix", prefix, after, MaxKeys=page_size, Delimiter="/"):
+                yield item["Prefix"]
 
     def get(self, key: str, limit: int) -> bytes:
         # The body's own context is urllib3's bare stream, whose errors are not boto3's.
@@ -127,6 +134,33 @@ class Store:
 
     def _call(self, operation: str, **arguments: Any) -> Any:
         return getattr(client(self.settings), operation)(Bucket=self.settings.bucket, **arguments)
+
+    def _list(self, section: str, name: str, prefix: str, after: str, **arguments: Any) -> Iterator[Any]:
+        """Ends only where the listing does, or with an error: half a listing would pass for a whole one."""
+        subject, last, tokens, spent = f"cannot list {self.url(prefix)}", "", set[int](), 0.0
+        if after.startswith(prefix) and after:  # MinIO refuses a start outside the prefix
+            arguments["StartAfter"] = after
+        elif after > prefix:
+            return
+        while True:
+            started = time.monotonic()
+            page = self._call("list_objects_v2", Prefix=prefix, **arguments)
+            if (spent := spent + time.monotonic() - started) > LISTING_SECONDS:  # the reader's own time is not counted
+                raise BackupError(f"{subject} within {LISTING_SECONDS} s")
+            token = page.get("NextContinuationToken")
+            if "IsTruncated" not in page or (page["IsTruncated"] and not token):
+                raise BackupError(f"{subject}: the answer is not a complete S3 listing")
+            for item in page.get(section, ()):
+                if item[name] <= last or not item[name].startswith(prefix):
+                    raise Refusal(f"{subject}: the store repeats keys, or does not list them in order")
+                if (last := item[name]) > after:
+                    yield item
+            if not page["IsTruncated"]:
+                return
+            if hash(token) in tokens:
+                raise Refusal(f"{subject}: the store repeats a page")
+            tokens.add(hash(token))
+            arguments["ContinuationToken"] = token
 
     def _pages(self, operation: str, prefix: str) -> Iterator[Any]:
         """A thread cannot be cancelled, so it keeps its own time."""

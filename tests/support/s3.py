@@ -81,7 +81,10 @@ def minio(directory):
 
 @dataclass
 class Proxy:
-    """`rule(request)` returns None to pass it on, (status, code, *headers) to refuse it, "hang" or "cut"."""
+    """`rule(request)` returns None to pass it on, (status, code, *headers) to refuse it, "hang" or "cut".
+
+    Bytes are the body of a 200.
+    """
 
     port: int = 0
     rule: object = lambda request: None
@@ -108,6 +111,8 @@ def proxy(s3, certificate=None):
             if verdict == "hang":
                 self.close_connection = True
                 ending.wait()
+            elif isinstance(verdict, bytes):
+                self.answer(200, (), verdict)
             elif isinstance(verdict, tuple):
                 self.answer(
                     verdict[0],

@@ -161,6 +161,46 @@ def test_a_listing_is_whole_or_an_error(minio):
             behind.entries("")
 
 
+def test_a_scan_starts_anywhere_and_fetches_only_the_pages_that_are_read(server):
+    keys = ["r/1-a/x", "r/1/x", "r/1/y +%", "r/2/x", "r/3/x", "r/loose", "r/é/x"]
+    with proxy(server) as front:
+        store = Store(replace(server.new_bucket(), endpoint=front.endpoint))
+        for key in ("q", *keys, "s"):
+            store.put(key, b"")
+        for after in ("", "a", "r/", "r/1/", "r/1/x", "r/2", "r/é/x", "s"):
+            assert [entry.key for entry in store.scan("r/", after, 2)] == [key for key in keys if key > after]
+            folders = ["r/1-a/", "r/1/", "r/2/", "r/3/", "r/é/"]
+            assert list(store.folders("r/", after, 2)) == [folder for folder in folders if folder > after]
+        front.seen.clear()
+        assert (next(store.scan("r/", "r/2", 1)).key, len(front.seen)) == ("r/2/x", 1)
+
+
+def page(*keys, token=""):
+    modified = "<LastModified>2026-01-01T00:00:00Z</LastModified>"
+    items = "".join(f"<Contents><Key>{key}</Key><Size>1</Size>{modified}</Contents>" for key in keys)
+    more = (
+        f"<IsTruncated>{str(bool(token)).lower()}</IsTruncated><NextContinuationToken>{token}</NextContinuationToken>"
+    )
+    return f"<ListBucketResult>{more}{items}</ListBucketResult>".encode()
+
+
+@pytest.mark.parametrize(
+    ("answer", "named"),
+    [
+        (page("r/b", "r/a"), "in order"),
+        (page("r/a", token="t"), "repeats keys"),
+        (page("elsewhere"), "in order"),
+        (page(token="t"), "repeats a page"),
+        (page("r/a").replace(b"Size", b"Other"), "has no 'Size'"),
+    ],
+)
+def test_a_listing_that_cannot_be_trusted_is_refused(moto, answer, named):
+    with proxy(moto) as front:
+        front.rule = lambda _: answer
+        with pytest.raises(BackupError, match=named):
+            Store(replace(moto.new_bucket(), endpoint=front.endpoint)).entries("r/")
+
+
 def test_abandoned_uploads_are_cleared_away(server):
     store = Store(server.new_bucket())
     for key in ("ours/1/snapshots/x", "theirs/1/snapshots/x"):
