@@ -3,6 +3,7 @@ VENV := .venv/installed
 PIP := $(BIN)/python -m pip
 SANDBOX := $(BIN)/python -m sandbox
 ETCD ?=
+RELEASE ?=
 SEEDS ?= 1-20
 FAULTS ?= 25
 JOBS ?= 1
@@ -14,15 +15,17 @@ REQUIREMENTS := --quiet --requirement requirements-dev.txt --editable .
 # The tests start hundreds of Python processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-lower test-alone lint demo bench chaos chaos-guards up down generate
+.PHONY: test test-lower test-alone lint demo bench chaos chaos-guards fuzz up down generate
 
 # The tests that run alone mostly wait, so the lower tiers run beside them.
+# The sandbox starts with a release, which the first of them upgrades to this checkout.
 test: $(VENV)
 	@if $(SANDBOX) check; then \
 		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
 		$(BIN)/python -m tests.support.wheelhouse && \
+		release=$$($(BIN)/python -m tests.support.releases) && \
 		$(SANDBOX) down && \
-		$(MAKE) $(SIDE_BY_SIDE) lint up ETCD="v3.5.12 $(ETCD)" && \
+		$(MAKE) $(SIDE_BY_SIDE) lint up RELEASE=$$release ETCD="v3.5.12 $(ETCD)" && \
 		$(MAKE) $(SIDE_BY_SIDE) --output-sync test-lower test-alone && \
 		sandbox/run pytest tests/e2e -m "not alone" --numprocesses 5 --maxschedchunk 1; \
 	else \
@@ -30,10 +33,10 @@ test: $(VENV)
 	fi
 
 test-lower: $(VENV)
-	$(BIN)/pytest tests/unit tests/integration
+	$(BIN)/pytest -ra tests/unit tests/integration
 
 test-alone:
-	sandbox/run pytest tests/e2e -m alone
+	sandbox/run pytest -ra tests/e2e -m alone
 
 lint: $(VENV)
 	$(BIN)/ruff check
@@ -53,8 +56,11 @@ chaos: up
 chaos-guards: up
 	$(BIN)/python -m tests.chaos.guards
 
+fuzz: $(VENV)
+	$(BIN)/python -m tests.fuzz
+
 up: $(VENV)
-	@$(SANDBOX) up --etcd $(ETCD)
+	@$(SANDBOX) up --release="$(RELEASE)" --etcd $(ETCD)
 
 down: $(VENV)
 	@$(SANDBOX) down

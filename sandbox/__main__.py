@@ -4,8 +4,8 @@ import argparse
 import os
 import sys
 
-from sandbox import install, node, tools
-from sandbox.cache import locked
+from sandbox import install, node, source, tools
+from sandbox.cache import CHECKOUT, locked
 from sandbox.shell import SandboxError, say
 
 
@@ -14,6 +14,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     up = commands.add_parser("up", help="start the sandbox, or update a running one")
     up.add_argument("--etcd", nargs="*", default=[], metavar="VERSION", help="more etcd images to load")
+    up.add_argument("--release", default="", metavar="COMMIT", help="install this commit in place of the checkout")
     up.add_argument("--no-operator", action="store_true", help="the node alone")
     commands.add_parser("down", help="end it and leave nothing behind")
     commands.add_parser("check", help="fail, with the reason, if this machine cannot run it")
@@ -24,13 +25,14 @@ def main() -> None:
         raise SandboxError(f"cannot run here, {obstacle}")
     match arguments.command:
         case "up":
+            files = source.export(arguments.release) if arguments.release.strip() else CHECKOUT
             with locked("sandbox"):
                 for version in [*arguments.etcd, *tools.ETCD_VERSIONS.values()]:
                     tools.etcd(version)
                 node.start()
                 install.basics(arguments.etcd)
                 if not arguments.no_operator:
-                    install.operator()
+                    install.operator(files)
             say("ready; try `sandbox/run kubectl get pods -A`")
         case "down":
             with locked("sandbox"):

@@ -3,6 +3,7 @@
 import re
 import shutil
 import tomllib
+from functools import partial
 from pathlib import Path
 
 from sandbox import oci, tools
@@ -41,21 +42,28 @@ def python() -> oci.Image:
     return oci.Image([f"localhost/python:{PYTHON}"], layers, {"Env": PYTHON_ENV})
 
 
-def operator(scratch: Path) -> oci.Image:
+def operator(source: Path, scratch: Path) -> oci.Image:
     """Only the last, small layer depends on the source. It is written to `scratch`."""
     base, home = python(), tools.etcd_home()
     layers = [
         *base.layers,
-        oci.layer("requirements", (PYTHON, (CHECKOUT / "requirements.txt").read_text()), _fill_requirements),
+        requirements(source),
         oci.layer("etcd-home", home.name, lambda root: shutil.copytree(home, root / "opt/etcd")),
-        oci.pack(_fill_operator, scratch),
+        oci.pack(partial(_fill_operator, source), scratch),
     ]
     config: dict[str, object] = {
         "Env": [*PYTHON_ENV, "USER=etcd-operator"],
         "User": "65532:65532",
         "Cmd": ["etcd-operator", "run"],
     }
-    return oci.Image([f"localhost/etcd-operator:{digest([file.name for file in layers], config)}"], layers, config)
+    tag = ("" if source == CHECKOUT else f"{source.name}-") + digest([file.name for file in layers], config)
+    return oci.Image([f"localhost/etcd-operator:{tag}"], layers, config)
+
+
+def requirements(source: Path) -> Path:
+    """The layer of the operator's dependencies. It needs the network once, which the sandbox does not have."""
+    pinned = source / "requirements.txt"
+    return oci.layer("requirements", (PYTHON, pinned.read_text()), partial(_fill_requirements, pinned))
 
 
 def _shell() -> Path:
@@ -88,27 +96,27 @@ def _fill_python(root: Path) -> None:
         shutil.copy(library, root / library.relative_to("/"))
 
 
-def _fill_requirements(root: Path) -> None:
+def _fill_requirements(pinned: Path, root: Path) -> None:
     say("installing the operator's dependencies into its image")
     pip = [_interpreter(), "-m", "pip", "install", "--no-compile", "--no-deps"]
-    call(*pip, "--target", root / SITE, "--requirement", CHECKOUT / "requirements.txt")
+    call(*pip, "--target", root / SITE, "--requirement", pinned)
     _compile(root, SITE)
 
 
-def _fill_operator(root: Path) -> None:
+def _fill_operator(source: Path, root: Path) -> None:
     """What `pip install .` leaves, in a tenth of the time."""
-    settings = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    settings = tomllib.loads((source / "pyproject.toml").read_text())
     project = settings["project"]
     for package in settings["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
-        shutil.copytree(CHECKOUT / package, root / SITE / package, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(source / package, root / SITE / package, ignore=shutil.ignore_patterns("__pycache__"))
     _compile(root, SITE)
     (metadata := root / SITE / f"etcd_operator-{project['version']}.dist-info").mkdir()
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".format(**project))
     (scripts := root / "usr/local/bin").mkdir()
     for name, target in project["scripts"].items():
         module, function = target.split(":")
-        source = f"#!/usr/local/bin/python\nfrom {module} import {function}\nraise SystemExit({function}())\n"
-        (scripts / name).write_text(source)
+        script = f"#!/usr/local/bin/python\nfrom {module} import {function}\nraise SystemExit({function}())\n"
+        (scripts / name).write_text(script)
         (scripts / name).chmod(0o755)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from sandbox import images, node, oci, tools
 from sandbox.cache import CHECKOUT
 from sandbox.layout import STATE
-from sandbox.manifests import CHART, NAMESPACE
+from sandbox.manifests import NAMESPACE
 from sandbox.shell import say
 from sandbox.volumes import STORAGE_CLASSES
 
@@ -26,24 +26,26 @@ def basics(extra_etcd: list[str]) -> None:
     node.wait("DNS", lambda: node.run("getent", "hosts", "kubernetes.default.svc"))
 
 
-def operator() -> None:
+def operator(source: Path = CHECKOUT) -> str:
+    """Install the operator, CRD and chart in `source` over whatever runs, and return the image's name."""
     with tempfile.TemporaryDirectory(dir=STATE) as scratch:
-        image = images.operator(Path(scratch))
+        image = images.operator(source, Path(scratch))
         _load([image])
     name = image.names[0]
     repository, tag = name.split(":")
     say(f"installing {name}")
     # Helm installs a CRD once and never updates it.
-    node.run(*APPLY, CHECKOUT / "crds/etcdclusters.yaml")
+    node.run(*APPLY, source / "crds/etcdclusters.yaml")
     values = {
         "image": {"repository": repository, "tag": tag},
         "selector": "operator!=own",  # leaves room for a second install
         "env": [{"name": "AWS_EC2_METADATA_DISABLED", "value": "true"}],
     }
-    release = ["etcd-operator", CHART, f"--namespace={NAMESPACE}", "--create-namespace"]
+    release = ["etcd-operator", source / "deploy/chart", f"--namespace={NAMESPACE}", "--create-namespace"]
     options = ["--skip-crds", "--force-conflicts", "--history-max=2", "--values=-"]
     node.run("helm", "upgrade", "--install", *release, *options, input=json.dumps(values))
     node.wait("the operator", lambda: _running(name))
+    return name
 
 
 def _load(wanted: list[oci.Image]) -> None:

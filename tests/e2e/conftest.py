@@ -10,15 +10,22 @@ import yaml
 
 from tests.support.node import OPERATOR, EtcdCluster, get, kubectl
 
-_LONGEST = ("test_no_write_is_lost_through", "test_a_locked_cluster", "test_a_lone_member", "test_without_quorum")
+_LONGEST = (
+    "test_no_write_is_lost_through",
+    "test_a_locked_cluster",
+    "test_a_lone_member",
+    "test_without_quorum",
+    "test_under_a_quota",
+)
 
 
 def pytest_collection_modifyitems(items):
     """The longest start first, each on a worker of its own, which is handed two tests at the start.
 
-    Those of birth are short, and fill the gaps at the end.
+    Those of birth are short, and fill the gaps at the end. The upgrade is the first of those that run alone,
+    because `make test` begins with the release installed.
     """
-    items.sort(key=lambda item: item.path.name == "test_birth.py")
+    items.sort(key=lambda item: (item.path.name == "test_birth.py", item.path.name != "test_upgrade.py"))
     longest = [item for start in _LONGEST for item in items if item.name.startswith(start)]
     items[:] = [item for item in items if item not in longest]
     for place, item in enumerate(longest):

@@ -22,6 +22,7 @@ from common.etcd import Access, Endpoint
 from common.kube import api_version, plural
 from common.members import container_status
 from common.names import API_VERSION, GROUP, INSTANCE
+from tests.support import pki
 from tests.support.waiting import eventually
 
 OPERATOR = "etcd-operator-system"
@@ -160,6 +161,14 @@ class EtcdCluster:
             "endpoint": os.environ["S3_ENDPOINT"],
             "credentialsSecret": self.secret("s3", **keys),
         } | more
+
+    def lock(self, ca):
+        """spec.security for TLS and authentication, with its Secrets made. This client becomes root."""
+        domain, root = f"{self.name}-headless.{self.namespace}.svc", ca.issue("root", usages=[pki.CLIENT])
+        member = ca.issue("member", [f"*.{domain}", f"*.{domain}.cluster.local", f"{self.name}.{self.namespace}.svc"])
+        pairs, self.access = {"peer": member, "server": member, "client": root}, root.access(ca)
+        tls = {f"{side}Secret": self.secret(side, **pair.secret(ca)) for side, pair in pairs.items()}
+        return {"enableAuth": True, "tls": tls}
 
     def get(self, kind="EtcdCluster", name=""):
         return get(kind, self.namespace, name or self.name)
