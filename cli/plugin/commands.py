@@ -101,6 +101,9 @@ def restore(
     ],
     dry_run: Annotated[bool, Option("--dry-run", help="Only show the point and what would be lost.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+    skip_safety_backup: Annotated[
+        bool, Option("--skip-safety-backup", help="Do not back up the present data first. There is then no undo.")
+    ] = False,
     wait: Wait = True,
     timeout: Timeout = "0",
     s3_endpoint: Endpoint = "",
@@ -114,4 +117,4 @@ def restore(
 
     target = Target(name, namespace, context, kubeconfig, output, s3_endpoint)
     # A time with a space for its T arrives in pieces unless it is quoted.
-    session.run(target, restore.restore, " ".join(point), dry_run, yes, wait, timeout)
+    session.run(target, restore.restore, " ".join(point), dry_run, yes, skip_safety_backup, wait, timeout)

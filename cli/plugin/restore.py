@@ -11,10 +11,13 @@ from cli.plugin.requests import Request, check_standing
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import printable, say
 from common.cluster import Cluster
+from common.record import SKIP_SAFETY_BACKUP
 from common.status import PREPARING
 
 
-async def restore(session: Session, text: str, dry_run: bool, yes: bool, wait: bool, timeout: str) -> None:
+async def restore(
+    session: Session, text: str, dry_run: bool, yes: bool, skip_safety_backup: bool, wait: bool, timeout: str
+) -> None:
     request = Request.of("restore", wait, timeout)
     try:
         point = parse_point(text)
@@ -24,16 +27,18 @@ async def restore(session: Session, text: str, dry_run: bool, yes: bool, wait: b
     if dry_run:
         session.print(shown.dump(), shown.text(session))
         return
-    _check_idle(session)
+    _check_idle(session, skip_safety_backup)
     print(shown.text(session), end="\n\n", file=sys.stderr)
-    if point != "survivor":
-        say("The cluster serves until the point is proven and a safety backup has been tried. Then it stops briefly.")
+    if skip_safety_backup:
+        say("Warning: no safety backup is taken, so this restore cannot be undone.")
+    elif point != "survivor":
+        say("The cluster serves until the point is proven and a safety backup has been taken. Then it stops briefly.")
     if not (yes or _agrees()):
         raise Failure("nothing was restored; answer y, or give --yes")
     if (await session.look_again()).status.record.epoch != epoch:
         raise Failure("the cluster was restored by someone else meanwhile; look again")
-    _check_idle(session)
-    if await request.make(session, shown.pin, progress):
+    _check_idle(session, skip_safety_backup)
+    if await request.make(session, f"{shown.pin} {SKIP_SAFETY_BACKUP}" if skip_safety_backup else shown.pin, progress):
         _conclude(session)
 
 
@@ -48,8 +53,10 @@ def progress(cluster: Cluster, value: str) -> str | None:
     return f"{status.phase}: {proof.message if proving else status.message}"
 
 
-def _check_idle(session: Session) -> None:
+def _check_idle(session: Session, skip_safety_backup: bool = False) -> None:
     status = session.cluster.status.restore
+    if status and status.phase == "Preparing" and skip_safety_backup:
+        return  # the way out of a request that waits for its safety backup, and has stopped nothing
     if status and status.is_open and not session.cluster.status.restored_without_quorum:
         command = f"kubectl etcd status {session.cluster.name} {session.flags}"
         raise Failure(f"another restore is {status.phase}; see {command}")

@@ -6,16 +6,13 @@ from typing import Literal
 
 from backup.errors import Refusal
 from backup.plan import FILE, Plan, ProofResult
-from common.cluster import Cluster, digest, is_made_for
+from common.cluster import digest, is_made_for
 from common.members import container_status
-from common.merge import strategic_merge
 from common.model import Json
-from common.names import CONFINED, CONFINED_POD, GROUP
+from controllers.backup_schedule.job_pod import CONTAINER, PURPOSE, pod_template
 from controllers.runtime.context import Context
 
 Purpose = Literal["restore", "drill"]
-CONTAINER = "prove"
-_PURPOSE = f"{GROUP}/job"
 _DEADLINE = 2 * 3600
 
 
@@ -53,8 +50,12 @@ class Proof:
         pods = await kube.list("Pod", cluster.namespace, {"batch.kubernetes.io/controller-uid": job["metadata"]["uid"]})
         return outcome(job, pods[0] if pods else {}, plan)
 
-    async def clear(self) -> None:
+    async def stop(self) -> None:
+        """A container that a webhook has added may never exit, and would keep its part of the quota."""
         await self._only_job("")
+
+    async def clear(self) -> None:
+        await self.stop()
         if (secret := await self._secret()) and self._is_ours(secret):
             await self.ctx.kube.delete(secret)
 
@@ -74,7 +75,7 @@ class Proof:
 
     @property
     def _labels(self) -> dict[str, str]:
-        return self.ctx.cluster.selector | {"app.kubernetes.io/name": "etcd-job", _PURPOSE: self.purpose}
+        return self.ctx.cluster.selector | {"app.kubernetes.io/name": "etcd-job", PURPOSE: self.purpose}
 
     def _metadata(self, name: str) -> Json:
         metadata = self.ctx.cluster.child_metadata(name)
@@ -82,39 +83,6 @@ class Proof:
 
     def _is_ours(self, found: Json) -> bool:
         return is_made_for(found["metadata"], self.ctx.cluster.owner_reference)
-
-
-def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
-    """`secret` is the metadata of the plan's Secret."""
-    members, template = cluster.spec.pod_template.spec, cluster.spec.job_pod_template
-    container = {
-        "name": CONTAINER,
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["python", "-m", "agent.prove", "/plan", "/work", "/dev/termination-log"],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
-        "securityContext": CONFINED,
-        "volumeMounts": [
-            {"name": "plan", "mountPath": "/plan", "readOnly": True},
-            {"name": "work", "mountPath": "/work"},
-        ],
-    }
-    spec = {
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
-        "securityContext": CONFINED_POD,
-        "containers": [container],
-        "volumes": [{"name": "plan", "secret": {"secretName": secret["name"]}}, {"name": "work", "emptyDir": {}}],
-        **{key: members[key] for key in ("imagePullSecrets", "tolerations") if members.get(key)},
-    }
-    own = {key: secret["labels"][key] for key in (*cluster.selector, _PURPOSE)}
-    metadata = {
-        "labels": secret["labels"] | template.metadata.labels | own,
-        "annotations": cluster.spec.annotations | template.metadata.annotations,
-    }
-    return {"metadata": metadata, "spec": strategic_merge(spec, template.spec)}
 
 
 def outcome(job: Json, pod: Json, plan: Plan) -> ProofResult | str:
@@ -125,8 +93,15 @@ def outcome(job: Json, pod: Json, plan: Plan) -> ProofResult | str:
             verdict = ProofResult.parse(ended.get("message", "").encode(), "the verdict")
         except Refusal:
             last_words = ended.get("message", "").strip().rpartition("\n")[2][:300]
+            if ended.get("reason") == "OOMKilled":
+                last_words = "and has the gates' limits; raise the memory limit of `gate` in spec.podTemplate"
             return ProofResult(error=f"the Job ended without a verdict ({ended.get('reason')}) {last_words}".strip())
-        return verdict if verdict.plan == plan.digest else ProofResult(error="the Job was given an earlier plan")
+        if verdict.plan != plan.digest:
+            return ProofResult(error="the Job was given an earlier plan")
+        # The namespace's owner can make the Pod say anything, and this goes into status.
+        if not verdict.error and not (verdict.proven and 0 <= verdict.revision < 2**63):
+            return ProofResult(error="the Job's verdict has no checksum or no valid revision")
+        return verdict
     for condition in job.get("status", {}).get("conditions", []):
         if condition["type"] in ("Failed", "Complete") and condition["status"] == "True":
             cause = pod.get("status", {}).get("message") or condition.get("message", "its Pod is gone")

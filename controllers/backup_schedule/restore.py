@@ -5,6 +5,7 @@ because the gates build their data from it.
 """
 
 import time
+from datetime import datetime
 
 from backup.catalog import Location
 from backup.errors import BackupError, Missing, Refusal
@@ -18,12 +19,13 @@ from common.errors import SpecError
 from common.etcd import EtcdError
 from common.kube import KubeError
 from common.lease import LeaseBusy, Priority
-from common.record import Restore
+from common.record import SKIP_SAFETY_BACKUP, Restore
 from common.report import Owner, Verdict
 from common.status import Prepared
+from common.units import now
 from controllers.backup_schedule.jobs import Proof
 from controllers.backup_schedule.pacing import Backoff
-from controllers.backup_schedule.resolving import backup_for, has_hope, resolve_point
+from controllers.backup_schedule.resolving import backup_for, has_hope, may_serve, resolve_point
 from controllers.backup_schedule.source import NoSource, locator, minor_of, take_snapshot
 from controllers.runtime.context import UNTIL_CHANGED, Context
 
@@ -95,16 +97,25 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
             return 0.5
         if verdict.final:
             raise Refusal(verdict.error)
-        # The point stays as it was fixed. New URLs make it another plan, which gets another Job.
-        plan = plan.model_copy(update={"proven": verdict.proven, "revision": verdict.revision or plan.revision})
-        await proof.save(plan := await _signed(ctx, restore, plan))
         if verdict.error:
+            # The point stays as it was fixed. New URLs make it another plan, which gets another Job.
+            await proof.save(await _signed(ctx, restore, plan))
             raise BackupError(verdict.error)
+        caveat = f"{plan.caveat} {verdict.caveat}".strip()
+        proven = {"proven": verdict.proven, "revision": verdict.revision or plan.revision, "caveat": caveat}
+        await proof.save(plan := await _signed(ctx, restore, plan.model_copy(update=proven)))
         backoff.reset()
     elif time.time() - plan.signed > _RESIGN_AFTER:
         await proof.save(await _signed(ctx, restore, plan))
-    if answer and (answer.id, answer.epoch, answer.error) == (restore.id, epoch, ""):
+    if answer and (answer.id, answer.epoch, answer.safety_round, answer.error) == (
+        restore.id,
+        epoch,
+        restore.safety_round,
+        "",
+    ):
         return None
+    await proof.stop()
+    safety_backup, safety_time = ("", None) if restore.bootstrap else await _safety_backup(ctx, restore, backoff)
     answer = Prepared(
         id=restore.id,
         epoch=epoch,
@@ -113,7 +124,9 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
         revision=plan.revision,
         time=plan.time,
         caveat=plan.caveat,
-        safety_backup="" if restore.bootstrap else await _safety_backup(ctx, restore, backoff),
+        safety_backup=safety_backup,
+        safety_time=safety_time,
+        safety_round=restore.safety_round,
     )
     message = f"{restore.request or restore.point} is proven: {plan.backup}, at revision {plan.revision}."
     if plan.caveat:
@@ -142,11 +155,12 @@ async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
         if restore.bootstrap:
             raise Refusal("a new cluster has no survivor")
         try:
-            backup = await _snapshot_once(ctx, location, restore)
-        except NoSource as error:
-            if has_hope(ctx, backoff):
+            backup, _ = await _snapshot_once(ctx, location, restore, 0)
+        except (NoSource, EtcdError, Refusal) as error:
+            if not isinstance(error, Refusal) and has_hope(ctx, backoff):
                 raise
-            raise Refusal(f"there is no survivor: {error}") from None
+            way_out = "" if "latest" in str(error) else "; restore latest instead"
+            raise Refusal(f"there is no survivor that can be read: {error}{way_out}") from None
         source = Resolved(backup, backup.revision, backup.time)
     else:
         source = await resolve_point(ctx, point, location, restore, backoff)
@@ -154,23 +168,33 @@ async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
     return await location.run(plan_for, source, location, restore.id, minor_of(ctx), login)
 
 
-async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> str:
-    try:
-        return (await _snapshot_once(ctx, await locator(ctx).own(), restore)).name
-    except (BackupError, EtcdError) as error:
-        if not isinstance(error, Refusal) and has_hope(ctx, backoff):
-            raise BackupError(f"the safety backup failed: {error}") from None
-        await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {error}.", warning=True)
-        return ""
+async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[str, datetime | None]:
+    """Its name and when it ended. A cluster that may serve goes without one only if the request says so."""
+    cause = f"the request says {SKIP_SAFETY_BACKUP}"
+    if not restore.skip_safety_backup:
+        try:
+            backup, ended = await _snapshot_once(ctx, await locator(ctx).own(), restore, restore.safety_round)
+            return backup.name, ended
+        except (BackupError, EtcdError, SpecError) as error:
+            cause = str(error).rstrip(".")
+            refused = error.refused_login if isinstance(error, EtcdError) else isinstance(error, Refusal | SpecError)
+        if may_serve(ctx) if refused else has_hope(ctx, backoff):
+            way_out = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
+            raise (Refusal if refused else BackupError)(f"the safety backup failed: {cause[:600]}. {way_out}")
+    await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {cause}.", warning=True)
+    return "", None
 
 
-async def _snapshot_once(ctx: Context, location: Location, restore: Restore) -> Manifest:
-    """This restore's one snapshot of the present data, even if the controller dies right after taking it."""
-    token, epoch = digest(restore.id), ctx.cluster.status.record.epoch
+async def _snapshot_once(ctx: Context, location: Location, restore: Restore, round: int) -> tuple[Manifest, datetime]:
+    """This round's one snapshot of the present data, even if the controller dies right after taking it.
+
+    Also when it ended; of one that is found again, only the start is known.
+    """
+    token, epoch = digest([restore.id, round] if round else restore.id), ctx.cluster.status.record.epoch
     if backup := await backup_for(location, epoch, token):
-        return backup
+        return backup, backup.time
     async with ctx.maintenance("safety backup", Priority.URGENT):
         record = ctx.cluster.status.record
         if record.swap or record.epoch != epoch or not record.restore or record.restore.id != restore.id:
             raise KubeError(409, "the restore has moved on")  # like any stale picture, it ends the pass quietly
-        return await take_snapshot(ctx, location, "safety", (token,))
+        return await take_snapshot(ctx, location, "safety", (token,)), now()

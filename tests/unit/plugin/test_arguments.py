@@ -41,7 +41,7 @@ def test_kubectls_spellings_mean_the_same(calls, line):
 
 def test_a_namespace_may_be_named_like_a_command_and_a_time_needs_no_quotes(calls):
     plugin("-n", "backup", "restore", "status", "2026-01-31", "02:40:00", "+02:00", "--dry-run=client")
-    assert calls == [(Target("status", "backup"), "2026-01-31 02:40:00 +02:00", True, False, True, "0")]
+    assert calls == [(Target("status", "backup"), "2026-01-31 02:40:00 +02:00", True, False, False, True, "0")]
 
 
 @pytest.mark.parametrize("line", ["status", "status a/b", "status main -n a/b", "status main -o wide", "restore main"])

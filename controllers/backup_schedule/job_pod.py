@@ -1,0 +1,132 @@
+"""The Pod of a proving Job. It runs under the gates' conditions, so that what would stop them stops it first."""
+
+import re
+from typing import Any
+
+from kubernetes.utils.quantity import parse_quantity
+
+from common.cluster import Cluster
+from common.errors import SpecError
+from common.merge import strategic_merge
+from common.model import Json
+from common.names import CONFINED, CONFINED_POD, GROUP, VOLUME_PATH
+from common.spec import Metadata
+
+CONTAINER = "prove"
+PURPOSE = f"{GROUP}/job"
+_MEMBER_REQUESTS = {"cpu": "50m", "memory": "256Mi"}
+_FROM_THE_MEMBERS = (
+    "dnsConfig",
+    "dnsPolicy",
+    "hostAliases",
+    "hostUsers",
+    "imagePullSecrets",
+    "runtimeClassName",
+    "securityContext",
+    "serviceAccountName",
+    "tolerations",
+)
+
+
+def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
+    """`secret` is the metadata of the plan's Secret. Raises SpecError."""
+    template = cluster.spec.job_pod_template
+    try:
+        spec = strategic_merge(_own_spec(image, secret["name"]), _inherited(cluster))
+        spec = strategic_merge(spec, template.spec)
+    except (AttributeError, KeyError, TypeError, ValueError, ArithmeticError):
+        raise SpecError("spec.jobPodTemplate", "it or spec.podTemplate does not have the shape of a Pod") from None
+    metadata = cluster.child_metadata("", template.metadata)
+    own = {key: secret["labels"][key] for key in (*cluster.selector, PURPOSE)}
+    return {"metadata": {"labels": metadata["labels"] | own, "annotations": metadata["annotations"]}, "spec": spec}
+
+
+def _own_spec(image: str, secret: str) -> Json:
+    fields = {"POD_NAME": "metadata.name", "POD_UID": "metadata.uid"}
+    container = {
+        "name": CONTAINER,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["python", "-m", "agent.prove", "/plan", "/work", "/dev/termination-log"],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": CONFINED,
+        # The gates' own variables may refer to these two, and to the path of their data volume.
+        "env": [{"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()],
+        "volumeMounts": [
+            {"name": "plan", "mountPath": "/plan", "readOnly": True},
+            {"name": "work", "mountPath": "/work"},
+            {"name": "work", "mountPath": VOLUME_PATH},
+        ],
+    }
+    return {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": CONFINED_POD,
+        "containers": [container],
+        "volumes": [{"name": "plan", "secret": {"secretName": secret}}, {"name": "work", "emptyDir": {}}],
+    }
+
+
+def _inherited(cluster: Cluster) -> Json:
+    """What spec.podTemplate gives the gates. A variable or volume that jobPodTemplate has is replaced, not merged."""
+    members, job = cluster.spec.pod_template.spec, cluster.spec.job_pod_template.spec
+    gate, prove = _named(members, "initContainers").get("gate", {}), _named(job, "containers").get(CONTAINER, {})
+    volumes = _named(members, "volumes")
+    mounts = [
+        mount | {"name": "work"} if mount["name"] == "data" else mount
+        for mount in gate.get("volumeMounts") or []
+        if mount.get("name") in ("data", *volumes) and mount["mountPath"] not in ("/plan", "/work")
+    ]
+    needed = {mount["name"] for mount in mounts} - {"plan", "work", *_named(job, "volumes")}
+    metadata, own_env = cluster.spec.pod_template.metadata, _named(prove, "env")
+    container: Json = {
+        "name": CONTAINER,
+        "resources": _resources(gate, _named(members, "containers").get("etcd", {}), prove),
+        "env": [_resolved(entry, metadata) for name, entry in _named(gate, "env").items() if name not in own_env],
+        "volumeMounts": mounts,
+        **{key: gate[key] for key in ("envFrom", "securityContext") if key in gate},
+    }
+    spec = {"containers": [container], "volumes": [volumes[name] for name in sorted(needed)]}
+    inherited: Json = _renamed(spec)
+    return inherited | {key: members[key] for key in _FROM_THE_MEMBERS if key in members}
+
+
+def _resources(gate: Json, etcd: Json, prove: Json) -> Json:
+    """Only CPU and memory: the gates build their data on the claim, so a limit on other storage is not theirs."""
+    given, own = (
+        (gate if gate.get("resources") is not None else etcd).get("resources") or {},
+        prove.get("resources") or {},
+    )
+    requests, limits = (
+        {name: amount for name, amount in (given.get(part) or {}).items() if name in _MEMBER_REQUESTS}
+        for part in ("requests", "limits")
+    )
+    if gate.get("resources") is None:
+        requests = {name: amount for name, amount in _MEMBER_REQUESTS.items() if name not in limits} | requests
+    # A request above the limit would be refused, so the inherited one of the two gives way.
+    for ours, theirs, choose in ((requests, own.get("limits"), min), (limits, own.get("requests"), max)):
+        for name, amount in (theirs or {}).items():
+            if amount is not None and ours.get(name) is not None:
+                ours[name] = choose(ours[name], amount, key=parse_quantity)
+    return {"requests": requests, "limits": limits}
+
+
+def _resolved(variable: Json, members: Metadata) -> Json:
+    """The Job's Pod lacks the members' labels and annotations, so a variable that reads one gets its value."""
+    path = ((variable.get("valueFrom") or {}).get("fieldRef") or {}).get("fieldPath", "")
+    found = re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", path)
+    if found and (value := getattr(members, found[1]).get(found[2])):
+        return {"name": variable["name"], "value": value.replace("$", "$$")}
+    return variable
+
+
+def _renamed(value: Any) -> Any:
+    """The downward API names the container whose resources it reads."""
+    if isinstance(value, dict):
+        return {key: CONTAINER if key == "containerName" else _renamed(item) for key, item in value.items()}
+    return list(map(_renamed, value)) if isinstance(value, list) else value
+
+
+def _named(spec: Json, key: str) -> dict[str, Json]:
+    return {item["name"]: item for item in spec.get(key) or [] if "name" in item}
