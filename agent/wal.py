@@ -33,31 +33,34 @@ def log_position(data_dir: Path) -> tuple[int, int]:
     """
     try:
         return _position(data_dir)
-    except (DecodeError, KeyError, TypeError):
+    except DecodeError:
         return 0, 0
 
 
 def _position(data_dir: Path) -> tuple[int, int]:
+    snapshot = (0, 0)
     for file in reversed(_files(data_dir)):
-        entry = snapshot = (0, 0)
+        entry = (0, 0)
         for record in _records(file):
             if record.type == _ENTRY:
-                found = _decode(record.data)
-                entry = (found[2], found[3])
+                entry = _decode(record.data, int, int, int)[1:]
             elif record.type == _SNAPSHOT:
-                found = _decode(record.data)
-                snapshot = (found.get(2, 0), found.get(1, 0))
+                snapshot = max(snapshot, _decode(record.data, int, int)[::-1])
+            elif record.type == _STATE:
+                _decode(record.data, int, int, int)  # commit_everything() will need it
         if entry != (0, 0):
-            return max(entry, snapshot)
-    return 0, 0
+            return max(snapshot, entry)
+    return snapshot
 
 
 def commit_everything(data_dir: Path) -> None:
+    """For a log that has a position."""
     term, index = log_position(data_dir)
     file = _files(data_dir)[-1]
     records = _records(file)
-    state = next((_decode(record.data) for record in reversed(records) if record.type == _STATE), {})
-    data = _encode(max(term, state.get(1, 0)), state.get(2, 0), max(index, state.get(3, 0)))
+    state = next((record.data for record in reversed(records) if record.type == _STATE), b"")
+    known_term, vote, committed = _decode(state, int, int, int)
+    data = _encode(max(term, known_term), vote, max(index, committed))
     record = _encode(_STATE, _crc32c(data, records[-1].crc)) + b"\x1a" + _varint(len(data)) + data
     padding = -len(record) % 8
     with file.open("r+b") as log:
@@ -72,6 +75,8 @@ def _files(data_dir: Path) -> list[Path]:
 
 def _records(file: Path) -> list[_Record]:
     records = list(_frames(file.read_bytes()))
+    if not records:  # etcd names a file only once it has records
+        raise DecodeError(f"cannot parse {file.name}")
     # A crash can tear the last write. Each checksum continues the one before.
     while len(records) > 1 and _crc32c(records[-1].data, records[-2].crc) != records[-1].crc:
         records.pop()
@@ -81,17 +86,24 @@ def _records(file: Path) -> list[_Record]:
 def _frames(log: bytes) -> Iterator[_Record]:
     offset = 0
     while offset + 8 <= len(log) and (header := _LENGTH.unpack_from(log, offset)[0]):
-        length, padding = header & (1 << 56) - 1, header >> 56 & 7
+        length, padding = header & (1 << 56) - 1, header >> 56 & 7 if header >> 63 else 0
+        if offset + 8 + length + padding > len(log):
+            return
         try:
-            found = _decode(log[offset + 8 : offset + 8 + length])
+            kind, crc, data = _decode(log[offset + 8 : offset + 8 + length], int, int, bytes)
         except DecodeError:
             return
         offset += 8 + length + padding
-        yield _Record(found.get(1, 0), found.get(2, 0), found.get(3, b""), offset)
+        yield _Record(kind, crc, data, offset)
 
 
-def _decode(message: bytes) -> dict[int, Any]:
-    return {field.field_number: field.data for field in UnknownFieldSet(Empty.FromString(message))}
+def _decode(message: bytes, *types: type) -> Any:
+    """The first fields of a protobuf message, which must have these types."""
+    found = {field.field_number: field.data for field in UnknownFieldSet(Empty.FromString(message))}
+    values = tuple(found.get(number, kind()) for number, kind in enumerate(types, 1))
+    if not all(map(isinstance, values, types)):
+        raise DecodeError("cannot parse a field of the wrong type")
+    return values
 
 
 def _encode(*numbers: int) -> bytes:
