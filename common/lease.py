@@ -13,14 +13,28 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from enum import IntEnum
 
+from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
+
 from common.cluster import is_made_for
 from common.kube import Kube, KubeError, api_version
 from common.model import Json
-from common.names import GROUP
+from common.names import GROUP, MADE_FOR
 from common.units import exact, now
 
 OPERATION = f"{GROUP}/operation"
 QUEUE = f"{GROUP}/queue"
+_ATTEMPTS = 20  # at a Lease that others keep writing
+_LONGEST_PLACE = 3600  # seconds; a place that claims to last longer was not written by a contender
+
+
+class _Place(BaseModel):
+    operation: str
+    priority: int
+    since: FiniteFloat
+    until: FiniteFloat
+
+
+_PLACES = TypeAdapter(dict[str, _Place])
 
 
 class Priority(IntEnum):
@@ -86,14 +100,16 @@ class Lease:
                 lease["metadata"]["annotations"][QUEUE] = json.dumps(queue)
                 await self._kube.update(lease)
 
-    async def _acquire(self, metadata: Json, operation: str, priority: Priority) -> Json:
+    async def _acquire(self, metadata: Json, operation: str, priority: Priority, attempt: int = 1) -> Json:
         lease = await self._get(metadata)
         found, spec = (lease["metadata"], lease.get("spec", {})) if lease else (metadata, {})
         # A standby for leadership has nobody to be fair to, and must not write for ever.
         queues = bool(metadata.get("ownerReferences"))
         if queues and not is_made_for(found, metadata["ownerReferences"][0]):
             raise LeaseBusy(f"the Lease {metadata['name']} exists and was not made by this operator")
-        annotations, queue = found.get("annotations", {}) | metadata.get("annotations", {}), _queue(found)
+        # Owners and labels are left to the cluster controller: admission could refuse them, and so stop every holder.
+        mark = {MADE_FOR: metadata["ownerReferences"][0]["name"]} if queues else {}
+        annotations, queue = found.get("annotations", {}) | mark, _queue(found)
         old = queue.pop(self._holder, {"since": time.time(), "until": 0})
         place = old | {"priority": priority, "operation": operation}
         ahead = [
@@ -111,18 +127,19 @@ class Lease:
             annotations[OPERATION] = operation
             spec = self._renewal() | {"acquireTime": exact(now()), "leaseDurationSeconds": math.ceil(self._seconds)}
         if not ahead or (queues and (place != old or old["until"] < time.time() + self._seconds * 2 / 3)):
-            labels = found.get("labels", {}) | metadata.get("labels", {})
-            found = found | {"labels": labels, "annotations": annotations | {QUEUE: json.dumps(queue)}}
+            found = found | {"annotations": annotations | {QUEUE: json.dumps(queue)}}
             body = {"apiVersion": api_version("Lease"), "kind": "Lease", "metadata": found, "spec": spec}
             try:
                 await (self._kube.update if lease else self._kube.create)(body)
             except KubeError as error:
                 if error.status != 409:
                     raise
+                if attempt == _ATTEMPTS:
+                    raise LeaseBusy(f"the Lease {metadata['name']} keeps changing") from None
                 # Someone else wrote first. Look again, so as to get a place and to say whom we wait for.
-                return await self._acquire(metadata, operation, priority)
+                return await self._acquire(metadata, operation, priority, attempt + 1)
         if ahead:
-            raise LeaseBusy(f"waiting for {ahead[0]}")
+            raise LeaseBusy(f"waiting for {ahead[0][:500]}")
         self._deadline, self._queued = started + self._seconds * 2 / 3, None
         return body
 
@@ -147,7 +164,7 @@ class Lease:
             waiting = _queue(lease["metadata"]).values() if lease and yields else ()
             urgent = [other["operation"] for other in waiting if other["priority"] == Priority.URGENT]
             if urgent or not lease:
-                self._loss = f"gave way to {urgent[0]}" if urgent else f"the Lease {name} was taken away"
+                self._loss = f"gave way to {urgent[0][:500]}" if urgent else f"the Lease {name} was taken away"
                 self._deadline = 0
             elif time.monotonic() < self._deadline:
                 self._deadline = started + self._seconds * 2 / 3
@@ -156,7 +173,7 @@ class Lease:
 
     async def _rewrite(self, term: Json, change: Json) -> Json | None:
         """Changes the Lease if it is still ours, and from the same taking."""
-        while True:
+        for _ in range(_ATTEMPTS):
             lease = await self._get(term["metadata"])
             marks = ("holderIdentity", "acquireTime")
             if not lease or any(lease.get("spec", {}).get(mark) != term["spec"][mark] for mark in marks):
@@ -166,6 +183,7 @@ class Lease:
             except KubeError as error:
                 if error.status != 409:  # someone joined the queue
                     raise
+        raise KubeError(409, f"the Lease {term['metadata']['name']} keeps changing")
 
     async def _get(self, metadata: Json) -> Json | None:
         return await self._kube.get("Lease", metadata["namespace"], metadata["name"])
@@ -176,10 +194,10 @@ class Lease:
 
 def _queue(metadata: Json) -> Json:
     try:
-        places = json.loads(metadata.get("annotations", {}).get(QUEUE, "{}"))
-        return {who: place for who, place in places.items() if place["until"] > time.time()}
-    except (ValueError, TypeError, KeyError, AttributeError):  # edited by hand; those who wait will line up again
+        places = _PLACES.validate_json(metadata.get("annotations", {}).get(QUEUE, "{}"), strict=True)
+    except ValidationError:  # edited by hand; those who wait will line up again
         return {}
+    return {who: place.model_dump() for who, place in places.items() if 0 < place.until - time.time() < _LONGEST_PLACE}
 
 
 def _rank(place: Json) -> tuple[int, float]:

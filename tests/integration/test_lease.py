@@ -1,6 +1,7 @@
 """The maintenance Lease, on a real API server."""
 
 import asyncio
+import json
 import time
 from contextlib import suppress
 
@@ -159,3 +160,52 @@ async def test_a_strangers_lease_is_left_alone(kube, metadata, read):
     theirs = await kube.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": own})
     assert "not made by this operator" in await refusal(Lease(kube, "ours"), metadata)
     assert await read() == theirs
+
+
+PLACE = {"since": 0, "priority": 1, "operation": "work"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"priority": "high"}, {"since": None}, {"operation": ...}, {"until": 1e300}, {"since": float("nan")}, "deep"],
+)
+async def test_a_place_that_was_written_by_hand_blocks_nobody(kube, metadata, read, change):
+    await take(Lease(kube, "first"), metadata)
+    place = {} if change == "deep" else PLACE | {"until": time.time() + 600} | change
+    place = json.dumps({key: value for key, value in place.items() if value is not ...}) if place else "[" * 50_000
+    await kube.patch(await read(), {"metadata": {"annotations": {QUEUE: f'{{"first": {place}, "second": {place}}}'}}})
+    assert await refusal(Lease(kube, "second"), metadata) == ""
+
+
+async def test_whom_we_wait_for_is_said_briefly(kube, metadata, read):
+    await take(Lease(kube, "first"), metadata)
+    await kube.patch(await read(), {"spec": {"holderIdentity": "x" * 100_000}})
+    assert 0 < len(await refusal(Lease(kube, "second"), metadata)) < 1000
+
+
+async def test_a_lease_that_never_stops_changing_is_neither_taken_nor_given_back_for_ever(kube, metadata, read):
+    class Contested:
+        get, edits, contested = kube.get, 0, False
+
+        async def update(self, body):
+            if self.contested:
+                self.edits += 1
+                assert self.edits < 100
+                await kube.patch(await read(), {"metadata": {"annotations": {"edits": str(self.edits)}}})
+            return await kube.update(body)
+
+    await take(Lease(kube, "first"), metadata)
+    async with Lease(contested := Contested(), "second").hold(metadata, "work"):
+        contested.contested = True
+    assert "keeps changing" in await refusal(Lease(contested, "second"), metadata)
+
+
+async def test_holders_write_nothing_that_admission_could_refuse(kube, metadata, read):
+    """Changing an owner can need the right to delete, and a label from the spec can be invalid."""
+    await take(Lease(kube, "first"), metadata)
+    await kube.patch(await read(), {"metadata": {"ownerReferences": None}})
+    metadata["labels"]["team"] = "not a label"
+    async with Lease(kube, "second").hold(metadata, "work"):
+        assert await refusal(Lease(kube, "third"), metadata) == "waiting for work by second"
+    assert await refusal(Lease(kube, "third"), metadata) == ""
+    assert "ownerReferences" not in (await read())["metadata"]
