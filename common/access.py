@@ -78,9 +78,11 @@ class Credentials:
 
 def _password(value: bytes) -> str:
     try:
-        password = re.sub(r"[\r\n]\s*$", "", value.decode("utf-8-sig"))
+        text = value.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise SpecError(_PASSWORD, "the password is not UTF-8 text") from None
+    end = len(text.rstrip())
+    password = text[:end] + re.split(r"[\r\n]", text[end:], maxsplit=1)[0]  # spaces count, up to the line's end
     if not 0 < len(password.encode()) <= 72:
         raise SpecError(_PASSWORD, "etcd takes a password of 1 to 72 bytes")
     return password

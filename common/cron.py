@@ -23,6 +23,8 @@ _ALIASES = {
 }
 _FIELDS = ("minute", "hour", "day", "month", "weekday")
 _CLOCK_CHANGE = timedelta(hours=2)  # the largest in use
+_LONGEST = 1000  # listing every value of every field takes 400
+_ZONE = r"[A-Za-z][\w+-]*(/[A-Za-z][\w+-]*){0,3}"
 
 
 @dataclass(frozen=True)
@@ -53,14 +55,18 @@ class Schedule:
 def parse_schedule(text: str, time_zone: str, field: str, zone_field: str = "") -> Schedule:
     """Reads `<field>.schedule` and `<zone_field or field>.timeZone`, or raises SpecError."""
     words = text.split()
+    if len(" ".join(words)) > _LONGEST:
+        raise SpecError(f"{field}.schedule", f"it is longer than {_LONGEST} characters")
     if words and (prefix := re.fullmatch(r"(?:CRON_)?TZ=(.*)", words[0])):
         if time_zone not in ("", "UTC", prefix[1]):
             raise SpecError(f"{field}.schedule", f"{words[0]} contradicts timeZone {time_zone}")
         time_zone, words = prefix[1], words[1:]
     try:
-        zone = ZoneInfo(time_zone.strip() or "UTC")
+        if not re.fullmatch(_ZONE, name := time_zone.strip() or "UTC"):
+            raise KeyError  # ZoneInfo would import it as a module
+        zone = ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        cause = f"{time_zone!r} is not a time zone such as Europe/Berlin"
+        cause = f"{time_zone[:100]!r} is not a time zone such as Europe/Berlin"
         raise SpecError(f"{zone_field or field}.timeZone", cause) from None
     expression = " ".join(words).lower().replace("?", "*")
     expression = _ALIASES.get(expression, expression)

@@ -5,6 +5,8 @@ import re
 
 WIPED = "cannot fetch cluster info from peer urls"
 DIVERGED = "found data inconsistency with peers"
+_SEARCHED = 2**15
+# A tenant writes the log, so no pattern may search to the end of a line and then fail.
 _DAMAGE = re.compile(
     "|".join(
         (
@@ -13,11 +15,11 @@ _DAMAGE = re.compile(
             "crc mismatch",
             "max entry size limit exceeded",
             "wal: ((file|snapshot) not found|slice bounds out of range|snapshot mismatch)",
-            "file sequence numbers .* do not increase",
+            "file sequence numbers .{0,300} do not increase",
             "does not match with snapshot",
             "range failed to find revision pair",
             "walpb: .*",
-            r'proto:\s.*(illegal|wrong|unexpected|cannot parse)[^"]*',
+            r'proto:\s.{0,300}(illegal|wrong|unexpected|cannot parse)[^"]*',
             "failed to find database snapshot file",
             "failed to unmarshal mvccpb.KeyValue",
             "invalid database",
@@ -48,13 +50,14 @@ def in_plain_words(line: str) -> str:
     """The message and the error of a line of etcd's JSON log. Any other line stays as it is."""
     try:
         entry = json.loads(line)
-        return ": ".join(str(entry[key]) for key in ("msg", "error") if key in entry)
-    except (ValueError, TypeError):
+        words = ": ".join(str(entry[key]) for key in ("msg", "error") if key in entry)
+        return words.encode(errors="replace").decode()
+    except (ValueError, TypeError, RecursionError):
         return line
 
 
 def damage_in(log: str) -> str:
     """The words that prove the data lost or corrupt. Empty when there is any other explanation."""
     words = "\n".join(last_words(log))
-    found = _DAMAGE.search(words)
+    found = _DAMAGE.search(words[:_SEARCHED])
     return found[0][:100] if found and not (_SURROUNDINGS.search(words) or _DISK_TROUBLE.search(log)) else ""

@@ -8,6 +8,7 @@ from math import ceil
 QUANTITY = r"^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|Ei|k|M|G|T|P|E|[eE][0-9]{1,2})?$"
 DURATION = r"^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST = timedelta(days=50 * 365)  # any longer, and that long ago would be before 1970
 
 
 def parse_quantity(text: str | int) -> int:
@@ -28,7 +29,8 @@ def parse_quantity(text: str | int) -> int:
 def parse_duration(text: str) -> timedelta:
     if not re.fullmatch(DURATION, text):
         raise ValueError(f"{text!r} is not a duration; write it like 30s, 10m or 1h30m")
-    return timedelta(seconds=sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([0-9.]+)([a-z]+)", text)))
+    seconds = sum(float(n) * _SECONDS[unit] for n, unit in re.findall(r"([0-9.]+)([a-z]+)", text))
+    return min(timedelta(seconds=seconds), _LONGEST)
 
 
 def format_bytes(size: float) -> str:

@@ -41,8 +41,8 @@ def image_version(image: str) -> Version | None:
 
 
 def stops_between(running: Version, wanted: Version) -> list[str]:
-    """The versions that a cluster must run on its way; none when it can go there directly."""
+    """The versions that a cluster must run next on its way; none when it can go there directly."""
     if wanted.minor < running.minor:
-        return [f"the newest v3.{minor}" for minor in range(running.minor - 1, wanted.minor, -1)]
-    stones = (STEPPING_STONES[f"3.{minor}"] for minor in range(running.minor, wanted.minor))
+        return [f"the newest v3.{minor}" for minor in range(running.minor - 1, wanted.minor, -1)[:3]]
+    stones = (stone for stone in STEPPING_STONES.values() if running.minor <= stone.minor < wanted.minor)
     return [f"{stone} or a later v{stone.series}" for stone in stones if running < stone]

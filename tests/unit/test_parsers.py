@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from common.cron import parse_schedule
+from common.damage import damage_in, in_plain_words
 from common.errors import SpecError
 from common.units import parse_duration, parse_quantity
-from common.versions import Version, image_version
+from common.versions import Version, image_version, stops_between
 
 repeatable = settings(derandomize=True, database=None)
 
@@ -108,3 +109,38 @@ def test_any_text_gives_a_value_or_a_value_error(text):
         else:
             assert value == parse(text.strip())
     assert image_version(text) is None or ":" in text
+
+
+@pytest.mark.parametrize("zone", ["a/" * 300 + "b", "__init__/x", "Europe/__init__/x"])
+def test_a_time_zone_is_never_taken_for_a_module(zone):
+    with pytest.raises(SpecError, match="not a time zone"):
+        parse_schedule("@daily", zone, "spec.backup")
+
+
+def test_a_schedule_may_list_every_value_but_not_go_on_for_ever():
+    ranges = (range(60), range(24), range(1, 32), range(1, 13), range(7))
+    every = " ".join(",".join(f"{number:02}" for number in numbers) for numbers in ranges)
+    assert parse_schedule(every, "UTC", "spec").next_after(day(1, 1)) == day(1, 1) + timedelta(minutes=1)
+    with pytest.raises(SpecError, match=r"spec\.schedule: it is longer than 1000 characters"):
+        parse_schedule("0-59," * 200 + "1 * * * *", "UTC", "spec")
+
+
+def test_the_longest_duration_can_be_counted_back_and_forth():
+    longest = parse_duration("999999d" * 5)
+    assert 0 < (day(1, 1) - longest).timestamp() < (day(1, 1) + longest).timestamp()
+
+
+def test_a_member_that_claims_any_version_has_a_short_way():
+    assert stops_between(Version(3, 4, 0), Version(3, 6, 0)) == ["v3.5.32 or a later v3.5"]
+    assert 0 < len(stops_between(Version(3, 9999, 0), Version(3, 5, 11))) < 5
+
+
+@pytest.mark.parametrize("start", ["proto: ", "file sequence numbers "])
+def test_a_search_for_damage_does_not_run_to_the_end_of_a_line_from_every_start(start):
+    assert damage_in(f"panic: {start}wal: wrong wireType do not increase")
+    assert not damage_in(f"panic: {start}{'x' * 1000} wrong wireType do not increase")
+
+
+@pytest.mark.parametrize("line", ["[" * 5000, r'{"msg": "\ud800"}', '"msg"', '["msg"]', "7"])
+def test_any_line_of_a_log_can_go_into_status(line):
+    assert in_plain_words(line).encode()
