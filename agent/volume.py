@@ -17,7 +17,7 @@ _MARK = "operator.json"
 def read_mark(directory: Path) -> Mark | None:
     try:
         return Mark.decode((directory / _MARK).read_text())
-    except (FileNotFoundError, ValueError, TypeError, AttributeError):
+    except (FileNotFoundError, ValueError):
         return None
 
 

@@ -15,6 +15,13 @@ def _persistent(spec: str) -> str:
     return f"{spec}.storage.?persistence.orValue({spec}.?persistent.orValue(!has({spec}.storage.emptyDir)))"
 
 
+SERVICE_NAME = rules(
+    (
+        r"self.matches(r'^\s*([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?\s*$')",
+        "a Service's name has at most 63 lower-case letters, digits and inner dashes",
+    )
+)
+OBJECT_NAME = rules((r"!self.matches(r'[/%]|^\s*\.\.?\s*$')", "a name cannot contain / or %, or be . or .."))
 SECURITY = rules(
     (
         f"!self.?enableAuth.orValue(false) || {_given('self.rootPasswordSecret')} || {_given('self.tls.clientSecret')}",

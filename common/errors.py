@@ -6,6 +6,7 @@ class SpecError(Exception):
 
     def __init__(self, field: str, cause: str) -> None:
         super().__init__(f"{field}: {cause}")
+        self.field = field
 
 
 class CallError(Exception):

@@ -5,6 +5,7 @@ It runs before every start of a member, so nothing here is slow to import.
 """
 
 import json
+import re
 from dataclasses import asdict, dataclass, fields
 from typing import Literal, Self
 
@@ -15,6 +16,8 @@ PEERS = f"{GROUP}/peers"
 """The rest of a joining member's --initial-cluster. Without it the flag names only the member itself."""
 NUDGE = f"{GROUP}/nudge"
 """Any change to a Pod makes the kubelet refresh its ConfigMap and Secret volumes at once."""
+
+EPOCH = re.compile(r"([0-9]{1,9}(-[0-9a-z]{1,32})?)?")
 
 ORDERS_PATH = "/etc/etcd-operator/state"
 PERMIT_PATH = "/etc/etcd-operator/pod"
@@ -28,8 +31,19 @@ class Message:
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        known = {field.name for field in fields(cls)}
-        return cls(**{key: value for key, value in json.loads(text).items() if key in known})
+        """Raises ValueError. A tenant can write every kind of message."""
+        try:
+            given = json.loads(text)
+            message = cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
+        except (TypeError, RecursionError):
+            raise ValueError(f"this is no {cls.__name__}") from None
+        for field in fields(cls):
+            value = getattr(message, field.name)
+            if type(value) is not (field.type if field.type in (int, bool) else str):
+                raise ValueError(f"{field.name} has the wrong type")
+            if isinstance(value, str) and value.encode() and "epoch" in field.name and not EPOCH.fullmatch(value):
+                raise ValueError(f"{field.name} is malformed")
+        return message
 
 
 @dataclass(frozen=True)
@@ -92,4 +106,6 @@ class Finding(Message):
 
 
 def epoch_number(epoch: str) -> int:
-    return int(epoch.partition("-")[0] or 0)
+    """0 for what is no epoch: a manifest in a tenant's bucket can say anything."""
+    found = re.match("[0-9]{1,9}", epoch)
+    return int(found[0]) if found else 0

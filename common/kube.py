@@ -7,6 +7,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
+from urllib.parse import quote
 from urllib.request import getproxies
 
 import aiohttp
@@ -19,6 +20,7 @@ from common.names import API_VERSION
 TIMEOUT = 10
 PAGE = 100
 """Objects in one answer of a long listing."""
+_MAX_ANSWER = 16 * 2**20
 _CONNECTIONS = 16  # each takes a third of a MiB
 _API_VERSIONS = {
     "EtcdCluster": API_VERSION,
@@ -53,10 +55,17 @@ def selector_text(labels: Mapping[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
 
 
+def is_name(text: str) -> bool:
+    """Escaping is not enough for these: the API server routes by the path after it has unescaped it."""
+    return text not in ("", ".", "..") and not set(text) & set("/%")
+
+
 def _path(kind: str, namespace: str, name: str = "", subresource: str = "") -> str:
     version = api_version(kind)
-    scope = f"namespaces/{namespace}" if namespace else ""
-    parts = ("api" if version == "v1" else "apis", version, scope, plural(kind), name, subresource)
+    if wrong := [text for text in (namespace, name) if text and not is_name(text)]:
+        raise KubeError(400, f"{wrong[0]!r} is not a Kubernetes name")
+    scope = f"namespaces/{quote(namespace)}" if namespace else ""
+    parts = ("api" if version == "v1" else "apis", version, scope, plural(kind), quote(name), subresource)
     return "".join(f"/{part}" for part in parts if part)
 
 
@@ -67,6 +76,16 @@ def _path_of(body: Json, subresource: str = "") -> str:
 def slim(kind: str, body: Json) -> Json:
     body["metadata"].pop("managedFields", None)
     return body | {"apiVersion": api_version(kind), "kind": kind}
+
+
+async def _read_bounded(response: aiohttp.ClientResponse) -> bytearray:
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        if len(data) > _MAX_ANSWER:
+            response.close()
+            raise KubeError(413, f"the answer for {response.url.path} is larger than {_MAX_ANSWER // 2**20} MiB")
+    return data
 
 
 @dataclass(frozen=True)
@@ -115,19 +134,22 @@ class Kube:
                 for guard in self.guards if method != "GET" else ():
                     guard()
                 response = await self.api.call_api(*call, _request_timeout=TIMEOUT)
-                data: bytes = await response.read()
+                # A tenant can put our labels on any number of objects. Only a page has a bound of its own.
+                data = await (response.read() if "limit" in query else _read_bounded(response.response))
             except (aiohttp.ClientError, TimeoutError) as error:
                 raise KubeError(0, f"the Kubernetes API does not answer: {str(error) or 'timeout'}") from None
         if response.status >= 400:
             message = json.loads(data).get("message") if data.startswith(b"{") else data.decode(errors="replace")
             raise KubeError(response.status, f"Kubernetes: {message}")
-        return data
+        return bytes(data)
 
     async def _object(self, method: str, path: str, body: Json | None, content: str, **query: str) -> Json:
         reply = json.loads(await self.request(method, path, body, f"application/{content}", **query))
         return slim(reply["kind"], reply)
 
     async def get(self, kind: str, namespace: str, name: str) -> Json | None:
+        if not is_name(name):
+            return None
         try:
             return await self._object("GET", _path(kind, namespace, name), None, "json")
         except KubeError as error:
@@ -181,8 +203,7 @@ class Kube:
 
     async def secret(self, namespace: str, name: str, field: str) -> dict[str, bytes]:
         """The data of a Secret that the spec names in `field`."""
-        # A name with a slash would be a path, and could lead out of the namespace.
-        found = None if set(name) & set("/%?#") else await self.get("Secret", namespace, name.strip())
+        found = await self.get("Secret", namespace, name.strip())
         if found is None:
             raise SpecError(field, f"Secret {name!r} does not exist in namespace {namespace}")
         return {key: base64.b64decode(value) for key, value in found.get("data", {}).items()}

@@ -4,12 +4,12 @@ The cluster controller keeps a copy in status, on the ConfigMap and on every cla
 lost, and the copy with the highest serial is the truth.
 """
 
-import re
 from datetime import datetime
 from typing import Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from common.gate import EPOCH
 from common.model import Model
 from common.names import PLACES
 
@@ -142,7 +142,7 @@ class Record(Stored):
     def _check(self) -> Self:
         """A tenant can edit a copy. An epoch becomes part of a path in the bucket, and the size bounds loops."""
         epochs, founders = ([self.swap.epoch], self.swap.founders) if self.swap else ([], [])
-        if not all(re.fullmatch(r"([0-9]{1,9}(-[0-9a-z]{1,32})?)?", epoch) for epoch in (self.epoch, *epochs)):
+        if not all(EPOCH.fullmatch(epoch) for epoch in (self.epoch, *epochs)):
             raise ValueError("an epoch is malformed")
         for ordinals in (self.voters, founders):
             if len(ordinals) > len(PLACES) or not set(ordinals) <= set(PLACES) or not 0 <= self.size <= len(PLACES):

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, StringConstraints, WithJsonSchema
 
 from common import admission
+from common.metadata import Annotations, Labels
 from common.model import FreeForm, Model, rules
 from common.units import DURATION, QUANTITY
 
@@ -33,9 +34,9 @@ Name = Annotated[str, StringConstraints(max_length=253, strip_whitespace=True)]
 class Metadata(Model):
     name: Name = ""
     """Renames the object, where that is possible."""
-    labels: dict[str, str] = Field(default_factory=dict)
+    labels: Labels = Field(default_factory=dict)
     """Extra labels."""
-    annotations: dict[str, str] = Field(default_factory=dict)
+    annotations: Annotations = Field(default_factory=dict)
     """Extra annotations."""
 
 
@@ -44,6 +45,26 @@ class Template(Model):
     """Merged into the object's metadata."""
     spec: FreeForm = Field(default_factory=dict)
     """Strategically merged into the object's spec."""
+
+
+class ServiceMetadata(Metadata):
+    name: Name = Field("", json_schema_extra=admission.SERVICE_NAME)
+    """Renames the Service."""
+
+
+class ServiceTemplate(Template):
+    metadata: ServiceMetadata = ServiceMetadata()
+    """Merged into the object's metadata."""
+
+
+class BudgetMetadata(Metadata):
+    name: Name = Field("", json_schema_extra=admission.OBJECT_NAME)
+    """Renames the budget."""
+
+
+class BudgetTemplate(Template):
+    metadata: BudgetMetadata = BudgetMetadata()
+    """Merged into the object's metadata."""
 
 
 class ClaimTemplate(Template):
@@ -56,7 +77,7 @@ class ClaimTemplate(Template):
 
 
 class HeadlessServiceTemplate(Model):
-    metadata: Metadata = Metadata()
+    metadata: ServiceMetadata = ServiceMetadata()
     """Merged into the Service's metadata. The name cannot change."""
 
 
@@ -212,9 +233,9 @@ class Spec(Model):
     """The etcd image. Default: <etcd repository>:<version>. An image in podTemplate wins over it."""
     paused: bool = False
     """Change nothing in the cluster. Status and backups go on."""
-    labels: dict[str, str] = Field(default_factory=dict)
+    labels: Labels = Field(default_factory=dict)
     """Put on every object made for the cluster, without a restart."""
-    annotations: dict[str, str] = Field(default_factory=dict)
+    annotations: Annotations = Field(default_factory=dict)
     """Put on every object made for the cluster, without a restart."""
     options: dict[str, OptionValue] = Field(default_factory=dict)
     """Extra etcd flags. Those that the operator owns are refused."""
@@ -226,11 +247,11 @@ class Spec(Model):
     """Merged into the member Pods, whose containers are `etcd` and `gate`."""
     job_pod_template: Template = Template()
     """Merged into the Pods of restore and drill Jobs, which inherit the members' pull Secrets and tolerations."""
-    service_template: Template = Template()
+    service_template: ServiceTemplate = ServiceTemplate()
     """Merged into the client Service."""
     headless_service_template: HeadlessServiceTemplate = HeadlessServiceTemplate()
     """Merged into the headless Service."""
-    pod_disruption_budget_template: Template | None = None
+    pod_disruption_budget_template: BudgetTemplate | None = None
     """Merged into the budget: spec.minAvailable or maxUnavailable. Default, from 3 members: the quorum."""
     security: Security = Security()
     """TLS and authentication."""

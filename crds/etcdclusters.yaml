@@ -194,9 +194,12 @@ spec:
                   metadata:
                     properties:
                       name:
-                        description: Renames the object, where that is possible.
+                        description: Renames the Service.
                         maxLength: 253
                         type: string
+                        x-kubernetes-validations:
+                        - message: a Service's name has at most 63 lower-case letters, digits and inner dashes
+                          rule: self.matches(r'^\s*([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?\s*$')
                       labels:
                         additionalProperties:
                           type: string
@@ -220,9 +223,12 @@ spec:
                   metadata:
                     properties:
                       name:
-                        description: Renames the object, where that is possible.
+                        description: Renames the Service.
                         maxLength: 253
                         type: string
+                        x-kubernetes-validations:
+                        - message: a Service's name has at most 63 lower-case letters, digits and inner dashes
+                          rule: self.matches(r'^\s*([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?\s*$')
                       labels:
                         additionalProperties:
                           type: string
@@ -242,9 +248,12 @@ spec:
                   metadata:
                     properties:
                       name:
-                        description: Renames the object, where that is possible.
+                        description: Renames the budget.
                         maxLength: 253
                         type: string
+                        x-kubernetes-validations:
+                        - message: a name cannot contain / or %, or be . or ..
+                          rule: '!self.matches(r''[/%]|^\s*\.\.?\s*$'')'
                       labels:
                         additionalProperties:
                           type: string

@@ -8,5 +8,6 @@ from controllers.cluster.reconcile import reconcile
 from controllers.cluster.status import OWNER
 from controllers.runtime.context import Controller, Loop
 
-_MEMBERS = Loop(OWNER, reconcile, cleanup=turns.give_back, starts_dormant=False)
+_LIVE = ("Ready", "AllMembersReady", "Synchronized")
+_MEMBERS = Loop(OWNER, reconcile, cleanup=turns.give_back, starts_dormant=False, live_conditions=_LIVE)
 CONTROLLER = Controller("cluster", (_MEMBERS, Loop(Owner("login"), follow_password)), WATCHED)

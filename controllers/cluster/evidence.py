@@ -21,7 +21,7 @@ _HASH_TIMEOUT = 60
 
 
 async def ask_gate(pod: Json) -> Finding | None:
-    with suppress(aiohttp.ClientError, TimeoutError, ValueError, TypeError, AttributeError):
+    with suppress(aiohttp.ClientError, TimeoutError, ValueError):
         url = f"http://{pod_address(pod, METRICS_PORT)}/gate"
         async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(3), allow_redirects=False) as reply:
             finding = Finding.decode((await reply.content.read(4096)).decode())
@@ -37,6 +37,7 @@ async def crash_log(context: Context, pod: Json) -> str:
         return ""
     try:
         query = {"container": "etcd", "previous": str(not ended).lower(), "tailLines": "3000"}
+        query["limitBytes"] = str(2 * 2**20)  # a log that is cut has no last words, and so proves nothing
         return await context.read(f"Pod log {pod['metadata']['uid']}", lambda: context.kube.log(pod, **query))
     except KubeError:
         return ""

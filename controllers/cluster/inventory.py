@@ -43,7 +43,10 @@ class Inventory:
         return self.objects.get(("ConfigMap", config_map_name(self.cluster)))
 
     def is_ours(self, found: Json) -> bool:
-        return is_made_for(found["metadata"], self.cluster.owner_reference)
+        """The mark names a cluster, and every namespace may have one of that name."""
+        metadata = found["metadata"]
+        listed = (found["kind"], metadata["name"]) in self.objects and metadata["namespace"] == self.cluster.namespace
+        return listed and is_made_for(metadata, self.cluster.owner_reference)
 
     def _is_going(self, claim: Json) -> bool:
         """Also with an earlier EtcdCluster of this name, whose `whenDeleted` was Delete."""

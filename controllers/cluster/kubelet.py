@@ -26,7 +26,7 @@ def read_pod(pod: Json, now: datetime) -> Pod:
     deadline = metadata.get("deletionTimestamp")
     try:
         permit = Permit.decode(annotations[PERMIT])
-    except (KeyError, ValueError, TypeError, AttributeError):
+    except (KeyError, ValueError):
         permit = None
     return Pod(
         stage=stage,

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from common.metadata import RESERVED, declared
 from common.metrics import ClusterGauge
 from common.units import timestamp
 from controllers.cluster.certificates import expiries
@@ -36,6 +37,10 @@ async def publish(context: Context, seen: Observation) -> None:
     if cluster.spec.replicas and cluster.spec.replicas % 2 == 0:
         count = cluster.spec.replicas
         warnings[f"spec.replicas: {count} members tolerate no more failures than {count - 1}."] = "EvenReplicas"
+    for field, part, given in declared(cluster.raw.get("spec", {})):
+        overridden = {key for key, own in cluster.selector.items() if part == "labels" and given.get(key, own) != own}
+        if reserved := sorted(given.keys() & RESERVED | overridden):
+            warnings[f"{field}: these keys are reserved, and are not applied: {', '.join(reserved)}."] = "ReservedKey"
     expiry.clear(cluster)
     for field, end in expiries(seen.credentials):
         expiry.set(cluster, end.timestamp(), field)

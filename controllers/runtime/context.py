@@ -42,6 +42,8 @@ class Loop:
     """Runs when the cluster is gone or this process stops leading."""
     starts_dormant: bool = True
     """It expects little work with a new cluster, and so starts as if it had returned UNTIL_CHANGED."""
+    live_conditions: tuple[str, ...] = ()
+    """Each pass judges these anew, so they turn Unknown while passes fail."""
 
 
 @dataclass(frozen=True)

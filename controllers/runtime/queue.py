@@ -12,6 +12,7 @@ from common.errors import CallError, SpecError
 from common.etcd import Clients
 from common.kube import Kube, KubeError
 from common.lease import Lease, LeaseBusy, LeaseLost
+from controllers.runtime import health
 from controllers.runtime.context import UNTIL_CHANGED, ClusterGone, Context, Controller, Loop
 from controllers.runtime.periods import RELIST, RESYNC, Period, phases
 from controllers.runtime.settings import Settings
@@ -20,6 +21,7 @@ Key = tuple[str, str]
 _GRACE = 120
 _BURST = 0.05
 _LEAST_PAUSE = 5
+_LASTING = 6  # failures in a row, which take six seconds or more
 _DOORS = {"spec": 4, "other": 2}
 """So many passes make their first call at a time, those for a new spec apart from the rest. A crowd then waits before
 it has read anything, and takes no memory. A pass that waits for its members is long through, and holds nobody up."""
@@ -80,12 +82,16 @@ class Worker:
             async with asyncio.timeout(self.loop.deadline):
                 await self._refresh()
                 delay = await self.loop.reconcile(self.context)
+                await health.clear_failure(self.loop, self.context)
         except ClusterGone:
             raise
         except Exception as error:
             self._reads.end()
             self._lists.end()
-            return self._back_off(error)
+            delay = self._back_off(error)
+            if self._failures >= _LASTING:
+                await health.report_failure(self.loop, self.context, error)
+            return delay
         finally:
             self.passing_since = None
         self._failures = 0

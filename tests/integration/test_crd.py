@@ -21,6 +21,7 @@ from sandbox.cache import CHECKOUT
 
 SCHEMA = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 FILES = sorted([*CHECKOUT.glob("deploy/examples/*.yaml"), *CHECKOUT.glob("tests/fixtures/**/*.yaml")])
+SERVICE_NAME = "a Service's name has at most 63 lower-case letters, digits and inner dashes"
 EMPTY_DIR = {"storage": {"emptyDir": {}}}
 # Kinds that this API server does not know: each one's version and required fields.
 THEIRS = {
@@ -45,6 +46,15 @@ NEW = [
     ({"name": "a" * 53}, "metadata.name is too long for its StatefulSet: 52 characters at most"),
     ({"name": "1st"}, "metadata.name also names a Service: it must start with a letter and have no dots"),
     ({"name": "a.b"}, "have no dots"),
+    *(
+        ({f"{kind}Template": {"metadata": {"name": name}}}, message)
+        for kind, names, message in (
+            ("service", ("My_Service", "a/b", "a" * 64), SERVICE_NAME),
+            ("headlessService", ("a.b",), SERVICE_NAME),
+            ("podDisruptionBudget", ("../../x", "..", "a%2Fb"), "a name cannot contain / or %, or be . or .."),
+        )
+        for name in names
+    ),
     ({"version": "3.6"}, "spec.version"),
     ({"version": "latest"}, "spec.version"),
     ({"replicas": 0} | EMPTY_DIR, "replicas: 0 would lose the data of an emptyDir cluster"),

@@ -229,6 +229,19 @@ async def test_a_failing_pass_backs_off_and_reports_once(start, proxy, kube, nam
     assert [event["reason"] for event in await kube.list("Event", namespace)].count("Fail") == 1
     assert 'etcd_cluster="main"' in (await operator.get("/metrics"))[1]
 
+    async def health():
+        return Cluster(await kube.get("EtcdCluster", namespace, "main")).condition("ToyReconciled")
+
+    async def failing():
+        return (found := await health()).status == "False" and found
+
+    async def gone():
+        return not (await health()).reason
+
+    assert "as asked" in (await until(failing)).message
+    await world.reaches(cluster := await world.edit(cluster, ""))
+    await until(gone)
+
     await kube.delete(cluster.raw)
 
     async def forgotten():

@@ -4,7 +4,7 @@ from common.cluster import Cluster
 from common.members import quorum
 from common.model import Json
 from common.record import Record
-from common.spec import Template
+from common.spec import BudgetTemplate
 
 
 def budget(cluster: Cluster, record: Record) -> Json | None:
@@ -12,7 +12,7 @@ def budget(cluster: Cluster, record: Record) -> Json | None:
     given = cluster.spec.pod_disruption_budget_template
     if record.asleep or (given is None and record.size < 3):
         return None
-    template = given or Template()
+    template = given or BudgetTemplate()
     default = {} if "maxUnavailable" in template.spec else {"minAvailable": quorum(record.size)}
     return {
         "apiVersion": "policy/v1",

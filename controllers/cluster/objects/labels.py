@@ -2,10 +2,14 @@
 
 import json
 
+from pydantic import TypeAdapter, ValidationError
+
+from common.metadata import RESERVED
 from common.model import Json
 from common.names import GROUP
 
 _COPIED = f"{GROUP}/copied"
+_KEYS = TypeAdapter(dict[str, list[str]])
 
 
 def copied(labels: dict[str, str], annotations: dict[str, str]) -> Json:
@@ -16,10 +20,13 @@ def copied(labels: dict[str, str], annotations: dict[str, str]) -> Json:
 
 def metadata_patch(found: Json, wanted: Json) -> Json:
     """The merge patch that leads to the `copied` metadata `wanted`, and spares what others have put there."""
-    before = json.loads(found.get("annotations", {}).get(_COPIED, "{}"))
+    try:
+        before = _KEYS.validate_json(found.get("annotations", {}).get(_COPIED, "{}"))
+    except ValidationError:  # edited by hand
+        before = {}
     patch = {}
     for part in ("labels", "annotations"):
-        target = dict.fromkeys(before.get(part, [])) | wanted[part]
+        target = dict.fromkeys(set(before.get(part, [])) - RESERVED) | wanted[part]
         if change := {key: value for key, value in target.items() if found.get(part, {}).get(key) != value}:
             patch[part] = change
     return patch
