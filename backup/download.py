@@ -4,15 +4,21 @@ import re
 import shutil
 import ssl
 import time
-from http.client import HTTPException
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import lru_cache
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
+from typing import Any
 from urllib.error import HTTPError
-from urllib.request import HTTPSHandler, build_opener
+from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, Request, build_opener
 
 from backup.checksum import Checksum
+from backup.deadline import Cut, Deadline, PacedConnection
 from backup.envelope import AGE_MAGIC, CHUNK, Keys, decompress
 from backup.errors import BackupError, Refusal, may_pass
 from backup.plan import Download, Plan
+from backup.trust import ca_file
 
 MAX_IMPORT = 64 * 2**30
 _PAUSES = (0.5, 2, 5)
@@ -21,7 +27,7 @@ _TIMEOUT = 30
 
 class Downloader:
     def __init__(self, ca: str) -> None:
-        self._opener = build_opener(HTTPSHandler(context=ssl.create_default_context(cadata=ca or None)))
+        self._ca = ca
 
     def fetch(self, download: Download, target: Path, limit: int) -> None:
         for pause in _PAUSES:
@@ -47,10 +53,10 @@ class Downloader:
         return ""
 
     def _once(self, download: Download, target: Path, limit: int) -> None:
-        subject = f"cannot download {download.key}"
-        with target.open("wb") as file:
+        subject, opener = f"cannot download {download.key}", _opener(self._ca, target.parent)
+        with target.open("wb") as file, _in_time(subject, limit):
             try:
-                with self._opener.open(download.url, timeout=_TIMEOUT) as reply:
+                with opener.open(download.url, timeout=_TIMEOUT) as reply:
                     while (reply.length or 0) + file.tell() <= limit and (chunk := reply.read(CHUNK)):
                         file.write(chunk)
                     if (reply.length or 0) + file.tell() > limit:
@@ -69,6 +75,41 @@ class Downloader:
                 if shutil.disk_usage(target.parent).free < CHUNK:
                     raise Refusal(f"{subject}: no space is left in {target.parent}") from None
                 raise BackupError(f"{subject}: {getattr(error, 'reason', error)}") from None
+
+
+class _Http(PacedConnection, HTTPConnection):
+    pass
+
+
+class _Https(PacedConnection, HTTPSConnection):
+    pass
+
+
+class _Handler(HTTPHandler, HTTPSHandler):
+    def __init__(self, context: ssl.SSLContext) -> None:
+        super().__init__()
+        self._tls = context
+
+    def http_open(self, request: Request) -> Any:
+        return self.do_open(_Http, request)
+
+    def https_open(self, request: Request) -> Any:
+        return self.do_open(_Https, request, context=self._tls)
+
+
+@lru_cache(maxsize=1)
+def _opener(ca: str, writable: Path) -> OpenerDirector:
+    with ca_file(ca, writable) if ca else nullcontext() as trusted:
+        return build_opener(_Handler(ssl.create_default_context(cafile=trusted.name if trusted else None)))
+
+
+@contextmanager
+def _in_time(subject: str, limit: int) -> Iterator[None]:
+    try:
+        with Deadline(2 * _TIMEOUT, 2 * limit + 4 * CHUNK).applied():  # the rest is for headers and chunks
+            yield
+    except Cut as error:
+        raise BackupError(f"{subject}: {error}") from None
 
 
 def _unwrap(stage: Path, target: Path, plan: Plan, limit: int) -> None:

@@ -11,6 +11,7 @@ from backup.format import root_key
 from backup.points import Object
 from backup.s3 import Settings
 from backup.store import Store
+from backup.trust import certificates
 from common.cluster import Cluster
 from common.errors import SpecError
 from common.spec import S3
@@ -59,8 +60,14 @@ class Locator:
         elif self.ambient is not None:
             _confine(s3, f"{section}.s3", f"s3://{bucket}/{path}", self.ambient, self.cluster.namespace)
         if s3.ca_secret:
-            ca = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
-        settings = Settings(bucket, s3.endpoint, s3.region, s3.force_path_style, credentials, ca)
+            bundle = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
+            try:
+                ca = certificates(bundle)  # here already, because a released gate reads nothing but plain PEM
+            except Refusal as error:
+                raise SpecError(f"{section}.s3.caSecret", str(error)) from None
+        settings = Settings(
+            bucket, s3.endpoint, s3.region, s3.force_path_style, credentials, ca, tenant=self.cluster.namespace
+        )
         return Location(Store(settings), root, keys, self.cluster.namespace)
 
     async def _keys(self, secret: str, section: str) -> Keys:

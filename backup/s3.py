@@ -1,21 +1,26 @@
 """boto3, set up for any maker's S3. Its failures leave here as a sentence that names the setting to check."""
 
 import re
-import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import boto3
 from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
 
+from backup.connections import pace
+from backup.deadline import Cut, Deadline
 from backup.errors import BackupError, Refusal, may_pass
+from backup.trust import ca_file
 
+MAX_ANSWER = 4 * 2**20  # a page of 1,000 of the longest keys, escaped
+_CLIENTS, _IDLE_CONNECTIONS = 64, 32  # for a namespace, and for a client
 _HINTS = {
     "NoSuchBucket": "check s3.bucket and s3.forcePathStyle",
     "InvalidAccessKeyId": "check s3.credentialsSecret",
@@ -28,6 +33,7 @@ _HINTS = {
 }
 _PASSING = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
 _session_lock = threading.Lock()
+_in_use = WeakValueDictionary["Settings", Any]()
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,9 @@ class Settings:
     """Key ID, secret key and session token. None stands for the process's own cloud identity."""
     ca: str = field(default="", repr=False)
     timeout: float = 30
+    """For one read. A call may lose twice this much time in all, which leaves room for a retry."""
+    tenant: str = field(default="", compare=False)
+    """The namespace whose share of the caches these settings use."""
 
     @property
     def url(self) -> str:
@@ -51,9 +60,27 @@ class Settings:
         return bool(self.url) if self.path_style is None else self.path_style
 
 
-@lru_cache(maxsize=256)
 def client(settings: Settings) -> Any:
+    return _clients_of(settings.tenant)(_shared_client, settings)
+
+
+def signer(settings: Settings) -> Any:
+    """A client for the bucket's real region. boto3 follows a redirect to it, but a presigned URL cannot."""
+    return _clients_of(settings.tenant)(_new_signer, settings)
+
+
+@lru_cache(maxsize=4096)
+def _clients_of(tenant: str) -> Callable[[Callable[[Settings], Any], Settings], Any]:
+    """A cache for each namespace, so that none can push out another's clients."""
+    return lru_cache(_CLIENTS)(lambda make, settings: make(settings))
+
+
+def _shared_client(settings: Settings) -> Any:
     """Clusters with the same settings share one client and its connections."""
+    return _in_use.get(settings) or _in_use.setdefault(settings, _new_client(settings))
+
+
+def _new_client(settings: Settings) -> Any:
     if settings.credentials and not all(settings.credentials[:2]):
         raise Refusal("the S3 credentials are empty")  # boto3 would fall back on the process's own
     if not re.fullmatch("[ -~]*", "".join(settings.credentials or ())):
@@ -63,7 +90,7 @@ def client(settings: Settings) -> Any:
         s3={"addressing_style": "path" if settings.bucket_in_path else "virtual"},
         connect_timeout=min(5, settings.timeout),
         read_timeout=settings.timeout,
-        max_pool_connections=128,
+        max_pool_connections=_IDLE_CONNECTIONS,
         retries={"mode": "standard", "total_max_attempts": 3},
         # Many stores refuse the CRC32 headers that boto3 sends unasked; the manifest's SHA-256 does their job.
         request_checksum_calculation="when_required",
@@ -72,26 +99,22 @@ def client(settings: Settings) -> Any:
     names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
     options = {name: value or None for name, value in zip(names, settings.credentials or (), strict=False)}
     region = settings.region.strip() or ("us-east-1" if settings.credentials else None)
-    ca_file = None
-    if settings.ca:
-        ca_file = tempfile.NamedTemporaryFile("w", suffix=".crt")  # noqa: SIM115
-        ca_file.write(settings.ca)
-        ca_file.flush()
-        options["verify"] = ca_file.name
+    if trusted := ca_file(settings.ca) if settings.ca else None:
+        options["verify"] = trusted.name
     with _session_lock:
         s3 = _session().client("s3", region, endpoint_url=settings.url or None, config=config, **options)
-    s3.ca_file = ca_file  # boto3 takes a CA only by path, so the file must live as long as the client
+    pace(s3)
+    s3.ca_file = trusted  # boto3 takes a CA only by path, so the file must live as long as the client
     return s3
 
 
-@lru_cache(maxsize=256)
-def signer(settings: Settings) -> Any:
-    """A client for the bucket's real region. boto3 follows a redirect to it, but a presigned URL cannot."""
+def _new_signer(settings: Settings) -> Any:
     # The region that a real call ends up with, since the one that other makers' stores name may be no good to sign for.
-    probe, logins = client.__wrapped__(settings), []
+    probe, logins = _new_client(settings), []
     probe.meta.events.register("before-send.s3", lambda request, **_: logins.append(request.headers["Authorization"]))
     try:
-        probe.head_bucket(Bucket=settings.bucket)
+        with Deadline(2 * settings.timeout, MAX_ANSWER).applied():
+            probe.head_bucket(Bucket=settings.bucket)
     except exceptions.ClientError as error:  # a denial comes after the redirect, and is as good as a yes
         status = error.response["ResponseMetadata"]["HTTPStatusCode"]
         if may_pass(status) and status != 501:  # a store may lack this call
@@ -110,6 +133,8 @@ def _session() -> Any:
 def explained(settings: Settings, subject: str) -> Iterator[None]:
     try:
         yield
+    except Cut as error:
+        raise BackupError(f"{subject}: {error}") from None
     except exceptions.ClientError as error:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         code = str(error.response.get("Error", {}).get("Code") or status)[:64]

@@ -3,19 +3,23 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextvars import Context
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
+from backup.deadline import Deadline
 from backup.errors import BackupError, Refusal
-from backup.s3 import Settings, client, explained, signer
+from backup.s3 import MAX_ANSWER, Settings, client, explained, signer
+from backup.threads import Pool
 
 PART_SIZE = 8 * 2**20  # 10,000 parts make 78 GiB
 MAX_ENTRIES, LISTING_SECONDS = 500_000, 180
 _PARTS_IN_FLIGHT = 2
+_ABORT_SECONDS = 5
 _URL_LIFETIME = 24 * 3600
 
 
@@ -52,7 +56,11 @@ class Store:
 
     def get(self, key: str, limit: int) -> bytes:
         # The body's own context is urllib3's bare stream, whose errors are not boto3's.
-        with self._explained("read", key), closing(self._call("get_object", Key=key)["Body"]) as body:
+        with (
+            self._explained("read", key),
+            self._deadline(limit) as s3,
+            closing(s3.get_object(Bucket=self.settings.bucket, Key=key)["Body"]) as body,
+        ):
             data = bytearray()
             while chunk := body.read(2**20):
                 data += chunk
@@ -100,19 +108,25 @@ class Store:
                 launch()
 
         try:
-            with self._explained("write", key), ThreadPoolExecutor(_PARTS_IN_FLIGHT) as pool:
+            with self._explained("write", key), Pool(_PARTS_IN_FLIGHT) as pool:
                 yield write
                 if not upload:
                     self._call("put_object", Key=key, Body=buffer)
                     return
                 launch()
                 parts += [part.result() for part in flying]
-                self._call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **upload)
+                with self._deadline(grace=600) as s3:  # S3 may take minutes, and sends spaces meanwhile
+                    s3.complete_multipart_upload(
+                        Bucket=self.settings.bucket, MultipartUpload={"Parts": parts}, **upload
+                    )
         except BaseException:
             if upload:
-                with suppress(BackupError), self._explained("abort", key):
-                    self._call("abort_multipart_upload", **upload)
+                Context().run(self._abort, upload)  # which no cancellation reaches
             raise
+
+    def _abort(self, upload: dict[str, str]) -> None:
+        with suppress(BackupError), self._explained("abort", upload["Key"]), self._deadline(grace=_ABORT_SECONDS) as s3:
+            s3.abort_multipart_upload(Bucket=self.settings.bucket, **upload)
 
     def abort_uploads(self, prefix: str, before: datetime) -> None:
         """Clear away what a killed process left open."""
@@ -124,16 +138,32 @@ class Store:
 
     def _abort_uploads(self, listed: str, prefix: str, before: datetime) -> None:
         with self._explained("abort the uploads under", prefix):
-            for page in self._pages("list_multipart_uploads", listed):
+            end, markers = time.monotonic() + LISTING_SECONDS, dict[str, str]()
+            while time.monotonic() < end:
+                page = self._call("list_multipart_uploads", Prefix=listed, **markers)
                 for upload in page.get("Uploads", ()):
-                    if upload["Initiated"] < before and upload["Key"].startswith(prefix):
+                    if upload["Initiated"] < before and upload["Key"].startswith(prefix) and time.monotonic() < end:
                         self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
+                if not page.get("IsTruncated"):
+                    return
+                last, markers = markers, {name: page.get(f"Next{name}", "") for name in ("KeyMarker", "UploadIdMarker")}
+                if markers == last:
+                    break
+            raise BackupError(f"cannot list the uploads under {self.url(prefix)} to their end")
 
     def url(self, key: str) -> str:
         return f"s3://{self.settings.bucket}/{key}"
 
     def _call(self, operation: str, **arguments: Any) -> Any:
-        return getattr(client(self.settings), operation)(Bucket=self.settings.bucket, **arguments)
+        with self._deadline() as s3:
+            return getattr(s3, operation)(Bucket=self.settings.bucket, **arguments)
+
+    @contextmanager
+    def _deadline(self, content: int = 0, grace: float = 0) -> Iterator[Any]:
+        """Yields the client, for one call whose answer has at most `content` bytes of an object."""
+        s3 = client(self.settings)
+        with Deadline(grace or 2 * self.settings.timeout, content + MAX_ANSWER).applied():
+            yield s3
 
     def _list(self, section: str, name: str, prefix: str, after: str, **arguments: Any) -> Iterator[Any]:
         """Ends only where the listing does, or with an error: half a listing would pass for a whole one."""
@@ -161,14 +191,6 @@ class Store:
                 raise Refusal(f"{subject}: the store repeats a page")
             tokens.add(hash(token))
             arguments["ContinuationToken"] = token
-
-    def _pages(self, operation: str, prefix: str) -> Iterator[Any]:
-        """A thread cannot be cancelled, so it keeps its own time."""
-        deadline = time.monotonic() + LISTING_SECONDS
-        for page in client(self.settings).get_paginator(operation).paginate(Bucket=self.settings.bucket, Prefix=prefix):
-            if time.monotonic() > deadline:
-                raise BackupError(f"cannot list {self.url(prefix)} within {LISTING_SECONDS} s")
-            yield page
 
     def _explained(self, verb: str, key: str) -> AbstractContextManager[None]:
         return explained(self.settings, f"cannot {verb} {self.url(key)}")

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from backup.threads import SHARE
 from common.cron import Schedule
 from common.lease import LeaseBusy
 from controllers.runtime.context import Context
@@ -26,21 +27,23 @@ def next_slot(schedule: Schedule | None, noted: datetime | None, now: datetime) 
 
 
 def share(places: int) -> int:
-    """One namespace's slow stores must leave a place to the others."""
-    return max(1, places - 1)
+    """One namespace's slow stores must leave a place to the others, and threads to its own change logs."""
+    return max(1, min(places - 1, SHARE // 2))
 
 
 @asynccontextmanager
 async def turn(ctx: Context) -> AsyncIterator[None]:
     """One of the --max-backups places. The wait is cut now and then, so that status stays true meanwhile."""
-    places = ctx.settings.max_backups
+    places, namespace = ctx.settings.max_backups, ctx.cluster.namespace
+    holders = f"the other backups of namespace {namespace}, which may run {share(places)} at a time"
     async with AsyncExitStack() as held:
         try:
             async with asyncio.timeout(30):
-                await held.enter_async_context(ctx.slots(f"backups/{ctx.cluster.namespace}", share(places)))
+                await held.enter_async_context(ctx.slots(f"backups/{namespace}", share(places)))
+                holders = "other clusters' backups"
                 await held.enter_async_context(ctx.slots("backups", places))
         except TimeoutError:
-            raise LeaseBusy("waiting for other clusters' backups") from None
+            raise LeaseBusy(f"waiting for {holders}") from None
         yield
 
 

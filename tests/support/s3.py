@@ -1,21 +1,29 @@
 """S3 on loopback: moto, MinIO, and a proxy that makes either misbehave."""
 
+import ipaddress
 import logging
 import os
+import socketserver
 import ssl
 import subprocess
 import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from moto.server import ThreadedMotoServer
 
 from backup.s3 import Settings
 from backup.scratch import free_ports
+from common.units import now
 from sandbox import tools
 from tests.support.waiting import eventually
 
@@ -152,3 +160,45 @@ def proxy(s3, certificate=None):
         ending.set()
         server.shutdown()
         server.server_close()
+
+
+@contextmanager
+def dripping(head=b"", drop=b"x", pause=10.0, host="127.0.0.1", certificate=None):
+    """A store that answers with `head`, and then sends a `drop` after each pause. It reads a request as slowly."""
+    ending = threading.Event()
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                server.requests.append(self.request.recv(4096))
+                self.request.sendall(head)
+                self.request.settimeout(5)
+                while drop is not None and not ending.wait(pause):
+                    self.request.sendall(drop) if drop else self.request.recv(4096)
+
+    class Server(socketserver.ThreadingTCPServer):
+        daemon_threads, request_queue_size = True, 1024
+
+    with Server((host, 0), Handler) as server:
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.requests = []
+        server.endpoint = f"http{'s' * bool(certificate)}://{host}:{server.server_address[1]}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            ending.set()
+            server.shutdown()
+
+
+def self_signed(path):
+    """Writes a certificate for 127.0.0.1 with its key, and returns the certificate."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=store")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now() - timedelta(1), now() + timedelta(1))
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    ca = builder.add_extension(address, False).sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
+    path.write_bytes(ca + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    return ca.decode()

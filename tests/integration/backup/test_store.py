@@ -1,6 +1,5 @@
 """Any S3: MinIO and moto, and the ways in which a store can be particular or broken."""
 
-import ipaddress
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +7,6 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from backup.catalog import Location
 from backup.download import Downloader
@@ -20,7 +15,7 @@ from backup.plan import Download
 from backup.s3 import client
 from backup.store import PART_SIZE, Store
 from common.units import now
-from tests.support.s3 import KEY_ID, SECRET, proxy
+from tests.support.s3 import KEY_ID, SECRET, proxy, self_signed
 
 LARGE = os.urandom(2 * PART_SIZE + 1)
 
@@ -67,17 +62,41 @@ def test_a_store_with_only_one_addressing_style(minio, tmp_path, monkeypatch, pa
             Store(replace(settings, path_style=not path_style)).entries("")
 
 
-def test_a_private_ca(minio, tmp_path):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=store")
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now() - timedelta(1), now() + timedelta(1))
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    ca = builder.add_extension(address, False).sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
-    (tmp_path / "pem").write_bytes(ca + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda ca: ca,
+        lambda ca: f"# NetLock Arany (Class Gold) Főtanúsítvány\n{ca}",
+        lambda ca: "\ufeff" + ca.replace("\n", "\r\n"),
+        lambda ca: "    " + ca.replace("\n", " "),
+        lambda ca: ca.replace("CERTIFICATE", "TRUSTED CERTIFICATE"),
+    ],
+)
+def test_a_private_ca_serves_backups_and_downloads_alike(minio, tmp_path, saved):
+    ca = saved(self_signed(tmp_path / "pem"))
+    with proxy(minio, tmp_path / "pem") as front:
+        store = Store(replace(minio.new_bucket(), endpoint=f"127.0.0.1:{front.port}", ca=ca))
+        store.put("key", b"data")
+        Downloader(ca).fetch(Download(key="key", url=store.presign("key")), tmp_path / "file", 4)
+        assert (tmp_path / "file").read_bytes() == b"data"
+
+
+def test_large_objects_pass_through_tls_and_an_unknown_ca_is_named(minio, tmp_path):
+    ca = self_signed(tmp_path / "pem")
     with proxy(minio, tmp_path / "pem") as front:
         settings = replace(minio.new_bucket(), endpoint=f"127.0.0.1:{front.port}")
-        assert_works(Store(replace(settings, ca=ca.decode())), tmp_path)
+        assert_works(Store(replace(settings, ca=ca)), tmp_path)
         with pytest.raises(BackupError, match=r"CERTIFICATE_VERIFY_FAILED.*caSecret"):
             Store(settings).entries("")
+
+
+@pytest.mark.parametrize("ca", ["# nothing yet", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"])
+def test_a_ca_that_is_none_is_refused_by_both(minio, tmp_path, ca):
+    settings = replace(minio.new_bucket(), endpoint=minio.endpoint.replace("http", "https"), ca=ca)
+    with pytest.raises(Refusal, match=r"caSecret.*certificate"):
+        Store(settings).entries("")
+    with pytest.raises(Refusal, match=r"caSecret.*certificate"):
+        Downloader(ca).fetch(Download(key="key", url=settings.endpoint), tmp_path / "file", 4)
 
 
 def test_a_session_token_is_sent_and_signed_into_urls(moto):
