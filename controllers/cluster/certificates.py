@@ -1,15 +1,12 @@
 """Finds what is wrong with a certificate before a member is started on it."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
+from typing import NamedTuple
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import NameOID
 
 from common.access import Credentials, Identity, Trust
 from common.cluster import Cluster, digest
@@ -18,158 +15,151 @@ from common.members import container_status
 from common.model import Json
 from common.names import GROUP, PLACES
 from common.units import now, timestamp
+from controllers.cluster.tls import pem, rules
+from controllers.cluster.tls.chain import Chain
+from controllers.cluster.tls.memo import memo
+from controllers.cluster.tls.rules import UNREADABLE, Side
 
 TRUSTS = f"{GROUP}/trusts"
 """On a Pod: the CAs that it started with. etcd reloads its certificates, but not these."""
-_USAGES = {"server auth": ExtendedKeyUsageOID.SERVER_AUTH, "client auth": ExtendedKeyUsageOID.CLIENT_AUTH}
+
+
+class _Term(NamedTuple):
+    """When one certificate is valid."""
+
+    subject: str
+    start: datetime
+    end: datetime
+
+
+class _Summary(NamedTuple):
+    """All that is needed of a certificate at each pass."""
+
+    fault: str = ""
+    end: datetime | None = None
+    paths: tuple[tuple[_Term, ...], ...] = ()
+    issuers: frozenset[str] = frozenset()
+    """The marks of the CAs at which those paths end."""
+    is_root: bool = False
 
 
 def certificate_faults(cluster: Cluster, credentials: Credentials, pods: Iterable[Json] = ()) -> dict[int, str]:
     """For each member that could not work with these certificates, beside these Pods, the first reason."""
-    try:
-        _check(credentials.peer, credentials.peer_trust, "server auth", "client auth")
-        _check(credentials.server, credentials.server_trust, "server auth")
-        _check(credentials.client, credentials.client_trust, "client auth")
-        if cluster.spec.security.enable_auth and credentials.client and not credentials.password:
-            names = _chain(credentials.client)[0].subject.get_attributes_for_oid(NameOID.COMMON_NAME)
-            if [name.value for name in names] != ["root"]:
-                raise SpecError(credentials.client.path, "without a root password its common name must be root")
-        for pod in pods:
-            _check_accepted(pod, "peer", credentials.peer, credentials.peer_trust)
-            _check_accepted(pod, "client", credentials.client, credentials.client_trust)
-    except SpecError as error:
-        return dict.fromkeys(PLACES, str(error))
+    if fault := next(filter(None, _common_faults(cluster, credentials, list(pods))), ""):
+        return dict.fromkeys(PLACES, fault)
     skips = any("peer-skip-client-san-verification" in option for option in cluster.spec.options)
+    hosts = [cluster.host(cluster.member_name(ordinal)) for ordinal in PLACES]
     return {
         ordinal: f"{identity.path}: the certificate lacks the name {lacking}"
         for identity, reverse in ((credentials.server, False), (credentials.peer, not skips))
-        for ordinal in PLACES
-        if identity and (lacking := _lacking_name(identity, cluster.host(cluster.member_name(ordinal)), reverse))
+        if identity
+        for ordinal, lacking in zip(PLACES, _lacking_names(identity, hosts, reverse), strict=True)
+        if lacking
     }
 
 
 def trust_annotation(credentials: Credentials) -> dict[str, str]:
-    marks: list[str] = []
-    for side, trust in (("peer", credentials.peer_trust), ("client", credentials.client_trust)):
-        with suppress(SpecError):
-            marks += [_mark(side, ca) for ca in _load(trust.path, trust.bundle)] if trust else []
-    return {TRUSTS: " ".join(marks)} if marks else {}
+    marks = [_bundle(side, trust)[0] for side, _, trust in _sides(credentials) if side != "server"]
+    return {TRUSTS: " ".join(filter(None, marks))} if any(marks) else {}
 
 
 def expiries(credentials: Credentials) -> Iterator[tuple[str, datetime]]:
     """When each readable certificate, or its intermediate, ends. A bundle of CAs lasts as long as its newest."""
-    trusts = (credentials.peer_trust, credentials.server_trust, credentials.client_trust)
-    for identity, trust in zip((credentials.peer, credentials.server, credentials.client), trusts, strict=True):
-        with suppress(SpecError):
-            if identity:
-                yield identity.path, min(link.not_valid_after_utc for link in _links(identity, trust))
-    for trust in filter(None, trusts):
-        with suppress(SpecError):
-            yield trust.path, max(ca.not_valid_after_utc for ca in _load(trust.path, trust.bundle))
+    for side, identity, trust in _sides(credentials):
+        ends = {identity.path: _summary(side, identity, trust).end, trust.path: _bundle(side, trust)[1]}
+        yield from ((path, end) for path, end in ends.items() if end)
 
 
-def _check(identity: Identity | None, trust: Trust | None, *usages: str) -> None:
-    if not (identity and trust):
-        return
-    leaf = _chain(identity)[0]
-    if now() > leaf.not_valid_after_utc:
-        raise SpecError(identity.path, f"the certificate expired at {timestamp(leaf.not_valid_after_utc)}")
-    if now() < leaf.not_valid_before_utc:
-        raise SpecError(identity.path, f"the certificate is not valid before {timestamp(leaf.not_valid_before_utc)}")
-    with suppress(x509.ExtensionNotFound):
-        allowed = leaf.extensions.get_extension_for_class(x509.ExtendedKeyUsage).value
-        lacking = [usage for usage in usages if _USAGES[usage] not in allowed]
-        if lacking and ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE not in allowed:
-            raise SpecError(identity.path, f"the certificate lacks the usage {lacking[0]!r}")
-    for link in _links(identity, trust)[1:]:
-        if now() > link.not_valid_after_utc:
-            raise SpecError(identity.path, f"the intermediate CA expired at {timestamp(link.not_valid_after_utc)}")
-    _, issuers = _path_of_trust(identity, trust)
-    if not issuers:
-        raise SpecError(identity.path, f"its issuer {leaf.issuer.rfc4514_string()} is not trusted by {trust.path}")
-    if now() > (end := max(issuer.not_valid_after_utc for issuer in issuers)):
-        raise SpecError(trust.path, f"the CA expired at {timestamp(end)}")
+def _sides(credentials: Credentials) -> Iterator[tuple[Side, Identity, Trust]]:
+    if credentials.peer and credentials.peer_trust:
+        yield "peer", credentials.peer, credentials.peer_trust
+    if credentials.server and credentials.server_trust:
+        yield "server", credentials.server, credentials.server_trust
+    if credentials.client and credentials.client_trust:
+        yield "client", credentials.client, credentials.client_trust
 
 
-def _check_accepted(pod: Json, side: str, identity: Identity | None, trust: Trust | None) -> None:
+def _common_faults(cluster: Cluster, credentials: Credentials, pods: list[Json]) -> Iterator[str]:
+    found = [(side, identity, _summary(side, identity, trust)) for side, identity, trust in _sides(credentials)]
+    for side, identity, summary in found:
+        yield summary.fault or min((_out_of_term(path) for path in summary.paths), key=bool)
+        if side == "client" and cluster.spec.security.enable_auth and not (credentials.password or summary.is_root):
+            yield f"{identity.path}: without a root password its common name must be root"
+    for side, identity, summary in found:
+        if side != "server" and not all(_accepts(pod, side, summary) for pod in pods):
+            cause = "the running members do not trust its issuer yet. Put the old certificate back, trust both CAs"
+            yield f"{identity.path}: {cause}, and reissue it when the rollout has ended"
+
+
+def _out_of_term(path: Iterable[_Term]) -> str:
+    for subject, start, end in path:
+        if now() > end:
+            return f"{subject} expired at {timestamp(end)}"
+        if now() < start:
+            return f"{subject} is not valid before {timestamp(start)}"
+    return ""
+
+
+def _accepts(pod: Json, side: Side, summary: _Summary) -> bool:
     """A member that serves nothing has no say: restarting it costs nothing."""
     loaded = pod["metadata"].get("annotations", {}).get(TRUSTS, "")
-    if not (identity and trust and side in loaded and container_status(pod, "etcd").get("ready")):
-        return
-    _, issuers = _path_of_trust(identity, trust)
-    if not any(_mark(side, ca) in loaded for ca in issuers):
-        cause = "the running members do not trust its issuer yet. Put the old certificate back, trust both CAs"
-        raise SpecError(identity.path, f"{cause}, and reissue it when the rollout has ended")
+    has_a_say = side in loaded and container_status(pod, "etcd").get("ready")
+    return not has_a_say or any(mark in loaded for mark in summary.issuers)
 
 
-def _mark(side: str, ca: x509.Certificate) -> str:
+@memo
+def _summary(side: Side, identity: Identity, trust: Trust) -> _Summary:
+    def terms(subject: str, *certificates: x509.Certificate) -> tuple[_Term, ...]:
+        return tuple(_Term(subject, one.not_valid_before_utc, one.not_valid_after_utc) for one in certificates)
+
+    end = None
+    try:
+        chain = Chain(side, identity, trust)
+        end = chain.leaf.not_valid_after_utc
+        paths = chain.paths()
+        all_terms = tuple(
+            terms(f"{identity.path}: the certificate", leaf)
+            + terms(f"{identity.path}: the intermediate CA", *middle)
+            + terms(f"{trust.path}: the CA", ca, top)
+            for leaf, *middle, ca in paths
+            for top in chain.above(ca) or [ca]
+        )
+        names = [name.value for name in chain.leaf.subject.get_attributes_for_oid(NameOID.COMMON_NAME)]
+        end = max(min(link.not_valid_after_utc for link in path[:-1]) for path in paths)
+        return _Summary("", end, all_terms, frozenset(_mark(side, path[-1]) for path in paths), names == ["root"])
+    except SpecError as error:
+        return _Summary(str(error), end)
+    except UNREADABLE as error:
+        return _Summary(f"{identity.path}: the certificate or its CA cannot be read: {str(error)[:200]}", end)
+
+
+@memo
+def _bundle(side: Side, trust: Trust) -> tuple[str, datetime | None]:
+    """The marks of its CAs, and when the last of them ends."""
+    marks, ends = [], []
+    with suppress(SpecError):
+        for ca in pem.certificates(trust.path, trust.bundle):
+            with suppress(*UNREADABLE):
+                ends.append(ca.not_valid_after_utc)
+                marks += [_mark(side, ca)] if side != "server" else []
+    return " ".join(marks), max(ends, default=None)
+
+
+def _mark(side: Side, ca: x509.Certificate) -> str:
     """A CA that was renewed with the same name and key is the same CA."""
     key = x509.SubjectKeyIdentifier.from_public_key(ca.public_key()).digest
     return f"{side}:{digest([ca.subject.rfc4514_string(), key.hex()])}"
 
 
-@lru_cache(maxsize=4096)
-def _chain(identity: Identity) -> list[x509.Certificate]:
-    chain = _load(identity.path, identity.certificate)
-    _check_layout(identity.path, identity.key)
-    try:
-        key = load_pem_private_key(identity.key, None, unsafe_skip_rsa_key_validation=True)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        raise SpecError(identity.path, "tls.key is not an unencrypted PEM key") from None
-    if key.public_key() != chain[0].public_key():
-        raise SpecError(identity.path, "tls.key does not belong to tls.crt")
-    return chain
+@memo
+def _lacking_names(identity: Identity, hosts: list[str], reverse: bool) -> list[str]:
+    found = rules.extension(pem.certificates(identity.path, identity.certificate)[0], x509.SubjectAlternativeName)
+    names = [name.lower() for name in found.get_values_for_type(x509.DNSName)] if found else []
+    return [_lacking_name(names, host, reverse) for host in hosts]
 
 
-def _links(identity: Identity, trust: Trust | None) -> list[x509.Certificate]:
-    """The certificate and the intermediates that it needs. tls.crt may hold more, which nobody checks."""
-    with suppress(SpecError):
-        if trust:
-            return _path_of_trust(identity, trust)[0]
-    return _chain(identity)[:1]
-
-
-@lru_cache(maxsize=4096)
-def _path_of_trust(identity: Identity, trust: Trust) -> tuple[list[x509.Certificate], list[x509.Certificate]]:
-    """The links from the certificate up, and the trusted CAs that issued the last of them, if any."""
-    authorities, chain = _load(trust.path, trust.bundle), _chain(identity)
-    for link, following in zip(chain, [*chain[1:], None], strict=True):
-        if found := [ca for ca in authorities if ca == link or _issued(link, ca)]:
-            return chain[: chain.index(link) + 1], found
-        if not (following and _issued(link, following)):
-            break
-    return chain[:1], []
-
-
-def _issued(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:
-    try:
-        certificate.verify_directly_issued_by(issuer)
-    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
-        return False
-    return True
-
-
-@lru_cache(maxsize=4096)
-def _load(path: str, pem: bytes) -> list[x509.Certificate]:
-    _check_layout(path, pem)
-    try:
-        return x509.load_pem_x509_certificates(pem)
-    except ValueError:
-        raise SpecError(path, "the Secret holds no PEM certificate") from None
-
-
-def _check_layout(path: str, pem: bytes) -> None:
-    """etcd skips such a block without a word, where our own parser would take it."""
-    if re.search(rb"[^\n]-----BEGIN |-----\r[^\n]", pem):
-        raise SpecError(path, "-----BEGIN needs its own line: look for a byte order mark, an indent or a lost newline")
-
-
-def _lacking_name(identity: Identity, host: str, reverse: bool) -> str:
+def _lacking_name(names: list[str], host: str, reverse: bool) -> str:
     """With `reverse`, a wildcard must also match the reverse lookup by which etcd checks a calling peer."""
-    names: list[str] = []
-    with suppress(x509.ExtensionNotFound):
-        extension = _chain(identity)[0].extensions.get_extension_for_class(x509.SubjectAlternativeName)
-        names = [name.lower() for name in extension.value.get_values_for_type(x509.DNSName)]
     wildcard = f"*.{host.partition('.')[2]}"
     if host not in names and wildcard not in names:
         return host

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, padding
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
@@ -13,6 +13,7 @@ from common.etcd import Access
 from common.units import now
 
 SERVER, CLIENT = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH
+_EDWARDS = (ed25519.Ed25519PrivateKey, ed448.Ed448PrivateKey)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Pair:
 
     @property
     def key(self):
-        return self.private_key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()).decode()
+        format = PrivateFormat.PKCS8 if isinstance(self.private_key, _EDWARDS) else PrivateFormat.TraditionalOpenSSL
+        return self.private_key.private_bytes(Encoding.PEM, format, NoEncryption()).decode()
 
     def issue(self, common_name, names=(), usages=(SERVER, CLIENT), **options):
         extensions = [x509.ExtendedKeyUsage(usages)] if usages else []
@@ -40,15 +42,21 @@ class Pair:
         return Access(bundle(*trusted).encode(), self.crt.encode(), self.key.encode())
 
 
-def authority(name, issuer=None, **options):
-    return _make(name, issuer, [x509.BasicConstraints(ca=True, path_length=None)], **options)
+def authority(name, issuer=None, path_length=None, ca=True, **options):
+    return _make(name, issuer, [x509.BasicConstraints(ca, path_length)], **options)
+
+
+def key_usage(*bits):
+    known = ["digital_signature", "content_commitment", "key_encipherment", "data_encipherment", "key_agreement"]
+    known += ["key_cert_sign", "crl_sign", "encipher_only", "decipher_only"]
+    return x509.KeyUsage(*(bit in bits for bit in known))
 
 
 def bundle(*pairs):
     return "".join(pair.crt for pair in pairs)
 
 
-def _make(common_name, issuer, extensions, days=(-1, 90), key=None):
+def _make(common_name, issuer, extensions, days=(-1, 90), key=None, extra=(), critical=(), hash=None, rsa_padding=None):
     key = key or ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
     builder = x509.CertificateBuilder(
@@ -58,6 +66,17 @@ def _make(common_name, issuer, extensions, days=(-1, 90), key=None):
         x509.random_serial_number(),
         *(now().replace(tzinfo=None) + timedelta(days=offset) for offset in days),
     )
-    for extension in extensions:
-        builder = builder.add_extension(extension, critical=False)
-    return Pair(builder.sign(issuer.private_key if issuer else key, hashes.SHA256()), key)
+    for extension in (*extensions, *extra, *critical):
+        builder = builder.add_extension(extension, critical=extension in critical)
+    signer = issuer.private_key if issuer else key
+    hash = None if isinstance(signer, _EDWARDS) else hash or hashes.SHA256()
+    return Pair(builder.sign(signer, hash, rsa_padding=rsa_padding), key)
+
+
+def signed_with_sha1(pair, issuer):
+    """`cryptography` no longer makes these. The issuer has an RSA key."""
+    old, new = bytes.fromhex("2a864886f70d01010b"), bytes.fromhex("2a864886f70d010105")
+    signed = pair.certificate.tbs_certificate_bytes.replace(old, new)
+    signature = issuer.private_key.sign(signed, padding.PKCS1v15(), hashes.SHA1())
+    der = pair.certificate.public_bytes(Encoding.DER).replace(old, new).replace(pair.certificate.signature, signature)
+    return Pair(x509.load_der_x509_certificate(der), pair.private_key)

@@ -1,9 +1,16 @@
 """What is wrong with a certificate or a password is named before etcd meets it."""
 
+import gc
+import random
+import re
+import ssl
+import tracemalloc
 from types import SimpleNamespace
 
 import pytest
 import yaml
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from common.access import Credentials
 from common.cluster import Cluster
@@ -39,6 +46,29 @@ def chained(*links):
 
 MIDDLE, ENDED = pki.authority("middle", CA), pki.authority("ended", days=(-9, -1))
 ENDED_MIDDLE = pki.authority("ended middle", CA, days=(-9, -1))
+OF_RSA = pki.authority("rsa", key=rsa.generate_private_key(65537, 2048))
+OF_K1 = pki.authority("k1", key=ec.generate_private_key(ec.SECP256K1()))
+
+
+def edited(pair, old, new):
+    """A certificate that `cryptography` would not make. Its signature no longer fits."""
+    der = pair.certificate.public_bytes(Encoding.DER)
+    assert old in der
+    return ssl.DER_cert_to_PEM_cert(der.replace(old, new))
+
+
+def with_rsa_key(bits, exponent=65537):
+    """Only the public half, which takes no time to make."""
+    key = rsa.RSAPublicNumbers(exponent, 2 ** (bits - 1) + 1).public_key()
+    return pki.authority("ca", CA, key=SimpleNamespace(public_key=lambda: key)).crt
+
+
+NEGATIVE = edited(
+    CA,
+    start := re.search(rb"(?s)\xa0\x03\x02\x01\x02\x02..", CA.certificate.tbs_certificate_bytes)[0],
+    start[:-1] + b"\x81",
+)
+NO_KNOWN_KEY = edited(OTHER, bytes.fromhex("2a8648ce3d0201"), bytes.fromhex("2a8648ce3d0209"))
 
 
 @pytest.mark.parametrize(
@@ -50,6 +80,8 @@ ENDED_MIDDLE = pki.authority("ended middle", CA, days=(-9, -1))
         CA.issue("root", [name.upper() for name in NAMES]).secret(CA),
         chained(MIDDLE.issue("root", NAMES), MIDDLE),
         chained(GOOD, ENDED_MIDDLE),
+        GOOD.secret(CA) | {"tls.key": GOOD.crt + GOOD.key, "tls.crt": GOOD.key + GOOD.crt},
+        GOOD.secret(CA) | {"ca.crt": NO_KNOWN_KEY + with_rsa_key(512) + CA.crt},
         MIDDLE.issue("root", NAMES).secret(MIDDLE),
         ENDED.issue("root", NAMES).secret(ENDED, pki.authority("ended", key=ENDED.private_key)),
         {key: f"a comment\n{text}\n".replace("\n", "\r\n") for key, text in GOOD.secret(CA).items()},
@@ -85,6 +117,31 @@ async def test_what_etcd_takes_has_no_fault(secret):
         ("server", CA.issue("m", ["*.default.svc"]).secret(CA), f"lacks the name main-0.{DOMAIN}"),
         ("peer", CA.issue("m", NAMES[1:]).secret(CA), f"lacks the name main-0.{DOMAIN}"),
         ("peer", CA.issue("m", NAMES[:1]).secret(CA), NAMES[1]),
+        ("server", pki.signed_with_sha1(OF_RSA.issue("m", NAMES), OF_RSA).secret(OF_RSA), "signed with SHA1"),
+        ("server", GOOD.secret(CA) | {"tls.crt": with_rsa_key(512)}, "RSA of 512 bits"),
+        ("server", GOOD.secret(CA) | {"tls.crt": with_rsa_key(16384)}, "RSA of 16384 bits"),
+        ("client", GOOD.secret(CA) | {"ca.crt": with_rsa_key(512)}, "RSA of 512 bits"),
+        ("client", GOOD.secret(CA) | {"ca.crt": with_rsa_key(3072, 2**3000 + 1)}, "exponent"),
+        ("client", GOOD.secret(CA, OF_K1), "secp256k1"),
+        ("client", GOOD.secret(CA) | {"ca.crt": CA.crt + CA.key}, "EC PRIVATE KEY"),
+        ("client", GOOD.secret(CA) | {"ca.crt": CA.crt + NEGATIVE}, "negative serial number"),
+        ("peer", GOOD.secret(CA) | {"tls.crt": NO_KNOWN_KEY}, "1.2.840.10045.2.9"),
+        (
+            "peer",
+            GOOD.secret(CA) | {"tls.crt": edited(GOOD, b"\x06\x03\x55\x1d\x25", b"\x06\x03\x55\x1d\x11")},
+            "cannot be read",
+        ),
+        (
+            "peer",
+            GOOD.secret(CA) | {"tls.crt": edited(GOOD, b"\x0c\x04root", b"\x0c\x04\xff\xff\xff\xff")},
+            "cannot be read",
+        ),
+        (
+            "peer",
+            GOOD.secret(CA) | {"tls.crt": GOOD.crt + pki.authority("ca").crt * 200, "ca.crt": OTHER.crt},
+            "is not trusted",
+        ),
+        ("peer", GOOD.secret(*(pki.authority("ca") for _ in range(101)), CA), "more than 100 signatures"),
     ],
 )
 async def test_a_fault_names_its_field_and_its_cause(side, secret, cause):
@@ -160,3 +217,34 @@ async def test_the_examples_ask_cert_manager_for_certificates_that_work(example)
     spec = load(example)[0]["spec"]
     assert set(spec["security"]["tls"].values()) == set(secrets)
     assert await faults(spec, **secrets) == {}
+
+
+async def test_a_password_with_a_million_line_ends_is_refused():
+    with pytest.raises(SpecError, match="72"):
+        await read({"security": {"rootPasswordSecret": "root"}}, root={"password": "\n" * 10**6 + "x"})
+
+
+async def test_what_is_remembered_of_a_secret_is_small():
+    tracemalloc.start()
+    for number in range(10):
+        secret = {key: f"{number}\n{'x' * 10**5}\n{text}" for key, text in GOOD.secret(CA).items()}
+        assert await faults(peer=secret) == {}
+    del secret
+    gc.collect()
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 3 * 10**5
+
+
+@pytest.mark.filterwarnings("ignore")
+async def test_a_certificate_with_any_byte_changed_raises_nothing():
+    chance, pairs = random.Random(1), {"tls.crt": GOOD, "ca.crt": CA}
+    for _ in range(400):
+        key = chance.choice(list(pairs))
+        der = bytearray(pairs[key].certificate.public_bytes(Encoding.DER))
+        der[chance.randrange(len(der))] ^= 1 << chance.randrange(8)
+        secret = GOOD.secret(CA) | {key: ssl.DER_cert_to_PEM_cert(der)}
+        cluster, credentials = await read(peer=secret, server=secret, client=secret)
+        assert certificate_faults(cluster, credentials) or key == "ca.crt"
+        assert trust_annotation(credentials) or key == "ca.crt"
+        assert list(expiries(credentials))

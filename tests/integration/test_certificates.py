@@ -1,0 +1,184 @@
+"""A certificate has a fault exactly if a real etcd and the operator's client cannot shake hands with it."""
+
+from ipaddress import ip_address, ip_network
+from itertools import count
+
+import grpc
+import pytest
+from aetcd import rpc
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, padding, rsa
+
+from backup.scratch import free_ports
+from common.access import Credentials, Identity, Trust
+from common.cluster import Cluster
+from common.etcd import Access, Endpoint
+from controllers.cluster.certificates import certificate_faults
+from tests.support import pki
+from tests.support.etcd import Member
+from tests.support.waiting import eventually
+
+HOST = "main-0.main-headless.default.svc"
+NAMES = ["*.main-headless.default.svc", "*.main-headless.default.svc.cluster.local"]
+RSA, NUMBERS = rsa.generate_private_key(65537, 2048), count()
+UNKNOWN = x509.UnrecognizedExtension(x509.ObjectIdentifier("1.2.3.4"), b"\5\0")
+ANY = x509.ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE
+
+
+def ca(issuer=None, **options):
+    return pki.authority(f"ca {next(NUMBERS)}", issuer, **options)
+
+
+def leaf(root=None, *middles, names=NAMES, **options):
+    root = root or ca()
+    pair = (middles[0] if middles else root).issue("root", names, **options)
+    return pair.secret(root) | {"tls.crt": pki.bundle(pair, *middles)}
+
+
+def under_middle(root=None, **options):
+    return leaf(root := root or ca(), ca(root, **options))
+
+
+def curve(kind):
+    return ec.generate_private_key(kind())
+
+
+def constrained(permitted=None, excluded=None):
+    return ca(critical=[x509.NameConstraints(permitted, excluded)])
+
+
+def dns(*names):
+    return [x509.DNSName(name) for name in names]
+
+
+def pss(salt):
+    return leaf(ca(key=RSA), rsa_padding=padding.PSS(padding.MGF1(hashes.SHA256()), salt))
+
+
+def usages(*wanted):
+    return [x509.ExtendedKeyUsage(wanted)]
+
+
+ROOT, OF_RSA, ENDED = ca(), ca(key=RSA), ca(days=(-9, -1))
+GOOD, UPPER, OUTLIVING = ROOT.issue("root", NAMES), ca(ROOT), ca(ENDED)
+LOWER = ca(UPPER)
+WITH_ADDRESS = x509.SubjectAlternativeName([*dns(*NAMES), x509.IPAddress(ip_address("127.0.0.1"))])
+ALL, GO, GRPC = "peer server client", "peer client", "server client"
+
+# The Secret, the sides on which it does not work, and the words that say why.
+CASES = {
+    "P-384": (leaf(key=curve(ec.SECP384R1)), "", ""),
+    "RSA 1024": (leaf(key=rsa.generate_private_key(65537, 1024)), "", ""),
+    "P-521": (leaf(key=curve(ec.SECP521R1)), GRPC, "P-521"),
+    "Ed25519": (leaf(key=ed25519.Ed25519PrivateKey.generate()), GRPC, "Ed25519"),
+    "P-224": (leaf(key=curve(ec.SECP224R1)), ALL, "P-224"),
+    "secp256k1": (leaf(key=curve(ec.SECP256K1)), ALL, "secp256k1"),
+    "Ed448": (leaf(key=ed448.Ed448PrivateKey.generate()), ALL, "Ed448"),
+    "CAs of P-521 and Ed25519": (
+        under_middle(ca(key=curve(ec.SECP521R1)), key=ed25519.Ed25519PrivateKey.generate()),
+        "",
+        "",
+    ),
+    "a CA of Ed448": (leaf(ca(key=ed448.Ed448PrivateKey.generate())), ALL, "Ed448"),
+    "an intermediate of secp256k1": (under_middle(key=curve(ec.SECP256K1)), ALL, "secp256k1"),
+    "a needless link of secp256k1": (
+        GOOD.secret(ROOT) | {"tls.crt": GOOD.crt + ca(key=curve(ec.SECP256K1)).crt},
+        GO,
+        "secp256k1",
+    ),
+    "a CA signed with SHA-1": (leaf(pki.signed_with_sha1(OF_RSA, OF_RSA)), "", ""),
+    "SHA-224": (leaf(hash=hashes.SHA224()), GO, "SHA224"),
+    "SHA-3": (leaf(hash=hashes.SHA3_256()), ALL, "SHA3-256"),
+    "PSS": (pss(32), "", ""),
+    "PSS with a long salt": (pss(padding.PSS.MAX_LENGTH), ALL, "salt"),
+    "EC that may not sign": (leaf(critical=[pki.key_usage("key_agreement")]), GRPC, "'digital signature'"),
+    "RSA that may not sign": (
+        leaf(key=RSA, critical=[pki.key_usage("key_encipherment")]),
+        "server",
+        "'digital signature'",
+    ),
+    "a CA that may not sign": (leaf(ca(critical=[pki.key_usage("digital_signature")])), ALL, "'cert sign'"),
+    "a CA that is none": (leaf(ca(ca=False)), GO, "CA:TRUE"),
+    "an intermediate that is no CA": (under_middle(ca=False), ALL, "CA:TRUE"),
+    "a path that is just short enough": (under_middle(ca(path_length=1), path_length=0), "", ""),
+    "a path that is too long": (under_middle(ca(path_length=0)), GO, "path length"),
+    "a CA for servers": (leaf(ca(extra=usages(pki.SERVER))), GO, "'client auth'"),
+    "a CA for clients": (leaf(ca(extra=usages(pki.CLIENT))), "peer", "'server auth'"),
+    "an intermediate for clients": (under_middle(extra=usages(pki.CLIENT)), "peer server", "'server auth'"),
+    "any usage": (leaf(usages=[ANY]), "server", "'server auth'"),
+    "permitted names": (leaf(constrained(dns("svc", ".cluster.local"))), "", ""),
+    "a name that is not permitted": (leaf(constrained(dns("svc"))), ALL, "name constraints"),
+    "an excluded name": (leaf(constrained(None, dns("local"))), ALL, "name constraints"),
+    "an address that is not permitted": (
+        leaf(constrained([x509.IPAddress(ip_network("10.0.0.0/8"))]), names=(), extra=[WITH_ADDRESS]),
+        ALL,
+        "127.0.0.1",
+    ),
+    "an unknown extension": (leaf(extra=[UNKNOWN]), "", ""),
+    "an unknown critical extension": (leaf(critical=[UNKNOWN]), ALL, "1.2.3.4"),
+    "a CA with an unknown critical extension": (leaf(ca(critical=[UNKNOWN])), GO, "1.2.3.4"),
+    "a CA of tomorrow": (leaf(ca(days=(1, 9))), ALL, "the CA is not valid before"),
+    "an intermediate of tomorrow": (under_middle(days=(1, 9)), ALL, "the intermediate CA is not valid before"),
+    "a trusted intermediate of an expired CA": (
+        OUTLIVING.issue("root", NAMES).secret(OUTLIVING, ENDED),
+        "server",
+        "expired",
+    ),
+    "intermediates in any order": (
+        (low := LOWER.issue("root", NAMES)).secret(ROOT) | {"tls.crt": pki.bundle(low, UPPER, LOWER)},
+        "",
+        "",
+    ),
+    "trusted by itself": (GOOD.secret(GOOD), "", ""),
+    "the subject of its CA": (leaf(pki.authority("root")), "server", "same subject"),
+    "that subject, but no CA": (leaf(pki.authority("root"), critical=[pki.key_usage("digital_signature")]), "", ""),
+    "another key identifier": (
+        leaf(ca(extra=[x509.SubjectKeyIdentifier(b"a")]), extra=[x509.AuthorityKeyIdentifier(b"b", None, None)]),
+        "server",
+        "key identifier",
+    ),
+}
+
+
+def fault(side, secret):
+    identity = Identity(side, secret["tls.crt"].encode(), secret["tls.key"].encode())
+    credentials = Credentials(**{side: identity, f"{side}_trust": Trust(side, "", "", secret["ca.crt"].encode())})
+    return certificate_faults(Cluster({"metadata": {"name": "main", "namespace": "default"}}), credentials).get(0, "")
+
+
+def shakes_hands(member, server, client):
+    for name in ("tls.crt", "tls.key"):  # etcd reads them at each handshake
+        (member.log.parent / name).write_text(server[name])
+    access = Access(server["ca.crt"].encode(), client["tls.crt"].encode(), client["tls.key"].encode())
+    with Endpoint(member.address, HOST, access).sync_channel() as channel:
+        try:
+            return bool(rpc.MaintenanceStub(channel).Status(rpc.StatusRequest(), timeout=30))
+        except grpc.RpcError:
+            return False
+
+
+@pytest.fixture(scope="module")
+def etcd(tmp_path_factory):
+    directory, good = tmp_path_factory.mktemp("tls"), GOOD.secret(ROOT)
+    for name, text in (good | {"ca.crt": "".join(secret["ca.crt"] for secret, _, _ in CASES.values())}).items():
+        (directory / name).write_text(text)
+    member = Member(directory, "m", "3.6", free_ports(2))
+    member.flags = [f"--{kind}-client-urls=https://{member.address}" for kind in ("listen", "advertise")]
+    member.flags += [f"--cert-file={directory}/tls.crt", f"--key-file={directory}/tls.key"]
+    member.flags += [f"--trusted-ca-file={directory}/ca.crt", "--client-cert-auth"]
+    member.start()
+    try:
+        eventually(lambda: shakes_hands(member, good, good))
+        yield member
+    finally:
+        member.kill()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_works_or_the_cause_is_named(etcd, case):
+    (secret, broken, cause), good = CASES[case], GOOD.secret(ROOT)
+    assert shakes_hands(etcd, secret, good) == ("server" not in broken)
+    assert shakes_hands(etcd, good, secret) == ("client" not in broken)
+    for side in ALL.split():
+        assert cause in fault(side, secret) if side in broken else not fault(side, secret), side
