@@ -1,0 +1,135 @@
+"""Root gets the password from its Secret, also if it was made without one, wherever the controller dies."""
+
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from itertools import count
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+from aetcd import rpc
+from aetcd.rpc import auth_pb2, rpc_pb2
+
+from backup.scratch import free_ports
+from common.access import Credentials, Identity, Trust
+from common.cluster import Cluster
+from common.etcd import Client, Clients, Endpoint, EtcdError
+from common.members import Probe
+from controllers.cluster.login import follow_password, set_auth
+from controllers.runtime.context import Context
+from tests.support import pki
+from tests.support.etcd import Member
+from tests.support.waiting import until
+
+CA = pki.authority("ca")
+ROOT, SERVER = CA.issue("root"), CA.issue("etcd", ["etcd"])
+
+
+class Killed(BaseException):
+    pass
+
+
+async def auth(client, method, **fields):
+    request = getattr(rpc_pb2, f"{'' if method.startswith('Auth') else 'Auth'}{method}Request")
+    return await client.call("Auth", method, request(**fields))
+
+
+@pytest.fixture(params=["3.5", "3.6", "3.7"])
+async def by_certificate(request, tmp_path):
+    for name, text in SERVER.secret(CA).items():
+        (tmp_path / name).write_text(text)
+    member = Member(tmp_path, "m", request.param, free_ports(2))
+    member.flags = [f"--{kind}-client-urls=https://{member.address}" for kind in ("listen", "advertise")]
+    member.flags += [f"--cert-file={tmp_path}/tls.crt", f"--key-file={tmp_path}/tls.key", "--client-cert-auth"]
+    member.flags += [f"--trusted-ca-file={tmp_path}/ca.crt", "--heartbeat-interval=10", "--election-timeout=100"]
+    member.start()
+    client = Client(Endpoint(member.address, "etcd", ROOT.access(CA)))
+
+    async def serves():
+        with suppress(EtcdError):
+            return await client.peers()
+
+    try:
+        await until(serves)
+        yield client
+    finally:
+        member.kill()
+
+
+async def make_root_without_password(client, enable=True):
+    await set_auth(client, False)
+    with suppress(EtcdError):
+        await auth(client, "UserDelete", name="root")
+    await auth(client, "UserAdd", name="root", options=auth_pb2.UserAddOptions(no_password=True))
+    await auth(client, "UserGrantRole", user="root", role="root")
+    if enable:
+        await auth(client, "AuthEnable")
+
+
+def with_password(client, password):
+    return Client(replace(client.endpoint, access=replace(client.endpoint.access, password=password)))
+
+
+def controller(client, password, enabled=True, pair=ROOT):
+    """A new process."""
+    spec = {"security": {"enableAuth": enabled, "rootPasswordSecret": "root" if password else ""}}
+    cluster = Cluster(
+        {"metadata": {"name": "main", "namespace": "a"}, "spec": spec, "status": {"record": {"auth": True}}}
+    )
+    context = Context(cluster, None, None, Mock(guards=()), Clients(), None, {})
+    trust, identity = Trust("ca", "", "", CA.crt.encode()), Identity("client", pair.crt.encode(), pair.key.encode())
+    context.credentials = AsyncMock(return_value=Credentials(None, None, identity, None, trust, trust, password))
+    context.survey = AsyncMock(return_value=[Probe("main-0", {}, with_password(client, password))])
+    context.event, context.look_again, context.maintenance = AsyncMock(), AsyncMock(), lambda *_: nullcontext()
+    return context
+
+
+@contextmanager
+def killed_after(calls):
+    real, made = Client._call, count()
+
+    async def call(*arguments):
+        if next(made) == calls:
+            raise Killed
+        return await real(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Client, "_call", call)
+        yield
+
+
+async def test_the_password_works_and_is_announced_once(by_certificate):
+    await make_root_without_password(by_certificate)
+    await auth(by_certificate, "UserAdd", name="app", password="kept")
+    context = controller(by_certificate, "new")
+    for _ in range(2):
+        await follow_password(context)
+    assert await with_password(by_certificate, "new").root_metadata()
+    assert await by_certificate.call("Auth", "Authenticate", rpc.AuthenticateRequest(name="app", password="kept"))
+    assert [call.args[0] for call in context.event.mock_calls] == ["PasswordChanged"]
+
+
+@pytest.mark.parametrize("password", ["new", ""], ids=["the Secret stays", "the Secret is taken back"])
+async def test_a_successor_finishes_from_any_point(by_certificate, password):
+    for calls in count():
+        await make_root_without_password(by_certificate)
+        with suppress(Killed), killed_after(calls):
+            await follow_password(controller(by_certificate, "new"))
+            break
+        await auth(by_certificate, "UserList")  # root's certificate is never locked out
+        await follow_password(controller(by_certificate, password))
+        assert (await auth(by_certificate, "AuthStatus")).enabled
+        assert not password or await with_password(by_certificate, password).root_metadata()
+    assert calls > 5
+
+
+async def test_turning_authentication_on_gives_the_password_to_a_root_that_has_none(by_certificate):
+    await make_root_without_password(by_certificate, enable=False)
+    await set_auth(client := with_password(by_certificate, "new"), True)
+    assert await client.root_metadata()
+
+
+@pytest.mark.parametrize("by_certificate", ["3.6"], indirect=True)
+@pytest.mark.parametrize("change", [{"enabled": False}, {"pair": CA.issue("stranger")}], ids=["unwanted", "no login"])
+async def test_authentication_is_not_turned_back_on_if_that_would_be_wrong(by_certificate, change):
+    await follow_password(controller(by_certificate, "", **change))
+    assert not (await auth(by_certificate, "AuthStatus")).enabled
