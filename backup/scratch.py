@@ -1,6 +1,7 @@
 """A private, short-lived etcd on loopback: the only honest judge of whether a data directory works."""
 
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -83,8 +84,13 @@ def free_ports(count: int) -> list[int]:
 
 
 def _environment() -> dict[str, str]:
-    """etcd reads ETCD_* as flags, and a member's settings are not for this one."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("ETCD")}
+    """etcd reads ETCD_* as flags, and a member's settings are not for this one.
+
+    It also dials the peers in its data, even with --force-new-cluster, and those may belong to a live cluster.
+    Its peer transport obeys the proxy variables, so a proxy that cannot exist keeps it from reaching them.
+    """
+    kept = {name: value for name, value in os.environ.items() if not re.match("ETCD|(?i:no_proxy$)", name)}
+    return kept | dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), "http://127.0.0.1:0")
 
 
 def _serves(address: str) -> bool:

@@ -1,0 +1,29 @@
+"""The scratch etcd talks to nobody."""
+
+import select
+import socket
+
+import pytest
+from aetcd import rpc
+
+from backup.scratch import scratch_etcd
+from tests.support.etcd import etcd_cluster
+
+
+@pytest.mark.parametrize(("minor", "scheme"), [("3.5", "http"), ("3.6", "https"), ("3.7", "http")])
+def test_it_never_dials_the_peers_that_its_data_names(tmp_path, monkeypatch, minor, scheme):
+    """They may be the members of a live cluster, from which the data was copied."""
+    monkeypatch.setenv("no_proxy", "*")
+    with socket.create_server(("127.0.0.1", 0)) as peer:
+        with etcd_cluster(tmp_path, minor) as (member,):
+            member.put(b"key")
+            # This address leads to loopback, but etcd takes it for another host's.
+            request = rpc.MemberAddRequest(peerURLs=[f"{scheme}://0.0.0.0:{peer.getsockname()[1]}"], isLearner=True)
+            rpc.ClusterStub(member.channel).MemberAdd(request)
+            assert select.select([peer], [], [], 30)[0]
+            member.put(b"after it")
+        while select.select([peer], [], [], 0)[0]:
+            peer.accept()[0].close()
+        with scratch_etcd(minor, member.data_dir, "--force-new-cluster"):
+            pass
+        assert not select.select([peer], [], [], 0)[0]
