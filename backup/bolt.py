@@ -35,10 +35,12 @@ class Database:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._size = os.fstat(file.fileno()).st_size
-        self._page_size, self._root, transaction = self._meta(0)
-        _, root, other_transaction = self._meta(self._page_size)
+        self._page_size, self._root, pages, transaction = self._meta(0)
+        _, root, other_pages, other_transaction = self._meta(self._page_size)
         if other_transaction > transaction:
-            self._root = root
+            self._root, pages = root, other_pages
+        if pages * self._page_size > self._size:
+            raise Refusal(f"it is truncated: it has {self._size // self._page_size} of its {pages} pages")
         self.buckets = dict(self._walk(_BUCKET.pack(self._root, 0)))
 
     def records(self, bucket: bytes) -> Iterator[Record]:
@@ -48,18 +50,21 @@ class Database:
         tail = self._walk(self.buckets[bucket], backwards=True) if bucket in self.buckets else iter(())
         return next(tail, (b"", b""))[0]
 
-    def _meta(self, offset: int) -> tuple[int, int, int]:
+    def _meta(self, offset: int) -> tuple[int, int, int, int]:
         data = os.pread(self._file.fileno(), _META.size + 8, offset + _PAGE.size)
         if len(data) == _META.size + 8 and data[-8:] == _checksum(data[:-8]):
-            magic, version, page_size, _, root, _, _, _, transaction = _META.unpack_from(data)
+            magic, version, page_size, _, root, _, _, pages, transaction = _META.unpack_from(data)
             if (magic, version) == (_MAGIC, _VERSION) and page_size >= 512:
-                return page_size, root, transaction
+                return page_size, root, pages, transaction
         raise Refusal("the file is not an etcd snapshot")
 
     def _node(self, page: int) -> bytes:
         offset = page * self._page_size
         data = os.pread(self._file.fileno(), self._page_size, min(offset, self._size))
-        size = (_PAGE.unpack_from(data)[3] + 1) * self._page_size
+        number, _, _, further = _PAGE.unpack_from(data)
+        size = (further + 1) * self._page_size
+        if number != page:
+            raise Refusal(f"the snapshot is damaged: page {page} is missing from its place")
         if size > min(_MAX_NODE, self._size - offset):
             raise Refusal(f"the snapshot is damaged: page {page} claims {size} bytes")
         return data if size == self._page_size else os.pread(self._file.fileno(), size, offset)
@@ -80,6 +85,8 @@ class Database:
                 else:
                     _, offset, key_size, value_size = _LEAF.unpack_from(node, place)
                     middle = place + offset + key_size
+                    if middle + value_size > len(node):
+                        raise Refusal("the snapshot is damaged: a record runs past its page")
                     yield node[place + offset : middle], node[middle : middle + value_size]
 
         try:
@@ -87,6 +94,26 @@ class Database:
             yield from visit(self._node(root) if root else bucket[_BUCKET.size :], 0)
         except struct.error:
             raise Refusal("the snapshot is damaged: a page is cut short") from None
+
+
+def is_database(start: bytes) -> bool:
+    """By the first 20 bytes of a file."""
+    return start[_PAGE.size : _PAGE.size + 4] == _MAGIC.to_bytes(4, "little")
+
+
+def snapshot_from_copy(source: Path, target: Path) -> None:
+    """Make a snapshot of a copy of a member's database file. Every page in use is read, and so checked."""
+
+    def in_order(records: Iterator[Record]) -> Iterator[Record]:
+        last = b""
+        for key, value in records:
+            if key <= last:
+                raise Refusal("the snapshot is damaged: its records are out of order")
+            yield (last := key), value
+
+    with source.open("rb") as file:
+        database = Database(file)
+        write_snapshot(target, {name: in_order(database.records(name)) for name in database.buckets})
 
 
 def write_snapshot(path: Path, buckets: Mapping[bytes, Iterable[Record]]) -> None:

@@ -13,9 +13,10 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, Request, build_opener
 
+from backup.bolt import snapshot_from_copy
 from backup.checksum import Checksum
 from backup.deadline import Cut, Deadline, PacedConnection
-from backup.envelope import AGE_MAGIC, CHUNK, Keys, decompress
+from backup.envelope import AGE_MAGIC, CHUNK, ZIP_MAGIC, Keys, decompress, unzip
 from backup.errors import BackupError, Refusal, may_pass
 from backup.plan import Download, Plan
 from backup.trust import ca_file
@@ -23,6 +24,10 @@ from backup.trust import ca_file
 MAX_IMPORT = 64 * 2**30
 _PAUSES = (0.5, 2, 5)
 _TIMEOUT = 30
+_UNCHECKED = (
+    "The file is a copy of a member's database and has no checksum. Its pages were checked, but damage inside a value"
+    " would not be noticed, and writes that were only in that member's write-ahead log are missing."
+)
 
 
 class Downloader:
@@ -45,12 +50,11 @@ class Downloader:
         try:
             self.fetch(plan.snapshot, stage, limit + limit // 64 + CHUNK)
             try:
-                _unwrap(stage, target, plan, limit)
+                return _unwrap(stage, target, plan, limit)
             except Refusal as error:
                 raise Refusal(f"cannot restore {plan.snapshot.key}: {error}") from None
         finally:
             stage.unlink(missing_ok=True)
-        return ""
 
     def _once(self, download: Download, target: Path, limit: int) -> None:
         subject, opener = f"cannot download {download.key}", _opener(self._ca, target.parent)
@@ -112,7 +116,7 @@ def _in_time(subject: str, limit: int) -> Iterator[None]:
         raise BackupError(f"{subject}: {error}") from None
 
 
-def _unwrap(stage: Path, target: Path, plan: Plan, limit: int) -> None:
+def _unwrap(stage: Path, target: Path, plan: Plan, limit: int) -> str:
     with stage.open("rb") as source:
         if source.read(len(AGE_MAGIC)) == AGE_MAGIC:
             source.seek(0)
@@ -121,12 +125,19 @@ def _unwrap(stage: Path, target: Path, plan: Plan, limit: int) -> None:
             target.replace(stage)
     checksum = Checksum()
     with stage.open("rb") as source, target.open("wb") as file:
-        for chunk in decompress(source, limit):
+        zipped = source.peek().startswith(ZIP_MAGIC)
+        for chunk in unzip(source, limit) if zipped else decompress(source, limit):
             checksum.update(chunk)
             file.write(chunk)
     if not checksum.size:
         raise Refusal("it is empty")
+    # A database file is whole pages, and a snapshot has its checksum after them. etcdutl tells them apart so too.
+    if not plan.sha256 and not checksum.size % 512:
+        target.replace(stage)
+        snapshot_from_copy(stage, target)
+        return _UNCHECKED
     if not checksum.intact:
         raise Refusal("it is truncated, damaged or no etcd snapshot: the checksum at its end does not match")
     if plan.sha256 and checksum.of_file != plan.sha256:
         raise Refusal("it is not the snapshot that its manifest describes: the SHA-256 differs")
+    return ""

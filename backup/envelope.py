@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,10 +11,12 @@ from typing import Any, BinaryIO, Self
 import pyrage
 import zstandard
 
+from backup.bolt import is_database
 from backup.errors import Refusal
 
 CHUNK = 2**20
 AGE_MAGIC = b"age-encryption.org/"
+ZIP_MAGIC = b"PK\x03\x04"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -88,12 +91,30 @@ def decompress(source: BinaryIO, limit: int) -> Iterator[bytes]:
     elif magic.startswith(_GZIP_MAGIC):
         reader = gzip.GzipFile(fileobj=source)
     try:
-        while chunk := reader.read(CHUNK):
-            if (limit := limit - len(chunk)) < 0:
-                raise Refusal("it unpacks to more than it may hold")
-            yield chunk
+        yield from _at_most(reader, limit)
     except (zstandard.ZstdError, gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise Refusal(f"it is damaged: {error}") from None
+
+
+def unzip(source: BinaryIO, limit: int) -> Iterator[bytes]:
+    """The one snapshot in a zip archive. k3s zips it alone, and RKE together with its cluster's state."""
+    try:
+        with zipfile.ZipFile(source) as archive:
+            if any(item.compress_type > zipfile.ZIP_DEFLATED for item in archive.infolist()):  # read without a limit
+                raise Refusal("the zip archive uses another method than deflate")
+            found = [item for item in archive.infolist() if is_database(archive.open(item).read(20))]
+            if len(found) != 1:
+                raise Refusal(f"the zip archive holds {len(found)} etcd snapshots, and must hold one")
+            yield from _at_most(archive.open(found[0]), limit)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
+        raise Refusal(f"the zip archive is damaged, or needs a password: {error}") from None
+
+
+def _at_most(reader: Any, limit: int) -> Iterator[bytes]:
+    while chunk := reader.read(CHUNK):
+        if (limit := limit - len(chunk)) < 0:
+            raise Refusal("it unpacks to more than it may hold")
+        yield chunk
 
 
 def _compress(chunks: Iterator[bytes]) -> Iterator[bytes]:

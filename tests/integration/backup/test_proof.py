@@ -1,8 +1,11 @@
 """What a restore's Job and the gates do with good, old, foreign and damaged backups."""
 
 import gzip
+import hashlib
+import io
 import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 
 import grpc
@@ -90,6 +93,70 @@ def test_a_snapshot_loads_into_its_own_minor_and_later_ones(location, tmp_path, 
             assert verdict.final and f"from etcd {source}, which {target} cannot load" in verdict.error
         else:
             assert (verdict.error, verdict.keys) == ("", 1)
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+def test_a_zipped_snapshot_is_imported(member, location, tmp_path):
+    member.put(b"key")
+    good = saved(member)
+    k3s = {"etcd-snapshot-node-1700000000": good}
+    rke = {"/etc/kubernetes/name.rkestate": b"{}" * len(good), "/backup/": b"", "/backup/name": good}
+    for name, files in (("k3s", k3s), ("rke", rke)):
+        (tmp_path / name).mkdir()
+        verdict = prove(imported(location, zipped(files)), tmp_path / name)
+        assert (verdict.error, verdict.keys, verdict.caveat) == ("", 1, "")
+    cases = [
+        (zipped({"a": good, "b": good}), "holds 2 etcd snapshots"),
+        (zipped({"a": b"text"}), "holds 0 etcd snapshots"),
+        (zipped(k3s)[:-30], "damaged"),
+        (zipped({"a": good[:-4096]}), "truncated"),
+    ]
+    for data, cause in cases:
+        verdict = prove(imported(location, data), tmp_path)
+        assert verdict.final and cause in verdict.error
+
+
+@pytest.mark.parametrize("minor", MINORS)
+def test_a_copy_of_the_database_file_is_imported_with_a_caveat(location, tmp_path, minor):
+    with etcd_cluster(tmp_path / "source", minor) as (member,):
+        for number in range(200):
+            member.put(b"key-%d" % number, bytes(number * 30))
+        saved(member)  # which commits the last batch
+    verdict = prove(imported(location, (member.data_dir / "member/snap/db").read_bytes(), minor), tmp_path)
+    assert (verdict.error, verdict.keys) == ("", 200)
+    assert "no checksum" in verdict.caveat and "pages" in verdict.caveat
+
+
+def test_a_file_without_a_checksum_is_refused_when_pages_are_lost_or_out_of_place(member, location, tmp_path):
+    for number in range(200):
+        member.put(b"key-%03d" % number, bytes(500))
+    whole = saved(member)[:-32]
+    pages = [whole[offset : offset + 4096] for offset in range(0, len(whole), 4096)]
+
+    def with_leaf(change):
+        return b"".join(change(page) if b"key-100" in page else page for page in pages)
+
+    other = next(page for page in pages if b"key-020" in page)
+    cases = [
+        whole[:-4096],
+        whole[: len(pages) // 2 * 4096],
+        whole + b"ten bytes.",
+        with_leaf(lambda page: bytes(4096)),
+        with_leaf(lambda page: other),
+        with_leaf(lambda page: page[:8] + other[8:]),
+        with_leaf(lambda page: page[:28] + b"\xff\xff\xff\x00" + page[32:]),
+    ]
+    for data in cases:
+        verdict = prove(imported(location, data), tmp_path)
+        assert verdict.final and ("truncated" in verdict.error or "damaged" in verdict.error)
+    described = imported(location, whole).model_copy(update={"sha256": hashlib.sha256(whole).hexdigest()})
+    assert "truncated" in prove(described, tmp_path).error
 
 
 def test_a_bad_object_is_refused_for_good(member, location, tmp_path):
