@@ -18,5 +18,9 @@ class Missing(Refusal):
     """A complete listing shows no backup."""
 
 
+class Outside(Refusal):
+    """A key lies outside the place that it should be in."""
+
+
 def may_pass(http_status: int) -> bool:
     return http_status >= 500 or http_status in (408, 429)

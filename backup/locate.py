@@ -1,13 +1,16 @@
 """From a spec to a place in a bucket. This is where a tenant is kept to its own Secrets and its own prefix."""
 
 import os
+import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from backup.address import AWS_REGION, address
 from backup.catalog import Location
 from backup.envelope import Keys
 from backup.errors import Refusal
 from backup.format import root_key
+from backup.paths import is_within
 from backup.points import Object
 from backup.s3 import Settings
 from backup.store import Store
@@ -33,8 +36,8 @@ class Locator:
         """Where the cluster's backups go. With `named`, the way to that object by the same settings."""
         if not (backup := self.cluster.spec.backup):
             raise SpecError(_BACKUP, "is not set, so there is no bucket")
-        root = root_key(backup.s3.prefix, self.cluster.namespace, self.cluster.name)
-        return await self._open(backup.s3, _BACKUP, root, named, await self._keys(backup.encryption_secret, _BACKUP))
+        keys = await self._keys(backup.encryption_secret, _BACKUP)
+        return await self._open(backup.s3, _BACKUP, self.cluster.namespace, self.cluster.name, named, keys)
 
     async def bootstrap(self, named: Object | None = None) -> Location:
         spec = self.cluster.spec
@@ -44,12 +47,14 @@ class Locator:
             raise SpecError(f"{_BOOTSTRAP}.s3", f"is needed when there is no {_BACKUP}")
         keys = await self._keys(spec.bootstrap_encryption_secret, _BOOTSTRAP if source.encryption_secret else _BACKUP)
         namespace, name = source.namespace.strip() or self.cluster.namespace, source.name.strip() or self.cluster.name
-        return await self._open(
-            s3, _BOOTSTRAP if source.s3 else _BACKUP, root_key(s3.prefix, namespace, name), named, keys
-        )
+        return await self._open(s3, _BOOTSTRAP if source.s3 else _BACKUP, namespace, name, named, keys)
 
-    async def _open(self, s3: S3, section: str, root: str, named: Object | None, keys: Keys) -> Location:
-        bucket, path = named or (s3.bucket.strip(), root)
+    async def _open(
+        self, s3: S3, section: str, namespace: str, name: str, named: Object | None, keys: Keys
+    ) -> Location:
+        place = address(s3, f"{section}.s3", self.cluster.status.backup.last_key)
+        root = root_key(place.prefix, namespace, name)
+        bucket, path = named or (place.bucket, root)
         if {".", ".."} & set(path.split("/")):
             raise SpecError(f"{section}.s3", f"the path {path!r} must not have . or .. in it")
         credentials, ca = None, ""
@@ -58,7 +63,8 @@ class Locator:
             data = await self._secret(s3.credentials_secret, f"{section}.s3.credentialsSecret", *names)
             credentials = (data[names[0]], data[names[1]], data.get("AWS_SESSION_TOKEN", ""))
         elif self.ambient is not None:
-            _confine(s3, f"{section}.s3", f"s3://{bucket}/{path}", self.ambient, self.cluster.namespace)
+            place = replace(place, endpoint=s3.endpoint)  # the operator's own or none, and so not to be tidied
+            _confine(s3, place.region, f"{section}.s3", Object(bucket, path), self.ambient, self.cluster.namespace)
         if s3.ca_secret:
             bundle = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
             try:
@@ -66,9 +72,9 @@ class Locator:
             except Refusal as error:
                 raise SpecError(f"{section}.s3.caSecret", str(error)) from None
         settings = Settings(
-            bucket, s3.endpoint, s3.region, s3.force_path_style, credentials, ca, tenant=self.cluster.namespace
+            bucket, place.endpoint, place.region, s3.force_path_style, credentials, ca, tenant=self.cluster.namespace
         )
-        return Location(Store(settings), root, keys, self.cluster.namespace)
+        return Location(Store(settings, within=path), root, keys, self.cluster.namespace)
 
     async def _keys(self, secret: str, section: str) -> Keys:
         if not secret:
@@ -87,11 +93,14 @@ class Locator:
         return data
 
 
-def _confine(s3: S3, field: str, url: str, ambient: str, namespace: str) -> None:
+def _confine(s3: S3, region: str, field: str, wanted: Object, ambient: str, namespace: str) -> None:
     if not ambient:
         raise SpecError(f"{field}.credentialsSecret", "is needed, because the operator runs without --ambient-s3")
-    allowed = "s3://" + root_key(ambient.removeprefix("s3://"), namespace, "")
-    if "/" in s3.bucket or not url.startswith(allowed):
+    allowed, url = (
+        "s3://" + root_key(ambient.removeprefix("s3://"), namespace, ""),
+        f"s3://{wanted.bucket}/{wanted.key}",
+    )
+    if "/" in wanted.bucket or not is_within(url, allowed):
         raise SpecError(field, f"without a credentialsSecret only {allowed} can be used, and not {url}")
     # A request signed by the operator must go to no server of the tenant's choosing.
     own = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
@@ -99,3 +108,6 @@ def _confine(s3: S3, field: str, url: str, ambient: str, namespace: str) -> None
         raise SpecError(
             field, "without a credentialsSecret, endpoint and caSecret are the operator's and must be unset"
         )
+    # At AWS the region is part of the host's name, and `s3` there would make it the host of another bucket.
+    if region and not own and not re.fullmatch(AWS_REGION, region):
+        raise SpecError(f"{field}.region", "without a credentialsSecret it must be an AWS region such as eu-west-1")

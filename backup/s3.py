@@ -22,7 +22,8 @@ from backup.trust import ca_file
 MAX_ANSWER = 4 * 2**20  # a page of 1,000 of the longest keys, escaped
 _CLIENTS, _IDLE_CONNECTIONS = 64, 32  # for a namespace, and for a client
 _HINTS = {
-    "NoSuchBucket": "check s3.bucket and s3.forcePathStyle",
+    "NoSuchBucket": "check s3.bucket, also its letter case, and s3.forcePathStyle",
+    "InvalidBucketName": "check s3.bucket, also its letter case",
     "InvalidAccessKeyId": "check s3.credentialsSecret",
     "SignatureDoesNotMatch": "check s3.credentialsSecret",
     "ExpiredToken": "renew the session token in s3.credentialsSecret",
@@ -139,8 +140,9 @@ def explained(settings: Settings, subject: str) -> Iterator[None]:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         code = str(error.response.get("Error", {}).get("Code") or status)[:64]
         hint = _HINTS.get(code) or _HINTS.get(str(status))
-        if not hint and status in (400, 403, 404, 405) and code != "NoSuchKey":
-            hint = "check s3.endpoint, s3.forcePathStyle and the credentials"
+        is_listing = error.operation_name.startswith("List")
+        if not hint and status in (400, 403, 404, 405) and (code != "NoSuchKey" or is_listing):
+            hint = "check s3.endpoint, which must not name the bucket, s3.forcePathStyle and the credentials"
         kind = BackupError if may_pass(status) or code in _PASSING else Refusal
         raise kind(f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else ""), code) from None
     except exceptions.SSLError as error:

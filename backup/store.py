@@ -12,7 +12,8 @@ from itertools import islice
 from typing import Any
 
 from backup.deadline import Deadline
-from backup.errors import BackupError, Refusal
+from backup.errors import BackupError, Outside, Refusal
+from backup.paths import is_within
 from backup.s3 import MAX_ANSWER, Settings, client, explained, signer
 from backup.threads import Pool
 
@@ -34,6 +35,13 @@ class Entry:
 @dataclass(frozen=True)
 class Store:
     settings: Settings
+    within: str = ""
+    """The folder, or the one key, that it may touch. Keys also come from plans and listings, which a tenant edits."""
+
+    def confine(self, key: str) -> str:
+        if not is_within(key, self.within):
+            raise Outside(f"the key {key[:200]!r} is outside {self.url(self.within)}")
+        return key
 
     def entries(self, prefix: str) -> list[Entry]:
         """Everything under the prefix, for a listing that is small enough to keep in memory."""
@@ -55,6 +63,7 @@ class Store:
                 yield item["Prefix"]
 
     def get(self, key: str, limit: int) -> bytes:
+        self.confine(key)
         # The body's own context is urllib3's bare stream, whose errors are not boto3's.
         with (
             self._explained("read", key),
@@ -79,7 +88,7 @@ class Store:
 
     def presign(self, key: str) -> str:
         with self._explained("sign", key):
-            arguments = {"Bucket": self.settings.bucket, "Key": key}
+            arguments = {"Bucket": self.settings.bucket, "Key": self.confine(key)}
             return str(signer(self.settings).generate_presigned_url("get_object", arguments, _URL_LIFETIME))
 
     @contextmanager
@@ -155,6 +164,8 @@ class Store:
         return f"s3://{self.settings.bucket}/{key}"
 
     def _call(self, operation: str, **arguments: Any) -> Any:
+        if "Key" in arguments:
+            self.confine(arguments["Key"])
         with self._deadline() as s3:
             return getattr(s3, operation)(Bucket=self.settings.bucket, **arguments)
 
@@ -179,7 +190,7 @@ class Store:
                 raise BackupError(f"{subject} within {LISTING_SECONDS} s")
             token = page.get("NextContinuationToken")
             if "IsTruncated" not in page or (page["IsTruncated"] and not token):
-                raise BackupError(f"{subject}: the answer is not a complete S3 listing")
+                raise BackupError(f"{subject}: the answer is not a complete S3 listing; check s3.endpoint")
             for item in page.get(section, ()):
                 if item[name] <= last or not item[name].startswith(prefix):
                     raise Refusal(f"{subject}: the store repeats keys, or does not list them in order")

@@ -49,11 +49,11 @@ class Session:
     async def location(self, named: "Object | None" = None) -> "Location":
         # Only the commands that read the bucket pay for importing boto3.
         from backup.locate import Locator
-        from backup.store import Store
 
         location = await Locator(self.cluster, self.kube.secret, ambient=None).own(named)
         if endpoint := self.target.s3_endpoint:
-            return replace(location, store=Store(replace(location.store.settings, endpoint=endpoint)))
+            store = location.store
+            return replace(location, store=replace(store, settings=replace(store.settings, endpoint=endpoint)))
         return location
 
     @property
