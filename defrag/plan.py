@@ -74,7 +74,7 @@ def current_run(seen: Situation) -> DefragRun | None:
     if run and run.is_rescue and not space.members:
         return run
     # Keys that are deleted while a rescue has no room for a copy count only after another compaction.
-    if run and run.compacted and space.revision > run.revision and not all(map(space.fits_a_copy, space.members)):
+    if run and run.compacted and space.revision > run.revision and not all(m.fits_a_copy for m in space.members):
         rest = rest_until(run, seen.now)
         run = run.model_copy(update={"revision": space.revision, "compacted": [], "retry_time": rest})
     news = space.revision > status.full_revision and seen.now >= (status.full_until or seen.now)
@@ -119,10 +119,10 @@ def next_step(seen: Situation, run: DefragRun) -> Step:
     patience = LOG_PATIENCE if seen.archived == run.archived else MOVING_LOG_PATIENCE
     if seen.archived is not None and seen.archived < run.revision and seen.now < run.since + patience:
         return Wait(f"the change log has yet to reach revision {run.revision}")
-    if not space.fits_a_copy(member):
+    if not member.fits_a_copy:
         if run.cause == "Alarm" and member.name not in run.compacted:  # until then `in_use` counts history
             return Compact(member.name)
-        volume = format_bytes(space.volume)
+        volume = format_bytes(member.volume)
         return Wait(f"a volume of {volume} has no room for a copy of {member.name}'s data; raise spec.storage.size")
     heirs = [other.name for other in space.members if other.healthy and other is not member]
     moves = heirs and member.leads and member.in_use >= LONG_STALL

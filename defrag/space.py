@@ -1,14 +1,16 @@
 """How full a cluster is."""
 
+import math
 from dataclasses import dataclass
 
 from common.members import quorum
 
 NEAR = 0.8
-"""From this share of the quota a member is rescued, if that gives back a share of WORTH."""
+"""From this share of a limit a member is rescued, if that gives back a share of WORTH."""
 WORTH = 0.1
 FULL = 0.9
 _LARGEST_REQUEST = 1536 * 1024
+_LOG = 6 * 64 * 10**6  # etcd keeps five files of its write-ahead log, and one more ready
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,23 @@ class Member:
     size: int = 0
     in_use: int = 0
     quota: int = 0
+    volume: int = 0
+    """The size of its volume. For this and the quota, 0 stands for no limit."""
+
+    @property
+    def capacity(self) -> float:
+        """What the log leaves of the volume. Two copies of the default quota always fit."""
+        return self.volume - max(0.1 * self.volume, min(_LOG, 0.4 * self.volume)) if self.volume else math.inf
+
+    @property
+    def overcommitted(self) -> bool:
+        """The volume would be full before the quota raises an alarm."""
+        return (self.quota or math.inf) > self.capacity
+
+    @property
+    def fits_a_copy(self) -> bool:
+        """A defrag writes the live data to a second file."""
+        return self.size + self.in_use <= self.capacity
 
     @property
     def reclaimable(self) -> int:
@@ -33,7 +52,9 @@ class Member:
 
     @property
     def bloated(self) -> bool:
-        return self.size >= NEAR * self.quota > 0 and self.reclaimable >= WORTH * self.quota
+        """Near the quota, or near the size at which the volume has no room for a defrag any more."""
+        limits = ((self.size, self.quota or math.inf), (self.size + self.in_use, self.capacity))
+        return any(need >= NEAR * limit and self.reclaimable >= WORTH * limit for need, limit in limits)
 
     @property
     def has_room(self) -> bool:
@@ -47,8 +68,8 @@ class Space:
     """Empty without a quorum."""
     alarmed: bool = False
     revision: int = 0
-    volume: int = 0
-    """The size of a member's volume; 0 when it has no limit."""
+    overcommitted: tuple[Member, ...] = ()
+    """Known also without a quorum, which may be for this very reason."""
 
     @property
     def ill(self) -> list[str]:
@@ -57,10 +78,6 @@ class Space:
     @property
     def has_room(self) -> bool:
         return bool(self.members) and all(member.has_room for member in self.members)
-
-    def fits_a_copy(self, member: Member) -> bool:
-        """A defrag writes the live data to a second file. A tenth of the volume is left to the log."""
-        return not self.volume or member.size + member.in_use <= 0.9 * self.volume
 
     def can_spare_one(self) -> bool:
         """One or two members never can, and there a defrag is a short pause."""

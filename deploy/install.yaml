@@ -108,6 +108,7 @@ rules:
 - {"apiGroups":[""],"resources":["secrets"],"verbs":["get"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["patch"]}
+- {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["list"]}
 ---
 # Source: etcd-operator/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -9,6 +9,7 @@ from common.cron import parse_schedule
 from common.errors import SpecError
 from common.etcd import Client
 from common.members import Probe, membership
+from common.model import Json
 from common.status import CHANGING
 from common.units import now, parse_quantity
 from controllers.runtime.context import Context
@@ -26,6 +27,8 @@ class Picture:
     """The first slot from now on."""
     refusal: str
     """What is wrong with the spec."""
+    size_field: str
+    """The field that sets the size of a volume."""
 
     def client(self, member: str) -> Client:
         client = self.probes[member].client
@@ -40,6 +43,7 @@ async def observe(context: Context) -> Picture:
         probes = await context.survey()
     except SpecError as error:
         refusal = str(error)
+    claims = await context.children("PersistentVolumeClaim") if probes and spec.is_persistent else []
     moment = now()
     try:
         if spec.defrag.schedule.strip():
@@ -50,7 +54,7 @@ async def observe(context: Context) -> Picture:
     synchronized = cluster.condition("Synchronized")
     situation = Situation(
         now=moment,
-        space=_space(cluster, probes),
+        space=_space(cluster, probes, claims),
         status=status.defrag,
         request=cluster.open_request("defrag"),
         due=bool(next_slot and status.defrag.next_time and status.defrag.next_time <= moment),
@@ -59,7 +63,8 @@ async def observe(context: Context) -> Picture:
         changing=(synchronized.status, synchronized.reason) == ("False", CHANGING),
         archived=status.backup.archived_revision if spec.backup and spec.backup.continuous else None,
     )
-    return Picture(situation, {probe.name: probe for probe in probes}, next_slot, refusal)
+    size_field = "spec.storage.size" if spec.is_persistent else "spec.storage.emptyDir.sizeLimit"
+    return Picture(situation, {probe.name: probe for probe in probes}, next_slot, refusal, size_field)
 
 
 def _standstill(cluster: Cluster) -> str:
@@ -70,30 +75,50 @@ def _standstill(cluster: Cluster) -> str:
     return "spec.paused is set" if cluster.spec.paused else ""
 
 
-def _space(cluster: Cluster, probes: list[Probe]) -> Space:
-    by_id = {probe.state.id: probe for probe in probes if probe.state}
+def _space(cluster: Cluster, probes: list[Probe], claims: list[Json]) -> Space:
+    capacities = {
+        claim["metadata"]["name"]: claim.get("status", {}).get("capacity", {}).get("storage") for claim in claims
+    }
+    seen = {probe.name: _member(probe, _volume(cluster, probe.pod, capacities)) for probe in probes}
+    by_id = {probe.state.id: seen[probe.name] for probe in probes if probe.state}
     voters = [peer for peer in membership(probes) or () if not peer.learner]
-    members = [_member(by_id[peer.id]) if peer.id in by_id else Member(peer.name, healthy=False) for peer in voters]
+    members = [by_id.get(peer.id) or Member(peer.name, healthy=False) for peer in voters]
     states = [probe.state for probe in probes if probe.state and probe.healthy]
-    limited = cluster.spec.is_persistent or (cluster.spec.storage.empty_dir or {}).get("sizeLimit")
     return Space(
         members=tuple(sorted(members, key=lambda member: member.name)),
         alarmed=any(alarm.kind == "NOSPACE" for state in states for alarm in state.alarms),
         revision=max((state.revision for state in states), default=0),
-        volume=parse_quantity(cluster.status.record.volume_size or 0) if limited else 0,
+        overcommitted=tuple(seen[name] for name in sorted(seen) if seen[name].overcommitted),
     )
 
 
-def _member(probe: Probe) -> Member:
-    state = probe.state
-    assert state
+def _member(probe: Probe, volume: int) -> Member:
+    if not (state := probe.state):
+        return Member(probe.name, healthy=False, quota=_quota(probe), volume=volume)
     healthy = probe.healthy and not state.corrupt
-    return Member(probe.name, healthy, probe.leads, state.db_size, state.db_size_in_use, _quota(probe))
+    return Member(probe.name, healthy, probe.leads, state.db_size, state.db_size_in_use, _quota(probe), volume)
 
 
 def _quota(probe: Probe) -> int:
     """What this member runs with, which during a rollout is not what the spec says. 0 stands for none."""
-    etcd = next(container for container in probe.pod["spec"]["containers"] if container["name"] == "etcd")
-    flags = re.findall(r"-quota-backend-bytes[= ](-?\d+)", " ".join(etcd.get("command", []) + etcd.get("args", [])))
+    etcd = _named(probe.pod["spec"]["containers"], "etcd")
+    words = " ".join(etcd.get("command", []) + etcd.get("args", []))
+    flags = re.findall(r"-quota-backend-bytes[= ](-?[0-9]{1,19})", words)
     quota = int(flags[-1]) if flags else probe.state.quota if probe.state else 0
     return max(0, quota or _DEFAULT_QUOTA)
+
+
+def _volume(cluster: Cluster, pod: Json, capacities: dict[str, str | None]) -> int:
+    """What this member has, which can be more or less than the spec asks for. 0 stands for no known limit."""
+    data = _named(pod["spec"].get("volumes", []), "data")
+    size = data.get("emptyDir", {}).get("sizeLimit")
+    if claim := data.get("persistentVolumeClaim"):
+        size = capacities.get(claim["claimName"]) or cluster.status.record.volume_size
+    try:
+        return parse_quantity(size or 0)
+    except ValueError:
+        return 0
+
+
+def _named(items: list[Json], name: str) -> Json:
+    return next((item for item in items if item["name"] == name), {})

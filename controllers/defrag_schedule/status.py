@@ -44,6 +44,15 @@ def export(cluster: Cluster, seen: Situation, run: DefragRun | None) -> None:
 
 def space_verdict(picture: Picture) -> Verdict:
     seen, space = picture.situation, picture.situation.space
+    if space.overcommitted and not space.alarmed:
+        member = space.overcommitted[0]
+        quota = f"a quota of {format_bytes(member.quota)}" if member.quota else "no quota"
+        message = (
+            f"{member.name} has {quota}, but its volume of {format_bytes(member.volume)} can hold only "
+            f"{format_bytes(member.capacity)} beside etcd's log. etcd would exit on a full disk before it raises an "
+            f"alarm. Raise {picture.size_field} to four times the quota, or lower spec.options.quota-backend-bytes."
+        )
+        return Verdict(SPACE, False, "QuotaExceedsVolume", message, warning=True)
     if not space.members:
         return Verdict(SPACE, None, "NoAnswer", picture.refusal or "No quorum answers.")
     if space.alarmed and seen.status.full_revision and not space.has_room:

@@ -21,3 +21,4 @@ backup:
 - {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
 defrag:
 - {apiGroups: [""], resources: [pods], verbs: [patch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}

@@ -25,7 +25,7 @@ def three(**sizes):
 
 
 def situation(members, alarmed=False, volume=0, status=None, **more):
-    space = Space(tuple(members), alarmed, revision=7, volume=volume * MIB)
+    space = Space(tuple(replace(member, volume=volume * MIB) for member in members), alarmed, revision=7)
     return Situation(NOW, space, status or DefragStatus(), min_reclaim=32 * MIB, **more)
 
 
