@@ -18,6 +18,7 @@ def fuzz(name: str, seconds: int) -> bool:
     with log.open("w") as output:  # libFuzzer ends its process, so each target gets its own
         command = [sys.executable, "-m", "tests.fuzz.engine", name, directory, str(seconds)]
         failed = subprocess.run(command, stdout=output, stderr=output).returncode
+    shutil.rmtree(directory / "scratch", ignore_errors=True)
     runs = re.findall(r"number_of_executed_units: (\d+)", log.read_text()) or ["no"]
     found = sorted(findings.iterdir())
     print(f"{name}: {runs[-1]} executions, {len(found)} findings; see {log}", *found, sep="\n  ", flush=True)

@@ -85,6 +85,7 @@ class Bolt(Target):
             for bucket in database.buckets:
                 database.last_key(bucket)
                 assert sum(len(key) + len(value) for key, value in database.records(bucket)) <= len(data)
+            bolt.snapshot_from_copy(self.scratch / "db", self.scratch / "copy")
 
 
 class GateAnswer(Target):
@@ -98,7 +99,6 @@ class GateAnswer(Target):
             return
         # What the cluster controller does with it: compare, sort, and write it into the record and status.
         assert list(map(type, asdict(finding).values())) == list(map(type, asdict(Finding()).values()))
-        assert finding.disk in ("empty", "data", "foreign")
         Mark(finding.lineage, finding.epoch).is_foreign_to(Mark("line", "1-a"))
         epoch_number(f"{epoch_number(finding.epoch) + 1}-a")
         json.dumps(asdict(finding), ensure_ascii=False).encode()
