@@ -19,6 +19,7 @@ _LONGEST = (
 )
 
 
+@pytest.hookimpl(trylast=True)  # after -m has deselected
 def pytest_collection_modifyitems(items):
     """The longest start first, each on a worker of its own, which is handed two tests at the start.
 
