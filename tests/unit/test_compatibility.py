@@ -14,7 +14,11 @@ from tests.support.releases import RELEASES, files_of
 
 # Validation that is tighter on purpose, because what it refuses could never work. Each entry is a line of the
 # comparison's output, in which * stands for any text, such as "spec.security.tls.*Secret: new pattern *".
-TIGHTENED: list[str] = []
+TIGHTENED = [
+    "spec.serviceTemplate.metadata.name: new rule *",
+    "spec.headlessServiceTemplate.metadata.name: new rule *",
+    "spec.podDisruptionBudgetTemplate.metadata.name: new rule *",
+]
 
 each_release = pytest.mark.parametrize("release", RELEASES)
 
