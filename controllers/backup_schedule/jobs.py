@@ -1,6 +1,7 @@
 """A proof in Kubernetes: a Secret with the plan, and a Job that follows it. These two are all its state."""
 
 import base64
+import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,10 +10,12 @@ from backup.plan import FILE, Plan, ProofResult
 from common.cluster import digest, is_made_for
 from common.members import container_status
 from common.model import Json
+from common.names import GROUP
 from controllers.backup_schedule.job_pod import CONTAINER, PURPOSE, pod_template
 from controllers.runtime.context import Context
 
 Purpose = Literal["restore", "drill"]
+_CHECKSUM = f"{GROUP}/plan-checksum"
 _DEADLINE = 2 * 3600
 
 
@@ -22,17 +25,32 @@ class Proof:
     purpose: Purpose
 
     async def plan(self) -> Plan | None:
+        """None also for one that was edited. A tenant can forge the checksum too, so its keys are still untrusted."""
         secret = await self._secret()
         if secret and not self._is_ours(secret):
             raise Refusal(f"the Secret {self._name} exists and was not made by this operator")
-        try:
-            return Plan.unpack(base64.b64decode(secret["data"][FILE])) if secret else None
-        except (Refusal, KeyError, OSError, EOFError):  # another release's, or edited: it is made anew
+        if not secret:
             return None
+        try:
+            packed = base64.b64decode(secret["data"][FILE])
+            plan = Plan.unpack(packed)
+        except (Refusal, KeyError, OSError, EOFError):
+            return None
+        checksum = secret["metadata"].get("annotations", {}).get(_CHECKSUM)
+        if not checksum and self.purpose == "restore":  # gates may be building from an earlier release's plan
+            plan = plan.model_copy(update={"signed": 0})
+        elif checksum != hashlib.sha256(packed).hexdigest():
+            return None
+        fits_status = len(plan.backup + plan.lineage + plan.time + plan.caveat) < 8192 and 0 <= plan.revision < 2**63
+        return plan if fits_status else None
 
     async def save(self, plan: Plan) -> None:
-        data = {FILE: base64.b64encode(plan.pack()).decode()}
-        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": self._metadata(self._name), "data": data}
+        packed, metadata = plan.pack(), self._metadata(self._name)
+        metadata["annotations"] |= {_CHECKSUM: hashlib.sha256(packed).hexdigest()}
+        if self.purpose == "restore":  # like the claims, it must outlive an EtcdCluster that is deleted and made again
+            del metadata["ownerReferences"]
+        data = {FILE: base64.b64encode(packed).decode()}
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
         await self.ctx.kube.apply(secret, self.ctx.owner.manager)
 
     async def run(self, plan: Plan) -> ProofResult | str:

@@ -10,9 +10,9 @@ from datetime import datetime
 from backup.catalog import Location
 from backup.errors import BackupError, Missing, Refusal
 from backup.format import Manifest
-from backup.plan import Plan
-from backup.planning import login_for, plan_for, signed
-from backup.points import Object, parse_point
+from backup.plan import Plan, ProofResult
+from backup.planning import plan_for, signed
+from backup.points import Named, Object, parse_point
 from backup.reach import Resolved
 from common.cluster import digest
 from common.errors import SpecError
@@ -25,6 +25,7 @@ from common.status import Prepared
 from common.units import now
 from controllers.backup_schedule.jobs import Proof
 from controllers.backup_schedule.pacing import Backoff
+from controllers.backup_schedule.replanning import same_login, same_state
 from controllers.backup_schedule.resolving import backup_for, has_hope, may_serve, resolve_point
 from controllers.backup_schedule.source import NoSource, locator, minor_of, take_snapshot
 from controllers.runtime.context import UNTIL_CHANGED, Context
@@ -44,11 +45,9 @@ async def reconcile(ctx: Context) -> float | None:
         return UNTIL_CHANGED
     ctx.notes.pop("finished", None)
     answered = answer is not None and answer.id == restore.id
-    if restore.phase == "Restoring":
-        if (plan := await proof.plan()) and time.time() - plan.signed > _RESIGN_AFTER:
-            await proof.save(await _signed(ctx, restore, plan))
+    if record.is_restoring and not record.swap:  # every gate has its data
         return None
-    if answer and answered and answer.error and not restore.bootstrap:
+    if answer and answered and answer.error and not restore.bootstrap and not record.is_restoring:
         return None
     backoff: Backoff = ctx.notes.setdefault("backoff", Backoff(30))
     backoff.about(restore.id, ctx.cluster.generation)
@@ -60,6 +59,10 @@ async def reconcile(ctx: Context) -> float | None:
         await ctx.report({}, Verdict(PREPARED, False, "Waiting", f"The safety backup is held up: {busy}."))
         raise
     except (Refusal, SpecError) as error:
+        if record.is_restoring:  # the gates may be doing well, so the plan stays; giving up is the planner's part
+            await ctx.report({}, Verdict(PREPARED, False, "Retrying", str(error), warning=True))
+            await proof.stop()
+            return backoff.fail()
         refusal = Prepared(
             id=restore.id, epoch=record.epoch, error=str(error)[:1000], missing=isinstance(error, Missing)
         )
@@ -85,8 +88,8 @@ async def _finish(ctx: Context, proof: Proof, restore: Restore | None) -> None:
 
 async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backoff) -> float | None:
     epoch, answer = ctx.cluster.status.record.epoch, ctx.cluster.status.prepared
-    plan = await proof.plan()
-    if not plan or plan.id != restore.id or plan.minor != minor_of(ctx):
+    plan = await _standing_plan(ctx, proof, restore)
+    if not plan:
         await proof.save(plan := await _plan(ctx, restore, backoff))
     if not plan.proven:
         verdict = await proof.run(plan)
@@ -95,26 +98,18 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
             if not (answer and answer.id == restore.id and answer.error):
                 await ctx.report({}, Verdict(PREPARED, False, "Proving", f"Proving {plan.backup}: {verdict}."))
             return 0.5
-        if verdict.final:
-            raise Refusal(verdict.error)
-        if verdict.error:
-            # The point stays as it was fixed. New URLs make it another plan, which gets another Job.
-            await proof.save(await _signed(ctx, restore, plan))
+        await proof.save(plan := await _signed(ctx, restore, _judged(plan, verdict, restore)))
+        if verdict.error:  # the point stays as it was fixed, and new URLs have made it another plan for another Job
             raise BackupError(verdict.error)
-        caveat = f"{plan.caveat} {verdict.caveat}".strip()
-        proven = {"proven": verdict.proven, "revision": verdict.revision or plan.revision, "caveat": caveat}
-        await proof.save(plan := await _signed(ctx, restore, plan.model_copy(update=proven)))
         backoff.reset()
-    elif time.time() - plan.signed > _RESIGN_AFTER:
-        await proof.save(await _signed(ctx, restore, plan))
-    if answer and (answer.id, answer.epoch, answer.safety_round, answer.error) == (
-        restore.id,
-        epoch,
-        restore.safety_round,
-        "",
-    ):
+        await proof.stop()
+    message = f"{restore.request or restore.point} is proven: {plan.backup}, at revision {plan.revision}."
+    if restore.phase == "Restoring":
+        await ctx.report({}, Verdict(PREPARED, True, "Proven", message))
         return None
-    await proof.stop()
+    asked = (restore.id, epoch, restore.safety_round)
+    if answer and not answer.error and (answer.id, answer.epoch, answer.safety_round) == asked:
+        return None
     safety_backup, safety_time = ("", None) if restore.bootstrap else await _safety_backup(ctx, restore, backoff)
     answer = Prepared(
         id=restore.id,
@@ -128,11 +123,36 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
         safety_time=safety_time,
         safety_round=restore.safety_round,
     )
-    message = f"{restore.request or restore.point} is proven: {plan.backup}, at revision {plan.revision}."
     if plan.caveat:
         await ctx.event("RestoreIncomplete", plan.caveat, warning=True)
     await ctx.report({"prepared": answer.dump()}, Verdict(PREPARED, True, "Proven", message))
     return None
+
+
+async def _standing_plan(ctx: Context, proof: Proof, restore: Restore) -> Plan | None:
+    """The saved plan, with URLs that work. None if it has to be made anew."""
+    plan = await proof.plan()
+    if not plan or plan.id != restore.id or (restore.phase == "Preparing" and plan.minor != minor_of(ctx)):
+        return None
+    # New URLs would replace a Job that is still running.
+    if not plan.signed or (plan.proven and time.time() - plan.signed > _RESIGN_AFTER):
+        try:
+            plan = await _signed(ctx, restore, plan)
+        except Refusal:  # it names a key that is not the source's
+            return None
+        await proof.save(plan)
+    return plan
+
+
+def _judged(plan: Plan, verdict: ProofResult, restore: Restore) -> Plan:
+    if verdict.error:
+        if verdict.final:
+            raise Refusal(verdict.error)
+        return plan
+    if restore.phase == "Restoring" and verdict.revision != restore.revision:
+        raise Refusal(f"{plan.backup} now gives revision {verdict.revision}, and the restore is of {restore.revision}")
+    caveat = f"{plan.caveat} {verdict.caveat}".strip()
+    return plan.model_copy(update={"proven": verdict.proven, "revision": verdict.revision, "caveat": caveat})
 
 
 async def _source(ctx: Context, restore: Restore) -> Location:
@@ -151,6 +171,9 @@ async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
     source: Resolved | str
     if isinstance(point, Object):
         source = point.key
+    elif restore.phase == "Restoring":
+        point = Named(restore.backup) if point == "survivor" else point
+        source = await location.run(same_state, point, location, restore, ctx.cluster.status.record)
     elif point == "survivor":
         if restore.bootstrap:
             raise Refusal("a new cluster has no survivor")
@@ -164,7 +187,7 @@ async def _plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
         source = Resolved(backup, backup.revision, backup.time)
     else:
         source = await resolve_point(ctx, point, location, restore, backoff)
-    login = await location.run(login_for, (await ctx.credentials()).access)
+    login = await location.run(same_login, (await ctx.credentials()).access, restore)
     return await location.run(plan_for, source, location, restore.id, minor_of(ctx), login)
 
 

@@ -1,0 +1,172 @@
+"""A restore's Secret and Job on a real API server, where a tenant edits or deletes them. The test is the kubelet."""
+
+import base64
+import tempfile
+from pathlib import Path
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+from aetcd import rpc
+
+from backup.plan import FILE, Download, Plan
+from backup.proof import prove
+from common.cluster import Cluster
+from common.etcd import Access
+from common.names import MADE_FOR
+from common.units import now, timestamp
+from controllers.backup_schedule import restore
+from controllers.runtime.context import Context
+from controllers.runtime.settings import Settings
+from tests.support.backups import EPOCH, LINEAGE, archiving, back_up
+from tests.support.s3 import KEY_ID, SECRET
+
+
+class Restore:
+    """One request, as the backup controller sees it."""
+
+    def __init__(self, kube, cluster):
+        self.kube, self.cluster, self.record = kube, cluster, {"serial": 1, "epoch": EPOCH, "lineage": LINEAGE}
+
+    def request(self, point, bootstrap=False):
+        self.record["restore"] = {"id": "id", "point": point, "phase": "Preparing", "skipSafetyBackup": True}
+        if bootstrap:
+            self.record |= {"epoch": "", "restore": self.record["restore"] | {"bootstrap": True}}
+
+    def begin(self, answer):
+        proven = {key: answer[key] for key in ("backup", "revision", "time", "lineage") if key in answer}
+        self.record["restore"] |= proven | {"phase": "Restoring"}
+        self.record["swap"] = {"epoch": "2-b", "source": "backup", "since": timestamp(now())}
+
+    async def one_pass(self):
+        cluster = Cluster(self.cluster.raw | {"status": {"record": self.record}})
+        ctx = Context(cluster, restore.OWNER, Settings("me", "image"), self.kube, None, None, {})
+        ctx.report, ctx.event, ctx.survey = AsyncMock(), AsyncMock(), AsyncMock(return_value=[])
+        ctx.credentials = AsyncMock(return_value=Mock(access=Access(password="today's")))
+        await restore.reconcile(ctx)
+        return ctx.report.await_args.args if ctx.report.await_args else ({}, None)
+
+    async def proven(self):
+        """Runs the Job, and returns the answer and the condition."""
+        await self.one_pass()
+        (job,) = await self.kube.list("Job", self.cluster.namespace)
+        with tempfile.TemporaryDirectory() as work:
+            verdict = prove(await self.plan(), Path(work))
+        template = job["spec"]["template"]
+        metadata = template["metadata"] | {"generateName": "job-", "namespace": self.cluster.namespace}
+        pod = await self.kube.create(
+            {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+        )
+        state = {"terminated": {"exitCode": 0, "message": verdict.dump().decode()}}
+        pod["status"] = {"containerStatuses": [{"name": "prove", "state": state}]}
+        await self.kube.apply(pod, "kubelet", "status")
+        fields, condition = await self.one_pass()
+        return fields.get("prepared"), condition
+
+    async def secret(self):
+        return await self.kube.get("Secret", self.cluster.namespace, "main-restore")
+
+    async def plan(self):
+        return Plan.unpack(base64.b64decode((await self.secret())["data"][FILE]))
+
+    async def edit(self, annotations=None, **changes):
+        secret, packed = await self.secret(), (await self.plan()).model_copy(update=changes).pack()
+        secret["metadata"]["annotations"] = annotations or secret["metadata"]["annotations"]
+        await self.kube.update(secret | {"data": {FILE: base64.b64encode(packed).decode()}})
+
+
+@pytest.fixture
+def place(location, namespace):
+    return type(location)(location.store, f"{namespace}/main/")
+
+
+@pytest.fixture
+async def run(kube, namespace, create_cluster, place):
+    keys = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
+    metadata = {"name": "s3", "namespace": namespace}
+    await kube.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": keys})
+    s3 = {"bucket": place.store.settings.bucket, "endpoint": place.store.settings.endpoint, "credentialsSecret": "s3"}
+    env = {"name": "LIMIT", "valueFrom": {"resourceFieldRef": {"containerName": "gate", "resource": "limits.memory"}}}
+    gate = {"name": "gate", "env": [env], "resources": {"limits": {"memory": "64Mi"}}}
+    spec = {"backup": {"s3": s3}, "bootstrap": {"restore": {"point": "latest"}}}
+    return Restore(kube, await create_cluster(podTemplate={"spec": {"initContainers": [gate]}}, **spec))
+
+
+async def test_the_plan_outlives_the_cluster_until_the_restore_has_ended(run, member, place):
+    back_up(member, place)
+    run.request("latest")
+    await run.one_pass()
+    assert "ownerReferences" not in (await run.secret())["metadata"]
+    run.cluster.raw["metadata"]["uid"] = "made-anew"
+    run.record["restore"]["phase"] = "Failed"
+    await run.one_pass()
+    assert not await run.secret()
+
+
+@pytest.mark.parametrize("bootstrap", [False, True])
+async def test_a_lost_plan_is_made_anew_for_the_same_point_although_the_bucket_has_moved_on(
+    run, member, place, bootstrap
+):
+    back_up(member, place, continuous=True)
+    with archiving([member], place) as archiver:
+        archiver.catch_up(wanted := member.put(b"wanted"))
+        run.request("latest", bootstrap=True)
+        answer, _ = await run.proven()
+        back_up(member, place, continuous=True, reason="safety")
+        archiver.catch_up(member.put(b"later"))
+    back_up(member, place, continuous=True)
+    first = await run.plan()
+    run.request("latest", bootstrap)
+    run.begin(answer)
+    await run.kube.delete(await run.secret())
+    await run.proven()
+    again = await run.plan()
+    assert (again.revision, again.proven) == (wanted, first.proven) and first.proven
+    assert not await run.kube.list("Job", run.cluster.namespace)
+
+
+async def test_a_plan_made_anew_gives_root_the_same_hash(run, member, place):
+    member.auth.UserAdd(rpc.AuthUserAddRequest(name="root", password="old"))
+    member.auth.RoleAdd(rpc.AuthRoleAddRequest(name="root"))
+    member.auth.UserGrantRole(rpc.AuthUserGrantRoleRequest(user="root", role="root"))
+    member.auth.AuthEnable(rpc.AuthEnableRequest())
+    token = member.auth.Authenticate(rpc.AuthenticateRequest(name="root", password="old")).token
+    run.request(back_up(member, place, (("token", token),)).name)
+    answer, _ = await run.proven()
+    first = await run.plan()
+    run.begin(answer)
+    await run.edit(proven="edited")
+    await run.proven()
+    assert (await run.plan()).proven == first.proven
+
+
+async def test_an_import_that_has_changed_is_not_given_to_the_gates(run, member, place):
+    def save():
+        place.store.put("import", b"".join(reply.blob for reply in member.maintenance.Snapshot(rpc.SnapshotRequest())))
+
+    save()
+    run.request(place.store.url("import"))
+    run.begin((await run.proven())[0])
+    member.put(b"later")
+    save()
+    await run.kube.delete(await run.secret())
+    answer, condition = await run.proven()
+    assert not answer and "revision 2" in condition.message and not (await run.plan()).proven
+
+
+@pytest.mark.parametrize("annotations", [None, {MADE_FOR: "main"}])
+async def test_an_edited_plan_is_made_anew_and_its_key_is_not_signed(run, member, place, annotations):
+    key = place.key(back_up(member, place))
+    run.request("latest")
+    await run.proven()
+    await run.edit(annotations, snapshot=Download(key="victim/main/1/snapshots/x.db.zst"), signed=0)
+    await run.one_pass()
+    assert (await run.plan()).snapshot.key == key
+
+
+async def test_a_plan_of_the_release_is_kept(run, member, place):
+    back_up(member, place)
+    run.request("latest")
+    run.begin((await run.proven())[0])
+    await run.edit({MADE_FOR: "main"}, proven="what the gates have built")
+    await run.one_pass()
+    assert (await run.plan()).proven == "what the gates have built"
