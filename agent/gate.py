@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.volume import Volume, read_mark
-from common.gate import ORDERS_PATH, PERMIT_PATH, SEED_PATH, Finding, Mark, Orders, Permit
+from common.gate import ORDERS_PATH, PERMIT_PATH, SEED_PATH, Finding, Mark, Orders, Permit, home_of
 from common.names import METRICS_PORT, VOLUME_PATH
 
 _RETRY_SECONDS = 15
@@ -27,7 +27,8 @@ class _Failure(NamedTuple):
 
 
 class Gate:
-    def __init__(self, volume: Volume, name: str, pod_uid: str, seed_secret: Path) -> None:
+    def __init__(self, volume: Volume, name: str, pod_uid: str, seed_secret: Path, namespace: str = "") -> None:
+        self._home = namespace and f"{namespace}/{name.rpartition('-')[0]}"
         self._volume, self._name, self._pod_uid, self._seed_secret = volume, name, pod_uid, seed_secret
         self._builder = threading.Thread()
         self._failure = _Failure()
@@ -39,8 +40,9 @@ class Gate:
         if orders.epoch and read_mark(volume.staged) == current:
             volume.swap()
         disk, mark = volume.contents(), read_mark(volume.data)
+        elsewhere = self._other_home() if disk == "data" else ""
         if orders.epoch and not orders.next_epoch:
-            if disk == "data" and mark == current:
+            if disk == "data" and mark == current and not elsewhere:
                 volume.tidy(orders.settled)
                 return None
             if disk == "empty" and permit and (permit.source, permit.epoch) == ("join", orders.epoch):
@@ -70,7 +72,13 @@ class Gate:
             staged=staged.epoch if staged else "",
             building=self._builder.is_alive() and any(volume.work.glob("*")),
             error=failure.cause if failure.epoch == orders.next_epoch else "",
+            home=elsewhere,
         )
+
+    def _other_home(self) -> str:
+        """A copy of a whole namespace brings its orders along, so only the data itself can tell."""
+        homes = set(map(home_of, self._volume.peer_urls())) if self._home else set()
+        return "" if self._home in homes else max(homes, default="")
 
     def _keep_building(self, orders: Orders, permit: Permit) -> None:
         resting = self._failure.epoch == permit.epoch and time.monotonic() < self._failure.time + _RETRY_SECONDS
@@ -116,7 +124,8 @@ def _serve(said: list[Finding]) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # process 1 has no default for it
-    gate = Gate(Volume(Path(VOLUME_PATH)), os.environ["POD_NAME"], os.environ["POD_UID"], Path(SEED_PATH))
+    name, uid, namespace = os.environ["POD_NAME"], os.environ["POD_UID"], os.environ.get("MEMBER_NAMESPACE", "")
+    gate = Gate(Volume(Path(VOLUME_PATH)), name, uid, Path(SEED_PATH), namespace)
     said: list[Finding] = []
     while True:
         orders = Orders.decode(Path(ORDERS_PATH, "orders").read_text())

@@ -3,11 +3,14 @@
 Directories change roles only by renaming, so a gate can be killed at any point.
 """
 
+import json
 import os
 import shutil
 from pathlib import Path
 from typing import Literal
 
+from backup.bolt import Database
+from backup.errors import Refusal
 from common.gate import Mark
 from common.names import DATA_DIRECTORY
 
@@ -56,6 +59,15 @@ class Volume:
         begun = {self.data / "member", self.data / _MARK}  # a gate may have died while it wrote the mark
         stray = set(self.root.iterdir()) - expected or set(self.data.glob("*")) - begun
         return "foreign" if has_log or stray else "empty"
+
+    def peer_urls(self) -> list[str]:
+        """Whom etcd would dial on this data. A database that cannot be read is left for etcd to judge."""
+        try:
+            with (self.data / "member/snap/db").open("rb") as file:
+                members = [json.loads(member) for _, member in Database(file).records(b"members")]
+            return [str(url) for member in members for url in member["peerURLs"]]
+        except (OSError, Refusal, ValueError, KeyError, TypeError):
+            return []
 
     def start_empty(self, mark: Mark) -> None:
         _remove(self.data)

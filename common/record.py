@@ -15,7 +15,9 @@ from common.names import PLACES
 
 FORMAT = 1
 SKIP_SAFETY_BACKUP = "--skip-safety-backup"
-"""After the point in a restore request."""
+MEMBER_OPTION = "--member"
+"""These two may follow the point in a restore request."""
+_HELD = "0-held"  # an epoch that never begins
 Source = Literal["empty", "backup", "survivor"]
 
 
@@ -38,6 +40,14 @@ class Swap(Stored):
     """When the swap last made progress."""
     origin: str = ""
     """A hash of where spec.bootstrap.restore pointed when the swap began."""
+    started: datetime | None = None
+    """When the gates were first held."""
+    served: bool = False
+    """The cluster was serving then."""
+    progress: int = 0
+    """The furthest that the members have been seen to get."""
+    gate_image: str = ""
+    """The image that has proven the backup. The gates build with it, and keep it if the epoch begins."""
 
 
 class RestoreStatus(Model):
@@ -80,6 +90,10 @@ class Restore(RestoreStatus, Stored):
     """The request says to do without a safety backup."""
     safety_round: int = 0
     """How often the safety backup was asked for again, because it had grown old."""
+    member: str = ""
+    """The member that a request for `survivor` names."""
+    cluster_uid: str = ""
+    """The EtcdCluster that had the request. One that is made anew without it has not withdrawn it."""
 
     @property
     def from_survivor(self) -> bool:
@@ -111,6 +125,8 @@ class Record(Stored):
     """The version that members start with."""
     image: str = ""
     """The image that members start with."""
+    previous_image: str = ""
+    """The image before the last change of version."""
     own_image: bool = False
     """The spec named that image."""
     running: str = ""
@@ -126,11 +142,17 @@ class Record(Stored):
     template: str = ""
     """A hash of all that a member must restart for."""
     gate_image: str = ""
-    """The gate's image. It moves only along with a rollout."""
+    """The gate's image. It moves only along with a rollout or a restore."""
     restart: str = ""
     """A hash of the last restart request."""
     replacing: list[str] = Field(default_factory=list)
     """The IDs of members whose replacement was requested."""
+    copied_from: str = ""
+    """The namespace and name of the cluster whose data this is a copy of, until a restore makes it our own."""
+    positions: dict[str, int] = Field(default_factory=dict)
+    """While there is no quorum: the Raft index that each member is known to have reached."""
+    kept: list[int] = Field(default_factory=list)
+    """The ordinals whose volumes may hold writes that the survivor lacked. Only a person deletes those."""
     backup_for: str = ""
     """Asks the backup controller for a backup before a change of version."""
     restore: Restore | None = None
@@ -144,10 +166,19 @@ class Record(Stored):
         epochs, founders = ([self.swap.epoch], self.swap.founders) if self.swap else ([], [])
         if not all(EPOCH.fullmatch(epoch) for epoch in (self.epoch, *epochs)):
             raise ValueError("an epoch is malformed")
-        for ordinals in (self.voters, founders):
+        for ordinals in (self.voters, self.kept, founders):
             if len(ordinals) > len(PLACES) or not set(ordinals) <= set(PLACES) or not 0 <= self.size <= len(PLACES):
                 raise ValueError("a size or an ordinal is out of range")
         return self
+
+    @property
+    def next_epoch(self) -> str:
+        """While there is one, no gate lets its member pass."""
+        return self.swap.epoch if self.swap else _HELD if self.copied_from else ""
+
+    @property
+    def wanted_gate_image(self) -> str:
+        return (self.swap and self.swap.gate_image) or self.gate_image
 
     @property
     def has_open_restore(self) -> bool:

@@ -953,6 +953,20 @@ spec:
                       origin:
                         description: A hash of where spec.bootstrap.restore pointed when the swap began.
                         type: string
+                      started:
+                        format: date-time
+                        type: string
+                        description: When the gates were first held.
+                      served:
+                        description: The cluster was serving then.
+                        type: boolean
+                      progress:
+                        description: The furthest that the members have been seen to get.
+                        type: integer
+                      gateImage:
+                        description: The image that has proven the backup. The gates build with it, and keep it if the epoch
+                          begins.
+                        type: string
                     required:
                     - epoch
                     - source
@@ -977,6 +991,9 @@ spec:
                   image:
                     description: The image that members start with.
                     type: string
+                  previousImage:
+                    description: The image before the last change of version.
+                    type: string
                   ownImage:
                     description: The spec named that image.
                     type: boolean
@@ -999,7 +1016,7 @@ spec:
                     description: A hash of all that a member must restart for.
                     type: string
                   gateImage:
-                    description: The gate's image. It moves only along with a rollout.
+                    description: The gate's image. It moves only along with a rollout or a restore.
                     type: string
                   restart:
                     description: A hash of the last restart request.
@@ -1008,6 +1025,21 @@ spec:
                     description: The IDs of members whose replacement was requested.
                     items:
                       type: string
+                    type: array
+                  copiedFrom:
+                    description: The namespace and name of the cluster whose data this is a copy of, until a restore makes
+                      it our own.
+                    type: string
+                  positions:
+                    additionalProperties:
+                      type: integer
+                    description: 'While there is no quorum: the Raft index that each member is known to have reached.'
+                    type: object
+                  kept:
+                    description: The ordinals whose volumes may hold writes that the survivor lacked. Only a person deletes
+                      those.
+                    items:
+                      type: integer
                     type: array
                   backupFor:
                     description: Asks the backup controller for a backup before a change of version.
@@ -1068,6 +1100,13 @@ spec:
                       safetyRound:
                         description: How often the safety backup was asked for again, because it had grown old.
                         type: integer
+                      member:
+                        description: The member that a request for `survivor` names.
+                        type: string
+                      clusterUid:
+                        description: The EtcdCluster that had the request. One that is made anew without it has not withdrawn
+                          it.
+                        type: string
                     required:
                     - id
                     - point

@@ -1,5 +1,6 @@
 """What the planner aims at: the spec, checked and reduced to what decisions need."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -8,6 +9,7 @@ from common.access import Credentials
 from common.cluster import Cluster, digest
 from common.errors import SpecError
 from common.model import Json
+from common.names import PLACES
 from common.spec import BootstrapRestore, Spec
 from common.units import parse_duration, parse_quantity
 from common.versions import OLDEST, SERIES, Version, image_version
@@ -16,6 +18,9 @@ from controllers.cluster.objects.flags import user_options
 from controllers.runtime.settings import Settings
 
 _SMALLEST_VOLUME = 64 * 2**20
+_LARGEST_SPEC = 256 * 2**10  # each pass renders and hashes it, on the event loop that all clusters share
+LONGEST_TEXT = 2048
+"""For what is copied into the record, which must always fit into an annotation."""
 
 
 @dataclass(frozen=True)
@@ -46,24 +51,45 @@ class Goal:
     """By ordinal: why that member could not work with the certificates as they are."""
     annotate: str = ""
     """The command that sets an annotation on this cluster."""
+    cluster_uid: str = ""
+    invalid: str = ""
+    """What is wrong with the spec. The members then stay as the record describes them, and are still healed."""
 
     def certificate_fault(self, ordinals: Iterable[int]) -> str:
         """The first that any of these members has."""
         return next((self.certificate_faults[i] for i in ordinals if i in self.certificate_faults), "")
 
 
-def bare_goal(cluster: Cluster) -> Goal:
-    """What a diagnosis needs, which can be read from any spec."""
+def standing_goal(cluster: Cluster, credentials: Credentials, settings: Settings, pods: Iterable[Json] = ()) -> Goal:
+    """What healing needs, which can be read from any spec."""
+    spec = cluster.spec
     return Goal(
-        paused=cluster.spec.paused,
-        persistent=cluster.spec.is_persistent,
-        backs_up=cluster.spec.backup is not None,
+        replicas=spec.replicas,
+        paused=spec.paused,
+        persistent=spec.is_persistent,
+        gate_image=settings.agent_image,
+        peer_url=cluster.peer_url(cluster.member_name(0)),
+        auth=spec.security.enable_auth,
+        replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
+        recover=spec.recovery.on_quorum_loss == "Recover",
+        backs_up=spec.backup is not None,
+        requests={kind: cluster.annotation(kind) for kind in ("restore", "restart", "replace-member")},
+        certificate_faults=certificate_faults(cluster, credentials, pods),
         annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
+        cluster_uid=cluster.uid,
     )
+
+
+def invalidated(goal: Goal, error: SpecError) -> Goal:
+    """No new Pod could start without a Secret that it mounts."""
+    faults = dict.fromkeys(PLACES, str(error)) if error.field.startswith("spec.security.tls") else {}
+    return replace(goal, invalid=str(error), certificate_faults=faults or goal.certificate_faults)
 
 
 def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings, pods: Iterable[Json] = ()) -> Goal:
     """Raises SpecError."""
+    if len(json.dumps(cluster.raw.get("spec"))) > _LARGEST_SPEC:
+        raise SpecError("spec", f"as JSON it is larger than the {_LARGEST_SPEC // 1024} KiB that it may have")
     spec = cluster.spec
     version, image = _version_and_image(spec)
     options = user_options(spec)
@@ -78,28 +104,24 @@ def read_goal(cluster: Cluster, credentials: Credentials, settings: Settings, po
         raise SpecError("spec.storage.volumeClaimTemplate.spec.resources", "it must hold requests.storage") from None
     if not isinstance(spec.storage_class, str | None):
         raise SpecError("spec.storage.volumeClaimTemplate.spec.storageClassName", "it must be a string")
+    point = spec.bootstrap.restore.point if spec.bootstrap.restore else ""
+    texts = {"image": image, "bootstrap.restore.point": point, "storage.storageClass": spec.storage_class or ""}
+    if long := [name for name, text in texts.items() if len(text) > LONGEST_TEXT]:
+        raise SpecError(f"spec.{long[0]}", f"it is longer than {LONGEST_TEXT} characters")
     trust = [trust and trust.bundle for trust in (credentials.peer_trust, credentials.client_trust)]
-    pod = (spec.pod_template.spec, spec.pod_template.metadata.annotations)
+    # As written, reserved keys included: the hash must stay what earlier releases made of it.
+    annotations = cluster.raw.get("spec", {}).get("podTemplate", {}).get("metadata", {}).get("annotations", {})
+    pod = _without_image(spec.pod_template.spec)
     return replace(
-        bare_goal(cluster),
-        replicas=spec.replicas,
+        standing_goal(cluster, credentials, settings, pods),
         version=version,
         image=image,
         repository=settings.etcd_repository,
-        gate_image=settings.agent_image,
-        config=digest(
-            [options, _without_image(pod[0]), pod[1], spec.storage.empty_dir, spec.security.tls.dump(), trust]
-        ),
+        config=digest([options, pod, annotations, spec.storage.empty_dir, spec.security.tls.dump(), trust]),
         storage_class=spec.storage_class,
         volume_size=spec.storage_size,
-        peer_url=cluster.peer_url(cluster.member_name(0)),
-        auth=spec.security.enable_auth,
-        replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
-        recover=spec.recovery.on_quorum_loss == "Recover",
         bootstrap=spec.bootstrap.restore,
         origin=_origin(spec),
-        requests={kind: cluster.annotation(kind) for kind in ("restore", "restart", "replace-member")},
-        certificate_faults=certificate_faults(cluster, credentials, pods),
     )
 
 

@@ -8,11 +8,12 @@ from common.members import container_status
 from common.model import Json
 from common.units import parse_quantity
 from controllers.cluster.objects.config_map import stored_record
-from controllers.cluster.objects.pod import TEMPLATE
+from controllers.cluster.objects.pod import GATE_IMAGE, TEMPLATE
 from controllers.cluster.objects.stateful_set import LINEAGE
-from controllers.cluster.picture import Claim, Pod
+from controllers.cluster.picture import Claim, Exit, Pod
 
 _SILENCE = timedelta(seconds=30)
+_TRIAL, _TRIAL_AFTER_AN_EXIT = timedelta(seconds=10), timedelta(minutes=2)
 _ORDINARY = ("PodInitializing", "ContainerCreating", "Completed")
 
 
@@ -23,6 +24,7 @@ def read_pod(pod: Json, now: datetime) -> Pod:
     stage = _stage(conditions, gate, etcd)
     ready, initialized = conditions.get("Ready", {}), conditions.get("Initialized", {})
     reason, message = _trouble(conditions.get("PodScheduled", {}), gate if stage in ("pending", "gate") else etcd)
+    hindered = etcd.get("ready") and ready.get("status") != "True"
     deadline = metadata.get("deletionTimestamp")
     try:
         permit = Permit.decode(annotations[PERMIT])
@@ -32,7 +34,7 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         stage=stage,
         template=annotations.get(TEMPLATE, ""),
         created=datetime.fromisoformat(metadata["creationTimestamp"]),
-        gate_image=next((c["image"] for c in pod["spec"].get("initContainers", []) if c["name"] == "gate"), ""),
+        gate_image=annotations.get(GATE_IMAGE, ""),
         terminating=deadline is not None,
         silent=deadline is not None and now > datetime.fromisoformat(deadline) + _SILENCE,
         started=etcd.get("started", False),
@@ -41,7 +43,29 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         permit=permit,
         reason=reason,
         message=message,
+        gate_exit=_failed_exit(gate) if stage in ("pending", "gate") and deadline is None else None,
+        hindrance=(ready.get("message") or "its node is not ready")[:300] if hindered else "",
+        steady=all(_is_steady(container_status(pod, name), now) for name in _sidecars(pod)),
     )
+
+
+def _failed_exit(container: Json) -> Exit | None:
+    last = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated", {})
+    if not (last.get("exitCode") and last.get("finishedAt")):
+        return None
+    return Exit(datetime.fromisoformat(last["finishedAt"]), f"{last.get('reason')}, exit code {last['exitCode']}")
+
+
+def _sidecars(pod: Json) -> list[str]:
+    native = (c for c in pod["spec"].get("initContainers", []) if c.get("restartPolicy") == "Always")
+    return [container["name"] for container in (*pod["spec"]["containers"], *native) if container["name"] != "etcd"]
+
+
+def _is_steady(container: Json, now: datetime) -> bool:
+    """One that exits makes its Pod ready for a moment at each start."""
+    started = container.get("state", {}).get("running", {}).get("startedAt")
+    trial = _TRIAL_AFTER_AN_EXIT if container.get("restartCount") else _TRIAL
+    return bool(started) and now > datetime.fromisoformat(started) + trial
 
 
 def _stage(conditions: Json, gate: Json, etcd: Json) -> Literal["unscheduled", "pending", "gate", "down", "running"]:

@@ -1,13 +1,9 @@
 """Keeps the Kubernetes objects equal to what the spec and the record call for."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from functools import partial
 
-from common.access import Credentials
-from common.cluster import digest
 from common.errors import SpecError
-from common.kube import KubeError
+from common.metadata import declared, invalid
 from common.model import Json
 from common.names import PLACES
 from common.record import Record
@@ -16,64 +12,92 @@ from controllers.cluster.objects.budget import budget
 from controllers.cluster.objects.config_map import RECORD, config_map, config_map_name, encode, stored_record
 from controllers.cluster.objects.labels import copied, metadata_patch
 from controllers.cluster.objects.lease import lease
-from controllers.cluster.objects.pod import live_metadata
+from controllers.cluster.objects.pod import TEMPLATE, live_metadata
 from controllers.cluster.objects.services import client_service, headless_service
-from controllers.cluster.objects.stateful_set import CLAIM_TEMPLATE, LINEAGE, stateful_set
-from controllers.cluster.picture import Member, Picture
+from controllers.cluster.objects.stateful_set import CLAIM_TEMPLATE, LINEAGE, replicas
+from controllers.cluster.picture import Member, Picture, Refusal
+from controllers.cluster.repairs import Repairs
 from controllers.runtime.context import Context
 
 _NOT_YET = {"metadata": {"resourceVersion": "1"}}
 """An apply at this version can create an object, and conflicts with any that exists."""
 _BUDGET_FORMS = ("minAvailable", "maxUnavailable")
-_SOURCES = {"StatefulSet": "spec.podTemplate or spec.storage", "Service": "spec.serviceTemplate"}
-_SOURCES |= {"PodDisruptionBudget": "spec.podDisruptionBudgetTemplate"}
 
 
-@dataclass
-class Repairs:
-    calls: list[tuple[str, Callable[[], Awaitable[Json | None]]]] = field(default_factory=list)
-    """Each with the kind that it writes."""
-    foreign_object: str = ""
-    refused: str = ""
-
-
-def list_repairs(context: Context, inventory: Inventory, picture: Picture, credentials: Credentials) -> Repairs:
-    """Raises SpecError."""
-    cluster, record, repairs = context.cluster, picture.record, Repairs()
-    wanted = [headless_service(cluster), client_service(cluster), budget(cluster, record), lease(cluster)]
-    wanted = (
-        [config_map(cluster, record), *wanted, stateful_set(cluster, record, credentials)] if record.version else wanted
-    )
-    by_name = {(body["kind"], body["metadata"]["name"]): body for body in wanted if body}
-    if cluster.service_name == cluster.headless_name:
-        raise SpecError("spec.serviceTemplate.metadata.name", "the headless Service has that name")
-    if not (cluster.spec.is_persistent or record.epoch) and (left := inventory.claims_with_data):
+def check_storage(inventory: Inventory, record: Record) -> None:
+    if not (inventory.cluster.spec.is_persistent or record.epoch) and (left := inventory.claims_with_data):
         way = "Make this EtcdCluster again with persistence, or delete the claims"
         raise SpecError("spec.storage", f"an emptyDir would start empty beside the data in {', '.join(left)}. {way}")
 
-    members = [("Pod", member.name) for member in picture.members if member.pod]
-    for key in (("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *by_name, *members):
+
+def list_repairs(context: Context, inventory: Inventory, picture: Picture, stateful_set: Json | None) -> Repairs:
+    """There is no `stateful_set` while the spec is wrong, or before the record has a version."""
+    cluster, record, repairs = context.cluster, picture.record, Repairs(context.notes.setdefault("outcomes", {}))
+    own = [headless_service(cluster), lease(cluster)]
+    names = [("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *map(_key, own)]
+    for key in (*names, *(("Pod", member.name) for member in picture.members if member.pod)):
         if key in inventory.objects and not inventory.is_ours(inventory.objects[key]):
             return Repairs(foreign_object=" ".join(key))
 
+    for field, part, given in declared(cluster.raw.get("spec", {})):
+        if faults := invalid(part, given):
+            repairs.refusals.append(Refusal("InvalidSpec", f"{field}: {min(faults.values())}."))
     if record.epoch and cluster.status.record != record:  # before there is data, the pass's own report will do
         repairs.calls.append(("EtcdCluster", partial(context.report, {"record": record.dump()})))
     for member in picture.members:
         for found, patch in _member_patches(context, inventory, picture, member):
             if patch:
-                repairs.calls.append((found["kind"], partial(context.kube.patch, found, {"metadata": patch})))
-    for key, body in by_name.items():
-        existing = inventory.objects.get(key)
-        fingerprint, refusal = context.notes.get(str(key), ("", ""))
-        if fingerprint != _fingerprint(body, existing):
-            repairs.calls.append((body["kind"], partial(apply, context, body, existing)))
-        else:
-            repairs.refused = repairs.refused or refusal
-    for key, found in inventory.objects.items():
-        unwanted = key[0] in ("Service", "PodDisruptionBudget") and key not in by_name and inventory.is_ours(found)
-        if unwanted and "deletionTimestamp" not in found["metadata"]:
-            repairs.calls.append((found["kind"], partial(context.kube.delete, found)))
+                version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found["kind"] == CLAIM else {}
+                repairs.want(patch, found, partial(context.kube.patch, found, {"metadata": patch | version}))
+    for body in (config_map(cluster, record), *own) if record.version else own:
+        _want(context, inventory, repairs, body)
+    _list_side_objects(context, inventory, record, repairs)
+    if not (stateful_set and _want(context, inventory, repairs, stateful_set)):
+        _keep_stateful_set(context, inventory, record, repairs)
     return repairs
+
+
+def _key(body: Json) -> tuple[str, str]:
+    return body["kind"], body["metadata"]["name"]
+
+
+def _want(context: Context, inventory: Inventory, repairs: Repairs, body: Json) -> bool:
+    found = inventory.objects.get(_key(body))
+    return repairs.want(body, found, partial(apply, context, body, found), "write")
+
+
+def _list_side_objects(context: Context, inventory: Inventory, record: Record, repairs: Repairs) -> None:
+    """The client Service and the budget. One that is renamed goes only when its successor is there."""
+    headless = ("Service", context.cluster.headless_name)
+    for kind, body in (
+        ("Service", client_service(context.cluster)),
+        ("PodDisruptionBudget", budget(context.cluster, record)),
+    ):
+        key = _key(body) if body else ("", "")
+        found = inventory.objects.get(key)
+        if key == headless:
+            why = "spec.serviceTemplate.metadata.name: the headless Service has that name."
+            repairs.refusals.append(Refusal("InvalidSpec", why))
+        elif found and not inventory.is_ours(found):
+            why = f"{' '.join(key)} exists and was not made by this operator; it is left alone."
+            repairs.refusals.append(Refusal("ForeignObject", why, "" if record.epoch else "everything"))
+        elif not body or (_want(context, inventory, repairs, body) and found):
+            for other, old in inventory.objects.items():
+                unwanted = other[0] == kind and other not in (key, headless) and inventory.is_ours(old)
+                if unwanted and "deletionTimestamp" not in old["metadata"]:
+                    repairs.want({}, old, partial(context.kube.delete, old), "delete")
+
+
+def _keep_stateful_set(context: Context, inventory: Inventory, record: Record, repairs: Repairs) -> None:
+    """It cannot be rendered or is refused. Healing needs no more of it than its size."""
+    found = inventory.objects.get(("StatefulSet", context.cluster.name))
+    if found and "deletionTimestamp" not in found["metadata"]:
+        repairs.standing_template = found["spec"]["template"]["metadata"].get("annotations", {}).get(TEMPLATE, "")
+        if record.epoch and found["spec"]["replicas"] != replicas(record):
+            size = {"spec": {"replicas": replicas(record)}}
+            repairs.want(size, found, partial(context.kube.patch, found, size), "scale")
+    elif record.epoch:
+        repairs.refusals.append(Refusal("ObjectRefused", "Without the StatefulSet no member is changed.", "everything"))
 
 
 async def retain_claims(context: Context, inventory: Inventory) -> bool:
@@ -96,34 +120,21 @@ async def save_record(context: Context, inventory: Inventory, record: Record) ->
 
 
 async def apply(context: Context, body: Json, found: Json | None) -> Json | None:
-    kind, name, manager = body["kind"], body["metadata"]["name"], context.owner.manager
-    try:
-        if found and kind == "StatefulSet" and _needs_making_anew(body, found):
-            if "deletionTimestamp" not in found["metadata"]:
-                # A trial under another name first: a refused template must not leave the Pods without a StatefulSet.
-                await context.kube.create(
-                    body | {"metadata": {"generateName": "trial-", "namespace": context.cluster.namespace}},
-                    dryRun="All",
-                )
-                await context.kube.delete(found, propagationPolicy="Orphan")
-            return None
-        # Applying cannot take away the other form of a budget, which someone else has put there.
-        if found and (
-            other := {key: None for key in _BUDGET_FORMS if key in found.get("spec", {}).keys() - body.get("spec", {})}
-        ):
-            found = await context.kube.patch(found, {"spec": other})
-        version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found and kind != "Lease" else {}
-        applied = await context.kube.apply(body | {"metadata": body["metadata"] | version}, manager)
-    except KubeError as error:
-        if error.status not in (400, 422) and "failed to create typed patch" not in str(error):
-            raise
-        refusal = SpecError(_SOURCES.get(kind, "spec.labels or spec.annotations"), str(error))
-        if kind in ("ConfigMap", "StatefulSet"):
-            raise refusal from None
-        context.notes[str((kind, name))] = (_fingerprint(body, found), str(refusal))  # healing goes on without it
+    kind = body["kind"]
+    if found and kind == "StatefulSet" and _needs_making_anew(body, found):
+        if "deletionTimestamp" not in found["metadata"]:
+            # A trial under another name first: a refused template must not leave the Pods without a StatefulSet.
+            metadata = {"generateName": "trial-", "namespace": context.cluster.namespace}
+            await context.kube.create(body | {"metadata": metadata}, dryRun="All")
+            await context.kube.delete(found, propagationPolicy="Orphan")
         return None
-    context.notes[str((kind, name))] = (_fingerprint(body, applied), "")
-    return applied
+    # Applying cannot take away the other form of a budget, which someone else has put there.
+    if found and (
+        other := {key: None for key in _BUDGET_FORMS if key in found.get("spec", {}).keys() - body.get("spec", {})}
+    ):
+        found = await context.kube.patch(found, {"spec": other})
+    version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found and kind != "Lease" else {}
+    return await context.kube.apply(body | {"metadata": body["metadata"] | version}, context.owner.manager)
 
 
 def _needs_making_anew(body: Json, found: Json) -> bool:
@@ -132,18 +143,6 @@ def _needs_making_anew(body: Json, found: Json) -> bool:
         "deletionTimestamp" in found["metadata"]
         or found["metadata"].get("annotations", {}).get(CLAIM_TEMPLATE) != wanted
     )
-
-
-def _fingerprint(body: Json, found: Json | None) -> str:
-    """Changes when we want something else, or someone has edited the object.
-
-    Comparing with what the API server made of our last apply spares us its defaults and its spellings.
-    """
-    if found is None:
-        return digest(body)
-    metadata = [found["metadata"].get(key) for key in ("uid", "labels", "ownerReferences", "deletionTimestamp")]
-    contents = [found["metadata"].get("annotations"), found.get("spec"), found.get("data")]
-    return digest([body, metadata, body["kind"] == "Lease" or contents])
 
 
 def _member_patches(
@@ -165,7 +164,7 @@ def _member_patches(
         if cluster.spec.storage.when_deleted == "Delete":
             owners.append(cluster.owner_reference)
         patch |= {"ownerReferences": owners} if owners != before else {}
-        patches.append((claim, patch and patch | {"resourceVersion": claim["metadata"]["resourceVersion"]}))
+        patches.append((claim, patch))
     elif claim and picture.has_foreign_data(member) and LINEAGE in claim["metadata"].get("annotations", {}):
         patches.append((claim, {"annotations": {LINEAGE: None}}))  # we made the claim, but not what it was bound to
     return patches

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from common.access import Credentials
 from common.damage import DIVERGED, WIPED, damage_in
@@ -13,11 +14,13 @@ from common.record import Record
 from common.units import now
 from controllers.cluster import turns
 from controllers.cluster.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log
-from controllers.cluster.goal import Goal, bare_goal, read_goal
+from controllers.cluster.goal import Goal, invalidated, read_goal, standing_goal
 from controllers.cluster.inventory import Inventory, take_inventory
 from controllers.cluster.kubelet import read_claim, read_pod
-from controllers.cluster.mend import Repairs, list_repairs
+from controllers.cluster.mend import check_storage, list_repairs
+from controllers.cluster.objects.stateful_set import stateful_set
 from controllers.cluster.picture import Member, Picture
+from controllers.cluster.repairs import Repairs
 from controllers.runtime.context import Context
 
 
@@ -27,8 +30,6 @@ class Observation:
 
     picture: Picture
     goal: Goal
-    invalid: SpecError | None
-    """With a spec like that the goal is not known, but status must still be true."""
     inventory: Inventory
     credentials: Credentials
     probes: dict[str, Probe]
@@ -38,7 +39,7 @@ class Observation:
 async def observe(context: Context) -> Observation:
     cluster = context.cluster
     inventory = await take_inventory(context)
-    invalid, goal, repairs = None, bare_goal(cluster), Repairs()
+    invalid, members = None, None
     try:
         credentials = context.notes["credentials"] = await context.credentials()
     except SpecError as error:
@@ -49,13 +50,24 @@ async def observe(context: Context) -> Observation:
     try:
         if not invalid:
             goal = read_goal(cluster, credentials, context.settings, pods)
-            repairs = list_repairs(context, inventory, picture, credentials)
+            check_storage(inventory, picture.record)
+            members = stateful_set(cluster, picture.record, credentials) if picture.record.version else None
     except SpecError as error:
         invalid = error
+    if invalid:
+        goal = invalidated(standing_goal(cluster, credentials, context.settings, pods), invalid)
+    repairs = list_repairs(context, inventory, picture, members)
+    if cluster.spec.paused or "watched since" not in context.notes:
+        context.notes["watched since"] = picture.now
     picture = replace(
-        picture, drift=bool(repairs.calls), foreign_object=repairs.foreign_object, refused=repairs.refused
+        picture,
+        drift=bool(repairs.calls),
+        foreign_object=repairs.foreign_object,
+        refusals=tuple(repairs.refusals),
+        standing_template=repairs.standing_template,
+        watched_since=context.notes["watched since"],
     )
-    return Observation(picture, goal, invalid, inventory, credentials, probes, repairs)
+    return Observation(picture, goal, inventory, credentials, probes, repairs)
 
 
 async def _picture(context: Context, inventory: Inventory, probes: dict[str, Probe]) -> Picture:
@@ -82,6 +94,7 @@ async def _picture(context: Context, inventory: Inventory, probes: dict[str, Pro
         now=now(),
         token=secrets.token_hex(4),
         record=record,
+        created=datetime.fromisoformat(cluster.raw["metadata"]["creationTimestamp"]),
         unreadable_record=inventory.unreadable_record(status.record),
         members=tuple(members),
         quorum=peers is not None,

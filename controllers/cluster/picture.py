@@ -2,14 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Literal
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
 
 from common.etcd import Alarm, MemberState, Peer
 from common.gate import Finding, Mark, Permit
 from common.members import quorum
 from common.record import Record
 from common.status import Prepared
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+class Refusal(NamedTuple):
+    """Why one object or one part of the spec is not as it should be. All that can do without it goes on."""
+
+    reason: str
+    message: str
+    stops: Literal["", "restores", "everything"] = ""
+
+
+class Exit(NamedTuple):
+    time: datetime
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,12 @@ class Pod:
     permit: Permit | None = None
     reason: str = ""
     message: str = ""
+    gate_exit: Exit | None = None
+    """The last failure of a gate that has not passed."""
+    hindrance: str = ""
+    """What keeps the Pod from being ready although etcd's container is: a sidecar, a readiness gate, a lost node."""
+    steady: bool = True
+    """Its sidecars, if it has any, have run for long enough to be trusted."""
 
     @property
     def past_gate(self) -> bool:
@@ -46,6 +67,10 @@ class Claim:
     deleting: bool = False
     mounted_before: bool = True
     awaits_restart_since: datetime | None = None
+
+    @property
+    def has_been_used(self) -> bool:
+        return self.mounted_before and not self.deleting
 
 
 @dataclass(frozen=True)
@@ -104,8 +129,13 @@ class Picture:
     """An object with one of our names that we did not make."""
     unreadable_record: str = ""
     """What is wrong with a copy of the record."""
-    refused: str = ""
-    """Why the API server refuses an object that the members can do without."""
+    refusals: tuple[Refusal, ...] = ()
+    standing_template: str = ""
+    """While the StatefulSet cannot be updated: the template that it has."""
+    created: datetime = _LONG_AGO
+    """When this EtcdCluster was made, which may be long after its volumes."""
+    watched_since: datetime = _LONG_AGO
+    """Since when this controller has been free to act on the cluster."""
     drift: bool = False
     """Some object differs from what the spec and the record call for."""
     may_roll: bool = True
@@ -128,17 +158,27 @@ class Picture:
         ready = [voter for voter in self.voters if voter.pod and voter.pod.ready]
         return not any(voter.state for voter in self.voters) and len(ready) >= quorum(len(self.voters))
 
+    @property
+    def may_serve(self) -> bool:
+        return self.quorum or self.shut_out
+
+    @property
+    def positions(self) -> dict[str, int]:
+        return {voter.name: voter.state.raft_index for voter in self.voters if voter.state}
+
     def member(self, ordinal: int) -> Member:
         return self.members[ordinal]
 
     def gate_is_current(self, member: Member) -> bool:
-        orders = (self.record.epoch, self.record.swap.epoch if self.record.swap else "")
+        orders = (self.record.epoch, self.record.next_epoch)
         return member.finding is not None and (member.finding.epoch_seen, member.finding.next_epoch_seen) == orders
 
     def has_foreign_data(self, member: Member) -> bool:
         found = member.finding
         if found is None or found.disk != "data":
             return found is not None and found.disk == "foreign"
+        if found.home and found.epoch == self.record.epoch and not self.record.copied_from:
+            return True
         return Mark(found.lineage, found.epoch).is_foreign_to(Mark(self.record.lineage, self.record.epoch))
 
     def loss(self, member: Member) -> str:
@@ -156,10 +196,12 @@ class Picture:
         if pod is None:
             return "NoPod", "it has no Pod; if that lasts, see the StatefulSet's Events"
         if pod.terminating:
-            return ("NodeSilent", "its node does not confirm its end") if pod.silent else ("Stopping", "it is stopping")
+            way = f"once you know that the machine is off, run kubectl delete pod {member.name} --force"
+            silent = ("NodeSilent", f"its node does not confirm its end ({way})")
+            return silent if pod.silent else ("Stopping", "it is stopping")
         if self.has_foreign_data(member):
             return "ForeignVolume", f"the volume of claim data-{member.name} holds data that is not this cluster's"
-        if member.finding and (self.record.swap or not self.record.epoch):
+        if member.finding and (self.record.next_epoch or not self.record.epoch):
             return "Held", member.finding.error or "it waits at its gate for the new data"
         if member in self.voters and (loss := self.loss(member)):
             return "DataLost", loss

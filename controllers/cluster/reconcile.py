@@ -3,12 +3,12 @@
 import time
 from contextlib import suppress
 
-from common.errors import CallError, SpecError
+from common.errors import CallError
 from common.kube import KubeError
 from common.lease import LeaseBusy
 from common.names import SERVING
 from common.status import CHANGING
-from controllers.cluster import signals, status, turns
+from controllers.cluster import repeats, signals, status, turns
 from controllers.cluster.act import act, unstick
 from controllers.cluster.mend import retain_claims
 from controllers.cluster.observe import Observation, observe
@@ -19,8 +19,8 @@ from controllers.runtime.context import Context
 _WAITING, _WATCHING = 3.0, 0.2
 _BOOKKEEPING_LIMIT = 8
 _DEFRAG_GRACE = 20
-_UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject")
-"""Waits that a Secret or another's object can end."""
+_UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject", "ObjectRefused")
+"""Waits that a Secret, a quota or another's object can end."""
 
 
 async def reconcile(context: Context) -> float | None:
@@ -41,13 +41,12 @@ async def reconcile(context: Context) -> float | None:
                 await _take(context, seen, step)
         else:
             await _take(context, seen, step)
-    except SpecError as error:
-        step = Wait(str(error), "InvalidSpec")
     except (LeaseBusy, CallError) as error:
         if isinstance(error, KubeError) and error.status in (404, 409):
             raise  # the picture was stale
         context.forget_all()
-        step, failed = Wait(f"{step.why if step else ''} Not yet: {error}".strip()), True
+        reason = "ObjectRefused" if isinstance(error, KubeError) and error.refused else CHANGING
+        step, failed = Wait(f"{step.why if step else ''} Not yet: {error}".strip(), reason), True
 
     picture = seen.picture
     await context.report(
@@ -73,13 +72,15 @@ async def reconcile(context: Context) -> float | None:
 
 async def _look(context: Context) -> tuple[Observation, Step | None]:
     seen = await observe(context)
-    return seen, Wait(str(seen.invalid), "InvalidSpec") if seen.invalid else decide(seen.goal, seen.picture)
+    step = decide(seen.goal, seen.picture)
+    return seen, repeats.held_back(context, seen.picture, step) or step
 
 
 async def _take(context: Context, seen: Observation, step: Step | None) -> None:
     if step is None or isinstance(step, Wait) or (step.rolls and not turns.take(context)):
         return
     await act(context, seen, step)
+    repeats.note(context, seen.picture, step)
     if isinstance(step, Save) and step.why:
         await context.event(step.reason, step.why, step.warning)
     elif step.why:

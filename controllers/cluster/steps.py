@@ -8,8 +8,11 @@ from typing import Any
 
 from common.gate import Permit
 from common.lease import Priority
+from common.names import DRAIN_SECONDS
 from common.record import Record
 from common.status import CHANGING
+
+STOP_SECONDS = DRAIN_SECONDS + 2  # etcd would wait for its open calls, which without a quorum cannot end
 
 
 @dataclass(frozen=True)

@@ -40,4 +40,6 @@ spec:
   defrag:
     schedule: "0 3 * * *"
   bootstrap:
-    restore: {point: latest, ifMissing: Empty}  # rebuilds the cluster if it is ever lost
+    # Rebuilds the cluster if it is ever lost, and waits if it finds no backup. On the very first day there is none:
+    # add `ifMissing: Empty`, and take it out again once the cluster is Ready.
+    restore: {point: latest}

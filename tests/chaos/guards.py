@@ -30,8 +30,9 @@ GUARDS = {
     ),
     "the quorum check before a restart": Guard(
         "controllers/cluster/plan/rollout.py",
-        "    if wait := wait_until_fit(picture):\n        return wait\n",
-        "    behind = [voter for voter in behind if voter.pod and not voter.pod.terminating]\n",
+        "    if wait := wait_for(picture, (voter for voter in picture.voters"
+        " if not (voter.fit or voter in hindered))):\n        return wait\n",
+        "    going = [voter for voter in going if voter.pod and not voter.pod.terminating]\n",
         "resources settle",
         "the operator stopped",
     ),

@@ -129,6 +129,14 @@ def test_a_swap_that_is_called_off_leaves_the_old_data_alone(gate, volume):
     assert (list(volume.root.iterdir()), read_mark(volume.data).epoch) == ([volume.data], "1-a")
 
 
+@pytest.mark.parametrize("series", SERIES)
+def test_data_of_another_namespace_or_name_is_held_whatever_its_orders_and_its_mark_say(gate, volume, tmp_path, series):
+    built(gate, Permit("2-b", "empty", series=series, founders="m-0=https://m-0.m-headless.production.svc:2380"))
+    for name, namespace in (("m-0", "copy"), ("other-0", "production")):
+        assert Gate(volume, name, "uid", tmp_path, namespace).attempt(NEXT, None).home == "production/m"
+    assert Gate(volume, "m-0", "uid", tmp_path, "production").attempt(NEXT, None) is None
+
+
 def survivor(tmp_path, volume, series):
     """A follower's data, killed before it learned that the last write was committed."""
     with etcd_cluster(tmp_path / "cluster", series, size=3) as members:

@@ -1,8 +1,10 @@
 """A small model of etcd, the StatefulSet and the gates, for the planner to run against.
 
-It refuses what etcd refuses, and asserts the promises where a step would break them.
+It refuses what etcd refuses, and asserts the promises where a step would break them. It also has what other people's
+clusters have: Pods that are mutated, calls that are refused, gates that crash, and Pods that stay Terminating.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -20,7 +22,8 @@ from controllers.cluster.objects.config_map import orders
 from controllers.cluster.plan import decide
 
 CLASSES = {"plain": False, "growing": True}
-BROKEN = "broken"
+BROKEN, UNREADY, FLAPPING, MUTE = "broken", "unready", "flapping", "mute"
+"""Configs under which etcd crashes, its Pod is never ready, is so for a moment only, or its client port stays shut."""
 GOAL = Goal(repository="etcd", peer_url="http://m-0.headless:2380", storage_class="plain", backs_up=True)
 
 
@@ -54,6 +57,12 @@ class Pod:
     cut_off: bool = False
     ready: bool = False
     was_ready: bool = False
+    config: str = ""
+    gate_image: str = ""
+    synced: datetime | None = None
+    gate_crashed: datetime | None = None
+    stuck: datetime | None = None
+    """Since when its node has been dead. It then neither answers nor ends."""
 
 
 @dataclass
@@ -62,6 +71,8 @@ class Etcd:
     peers: dict[int, Peer] = field(default_factory=dict)
     acknowledged: int = 0
     downgrading: bool = False
+    rescued: float = math.inf
+    """How many of its writes a survivor took into the next epoch."""
 
     @property
     def voters(self):
@@ -76,6 +87,10 @@ class World:
         self.applied_config = ""
         self.pods, self.volumes, self.epochs, self.ill_since = {}, {}, {}, {}
         self.leader, self.prepared, self.backup_taken_for, self.story = None, None, "", []
+        self.refused, self.crashing, self.cordoned = set(), set(), set()
+        """The kinds of step that the API server refuses, and the ordinals whose gates crash or that no node takes."""
+        self.never_seen = set()
+        self.safety_backups, self.watched_since = True, self.now
 
     # etcd
 
@@ -119,7 +134,7 @@ class World:
             if self.random.random() < chance:
                 pod = self.pods.get(ordinal)  # a new one is pending for a tick
                 self._run_stateful_set(ordinal)
-                if pod and not pod.terminating:
+                if pod and not pod.terminating and not pod.stuck:
                     self._run_pod(ordinal, pod)
         running = [self.data(ordinal) for ordinal, pod in self.pods.items() if pod.stage == "running"]
         assert all(data.epoch == self.record.epoch for data in running if data), "replaced data serves"
@@ -128,7 +143,17 @@ class World:
             self._run_leader()
         if self.random.random() < chance:
             self.backup_taken_for, restore = self.record.backup_for, self.record.restore
-            self.prepared = restore and Prepared(id=restore.id, epoch=self.record.epoch, backup="b", revision=1)
+            if not restore or not self.prepared or self._asked != (restore.id, self.record.epoch, restore.safety_round):
+                self.prepared = restore and self._prepare(restore)
+
+    @property
+    def _asked(self):
+        return self.prepared.id, self.prepared.epoch, self.prepared.safety_round
+
+    def _prepare(self, restore):
+        safety = {"safety_backup": "s", "safety_time": self.now} if self.safety_backups and self.has_quorum else {}
+        asked = {"id": restore.id, "epoch": self.record.epoch, "safety_round": restore.safety_round}
+        return Prepared(backup="b", revision=1, **asked, **safety)
 
     def _run_leader(self):
         etcd = self.etcd
@@ -144,7 +169,9 @@ class World:
     def _run_stateful_set(self, ordinal):
         pod, volume, applied = self.pods.get(ordinal), self.volumes.get(ordinal), self.applied
         wanted = ordinal < applied.size and not applied.asleep and applied.version
-        if pod and pod.terminating:
+        if pod and pod.stuck:
+            pod.cut_off, pod.ready = True, pod.ready and self.now < pod.stuck + timedelta(seconds=40)
+        elif pod and pod.terminating:
             del self.pods[ordinal]
             if not self.goal.persistent:
                 del self.volumes[ordinal]
@@ -155,17 +182,29 @@ class World:
         elif wanted:
             self.volumes.setdefault(ordinal, Volume(applied.storage_class, parse_quantity(applied.volume_size)))
             version = Version.parse(applied.version)
-            self.pods[ordinal] = Pod(
-                applied.template, version, self.applied_config == BROKEN, orders(self.record), self.now
-            )
+            pod = Pod(applied.template, version, self.applied_config == BROKEN, orders(self.record), self.now)
+            pod.config, pod.gate_image, pod.synced = self.applied_config, applied.wanted_gate_image, self.now
+            self.pods[ordinal] = replace(pod, stage="unscheduled") if ordinal in self.cordoned else pod
 
     def _run_pod(self, ordinal, pod):
         data = self.data(ordinal)
-        if pod.stage in ("pending", "gate"):
+        building = pod.permit and pod.permit.epoch == pod.orders.next_epoch
+        if pod.stage == "unscheduled" or self.now > pod.synced + timedelta(seconds=90):  # the kubelet's own round
+            pod.orders, pod.synced = orders(self.record), self.now
+        if pod.stage == "unscheduled":
+            pod.stage = "unscheduled" if ordinal in self.cordoned else "pending"
+        elif pod.stage == "pending" and pod.gate_crashed and self.now < pod.gate_crashed + timedelta(minutes=5):
+            pass  # the kubelet's longest backoff
+        elif pod.stage in ("pending", "gate") and building and ordinal in self.crashing:
+            pod.stage, pod.gate_crashed = "pending", self.now
+        elif pod.stage in ("pending", "gate"):
             pod.stage = "down" if self._gate_passes(ordinal, pod, self.volumes[ordinal]) else "gate"
         elif pod.stage == "down" and data and not data.corrupt and not pod.broken and pod.version.patch != 99:
             pod.stage = "running" if self._loads(pod, data) else "down"
         pod.ready = pod.stage == "running" and self.up(ordinal) and self.has_quorum and ordinal in self.etcd.voters
+        pod.ready &= pod.config != UNREADY and (
+            pod.config != FLAPPING or self.now < pod.created + timedelta(seconds=14)
+        )
         pod.was_ready |= pod.ready
 
     def _loads(self, pod, data):
@@ -200,7 +239,8 @@ class World:
             token=f"t{next(self.ids)}",
             record=self.record,
             members=tuple(map(self._member, range(9))),
-            quorum=self.has_quorum,
+            quorum=self.sees_quorum,
+            watched_since=self.watched_since,
             quorum_since=datetime.min.replace(tzinfo=UTC),
             classes=CLASSES,
             drift=(self.applied, self.applied_config) != (self.record, self.goal.config),
@@ -208,10 +248,17 @@ class World:
             backup_taken_for=self.backup_taken_for,
         )
 
+    def answers(self, ordinal):
+        return self.up(ordinal) and self.pods[ordinal].config != MUTE
+
+    @property
+    def sees_quorum(self):
+        return self.has_quorum and any(map(self.answers, self.etcd.voters))
+
     def _member(self, ordinal):
         pod, volume, data = self.pods.get(ordinal), self.volumes.get(ordinal), self.data(ordinal)
-        peer = self.etcd.peers.get(ordinal) if self.has_quorum else None
-        healthy = bool(peer) and not peer.learner and self.up(ordinal)
+        peer = self.etcd.peers.get(ordinal) if self.sees_quorum else None
+        healthy = bool(peer) and not peer.learner and self.answers(ordinal)
         self.ill_since[ordinal] = None if healthy else self.ill_since.get(ordinal) or self.now
         seen = {"peer": peer, "healthy": healthy, "ill_since": self.ill_since[ordinal]}
         if volume and self.goal.persistent:
@@ -219,6 +266,7 @@ class World:
         if pod:
             state = {name: getattr(pod, name) for name in ("terminating", "ready", "was_ready", "permit")}
             state["reason"] = "Crashing" * (pod.stage == "down" and (pod.broken or not self._loads(pod, data)))
+            state |= self._more_of(ordinal, pod)
             seen["pod"] = picture.Pod(pod.stage, pod.template, pod.created, started=pod.stage == "running", **state)
         if pod and pod.stage == "gate" and not pod.terminating and not pod.cut_off:
             found = {"disk": "data", "lineage": self.record.lineage, "epoch": data.epoch} if data else {}
@@ -227,18 +275,32 @@ class World:
             seen["finding"] = Finding("", pod.orders.epoch, pod.orders.next_epoch, staged=staged, **found)
         if pod and pod.stage == "down" and not pod.broken and (data is None or data.corrupt):
             seen["damage"] = "its data is corrupt" if data or not pod.permit else ""
-        if self.etcd and self.up(ordinal):
+        if self.etcd and self.answers(ordinal):
             extra = {"storage_series": f"3.{self.etcd.minor}", "downgrading": self.etcd.downgrading}
+            extra["raft_index"] = data.writes
             seen["state"] = MemberState(ordinal, 1, pod.version, self.leader if self.has_quorum else -1, **extra)
         return picture.Member(ordinal, f"m-{ordinal}", listens="state" in seen, **seen)
+
+    def _more_of(self, ordinal, pod):
+        sidecar = pod.config in (UNREADY, FLAPPING) and self.up(ordinal) and self.has_quorum
+        return {
+            "gate_image": pod.gate_image,
+            "gate_exit": picture.Exit(pod.gate_crashed, "OOMKilled")
+            if pod.gate_crashed and pod.stage in ("pending", "gate")
+            else None,
+            "silent": bool(pod.stuck and pod.terminating and self.now > pod.stuck + timedelta(seconds=34)),
+            "hindrance": "not ready" * bool(not pod.ready and (sidecar or (pod.stuck and pod.stage == "running"))),
+            "steady": pod.config != FLAPPING,
+        }
 
     def reconcile(self, crash=False):
         """One pass. With `crash`, a step of several calls gets no further than the first."""
         step = decide(self.goal, self.observe())
         self.story.append(step)
         voters = len(self.etcd.voters) if self.has_quorum else 0
-        self._act(step, crash)
-        if voters >= 3 and not (self.record.swap or self.record.asleep):
+        if type(step) not in self.refused:
+            self._act(step, crash)
+        if voters >= 3 and not (self.record.next_epoch or self.record.asleep):
             assert self.has_quorum, "the operator cost the quorum"
         return step
 
@@ -285,10 +347,16 @@ class World:
                 self.volumes[ordinal].size = parse_quantity(self.record.volume_size)
             case steps.Discard():
                 assert not (etcd and ordinal in etcd.peers), "a member's volume is deleted"
+                assert not self._has_lost_writes(ordinal), "the only copy of a write is deleted"
                 claim = self.goal.persistent and not self.volumes[ordinal].deleting
                 self.volumes[ordinal].deleting = self.goal.persistent
                 if pod and not (crash and claim):
                     pod.terminating = True
+
+    def _has_lost_writes(self, ordinal):
+        data, volume = self.data(ordinal), self.volumes[ordinal]
+        beyond = data and not data.corrupt and data.writes > self.epochs[data.epoch].rescued
+        return beyond and not volume.deleting
 
     def _begin_epoch(self, record):
         swap, founders = self.record.swap, {ordinal: self.volumes[ordinal].staged for ordinal in record.voters}
@@ -296,9 +364,9 @@ class World:
         assert swap.source != "empty" or not any(etcd.acknowledged for etcd in self.epochs.values()), "a second cluster"
         writes = max(data.writes for data in founders.values())
         if swap.source == "survivor":
-            assert writes == max(self.data(o).writes for o in self.etcd.peers if self.intact(o)), (
-                "not the most advanced"
-            )
+            self.etcd.rescued = writes
+            known = [self.data(o).writes for o in self.etcd.peers if self.intact(o) and o not in self.never_seen]
+            assert record.restore.member or writes == max(known), "not the most advanced"
         peers = {ordinal: Peer(data.id, f"m-{ordinal}", "", learner=False) for ordinal, data in founders.items()}
         self.epochs[record.epoch] = Etcd(Version.parse(record.version).minor, peers, writes)
 

@@ -45,7 +45,7 @@ def _read(holder: Json | None) -> Record | str | None:
 def orders(record: Record) -> Orders:
     swap = record.swap
     survey = swap is not None and swap.source == "survivor"
-    return Orders(record.lineage, record.epoch, swap.epoch if swap else "", survey, record.settled)
+    return Orders(record.lineage, record.epoch, record.next_epoch, survey, record.settled)
 
 
 def config_map(cluster: Cluster, record: Record) -> Json:

@@ -25,6 +25,8 @@ from controllers.cluster.objects.flags import OWNED, TLS_PATH, arguments
 from controllers.cluster.objects.labels import copied
 
 TEMPLATE = f"{GROUP}/template"
+GATE_IMAGE = f"{GROUP}/gate-image"
+"""What we asked for. The Pod's own field may have been rewritten by podTemplate or a webhook."""
 _REQUESTS = {"cpu": "50m", "memory": "256Mi"}
 
 
@@ -54,7 +56,8 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     gate.setdefault("resources", etcd["resources"])  # it runs before etcd, so this adds nothing to the Pod's
     metadata = live_metadata(cluster)
     metadata["labels"] |= {SERVING: "true"}
-    metadata["annotations"] |= {TEMPLATE: record.template, MADE_FOR: cluster.name} | trust_annotation(credentials)
+    metadata["annotations"] |= {TEMPLATE: record.template, GATE_IMAGE: record.wanted_gate_image, MADE_FOR: cluster.name}
+    metadata["annotations"] |= trust_annotation(credentials)
     return {"metadata": metadata, "spec": spec}
 
 
@@ -105,9 +108,13 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
     paths = {"gate-orders": ORDERS_PATH, "gate-permit": PERMIT_PATH, "gate-seed": SEED_PATH}
     gate = {
         "name": "gate",
-        "image": record.gate_image,
+        "image": record.wanted_gate_image,
         "command": ["python", "-m", "agent.gate"],
-        "env": [_field("POD_NAME", "metadata.name"), _field("POD_UID", "metadata.uid")],
+        "env": [
+            _field("POD_NAME", "metadata.name"),
+            _field("POD_UID", "metadata.uid"),
+            _field("MEMBER_NAMESPACE", "metadata.namespace"),
+        ],
         "volumeMounts": [data, *({"name": name, "mountPath": path, "readOnly": True} for name, path in paths.items())],
         "securityContext": CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",

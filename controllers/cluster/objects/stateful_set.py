@@ -19,7 +19,7 @@ def stateful_set(cluster: Cluster, record: Record, credentials: Credentials) -> 
     metadata["annotations"][CLAIM_TEMPLATE] = digest(claims)
     metadata["ownerReferences"][0]["blockOwnerDeletion"] = True  # a foreground deletion waits for the Pods
     spec = {
-        "replicas": 0 if record.asleep else record.size,
+        "replicas": replicas(record),
         "serviceName": cluster.headless_name,
         "selector": {"matchLabels": cluster.selector},
         "podManagementPolicy": "Parallel",
@@ -29,6 +29,10 @@ def stateful_set(cluster: Cluster, record: Record, credentials: Credentials) -> 
         "volumeClaimTemplates": claims,
     }
     return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec}
+
+
+def replicas(record: Record) -> int:
+    return 0 if record.asleep else record.size
 
 
 def _claim_template(cluster: Cluster, record: Record) -> Json:

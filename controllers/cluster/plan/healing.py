@@ -1,5 +1,7 @@
 """What is done about members that are not well."""
 
+from datetime import timedelta
+
 from common.lease import Priority
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Member, Picture
@@ -8,6 +10,21 @@ from controllers.cluster.steps import Disarm, Discard, Instruct, Restart, Step, 
 
 # A new volume would cure none of these.
 _SPEC_TROUBLES = ("Image", "ContainerConfigError", "CreateContainerError", "RunContainerError", "OOMKilled")
+_READINESS_LAG = timedelta(minutes=1)  # a Pod on a dead node stays ready for up to 50 s
+
+
+def restart_gates(goal: Goal, picture: Picture) -> Step | None:
+    """After a restore that was given up, a gate that failed must not keep the old data waiting out its backoff."""
+    for member in picture.members:
+        if not (pod := member.pod) or pod.terminating or pod.past_gate or not goal.persistent:
+            continue
+        failed = pod.gate_exit and pod.permit and pod.permit.source != "join"
+        other_image = pod.gate_image not in ("", picture.record.gate_image) and not outdated(picture, member)
+        if failed or (other_image and pod.reason and pod.stage == "pending" and not picture.standing_template):
+            return Restart(
+                f"Restarting {member.name}, whose gate has failed.", (member.ordinal,), lease=Priority.URGENT
+            )
+    return None
 
 
 def withdraw_permits(picture: Picture) -> Step | None:
@@ -42,6 +59,8 @@ def restart_stalled(goal: Goal, picture: Picture) -> Step | None:
             harmless = pod.stage != "running" or not member.votes or can_spare(picture, member)
         else:  # etcd and the kubelet must both say that it serves nothing
             harmless = pod.stage != "running" or not (member.state or member.refused_login or pod.ready)
+        others = (voter for voter in picture.voters if voter != member and not voter.healthy)
+        harmless |= all(_is_mute(picture, ill) and outdated(picture, ill) for ill in (member, *others))
         if pod.stage == "running" and member.ordinal in goal.certificate_faults:
             continue
         has_no_data = pod.stage in ("unscheduled", "pending") and not pod.was_ready  # a reboot runs the gate again
@@ -49,6 +68,12 @@ def restart_stalled(goal: Goal, picture: Picture) -> Step | None:
             why = f"Restarting {member.name}, which is not well, with the new spec."
             return Restart(why, (member.ordinal,), lease=Priority.URGENT)
     return None
+
+
+def _is_mute(picture: Picture, member: Member) -> bool:
+    """It takes part in Raft, as its readiness shows, but a flag may keep its client port from answering."""
+    lasts = member.ill_since and picture.now > member.ill_since + _READINESS_LAG
+    return bool(lasts and member.pod and member.pod.ready and not member.listens)
 
 
 def repair(goal: Goal, picture: Picture) -> Step | None:
@@ -102,7 +127,7 @@ def _overdue(goal: Goal, picture: Picture, member: Member) -> bool:
 def _leftover(picture: Picture, member: Member) -> str:
     """Why what remains of one that is no member must go."""
     pod, claim = member.pod, member.claim
-    if picture.has_foreign_data(member) or (claim and not claim.ours):
+    if picture.has_foreign_data(member) or (claim and not claim.ours) or member.ordinal in picture.record.kept:
         return ""
     if not ((claim and not claim.deleting) or (pod and (pod.silent or not pod.terminating))):
         return ""  # it is going already

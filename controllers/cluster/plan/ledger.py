@@ -7,7 +7,7 @@ from common.lease import Priority
 from common.units import format_bytes, parse_quantity
 from controllers.cluster.goal import Goal
 from controllers.cluster.objects.flags import default_quota
-from controllers.cluster.picture import Picture
+from controllers.cluster.picture import Member, Picture
 from controllers.cluster.plan.needs import birth_anew, next_to_join
 from controllers.cluster.plan.restore import restore_changed
 from controllers.cluster.steps import Save, SetAuth, Step, Wait, save
@@ -62,19 +62,26 @@ def follow_membership(goal: Goal, picture: Picture) -> Step | None:
         size=1 + max(member.ordinal for member in (*peers, joiner) if member),
         running=str(min(versions)) if len(versions) == len(picture.voters) or not record.running else record.running,
         replacing=[id for id in record.replacing if id in ids],
+        positions={},
+        kept=[ordinal for ordinal in record.kept if _is_still_kept(picture.member(ordinal))],
     )
+
+
+def _is_still_kept(member: Member) -> bool:
+    emptied = member.finding and member.finding.disk == "empty"
+    return bool(member.claim and member.claim.has_been_used and not (member.peer or emptied))
 
 
 def set_auth(goal: Goal, picture: Picture) -> Step | None:
     # A wrong certificate would lock the operator out.
-    if goal.auth == picture.record.auth or 0 in goal.certificate_faults:
+    if goal.auth == picture.record.auth or goal.invalid or 0 in goal.certificate_faults:
         return None
     return SetAuth(f"Turning authentication {'on' if goal.auth else 'off'}.", goal.auth)
 
 
 def refusal(goal: Goal, picture: Picture) -> Wait | None:
-    if picture.refused:
-        return Wait(picture.refused, "InvalidSpec")
+    if goal.invalid:
+        return None
     if _lacks_class(goal, picture):
         return Wait(f"spec.storage.storageClass: the class {goal.storage_class!r} does not exist.", "InvalidSpec")
     if _shrinks(goal, picture):

@@ -3,7 +3,7 @@
 from common.lease import Priority
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
-from controllers.cluster.plan.needs import next_to_join, remove, wait_for, wait_until_fit, wanted
+from controllers.cluster.plan.needs import is_hindered, next_to_join, outdated, remove, wait_for, wait_until_fit, wanted
 from controllers.cluster.steps import Instruct, Join, Promote, Step, Wait
 
 
@@ -21,6 +21,10 @@ def resize(goal: Goal, picture: Picture) -> Step | None:
     if joiner := next_to_join(goal, picture):
         if fault := goal.certificate_faults.get(joiner.ordinal):
             return Wait(f"{joiner.name} is not added. {fault}.", "BadCertificate")
+        if joiner.ordinal in picture.record.kept:
+            why = f"The volume of {joiner.name} may hold writes that the survivor lacked, so it is kept."
+            way = f"Copy what you need, then delete the claim data-{joiner.name} to let a new member join."
+            return Wait(f"{why} {way}", "VolumeKept")
         if picture.has_foreign_data(joiner):
             return wait_for(picture, [joiner], "ForeignVolume")
         at_gate = joiner.finding and joiner.finding.disk == "empty" and joiner.pod and not joiner.pod.terminating
@@ -29,6 +33,8 @@ def resize(goal: Goal, picture: Picture) -> Step | None:
         return wait_for(picture, late) or Join(
             f"Adding {joiner.name} as a learner.", joiner.ordinal, lease=Priority.ROUTINE
         )
+    if any(is_hindered(voter) and outdated(picture, voter) for voter in picture.voters):
+        return None  # the rollout first, or the Service might lose its last member
     if extra := [voter for voter in picture.voters if voter.ordinal not in wanted(goal, picture)]:
         return wait_until_fit(picture) or remove(goal, picture, extra[-1], "it is no longer wanted", Priority.ROUTINE)
     return None

@@ -6,6 +6,7 @@ from common.cluster import digest, remember
 from common.gate import epoch_number
 from common.lease import Priority
 from common.members import quorum
+from common.names import GROUP
 from common.record import Record, Swap
 from common.status import CHANGING
 from common.units import parse_quantity
@@ -15,7 +16,12 @@ from controllers.cluster.steps import Lead, Remove, Step, Wait
 
 
 def outdated(picture: Picture, member: Member) -> bool:
-    return member.pod is not None and member.pod.template != picture.record.template
+    return member.pod is not None and member.pod.template != (picture.standing_template or picture.record.template)
+
+
+def is_hindered(member: Member) -> bool:
+    """etcd serves, but something else keeps its Pod out of the Service."""
+    return member.healthy and member.pod is not None and bool(member.pod.hindrance)
 
 
 def never_started(member: Member) -> bool:
@@ -31,6 +37,8 @@ def misfit(picture: Picture, member: Member) -> str:
         return ""
     if claim.deleting:
         return "its claim is being deleted"
+    if picture.standing_template:
+        return ""  # its successor would be no better
     if record.storage_class is not None and claim.storage_class != record.storage_class:
         return f"its volume is not of the class {record.storage_class}"
     can_grow = claim.capacity and picture.classes.get(claim.storage_class or "")
@@ -55,7 +63,8 @@ def wanted(goal: Goal, picture: Picture) -> list[int]:
 
 
 def next_to_join(goal: Goal, picture: Picture) -> Member | None:
-    return next((picture.member(i) for i in wanted(goal, picture) if not picture.member(i).peer), None)
+    missing = [picture.member(i) for i in wanted(goal, picture) if not picture.member(i).peer]
+    return min(missing, key=lambda member: member.ordinal in picture.record.kept, default=None)
 
 
 def can_spare(picture: Picture, member: Member) -> bool:
@@ -67,10 +76,14 @@ def _sound_others(picture: Picture, member: Member) -> list[Member]:
 
 
 def wait_for(picture: Picture, members: Iterable[Member], reason: str = CHANGING) -> Wait | None:
-    troubles = [
-        f"{m.name}: {'the kubelet has yet to see it ready' if m.healthy else picture.trouble(m)[1]}" for m in members
-    ]
+    troubles = [f"{m.name}: {_why_unready(m) if m.healthy else picture.trouble(m)[1]}" for m in members]
     return Wait(f"Waiting for {'; '.join(troubles)}.", reason) if troubles else None
+
+
+def _why_unready(member: Member) -> str:
+    if member.pod and member.pod.hindrance:
+        return f"etcd serves, but its Pod is not ready ({member.pod.hindrance})"
+    return "its sidecars have yet to keep running" if member.fit else "the kubelet has yet to see it ready"
 
 
 def wait_until_fit(picture: Picture) -> Wait | None:
@@ -101,6 +114,12 @@ def birth_anew(picture: Picture) -> Swap | None:
 
 def with_handled(record: Record, kind: str, value: str) -> dict[str, list[str]]:
     return record.handled | {kind: remember(record.handled.get(kind, []), digest(value))}
+
+
+def restore_command(goal: Goal, record: Record, point: str) -> str:
+    """With a comment that makes the request a new one."""
+    request = f"{point}#{epoch_number(record.epoch)}.{len(record.handled.get('restore', []))}"
+    return f"{goal.annotate} '{GROUP}/restore={request}'"
 
 
 def without_comment(value: str) -> str:

@@ -2,12 +2,11 @@
 
 from common.gate import epoch_number
 from common.members import quorum
-from common.names import GROUP
 from common.status import CHANGING
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan import restore
-from controllers.cluster.plan.needs import never_started, outdated
+from controllers.cluster.plan.needs import never_started, outdated, restore_command
 from controllers.cluster.steps import Step, Wait, save
 
 
@@ -22,6 +21,10 @@ def respond(goal: Goal, picture: Picture) -> Step | None:
     if step := restore.waiting(picture):
         return step
     reason, why = diagnose(goal, picture)
+    # The member that is furthest may be out of sight by the time that someone asks for the survivor.
+    worth_noting = reason in ("QuorumLost", "NoQuorum") and len(picture.voters) > 1
+    if worth_noting and (noted := save(record, positions=picture.positions | record.positions)):
+        return noted
     if reason == "QuorumLost" and goal.recover:
         point = _way_back(goal, picture)
         id = f"{record.epoch}-{point}"
@@ -34,6 +37,10 @@ def respond(goal: Goal, picture: Picture) -> Step | None:
 
 def diagnose(goal: Goal, picture: Picture) -> tuple[str, str]:
     """The reason and the message of a cluster that serves no linearizable read."""
+    if source := picture.record.copied_from:
+        command = restore_command(goal, picture.record, _way_back(goal, picture) or "survivor")
+        why = f"The data is a copy of {source}'s, and its members would dial that cluster. They are held."
+        return "CopiedData", f"{why} To make it a cluster of its own: {command}"
     voters = picture.voters
     needed = quorum(len(voters))
     troubles = "; ".join(f"{voter.name}: {picture.trouble(voter)[1]}" for voter in voters)
@@ -54,8 +61,7 @@ def diagnose(goal: Goal, picture: Picture) -> tuple[str, str]:
 
 def _advice(goal: Goal, picture: Picture) -> str:
     if point := _way_back(goal, picture):
-        request = f"{point}#{epoch_number(picture.record.epoch)}.{len(picture.record.handled.get('restore', []))}"
-        return f"To recover, which can lose the latest writes: {goal.annotate} '{GROUP}/restore={request}'"
+        return f"To recover, which can lose the latest writes: {restore_command(goal, picture.record, point)}"
     if picture.survivors:
         return f"{picture.survivors[0].name} may have the last copy: keep its Pod, and set spec.backup to recover it."
     return "Nothing is left to restore from: delete the EtcdCluster and its claims to start empty."
@@ -69,7 +75,7 @@ def _way_back(goal: Goal, picture: Picture) -> str:
 
 def _stillborn(goal: Goal, picture: Picture) -> bool:
     """emptyDir founders that a wrong spec kept from starting. Their next Pods will have no data."""
-    if goal.persistent or picture.record.settled:
+    if goal.persistent or picture.record.settled or picture.record.copied_from:
         return False
     if any(voter.state or (voter.pod and voter.pod.was_ready) for voter in picture.voters):
         return False  # etcd answers only once it has had a quorum

@@ -2,7 +2,7 @@
 
 from common.cluster import digest
 from common.record import Record
-from controllers.cluster.goal import Goal
+from controllers.cluster.goal import LONGEST_TEXT, Goal
 from controllers.cluster.picture import Picture
 from controllers.cluster.plan.needs import with_handled, without_comment
 from controllers.cluster.plan.restore import follow_preparation, request_restore
@@ -12,13 +12,19 @@ from controllers.cluster.steps import Step, save
 def take(goal: Goal, picture: Picture) -> Step | None:
     record = picture.record
     restore = record.restore
+    for kind in goal.requests:
+        if len(value := _open(goal, record, kind)) > LONGEST_TEXT:
+            why = f"etcd.aenix.io/{kind}: the value is longer than {LONGEST_TEXT} characters."
+            return save(record, why, "RequestRefused", True, handled=with_handled(record, kind, value))
     # Restored data that gets no quorum must not stand in the way of the next restore.
     under_way = record.is_restoring and (record.swap or picture.quorum)
     if (value := _open(goal, record, "restore")) and not under_way:
         if goal.bootstrap and not record.epoch:
             why = f"The restore annotation {value!r} is recorded, not run: spec.bootstrap comes first."
             return save(record, why, "RestoreIgnored", handled=with_handled(record, "restore", value))
-        return request_restore(record, picture.token, value, f"Restoring {value!r} was requested.")
+        return request_restore(
+            record, picture.token, value, f"Restoring {value!r} was requested.", cluster_uid=goal.cluster_uid
+        )
     if restore and restore.phase == "Preparing":
         return follow_preparation(goal, picture, restore)
     if value := _open(goal, record, "restart"):

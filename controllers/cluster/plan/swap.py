@@ -6,60 +6,19 @@ After it no permit to build is given again, so no founder can start twice from n
 
 from datetime import timedelta
 
-from common.gate import Permit, epoch_number
+from common.gate import Permit
 from common.lease import Priority
-from common.names import DRAIN_SECONDS
 from common.record import Swap
 from common.versions import Version
 from controllers.cluster.goal import Goal
-from controllers.cluster.picture import Member, Picture, Pod
-from controllers.cluster.plan.needs import misfit, outdated, wait_for, with_handled
-from controllers.cluster.plan.restore import begin, fail_restore, request_restore, waiting
-from controllers.cluster.steps import Discard, Instruct, Restart, Step, Wait, save
+from controllers.cluster.picture import Member, Picture
+from controllers.cluster.plan import patience, survivor
+from controllers.cluster.plan.needs import misfit, outdated, wait_for
+from controllers.cluster.plan.restore import begin, prepare_again
+from controllers.cluster.steps import STOP_SECONDS, Discard, Instruct, Restart, Step, Wait, save
 
-PATIENCE = timedelta(minutes=10)
-_MOMENT = timedelta(minutes=1)
-_STOP_SECONDS = DRAIN_SECONDS + 2  # etcd would wait for its open calls, which without a quorum cannot end
-
-
-def conceive(goal: Goal, picture: Picture) -> Step | None:
-    if step := waiting(picture):
-        return step
-    if fault := goal.certificate_fault(range(goal.replicas)):
-        return Wait(f"{fault}.", "BadCertificate")
-    if goal.bootstrap and goal.replicas:
-        why = f"The first data comes from {goal.bootstrap.point!r}."
-        return request_restore(
-            picture.record, picture.token, goal.bootstrap.point, why, bootstrap=True, origin=goal.origin
-        )
-    return begin(goal, picture, "empty", picture.record.restore) if goal.replicas else None
-
-
-def adopt(goal: Goal, picture: Picture) -> Step | None:
-    """Every copy of the record is lost, but the volumes hold a cluster."""
-    record, findings = picture.record, {m.ordinal: m.finding for m in picture.members if m.finding}
-    marks = {(found.lineage, found.epoch) for found in findings.values() if found.disk == "data"}
-    if record.epoch:
-        return None
-    if not goal.persistent and any(m.state or (m.pod and m.pod.ready) for m in picture.members):
-        why = "Members serve from emptyDirs, but every copy of their record is lost. They are left alone."
-        return Wait(f"{why} Save a snapshot, delete the Pods, and import it.", "ForeignObject")
-    for member in (m for m in picture.members if m.claim and m.claim.deleting):
-        if member.pod and not member.pod.terminating and not member.pod.past_gate:
-            return Restart(f"Letting the deleted claim of {member.name} go.", (member.ordinal,))
-        return Wait(f"Waiting for the deleted claim of {member.name} to go.")
-    if not marks:
-        return None
-    if len({lineage for lineage, _ in marks}) > 1:
-        return Wait("The volumes hold the data of different clusters; they are left alone.", "ForeignVolume")
-    if step := wait_for(picture, (m for m in picture.members[: record.size] if not m.finding)):
-        return step
-    lineage, epoch = max(marks, key=lambda mark: epoch_number(mark[1]))
-    voters = [m.ordinal for m in picture.members if m.claim]
-    changes = {"lineage": lineage, "epoch": epoch, "voters": voters, "size": max(record.size, *(v + 1 for v in voters))}
-    handled = with_handled(record, "restore", goal.requests.get("restore", ""))
-    why = "The volumes hold this cluster's data, which is taken up again. A restore annotation is recorded, not run."
-    return save(record, why, "Adopted", swap=None, restore=None, handled=handled, **changes)
+_SCHEDULING = timedelta(minutes=2)
+_SAFETY_LASTS = timedelta(minutes=3)
 
 
 def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
@@ -72,25 +31,46 @@ def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
         return begin(goal, picture, swap.source, record.restore)
     if not record.epoch and not goal.replicas:
         return None
+    return patience.limit(goal, picture, swap, _stop(picture, swap) or _gather(goal, picture, swap))
 
-    pods = [(member, member.pod) for member in picture.members if member.pod]
-    stop = [
-        m
-        for m, pod in pods
-        if not pod.terminating and (pod.past_gate or outdated(picture, m) or _lacks_gate(picture, pod))
-    ]
-    busy = stop or any(pod.terminating or _is_building(m) for m, pod in pods)
-    if busy and picture.now > swap.since + _MOMENT:  # patience runs out only while nothing happens
-        return save(record, swap=swap.model_copy(update={"since": picture.now.replace(microsecond=0)}))
-    if stop:
-        why = f"Stopping {', '.join(member.name for member in stop)} for the new data."
-        return Restart(why, tuple(member.ordinal for member in stop), _STOP_SECONDS, lease=Priority.URGENT)
+
+def _stop(picture: Picture, swap: Swap) -> Step | None:
+    record, restore = picture.record, picture.record.restore
+    stop = [member for member in picture.members if _must_stop(picture, swap, member)]
+    if serving := [member for member in stop if member.healthy]:
+        # Whoever may not come back goes first, while the others still serve.
+        ill = [m for m in picture.members if not m.healthy and (m.pod or m.ordinal in swap.founders)]
+        stop = [member for member in stop if member not in serving]
+        late = (m for m in ill if (m.pod and m.pod.terminating) or (m.ordinal in swap.founders and not m.finding))
+        if not stop and (wait := wait_for(picture, late)):
+            return wait
+        backed_up = swap.served and swap.started and picture.now < swap.started + _SAFETY_LASTS
+        if restore and not (stop or backed_up or (restore.skip_safety_backup and swap.served)):
+            return prepare_again(record)
+        stop = stop or serving
+    if not stop:
+        return None
+    why = f"Stopping {', '.join(member.name for member in stop)} for the new data."
+    return Restart(why, tuple(member.ordinal for member in stop), STOP_SECONDS, lease=Priority.URGENT)
+
+
+def _must_stop(picture: Picture, swap: Swap, member: Member) -> bool:
+    if not (pod := member.pod) or pod.terminating:
+        return False
+    # The Pod of an earlier release does not say which gate it was given.
+    other_gate = pod.gate_image != picture.record.wanted_gate_image and bool(pod.gate_image or swap.gate_image)
+    return pod.past_gate or outdated(picture, member) or (other_gate and not picture.standing_template)
+
+
+def _gather(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
+    """Until every old member has ended and every gate that is needed answers."""
+    record = picture.record
     founders = [picture.member(ordinal) for ordinal in swap.founders]
     early = [member.ordinal for member in founders if _may_start_early(goal, picture, swap, member)]
     if early and swap.source != "survivor":
         return Instruct("", dict.fromkeys(early, _permit(goal, picture, swap)))
-    # Stopped means that the kubelet said so. A Pod on a silent node may still serve, however long that takes.
-    if step := wait_for(picture, (member for member, pod in pods if pod.terminating)):
+    # Stopped means that the kubelet said so. A Pod on a silent node may still serve.
+    if step := wait_for(picture, (member for member in picture.members if member.pod and member.pod.terminating)):
         return step
     for member in picture.members:
         blank = member.claim and member.claim.ours and not (member.claim.mounted_before or member.finding)
@@ -99,17 +79,17 @@ def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
             return Discard(f"Deleting the unused claim of {member.name}: {why}.", member.ordinal)
 
     # One that no node takes is not running. A founder is needed all the same, and a possible survivor gets a moment.
-    hopeful = swap.source == "survivor" and not swap.founders and picture.now < swap.since + 2 * _MOMENT
+    hopeful = swap.source == "survivor" and not swap.founders and picture.now < swap.since + _SCHEDULING
     present = [m for m in picture.members[: record.size] if hopeful or not (m.pod and m.pod.stage == "unscheduled")]
     needed = [m for m in picture.members if m in present or m.ordinal in swap.founders]
     if foreign := wait_for(picture, filter(picture.has_foreign_data, founders), "ForeignVolume"):
-        return _give_up(goal, picture, foreign)
+        return foreign
     if behind := {m.ordinal: None for m in needed if m.finding and not picture.gate_is_current(m)}:
         return Instruct("", dict(behind))
     if late := wait_for(picture, (member for member in needed if not member.finding)):
-        return _give_up(goal, picture, late) if picture.now > swap.since + PATIENCE else late
+        return late
     if swap.source == "survivor" and not any(m.finding and not m.finding.damaged for m in founders):
-        return _choose_survivor(goal, picture)
+        return survivor.choose(goal, picture)
     return _build(goal, picture, swap, founders)
 
 
@@ -129,27 +109,6 @@ def _is_permitted(member: Member, swap: Swap) -> bool:
     return bool(member.pod and member.pod.permit and member.pod.permit.epoch == swap.epoch)
 
 
-def _is_building(member: Member) -> bool:
-    """One that tries again after a failure makes no progress."""
-    return bool(member.finding and member.finding.building and not member.finding.error)
-
-
-def _lacks_gate(picture: Picture, pod: Pod) -> bool:
-    return pod.stage == "pending" and pod.gate_image != picture.record.gate_image
-
-
-def _choose_survivor(goal: Goal, picture: Picture) -> Step | None:
-    record = picture.record
-    logs = {
-        m.ordinal: (found.log_term, found.log_index, m.ordinal in record.voters, -m.ordinal)
-        for m in picture.members
-        if (found := m.finding) and found.epoch == record.epoch and not found.damaged
-    }
-    if not logs:
-        return fail_restore(record, "No member has data that works. Restore a backup.")
-    return begin(goal, picture, "survivor", record.restore, [max(logs, key=logs.__getitem__)])
-
-
 def _build(goal: Goal, picture: Picture, swap: Swap, founders: list[Member]) -> Step | None:
     record = picture.record
     findings = {member.name: member.finding for member in founders if member.finding}
@@ -158,12 +117,12 @@ def _build(goal: Goal, picture: Picture, swap: Swap, founders: list[Member]) -> 
         parent = source if source not in ("", record.lineage) else record.parent
         why = f"Beginning epoch {swap.epoch} on {', '.join(findings)}."
         changes = {"epoch": swap.epoch, "voters": swap.founders, "parent": parent, "settled": False, "auth": False}
-        return save(record, why, "EpochBegun", swap=None, **changes)
+        changes |= {"gate_image": record.wanted_gate_image, "copied_from": "", "positions": {}}
+        kept = [ordinal for ordinal in record.kept if ordinal not in swap.founders]
+        return save(record, why, "EpochBegun", swap=None, kept=kept, **changes)
     if failed := [f"{name} cannot build its data: {found.error}." for name, found in findings.items() if found.error]:
-        return _give_up(goal, picture, Wait(failed[0], "BuildFailed"))
+        return Wait(failed[0], "BuildFailed")
     idle = [m for m in founders if m.finding and m.finding.staged != swap.epoch and not m.finding.building]
-    if idle and picture.now > swap.since + PATIENCE and all(_is_permitted(m, swap) for m in idle):
-        return _give_up(goal, picture, Wait(f"{idle[0].name} does not start to build its data.", "BuildFailed"))
     if idle:
         return Instruct("", {member.ordinal: _permit(goal, picture, swap) for member in idle})
     return Wait(f"Waiting for {', '.join(findings)} to build the new data.")
@@ -180,11 +139,3 @@ def _permit(goal: Goal, picture: Picture, swap: Swap) -> Permit:
         revision=swap.revision,
         restore_id=record.restore.id if record.restore else "",
     )
-
-
-def _give_up(goal: Goal, picture: Picture, wait: Wait) -> Step | None:
-    """Goes back to the old data. Before birth there is none, and the gates keep trying."""
-    if not picture.record.epoch:
-        return wait
-    way_back = "The old data starts again." if goal.persistent else "The emptyDirs are gone: restore the safety backup."
-    return fail_restore(picture.record, f"{wait.why} {way_back}")

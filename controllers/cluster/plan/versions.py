@@ -5,9 +5,24 @@ from typing import Literal
 from common.lease import Priority
 from common.versions import DEFAULT, Version, stops_between
 from controllers.cluster.goal import Goal
-from controllers.cluster.picture import Picture
+from controllers.cluster.picture import Member, Picture
 from controllers.cluster.plan.needs import birth_anew, never_started, outdated
 from controllers.cluster.steps import Downgrade, Save, Step, Wait, save
+
+
+def follow_format(goal: Goal, picture: Picture) -> Save | None:
+    """etcd has moved to the format of an upgrade that was taken back. The way back is now a downgrade from there."""
+    record = picture.record
+    for state in (
+        voter.state for voter in picture.voters if record.version and voter.state and not voter.state.downgrading
+    ):
+        if state.storage_series == state.version.series and state.version.minor > Version.parse(record.version).minor:
+            why = f"The data has moved to the format of {state.version.series} before the upgrade was taken back."
+            version = str(state.version)
+            image = record.previous_image or f"{goal.repository}:{version}"
+            changes = {"version": version, "running": version, "image": image, "own_image": False}
+            return save(record, f"{why} Going on to {version}, to downgrade from there.", "VersionChange", **changes)
+    return None
 
 
 def accept(goal: Goal, picture: Picture) -> Save | None:
@@ -23,12 +38,16 @@ def accept(goal: Goal, picture: Picture) -> Save | None:
         return save(record, **changes)
     if record.swap or _obstacle(goal, picture):
         return None
-    return save(record, f"Changing from {record.version} to {wanted}.", "VersionChange", **changes)
+    return save(
+        record, f"Changing from {record.version} to {wanted}.", "VersionChange", previous_image=record.image, **changes
+    )
 
 
 def prepare(goal: Goal, picture: Picture) -> Step | None:
     """What has to happen before `accept` takes the wanted version."""
     record, wanted = picture.record, _wanted(goal, picture)
+    if goal.invalid:
+        return None
     states = [voter.state for voter in picture.voters if voter.state]
     staying = [state for state in states if state.version.series == wanted.series]
     if any(state.downgrading and state.storage_series != wanted.series for state in staying):
@@ -64,6 +83,14 @@ def _stops(goal: Goal, picture: Picture) -> list[str]:
     return stops_between(Version.parse(record.running), wanted) or stops_between(max(highest, wanted), wanted)
 
 
+def _holds_the_format_back(picture: Picture, voter: Member, older: Version) -> bool:
+    if not voter.pod or voter.pod.terminating:
+        return False
+    if voter.state:
+        return voter.state.version.minor <= older.minor
+    return outdated(picture, voter) or bool(voter.pod.reason and not voter.pod.was_ready)
+
+
 def _obstacle(goal: Goal, picture: Picture) -> Literal["", "jump", "quorum", "backup", "format", "unknown"]:
     record, wanted = picture.record, _wanted(goal, picture)
     if str(wanted) == record.version or not record.running:
@@ -71,6 +98,11 @@ def _obstacle(goal: Goal, picture: Picture) -> Literal["", "jump", "quorum", "ba
     running = Version.parse(record.running)
     if _stops(goal, picture):
         return "jump"
+    # etcd raises its format as soon as the last older member is gone, and then no older etcd loads the data.
+    taken_back = wanted.minor == running.minor < Version.parse(record.version).minor
+    holding = any(_holds_the_format_back(picture, voter, wanted) for voter in picture.voters)
+    if taken_back and not holding and not all(voter.fit for voter in picture.voters):
+        return "unknown"
     if wanted.series == running.series and not picture.quorum:
         return ""  # the change may be what ends the outage
     if wanted.series == Version.parse(record.version).series and wanted.series != running.series:

@@ -18,6 +18,8 @@ def test_a_member_that_crashes_during_a_stuck_rollout_stays_on_the_template_that
     passes(world)
     good = next(pod for pod in world.pods.values() if not pod.broken)
     good.stage = "down"
+    for _ in range(2):  # the record takes note of how far the last member has got
+        assert not world.reconcile().why
     assert isinstance(world.reconcile(), steps.Wait)
     passes(world)
     assert world.has_quorum
@@ -88,8 +90,10 @@ def test_an_upgrade_that_was_taken_back_too_late_can_be_made_again():
     world.run(lambda step: isinstance(step, steps.Restart))
     while world.etcd.minor < new.minor:
         world.tick(1)
-    world.pods[0].terminating = True
+    # etcd crashes for some other reason, so nothing shows that it has run.
+    world.pods[0].stage, world.pods[0].broken, world.pods[0].ready, world.pods[0].was_ready = "down", True, False, False
     ask(world, version=old)
+    world.run(lambda _: 0 in world.pods and world.pods[0].version == old)
     world.run(lambda step: "Crashing" in step.why)
     ask(world, version=new)
     world.run()

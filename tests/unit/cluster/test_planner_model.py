@@ -10,7 +10,7 @@ from common.members import quorum
 from common.units import parse_quantity
 from common.versions import Version
 from controllers.cluster import steps
-from tests.support.model import BROKEN, CLASSES, World
+from tests.support.model import BROKEN, CLASSES, FLAPPING, UNREADY, World
 
 VERSIONS = [Version(3, 5, 37), Version(3, 6, 14), Version(3, 6, 18), Version(3, 7, 5)]
 
@@ -25,7 +25,7 @@ def change_spec(world):
     kind = random.choice(list(request))
     choices = [
         {"replicas": random.choice([1, 2, 3, 3, 4, 5] + [0] * goal.persistent)},
-        {"config": random.choice(["a", "b", "c", BROKEN])},
+        {"config": random.choice(["a", "b", "c", BROKEN, UNREADY, FLAPPING])},
         {"version": random.choice(VERSIONS) if world.record.settled else goal.version},
         {"storage_class": random.choice(list(CLASSES))},
         {"volume_size": str(parse_quantity(goal.volume_size) + 2**30)},

@@ -16,7 +16,7 @@ from tests.support.model import BROKEN, World
 from tests.support.stories import ask, passes, reaches, running
 
 
-def test_a_restore_outlasts_a_long_wait_for_a_silent_node():
+def test_a_restore_outlasts_a_long_absence_of_the_operator():
     world = running()
     ask(world, requests={"restore": "latest"})
     world.run(lambda step: isinstance(step, steps.Restart))
@@ -44,8 +44,9 @@ def test_founders_build_while_another_still_stops_but_the_epoch_waits_for_it():
 
 def test_an_older_gate_gets_no_permit_until_it_has_said_what_its_volume_holds():
     world = running()
-    ask(world, gate_image="newer", requests={"restore": "latest"})
+    ask(world, requests={"restore": "latest"})
     world.run(lambda step: isinstance(step, steps.Restart))
+    ask(world, gate_image="newer")
     world.run(lambda _: len(world.pods) == 3 and all(pod.stage == "pending" for pod in world.pods.values()))
     world.reconcile()
     assert not any(pod.permit for pod in world.pods.values())
