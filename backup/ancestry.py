@@ -1,11 +1,14 @@
-"""Which of a location's backups are one cluster's history, when several clusters have written there."""
+"""Which of a location's backups are one cluster's history, when others have written there or it has forked."""
 
-from itertools import combinations
+from collections.abc import Iterable
+from itertools import pairwise
 
 from backup.catalog import Catalog
 from backup.errors import Refusal
-from backup.format import Manifest
+from backup.format import Fork, Manifest, epoch_number
 from backup.reach import furthest
+
+_FORKS = 100  # the newest are heeded
 
 
 def relatives(catalog: Catalog, lineage: str, parent: str) -> list[Manifest]:
@@ -22,20 +25,37 @@ def relatives(catalog: Catalog, lineage: str, parent: str) -> list[Manifest]:
     if any(not chosen & catalog.family(other) for other in newest):
         raise Refusal(f"unrelated clusters wrote to this location; name one of their newest backups: {choices}")
     first = {b.lineage: b for b in reversed(catalog.backups) if b.lineage in newest}
-    for elder, younger in combinations(sorted(first.values(), key=lambda b: b.time), 2):
+    for elder, younger in pairwise(sorted(first.values(), key=lambda b: b.time)):
         descends = elder.lineage in catalog.family(younger.lineage)
-        if not descends or furthest(catalog, newest[elder.lineage]).time > younger.time:
+        if not descends or furthest(catalog, newest[elder.lineage], younger.time).time > younger.time:
             raise Refusal(f"the history in this location has forked; name one of the newest backups: {choices}")
-    return [b for b in catalog.backups if b.lineage in chosen | family]
+    family |= chosen
+    return [b for b in catalog.backups if b.lineage in family]
 
 
 def _line(catalog: Catalog, lineage: str, family: set[str]) -> list[Manifest]:
     """What an ancestor wrote after its descendant had begun is another history."""
-    line, left = list[Manifest](), set[str]()
-    ancestors = {name: catalog.family(name) - {name, lineage} for name in family}
+    line, left, begun = list[Manifest](), set[str](), set[str]()
     for backup in catalog.backups:
-        if backup.lineage in family - left:
-            if backup.reason != "safety":
-                left |= ancestors[backup.lineage]
+        if backup.lineage in family and backup.lineage not in left:
+            if backup.reason != "safety" and backup.lineage not in begun:
+                begun.add(backup.lineage)
+                left |= catalog.family(backup.lineage) - {backup.lineage, lineage}
             line.append(backup)
     return line
+
+
+class Forks:
+    """Tells what was abandoned when a cluster's volumes were put back to an earlier state."""
+
+    def __init__(self, backups: Iterable[Manifest]) -> None:
+        self._branches = list({b.branch: (b, b.fork) for b in backups if b.fork}.values())[-_FORKS:]
+
+    def abandoning(self, backup: Manifest, revision: int) -> Fork | None:
+        """The fork at which this revision of the backup's branch was left behind, unless it is known to be shared."""
+        for other, fork in self._branches:
+            later = other.lineage == backup.lineage and other.branch != backup.branch and backup.time < fork.time
+            shared = backup.epoch == other.epoch and revision <= fork.shared
+            if later and not shared and epoch_number(backup.epoch) >= epoch_number(other.epoch):
+                return fork
+        return None

@@ -2,26 +2,30 @@
 
 While S3 is down the buffer fills and the watch is no longer read, so etcd's own history holds the backlog.
 If a compaction takes that away, the log goes on from the present and asks for a snapshot. Nothing here needs
-remembering: a restore only follows revisions that have no hole, and a successor starts from the bucket.
+remembering: a restore only follows revisions that have no hole, and each connection starts from the bucket.
 """
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
+from datetime import datetime
 
 from backup import segments
-from backup.catalog import Catalog, Location
+from backup.catalog import Location
 from backup.errors import BackupError
 from backup.feed import Gap, follow, granted_ttl
-from backup.format import Manifest, moment, segment_key
-from backup.segments import TARGET_SIZE, UNANSWERED, Batch
+from backup.forks import compare
+from backup.format import Fork, Manifest, moment, segment_key
+from backup.observer import POLL, Observer
+from backup.position import MAX_SEGMENTS, Position
+from backup.segments import MAX_STORED, TARGET_SIZE, UNANSWERED, Batch
 from common.errors import CallError, SpecError
 from common.etcd import Client
+from common.units import now
 
 BUFFER = 4 * TARGET_SIZE
-# Beyond any of these a replay would be slow, or its plan too large for a Secret.
-MAX_SEGMENTS, MAX_REVISIONS, MAX_BYTES = 1000, 1_000_000, 256 * 2**20
+MAX_REVISIONS, MAX_BYTES = 1_000_000, 256 * 2**20  # beyond these a replay would be slow
 TTL_PATIENCE = 8.0  # seconds with no answer, after which writes are stored without their leases' TTLs
 _BATCH_OVERHEAD = 400  # what Python spends on one, beside its data
 
@@ -31,18 +35,19 @@ Members = Callable[[], Awaitable[Sequence[Client]]]
 class Archiver:
     """`members` finds the members to follow, the best first. `location` and `interval` may be changed at any time."""
 
-    def __init__(self, location: Location, catalog: Catalog, epoch: str, interval: float, members: Members) -> None:
-        self.location, self.epoch, self.interval, self._members = location, epoch, interval, members
+    def __init__(self, location: Location, position: Position, interval: float, members: Members) -> None:
+        self.location, self.interval, self._members = location, interval, members
+        self.lineage, self.epoch, self.branch = position.lineage, position.epoch, position.tip.branch
         self.gap = self._read_error = self._write_error = ""
-        base = next((b for b in reversed(catalog.backups) if b.epoch == epoch and b.continuous), None)
-        chain = catalog.chain(base) if base else []
-        last = max(catalog.log(epoch), key=lambda segment: segment.last, default=None)
-        self._base = base.revision if base else 0
-        self._segments, self._bytes = len(chain), sum(segment.size for segment in chain)
-        self.stored = self._seen = last.last if last else self._base
-        self.stored_time = last.end if last else None
-        # The revision after which the log has no hole, as far as that matters.
-        self._since = self._base if chain and chain[-1].last == self.stored else self.stored
+        self.fork: Fork | None = None
+        """Once this is set nothing more is archived: the data needs a new branch, and that a new archiver."""
+        self.observer = Observer(self.branch)
+        self.following = False
+        """Its watch is open, on data that is known to continue the branch."""
+        self._base = 0
+        self._last_base: Manifest | None = None
+        self._unproven: datetime | None = None
+        self._go_to(position)
         self._pending: list[Batch] = []
         self._pending_size = self._cluster_id = 0
         self._ttls: dict[int, asyncio.Task[int]] = {}
@@ -56,13 +61,13 @@ class Archiver:
 
     @property
     def needs_snapshot(self) -> bool:
-        long = self._segments >= MAX_SEGMENTS or self._bytes >= MAX_BYTES or self.stored - self._base >= MAX_REVISIONS
-        return self.broken or long
+        many = max(self._segments, self.observer.count) >= MAX_SEGMENTS
+        return self.broken or many or self._bytes >= MAX_BYTES or self.stored - self._base >= MAX_REVISIONS
 
     @property
     def broken(self) -> bool:
         """What is being archived follows no snapshot, so it cannot be restored yet."""
-        return self._base < self._since
+        return self._base < self._since or bool(self._unproven or self.fork)
 
     @property
     def lag(self) -> float:
@@ -78,8 +83,22 @@ class Archiver:
         return not any(task.done() for task in self._tasks)
 
     def based_on(self, backup: Manifest) -> None:
-        if backup.continuous and backup.epoch == self.epoch and backup.revision > self._base:
+        if not backup.continuous or backup.lagging or backup.branch != self.branch or backup == self._last_base:
+            return
+        if backup.revision > self._base:
             self._base, self._segments, self._bytes = backup.revision, 0, 0
+        if self._unproven and backup.time > self._unproven:
+            self._unproven = None
+        self._last_base, self.observer.count = backup, 0
+        self.observer.unsure |= backup.leases != 0
+
+    async def observe(self) -> bool:
+        """Says whether users, roles and leases, as they are now, have been noted in S3."""
+        with suppress(BackupError, CallError):
+            if self.following:
+                await self.observer.poll(self._followed, self.location, 0)
+                return self.following
+        return False
 
     async def flush(self, revision: int, patience: float) -> bool:
         """Hurry, and say whether this revision, and all that is held, got into S3 in time."""
@@ -108,6 +127,12 @@ class Archiver:
             if not task.cancelled():
                 task.result()  # they end in no other way, so this raises the bug
 
+    def _go_to(self, position: Position) -> None:
+        if position.base >= self._base:
+            self._base, self._segments, self._bytes = position.base, position.segments, position.bytes
+        self.stored, self.stored_time = position.stored, position.stored_time
+        self._seen, self._since = position.stored, position.since
+
     def _holds(self, revision: int) -> bool:
         return bool(self._pending) and self._pending[0].first <= revision
 
@@ -122,20 +147,61 @@ class Archiver:
                     # A new connection, since the last may have died silently. The checks share it, to notice that.
                     client = self._followed = Client(members[failures % len(members)].endpoint, streams=True)
                     self._cluster_id = self._cluster_id or (await client.state()).cluster_id
+                    await self._resume(client)
                     group.create_task(self._check_on(client))
+                    await self._observe(client)
+                    group.create_task(self._keep_observing(client))
                     await self._follow(client)
             except* (BackupError, CallError, SpecError) as errors:
                 self._read_error = str(errors.exceptions[0])
+            self.following = False
             if self._closing:  # a call that fails at that moment takes the place of the cancellation
                 raise asyncio.CancelledError
             failures = failures + 1 if heard == self._heard else 0
             await asyncio.sleep(min(0.1 * 2 ** min(failures, 10), max(1, self.interval / 2), 10))
 
+    async def _resume(self, client: Client) -> None:
+        """While there was no connection, the volumes may have been put back to an earlier state."""
+        async with self._changed:
+            self._wanted = max(self._wanted, self._seen)
+            self._changed.notify_all()
+            await self._changed.wait_for(lambda: not self._pending)
+        location = self.location
+        position = await location.run(lambda: Position.of(location.catalog(), self.lineage, self.epoch))
+        if position.tip.branch != self.branch:
+            raise BackupError(f"the backups have moved on to the branch {position.tip.branch}")
+        standing = await compare(client, location, position.tip)
+        if standing.lagging:
+            raise BackupError(f"{client.endpoint.address} has no quorum, and less than the bucket")
+        if standing.fork:
+            self.fork, self._read_error = standing.fork, "the history has forked"
+            await asyncio.Future()
+        async with self._changed:
+            self._go_to(position)
+            self._seen = standing.resume if position.stored and standing.resume else standing.present
+            if self._seen != position.stored:
+                self._since = self._seen
+            if position.stored and not standing.resume and self._seen > position.tip.revision:
+                self.gap = f"what etcd had at revision {position.tip.revision} is compacted or cannot be compared"
+            # Going on from the present leaves a hole, which no restore crosses. Without one, a snapshot comes first.
+            self._unproven = now() if not standing.resume and self._seen == position.tip.revision else None
+            self._changed.notify_all()
+
+    async def _observe(self, client: Client) -> None:
+        with suppress(BackupError, CallError):  # the writes are archived all the same, and say that this is unknown
+            await self.observer.poll(client, self.location, 0.8 * self.interval)
+
+    async def _keep_observing(self, client: Client) -> None:
+        while True:
+            await asyncio.sleep(POLL)
+            await self._observe(client)
+
     async def _follow(self, client: Client) -> None:
+        while self._unproven:
+            await asyncio.sleep(0.1)
+        self.following = True
         while True:
             try:
-                if not self._seen:
-                    raise Gap
                 async with aclosing(follow(client, self._cluster_id, self._seen)) as batches:
                     async for batch in batches:
                         await self._add(batch)
@@ -170,6 +236,7 @@ class Archiver:
         async with self._changed:
             for lease in batch.leases - self._ttls.keys():
                 self._ttls[lease] = asyncio.create_task(self._ask(lease))
+            self.observer.expected |= batch.leases
             self._pending.append(batch)
             self._seen = batch.last
             self._pending_size += _weight(batch)
@@ -211,11 +278,18 @@ class Archiver:
         location, first, last = self.location, batches[0], batches[-1]
         leases = await self._ttls_of(batches)
         key = segment_key(
-            location.root, self.epoch, first.first, last.last, first.time, last.time, location.keys.suffix
+            location.root, self.branch, first.first, last.last, first.time, last.time, location.keys.suffix
         )
         data = await location.run(segments.pack, batches, leases, location.keys)
-        await location.run(location.store.put, key, data)
+        await self.observer.admit(location, first.time, first.first)
+        if fits := len(data) <= MAX_STORED:
+            await location.run(location.store.put, key, data)
         async with self._changed:
+            if not fits:
+                self._since, self.gap = (
+                    max(self._since, last.last),
+                    f"revision {last.last} is too large for the change log",
+                )
             del self._pending[: len(batches)]
             self._pending_size -= sum(map(_weight, batches))
             for lease in self._ttls.keys() - {lease for batch in self._pending for lease in batch.leases}:
@@ -226,7 +300,7 @@ class Archiver:
 
 
 def _weight(batch: Batch) -> int:
-    return len(batch.data) + _BATCH_OVERHEAD * (1 + len(batch.leases))
+    return sum(map(len, batch.parts)) + _BATCH_OVERHEAD * (1 + len(batch.leases))
 
 
 def _next_segment(pending: list[Batch]) -> list[Batch]:

@@ -1,70 +1,124 @@
 """What one cluster's place in a bucket holds. The bucket alone is the catalog."""
 
-import re
-import time
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property, lru_cache, partial
-from itertools import accumulate, islice
-from typing import Any, ParamSpec, TypeVar
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, ParamSpec, Self, TypeVar
 
 from backup import segments
 from backup.envelope import Keys
-from backup.errors import BackupError, Refusal
-from backup.format import MAX_MANIFEST, Manifest, Segment, moment, snapshot_key
+from backup.format import Manifest, Segment, backup_name, microseconds, moment, snapshot_key, time_of
+from backup.log import Log
+from backup.manifests import AT_ONCE, MAX_BACKUPS, MAX_BRANCHES, Listed, Manifests
 from backup.store import Entry, Store
-from backup.threads import in_thread
+from backup.threads import Pool, in_thread
 
-MAX_BACKUPS, READING_SECONDS = 20_000, 90
-_AT_ONCE = 8
+RECENT, NEAR = 200, 32
+_MAX_STRAYS = 1000
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Catalog:
+    """A long window has many thousands of backups. So a catalog begins with the oldest and the recent ones of each
+    branch, and a question adds those that it needs. Its methods and its log call the store, and block.
+    """
+
+    location: "Location"
     backups: tuple[Manifest, ...] = ()
     """Oldest first."""
-    segments: tuple[Segment, ...] = ()
     unreadable: dict[str, str] = field(default_factory=dict)
     """Why, by the backup's name."""
     strays: tuple[Entry, ...] = ()
     """Snapshots that have no manifest."""
+    unread: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By branch, the times of the other backups, in microseconds."""
+
+    @cached_property
+    def log(self) -> Log:
+        return Log(self.location.store, self.location.root)
+
+    @property
+    def segments(self) -> tuple[Segment, ...]:
+        """The whole log, however long it is."""
+        branches = self._manifests().branches()
+        return tuple(segment for branch in branches for segment in self.log.segments(branch))
+
+    def chain(self, backup: Manifest) -> list[Segment]:
+        return list(self.log.chain(backup.branch, backup.revision))
 
     def family(self, lineage: str, parent: str = "") -> set[str]:
         """A lineage and those that it descends from."""
-        family = {lineage, parent} - {""}
-        while more := {b.parent for b in self.backups if b.lineage in family} - family - {""}:
-            family |= more
+        family = set[str]()
+        for name in (lineage, parent):
+            while name and name not in family:
+                family.add(name)
+                name = self._parents.get(name, "")
         return family
 
-    def log(self, epoch: str) -> list[Segment]:
-        return self._logs.get(epoch, [])
+    def branch_of(self, epoch: str) -> str:
+        """Where this epoch's backups go: to the branch of its newest."""
+        return next((backup.branch for backup in reversed(self.backups) if backup.epoch == epoch), epoch)
 
-    def chain(self, backup: Manifest) -> list[Segment]:
-        """The segments that follow a backup with no revision missing. They may overlap."""
-        log, chain, reached = self.log(backup.epoch), [], backup.revision
-        for segment in log[bisect_left(self._reaches.get(backup.epoch, []), reached + 1) :]:
-            if segment.first > reached + 1:
-                break
-            if segment.last > reached:
-                chain.append(segment)
-                reached = segment.last
-        return chain
+    def around(self, point: datetime | int) -> Self:
+        """With the backups on either side of a time or a revision."""
+        manifests, places = self._manifests(), {}
+        for branch, times in self.unread.items():
+            if isinstance(point, int):
+                place = bisect_right(times, point, key=partial(self._revision, manifests, branch))
+            else:
+                place = bisect_right(times, microseconds(point))
+            places[branch] = (max(0, place - NEAR), place + NEAR)
+        return self._with(manifests, places)
+
+    def until(self, time: datetime | None) -> Self:
+        """With all the backups up to a time and a few more, as far as the limit goes."""
+        places, room = {}, MAX_BACKUPS
+        for branch, times in self.unread.items():
+            count = min(room, bisect_left(times, microseconds(time)) + NEAR if time else len(times))
+            places[branch], room = (0, count), room - count
+        return self._with(self._manifests(), places)
+
+    def _manifests(self) -> Manifests:
+        return Manifests(self.location.store, self.location.root)
 
     @cached_property
-    def _logs(self) -> dict[str, list[Segment]]:
-        logs: dict[str, list[Segment]] = {}
-        for segment in sorted(self.segments, key=lambda segment: (segment.first, segment.last)):
-            logs.setdefault(segment.epoch, []).append(segment)
-        return logs
+    def _parents(self) -> dict[str, str]:
+        return {backup.lineage: backup.parent for backup in self.backups if backup.parent}
 
-    @cached_property
-    def _reaches(self) -> dict[str, list[int]]:
-        return {epoch: list(accumulate((segment.last for segment in log), max)) for epoch, log in self._logs.items()}
+    @staticmethod
+    def _revision(manifests: Manifests, branch: str, time: int) -> int:
+        found = manifests.read(islice(manifests.listed(branch, backup_name(moment(time)), page_size=4), 1))
+        return next((backup.revision for backup in found.values() if isinstance(backup, Manifest)), 0)
+
+    def _with(self, manifests: Manifests, places: Mapping[str, tuple[int, int]]) -> Self:
+        wanted, unread = list[Listed](), dict(self.unread)
+        for branch, (start, end) in places.items():
+            if times := unread[branch][start:end]:
+                for item in manifests.listed(branch, backup_name(moment(times[0])), min(1000, 2 * len(times) + 4)):
+                    if item.name > backup_name(moment(times[-1])):
+                        break
+                    wanted.append(item)
+                    manifests.limit(len(wanted), 2 * MAX_BACKUPS, "backups near one point")
+                unread[branch] = array("q", [*unread[branch][:start], *unread[branch][end:]])
+        return replace(self, unread=unread).adding(manifests, wanted) if wanted else self
+
+    def adding(self, manifests: Manifests, wanted: Iterable[Listed]) -> Self:
+        backups, unreadable = {self.location.manifest_key(b): b for b in self.backups}, dict(self.unreadable)
+        for key, found in manifests.read(wanted).items():
+            if isinstance(found, str):
+                unreadable[key.rpartition("/")[2].removesuffix(".json")] = found
+            else:
+                backups[key] = found
+        manifests.limit(len({backup.lineage for backup in backups.values()}), MAX_BRANCHES, "lineages")
+        ordered = sorted(backups.values(), key=lambda backup: (backup.time, backup.revision))
+        return replace(self, backups=tuple(ordered), unreadable=unreadable)
 
 
 @dataclass(frozen=True)
@@ -82,78 +136,53 @@ class Location:
         return await in_thread(self.tenant, partial(function, *args, **kwargs))
 
     def key(self, backup: Manifest) -> str:
-        return snapshot_key(self.root, backup.epoch, backup.file)
+        return snapshot_key(self.root, backup.branch, backup.file)
 
     def manifest_key(self, backup: Manifest) -> str:
-        return snapshot_key(self.root, backup.epoch, f"{backup.name}.json")
+        return snapshot_key(self.root, backup.branch, f"{backup.name}.json")
+
+    def opens(self, backup: Manifest) -> bool:
+        return not backup.recipient or backup.recipient in self._recipients
 
     def catalog(self) -> Catalog:
-        manifests, files, log = dict[str, Entry](), dict[str, Entry](), list[Segment]()
-        for entry in self.store.entries(self.root):
-            # The depth matters: another cluster's prefix may lie inside this root.
-            path = entry.key.removeprefix(self.root)
-            if found := re.fullmatch(r"[^/]+/snapshots/([^/]+)\.json", path):
-                manifests[found[1]] = entry
-            elif re.fullmatch(r"[^/]+/snapshots/[^/]+\.db\.zst(\.age)?", path):
-                files[entry.key] = entry
-            elif path.count("/") == 2 and (segment := Segment.from_key(entry.key, entry.size)):
-                log.append(segment)
-        if len(manifests) > MAX_BACKUPS:
-            raise Refusal(f"{self.store.url(self.root)} holds more than the {MAX_BACKUPS} backups that it may have")
-        fetch = partial(self._manifest, time.monotonic() + READING_SECONDS)
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            read = dict(zip(manifests, pool.map(fetch, manifests.values()), strict=True))
-        unreadable = {name: why for name, why in read.items() if isinstance(why, str)}
-        backups = []
-        for name, backup in read.items():
-            if isinstance(backup, str):
-                continue
-            file = files.get(self.key(backup))
-            if self.manifest_key(backup) != manifests[name].key:
-                unreadable[name] = f"{manifests[name].key} is the manifest of another backup"
-            elif not file or file.size != backup.stored_size:
-                has = f"has {file.size} bytes instead of {backup.stored_size}" if file else "is missing"
-                unreadable[name] = f"backup {name} is damaged: {self.key(backup)} {has}"
-            else:
-                backups.append(backup)
-        strays = (entry for key, entry in files.items() if key.rpartition("/")[2].partition(".db.")[0] not in manifests)
-        return Catalog(
-            tuple(sorted(backups, key=lambda b: (b.time, b.revision))), tuple(log), unreadable, tuple(strays)
-        )
+        manifests, wanted = Manifests(self.store, self.root), list[Listed]()
+        strays, unread = deque[Entry](maxlen=_MAX_STRAYS), dict[str, Sequence[int]]()
+        for branch in manifests.branches():
+            recent, times, oldest = deque[Listed](), array("q"), len(wanted)
+            for item in manifests.listed(branch):
+                if not item.manifest:
+                    strays += item.files
+                    continue
+                recent.append(item)
+                if len(recent) > RECENT:
+                    if (time := time_of((older := recent.popleft()).name)) and len(wanted) > oldest:
+                        times.append(microseconds(time))
+                    else:
+                        wanted.append(older)
+                manifests.limit(len(wanted) + len(recent), 2 * MAX_BACKUPS, "recent backups")
+            wanted += recent
+            if times:
+                unread[branch] = times
+        return Catalog(self, strays=tuple(strays), unread=unread).adding(manifests, wanted)
+
+    def lists(self, backup: Manifest) -> bool:
+        manifests = Manifests(self.store, self.root)
+        found = manifests.read(islice(manifests.listed(backup.branch, backup.name, page_size=4), 1))
+        return backup in found.values() and backup.branch in manifests.branches()
 
     def changes(self, log: Iterable[Segment]) -> Iterator[tuple[datetime, Any]]:
         """The time and the etcd Event of every change in these segments: once each, although they may overlap."""
         reached, waiting = dict[str, int](), iter(log)
-        with ThreadPoolExecutor(_AT_ONCE) as pool:  # a day has thousands
-            while batch := list(islice(waiting, _AT_ONCE)):
+        with Pool(AT_ONCE) as pool:  # a day has thousands
+            while batch := list(islice(waiting, AT_ONCE)):
                 for segment, content in zip(batch, pool.map(self._content, batch), strict=True):
-                    done = reached.get(segment.epoch, 0)
+                    done = reached.get(segment.branch, 0)
                     yield from ((moment(at), event) for at, event in content.events() if event.kv.mod_revision > done)
-                    reached[segment.epoch] = max(done, segment.last)
+                    reached[segment.branch] = max(done, segment.last)
 
     def _content(self, segment: Segment) -> segments.Content:
-        return segments.Content(segment, self.store.get(segment.key, segments.MAX_SIZE), self.keys)
+        return segments.Content(segment, self.store.get(segment.key, segments.MAX_STORED), self.keys)
 
-    def _manifest(self, deadline: float, entry: Entry) -> Manifest | str:
-        if time.monotonic() > deadline:
-            raise BackupError(f"cannot read the manifests under {self.store.url(self.root)} within {READING_SECONDS} s")
-        try:
-            return _read_manifest(self.store, entry)
-        except Refusal as error:
-            if error.code == "NoSuchKey":
-                raise BackupError(f"{entry.key} was deleted during the listing") from None
-            if error.code == "InvalidObjectState":  # a lifecycle rule has moved it to cold storage
-                return str(error)
-            raise
-
-
-@lru_cache(maxsize=8192)
-def _read_manifest(store: Store, entry: Entry) -> Manifest | str:
-    """The manifest, or what is wrong with it. The entry has the ETag, so a changed object is read again."""
-    if entry.size > MAX_MANIFEST:
-        return f"{entry.key} is damaged: a manifest has at most {MAX_MANIFEST} bytes"
-    data = store.get(entry.key, MAX_MANIFEST)
-    try:
-        return Manifest.parse(data, entry.key)
-    except Refusal as error:
-        return str(error)
+    @cached_property
+    def _recipients(self) -> set[str]:
+        return {Keys((identity,)).recipient for identity in self.keys.identities}

@@ -3,82 +3,174 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import AsyncExitStack, aclosing, suppress
 from typing import Any
 
 import grpc
 from aetcd import rpc
+from google.protobuf.message import DecodeError
 
 from backup.errors import BackupError
-from backup.segments import MAX_BATCH, Batch
+from backup.segments import Batch, responses
 from common.etcd import Client, EtcdError, Metadata
 
 FLOOD_RATE = 1000  # messages a second
+MAX_MESSAGE = 160 * 2**20  # a million deleted keys of 150 bytes
+MAX_FRAGMENTED = 32 * 2**20  # of one revision
+PATIENCE = 15  # seconds, for the turn to take a large message and for each fragment
 _FLOOD = 20
+_large_message = asyncio.Lock()  # the process holds one at a time
 
 
 class Gap(Exception):
     """The next revision cannot be had, from any member."""
 
+    def __init__(self, message: str, compacted: int = 0) -> None:
+        super().__init__(message)
+        self.compacted = compacted
 
-async def follow(client: Client, cluster_id: int, after: int) -> AsyncGenerator[Batch, None]:
+
+class _TooLarge(Exception):
+    """etcd's next message is larger than the channel takes."""
+
+
+async def follow(client: Client, cluster_id: int, after: int, whole: bool = True) -> AsyncGenerator[Batch, None]:
     """A message for each write costs both sides dearly, so a flooded watch is opened anew.
 
     etcd then counts it as behind, and within 100 ms sends all that it has missed in one message.
+    Unless it has to be `whole`, the first revision may be one that a compaction has thinned out.
     """
-    login = await client.root_metadata()
+    watch = _Watch(cluster_id, after, whole, await client.root_metadata())
     while True:
         arrivals = deque[float](maxlen=_FLOOD)
-        async with aclosing(_watch(client, login, cluster_id, after)) as batches:
+        try:
+            async with aclosing(watch.batches(client)) as batches:
+                async for batch in batches:
+                    yield batch
+                    arrivals.append(time.monotonic())
+                    if len(arrivals) == _FLOOD and arrivals[-1] - arrivals[0] < _FLOOD / FLOOD_RATE:
+                        break
+        except _TooLarge:
+            async with aclosing(_large(watch, client)) as batches:
+                async for batch in batches:
+                    yield batch
+
+
+async def _large(watch: "_Watch", client: Client) -> AsyncGenerator[Batch, None]:
+    """One large message. Fragments come last: etcd cuts many small events in quadratic time."""
+    with suppress(TimeoutError, _TooLarge):
+        async with AsyncExitStack() as held:
+            async with asyncio.timeout(PATIENCE):
+                await held.enter_async_context(_large_message)
+            roomy = Client(client.endpoint, streams=True, limit=MAX_MESSAGE)
+            async for batch in await held.enter_async_context(aclosing(watch.batches(roomy, once=True))):
+                yield batch
+            return
+    try:
+        async with aclosing(watch.batches(client, once=True, fragment=True)) as batches:
             async for batch in batches:
                 yield batch
-                after = batch.last
-                arrivals.append(time.monotonic())
-                if len(arrivals) == _FLOOD and arrivals[-1] - arrivals[0] < _FLOOD / FLOOD_RATE:
-                    break
+    except (TimeoutError, _TooLarge):
+        raise Gap(f"revision {watch.after + 1} is too large for the change log") from None
 
 
-async def _watch(client: Client, login: Metadata, cluster_id: int, after: int) -> AsyncGenerator[Batch, None]:
-    # Starting one early proves that the next revision is whole: a compaction thins out the one that it stops at.
-    watch = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=after, fragment=True)
-    call = rpc.WatchStub(client.channel).Watch(metadata=login)
-    held, held_size = list[Any](), 0
-    try:
-        with suppress(asyncio.InvalidStateError):  # the call has failed already, and reading says why
-            await call.write(rpc.WatchRequest(create_request=watch))
-        async for reply in call:
-            if reply.header.cluster_id not in (0, cluster_id):
-                raise BackupError(f"another etcd answers at {client.endpoint.address}")
-            if reply.compact_revision:
-                raise Gap(f"revision {after + 1} was compacted before it was archived")
-            if reply.canceled:
-                raise BackupError(f"etcd ended the watch: {reply.cancel_reason}")
-            events = held + [event for event in reply.events if event.kv.mod_revision > after]
-            held, held_size = [], held_size if reply.fragment else 0
-            if reply.fragment and events:
-                # The last revision may go on in the next fragment.
-                cut = next(i for i, event in enumerate(events) if event.kv.mod_revision == events[-1].kv.mod_revision)
-                events, held, held_size = events[:cut], events[cut:], (0 if cut else held_size) + reply.ByteSize()
-                if held_size > MAX_BATCH:
-                    raise Gap(f"revision {held[0].kv.mod_revision} is too large for the change log")
-            if events:
-                yield (batch := _batch(events, after))
-                after = batch.last
-        raise BackupError("etcd ended the watch")
-    except grpc.RpcError as error:
-        raise EtcdError(f"Watch: {error.details()}") from None
-    finally:
-        call.cancel()
+class _Watch:
+    """Remembers how far it has come, from one call to the next."""
+
+    def __init__(self, cluster_id: int, after: int, whole: bool, login: Metadata) -> None:
+        self.after, self._cluster_id, self._whole, self._login = after, cluster_id, whole, login
+
+    async def batches(self, client: Client, once: bool = False, fragment: bool = False) -> AsyncGenerator[Batch, None]:
+        request = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=self.after + 1, fragment=fragment)
+        stream = client.channel.stream_stream("/etcdserverpb.Watch/Watch", rpc.WatchRequest.SerializeToString)
+        call, batcher, behind = stream(metadata=self._login), _Batcher(self.after), False
+        try:
+            with suppress(asyncio.InvalidStateError):  # the call has failed already, and reading says why
+                await call.write(rpc.WatchRequest(create_request=request))
+            while (message := await asyncio.wait_for(call.read(), PATIENCE if fragment else None)) is not grpc.aio.EOF:
+                arrived, goes_on = time.time_ns() // 1000, False
+                for reply, data, more in responses(message):
+                    self._check(reply, client)
+                    behind |= reply.created and reply.header.revision > self.after
+                    if behind and reply.events and self._whole:
+                        await self._check_whole(client)
+                        behind = False
+                    goes_on |= reply.fragment
+                    for batch in batcher.add(arrived, reply.events, data, more or goes_on):
+                        self.after = batch.last
+                        yield batch
+                    if more:
+                        await asyncio.sleep(0)
+                if goes_on and batcher.size > MAX_FRAGMENTED:
+                    raise _TooLarge
+                if once and reply.events and not goes_on:
+                    return
+            raise BackupError("etcd ended the watch")
+        except DecodeError:
+            raise BackupError("etcd's watch sent what cannot be read") from None
+        except grpc.RpcError as error:
+            if "larger than max" in error.details():
+                raise _TooLarge from None
+            raise EtcdError(f"Watch: {error.details()}") from None
+        finally:
+            call.cancel()
+
+    def _check(self, reply: Any, client: Client) -> None:
+        if reply.header.cluster_id not in (0, self._cluster_id):
+            raise BackupError(f"another etcd answers at {client.endpoint.address}")
+        if reply.compact_revision:
+            raise Gap(f"revision {self.after + 1} was compacted before it was archived", reply.compact_revision)
+        if reply.canceled:
+            raise BackupError(f"etcd ended the watch: {reply.cancel_reason}")
+
+    async def _check_whole(self, client: Client) -> None:
+        """A compaction thins out the revision that it stops at, and a watch may still start there."""
+        request = rpc.RangeRequest(key=b"\0", count_only=True, serializable=True, revision=self.after)
+        try:
+            await client.call("KV", "Range", request)
+        except EtcdError as error:
+            if "has been compacted" not in str(error):
+                raise
+            raise Gap(f"revision {self.after + 1} was compacted before it was archived", self.after + 1) from None
 
 
-def _batch(events: list[Any], after: int) -> Batch:
-    revisions = {event.kv.mod_revision for event in events}
-    if max(revisions) != after + len(revisions):
-        raise Gap(f"etcd skipped a revision after {after}")
-    leases = frozenset(event.kv.lease for event in events) - {0}
-    data = rpc.WatchResponse(events=events).SerializeToString()
-    return Batch(time.time_ns() // 1000, after + 1, max(revisions), data, leases)
+class _Batcher:
+    """Makes whole revisions out of pieces that may end inside one."""
+
+    def __init__(self, after: int) -> None:
+        self._after = self._last = after
+        self._parts, self._leases, self.size = list[bytes](), set[int](), 0
+
+    def add(self, time: int, events: Any, data: bytes, more: bool) -> Iterator[Batch]:
+        pairs = [((kv := event.kv).mod_revision, kv.lease) for event in events]
+        if not pairs:
+            return
+        revisions, last = [revision for revision, _ in pairs], pairs[-1][0]
+        if set(revisions) - ({self._last} if self._parts else set()) != set(
+            range(self._last + 1, last + 1)[: len(pairs)]
+        ):
+            raise Gap(f"etcd skipped a revision after {self._last}")
+        cut = revisions.index(last) if more else 0
+        if cut:
+            self._hold(rpc.WatchResponse(events=events[:cut]).SerializeToString(), pairs[:cut])
+            data = rpc.WatchResponse(events=events[cut:]).SerializeToString()
+        if self._parts and revisions[cut] > self._last:
+            yield self._take(time)
+        self._hold(data, pairs[cut:])
+        if not more:
+            yield self._take(time)
+
+    def _hold(self, data: bytes, pairs: list[tuple[int, int]]) -> None:
+        self._parts.append(data)
+        self._leases.update(lease for _, lease in pairs if lease)
+        self._last, self.size = pairs[-1][0], self.size + len(data)
+
+    def _take(self, time: int) -> Batch:
+        first, *rest = self._parts
+        batch = Batch(time, self._after + 1, self._last, first, frozenset(self._leases), tuple(rest))
+        self._after, self._parts, self._leases, self.size = self._last, [], set(), 0
+        return batch
 
 
 async def granted_ttl(client: Client, lease: int) -> int:

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import zlib
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +13,22 @@ from backup.format import FORMAT, Document, Fingerprint
 
 FILE = "plan"  # the key in the Secret
 MAX_SIZE = 1000 * 2**10  # a Secret holds 1 MiB
+MAX_UNPACKED = 16 * 2**20
+_MAX_VALUES = 50_000  # two for each segment
+_WHAT = "the restore's plan"
 
 
 class Download(Document):
     key: str
     url: str = Field("", repr=False)
+
+
+class Users(Document):
+    """A later snapshot, which has the users, the roles and the switch of authentication as they were at the point."""
+
+    snapshot: Download
+    size: int
+    sha256: str
 
 
 class Login(Document):
@@ -32,7 +44,7 @@ class Login(Document):
 class Plan(Document):
     format: int = FORMAT
     id: str
-    minor: str
+    minor: str = Field(pattern=r"^[0-9]{1,4}\.[0-9]{1,4}$")
     """The etcd that must load the result."""
     snapshot: Download
     size: int = 0
@@ -41,7 +53,10 @@ class Plan(Document):
     segments: tuple[Download, ...] = ()
     revision: int = 0
     """Where the replay stops."""
-    signed: float = 0
+    users: Users | None = None
+    leases: Download | None = None
+    """The observation that says which leases were still alive."""
+    signed: float = Field(0, allow_inf_nan=False)
     """When the URLs were made."""
     ca: str = Field("", repr=False)
     identities: tuple[str, ...] = Field((), repr=False)
@@ -61,18 +76,33 @@ class Plan(Document):
         return hashlib.sha256(self.dump()).hexdigest()[:8]
 
     def pack(self) -> bytes:
-        packed = gzip.compress(self.dump(), mtime=0)
-        if len(packed) > MAX_SIZE:
+        packed = gzip.compress(data := self.dump(), mtime=0)
+        if len(packed) > MAX_SIZE or _is_excessive(data):
             raise Refusal(f"this point lies {len(self.segments)} segments after its backup, too many for one Secret")
         return packed
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        return cls.parse(gzip.decompress(packed), "the restore's plan")
+        """A tenant can edit the Secret."""
+        stream = zlib.decompressobj(wbits=31)
+        try:
+            data = stream.decompress(packed, MAX_UNPACKED + 1)
+        except zlib.error as error:
+            raise Refusal(f"{_WHAT} is damaged: {error}") from None
+        if _is_excessive(data):
+            raise Refusal(f"{_WHAT} unpacks to more than it may hold")
+        if not stream.eof:
+            raise Refusal(f"{_WHAT} is damaged: it is cut short")
+        return cls.parse(data, _WHAT)
 
     @classmethod
     def mounted(cls, directory: Path) -> Self:
         return cls.unpack((directory / FILE).read_bytes())
+
+
+def _is_excessive(data: bytes) -> bool:
+    """Parsing takes its time by the number of values."""
+    return len(data) > MAX_UNPACKED or data.count(b",") > _MAX_VALUES
 
 
 class ProofResult(Document):

@@ -5,7 +5,8 @@ import time
 import bcrypt
 
 from backup.catalog import Location
-from backup.plan import Download, Login, Plan
+from backup.errors import Refusal
+from backup.plan import Download, Login, Plan, Users
 from backup.reach import Resolved
 from common.etcd import Access
 from common.units import timestamp
@@ -16,6 +17,9 @@ def plan_for(source: Resolved | str, location: Location, id: str, minor: str, lo
     if isinstance(source, str):
         plan = Plan(id=id, minor=minor, snapshot=Download(key=source), backup=location.store.url(source))
     else:
+        users = None
+        if later := source.users:
+            users = Users(snapshot=Download(key=location.key(later)), size=later.size, sha256=later.sha256)
         plan = Plan(
             id=id,
             minor=minor,
@@ -24,6 +28,8 @@ def plan_for(source: Resolved | str, location: Location, id: str, minor: str, lo
             sha256=source.backup.sha256,
             segments=tuple(Download(key=segment.key) for segment in source.segments),
             revision=source.revision,
+            users=users,
+            leases=Download(key=source.leases.key) if source.leases else None,
             backup=source.backup.name,
             lineage=source.backup.lineage,
             time=timestamp(source.time),
@@ -33,11 +39,21 @@ def plan_for(source: Resolved | str, location: Location, id: str, minor: str, lo
 
 
 def signed(plan: Plan, location: Location) -> Plan:
-    """The same plan with fresh URLs and today's keys."""
-    downloads = (plan.snapshot, *plan.segments)
-    snapshot, *segments = (Download(key=item.key, url=location.store.presign(item.key)) for item in downloads)
+    """The same plan with fresh URLs and today's keys. Only an import's snapshot may lie outside the location."""
+
+    def sign(item: Download, confined: bool = True) -> Download:
+        if confined and (not item.key.startswith(location.root) or ".." in item.key.split("/")):
+            raise Refusal(f"the plan names {item.key[:200]!r}, which is not under {location.store.url(location.root)}")
+        return Download(key=item.key, url=location.store.presign(item.key))
+
+    downloads = {
+        "snapshot": sign(plan.snapshot, confined=bool(plan.sha256)),
+        "segments": tuple(map(sign, plan.segments)),
+        "users": plan.users and plan.users.model_copy(update={"snapshot": sign(plan.users.snapshot)}),
+        "leases": plan.leases and sign(plan.leases),
+    }
     access = {"ca": location.store.settings.ca, "identities": location.keys.identities, "signed": time.time()}
-    return plan.model_copy(update=access | {"snapshot": snapshot, "segments": tuple(segments)})
+    return plan.model_copy(update=access | downloads)
 
 
 def login_for(access: Access) -> Login:

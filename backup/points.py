@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
-from backup.ancestry import relatives
+from backup.ancestry import Forks, relatives
 from backup.catalog import Catalog
 from backup.errors import Missing, Refusal
-from backup.format import Manifest, Segment, backup_name
+from backup.format import Manifest, Segment, backup_name, epoch_number, time_of
+from backup.observed import with_observations
 from backup.reach import Resolved, furthest, has_gap, itself, spell, stranded
-from common.gate import epoch_number
 
 Changes = Callable[[Iterable[Segment]], Iterator[tuple[datetime, Any]]]
+MAX_POINT = 2048  # an S3 key has up to 1,024 bytes
 _FORMS = "latest, a backup's name, a time such as 2026-01-31T02:40:00Z, rev:N, s3://bucket/key or survivor"
 
 
@@ -32,15 +34,17 @@ Point = Archived | Literal["survivor"] | Object
 
 def parse_point(text: str) -> Point:
     text = text.partition("#")[0].strip()
+    if len(text) > MAX_POINT:
+        raise Refusal(f"a restore point has at most {MAX_POINT} characters, and this one has {len(text)}")
     if (word := text.lower()) in ("latest", "survivor"):
         return "latest" if word == "latest" else "survivor"
     if found := re.fullmatch(r"rev:\s*([0-9]{1,18})", word):
         return int(found[1])
-    if found := re.fullmatch(r"s3://([^/\s]+)/+(.*[^/])", text):
+    if found := re.fullmatch(r"s3://([^/\s]+)/++(.*[^/])", text):
         return Object(found[1], found[2])
     if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
         try:
-            time = datetime.fromisoformat(re.sub(r" +(?=Z$|[+-][0-9:]+$)", "", text.upper().replace("UTC", "Z")))
+            time = datetime.fromisoformat(re.sub(r"(?<! ) ++(?=Z$|[+-][0-9:]+$)", "", text.upper().replace("UTC", "Z")))
             if time.tzinfo:
                 return time.astimezone(UTC)
         except (ValueError, OverflowError):
@@ -64,25 +68,28 @@ def resolve(
     if not catalog.backups and not catalog.unreadable:
         raise Missing("there is no backup")
     if isinstance(point, Named):
-        return _named(point.name, catalog)
-    backups = relatives(catalog, lineage, parent)
+        state = _named(point.name, catalog)
+        return _unless_abandoned(state, Forks(catalog.backups))
+    if point != "latest":
+        catalog = catalog.around(point)
+    line = relatives(catalog, lineage, parent)
+    backups, forks = [b for b in line if not b.lagging] or line, Forks(line)
     if isinstance(point, int):
-        return _at_revision(point, catalog, backups, changes)
-    state = _latest(catalog, backups) if point == "latest" else _at_time(point, catalog, backups, changes, now)
+        return _at_revision(point, catalog, backups, changes, forks)
+    if point == "latest":
+        state = with_observations(_latest(catalog, backups), catalog, None)
+    else:
+        state = with_observations(_at_time(point, catalog, backups, changes, now), catalog, point)
     replaced = epoch and state.backup.lineage == lineage and epoch_number(state.backup.epoch) < epoch_number(epoch)
     if replaced and (point == "latest" or point >= backups[-1].time):
-        return state.warned("This is data from before the last restore: what came after it has no backup.")
+        state = state.warned("This is data from before the last restore: what came after it has no backup.")
+    return _unless_abandoned(state, forks)
+
+
+def _unless_abandoned(state: Resolved, forks: Forks) -> Resolved:
+    if fork := forks.abandoning(state.backup, state.revision):
+        return state.warned(f"This may be of the history that the cluster had abandoned by {spell(fork.time)}.")
     return state
-
-
-def covered_since(catalog: Catalog, lineage: str) -> datetime | None:
-    """From when on every second of this lineage can be restored, up to its newest backup."""
-    later = None
-    for backup in (b for b in reversed(catalog.backups) if b.lineage == lineage):
-        if not backup.continuous or (later and has_gap(furthest(catalog, backup), later)):
-            break
-        later = backup
-    return later.time if later else None
 
 
 def _replaced_by(time: datetime, base: Manifest, later: Manifest) -> bool:
@@ -94,6 +101,8 @@ def _replaced_by(time: datetime, base: Manifest, later: Manifest) -> bool:
 
 
 def _named(name: str, catalog: Catalog) -> Resolved:
+    if time := time_of(name.partition(".")[0]):
+        catalog = catalog.around(time)
     if name in catalog.unreadable:
         raise Refusal(catalog.unreadable[name])
     for backup in catalog.backups:
@@ -104,11 +113,13 @@ def _named(name: str, catalog: Catalog) -> Resolved:
 
 
 def _latest(catalog: Catalog, backups: list[Manifest]) -> Resolved:
-    ordinary = [b for b in backups if b.reason != "safety"]
+    # A safety backup holds data that was to be replaced. It counts only while it is all there is of a new branch.
+    begun = {b.branch for b in backups if b.reason != "safety"}
+    ordinary = [b for b in backups if b.reason != "safety" or (b.fork and b.branch not in begun)] or backups
     newest = ordinary[-1]
     _refuse_unreadable(catalog, newest, None)
     # Without a quorum a member that lags may have given the newest snapshot, so revisions decide and not the clock.
-    base = max((b for b in ordinary if b.epoch == newest.epoch), key=lambda b: (b.revision, b.time))
+    base = max((b for b in ordinary if b.branch == newest.branch), key=lambda b: (b.revision, b.time))
     end = furthest(catalog, base)
     # In a disaster nothing better is to be had, so this is said and not refused.
     if last := stranded(catalog, end):
@@ -123,18 +134,43 @@ def _refuse_unreadable(catalog: Catalog, found: Manifest, until: datetime | None
             raise Refusal(f"{why}; the newest readable backup before it is {found.name}")
 
 
-def _at_revision(revision: int, catalog: Catalog, backups: list[Manifest], changes: Changes) -> Resolved:
+def _at_revision(revision: int, catalog: Catalog, backups: list[Manifest], changes: Changes, forks: Forks) -> Resolved:
+    branches: dict[str, list[Manifest]] = {}
     for backup in reversed(backups):
-        if backup.revision == revision == backup.revision_at_most:
-            return itself(backup)
-        if backup.revision_at_most <= revision <= (end := furthest(catalog, backup)).revision:
-            chain = tuple(takewhile(lambda segment: segment.first <= revision, end.segments))
-            time = next(time for time, event in changes(chain[-1:]) if event.kv.mod_revision == revision)
-            return Resolved(backup, revision, time, chain)
-    before = [furthest(catalog, b) for b in backups if b.revision_at_most <= revision]
-    before += [itself(b) for b in backups if b.revision <= revision]
-    after = next((itself(b) for b in backups if b.revision_at_most > revision), None)
-    raise _uncovered(f"revision {revision}", max(before, key=lambda state: state.revision, default=None), after)
+        branches.setdefault(backup.branch, []).append(backup)
+    before, hint = list[Resolved](), ""
+    for branch in branches.values():
+        if not (state := _toward(revision, catalog, branch, changes)):
+            continue
+        reached = state.revision == revision and (state.segments or state.backup.revision_at_most == revision)
+        if forks.abandoning(state.backup, state.revision):
+            if reached and not hint:
+                hint = f". An abandoned history has it: to restore that, give the time {spell(state.time)}"
+        elif reached:
+            return state
+        else:
+            before.append(state)
+    after = next((b for b in backups if b.revision_at_most > revision and not forks.abandoning(b, b.revision)), None)
+    nearest = max(before, key=lambda state: state.revision, default=None)
+    raise Refusal(f"{_uncovered(f'revision {revision}', nearest, itself(after) if after else None)}{hint}")
+
+
+def _toward(revision: int, catalog: Catalog, branch: list[Manifest], changes: Changes) -> Resolved | None:
+    """How near one branch, given newest first, gets to a revision. Its users are those of when it was written."""
+    exact = [b for b in branch if b.revision == revision == b.revision_at_most]
+    first = next((itself(b) for b in exact if b.auth == exact[-1].auth), None)
+    earlier = (b for b in branch if b.revision < revision and b.revision_at_most <= revision)
+    base, state = max(earlier, key=lambda b: b.revision, default=None), None
+    if base and not (first and first.backup.auth == base.auth):
+        with suppress(*(Refusal,) if first else ()):
+            state = furthest(catalog, base, revision)
+            if state.revision >= revision:
+                log = changes(state.segments[-1:])
+                time = next(time for time, event in log if event.kv.mod_revision == revision)
+                state = with_observations(Resolved(base, revision, time, state.segments), catalog, revision)
+    if first and not (state and state.revision == revision and state.auth):
+        return with_observations(first, catalog, revision)
+    return state or next((itself(b) for b in branch if b.revision <= revision), None)
 
 
 def _at_time(time: datetime, catalog: Catalog, backups: list[Manifest], changes: Changes, now: datetime) -> Resolved:
@@ -143,17 +179,19 @@ def _at_time(time: datetime, catalog: Catalog, backups: list[Manifest], changes:
     after = itself(later) if later else None
     if not base:
         raise _uncovered(spell(time), None, after)
-    end = furthest(catalog, base)
+    end = furthest(catalog, base, time)
     if time > now:
         raise _uncovered(f"{spell(time)}, which is in the future", end, None)
     if end.time <= time:
         _refuse_unreadable(catalog, base, time)
     if end.time < time:
-        if later and later.epoch == base.epoch:
+        if later and (
+            later.epoch == base.epoch or (epoch_number(later.epoch) < epoch_number(base.epoch) and later.fork)
+        ):
             gap = base.continuous and has_gap(end, later)
         elif later and _replaced_by(time, base, later):
             raise _uncovered(f"{spell(time)}, which is between a restore and the oldest backup after it", end, after)
-        elif later and base.continuous and base.reason != "safety" and not catalog.log(base.epoch):
+        elif later and base.continuous and base.reason != "safety" and not catalog.log.oldest(base.branch):
             return end.warned("No change log follows this backup: nothing was written, or the log has been pruned.")
         else:
             gap = bool(stranded(catalog, end))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from backup.catalog import Catalog
-from backup.format import Manifest, Segment
+from backup.format import Manifest, Observation, Segment
 from common.units import exact, timestamp
 
 
@@ -15,6 +15,17 @@ class Resolved:
     time: datetime
     segments: tuple[Segment, ...] = ()
     caveat: str = ""
+    auth: str = ""
+    """The state of authentication at the point, if that is known."""
+    users: Manifest | None = None
+    """The backup that has this state, if `backup` does not."""
+    leases: Observation | None = None
+    """The last word on which leases were alive."""
+
+    @property
+    def lacks_users(self) -> bool:
+        """They are known to have changed, and no snapshot has them."""
+        return bool(self.auth) and self.auth != (self.users or self.backup).auth
 
     def warned(self, caveat: str) -> "Resolved":
         return replace(self, caveat=f"{self.caveat} {caveat}".strip())
@@ -28,9 +39,14 @@ def itself(backup: Manifest) -> Resolved:
     return Resolved(backup, backup.revision, backup.time)
 
 
-def furthest(catalog: Catalog, backup: Manifest) -> Resolved:
-    """The last state that a backup and the log after it reach."""
-    chain = catalog.chain(backup)
+def furthest(catalog: Catalog, backup: Manifest, goal: int | datetime | None = None) -> Resolved:
+    """The last state that a backup and the log after it reach. The log is listed only as far as the goal."""
+    chain = list[Segment]()
+    for segment in () if backup.lagging else catalog.log.chain(backup.branch, backup.revision):
+        chain.append(segment)
+        enough = segment.last >= goal if isinstance(goal, int) else goal is not None and segment.end > goal
+        if enough and segment.last >= backup.revision_at_most:
+            break
     if not chain or chain[-1].last < backup.revision_at_most:
         return itself(backup)
     return Resolved(backup, chain[-1].last, max(chain[-1].end, backup.time), tuple(chain))
@@ -38,13 +54,13 @@ def furthest(catalog: Catalog, backup: Manifest) -> Resolved:
 
 def has_gap(end: Resolved, later: Manifest) -> bool:
     """Writes that the log missed, or that have been pruned from it, were made at times that nobody knows."""
-    return later.epoch != end.backup.epoch or later.revision > max(end.revision, end.backup.revision_at_most)
+    return later.branch != end.backup.branch or later.revision > max(end.revision, end.backup.revision_at_most)
 
 
 def stranded(catalog: Catalog, end: Resolved) -> int:
     """The last revision that the log has beyond a gap after this end, or 0."""
     reached = max(end.revision, end.backup.revision_at_most)
-    return max((segment.last for segment in catalog.log(end.backup.epoch) if segment.last > reached), default=0)
+    return max((s.last for s in catalog.log.newest(end.backup.branch, reached) if s.last > reached), default=0)
 
 
 def spell(time: datetime) -> str:

@@ -13,6 +13,7 @@ from aetcd import rpc
 
 from backup.bolt import Database, Record
 from backup.errors import Refusal
+from backup.leases import Alive
 from backup.segments import UNANSWERED, Content
 
 UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver could ask about it
@@ -31,7 +32,7 @@ def compacted_at(database: Database) -> int:
 
 
 def replay(
-    database: Database, log: Callable[[], Iterator[Content]], until: int, compact: int
+    database: Database, log: Callable[[], Iterator[Content]], until: int, compact: int, alive: Alive | None = None
 ) -> dict[bytes, Iterable[Record]]:
     """The buckets that differ once the log, which is read twice, is applied and history is compacted."""
     start = revision_of(database)
@@ -44,13 +45,24 @@ def replay(
         return chain(database.records(b"key"), _appended(log(), start, until, leases))
 
     live: dict[bytes, bytes] = {}
+    attached, newer = dict[bytes, int](), set[int]()
     for revision, value in records():
-        if int.from_bytes(revision[:8]) <= compact:
-            key = rpc.KeyValue.FromString(value).key
+        kv, number = rpc.KeyValue.FromString(value), int.from_bytes(revision[:8])
+        if number <= compact:
             if len(revision) == _REVISION.size:
-                live[key] = revision
+                live[kv.key] = revision
             else:
-                live.pop(key, None)
+                live.pop(kv.key, None)
+        if alive and kv.lease:
+            attached[kv.key] = kv.lease
+            if number > alive.revision:
+                newer.add(kv.lease)
+        elif attached:
+            attached.pop(kv.key, None)
+    if alive:
+        # A lease that still has a key ended after the point, and one that was used later may be a new one.
+        staying = alive.leases | newer | set(attached.values())
+        leases = {id: lease for id, lease in leases.items() if int.from_bytes(id, signed=True) in staying}
     kept, edge = set(live.values()), compact.to_bytes(8)
 
     def survives(revision: bytes) -> bool:

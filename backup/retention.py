@@ -1,16 +1,20 @@
 """What may go. Never the newest good backup, what the change log's window needs, or another lineage's."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from heapq import merge
+from itertools import groupby, islice, takewhile
 
-from backup.catalog import Catalog, Location
-from backup.format import Manifest, Segment
+from backup.ancestry import Forks
+from backup.catalog import Catalog
+from backup.format import Manifest, Observation, Segment, microseconds, moment
+from backup.threads import Pool
 from common.spec import Retention
 
 ABANDONED_AFTER = timedelta(hours=2)  # longer than any snapshot may take
-SAFETY_KEPT = timedelta(days=7)
+SAFETY_KEPT = timedelta(days=7)  # also for the end of a history that was abandoned
+MAX_DELETES = 2000  # of the log, and a quarter as many backups: a backlog must not hold up the next backup
 
 
 @dataclass(frozen=True)
@@ -21,57 +25,86 @@ class Policy:
     zone: tzinfo = UTC
 
 
-def expired(catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> tuple[list[Manifest], list[Segment]]:
+def expired(
+    catalog: Catalog, lineage: str, policy: Policy, now: datetime
+) -> tuple[list[Manifest], list[Segment | Observation]]:
+    """Of the backups that the catalog has read, and the start of the log."""
     own = [b for b in catalog.backups if b.lineage == lineage]
     ordinary = [b for b in own if b.reason != "safety"]
     safety = [b for b in own if b.reason == "safety"]
-    kept = ordinary[-max(1, policy.keep.keep_last) :] + safety[-1:] + [b for b in safety if now - b.time < SAFETY_KEPT]
-    if ordinary:
-        kept.append(max(ordinary, key=lambda b: (b.epoch == ordinary[-1].epoch, b.revision, b.time)))
+    kept = safety[-1:] + [b for b in safety if now - b.time < SAFETY_KEPT] + _in_tiers(catalog, ordinary, policy)
+
+    # A restore replays from the last backup before its point, so the window needs those in it and one more.
+    sound = [b for b in ordinary if not b.lagging]
+    start = now - policy.window if policy.window else None
+    bases = [b for b in sound if b.time <= start][-1:] + [b for b in sound if b.time > start] if start else sound[-1:]
+    ends, forks = {b.branch: b for b in sorted(sound, key=lambda b: (b.revision, b.time))}, Forks(own)
+    for end in ends.values():
+        fork = forks.abandoning(end, 2**63)
+        if end.branch == sound[-1].branch or (fork and now - fork.time < SAFETY_KEPT):
+            bases.append(end)
+    floors = {b.branch: b for b in sorted(bases, key=lambda b: (b.revision, b.time), reverse=True)}
+
+    log = list[Segment | Observation]()
+    # A branch may have a log and no backup yet; whose it is, only a manifest can say.
+    for branch, last in {b.branch: b for b in own}.items():
+        log += islice(_expired_log(catalog, branch, floors.get(branch), start), MAX_DELETES - len(log))
+        # So its last backup goes only with the last of its log, which would otherwise belong to nobody.
+        if branch not in floors and (len(log) == MAX_DELETES or _keeps_log(catalog, branch, log)):
+            kept.append(last)
+    names = {b.name for b in kept + bases}
+    return [b for b in own if b.name not in names][: MAX_DELETES // 4], log
+
+
+def _in_tiers(catalog: Catalog, ordinary: list[Manifest], policy: Policy) -> list[Manifest]:
+    unread = [catalog.unread.get(branch, ()) for branch in {b.branch for b in ordinary}]
     tiers: list[tuple[int, Callable[[datetime], object]]] = [
+        (max(1, policy.keep.keep_last), lambda time: time.timestamp()),
         (policy.keep.keep_daily, lambda time: time.date()),
         (policy.keep.keep_weekly, lambda time: time.isocalendar()[:2]),
         (policy.keep.keep_monthly, lambda time: (time.year, time.month)),
     ]
+    kept = set[int]()
     for count, period in tiers:
-        last_of = {period(b.time.astimezone(policy.zone)): b for b in ordinary}
-        kept += list(last_of.values())[::-1][:count]
-
-    # A restore replays from the last backup before its point, so the window needs those in it and one more.
-    bases = ordinary[-1:]
-    if policy.window:
-        start = now - policy.window
-        bases = [b for b in ordinary if b.time <= start][-1:] + [b for b in ordinary if b.time > start]
-    kept += bases
-    floors = {b.epoch: min(other.revision for other in bases if other.epoch == b.epoch) for b in bases}
-    # An epoch may have a log and no backup yet; whose it is, only a manifest can say.
-    epochs = {b.epoch for b in own}
-    segments = [s for s in catalog.segments if s.epoch in epochs and s.last <= floors.get(s.epoch, s.last)]
-    if policy.window:
-        segments = [s for s in segments if s.end <= now - policy.window]
-    names = {b.name for b in kept}
-    # An epoch's last backup goes only with the last of its log, which would otherwise belong to nobody.
-    gone = set(segments)
-    logged = {s.epoch for s in catalog.segments if s not in gone}
-    names |= {b.name for epoch, b in {b.epoch: b for b in own}.items() if epoch in logged}
-    return [b for b in own if b.name not in names], segments
+        times = merge((microseconds(b.time) for b in reversed(ordinary)), *map(reversed, unread), reverse=True)
+        periods = groupby((moment(time).astimezone(policy.zone) for time in times), period)
+        kept.update(microseconds(next(last)) for _, last in islice(periods, count))
+    return [b for b in ordinary if microseconds(b.time) in kept]
 
 
-def prune(location: Location, catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> Catalog:
-    """Returns what is left."""
-    backups, segments = expired(catalog, lineage, policy, now)
-    store = location.store
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(store.delete, (segment.key for segment in segments)))
+def _expired_log(
+    catalog: Catalog, branch: str, floor: Manifest | None, start: datetime | None
+) -> Iterator[Segment | Observation]:
+    yield from takewhile(
+        lambda segment: (not floor or segment.last <= floor.revision) and (not start or segment.end <= start),
+        catalog.log.segments(branch),
+    )
+    yield from takewhile(
+        lambda seen: (not floor or seen.time <= floor.time) and (not start or seen.time <= start),
+        catalog.log.observations(branch),
+    )
+
+
+def _keeps_log(catalog: Catalog, branch: str, going: Iterable[Segment | Observation]) -> bool:
+    gone = set(going)
+    return any(item not in gone for log in (catalog.log.segments, catalog.log.observations) for item in log(branch))
+
+
+def prune(catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> tuple[Catalog, bool]:
+    """Returns what is left, and whether more has expired than one call deletes."""
+    catalog = catalog.until(now - policy.window if policy.window else None)
+    backups, log = expired(catalog, lineage, policy, now)
+    location, store = catalog.location, catalog.location.store
+    with Pool(4) as pool:
+        list(pool.map(store.delete, (item.key for item in log)))
     for backup in backups:
         # The manifest first: whatever is still listed must restore.
         store.delete(location.manifest_key(backup))
         store.delete(location.key(backup))
-    prefixes = {f"{location.root}{b.epoch}/" for b in catalog.backups if b.lineage == lineage}
+    prefixes = tuple({f"{location.root}{b.branch}/" for b in catalog.backups if b.lineage == lineage})
     for stray in catalog.strays:
-        if stray.key.startswith(tuple(prefixes)) and now - stray.modified > ABANDONED_AFTER:
+        if stray.key.startswith(prefixes) and now - stray.modified > ABANDONED_AFTER:
             store.delete(stray.key)
-    gone = {*backups, *segments}
-    return Catalog(
-        tuple(b for b in catalog.backups if b not in gone), tuple(s for s in catalog.segments if s not in gone)
-    )
+    gone = set(backups)
+    left = replace(catalog, backups=tuple(b for b in catalog.backups if b not in gone), strays=())
+    return left, len(log) == MAX_DELETES or len(backups) == MAX_DELETES // 4

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from aetcd import rpc
 
-from backup import segments
+from backup import leases, segments
 from backup.bolt import Database, Record, write_snapshot
 from backup.download import Downloader
 from backup.envelope import Keys
@@ -18,6 +18,8 @@ from backup.errors import Refusal
 from backup.format import Segment
 from backup.plan import Login, Plan
 from backup.replay import replay, revision_of
+
+_ENABLED = (b"authEnabled", b"\1")
 
 
 class Built(NamedTuple):
@@ -44,9 +46,10 @@ def build(plan: Plan, target: Path) -> Built:
     downloader = Downloader(plan.ca)
     with tempfile.TemporaryDirectory(dir=target.parent) as directory:
         base, files = Path(directory, "base"), [Path(directory, str(n)) for n in range(len(plan.segments))]
+        auth, alive = _later_auth(plan, downloader, base), _alive(plan, downloader, Path(directory, "leases"))
         caveat = downloader.snapshot(plan, base)
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda item, file: downloader.fetch(item, file, segments.MAX_SIZE), plan.segments, files))
+            list(pool.map(lambda item, file: downloader.fetch(item, file, segments.MAX_STORED), plan.segments, files))
 
         def log() -> Iterator[segments.Content]:
             for download, file in zip(plan.segments, files, strict=True):
@@ -56,12 +59,16 @@ def build(plan: Plan, target: Path) -> Built:
         with base.open("rb") as file:
             database = Database(file)
             _check_version(database, plan.minor)
-            changed = _users(database, plan.login)
+            changed: dict[bytes, Iterable[Record]] = {**auth, **_with_login(auth or _auth(database), plan.login)}
+            until = plan.revision if plan.segments else revision_of(database)
             # Alarms belong to members that are gone, and one of them may be the reason for this restore.
             if plan.segments or plan.fingerprint or database.last_key(b"alarm"):
-                until = plan.revision if plan.segments else revision_of(database)
                 compact = plan.fingerprint.compacted if plan.fingerprint else until
-                changed |= replay(database, log, until, min(compact, until)) | {b"alarm": ()}
+                changed |= replay(database, log, until, min(compact, until), alive) | {b"alarm": ()}
+            elif alive and database.last_key(b"lease"):
+                staying = list(replay(database, log, until, 0, alive)[b"lease"])
+                if staying != list(database.records(b"lease")):
+                    changed[b"lease"] = staying
             if changed:
                 write_snapshot(target, {name: database.records(name) for name in database.buckets} | changed)
             else:
@@ -72,7 +79,29 @@ def build(plan: Plan, target: Path) -> Built:
 
 
 def has_auth(database: Database) -> bool:
-    return dict(database.records(b"auth")).get(b"authEnabled") == b"\1"
+    return _ENABLED in database.records(b"auth")
+
+
+def _auth(database: Database) -> dict[bytes, list[Record]]:
+    return {name: list(database.records(name)) for name in (b"auth", b"authUsers", b"authRoles")}
+
+
+def _later_auth(plan: Plan, downloader: Downloader, scratch: Path) -> dict[bytes, list[Record]]:
+    """That snapshot is gone again before the other comes, so the two need no more room than one."""
+    if not plan.users:
+        return {}
+    downloader.snapshot(plan.model_copy(update=dict(plan.users)), scratch)
+    with scratch.open("rb") as file:
+        found = _auth(Database(file))
+    scratch.unlink()
+    return found
+
+
+def _alive(plan: Plan, downloader: Downloader, file: Path) -> leases.Alive | None:
+    if not plan.leases:
+        return None
+    downloader.fetch(plan.leases, file, segments.MAX_STORED)
+    return leases.unpack(plan.leases.key, file.read_bytes(), Keys(plan.identities))
 
 
 def _check_version(database: Database, minor: str) -> None:
@@ -92,11 +121,11 @@ def _check_version(database: Database, minor: str) -> None:
         raise Refusal(f"the snapshot is from etcd {source}; only those from 3.4 and later can be restored")
 
 
-def _users(database: Database, login: Login) -> dict[bytes, Iterable[Record]]:
+def _with_login(auth: dict[bytes, list[Record]], login: Login) -> dict[bytes, Iterable[Record]]:
     """Data that the operator cannot log in to would be a cluster that it cannot run."""
-    if not has_auth(database):
+    if _ENABLED not in auth[b"auth"]:
         return {}
-    users = dict(database.records(b"authUsers"))
+    users = dict(auth[b"authUsers"])
     if login.password_hash:
         root = rpc.User(name=b"root", password=login.password_hash.encode(), roles=["root"])
         return {b"authUsers": sorted((users | {b"root": root.SerializeToString()}).items())}

@@ -11,13 +11,14 @@ from typing import Any
 
 import grpc
 from aetcd import rpc
+from aetcd.rpc import rpc_pb2
 
 from backup.catalog import Location
 from backup.checksum import Checksum
 from backup.envelope import CHUNK
 from backup.errors import BackupError
-from backup.format import Fingerprint, Manifest, Reason, backup_name, snapshot_key
-from common.etcd import TIMEOUT, Endpoint, Metadata
+from backup.format import UNKNOWN, Fingerprint, Fork, Manifest, Reason, auth_state, backup_name, snapshot_key
+from common.etcd import MAX_REPLY, TIMEOUT, Endpoint, Metadata
 from common.units import now
 
 DEADLINE = 1800  # seconds; an open snapshot pins the database's pages, so it grows meanwhile
@@ -29,16 +30,16 @@ _STALL = 60  # seconds without a byte
 class Origin:
     """Whose backup it is, and why it is taken."""
 
-    epoch: str
+    branch: str
     lineage: str
     parent: str = ""
     reason: Reason = "request"
     answers: tuple[str, ...] = ()
     continuous: bool = False
-    fingerprint: bool = False
-    """Record etcd's hash for a drill. It costs the member one more read of its database."""
     after: datetime | None = None
     """The time of the backup before, in whole seconds."""
+    fork: Fork | None = None
+    lagging: bool = False
 
 
 class Snapshot:
@@ -46,7 +47,9 @@ class Snapshot:
 
     def __init__(self, endpoint: Endpoint, login: Metadata = ()) -> None:
         # This option reads the stream on the calling thread, which saves a hand-over for each 32 KiB.
-        self._channel = endpoint.sync_channel((("SingleThreadedUnaryStream", 1),))
+        self._channel = endpoint.sync_channel(
+            (("SingleThreadedUnaryStream", 1), ("grpc.max_receive_message_length", MAX_REPLY))
+        )
         self._member = rpc.MaintenanceStub(self._channel)
         self._login = login
         self._cancelled = ""
@@ -73,13 +76,19 @@ class Snapshot:
         return manifest
 
     def _upload(self, location: Location, origin: Origin) -> Manifest:
-        before = self._status()
+        auth, before = self._auth(), self._status()
         stream = self._member.Snapshot(rpc.SnapshotRequest(), timeout=DEADLINE, metadata=self._login)
         first = next(stream, None)
         if first is None:
             raise BackupError("the snapshot failed: etcd sent nothing")
         # The state was fixed between these two looks.
         after, time = self._status(), now()
+        if auth != UNKNOWN and auth != self._auth():
+            auth = UNKNOWN
+        leases = self._leases()
+        hashing = self._member.HashKV.future(
+            rpc.HashKVRequest(revision=before.header.revision), HASH_TIMEOUT, self._login
+        )
         if origin.after and time < origin.after:  # a clock that went back must not make the newest look older
             time = (origin.after + timedelta(seconds=1)).replace(microsecond=time.microsecond)  # names must differ
         name = backup_name(time)
@@ -99,7 +108,7 @@ class Snapshot:
             stored += len(data)
             write(data)
 
-        with location.store.upload(snapshot_key(location.root, origin.epoch, file)) as write:
+        with location.store.upload(snapshot_key(location.root, origin.branch, file)) as write:
             try:
                 location.keys.seal(checked(), count)
             finally:
@@ -110,11 +119,11 @@ class Snapshot:
             time=time,
             reason=origin.reason,
             answers=origin.answers,
-            epoch=origin.epoch,
+            branch=origin.branch,
             lineage=origin.lineage,
             parent=origin.parent,
             cluster_id=f"{before.header.cluster_id:x}",
-            etcd_version=before.version,
+            etcd_version=before.version[:32],
             revision=before.header.revision,
             revision_at_most=after.header.revision,
             size=checksum.size,
@@ -122,16 +131,27 @@ class Snapshot:
             sha256=checksum.of_file,
             recipient=location.keys.recipient,
             continuous=origin.continuous,
-            fingerprint=self._fingerprint(before.header.revision) if origin.fingerprint else None,
+            fingerprint=_fingerprint(hashing, before.header.revision),
+            fork=origin.fork,
+            lagging=origin.lagging,
+            auth=auth,
+            leases=leases,
         )
 
     def _status(self) -> Any:
         return self._member.Status(rpc.StatusRequest(), timeout=TIMEOUT, metadata=self._login)
 
-    def _fingerprint(self, revision: int) -> Fingerprint | None:
-        with suppress(grpc.RpcError, ValueError):  # it may be compacted by now, and the backup is good without
-            reply = self._member.HashKV(rpc.HashKVRequest(revision=revision), HASH_TIMEOUT, self._login)
-            return Fingerprint.of(reply, revision)
+    def _auth(self) -> str:
+        if self._status().leader:  # etcd answers this through its Raft log
+            with suppress(grpc.RpcError):
+                request = rpc_pb2.AuthStatusRequest()
+                return auth_state(rpc.AuthStub(self._channel).AuthStatus(request, TIMEOUT, self._login))
+        return UNKNOWN
+
+    def _leases(self) -> int | None:
+        with suppress(grpc.RpcError):
+            request = rpc_pb2.LeaseLeasesRequest()
+            return len(rpc.LeaseStub(self._channel).LeaseLeases(request, TIMEOUT, self._login).leases)
         return None
 
     def _chunks(self, replies: Iterable[Any]) -> Iterator[bytes]:
@@ -150,6 +170,12 @@ class Snapshot:
             if seen == self._received:
                 self.cancel(f"no data moved for {_STALL} s")
             seen = self._received
+
+
+def _fingerprint(hashing: Any, revision: int) -> Fingerprint | None:
+    with suppress(grpc.RpcError, grpc.FutureCancelledError):  # it may be compacted, and the backup is good without
+        return Fingerprint.of(hashing.result(), revision)
+    return None
 
 
 def _ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -14,6 +14,7 @@ from common.errors import CallError
 from common.versions import Version
 
 TIMEOUT = 5.0
+MAX_REPLY = 16 * 2**20
 _IDLE_SECONDS = 120
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -34,6 +35,11 @@ class EtcdError(CallError):
     @property
     def refused_login(self) -> bool:
         return bool(_LOGIN_NEEDED.search(str(self))) or "authentication failed" in str(self)
+
+    @property
+    def unanswered_login(self) -> bool:
+        """The member asked for a password and then did not judge it, as happens without a quorum."""
+        return str(self).startswith("Authenticate:") and not self.refused_login
 
 
 @dataclass(frozen=True)
@@ -117,19 +123,26 @@ class MemberState:
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, streams: bool = False) -> None:
+    def __init__(self, endpoint: Endpoint, streams: bool = False, limit: int = MAX_REPLY) -> None:
+        """gRPC refuses a reply of more than `limit` bytes before it holds it."""
         self.endpoint = endpoint
         # gRPC pings after replies to gauge the bandwidth, which only a stream gains from.
-        self.channel = endpoint.aio_channel((("grpc.http2.bdp_probe", int(streams)),))
+        options = (("grpc.http2.bdp_probe", int(streams)), ("grpc.max_receive_message_length", limit))
+        self.channel = endpoint.aio_channel(options)
         self._login: Metadata = ()
 
     async def call(self, service: str, method: str, request: Any, timeout: float = TIMEOUT) -> Any:
         """Any unary RPC, such as ("KV", "Range"). It logs in only when etcd asks for that."""
-        try:
-            return await self._call(service, method, request, timeout, self._login)
-        except EtcdError as error:
-            if not (self.endpoint.access.password and error.refused_login):
-                raise
+        access, logins = self.endpoint.access, [self._login]
+        if self._login and access.certificate:  # in place of a stale token: a new one would need a quorum
+            logins.append(())
+        for login in logins:
+            try:
+                return await self._call(service, method, request, timeout, login)
+            except EtcdError as error:
+                if not (access.password and error.refused_login):
+                    raise
+            self._login = ()
         return await self._call(service, method, request, timeout, await self.root_metadata())
 
     async def _call(self, service: str, method: str, request: Any, timeout: float, login: Metadata) -> Any:

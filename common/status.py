@@ -90,6 +90,12 @@ class BackupStatus(RunStatus):
     """The start of the time that the change log covers."""
     recoverable_until: datetime | None = None
     """The time of the last change that has been archived. It is updated at most once a minute."""
+    fork_time: datetime | None = None
+    """When the data was found not to continue its backups, as after volumes were put back. A new branch began then."""
+    fork_cause: str = ""
+    """What showed that."""
+    locked_backups: int = 0
+    """At least this many of the cluster's backups open with no key in the encryptionSecret."""
 
 
 class DefragRun(Model):
@@ -144,7 +150,7 @@ class Prepared(Model):
     error: str = ""
     """Why the restore cannot be done."""
     caveat: str = ""
-    """Why the proven state may be older than the one that was asked for."""
+    """How the proven state may differ from the one that was asked for."""
     missing: bool = False
     """A complete listing shows no backup."""
     backup: str = ""

@@ -741,6 +741,17 @@ spec:
                     format: date-time
                     type: string
                     description: The time of the last change that has been archived. It is updated at most once a minute.
+                  forkTime:
+                    format: date-time
+                    type: string
+                    description: When the data was found not to continue its backups, as after volumes were put back. A new
+                      branch began then.
+                  forkCause:
+                    description: What showed that.
+                    type: string
+                  lockedBackups:
+                    description: At least this many of the cluster's backups open with no key in the encryptionSecret.
+                    type: integer
                 type: object
                 description: The state of backups.
               defrag:
@@ -877,7 +888,7 @@ spec:
                     description: Why the restore cannot be done.
                     type: string
                   caveat:
-                    description: Why the proven state may be older than the one that was asked for.
+                    description: How the proven state may differ from the one that was asked for.
                     type: string
                   missing:
                     description: A complete listing shows no backup.

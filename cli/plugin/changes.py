@@ -1,12 +1,14 @@
 """`kubectl etcd changes`: which keys were written when."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 from typer import BadParameter
 
+from backup.catalog import Catalog
 from backup.errors import Refusal
 from backup.format import Segment
 from backup.points import parse_point
@@ -26,8 +28,14 @@ class Span:
     since: Bound
     until: Bound | None = None
 
-    def touches(self, segment: Segment) -> bool:
-        return self._has_begun(segment.last, segment.end) and not self._has_ended(segment.first, segment.start)
+    def segments(self, catalog: Catalog, branches: list[str], gaps: list[tuple[int, int]]) -> Iterator[Segment]:
+        """Only the span's stretch of each log is listed."""
+        for branch in branches:
+            for segment in history.noting_gaps(catalog.log.since(branch, self.since), gaps):
+                if self._has_ended(segment.first, segment.start):
+                    break
+                if self._has_begun(segment.last, segment.end):
+                    yield segment
 
     def holds(self, change: Change) -> bool:
         return self._has_begun(change.revision, change.time) and not self._has_ended(change.revision, change.time)
@@ -54,12 +62,12 @@ def parse_bound(text: str, option: str) -> Bound:
 async def show(session: Session, prefix: str, since: str, until: str) -> None:
     span = Span(parse_bound(since, "--since"), parse_bound(until, "--until") if until else None)
     cluster, location, wanted = session.cluster, await session.location(), unescape(prefix)
-    log = history.log_of(location.catalog(), cluster.status.record)
-    if not log and not (cluster.spec.backup and cluster.spec.backup.continuous):
+    catalog, gaps = location.catalog(), list[tuple[int, int]]()
+    branches = history.branches_of(catalog, cluster.status.record)
+    if not branches and not (cluster.spec.backup and cluster.spec.backup.continuous):
         raise Failure("there is no change log, because spec.backup.continuous is not set")
-    stretch = [segment for segment in log if span.touches(segment)]
     first, items = None, []
-    for change in history.read(location, stretch):
+    for change in history.read(location, span.segments(catalog, branches, gaps)):
         if not (change.key.startswith(wanted) and span.holds(change)):
             continue
         if session.target.output:
@@ -72,10 +80,15 @@ async def show(session: Session, prefix: str, since: str, until: str) -> None:
     # That nothing was found proves little without knowing what was searched.
     if not first:
         say(f"No changes found since {since}.")
-    if log:
-        say(f"The log reaches from {when(log[0].start)} to {when(log[-1].end)}.")
-    for start, end in history.gaps(log):
+    if branches and (oldest := catalog.log.oldest(branches[0])):
+        newest = catalog.log.newest(branches[-1], oldest.first)[-1]
+        say(f"The log reaches from {when(oldest.start)} to {when(newest.end)}.")
+    for start, end in gaps:
         say(f"Warning: it lacks revisions {start} to {end}.")
+    for fork in dict.fromkeys(b.fork for b in catalog.backups if b.fork and b.branch in branches):
+        if first and first.time < fork.time:
+            doubtful = f"changes after revision {fork.shared} and before {when(fork.time)}"
+            say(f"Warning: {doubtful} may be of an abandoned history. Restore those by time.")
     if first:
         command = f"kubectl etcd restore {cluster.name} {session.flags} rev:N"
         say(f"To undo a change and all after it, N is its revision less one: {command}")

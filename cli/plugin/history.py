@@ -1,6 +1,6 @@
 """Reads a stretch of the change log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -36,24 +36,24 @@ class Change:
         return place | {"type": self.type, "key": escape(self.key), "valueBytes": self.size}
 
 
-def log_of(catalog: Catalog, record: Record) -> list[Segment]:
-    """The segments that a restore of this cluster could use, oldest first."""
-    epochs = []
+def branches_of(catalog: Catalog, record: Record) -> list[str]:
+    """Those with a log that a restore of this cluster could use, oldest first."""
+    branches = []
     with suppress(Refusal):
-        epochs = [backup.epoch for backup in relatives(catalog, record.lineage, record.parent)]
-    return [segment for epoch in dict.fromkeys([*epochs, record.epoch]) for segment in catalog.log(epoch)]
+        branches = [backup.branch for backup in relatives(catalog, record.lineage, record.parent)]
+    return [name for name in dict.fromkeys([*branches, catalog.branch_of(record.epoch)]) if catalog.log.oldest(name)]
 
 
-def gaps(log: list[Segment]) -> Iterator[tuple[int, int]]:
-    """The first and last revision of each stretch that is missing."""
-    reached: dict[str, int] = {}
+def noting_gaps(log: Iterable[Segment], gaps: list[tuple[int, int]]) -> Iterator[Segment]:
+    """Passes one branch's segments on, and adds the first and last revision of each stretch that is missing."""
+    reached = 0
     for segment in log:
-        last = reached.get(segment.epoch, segment.first - 1)
-        if segment.first > last + 1:
-            yield last + 1, segment.first - 1
-        reached[segment.epoch] = max(last, segment.last)
+        if 0 < reached < segment.first - 1:
+            gaps.append((reached + 1, segment.first - 1))
+        reached = max(reached, segment.last)
+        yield segment
 
 
-def read(location: Location, log: list[Segment]) -> Iterator[Change]:
+def read(location: Location, log: Iterable[Segment]) -> Iterator[Change]:
     for time, event in location.changes(log):
         yield Change(event.kv.mod_revision, time, "DELETE" if event.type else "PUT", event.kv.key, len(event.kv.value))

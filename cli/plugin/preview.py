@@ -2,12 +2,16 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
 from backup.catalog import Catalog, Location
-from backup.points import Named, Object, Point, resolve
+from backup.errors import Refusal
+from backup.observer import POLL
+from backup.points import Archived, Named, Object, Point, resolve
 from backup.reach import Resolved
 from cli.plugin import history, live
 from cli.plugin.history import Change
@@ -18,6 +22,10 @@ from common.model import Json
 from common.units import exact, format_bytes, now, parse_duration
 
 _SHOWN = 10
+_PUT_BACK = (
+    "The cluster is only at revision {}. If its volumes were put back, "
+    "the operator backs up the present data first, and restores that."
+)
 
 
 @dataclass(frozen=True)
@@ -39,8 +47,9 @@ class Preview:
     def dump(self) -> Json:
         state = self.state
         facts = {"backup": state.backup.name, "revision": state.revision, "time": exact(state.time)} if state else {}
+        caveat = {"caveat": state.caveat} if state and state.caveat else {}
         undone = [change.dump() for change in self.undone]
-        return {"point": self.pin, **facts, "restores": self.source, "loses": self.loss, "firstUndone": undone}
+        return {"point": self.pin, **facts, "restores": self.source, "loses": self.loss, "firstUndone": undone} | caveat
 
 
 async def preview(session: Session, point: Point) -> Preview:
@@ -51,25 +60,49 @@ async def preview(session: Session, point: Point) -> Preview:
     location, record = await session.location(), session.cluster.status.record
     present = (await live.vitals(session.kube, session.cluster)).revision
     catalog = await _catalog(session.cluster, location, point, present)
-    state = resolve(point, catalog, location.changes, now(), record.lineage, record.parent, record.epoch)
+
+    def find(point: Archived) -> Resolved:
+        return resolve(point, catalog, location.changes, now(), record.lineage, record.parent, record.epoch)
+
+    state, branch = find(point), catalog.branch_of(record.epoch)
+    pin = pin_for(point, state, find)
+    if not all(location.opens(backup) for backup in (state.backup, state.users) if backup):
+        state = state.warned("No key in the encryptionSecret opens its backup.")
+    if (
+        point == "latest"
+        and session.cluster.status.ready
+        and state.backup.branch == branch
+        and 0 < present < state.revision
+    ):
+        # Only the operator can compare the data with the bucket.
+        pin, state = "latest", state.warned(_PUT_BACK.format(present))
     if state.caveat:
         say(f"Warning: {state.caveat}")
-    later = [segment for segment in catalog.log(state.backup.epoch) if segment.last > state.revision]
-    changes = (change for change in history.read(location, later[:_SHOWN]) if change.revision > state.revision)
+    later = islice(catalog.log.chain(branch, state.revision), _SHOWN) if state.backup.branch == branch else ()
+    changes = (change for change in history.read(location, later) if change.revision > state.revision)
     source = f"revision {state.revision} of {when(state.time)}, from backup {state.backup.name}"
-    return Preview(
-        f"rev:{state.revision}" if state.segments else state.backup.name,
-        source + (" and the change log" if state.segments else ""),
-        loss(state, record.epoch, present),
-        state,
-        tuple(islice(changes, _SHOWN)) if state.backup.epoch == record.epoch else (),
-    )
+    source += " and the change log" if state.segments else ""
+    source += f", with the users of backup {state.users.name}" if state.users else ""
+    return Preview(pin, source, loss(state, branch, present), state, tuple(islice(changes, _SHOWN)))
 
 
-def loss(state: Resolved, epoch: str, present: int) -> str:
+def pin_for(point: Archived, state: Resolved, find: Callable[[Archived], Resolved]) -> str:
+    """A name or a revision, if that means the same keys and users. Otherwise a time does."""
+    if isinstance(point, int) and (state.segments or state.leases):
+        return f"rev:{point}"
+    if not (state.segments or state.leases or state.users or state.lacks_users):
+        return state.backup.name
+    with suppress(Refusal):
+        other = find(state.revision)
+        if (other.backup.branch, other.auth) == (state.backup.branch, state.auth):
+            return f"rev:{state.revision}"
+    return exact(point if isinstance(point, datetime) else state.time)
+
+
+def loss(state: Resolved, branch: str, present: int) -> str:
     """`present` is the cluster's revision, or 0 if that is unknown."""
-    if state.backup.epoch != epoch:  # a restore has bumped the revisions, so their difference means nothing
-        return "all present data, which comes from another history: an earlier restore or another cluster"
+    if state.backup.branch != branch:  # the difference of their revisions means nothing
+        return "all present data, which comes from another history: an earlier restore, a fork or another cluster"
     if not present:
         return "every write since then; how many is unknown, as no member could be asked"
     if present <= state.revision:
@@ -83,13 +116,16 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
     continuous, epoch = cluster.spec.backup and cluster.spec.backup.continuous, cluster.status.record.epoch
 
     def lags(catalog: Catalog) -> bool:
-        ends = [(segment.last, segment.end) for segment in catalog.log(epoch)]
-        ends += [(backup.revision, backup.time) for backup in catalog.backups if backup.epoch == epoch]
+        branch = catalog.branch_of(epoch)
+        ends = [(backup.revision, backup.time) for backup in catalog.backups if backup.branch == branch]
+        ends += [(segment.last, segment.end) for segment in catalog.log.newest(branch, present)]
         revision, moment = max(ends, default=(present, now()))
         reached = point <= revision if isinstance(point, int) else isinstance(point, datetime) and point < moment
         # Where the present revision is unknown, only a whole interval's wait makes sure.
         return not reached and (revision < present if present else cluster.status.ready)
 
+    if continuous and cluster.status.ready and point == "latest":
+        await asyncio.sleep(POLL + 0.5)  # a change to users has no revision that could be waited for
     catalog = location.catalog()
     if not continuous or isinstance(point, Named) or not lags(catalog):
         return catalog
@@ -106,7 +142,9 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
 
 def _object(location: Location, point: Object) -> Preview:
     url = location.store.url(point.key)
-    entry = next((entry for entry in location.store.entries(point.key) if entry.key == point.key), None)
+    entry = next(
+        (entry for entry in islice(location.store.scan(point.key, page_size=1), 1) if entry.key == point.key), None
+    )
     if not entry:
         raise Failure(f"{url} does not exist")
     return Preview(url, f"a file of {format_bytes(entry.size)}, written at {when(entry.modified)}", "all present data")

@@ -1,10 +1,11 @@
 """Keeps one Archiver running for each cluster that asks for it. It outlives the passes that tend it."""
 
 from backup.archiver import Archiver
-from backup.catalog import Catalog, Location
+from backup.catalog import Location
+from backup.position import Position
 from common.etcd import Client
 from common.members import survey
-from controllers.backup_schedule.source import ranked
+from controllers.backup_schedule.members import ranked
 from controllers.runtime.context import Context
 
 _PATIENCE = 10
@@ -15,14 +16,14 @@ def current(ctx: Context) -> Archiver | None:
     return archiver
 
 
-def start(ctx: Context, location: Location, catalog: Catalog, interval: float) -> None:
+def start(ctx: Context, location: Location, position: Position, interval: float) -> None:
     async def members() -> list[Client]:
         # Listed afresh, because the pass that would refresh the Pods may be busy with a long snapshot.
         pods = await ctx.kube.list("Pod", ctx.cluster.namespace, ctx.cluster.selector)
         probes = await survey(ctx.cluster, pods, (await ctx.credentials()).access, ctx.clients)
         return [probe.client for probe in ranked(ctx.cluster, probes) if probe.client]
 
-    ctx.shared[_key(ctx)] = Archiver(location, catalog, ctx.cluster.status.record.epoch, interval, members)
+    ctx.shared[_key(ctx)] = Archiver(location, position, interval, members)
 
 
 async def tend(ctx: Context, location: Location, interval: float | None) -> None:
@@ -53,7 +54,10 @@ async def catch_up(ctx: Context) -> bool:
     if not states:
         return archiver is None or await archiver.flush(0, _PATIENCE)
     revision = max(state.revision for state in states)
-    return archiver is not None and await archiver.flush(revision, _PATIENCE) and not archiver.broken
+    if not archiver or archiver.fork or not await archiver.flush(revision, _PATIENCE):
+        return False
+    await archiver.observe()
+    return not archiver.broken
 
 
 def _place(location: Location) -> tuple[str, str]:

@@ -18,8 +18,9 @@ from common.report import Owner, Verdict
 from common.units import now
 from controllers.backup_schedule import metrics
 from controllers.backup_schedule.jobs import Proof
+from controllers.backup_schedule.members import ranked
 from controllers.backup_schedule.pacing import Backoff, next_slot, share
-from controllers.backup_schedule.source import locator, minor_of, ranked
+from controllers.backup_schedule.source import locator, minor_of
 from controllers.runtime.context import UNTIL_CHANGED, Context
 
 VERIFIED = "BackupVerified"
@@ -109,7 +110,7 @@ async def _drill(ctx: Context, proof: Proof, schedule: Schedule, id: str) -> boo
 async def _plan(ctx: Context, id: str) -> Plan:
     record, location = ctx.cluster.status.record, await locator(ctx).own()
     catalog = await location.run(location.catalog)
-    point = resolve("latest", catalog, location.changes, now(), record.lineage, record.parent)
+    point = await location.run(resolve, "latest", catalog, location.changes, now(), record.lineage, record.parent)
     # The manifest's hash ends at the snapshot. Only the source can vouch for the changes after it.
     fingerprint = point.backup.fingerprint
     if (point.segments or not fingerprint) and point.backup.epoch == record.epoch:

@@ -1,16 +1,21 @@
 """What a restore asks of the catalog: the state that its point means, and the backup that was taken for it."""
 
+from contextlib import suppress
 from datetime import datetime
 
 from backup.catalog import Location
-from backup.errors import BackupError, Missing
-from backup.format import Manifest
+from backup.errors import BackupError, Missing, Refusal
+from backup.format import Manifest, Reason
 from backup.points import Archived, Named, resolve
-from backup.reach import Resolved, furthest
-from common.record import Restore
+from backup.reach import Resolved
+from common.etcd import EtcdError
+from common.lease import Priority
+from common.record import Record, Restore
 from common.units import now
 from controllers.backup_schedule import changelog
+from controllers.backup_schedule.decide import serves
 from controllers.backup_schedule.pacing import Backoff
+from controllers.backup_schedule.source import find_fork, take_snapshot
 from controllers.runtime.context import Context
 
 _PATIENCE = 3  # tries before a restore goes on without the last changes or a safety backup, if the cluster is down
@@ -21,23 +26,73 @@ async def resolve_point(
     ctx: Context, point: Archived, location: Location, restore: Restore, backoff: Backoff
 ) -> Resolved:
     record, spec = ctx.cluster.status.record, ctx.cluster.spec.backup
-    # The point may be a moment ago, with the last writes before it still on their way to S3.
-    replays = spec and spec.continuous and not restore.bootstrap and not isinstance(point, Named)
-    behind = replays and not await changelog.catch_up(ctx)
-    if behind and backoff.failures < _PATIENCE:
-        raise BackupError(_BEHIND)
-    catalog, asker = await location.run(location.catalog), (record.lineage, record.parent, record.epoch)
+
+    async def find() -> tuple[Resolved, bool]:
+        return await location.run(_find, point, location, record)
+
+    if restore.bootstrap or isinstance(point, Named):
+        return (await find())[0]
+    state, open_ended, archiver = None, True, changelog.current(ctx)
+    if point != "latest":
+        with suppress(Refusal):  # it may be a moment ago, with the last writes before it still on their way to S3
+            state, open_ended = await find()
+        # After a fork that nobody has noticed yet, a revision would mean the wrong history.
+        if state and not (open_ended or state.lacks_users) and (isinstance(point, datetime) or _follows(ctx)):
+            return state
+
+    doubt = ""
+    ctx.forget("Pod")
+    if not (archiver and await archiver.observe()) and (fork := await find_fork(ctx, location)):
+        if not await _back_up(ctx, location, "fork", backoff):
+            doubt = f"This may be of an abandoned history: {fork.cause}."
+    elif spec and spec.continuous and open_ended and not await changelog.catch_up(ctx):
+        if backoff.failures < _PATIENCE:
+            raise BackupError(_BEHIND)
+        state, open_ended = await find()
+        if open_ended and state.backup.epoch == record.epoch:
+            if has_hope(ctx, backoff):
+                raise BackupError(f"{_BEHIND}; to do without them, restore {state}")
+            doubt = f"The change log was behind, so writes after revision {state.revision} may be left out."
+    state = (await find())[0]
+    # The users are still those of the point, so a snapshot can supply them.
+    has_users = archiver and (archiver.branch, archiver.observer.auth) == (state.backup.branch, state.auth)
+    if state.lacks_users and has_users and await _back_up(ctx, location, "auth", backoff):
+        state = (await find())[0]
+    return state.warned(doubt)
+
+
+def _find(point: Archived, location: Location, record: Record) -> tuple[Resolved, bool]:
+    """The state, and whether writes that are not archived yet could change it."""
+    catalog = location.catalog()
     try:
-        state = await location.run(resolve, point, catalog, location.changes, now(), *asker)
+        state = resolve(point, catalog, location.changes, now(), record.lineage, record.parent, record.epoch)
     except Missing:
         raise Missing(f"there is no backup under {location.store.url(location.root)}") from None
-    ends = (furthest(catalog, backup).time for backup in catalog.backups if backup.epoch == record.epoch)
-    beyond = point == "latest" or (isinstance(point, datetime) and all(point > end for end in ends))
-    if not (behind and beyond and state.backup.epoch == record.epoch):
-        return state
-    if has_hope(ctx, backoff):
-        raise BackupError(f"{_BEHIND}; to do without them, restore {state}")
-    return state.warned(f"The change log was behind, so writes after revision {state.revision} may be left out.")
+    if not isinstance(point, datetime):
+        return state, point == "latest"
+    ends = [backup.time for backup in catalog.backups if backup.epoch == record.epoch]
+    ends += [segment.end for segment in catalog.log.newest(catalog.branch_of(record.epoch), state.revision)]
+    return state, all(point > end for end in ends)
+
+
+def _follows(ctx: Context) -> bool:
+    archiver = changelog.current(ctx)
+    return archiver is not None and archiver.following
+
+
+async def _back_up(ctx: Context, location: Location, reason: Reason, backoff: Backoff) -> bool:
+    """False when the restore has to do without."""
+    epoch = ctx.cluster.status.record.epoch
+    try:
+        async with ctx.maintenance("backup", Priority.URGENT):
+            if ctx.cluster.status.record.epoch != epoch or not serves(ctx.cluster.status.record):
+                return False
+            await take_snapshot(ctx, location, reason, ())
+            return True
+    except (BackupError, EtcdError) as error:
+        if isinstance(error, Refusal) or not has_hope(ctx, backoff):
+            return False
+        raise BackupError(f"the point needs a new backup first, and that failed: {error}") from None
 
 
 def has_hope(ctx: Context, backoff: Backoff) -> bool:

@@ -12,6 +12,7 @@ from backup.catalog import Location
 from backup.envelope import Keys
 from backup.planning import plan_for
 from backup.points import parse_point, resolve
+from backup.position import Position
 from backup.s3 import Settings
 from backup.seed import build
 from backup.snapshot import Origin, Snapshot
@@ -19,6 +20,7 @@ from backup.store import Store
 from common.etcd import Client
 from common.units import now
 from tests.support.etcd import etcd_cluster
+from tests.support.waiting import eventually
 
 EPOCH, LINEAGE = "1-abc", "first"
 
@@ -27,8 +29,8 @@ def new_keys():
     return Keys((str(pyrage.x25519.Identity.generate()),))
 
 
-def back_up(member, location, login=(), **origin):
-    return Snapshot(member.endpoint, login).take(location, Origin(**{"epoch": EPOCH, "lineage": LINEAGE} | origin))
+def back_up(member, location, login=(), epoch=EPOCH, **origin):
+    return Snapshot(member.endpoint, login).take(location, Origin(**{"branch": epoch, "lineage": LINEAGE} | origin))
 
 
 def plan(location, point="latest", minor="3.6", login=None):
@@ -47,7 +49,7 @@ def restored(plan, directory):
 
 @contextmanager
 def archiving(members, location, interval=0.2):
-    """An Archiver on a thread of its own, with a blocking `catch_up(revision)`."""
+    """An Archiver on a thread of its own, with a blocking `catch_up(revision)`, and `note()` for users and leases."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
@@ -61,7 +63,7 @@ def archiving(members, location, interval=0.2):
         async def find():
             return clients
 
-        return Archiver(location, location.catalog(), EPOCH, interval, find)
+        return Archiver(location, Position.of(location.catalog(), LINEAGE, EPOCH), interval, find)
 
     async def drain():
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
@@ -71,7 +73,7 @@ def archiving(members, location, interval=0.2):
 
     try:
         archiver = run(start())
-        archiver.catch_up = catch_up
+        archiver.catch_up, archiver.note = catch_up, lambda: eventually(lambda: run(archiver.observe()))
         try:
             yield archiver
         finally:

@@ -1,13 +1,27 @@
 """Catalogs made by hand. Times are minutes after START, and a segment's revisions are evenly spaced in time."""
 
+from bisect import bisect_right
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from uuid import uuid4
 
 from aetcd import rpc
 
-from backup.catalog import Catalog
+from backup.catalog import Location
 from backup.envelope import Keys
-from backup.format import Manifest, Segment, backup_name
+from backup.format import (
+    Manifest,
+    Observation,
+    Segment,
+    backup_name,
+    microseconds,
+    observation_key,
+    segment_key,
+    snapshot_key,
+)
+from backup.s3 import Settings
 from backup.segments import Batch, pack
+from backup.store import Entry
 
 START = datetime(2026, 1, 5, tzinfo=UTC)  # a Monday
 
@@ -19,17 +33,60 @@ def at(minutes):
 def backup(minutes, revision, **fields):
     name = backup_name(at(minutes))
     known = {"name": name, "file": f"{name}.db.zst", "time": at(minutes), "reason": "schedule", "sha256": ""}
-    known |= {"epoch": "1", "lineage": "a", "revision": revision, "revision_at_most": revision}
+    known |= {"epoch": "1", "lineage": "a", "revision": revision, "revision_at_most": revision, "auth": "1-off"}
     return Manifest(size=1, stored_size=1, **known | fields)
 
 
 def segment(first, last, start, end, epoch="1"):
-    return Segment(f"{epoch}/{first}-{last}", epoch, first, last, at(start), at(end))
+    key = segment_key("", epoch, first, last, microseconds(at(start)), microseconds(at(end)), ".zst")
+    return Segment.from_key(key, 0)
+
+
+def observation(minutes, unchanged_until, revision, auth, epoch="1"):
+    times = microseconds(at(minutes)), microseconds(at(unchanged_until))
+    return Observation.from_key(observation_key("", epoch, *times, revision, auth, ".zst"))
+
+
+class Bucket:
+    """A store in memory. It counts the keys that its pages have carried, and the objects that were read."""
+
+    def __init__(self, objects):
+        self.objects, self._keys, self.listed, self.read = objects, sorted(objects), 0, 0
+        self.settings = Settings(uuid4().hex)
+
+    def scan(self, prefix, after="", page_size=1000):
+        start, end = bisect_right(self._keys, max(prefix, after)), bisect_right(self._keys, prefix + "\U0010ffff")
+        for place in range(start, end, page_size):
+            self.listed += len(page := self._keys[place : min(end, place + page_size)])
+            yield from (Entry(key, len(self.objects[key]), START) for key in page if key in self.objects)
+
+    def folders(self, prefix):
+        place = bisect_right(self._keys, prefix)
+        while place < len(self._keys):
+            yield (folder := self._keys[place].partition("/")[0] + "/")
+            place = bisect_right(self._keys, folder + "\U0010ffff")
+
+    def get(self, key, limit):
+        self.read += 1
+        return self.objects[key] or packed(Segment.from_key(key, 0))
+
+    def delete(self, key):
+        del self.objects[key]
+
+    def url(self, key):
+        return f"s3://bucket/{key}"
+
+
+def location(*items):
+    objects = {item.key: b"" for item in items if not isinstance(item, Manifest)}
+    for item in (item for item in items if isinstance(item, Manifest)):
+        objects[snapshot_key("", item.branch, item.file)] = b"x"
+        objects[snapshot_key("", item.branch, f"{item.name}.json")] = item.dump()
+    return Location(Bucket(objects), "")
 
 
 def catalog(*items, unreadable=None):
-    backups = sorted((item for item in items if isinstance(item, Manifest)), key=lambda item: item.time)
-    return Catalog(tuple(backups), tuple(item for item in items if isinstance(item, Segment)), unreadable or {})
+    return replace(location(*items).catalog(), unreadable=unreadable or {})
 
 
 def changes(log):

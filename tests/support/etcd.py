@@ -1,8 +1,11 @@
 """Real etcd processes on loopback."""
 
 import os
+import shutil
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import grpc
 from aetcd import rpc
@@ -58,6 +61,18 @@ class Member:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def copy_volume(self):
+        """As a CSI snapshot would. Returns the function that puts the copy back."""
+        copy = Path(tempfile.mkdtemp(dir=self.data_dir.parent), "copy")
+        self.restart(lambda: shutil.copytree(self.data_dir, copy))
+        return lambda: self.restart(lambda: (shutil.rmtree(self.data_dir), shutil.copytree(copy, self.data_dir)))
+
+    def restart(self, meanwhile=lambda: None):
+        self.kill()
+        meanwhile()
+        self.start()
+        eventually(self.serves)
 
     def put(self, key, value=b"", lease=0):
         return self.kv.Put(rpc.PutRequest(key=key, value=value, lease=lease)).header.revision

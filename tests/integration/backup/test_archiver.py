@@ -3,8 +3,9 @@
 import asyncio
 import os
 import signal
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import replace
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -13,9 +14,10 @@ from aetcd import rpc
 from backup import archiver as limits
 from backup import feed
 from backup.errors import Refusal
+from backup.position import Position
 from backup.replay import UNANSWERED_TTL
 from backup.store import Store
-from common.etcd import EtcdError
+from common.etcd import Client, EtcdError
 from common.units import now
 from tests.support.backups import archiving, back_up, plan, restored
 from tests.support.etcd import etcd_cluster
@@ -63,14 +65,16 @@ async def test_it_ends_when_it_is_closed_just_as_a_call_fails(location):
                 await asyncio.Future()
         raise EtcdError("timeout")
 
-    archiver = limits.Archiver(location, location.catalog(), "epoch", 1, lambda: asyncio.gather(times_out()))
+    archiver = limits.Archiver(
+        location, Position.of(location.catalog(), "lineage", "epoch"), 1, lambda: asyncio.gather(times_out())
+    )
     closed, _ = await asyncio.wait([await closing], timeout=60)
     assert [task.result() for task in closed] == [None]
 
 
 async def test_it_ends_when_its_close_is_cancelled_during_the_last_upload(location):
     others = asyncio.all_tasks()
-    archiver = limits.Archiver(location, location.catalog(), "epoch", 1, asyncio.Future)
+    archiver = limits.Archiver(location, Position.of(location.catalog(), "lineage", "epoch"), 1, asyncio.Future)
     own, archiver.flush = asyncio.all_tasks() - others, lambda *_: asyncio.Future()
     with pytest.raises(TimeoutError):
         async with asyncio.timeout(0):
@@ -79,7 +83,7 @@ async def test_it_ends_when_its_close_is_cancelled_during_the_last_upload(locati
     assert not running
 
 
-def test_a_successor_goes_on_from_the_bucket_through_a_backlog_in_fragments(member, location):
+def test_a_successor_goes_on_from_the_bucket_through_a_backlog(member, location):
     back_up(member, location, continuous=True)
     with archiving([member], location) as archiver:
         archiver.catch_up(member.put(b"key"))
@@ -126,9 +130,17 @@ def test_a_gap_asks_for_a_snapshot_and_is_never_passed_off_as_covered(member, lo
             plan(location, point)
 
 
+@pytest.fixture
+def small_messages(monkeypatch):
+    """The limits that a message and a revision meet, scaled down."""
+    monkeypatch.setattr(limits, "Client", partial(Client, limit=2**21))
+    monkeypatch.setattr(feed, "MAX_MESSAGE", 2**22)
+    monkeypatch.setattr(feed, "MAX_FRAGMENTED", 2**22)
+
+
+@pytest.mark.usefixtures("small_messages")
 def test_an_oversized_revision_and_a_long_log_ask_for_a_snapshot(member, location, monkeypatch):
     monkeypatch.setattr(limits, "MAX_SEGMENTS", 3)
-    monkeypatch.setattr(feed, "MAX_BATCH", 2**20)
     back_up(member, location, continuous=True)
     with archiving([member], location) as archiver:
         for n in range(6):
@@ -137,22 +149,57 @@ def test_an_oversized_revision_and_a_long_log_ask_for_a_snapshot(member, locatio
         member.kv.DeleteRange(rpc.DeleteRangeRequest(key=b"0", range_end=b"9"))
         eventually(lambda: archiver.broken)
         assert "too large" in archiver.gap
+        archiver.based_on(back_up(member, location, continuous=True))
+        archiver.catch_up(last := member.put(b"covered again"))
+    assert plan(location).revision == last
 
 
-def test_revisions_that_each_fit_are_no_gap_however_many_come_in_fragments(member, location, monkeypatch):
-    monkeypatch.setattr(feed, "MAX_BATCH", 4 * 2**20)
+@pytest.mark.usefixtures("small_messages")
+def test_a_backlog_that_fits_no_message_comes_in_fragments(member, location):
     back_up(member, location, continuous=True)
+    for _ in range(4):
+        for n in range(3):
+            member.put(b"%d" % n + bytes(2**20))
+        last = member.delete(b"0", b"9")
     with archiving([member], location) as archiver:
-        for _ in range(4):
-            for n in range(3):
-                archiver.catch_up(member.put(b"%d" % n + bytes(2**20)))
-            archiver.catch_up(member.delete(b"0", b"9"))
+        archiver.catch_up(last)
         assert not archiver.gap
+    assert archived(location) == sorted([*range(2, last + 1), *[5, 9, 13, 17] * 2])
+
+
+def test_one_delete_of_many_keys_is_one_message_and_is_read_in_pieces(location, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "Client", partial(Client, limit=2**21))
+    monkeypatch.setattr(rpc, "WatchCreateRequest", watch := Mock(side_effect=rpc.WatchCreateRequest))
+    with etcd_cluster(tmp_path / "source", flags=["--max-txn-ops=5000"]) as (member,):
+        for start in range(0, 10_000, 5000):
+            keys = (b"%0250d" % n for n in range(start, start + 5000))
+            member.kv.Txn(rpc.TxnRequest(success=[rpc.RequestOp(request_put=rpc.PutRequest(key=key)) for key in keys]))
+        back_up(member, location, continuous=True)
+        with archiving([member], location) as archiver:
+            member.put(b"before")
+            member.delete(b"0", b"1")
+            archiver.catch_up(member.put(b"after"))
+    assert not any(call.kwargs["fragment"] for call in watch.call_args_list)
+    with restored(plan(location), tmp_path / "copy") as copy:
+        assert [kv.key for kv in copy.contents()] == [b"after", b"before"]
+
+
+def test_a_revision_that_a_compaction_has_thinned_out_is_a_gap(member):
+    async def next_batch(after):
+        client = Client(member.endpoint)
+        async with aclosing(feed.follow(client, (await client.state()).cluster_id, after)) as batches:
+            return await anext(batches)
+
+    before, thinned, whole = (member.put(b"key") for _ in range(3))
+    member.compact(thinned)
+    assert asyncio.run(next_batch(thinned)).first == whole
+    with pytest.raises(feed.Gap, match="compacted"):
+        asyncio.run(next_batch(before))
 
 
 def test_a_flooded_watch_is_opened_anew_and_misses_nothing(member, location, monkeypatch):
     monkeypatch.setattr(feed, "FLOOD_RATE", 0.001)
-    monkeypatch.setattr(feed, "_watch", watch := Mock(side_effect=feed._watch))
+    monkeypatch.setattr(rpc, "WatchCreateRequest", watch := Mock(side_effect=rpc.WatchCreateRequest))
     back_up(member, location, continuous=True)
     with archiving([member], location) as archiver:
         eventually(lambda: member.put(b"key") and watch.call_count > 3, pause=0)

@@ -205,7 +205,7 @@ def test_a_damaged_backup_is_never_passed_over_for_an_older_one(member, location
 def test_a_drill_compares_with_the_hash_of_the_source(location, tmp_path, minor):
     with etcd_cluster(tmp_path / "source", minor) as (member,):
         member.compact([member.put(b"key", b"%d" % n) for n in range(5)][2])
-        fingerprint = back_up(member, location, fingerprint=True).fingerprint
+        fingerprint = back_up(member, location).fingerprint
     for name, off_by in (("same", 0), ("other", 1)):
         (tmp_path / name).mkdir()
         claimed = fingerprint.model_copy(update={"hash": fingerprint.hash + off_by})
@@ -217,7 +217,7 @@ def test_a_drill_compares_with_the_hash_of_the_source(location, tmp_path, minor)
 def test_a_drill_passes_for_a_quiet_cluster_that_is_compacted_to_its_last_revision(location, tmp_path, minor):
     with etcd_cluster(tmp_path / "source", minor) as (member,):
         member.compact([member.put(b"key", b"%d" % n) for n in range(5)][-1])
-        fingerprint = back_up(member, location, fingerprint=True).fingerprint
+        fingerprint = back_up(member, location).fingerprint
     verdict = prove(plan(location, minor=minor).model_copy(update={"fingerprint": fingerprint}), tmp_path)
     assert (verdict.error, verdict.keys, verdict.skipped_hash) == ("", 1, True)
 

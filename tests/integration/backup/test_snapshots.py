@@ -83,7 +83,7 @@ def test_a_member_without_quorum_can_be_backed_up(tmp_path, location):
         survivor.put(b"key", b"value")
         expected = survivor.contents()
         other.kill()
-        back_up(survivor, location, fingerprint=True)
+        back_up(survivor, location)
     with restored(plan(location), tmp_path / "copy") as copy:
         assert copy.contents() == expected
 
@@ -97,10 +97,10 @@ def test_pruning_removes_what_expired_and_survives_a_bucket_that_refuses(member,
         front.rule = lambda request: (403, "AccessDenied") if request.command == "DELETE" else None
         locked = replace(location, store=Store(replace(location.store.settings, endpoint=front.endpoint)))
         with pytest.raises(Refusal, match="cannot delete"):
-            prune(locked, locked.catalog(), LINEAGE, policy, later)
+            prune(locked.catalog(), LINEAGE, policy, later)
     assert len(location.catalog().backups) == 4
 
-    left = prune(location, location.catalog(), LINEAGE, policy, later)
+    left, _ = prune(location.catalog(), LINEAGE, policy, later)
     assert left.backups == location.catalog().backups == (theirs, *kept)
     assert len(location.store.entries("")) == 6
 

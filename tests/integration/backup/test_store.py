@@ -242,10 +242,10 @@ def test_uploads_are_cleared_away_under_a_policy_that_allows_only_the_prefix(mot
 @pytest.mark.parametrize(
     ("limit", "named"),
     [
-        ("store.MAX_ENTRIES", "more than the -1 objects"),
+        ("manifests.MAX_OBJECTS", "more than the -1 snapshots and manifests"),
         ("store.LISTING_SECONDS", "cannot list .* within"),
-        ("catalog.MAX_BACKUPS", "more than the -1 backups"),
-        ("catalog.READING_SECONDS", "cannot read the manifests .* within"),
+        ("manifests.MAX_BACKUPS", "more than the -2 recent backups"),
+        ("manifests.READING_SECONDS", "cannot read the manifests .* within"),
     ],
 )
 def test_a_listing_has_limits(minio, monkeypatch, limit, named):

@@ -15,8 +15,8 @@ from common.status import BackupStatus
 from common.versions import DEFAULT
 from controllers.backup_schedule import decide, jobs
 from controllers.backup_schedule.decide import Holdings, Rules
+from controllers.backup_schedule.members import ranked
 from controllers.backup_schedule.pacing import next_slot
-from controllers.backup_schedule.source import ranked
 from tests.support.catalogs import at, backup
 
 HOURLY = Rules.of(Backup(s3={"bucket": "b"}, schedule="@hourly"))
@@ -34,7 +34,7 @@ def run(schedule, times):
     rules, due, taken = Rules(schedule, HOURLY.policy, None, ""), None, []
     for now in times:
         seen = cluster(nextTime=(due := next_slot(schedule, due, now)))
-        if decide.need(seen, HELD, False, now):
+        if decide.need(seen, HELD, (), now):
             taken.append(now)
             due = decide.account(seen, rules, backup(0, 1, time=now), "key", now)["backup.nextTime"]
     return taken
@@ -70,20 +70,20 @@ def test_a_changed_schedule_applies_at_once():
     ],
 )
 def test_why_a_backup_is_needed(seen, reason):
-    need = decide.need(seen, HELD, False, at(1))
+    need = decide.need(seen, HELD, (), at(1))
     assert (need and need.reason) == reason
 
 
 def test_a_new_cluster_waits_for_its_first_slot():
-    assert decide.need(cluster(), Holdings(), False, at(1)) is None
+    assert decide.need(cluster(), Holdings(), (), at(1)) is None
 
 
 def test_a_backup_that_was_never_reported_settles_all_that_it_was_taken_for():
     seen = cluster("now", {"backupFor": "v3.7"}, nextTime=at(60), lastError="403")
-    taken = backup(61, 5, answers=decide.need(seen, HELD, False, at(61)).answers)
+    taken = backup(61, 5, answers=decide.need(seen, HELD, (), at(61)).answers)
     after = decide.with_fields(seen.status.backup, decide.account(seen, HOURLY, taken, "key", at(62)))
     assert (after.request, after.taken_for, after.next_time, after.last_error) == ("now", "v3.7", at(120), "")
-    assert decide.need(cluster("now", {"backupFor": "v3.7"}, **after.dump()), HELD, False, at(62)) is None
+    assert decide.need(cluster("now", {"backupFor": "v3.7"}, **after.dump()), HELD, (), at(62)) is None
 
 
 def test_overdue_is_judged_by_the_schedule():

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import struct
 import tracemalloc
 from contextlib import suppress
 
@@ -64,12 +65,14 @@ def test_a_segment_of_a_later_format_is_refused_by_name():
 
 
 def test_a_segment_that_unpacks_without_end_is_refused_in_bounded_memory():
-    bomb = zstandard.compress(bytes(2**24)) * 1000
+    # Batches that hold only a field that nobody knows.
+    batch = struct.pack(">QI", 1, 2**19 + 4) + b"\x7a\x80\x80\x20" + bytes(2**19)
+    bomb = zstandard.compress(b"etcd-changes\0\0\0\1\0\0\0\0") + zstandard.compress(batch * 32) * 1000
     tracemalloc.start()
     try:
         with pytest.raises(Refusal, match="more than it may hold"):
             read(bomb)
-        assert tracemalloc.get_traced_memory()[1] < 1.1 * segments.MAX_SIZE
+        assert tracemalloc.get_traced_memory()[1] < 8 * segments.PIECE_SIZE
     finally:
         tracemalloc.stop()
 
@@ -77,7 +80,7 @@ def test_a_segment_that_unpacks_without_end_is_refused_in_bounded_memory():
 @given(st.integers(1, 2**62), st.integers(0, 1000), st.integers(0, 10**16 - 1), st.sampled_from([".zst", ".zst.age"]))
 def test_a_segments_key_tells_its_revisions(first, more, time, suffix):
     found = Segment.from_key(segment_key("a/b/", "1-x", first, first + more, time, time, suffix), 0)
-    assert (found.epoch, found.first, found.last) == ("1-x", first, first + more)
+    assert (found.branch, found.first, found.last) == ("1-x", first, first + more)
 
 
 @pytest.mark.parametrize("prefix", ["a/b", "/a/b/", " a//b "])

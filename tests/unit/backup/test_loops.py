@@ -16,6 +16,7 @@ from tests.support.contexts import FIRST, PLAN, PREPARING, SECOND, context, plac
 
 def archiver(ctx, stored=10):
     found = Mock(stored=stored, stored_time=None, lag=0, interval=10, broken=False, needs_snapshot=False)
+    found.configure_mock(fork=None, branch="1", **{"observer.differs_from.return_value": False})
     found.flush = AsyncMock(return_value=False)
     ctx.shared["archiver/1"] = found
     return found
@@ -61,7 +62,7 @@ async def test_the_window_stays_across_a_snapshot(monkeypatch, in_time):
     location.key.return_value = "key"
     log.flush.side_effect = lambda revision, _: in_time and setattr(log, "stored", revision)
     monkeypatch.setattr(backups, "take_snapshot", AsyncMock(return_value=SECOND))
-    monkeypatch.setattr(backups, "prune", lambda _, found, *rest: found)
+    monkeypatch.setattr(backups, "prune", lambda found, *rest: (found, False))
     await backups._back_up(ctx, rules(ctx), location, notes)
     if not in_time:
         assert not backups._is_stale(ctx, notes)
@@ -74,7 +75,7 @@ async def test_the_window_stays_across_a_snapshot(monkeypatch, in_time):
 def test_a_log_that_is_turned_on_again_gets_a_base():
     archiver(ctx := context())
     del ctx.cluster.raw["metadata"]["annotations"]["etcd.aenix.io/backup"]
-    holdings = Holdings.of(catalog(FIRST, backup(60, 100)), ctx.cluster.status.record)
+    holdings = Holdings.of(catalog(FIRST, backup(60, 100)), ctx.cluster.status.record, ctx.cluster.status.backup)
     assert backups._need(ctx, backups.Notes(holdings=holdings)).reason == "changes"
 
 
@@ -82,7 +83,7 @@ async def test_uploads_that_cannot_be_listed_fail_no_prune_and_a_failed_prune_li
     ctx, notes, left = context(), backups.Notes(), catalog(SECOND)
     location = place(catalog=lambda: left)
     location.store.abort_uploads.side_effect = Refusal("403")
-    monkeypatch.setattr(backups, "prune", Mock(side_effect=[left, Refusal("403")]))
+    monkeypatch.setattr(backups, "prune", Mock(side_effect=[(left, False), Refusal("403")]))
     for failures in (0, 1):
         assert await backups._prune(ctx, rules(ctx), location, notes, catalog(FIRST, SECOND)) is left
         assert ctx.event.await_count == failures

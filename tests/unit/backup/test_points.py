@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backup.errors import Missing, Refusal
-from backup.points import Named, Object, covered_since, parse_point, resolve
+from backup.points import Named, Object, parse_point, resolve
+from backup.window import covered_since
 from tests.support.catalogs import at, backup, catalog, changes, segment
 
 TIME = datetime(2026, 1, 31, 2, 40, tzinfo=UTC)
@@ -75,7 +76,7 @@ def test_any_text_is_a_point_or_a_refusal(start, rest):
         ("latest", THIRD, 310, 1),
         (Named(SECOND.name), SECOND, 100, 0),
         (10, FIRST, 10, 0),
-        (20, FIRST, 20, 2),
+        (20, FIRST, 20, 1),
         (99, FIRST, 99, 2),
         (110, SECOND, 110, 1),
         (at(0.5), FIRST, 10, 0),
@@ -107,8 +108,8 @@ def test_what_is_not_covered_is_refused_with_the_nearest_points(point, nearest):
 
 
 def test_the_window_starts_after_the_last_gap():
-    assert covered_since(LOGGED, "a") == THIRD.time
-    assert covered_since(catalog(FIRST, SECOND, *LOGGED.segments[:3]), "a") == FIRST.time
+    assert covered_since(LOGGED, "a") == (THIRD.time, False)
+    assert covered_since(catalog(FIRST, SECOND, *LOGGED.segments[:3]), "a") == (FIRST.time, False)
 
 
 def test_without_a_log_a_time_means_the_backup_before_it():
@@ -143,7 +144,7 @@ def test_a_time_after_a_restore_never_means_the_data_that_it_replaced(continuous
     oldest = backup(500, clock(10.1) + 9000, epoch="2", continuous=continuous)
     with pytest.raises(Refusal, match=f"between a restore and .* and {oldest.name}"):
         find(at(300), catalog(safety, oldest))
-    assert covered_since(catalog(safety, oldest), "a") == (oldest.time if continuous else None)
+    assert covered_since(catalog(safety, oldest), "a")[0] == (oldest.time if continuous else None)
     with pytest.raises(Refusal, match="between a restore"):
         find(at(300), catalog(safety, backup(500, clock(499), epoch="3")))
 

@@ -13,7 +13,7 @@ DAY = 24 * 60
 
 
 def left(items, policy, now):
-    backups, segments = expired(catalog(*items), "a", policy, at(now))
+    backups, segments = expired(catalog(*items).until(None), "a", policy, at(now))
     return [item for item in items if item not in backups + segments]
 
 
@@ -64,6 +64,7 @@ def test_pruning_changes_no_point_in_the_window(steps, window):
         items.append(backup(minute, revision, epoch=str(epoch), reason=reason, continuous=True))
     now = len(steps) + 1
     pruned = left(items, Policy(Retention(keep_last=1), timedelta(minutes=window)), now)
+    catalogs = catalog(*items), catalog(*pruned)
     for point in ["latest", *map(at, range(max(0, now - window), now))]:
-        before, after = (resolve(point, catalog(*found), changes, at(now), "a").revision for found in (items, pruned))
+        before, after = (resolve(point, found, changes, at(now), "a").revision for found in catalogs)
         assert before == after

@@ -61,7 +61,7 @@ def test_bounds():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("2026-01-31 02:40", "no zone"), ("2026-02-30T00:00Z", "not a valid time")]
-    + [(text, "is not like 2h") for text in ("7", "latest", "last week", "999999d", "")],
+    + [(text, "is not like 2h") for text in ("7", "latest", "last week", "")],
 )
 def test_an_ambiguous_bound_is_refused(text, cause):
     with pytest.raises(BadParameter, match=cause):

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from backup.catalog import Location
 from backup.reach import Resolved
 from cli.plugin import history, restore
 from cli.plugin.advice import advise
@@ -19,7 +18,7 @@ from cli.plugin.text import escape, unescape
 from common.cluster import Cluster, digest
 from common.record import Record
 from common.units import now, timestamp
-from tests.support.catalogs import at, backup, catalog, packed, segment
+from tests.support.catalogs import at, backup, catalog, segment
 
 
 def cluster(*conditions, spec=None, annotations=None, **status):
@@ -98,14 +97,11 @@ def test_the_loss_is_counted_only_within_one_history():
 def test_the_log_skips_strangers_and_names_its_gaps_and_repeats_nothing():
     ours = [segment(2, 4, 0, 2), segment(3, 6, 1, 4), segment(9, 9, 7, 7), segment(100, 100, 9, 9, "2")]
     found = catalog(backup(0, 1), backup(1, 1, epoch="x", lineage="b"), segment(2, 2, 1, 1, "x"), *ours)
-    log = history.log_of(found, Record(lineage="a", epoch="2"))
-    assert log == ours and list(history.gaps(log)) == [(7, 8)]
-
-    stored = {piece.key: packed(piece) for piece in log}
-    location = Location(SimpleNamespace(get=lambda key, limit: stored[key]), "")
+    branches, gaps = history.branches_of(found, Record(lineage="a", epoch="2")), []
+    assert list(Span(0).segments(found, branches, gaps)) == ours and gaps == [(7, 8)]
 
     def revisions(span):
-        read = history.read(location, list(filter(span.touches, log)))
+        read = history.read(found.location, span.segments(found, branches, []))
         return [change.revision for change in read if span.holds(change)]
 
     assert revisions(Span(0)) == [2, 3, 4, 5, 6, 9, 100]

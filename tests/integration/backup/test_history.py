@@ -1,0 +1,299 @@
+"""A restore gives the data of its point: after a fork, with users and leases, and through a change of key."""
+
+import asyncio
+import signal
+from contextlib import nullcontext
+from dataclasses import replace
+
+import grpc
+import pytest
+from aetcd import rpc
+
+from backup.bolt import Database
+from backup.errors import Refusal
+from backup.scratch import free_ports
+from backup.seed import build, has_auth
+from common.etcd import Access, Endpoint
+from common.units import now
+from controllers.backup_schedule import changelog
+from controllers.backup_schedule.source import take_snapshot
+from tests.support import pki, s3
+from tests.support.backup_loop import BackupLoop
+from tests.support.backups import back_up, new_keys, plan, restored
+from tests.support.etcd import etcd_cluster
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+async def start(monkeypatch, location):
+    loops = []
+
+    def start(*members, continuous=True, access=None):
+        loops.append(BackupLoop(monkeypatch, members, location, continuous, access))
+        return loops[-1]
+
+    yield start
+    for loop in loops:
+        await loop.stop()
+
+
+@pytest.fixture
+def built(tmp_path):
+    """One bucket of the database that a plan builds. That is much faster than starting etcd on it."""
+
+    def built(plan, bucket=b"key"):
+        build(plan, tmp_path / "seed")
+        with (tmp_path / "seed").open("rb") as file:
+            if bucket == b"auth":
+                return has_auth(Database(file))
+            records = Database(file).records(bucket)
+            return {rpc.KeyValue.FromString(value).key if bucket == b"key" else key for key, value in records}
+
+    return built
+
+
+def write(member, name, count):
+    keys = {b"%s/%d" % (name, n) for n in range(count)}
+    for key in sorted(keys):
+        member.put(key)
+    return keys
+
+
+@pytest.mark.parametrize(
+    ("continuous", "count", "restarts"),
+    [(False, 4, True), (False, 14, False), (True, 4, False), (True, 14, False), (True, 14, True)],
+)
+async def test_volumes_that_are_put_back_begin_a_branch(start, member, built, continuous, count, restarts):
+    loop, shared = start(member, continuous=continuous), write(member, b"shared", 1)
+    first, put_back = await loop.back_up(), member.copy_volume()
+    lost = write(member, b"lost", 10)
+    abandoned = await loop.back_up()
+    await loop.archive()
+    assert "HistoryForked" not in dict(loop.events)
+    if restarts:
+        await loop.stop()
+    put_back()
+    live = write(member, b"live", count)
+
+    await loop.until(lambda: loop.status.last_name != abandoned.name)
+    assert abandoned.name in dict(loop.events)["HistoryForked"]
+    assert loop.status.fork_time and loop.status.fork_cause and loop.verdict.holds
+    later = write(member, b"later", 10)
+    await (loop.archive() if continuous else loop.back_up())
+    for point in ("latest", now().isoformat(), f"rev:{member.revision()}"):
+        wanted = await loop.plan(point)
+        assert (built(wanted), wanted.caveat) == (shared | live | later, "")
+    assert not (await loop.plan(f"rev:{first.revision}")).caveat
+    with pytest.raises(Refusal, match="do not cover"):
+        await loop.plan(f"rev:{first.revision + 2}")
+    named = await loop.plan(abandoned.name)
+    assert built(named) == shared | lost and "abandoned" in named.caveat
+    assert [reason for reason, _ in loop.events].count("HistoryForked") == 1
+
+
+@pytest.mark.parametrize("continuous", [True, False])
+async def test_a_restore_of_latest_notices_a_fork_that_ends_in_the_same_write(start, member, built, continuous):
+    loop, put_back = start(member, continuous=continuous), member.copy_volume()
+    member.put(b"lost")
+    await loop.back_up()
+    member.put(b"same")
+    await loop.archive()
+    await loop.stop()
+    put_back()
+    member.put(b"live")
+    member.put(b"same")
+    assert built(await loop.plan("latest")) == {b"live", b"same"}
+
+
+@pytest.mark.parametrize("compacts_all", [True, False])
+async def test_a_fork_that_a_compaction_hides_is_not_spliced(start, member, built, location, compacts_all):
+    loop, put_back = start(member), member.copy_volume()
+    lost = write(member, b"lost", 3)
+    first = await loop.back_up()
+    await loop.archive()
+    await loop.stop()
+    put_back()
+    live = write(member, b"live", 3)
+    member.compact(first.revision if compacts_all else first.revision - 1)
+    await loop.run()
+    await asyncio.sleep(0)
+    live |= write(member, b"later", 0 if compacts_all else 1)
+    await loop.until(lambda: loop.status.last_name != first.name)
+    live |= write(member, b"last", 1)
+    await loop.archive()
+    assert built(await loop.plan("latest")) == live
+    assert built(await loop.plan(first.time.isoformat())) == lost
+
+
+async def test_volumes_of_an_earlier_epoch_with_their_record_begin_a_branch(start, member, location, built):
+    loop = start(member, continuous=False)
+    await loop.back_up()
+    restored = back_up(member, location, epoch="2-def")
+    await loop.stop()
+    live = write(member, b"live", 1)
+    await loop.until(lambda: "HistoryForked" in dict(loop.events))
+    assert "2-def" in loop.status.fork_cause and built(await loop.plan("latest")) == live
+    assert "abandoned" in (await loop.plan(restored.name)).caveat
+
+
+def status(member):
+    return member.maintenance.Status(rpc.StatusRequest())
+
+
+async def test_a_member_that_lags_without_a_quorum_is_no_fork(start, tmp_path):
+    with etcd_cluster(
+        tmp_path / "source", size=3, flags=["--heartbeat-interval=50", "--election-timeout=500"]
+    ) as members:
+        laggard, *others = sorted(members, key=lambda member: status(member).leader == status(member).header.member_id)
+        laggard.process.send_signal(signal.SIGSTOP)
+        last = max(others[0].put(b"key", bytes(2**20)) for _ in range(16))  # more than its sockets hold
+        loop = start(*others, continuous=False)
+        whole = await loop.back_up()
+        for member in others:
+            member.kill()
+        laggard.process.send_signal(signal.SIGCONT)
+        eventually(lambda: not status(laggard).leader)
+        loop.members = [laggard]
+        assert (await loop.back_up()).revision < last
+        assert [(await loop.plan(point)).backup for point in ("latest", now().isoformat())] == [whole.name] * 2
+    assert "HistoryForked" not in dict(loop.events)
+
+
+def add_user(member, name, login=()):
+    member.auth.UserAdd(rpc.AuthUserAddRequest(name=name, password="secret"), metadata=login)
+
+
+def lock(member):
+    add_user(member, "root")
+    member.auth.UserGrantRole(rpc.AuthUserGrantRoleRequest(user="root", role="root"))
+    member.auth.AuthEnable(rpc.AuthEnableRequest())
+
+
+async def test_users_and_the_switch_are_those_of_the_point(start, member, built, tmp_path):
+    loop = start(member, access=Access(password="secret"))
+    add_user(member, "revoked")
+    await loop.back_up()
+    before = member.put(b"before")
+    await loop.archive()
+    member.auth.UserDelete(rpc.AuthUserDeleteRequest(name="revoked"))
+    add_user(member, "tenant")
+    lock(member)
+    await loop.archive()
+    login = [("token", member.auth.Authenticate(rpc.AuthenticateRequest(name="root", password="secret")).token)]
+    between = member.kv.Put(rpc.PutRequest(key=b"between"), metadata=login).header.revision
+    member.kv.Put(rpc.PutRequest(key=b"after"), metadata=login)
+    await loop.archive()
+    assert "Users, roles" in plan(loop.location).caveat
+
+    latest, borrowing, earlier = [await loop.plan(point) for point in ("latest", f"rev:{between}", f"rev:{before}")]
+    assert [(built(p, b"authUsers"), built(p, b"auth"), p.caveat) for p in (latest, borrowing, earlier)] == [
+        *[({b"root", b"tenant"}, True, "")] * 2,
+        ({b"revoked"}, False, ""),
+    ]
+    assert built(borrowing) == {b"before", b"between"}
+    with restored(borrowing, tmp_path / "copy") as copy:
+        assert copy.auth.Authenticate(rpc.AuthenticateRequest(name="tenant", password="secret")).token
+        with pytest.raises(grpc.RpcError, match="user name is empty"):
+            copy.contents()
+
+
+async def test_a_snapshot_follows_a_change_to_users_also_one_that_the_controller_missed(start, member, built):
+    loop = start(member)
+    await loop.back_up()
+    member.put(b"key")
+    await loop.archive()
+    await loop.stop()
+    time = now()
+    add_user(member, "tenant")
+    await loop.until(lambda: loop.backups[-1].reason == "auth")
+    assert built(plan(loop.location), b"authUsers") == {b"tenant"}
+    assert "cannot tell" in (await loop.plan(time.isoformat())).caveat
+
+
+async def test_leases_that_ended_stay_gone_and_the_others_stay(start, member, built):
+    def grant(*ids):
+        for id in ids:
+            member.leases.LeaseGrant(rpc.LeaseGrantRequest(ID=id, TTL=600))
+
+    loop = start(member)
+    grant(1, 2, 3)
+    member.put(b"ends with its lease", lease=3)
+    await loop.back_up()
+    grant(4, 5)
+    member.put(b"key", lease=4)
+    before = member.put(b"key", lease=5)
+    await loop.archive()
+    for id in (1, 3, 4):
+        member.leases.LeaseRevoke(rpc.LeaseRevokeRequest(ID=id))
+    for point, ids in (("latest", {2, 5}), (f"rev:{before}", {1, 2, 3, 4, 5})):
+        assert set(map(int.from_bytes, built(await loop.plan(point), b"lease"))) == ids
+
+    await loop.back_up()
+    member.leases.LeaseRevoke(rpc.LeaseRevokeRequest(ID=2))
+    assert built(await loop.plan("latest"), b"lease") == {(5).to_bytes(8)}
+
+
+async def test_a_snapshot_follows_a_change_of_key_and_the_locked_backups_are_reported(start, member, built):
+    loop = start(member)
+    await loop.back_up()
+    member.put(b"old")
+    await loop.archive()
+    loop.location = replace(loop.location, keys=new_keys())
+    await loop.until(lambda: loop.backups[-1].recipient == loop.location.keys.recipient)
+    member.put(b"new")
+    await loop.archive()
+    assert built(await loop.plan("latest")) == {b"old", b"new"}
+    assert loop.status.recoverable_from >= loop.backups[-1].time and loop.status.locked_backups == 1
+    assert "No key" in loop.verdict.message and "BackupsLocked" in dict(loop.events)
+
+
+async def test_a_point_that_the_log_covers_does_not_wait_for_the_rest(start, member, monkeypatch):
+    loop = start(member)
+    await loop.back_up()
+    revision = member.put(b"key")
+    await loop.archive()
+    time = now()
+    member.put(b"later")
+    await loop.archive()
+    monkeypatch.setattr(changelog, "catch_up", lambda _: pytest.fail("it waits"))
+    for point in (f"rev:{revision}", time.isoformat()):
+        assert (await loop.plan(point)).revision == revision
+
+
+async def test_a_backup_that_is_not_listed_has_not_succeeded(start, member, minio, location):
+    with s3.proxy(minio) as front:
+        # The store accepts the manifest, and loses it.
+        front.rule = lambda request: (200, "") if request.command == "PUT" and ".json" in request.path else None
+        loop = start(member, continuous=False)
+        settings = replace(location.store.settings, endpoint=front.endpoint)
+        loop.location = replace(location, store=replace(location.store, settings=settings))
+        loop.raw["metadata"]["annotations"]["etcd.aenix.io/backup"] = "now"
+        await loop.run()
+    assert (loop.verdict.reason, loop.status.last_name, loop.events) == ("BackupFailed", "", [])
+    assert "does not list it" in loop.verdict.message
+
+
+@pytest.mark.parametrize("has_certificate", [True, False])
+async def test_without_a_quorum_the_certificate_logs_in_or_the_snapshot_is_refused(
+    start, tmp_path, location, has_certificate
+):
+    ca, port = pki.authority("ca"), free_ports(1)[0]
+    for name, text in ca.issue("etcd", ["localhost"]).secret(ca).items():
+        (tmp_path / name).write_text(text)
+    tls = [f"--cert-file={tmp_path}/tls.crt", f"--key-file={tmp_path}/tls.key", f"--trusted-ca-file={tmp_path}/ca.crt"]
+    with etcd_cluster(tmp_path / "source", flags=[*tls, "--client-cert-auth"]) as (member,):
+        member.flags.append(f"--listen-client-urls=http://{member.address},https://127.0.0.1:{port}")
+        member.restart()
+        lock(member)
+        login = [("token", member.auth.Authenticate(rpc.AuthenticateRequest(name="root", password="secret")).token)]
+        # A second voter that never starts.
+        never = rpc.MemberAddRequest(peerURLs=[f"http://127.0.0.1:{free_ports(1)[0]}"])
+        rpc.ClusterStub(member.channel).MemberAdd(never, metadata=login)
+        eventually(lambda: not member.maintenance.Status(rpc.StatusRequest(), metadata=login).leader)
+        if has_certificate:
+            member.endpoint = Endpoint(f"127.0.0.1:{port}", "localhost")
+        access = ca.issue("root").access(ca) if has_certificate else Access()
+        loop = start(member, continuous=False, access=replace(access, password="secret"))
+        loop.raw["status"]["ready"] = False
+        with nullcontext() if has_certificate else pytest.raises(Refusal, match=r"only with a quorum.*restore latest"):
+            assert (await take_snapshot(loop.context(), location, "safety", ())).revision == 1
