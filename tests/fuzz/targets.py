@@ -135,7 +135,7 @@ class Segments(Target):
         return [plain, gzip.compress(plain), packed, sealed]
 
     def check(self, data):
-        with suppress(Refusal):
+        with suppress(Refusal), patch.object(segments, "PIECE_SIZE", 16):  # so that small batches are split too
             events = list(segments.Content(self.segment, data, self.keys).events())
             assert {event.kv.mod_revision for _, event in events} == {2, 3, 4}
             for time, _ in events:
