@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import backups, change_log, fleet, members, pauses
+from benchmarks import backups, change_log, fleet, large_logs, members, neighbours, pauses
 from benchmarks.figures import HEADING
 
 BENCHMARKS = {
@@ -19,6 +19,9 @@ BENCHMARKS = {
     "memory": backups.memory,
     "changelog": change_log.cost,
     "replay": change_log.replay,
+    "delete": large_logs.delete,
+    "window": large_logs.window,
+    "neighbours": neighbours.beside_tenants,
     "idle": fleet.idle,
     "fleet": fleet.thousand,
 }

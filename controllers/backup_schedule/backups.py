@@ -156,12 +156,13 @@ def _is_stale(ctx: Context, notes: Notes) -> bool:
 
 
 async def _take_stock(ctx: Context, rules: Rules, location: Location, notes: Notes) -> None:
-    archiver, record = changelog.current(ctx), ctx.cluster.status.record
+    archiver = changelog.current(ctx)
     notes.archived, taken = archiver.stored if archiver else 0, ctx.shared.get(taken_key(ctx))
     try:
         catalog = await location.run(location.catalog)
         if notes.unpruned:
             catalog = await _prune(ctx, rules, location, notes, catalog)
+        record = ctx.cluster.status.record
         holdings = await location.run(Holdings.of, catalog, record, ctx.cluster.status.backup)
         if archiver and archiver.branch != holdings.branch:
             await changelog.stop(ctx)

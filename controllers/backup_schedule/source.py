@@ -43,10 +43,10 @@ def minor_of(ctx: Context) -> str:
 
 
 async def find_fork(ctx: Context, location: Location) -> Fork | None:
-    """None is also the answer when no member can be asked."""
+    """When no member can be asked, only one that was noticed before."""
     with suppress(NoSource, NoLogin, EtcdError):
         return (await _examine(ctx, location, await _source(ctx)))[1].fork
-    return None
+    return noticed_fork(ctx)
 
 
 def noticed_fork(ctx: Context) -> Fork | None:

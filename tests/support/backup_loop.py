@@ -45,8 +45,8 @@ class BackupLoop:
         self.ctx.cluster, self.ctx.reads = Cluster(self.raw), {}
         await backups.reconcile(self.ctx)
 
-    async def until(self, condition):
-        async with asyncio.timeout(20):
+    async def until(self, condition, patience=60):
+        async with asyncio.timeout(patience):
             await self.run()
             while not condition():
                 await asyncio.sleep(0.05)
@@ -60,7 +60,7 @@ class BackupLoop:
 
     async def archive(self):
         """Waits until the change log, if there is one, has every write."""
-        async with asyncio.timeout(20):
+        async with asyncio.timeout(60):
             while changelog.current(self.ctx) and not await changelog.catch_up(self.ctx):
                 await self.run()
 
@@ -73,7 +73,7 @@ class BackupLoop:
         """As the loop that prepares a restore makes it."""
         ctx, restore = self.context(), Restore(id="1", point=point)
         state = await resolving.resolve_point(ctx, parse_point(point), self.location, restore, Backoff(1))
-        return plan_for(state, self.location, "1", "3.6", login_for(self.access))
+        return await self.location.run(plan_for, state, self.location, "1", "3.6", login_for(self.access))
 
     def context(self):
         kube = Mock(guards=(), list=AsyncMock())

@@ -160,3 +160,11 @@ def test_which_member_gives_the_snapshot():
     ]
     found = ranked(Cluster({"status": {"clusterID": "abc"}}), probes)
     assert [probe.name for probe in found] == ["follower", "leader", "ahead", "behind"]
+
+
+def test_constant_changes_to_users_make_few_backups_and_the_first_at_once():
+    taken = []
+    for time in (at(seconds / 60) for seconds in range(2 * 3600)):
+        if Holdings(for_auth=tuple(taken[-16:])).may_follow_auth(time):
+            taken.append(time)
+    assert taken[:3] == [at(0), at(2 / 60), at(6 / 60)] and sum(time > at(60) for time in taken) <= 12

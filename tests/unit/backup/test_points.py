@@ -1,14 +1,19 @@
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backup.errors import Missing, Refusal
+from backup.format import Fork
 from backup.points import Named, Object, parse_point, resolve
+from backup.reach import spell
 from backup.window import covered_since
-from tests.support.catalogs import at, backup, catalog, changes, segment
+from cli.plugin.preview import pin_for
+from common.units import exact
+from tests.support.catalogs import at, backup, catalog, changes, observation, segment
 
 TIME = datetime(2026, 1, 31, 2, 40, tzinfo=UTC)
 FIRST, SECOND, THIRD = (backup(m, r, continuous=True) for m, r in ((0, 10), (60, 100), (120, 300)))
@@ -214,3 +219,74 @@ def test_only_an_empty_location_is_missing():
         with pytest.raises(Refusal) as caught:
             find(point, found)
         assert caught.type is Refusal
+
+
+@settings(derandomize=True)
+@given(
+    st.sampled_from(["", "rev:", "s3://b", "2026-01-31", "2026-01-31T02:40"]),
+    st.sampled_from(" /:0+-\t"),
+    st.sampled_from([1, 2000, 60_000]),
+    st.sampled_from(["x", "Z", "1"]),
+)
+def test_a_long_point_is_refused_by_its_limit_and_padding_does_not_count(start, filler, count, end):
+    text = f"{start}{filler * count}{end}".strip()
+
+    def outcome(text):
+        try:
+            return parse_point(text)
+        except Refusal as error:
+            return str(error)
+
+    assert ("at most 2048 characters" in str(outcome(text))) == (len(text) > 2048)
+    assert outcome(f"{' ' * 60_000}{text}{' ' * 60_000}# {'x' * 60_000}") == outcome(text)
+
+
+FORK = Fork(time=at(100), cause="it was put back", shared=15)
+BRANCHED = (FIRST, segment(11, 60, 1, 50), backup(100, 30, epoch="1.b", fork=FORK, continuous=True))
+
+
+def test_after_a_fork_a_revision_means_the_live_history_and_a_time_what_was_served_then():
+    found = catalog(*BRANCHED, segment(31, 40, 101, 110, "1.b"))
+    for point, branch, revision in (("latest", "1.b", 40), (35, "1.b", 35), (15, "1", 15), (at(3), "1", 13)):
+        state = find(point, found)
+        assert (state.backup.branch, state.revision, state.caveat) == (branch, revision, "")
+    for revision in (20, 55):
+        with pytest.raises(Refusal, match=f"abandoned history has it.*{spell(at(revision - 10))}"):
+            find(revision, found)
+    assert find(at(45), found).revision == 55 and "abandoned" in find(at(45), found).caveat
+    assert pin_for(at(45), find(at(45), found), partial(find, found=found)) == exact(at(45))
+
+
+def test_a_safety_backup_is_latest_while_it_is_all_there_is_of_the_live_history():
+    safety = backup(100, 30, epoch="1.b", fork=FORK, reason="safety")
+    assert find("latest", catalog(*BRANCHED[:2], safety)).backup == safety
+
+
+USERS = backup(40, 50, continuous=True, auth="2-on")
+LOG = (FIRST, segment(11, 60, 1, 50), observation(0.5, -999, 10, "1-off"), observation(20, 19, 30, "2-on"))
+
+
+@pytest.mark.parametrize(
+    ("items", "point", "users", "caveat"),
+    [
+        ((*LOG, USERS), at(18), None, ""),
+        ((*LOG, USERS), at(19.5), None, "cannot tell"),
+        ((*LOG, USERS), at(21), USERS, ""),
+        ((*LOG, USERS), 35, USERS, ""),
+        (LOG, "latest", None, "no backup has that change"),
+        ((*LOG[:2], observation(20, 10, 30, "unknown")), "latest", None, "cannot tell"),
+        ((*LOG[:2], observation(20, 10, 30, "unknown"), observation(30, 10, 40, "1-off")), at(25), None, ""),
+        ((backup(0, 10, continuous=True, auth=""), LOG[1]), at(18), None, "cannot tell"),
+        ((backup(0, 10, auth=""),), "latest", None, ""),
+    ],
+)
+def test_a_point_has_its_own_users_or_says_that_it_may_not(items, point, users, caveat):
+    state = find(point, catalog(*items))
+    assert state.users == users and caveat in state.caveat and bool(state.caveat) == bool(caveat)
+
+
+def test_the_plugin_pins_a_time_when_the_revision_had_other_users():
+    found = catalog(FIRST, segment(11, 20, 1, 10), observation(20, 19, 20, "2-on"), backup(21, 20, auth="2-on"))
+    pins = [pin_for(point, find(point, found), partial(find, found=found)) for point in (at(15), at(20.5))]
+    assert pins == ["rev:20", exact(at(20.5))]
+    assert [find(parse_point(pin), found).auth for pin in pins] == ["1-off", "2-on"]

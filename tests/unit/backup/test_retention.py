@@ -4,10 +4,11 @@ from zoneinfo import ZoneInfo
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backup.format import Fork
 from backup.points import resolve
 from backup.retention import Policy, expired
 from common.spec import Retention
-from tests.support.catalogs import at, backup, catalog, changes, segment
+from tests.support.catalogs import at, backup, catalog, changes, observation, segment
 
 DAY = 24 * 60
 
@@ -68,3 +69,15 @@ def test_pruning_changes_no_point_in_the_window(steps, window):
     for point in ["latest", *map(at, range(max(0, now - window), now))]:
         before, after = (resolve(point, found, changes, at(now), "a").revision for found in catalogs)
         assert before == after
+
+
+def test_the_end_of_an_abandoned_history_stays_for_a_week_with_its_log():
+    old = [backup(0, 10), backup(1, 100), segment(101, 110, 2, 3)]
+    live = backup(9, 40, epoch="1.b", fork=Fork(time=at(9), cause=""))
+    assert left([*old, live], Policy(Retention(keep_last=1)), DAY) == [*old[1:], live]
+    assert left([*old, live], Policy(Retention(keep_last=1)), 8 * DAY) == [live]
+
+
+def test_observations_go_with_the_backup_that_they_follow():
+    made = [backup(0, 1), observation(1, 0, 1, "1-on"), backup(2, 1), observation(3, 2, 1, "2-on")]
+    assert left(made, Policy(Retention(keep_last=1)), 9) == made[2:]

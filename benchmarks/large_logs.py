@@ -1,0 +1,161 @@
+"""The change log at its extremes: one huge revision, and a very long window. Neither needs the operator's Pods."""
+
+import asyncio
+import multiprocessing
+import re
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from datetime import timedelta
+from pathlib import Path
+from shutil import rmtree
+from types import SimpleNamespace
+
+from aetcd import rpc
+
+from backup import segments
+from backup.catalog import Location
+from backup.envelope import Keys
+from backup.format import Manifest, backup_name, microseconds, segment_key, snapshot_key
+from backup.s3 import Settings
+from backup.store import Store
+from benchmarks.figures import Figure, in_turns, seconds
+from benchmarks.memory_store import memory_store
+from common.etcd import Endpoint
+from common.units import now
+from tests.support import s3
+from tests.support.backup_loop import BackupLoop
+from tests.support.backups import EPOCH, LINEAGE, archiving, back_up, new_keys
+from tests.support.etcd import etcd_cluster
+from tests.support.waiting import eventually
+
+_INTERVAL, _PER_TXN = 10, 10_000
+_PREFIX, _PREFIX_END = b"/registry/events/", b"/registry/events0"
+_ROOT, _SEGMENTS_AN_HOUR = "team/main/", 450  # one is written after four fifths of the default interval
+
+
+def delete(rounds, keys=1_000_000):
+    def filled(trial):
+        with etcd_cluster(directory / str(time.time_ns()), flags=[f"--max-txn-ops={_PER_TXN}"]) as (member,):
+            for start in range(0, keys, _PER_TXN):
+                names = (_PREFIX + b"namespace/%032x" % number for number in range(start, start + _PER_TXN))
+                puts = [rpc.RequestOp(request_put=rpc.PutRequest(key=name, value=b"v")) for name in names]
+                member.kv.Txn(rpc.TxnRequest(success=puts))
+            return trial(member)
+
+    def delete_all(member):
+        """Not waited for, since etcd may give up on the call while it goes on with the work."""
+        return member.kv.DeleteRange.future(rpc.DeleteRangeRequest(key=_PREFIX, range_end=_PREFIX_END))
+
+    def archived(member):
+        location, revision = Location(Store(minio.new_bucket()), _ROOT, new_keys()), member.revision() + 1
+        back_up(member, location, continuous=True)
+        with archiving([member], location, _INTERVAL) as archiver:
+            archiver.note()
+            call = delete_all(member)
+            took = seconds(lambda: eventually(lambda: archiver.stored >= revision, timeout=300))
+        call.cancel()
+        assert location.catalog().segments[-1].last == revision
+        return took
+
+    def watched(member):
+        request = rpc.WatchRequest(create_request=rpc.WatchCreateRequest(key=b"\0", range_end=b"\0"))
+        replies = rpc.WatchStub(member.channel).Watch(iter([request]))
+        assert next(replies).created
+        call, started = delete_all(member), time.monotonic()
+        assert len(next(replies).events) == keys
+        took = time.monotonic() - started
+        call.cancel()
+        return took
+
+    with tempfile.TemporaryDirectory() as scratch, s3.minio(directory := Path(scratch)) as minio:
+        ours, floor = in_turns(rounds, lambda: filled(archived), lambda: filled(watched))
+    what, target = f"One delete of {keys:,} keys, until it is in the bucket", f"twice the floor, plus {_INTERVAL} s"
+    yield Figure(what, "s", target, ours, "until a plain watch has it", floor)
+
+
+def window(rounds, days=30):
+    def trial(days):
+        first, last = now() - timedelta(days=days, hours=2), 2 + (24 * days + 2) * _SEGMENTS_AN_HOUR
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            etcd_cluster(Path(scratch)) as (member,),
+            memory_store("127.0.0.1") as (bucket, endpoint),
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+        ):
+            _move_to(member, last)
+            bucket.fill(_history(first, 24 * days + 2))
+            return process.submit(_controller, member.address, endpoint, days, first).result()
+
+    long, short = in_turns(rounds, lambda: trial(days), lambda: trial(1))
+    (memory, stalls), (memory_floor, stall_floor) = zip(*long, strict=True), zip(*short, strict=True)
+    what = f"with a window of {days} days and hourly backups"
+    yield Figure(f"The backup loop's memory {what}", "MiB", "1.25 or less", memory, "with one day", memory_floor)
+    yield Figure(f"Its event loop's longest stall {what}", "s", "0.25 s", stalls, "with one day", stall_floor)
+
+
+def _move_to(member, revision):
+    """Gives the member the revision at which the made-up history ends."""
+    present, file = member.put(b"key"), member.data_dir.with_name("snapshot")
+    file.write_bytes(b"".join(reply.blob for reply in member.maintenance.Snapshot(rpc.SnapshotRequest())))
+    restore = [member.binaries / "etcdutl", "snapshot", "restore", file, f"--data-dir={member.data_dir}"]
+    restore += [f"--name={member.name}", f"--initial-cluster={member.name}={member.peer_url}", "--mark-compacted"]
+    restore += [f"--initial-advertise-peer-urls={member.peer_url}", f"--bump-revision={revision - present}"]
+    member.restart(lambda: (rmtree(member.data_dir), subprocess.run(restore, check=True, capture_output=True)))
+    assert member.revision() == revision
+
+
+def _history(first, hours):
+    """A backup every hour, and a write for every segment. Only each hour's first segment can be opened."""
+    for hour in range(hours):
+        taken, revision = first + timedelta(hours=hour), 2 + hour * _SEGMENTS_AN_HOUR
+        name, facts = backup_name(taken), {"reason": "schedule", "continuous": True, "sha256": "0" * 64}
+        facts |= {"name": name, "file": f"{name}.db.zst", "time": taken, "branch": EPOCH, "lineage": LINEAGE}
+        backup = Manifest(revision=revision, revision_at_most=revision, size=1, stored_size=1, auth="1-off", **facts)
+        yield snapshot_key(_ROOT, EPOCH, f"{name}.json"), backup.dump()
+        yield snapshot_key(_ROOT, EPOCH, backup.file), b"x"
+        for number in range(1, _SEGMENTS_AN_HOUR + 1):
+            seen, written, data = (
+                microseconds(taken) + 3599 * 10**6 * number // _SEGMENTS_AN_HOUR,
+                revision + number,
+                b"x",
+            )
+            if number == 1:
+                events = rpc.WatchResponse(events=[rpc.Event(kv=rpc.KeyValue(key=b"key", mod_revision=written))])
+                data = segments.pack([segments.Batch(seen, written, written, events.SerializeToString())], {}, Keys())
+            yield segment_key(_ROOT, EPOCH, written, written, seen, seen, ".zst"), data
+
+
+def _controller(address, endpoint, days, first):
+    """In a process of its own: it takes over, backs up and prunes three times, and plans a restore to mid-window."""
+
+    async def work():
+        member = SimpleNamespace(name="m0", endpoint=Endpoint(address), process=SimpleNamespace(pid=1))
+        location = Location(Store(Settings("bucket", endpoint, credentials=("any", "any", ""))), _ROOT)
+        loop = BackupLoop(SimpleNamespace(setattr=setattr), [member], location, continuous=True)
+        loop.raw["spec"]["backup"]["continuous"] = {"window": f"{days}d"}
+        newest = first + timedelta(days=days, hours=1)
+        known = {"lastName": backup_name(newest), "recoverableFrom": first, "recoverableUntil": newest}
+        loop.raw["status"]["backup"] = known
+        for number in range(3):
+            loop.raw["metadata"]["annotations"]["etcd.aenix.io/backup"] = request = str(number)
+            await loop.until(lambda request=request: loop.status.request == request, 120)
+            await loop.archive()
+            await loop.ctx.clients.to(member.endpoint).call("KV", "Put", rpc.PutRequest(key=b"key"))
+        await loop.run()
+        assert now() - loop.status.recoverable_from > timedelta(days=days), loop.status
+        assert (await loop.plan((first + timedelta(hours=12 * days, seconds=10)).isoformat())).segments
+        await loop.stop()
+
+    async def longest_stall():
+        working, longest = asyncio.create_task(work()), 0
+        while not working.done():
+            started = time.monotonic()
+            await asyncio.sleep(0.005)
+            longest = max(longest, time.monotonic() - started - 0.005)
+        await working
+        return longest
+
+    stall = asyncio.run(longest_stall())
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024, stall
