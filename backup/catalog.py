@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -37,7 +37,7 @@ class Catalog:
     """Why, by the backup's name."""
     strays: tuple[Entry, ...] = ()
     """Snapshots that have no manifest."""
-    unread: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    unread: Mapping[str, "array[int]"] = field(default_factory=dict)
     """By branch, the times of the other backups, in microseconds."""
 
     @cached_property
@@ -77,11 +77,12 @@ class Catalog:
             places[branch] = (max(0, place - NEAR), place + NEAR)
         return self._with(manifests, places)
 
-    def until(self, time: datetime | None) -> Self:
-        """With all the backups up to a time and a few more, as far as the limit goes."""
+    def until(self, time: datetime | None, most: int = MAX_BACKUPS, lineage: str | None = None) -> Self:
+        """With all the backups up to a time and a few more, but with no more than `most` of a branch."""
         places, room = {}, MAX_BACKUPS
-        for branch, times in self.unread.items():
-            count = min(room, bisect_left(times, microseconds(time)) + NEAR if time else len(times))
+        for branch in self.unread.keys() & {b.branch for b in self.backups if lineage in (None, b.lineage)}:
+            times = self.unread[branch]
+            count = min(most, room, bisect_left(times, microseconds(time)) + NEAR if time else len(times))
             places[branch], room = (0, count), room - count
         return self._with(self._manifests(), places)
 
@@ -106,7 +107,7 @@ class Catalog:
                         break
                     wanted.append(item)
                     manifests.limit(len(wanted), 2 * MAX_BACKUPS, "backups near one point")
-                unread[branch] = array("q", [*unread[branch][:start], *unread[branch][end:]])
+                unread[branch] = unread[branch][:start] + unread[branch][end:]
         return replace(self, unread=unread).adding(manifests, wanted) if wanted else self
 
     def adding(self, manifests: Manifests, wanted: Iterable[Listed]) -> Self:
@@ -146,7 +147,7 @@ class Location:
 
     def catalog(self) -> Catalog:
         manifests, wanted = Manifests(self.store, self.root), list[Listed]()
-        strays, unread = deque[Entry](maxlen=_MAX_STRAYS), dict[str, Sequence[int]]()
+        strays, unread = deque[Entry](maxlen=_MAX_STRAYS), dict[str, "array[int]"]()
         for branch in manifests.branches():
             recent, times, oldest = deque[Listed](), array("q"), len(wanted)
             for item in manifests.listed(branch):

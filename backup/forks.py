@@ -1,11 +1,12 @@
 """Whether a cluster's data continues what the bucket holds.
 
 Volumes that are put back to an earlier state keep their epoch and cluster ID, and etcd then gives out revisions that
-it has given out before. So only the data can tell: its revision, the log's last events, and a snapshot's hash.
+it has given out before. So only the data can tell: its revisions, the log's last events, and a snapshot's hash.
 """
 
 import asyncio
 import hashlib
+import re
 from collections import deque
 from collections.abc import Iterable
 from contextlib import aclosing, suppress
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from aetcd import rpc
+from aetcd.rpc import rpc_pb2
 
 from backup.catalog import Catalog, Location
 from backup.errors import Refusal
@@ -82,6 +84,8 @@ async def compare(client: Client, location: Location, tip: Tip, restarted: bool 
         if not has_quorum:
             return Standing(present, lagging=True)
         cause = f"etcd is at revision {present}, and the bucket has {tip.revision}"
+    elif has_quorum and tip.backups and await _has_older_users(client, tip.backups[-1]):
+        cause = f"etcd's users and roles are older than those of {tip.backups[-1].name}"
     if tip.superseded_by:
         cause = f"etcd has the data of an earlier epoch than {tip.superseded_by}, which the bucket has"
     if not (cause or restarted):
@@ -114,14 +118,27 @@ async def _present(client: Client) -> tuple[int, int, bool]:
     return state.revision, state.cluster_id, False
 
 
+async def _has_older_users(client: Client, backup: Manifest) -> bool:
+    if known := re.match("[0-9]+", backup.auth):
+        with suppress(EtcdError):
+            reply = await client.call("Auth", "AuthStatus", rpc_pb2.AuthStatusRequest())
+            return bool(reply.authRevision < int(known[0]))
+    return False
+
+
 async def _compare_hash(client: Client, backup: Manifest) -> bool | None:
     """None when they cannot be compared, as after any compaction."""
     if known := backup.fingerprint:
         with suppress(EtcdError):
             request = rpc.HashKVRequest(revision=known.revision)
             found = Fingerprint.of(await client.call("Maintenance", "HashKV", request, HASH_TIMEOUT), known.revision)
+            if found == known:
+                return True
             if found.compacted == known.compacted:
-                return found == known
+                # After a compaction at this very revision, etcd answers with a hash that it has made another way.
+                before = rpc.RangeRequest(key=b"\0", count_only=True, serializable=True, revision=known.revision - 1)
+                await client.call("KV", "Range", before)
+                return False
     return None
 
 

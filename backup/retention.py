@@ -92,7 +92,9 @@ def _keeps_log(catalog: Catalog, branch: str, going: Iterable[Segment | Observat
 
 def prune(catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> tuple[Catalog, bool]:
     """Returns what is left, and whether more has expired than one call deletes."""
-    catalog = catalog.until(now - policy.window if policy.window else None)
+    keep = policy.keep
+    most = keep.keep_last + keep.keep_daily + keep.keep_weekly + keep.keep_monthly + MAX_DELETES // 2
+    catalog = catalog.until(now - policy.window if policy.window else None, most, lineage)
     backups, log = expired(catalog, lineage, policy, now)
     location, store = catalog.location, catalog.location.store
     with Pool(4) as pool:

@@ -23,6 +23,7 @@ from common.units import now
 
 DEADLINE = 1800  # seconds; an open snapshot pins the database's pages, so it grows meanwhile
 HASH_TIMEOUT = 120
+MAX_HASHED = 2**30  # a member applies no writes while it hashes its database
 _STALL = 60  # seconds without a byte
 
 
@@ -40,6 +41,8 @@ class Origin:
     """The time of the backup before, in whole seconds."""
     fork: Fork | None = None
     lagging: bool = False
+    drilled: bool = False
+    """Record etcd's hash, however large the database is."""
 
 
 class Snapshot:
@@ -85,10 +88,10 @@ class Snapshot:
         after, time = self._status(), now()
         if auth != UNKNOWN and auth != self._auth():
             auth = UNKNOWN
-        leases = self._leases()
-        hashing = self._member.HashKV.future(
-            rpc.HashKVRequest(revision=before.header.revision), HASH_TIMEOUT, self._login
-        )
+        leases, hashing = self._leases(), None
+        if origin.drilled or before.dbSizeInUse <= MAX_HASHED:
+            request = rpc.HashKVRequest(revision=before.header.revision)
+            hashing = self._member.HashKV.future(request, HASH_TIMEOUT, self._login)
         if origin.after and time < origin.after:  # a clock that went back must not make the newest look older
             time = (origin.after + timedelta(seconds=1)).replace(microsecond=time.microsecond)  # names must differ
         name = backup_name(time)
@@ -131,7 +134,7 @@ class Snapshot:
             sha256=checksum.of_file,
             recipient=location.keys.recipient,
             continuous=origin.continuous,
-            fingerprint=_fingerprint(hashing, before.header.revision),
+            fingerprint=_fingerprint(hashing, before.header.revision) if hashing else None,
             fork=origin.fork,
             lagging=origin.lagging,
             auth=auth,

@@ -77,8 +77,18 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
     branch, fork = tip.branch, next((backup.fork for backup in tip.backups), None)
     if standing.fork:
         branch, fork = branch_name(record.epoch, standing.fork), standing.fork
-    continuous, after = bool(spec and spec.continuous), ctx.cluster.status.backup.last_success_time
-    origin = Origin(branch, record.lineage, record.parent, reason, answers, continuous, after, fork, standing.lagging)
+    origin = Origin(
+        branch,
+        record.lineage,
+        record.parent,
+        reason,
+        answers,
+        continuous=bool(spec and spec.continuous),
+        after=ctx.cluster.status.backup.last_success_time,
+        fork=fork,
+        lagging=standing.lagging,
+        drilled=bool(spec and spec.drill),
+    )
     snapshot = Snapshot(client.endpoint, await client.root_metadata())
     try:
         backup = await location.run(snapshot.take, location, origin)

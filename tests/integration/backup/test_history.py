@@ -136,6 +136,15 @@ async def test_volumes_of_an_earlier_epoch_with_their_record_begin_a_branch(star
     assert "abandoned" in (await loop.plan(restored.name)).caveat
 
 
+async def test_a_compaction_right_at_a_backup_is_no_fork(start, member):
+    loop, keys = start(member, continuous=False), sorted(write(member, b"key", 2))
+    member.compact(member.revision())
+    member.delete(keys[0], b"\0")
+    member.compact((await loop.back_up()).revision)
+    await loop.stop()
+    assert not (await loop.back_up()).fork
+
+
 def status(member):
     return member.maintenance.Status(rpc.StatusRequest())
 
@@ -208,6 +217,14 @@ async def test_a_snapshot_follows_a_change_to_users_also_one_that_the_controller
     await loop.until(lambda: loop.backups[-1].reason == "auth")
     assert built(plan(loop.location), b"authUsers") == {b"tenant"}
     assert "cannot tell" in (await loop.plan(time.isoformat())).caveat
+
+
+async def test_volumes_that_differ_only_in_their_users_begin_a_branch(start, member, built):
+    loop, put_back = start(member, continuous=False), member.copy_volume()
+    add_user(member, "abandoned")
+    await loop.back_up()
+    put_back()
+    assert built(await loop.plan("latest"), b"authUsers") == set()
 
 
 async def test_leases_that_ended_stay_gone_and_the_others_stay(start, member, built):

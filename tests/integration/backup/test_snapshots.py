@@ -88,6 +88,11 @@ def test_a_member_without_quorum_can_be_backed_up(tmp_path, location):
         assert copy.contents() == expected
 
 
+def test_a_large_database_is_hashed_only_for_drills(member, location, monkeypatch):
+    monkeypatch.setattr("backup.snapshot.MAX_HASHED", 1)
+    assert [bool(back_up(member, location, drilled=drilled).fingerprint) for drilled in (False, True)] == [False, True]
+
+
 def test_pruning_removes_what_expired_and_survives_a_bucket_that_refuses(member, minio, location):
     theirs = back_up(member, location, epoch="1-other", lineage="other")
     _, *kept = (back_up(member, location) for _ in range(3))

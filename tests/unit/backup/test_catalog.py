@@ -144,3 +144,9 @@ def test_a_log_full_of_other_objects_or_without_end_is_refused(monkeypatch):
     for items, cause in ((foreign, "do not belong"), ([segment(n, n, n, n) for n in range(2, 20)], "too many for one")):
         with pytest.raises(Refusal, match=cause):
             resolve("latest", catalog(backup(0, 1), *items), changes, at(99))
+
+
+def test_a_window_that_is_cut_short_is_pruned_without_reading_all_of_it(place, monkeypatch):
+    monkeypatch.setattr(retention, "MAX_DELETES", 40)
+    left, more = prune(place.catalog(), "a", Policy(Retention(keep_last=1), timedelta(hours=1)), at(60 * HOURS))
+    assert (left.backups[0].time, more) == (at(60 * 10), True) and is_frugal(place.store)
