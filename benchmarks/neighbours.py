@@ -63,9 +63,10 @@ def _slow_store(tenant):
     """They hibernate, which leaves the node's CPU alone and does not spare the backup controller their listings."""
 
     def most_complain():
-        statuses = (cluster.get("status", {}) for cluster in get("EtcdCluster", tenant.namespace))
+        statuses = [cluster.get("status", {}) for cluster in get("EtcdCluster", tenant.namespace)]
+        made = all(status.get("observedGeneration") for status in statuses)  # their making is not what is measured
         conditions = [(found["type"], found["status"]) for status in statuses for found in status.get("conditions", [])]
-        return conditions.count(("BackupReady", "False")) > _CROWD / 2
+        return made and conditions.count(("BackupReady", "False")) > _CROWD / 2
 
     with dripping(b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n", host=NODE_IP) as store:
         spec = {"replicas": 0, "backup": {"s3": _s3_at(tenant, store.endpoint)}}
