@@ -24,8 +24,12 @@ def advise(cluster: Cluster, flags: str) -> Iterator[str]:
         yield f"To wake the cluster: kubectl scale etcdcluster {it} --replicas {len(status.record.voters) or 3}"
     if phase == "Preparing":
         yield f"A restore is being prepared. To cancel it: kubectl annotate etcdcluster {it} etcd.aenix.io/restore-"
+    elif synchronized.reason in ("CopiedData", "SurvivorUnavailable"):
+        yield "Do what the message above says."
     elif phase == "Restoring":
         yield "Wait: the members are getting the restored data."
+        if status.record.swap and status.record.epoch and spec.is_persistent:
+            yield f"To cancel and keep the old data: kubectl annotate etcdcluster {it} etcd.aenix.io/restore-"
         if status.restored_without_quorum and status.restore and (safety := status.restore.safety_backup):
             yield f"If they cannot start on it, go back: kubectl etcd restore {it} {safety}"
     elif fails("Ready") and ready.reason not in _NO_OUTAGE:

@@ -89,7 +89,8 @@ class World:
         self.leader, self.prepared, self.backup_taken_for, self.story = None, None, "", []
         self.refused, self.crashing, self.cordoned = set(), set(), set()
         """The kinds of step that the API server refuses, and the ordinals whose gates crash or that no node takes."""
-        self.never_seen = set()
+        self.never_seen, self.mutates = set(), False
+        """Members that the operator cannot know of, and whether a webhook changes even our annotations."""
         self.safety_backups, self.watched_since = True, self.now
 
     # etcd
@@ -184,6 +185,7 @@ class World:
             version = Version.parse(applied.version)
             pod = Pod(applied.template, version, self.applied_config == BROKEN, orders(self.record), self.now)
             pod.config, pod.gate_image, pod.synced = self.applied_config, applied.wanted_gate_image, self.now
+            pod.gate_image += "@mutated" * self.mutates
             self.pods[ordinal] = replace(pod, stage="unscheduled") if ordinal in self.cordoned else pod
 
     def _run_pod(self, ordinal, pod):

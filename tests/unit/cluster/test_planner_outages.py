@@ -40,6 +40,8 @@ def obstruct(world, how, ordinal):
         world.crashing.add(ordinal)
     elif how == "a node is cordoned":
         world.cordoned.add(ordinal)
+    elif how == "Pods are mutated":
+        world.mutates = True
     elif how == "deletes are refused":
         world.refused.add(steps.Restart)
     elif how == "permits are refused":
@@ -49,7 +51,7 @@ def obstruct(world, how, ordinal):
 
 
 OBSTACLES = ["a Pod stays Terminating", "a gate crashes", "a node is cordoned", "deletes are refused"]
-OBSTACLES += ["permits are refused", "the request is taken away"]
+OBSTACLES += ["Pods are mutated", "permits are refused", "the request is taken away"]
 
 
 @pytest.mark.parametrize("moment", range(12))
@@ -220,8 +222,7 @@ def test_an_upgrade_can_be_taken_back_at_any_moment_of_its_last_restart(replicas
     for _ in range(moment):
         world.tick(1)
     ask(world, version=old)
-    for _ in range(3):
-        world.reconcile()
+    world.reconcile()
     for _ in range(4):  # the last member comes up unwatched
         world.tick(1)
     world.run()
