@@ -88,6 +88,8 @@ class Restore(RestoreStatus, Stored):
     """A hash of where that pointed. An answer holds for no other source."""
     skip_safety_backup: bool = False
     """The request says to do without a safety backup."""
+    checksum: str = ""
+    """The checksum of the data that the gates build."""
     safety_round: int = 0
     """How often the safety backup was asked for again, because it had grown old."""
     member: str = ""

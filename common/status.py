@@ -163,6 +163,8 @@ class Prepared(Model):
     """The time of the proven state."""
     safety_backup: str = ""
     """The backup that undoes this restore."""
+    checksum: str = ""
+    """The checksum of the proven data."""
     safety_time: datetime | None = None
     """When that backup ended."""
     safety_round: int = 0

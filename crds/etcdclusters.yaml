@@ -908,6 +908,9 @@ spec:
                   safetyBackup:
                     description: The backup that undoes this restore.
                     type: string
+                  checksum:
+                    description: The checksum of the proven data.
+                    type: string
                   safetyTime:
                     format: date-time
                     type: string
@@ -1108,6 +1111,9 @@ spec:
                       skipSafetyBackup:
                         description: The request says to do without a safety backup.
                         type: boolean
+                      checksum:
+                        description: The checksum of the data that the gates build.
+                        type: string
                       safetyRound:
                         description: How often the safety backup was asked for again, because it had grown old.
                         type: integer

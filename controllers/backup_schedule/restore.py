@@ -98,7 +98,12 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
             if not (answer and answer.id == restore.id and answer.error):
                 await ctx.report({}, Verdict(PREPARED, False, "Proving", f"Proving {plan.backup}: {verdict}."))
             return 0.5
-        await proof.save(plan := await _signed(ctx, restore, _judged(plan, verdict, restore)))
+        plan = _judged(plan, verdict, restore)
+        if restore.phase == "Restoring" and plan.proven not in ("", restore.checksum):
+            # No gate gets this plan before the planner has made all of them start again.
+            await ctx.report({"prepared": Prepared(id=restore.id, checksum=plan.proven).dump()})
+            return 0.5
+        await proof.save(plan := await _signed(ctx, restore, plan))
         if verdict.error:  # the point stays as it was fixed, and new URLs have made it another plan for another Job
             raise BackupError(verdict.error)
         backoff.reset()
@@ -108,7 +113,12 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
         await ctx.report({}, Verdict(PREPARED, True, "Proven", message))
         return None
     asked = (restore.id, epoch, restore.safety_round)
-    if answer and not answer.error and (answer.id, answer.epoch, answer.safety_round) == asked:
+    if (
+        answer
+        and not answer.error
+        and (answer.id, answer.epoch, answer.safety_round) == asked
+        and answer.checksum in ("", plan.proven)
+    ):
         return None
     safety_backup, safety_time = ("", None) if restore.bootstrap else await _safety_backup(ctx, restore, backoff)
     answer = Prepared(
@@ -119,6 +129,7 @@ async def _prepare(ctx: Context, proof: Proof, restore: Restore, backoff: Backof
         revision=plan.revision,
         time=plan.time,
         caveat=plan.caveat,
+        checksum=plan.proven,
         safety_backup=safety_backup,
         safety_time=safety_time,
         safety_round=restore.safety_round,

@@ -85,7 +85,7 @@ def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step |
         return None
     if picture.may_serve and not (restore.skip_safety_backup or _has_fresh_safety_backup(picture, answer)):
         return prepare_again(record)
-    proven = answer.model_dump(include={"backup", "revision", "time", "caveat", "safety_backup", "lineage"})
+    proven = answer.model_dump(include={"backup", "revision", "time", "caveat", "safety_backup", "lineage", "checksum"})
     return begin(goal, picture, "backup", restore_changed(record, "Restoring", "Stopping the members.", **proven))
 
 

@@ -29,6 +29,10 @@ def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
         return save(record, swap=None)
     if swap.source != "survivor" and goal.replicas not in (0, len(swap.founders)):
         return begin(goal, picture, swap.source, record.restore)
+    restore, answer = record.restore, picture.prepared
+    if restore and answer and answer.id == restore.id and answer.checksum not in ("", restore.checksum):
+        # The plan was lost, and its successor gives other bytes. In another epoch no gate keeps what it has built.
+        return begin(goal, picture, swap.source, restore.model_copy(update={"checksum": answer.checksum}))
     if not record.epoch and not goal.replicas:
         return None
     return patience.limit(goal, picture, swap, _stop(picture, swap) or _gather(goal, picture, swap))

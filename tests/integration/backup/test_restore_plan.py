@@ -33,7 +33,7 @@ class Restore:
             self.record |= {"epoch": "", "restore": self.record["restore"] | {"bootstrap": True}}
 
     def begin(self, answer):
-        proven = {key: answer[key] for key in ("backup", "revision", "time", "lineage") if key in answer}
+        proven = {key: answer[key] for key in ("backup", "revision", "time", "lineage", "checksum") if key in answer}
         self.record["restore"] |= proven | {"phase": "Restoring"}
         self.record["swap"] = {"epoch": "2-b", "source": "backup", "since": timestamp(now())}
 
@@ -59,7 +59,7 @@ class Restore:
         state = {"terminated": {"exitCode": 0, "message": verdict.dump().decode()}}
         pod["status"] = {"containerStatuses": [{"name": "prove", "state": state}]}
         await self.kube.apply(pod, "kubelet", "status")
-        fields, condition = await self.one_pass()
+        fields, condition = (*await self.one_pass(), None)[:2]
         return fields.get("prepared"), condition
 
     async def secret(self):
@@ -137,6 +137,17 @@ async def test_a_plan_made_anew_gives_root_the_same_hash(run, member, place):
     await run.edit(proven="edited")
     await run.proven()
     assert (await run.plan()).proven == first.proven
+
+
+async def test_a_plan_that_gives_other_bytes_waits_until_every_gate_starts_again(run, member, place):
+    run.request(back_up(member, place).name)
+    run.begin((await run.proven())[0] | {"checksum": "what the gates have built"})
+    await run.kube.delete(await run.secret())
+    answer, _ = await run.proven()
+    assert not (await run.plan()).proven
+    run.record["restore"]["checksum"] = answer["checksum"]
+    await run.one_pass()
+    assert (await run.plan()).proven == answer["checksum"]
 
 
 async def test_an_import_that_has_changed_is_not_given_to_the_gates(run, member, place):

@@ -42,6 +42,16 @@ def test_founders_build_while_another_still_stops_but_the_epoch_waits_for_it():
     assert world.record.restore.phase == "Succeeded"
 
 
+def test_gates_that_built_from_a_lost_plan_start_again_if_its_successor_differs():
+    world = running()
+    ask(world, requests={"restore": "latest"})
+    world.run(lambda step: isinstance(step, steps.Instruct))
+    abandoned, world.prepared = world.record.swap.epoch, world.prepared.model_copy(update={"checksum": "other"})
+    world.run()
+    assert (world.record.restore.phase, world.record.restore.checksum) == ("Succeeded", "other")
+    assert world.record.epoch != abandoned
+
+
 def test_an_older_gate_gets_no_permit_until_it_has_said_what_its_volume_holds():
     world = running()
     ask(world, requests={"restore": "latest"})
