@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -38,7 +39,7 @@ def etcdutl(minor: str, *arguments: str | Path) -> None:
     command = [binary(minor, "etcdutl"), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=_environment())
     if done.returncode:
-        raise ScratchError(f"etcdutl {minor} cannot restore the snapshot: {_cause(done.stderr)}")
+        raise ScratchError(f"etcdutl {minor} cannot restore the snapshot: {_cause(done.stderr, done.returncode)}")
 
 
 @contextmanager
@@ -66,7 +67,8 @@ def scratch_etcd(minor: str, data_dir: Path, *flags: str) -> Iterator[str]:
             while not _serves(client):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    raise ScratchError(f"etcd {minor} does not start on this data: {_cause(log.read())}")
+                    cause = _cause(log.read(), process.returncode)
+                    raise ScratchError(f"etcd {minor} does not start on this data: {cause}")
                 time.sleep(0.02)
             yield client
         finally:
@@ -105,7 +107,9 @@ def _serves(address: str) -> bool:
         connection.close()
 
 
-def _cause(log: str) -> str:
+def _cause(log: str, exit_code: int | None) -> str:
+    if exit_code == -signal.SIGKILL:
+        return "it was killed, most likely for want of memory; raise the limit in spec.podTemplate or jobPodTemplate"
     lines = [line for line in log.splitlines() if line.strip()] or ["it said nothing"]
     marks = ('"level":"fatal"', '"level":"panic"', "panic:", "Error:", "flag provided")
     line = next((line for line in lines if any(mark in line for mark in marks)), lines[-1])

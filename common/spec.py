@@ -246,7 +246,7 @@ class Spec(Model):
     pod_template: Template = Template()
     """Merged into the member Pods, whose containers are `etcd` and `gate`."""
     job_pod_template: Template = Template()
-    """Merged into the Pods of restore and drill Jobs, which inherit the members' pull Secrets and tolerations."""
+    """Merged into the Pods of restore and drill Jobs, which inherit the gates' resources and settings."""
     service_template: ServiceTemplate = ServiceTemplate()
     """Merged into the client Service."""
     headless_service_template: HeadlessServiceTemplate = HeadlessServiceTemplate()

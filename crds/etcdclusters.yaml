@@ -188,7 +188,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
-                description: Merged into the Pods of restore and drill Jobs, which inherit the members' pull Secrets and tolerations.
+                description: Merged into the Pods of restore and drill Jobs, which inherit the gates' resources and settings.
               serviceTemplate:
                 properties:
                   metadata:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from common.errors import SpecError
+from common.kube import KubeError
 from common.metadata import declared, invalid
 from common.model import Json
 from common.names import PLACES
@@ -108,8 +109,13 @@ async def retain_claims(context: Context, inventory: Inventory) -> bool:
     for claim in filter(None, map(inventory.claim, PLACES)):
         owners, version = claim["metadata"].get("ownerReferences", []), claim["metadata"]["resourceVersion"]
         if (others := [owner for owner in owners if owner["uid"] != context.cluster.uid]) != owners:
-            patch, changed = {"metadata": {"ownerReferences": others, "resourceVersion": version}}, True
-            context.wrote(CLAIM, await context.kube.patch(claim, patch))
+            patch = {"metadata": {"ownerReferences": others, "resourceVersion": version}}
+            try:
+                context.wrote(CLAIM, await context.kube.patch(claim, patch))
+                changed = True
+            except KubeError as error:
+                if not error.refused:  # `list_repairs` names a refusal
+                    raise
     return changed
 
 

@@ -95,22 +95,24 @@ def test_a_gate_that_runs_out_of_memory_is_found_out_by_the_job_or_gives_the_old
     for batch in range(40):
         puts = [rpc.PutRequest(key=b"%d/%d" % (batch, n), value=bytes(200)) for n in range(5000)]
         cluster.call(rpc.KVStub, "Txn", rpc.TxnRequest(success=[rpc.RequestOp(request_put=put) for put in puts]))
-    cluster.finished("backup", "now")
-    cluster.put("after the backup")
-    pods = cluster.pod_uids()
-    cluster.request("restore", "latest")
+    cluster.patch(backup={"continuous": {"interval": "1s"}})
+    wait(lambda: cluster.status.get("backup", {}).get("recoverableFrom"))
+    point, pods = f"rev:{cluster.put('logged')}", cluster.pod_uids()  # a replay holds every key in memory
+    cluster.put("after the point")
+    cluster.request("restore", point)
     wait(lambda: cluster.condition("RestorePrepared").get("reason") in ("Retrying", "Refused"))
     assert cluster.pod_uids() == pods
 
     cluster.patch(
         jobPodTemplate={"spec": {"containers": [{"name": "prove", "resources": {"limits": {"memory": "1Gi"}}}]}}
     )
-    done = cluster.finished("restore", "latest#2")
+    done = cluster.finished("restore", f"{point}#2")
     assert done["phase"] == "Failed" and "main-0" in done["message"]
-    assert "after the backup" in cluster.settled().keys()
+    assert "after the point" in cluster.settled().keys()
 
 
-def test_a_restore_goes_on_when_its_cluster_is_made_again_halfway(cluster):
+@pytest.mark.parametrize("without_its_plan", [False, True])
+def test_a_restore_goes_on_when_its_cluster_is_made_again_halfway(cluster, without_its_plan):
     spec = {"replicas": 1, "backup": {"s3": cluster.s3()}}
     cluster.apply(**spec).settled().put("kept")
     cluster.finished("backup", "now")
@@ -119,7 +121,9 @@ def test_a_restore_goes_on_when_its_cluster_is_made_again_halfway(cluster):
     cluster.request("restore", "latest").wait_for("Ready", "False", "Restoring")
     cluster.kubectl("delete", "ec", "main")
     finalizers(cluster, "main-0")
-    wait(lambda: not (cluster.pods() or cluster.get("Secret", "main-restore") or cluster.get("StatefulSet")))
+    wait(lambda: not (cluster.pods() or cluster.get("StatefulSet")))
+    if without_its_plan:
+        cluster.kubectl("delete", "secret", "main-restore")
     assert restore_ends(cluster.apply(**spec))["phase"] == "Succeeded"
     assert cluster.settled().keys() == {"kept"}
 

@@ -72,7 +72,12 @@ def test_without_quorum_and_in_hibernation(cluster):
 
 def test_a_swap_that_cannot_finish_goes_back_to_the_old_data(cluster):
     no_way_out = {"name": "gate", "env": [{"name": "http_proxy", "value": "http://127.0.0.1:1"}]}
-    cluster.apply(replicas=1, backup={"s3": cluster.s3()}, podTemplate={"spec": {"initContainers": [no_way_out]}})
+    cluster.apply(
+        replicas=1,
+        backup={"s3": cluster.s3()},
+        podTemplate={"spec": {"initContainers": [no_way_out]}},
+        jobPodTemplate={"spec": {"containers": [{"name": "prove", "env": [{"name": "http_proxy", "value": ""}]}]}},
+    )
     id = cluster.settled().status["clusterID"]
     cluster.finished("backup", "now")
     cluster.put("after the backup")

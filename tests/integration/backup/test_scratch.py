@@ -6,7 +6,7 @@ import socket
 import pytest
 from aetcd import rpc
 
-from backup.scratch import scratch_etcd
+from backup.scratch import ScratchError, scratch_etcd
 from tests.support.etcd import etcd_cluster
 
 
@@ -27,3 +27,12 @@ def test_it_never_dials_the_peers_that_its_data_names(tmp_path, monkeypatch, min
         with scratch_etcd(minor, member.data_dir, "--force-new-cluster"):
             pass
         assert not select.select([peer], [], [], 0)[0]
+
+
+def test_one_that_is_killed_blames_the_memory_and_not_its_last_warning(tmp_path, monkeypatch):
+    (program := tmp_path / "3.6/etcd").parent.mkdir()
+    program.write_text("#!/bin/sh\necho a harmless warning; kill -9 $$\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("ETCD_OPERATOR_BINARIES", str(tmp_path))
+    with pytest.raises(ScratchError, match="for want of memory"), scratch_etcd("3.6", tmp_path / "data"):
+        pass
