@@ -14,19 +14,19 @@ from datetime import datetime
 from backup import segments
 from backup.catalog import Location
 from backup.errors import BackupError
-from backup.feed import Gap, follow, granted_ttl
+from backup.feed import Gap, follow
 from backup.forks import compare
 from backup.format import Fork, Manifest, moment, segment_key
 from backup.observer import POLL, Observer
 from backup.position import MAX_SEGMENTS, Position
-from backup.segments import MAX_STORED, TARGET_SIZE, UNANSWERED, Batch
+from backup.segments import MAX_STORED, TARGET_SIZE, Batch
+from backup.ttls import TTLs
 from common.errors import CallError, SpecError
 from common.etcd import Client
 from common.units import now
 
 BUFFER = 4 * TARGET_SIZE
 MAX_REVISIONS, MAX_BYTES = 1_000_000, 256 * 2**20  # beyond these a replay would be slow
-TTL_PATIENCE = 8.0  # seconds with no answer, after which writes are stored without their leases' TTLs
 _BATCH_OVERHEAD = 400  # what Python spends on one, beside its data
 
 Members = Callable[[], Awaitable[Sequence[Client]]]
@@ -50,8 +50,7 @@ class Archiver:
         self._go_to(position)
         self._pending: list[Batch] = []
         self._pending_size = self._cluster_id = 0
-        self._ttls: dict[int, asyncio.Task[int]] = {}
-        self._asking = asyncio.Semaphore(16)
+        self._ttls = TTLs(lambda: self._followed)
         self._followed: Client
         self._heard = time.time()
         self._wanted = 0
@@ -115,12 +114,12 @@ class Archiver:
         self._closing = True
         self._tasks[0].cancel()
         try:
-            if self._ttls and not await self.flush(0, 3):  # the members may be gone, and the writes matter more
-                for asking in self._ttls.values():
-                    asking.cancel()
+            if self._ttls.asked and not await self.flush(0, 3):  # the members may be gone, and the writes matter more
+                self._ttls.give_up()
             await self.flush(0, 3)
         finally:
-            for task in (*self._tasks, *self._ttls.values()):
+            self._ttls.give_up()
+            for task in self._tasks:
                 task.cancel()
         await asyncio.wait(self._tasks)
         for task in self._tasks:
@@ -146,10 +145,12 @@ class Archiver:
                 async with asyncio.TaskGroup() as group:
                     # A new connection, since the last may have died silently. The checks share it, to notice that.
                     client = self._followed = Client(members[failures % len(members)].endpoint, streams=True)
-                    self._cluster_id = self._cluster_id or (await client.state()).cluster_id
+                    state = await client.state()
+                    self._cluster_id = self._cluster_id or state.cluster_id
                     await self._resume(client)
                     group.create_task(self._check_on(client))
-                    await self._observe(client)
+                    if state.leader_id:  # without one no answer comes, and the last writes must not wait for it
+                        await self._observe(client)
                     group.create_task(self._keep_observing(client))
                     await self._follow(client)
             except* (BackupError, CallError, SpecError) as errors:
@@ -215,27 +216,9 @@ class Archiver:
                     self.gap = str(gap)
                     self._changed.notify_all()
 
-    async def _ask(self, lease: int) -> int:
-        async with self._asking:
-            while True:
-                with suppress(CallError):
-                    return await granted_ttl(self._followed, lease)
-                await asyncio.sleep(0.25)
-
-    async def _ttls_of(self, batches: list[Batch]) -> dict[int, int]:
-        """Waits while answers come. A cluster that is gone must not keep its last writes out of S3."""
-        tasks = {lease: self._ttls[lease] for batch in batches for lease in batch.leases}
-        waiting = set(tasks.values())
-        while waiting:
-            answered, waiting = await asyncio.wait(waiting, timeout=TTL_PATIENCE)
-            if not answered:
-                break
-        return {lease: t.result() if t.done() and not t.cancelled() else UNANSWERED for lease, t in tasks.items()}
-
     async def _add(self, batch: Batch) -> None:
         async with self._changed:
-            for lease in batch.leases - self._ttls.keys():
-                self._ttls[lease] = asyncio.create_task(self._ask(lease))
+            self._ttls.ask(batch.leases)
             self.observer.expected |= batch.leases
             self._pending.append(batch)
             self._seen = batch.last
@@ -276,7 +259,7 @@ class Archiver:
 
     async def _store(self, batches: list[Batch]) -> None:
         location, first, last = self.location, batches[0], batches[-1]
-        leases = await self._ttls_of(batches)
+        leases = await self._ttls.of(_leases(batches))
         key = segment_key(
             location.root, self.branch, first.first, last.last, first.time, last.time, location.keys.suffix
         )
@@ -292,11 +275,14 @@ class Archiver:
                 )
             del self._pending[: len(batches)]
             self._pending_size -= sum(map(_weight, batches))
-            for lease in self._ttls.keys() - {lease for batch in self._pending for lease in batch.leases}:
-                self._ttls.pop(lease).cancel()
+            self._ttls.keep(_leases(self._pending))
             self.stored, self.stored_time = last.last, moment(last.time)
             self._segments, self._bytes = self._segments + 1, self._bytes + len(data)
             self._changed.notify_all()
+
+
+def _leases(batches: list[Batch]) -> set[int]:
+    return {lease for batch in batches for lease in batch.leases}
 
 
 def _weight(batch: Batch) -> int:

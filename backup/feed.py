@@ -171,9 +171,3 @@ class _Batcher:
         batch = Batch(time, self._after + 1, self._last, first, frozenset(self._leases), tuple(rest))
         self._after, self._parts, self._leases, self.size = self._last, [], set(), 0
         return batch
-
-
-async def granted_ttl(client: Client, lease: int) -> int:
-    """Events do not carry it. 0 when etcd says that the lease has ended."""
-    reply = await client.call("Lease", "LeaseTimeToLive", rpc.LeaseTimeToLiveRequest(ID=lease))
-    return max(0, int(reply.grantedTTL))

@@ -26,6 +26,7 @@ from common.etcd import Client, EtcdError
 from common.units import now
 
 _REVISIONS, _SEGMENTS, _BYTES = 200, 16, 2**22  # of the log's end, compared event by event
+_EVENTS = 4_000_000
 _HASHES = 3  # snapshots whose hash is asked for, to find what two histories share
 _PATIENCE, _PATIENCE_IF_THINNED = 60, 2
 
@@ -170,7 +171,7 @@ async def _compare_log(client: Client, cluster_id: int, location: Location, tip:
                 break
             # A compaction thins out the revision that it stops at, so that one can only speak for the data.
             after, thinned = (last - 1, last) if gap.compacted == last else (gap.compacted, 0)
-        except TimeoutError:
+        except (TimeoutError, Refusal):
             break
     return same, 0
 
@@ -181,7 +182,9 @@ def _events(batch: Batch) -> Iterable[Any]:
 
 def _digests(events: Iterable[Any], after: int) -> dict[int, bytes]:
     hashes: dict[int, Any] = {}
-    for event in events:
+    for count, event in enumerate(events):
+        if count > _EVENTS:
+            raise Refusal("there are too many events to compare")
         if (revision := event.kv.mod_revision) > after:
             if revision not in hashes:
                 hashes[revision] = hashlib.sha256()

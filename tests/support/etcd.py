@@ -74,6 +74,12 @@ class Member:
         self.start()
         eventually(self.serves)
 
+    def lose_quorum(self, login=()):
+        """A lone member gets a second voter, which never starts."""
+        never = rpc.MemberAddRequest(peerURLs=[f"http://127.0.0.1:{free_ports(1)[0]}"])
+        rpc.ClusterStub(self.channel).MemberAdd(never, metadata=login)
+        eventually(lambda: not self.maintenance.Status(rpc.StatusRequest(), metadata=login).leader)
+
     def put(self, key, value=b"", lease=0):
         return self.kv.Put(rpc.PutRequest(key=key, value=value, lease=lease)).header.revision
 

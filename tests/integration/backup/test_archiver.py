@@ -12,11 +12,12 @@ import pytest
 from aetcd import rpc
 
 from backup import archiver as limits
-from backup import feed
+from backup import feed, ttls
 from backup.errors import Refusal
 from backup.position import Position
 from backup.replay import UNANSWERED_TTL
 from backup.store import Store
+from backup.ttls import granted_ttl
 from common.etcd import Client, EtcdError
 from common.units import now
 from tests.support.backups import archiving, back_up, plan, restored
@@ -94,6 +95,15 @@ def test_a_successor_goes_on_from_the_bucket_through_a_backlog(member, location)
         archiver.catch_up(last)
         assert not archiver.needs_snapshot
     assert archived(location) == [*range(2, last), *[last] * 10]
+
+
+def test_the_last_writes_come_from_a_member_without_a_quorum_and_their_users_are_in_doubt(member, location):
+    back_up(member, location, continuous=True)
+    last = member.put(b"last")
+    member.lose_quorum()
+    with archiving([member], location) as archiver:
+        archiver.catch_up(last)
+    assert plan(location).revision == last and "cannot tell" in plan(location).caveat
 
 
 def test_an_s3_outage_costs_bounded_memory_and_no_write(member, minio, location):
@@ -221,11 +231,11 @@ def test_a_lease_is_not_cut_short_because_etcd_did_not_answer(member, location, 
     async def flaky(client, lease):
         if next(faults, None) is not None:
             raise EtcdError("no leader")
-        return await feed.granted_ttl(client, lease)
+        return await granted_ttl(client, lease)
 
-    monkeypatch.setattr(limits, "granted_ttl", flaky)
+    monkeypatch.setattr(ttls, "granted_ttl", flaky)
     if ttl == UNANSWERED_TTL:
-        monkeypatch.setattr(limits, "TTL_PATIENCE", 0.01)
+        monkeypatch.setattr(ttls, "PATIENCE", 0.01)
     back_up(member, location, continuous=True)
     with member.endpoint.sync_channel() as channel:
         lease = rpc.LeaseStub(channel).LeaseGrant(rpc.LeaseGrantRequest(TTL=86400)).ID

@@ -303,10 +303,7 @@ async def test_without_a_quorum_the_certificate_logs_in_or_the_snapshot_is_refus
         member.restart()
         lock(member)
         login = [("token", member.auth.Authenticate(rpc.AuthenticateRequest(name="root", password="secret")).token)]
-        # A second voter that never starts.
-        never = rpc.MemberAddRequest(peerURLs=[f"http://127.0.0.1:{free_ports(1)[0]}"])
-        rpc.ClusterStub(member.channel).MemberAdd(never, metadata=login)
-        eventually(lambda: not member.maintenance.Status(rpc.StatusRequest(), metadata=login).leader)
+        member.lose_quorum(login)
         if has_certificate:
             member.endpoint = Endpoint(f"127.0.0.1:{port}", "localhost")
         access = ca.issue("root").access(ca) if has_certificate else Access()
