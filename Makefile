@@ -15,7 +15,7 @@ REQUIREMENTS := --quiet --requirement requirements-dev.txt --editable .
 # The tests start hundreds of Python processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-lower test-alone lint demo bench chaos chaos-guards fuzz up down generate
+.PHONY: test test-lower test-alone test-long lint demo bench chaos chaos-guards fuzz up down generate
 
 # The tests that run alone mostly wait, so the lower tiers run beside them.
 # The sandbox starts with a release, which the first of them upgrades to this checkout.
@@ -27,7 +27,7 @@ test: $(VENV)
 		$(SANDBOX) down && \
 		$(MAKE) $(SIDE_BY_SIDE) lint up RELEASE=$$release ETCD="v3.5.12 $(ETCD)" && \
 		$(MAKE) $(SIDE_BY_SIDE) --output-sync test-lower test-alone && \
-		sandbox/run pytest tests/e2e -m "not alone" --numprocesses 5 --maxschedchunk 1; \
+		sandbox/run pytest tests/e2e -m "not alone and not long" --numprocesses 5 --maxschedchunk 1; \
 	else \
 		$(MAKE) lint test-lower && echo "The tests on a full node were skipped." && [ "$$CI" != true ]; \
 	fi
@@ -37,6 +37,9 @@ test-lower: $(VENV)
 
 test-alone:
 	sandbox/run pytest -ra tests/e2e -m alone
+
+test-long: up
+	sandbox/run pytest -ra tests/e2e -m long --numprocesses 4 --maxschedchunk 1
 
 lint: $(VENV)
 	$(BIN)/ruff check
