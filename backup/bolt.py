@@ -9,6 +9,7 @@ import hashlib
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,6 +30,7 @@ _LEAF_SIZE = 4 * _PAGE_SIZE  # a leaf of one page would be half empty with value
 _FANOUT = 100
 _MAX_NODE = 256 * 2**20
 _MAX_DEPTH = 32
+_MAX_BUCKETS = 32  # etcd has about a dozen, and each may claim the whole file
 
 
 class Database:
@@ -41,7 +43,9 @@ class Database:
             self._root, pages = root, other_pages
         if pages * self._page_size > self._size:
             raise Refusal(f"it is truncated: it has {self._size // self._page_size} of its {pages} pages")
-        self.buckets = dict(self._walk(_BUCKET.pack(self._root, 0)))
+        self.buckets = dict(islice(self._walk(_BUCKET.pack(self._root, 0)), _MAX_BUCKETS + 1))
+        if len(self.buckets) > _MAX_BUCKETS:
+            raise Refusal(f"the file is not an etcd snapshot: it has more than {_MAX_BUCKETS} buckets")
 
     def records(self, bucket: bytes) -> Iterator[Record]:
         return self._walk(self.buckets[bucket]) if bucket in self.buckets else iter(())
@@ -78,6 +82,7 @@ class Database:
             budget -= len(node)
             if kind not in (_IS_BRANCH, _IS_LEAF) or depth > _MAX_DEPTH or budget < 0:
                 raise Refusal("the snapshot is damaged: its pages do not form a tree")
+            room = len(node)  # records that overlap could claim a page thousands of times
             places = range(_PAGE.size, _PAGE.size + count * _LEAF.size, _LEAF.size)
             for place in reversed(places) if backwards else places:
                 if kind == _IS_BRANCH:
@@ -85,7 +90,8 @@ class Database:
                 else:
                     _, offset, key_size, value_size = _LEAF.unpack_from(node, place)
                     middle = place + offset + key_size
-                    if middle + value_size > len(node):
+                    room -= key_size + value_size
+                    if middle + value_size > len(node) or room < 0:
                         raise Refusal("the snapshot is damaged: a record runs past its page")
                     yield node[place + offset : middle], node[middle : middle + value_size]
 

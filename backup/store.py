@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 from backup.deadline import Deadline
@@ -18,7 +17,7 @@ from backup.s3 import MAX_ANSWER, Settings, client, explained, signer
 from backup.threads import Pool
 
 PART_SIZE = 8 * 2**20  # 10,000 parts make 78 GiB
-MAX_ENTRIES, LISTING_SECONDS = 500_000, 180
+LISTING_SECONDS = 180
 _PARTS_IN_FLIGHT = 2
 _ABORT_SECONDS = 5
 _URL_LIFETIME = 24 * 3600
@@ -42,13 +41,6 @@ class Store:
         if not is_within(key, self.within):
             raise Outside(f"the key {key[:200]!r} is outside {self.url(self.within)}")
         return key
-
-    def entries(self, prefix: str) -> list[Entry]:
-        """Everything under the prefix, for a listing that is small enough to keep in memory."""
-        found = list(islice(self.scan(prefix), MAX_ENTRIES + 1))
-        if len(found) > MAX_ENTRIES:
-            raise Refusal(f"{self.url(prefix)} holds more than the {MAX_ENTRIES} objects that it may have")
-        return found
 
     def scan(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[Entry]:
         """The objects whose keys sort after `after`, in order. A page is fetched when it is needed."""

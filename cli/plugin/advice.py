@@ -44,7 +44,9 @@ def advise(cluster: Cluster, flags: str) -> Iterator[str]:
         yield "Mend what Synchronized names. The operator then goes on by itself."
     elif _ill(cluster) and spec.replicas:
         yield f"If a member does not become ready, see why: kubectl describe pod {_ill(cluster)} {flags}"
-    if fails("SpaceAvailable"):
+    if cluster.condition("SpaceAvailable").reason == "QuotaExceedsVolume":
+        yield "Raise spec.storage.size, or lower spec.options.quota-backend-bytes."
+    elif fails("SpaceAvailable"):
         yield "Delete keys, or raise spec.options.quota-backend-bytes. The operator frees what a defrag can."
     if not spec.backup:
         yield "Set spec.backup: this cluster has no backups."

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -105,6 +106,8 @@ async def run(controllers: Sequence[Controller], settings: Settings) -> None:
     # Passes make many objects and hardly any cycles. By default the collector would walk every cluster's far too often.
     gc.freeze()
     gc.set_threshold(20_000)
+    # The API server stores JSON that is 10,000 levels deep, and one such spec would fail every listing and watch.
+    sys.setrecursionlimit(12_000)
     kube = await Kube.connect()
     try:
         with suppress(asyncio.CancelledError):

@@ -13,6 +13,7 @@ import pytest
 
 from backup.scratch import free_ports
 from common.cluster import Cluster
+from common.names import API_VERSION
 from tests.support.proxy import proxy_to
 from tests.support.waiting import until
 
@@ -248,6 +249,20 @@ async def test_a_failing_pass_backs_off_and_reports_once(start, proxy, kube, nam
         return 'etcd_cluster="main"' not in (await operator.get("/metrics"))[1]
 
     await until(forgotten)
+
+
+async def test_a_spec_that_is_nested_thousands_of_levels_deep_stops_nobody(
+    start, apiserver, namespace, create_cluster, world
+):
+    head = {"apiVersion": API_VERSION, "kind": "EtcdCluster", "metadata": {"name": "deep"}}
+    nested = '{"a":' + "[" * 9000 + "]" * 9000 + "}"
+    body = json.dumps(head | {"spec": {"podTemplate": {"spec": "HERE"}}}).replace('"HERE"', nested)
+    apiserver.kubectl("create", f"--raw=/apis/{API_VERSION}/namespaces/{namespace}/etcdclusters", "-f-", input=body)
+    try:
+        start()
+        await world.reaches(await create_cluster("other"))
+    finally:
+        apiserver.kubectl("delete", f"--raw=/apis/{API_VERSION}/namespaces/{namespace}/etcdclusters/deep")
 
 
 async def test_an_idle_operator_writes_only_its_leader_lease(start, proxy, create_cluster, world):

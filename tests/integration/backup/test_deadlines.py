@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 
 HEADERS, BODY = b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n"
 CALLS = {
-    "list": lambda store: store.entries(""),
+    "list": lambda store: list(store.scan("")),
     "get": lambda store: store.get("key", 2**20),
     "put": lambda store: store.put("key", b"data"),
     "sign": lambda store: store.presign("key"),
@@ -46,7 +46,7 @@ def test_so_it_does_through_tls(tmp_path):
         dripping(BODY, pause=0.02, certificate=tmp_path / "pem") as server,
         pytest.raises(BackupError, match="too slow"),
     ):
-        store_at(server, timeout=0.2, ca=ca).entries("")
+        list(store_at(server, timeout=0.2, ca=ca).scan(""))
 
 
 def test_an_upload_that_is_read_slowly_ends(monkeypatch):
@@ -97,7 +97,7 @@ def test_an_endless_answer_is_cut_off(call, head):
 def test_xml_that_would_swell_in_memory_is_not_parsed(moto, body):
     with proxy(moto) as front, pytest.raises(BackupError, match="not S3's XML"):
         front.rule = lambda _: body
-        store_at(front).entries("")
+        list(store_at(front).scan(""))
 
 
 async def test_a_cancelled_pass_frees_its_thread_and_aborts_its_upload(moto):

@@ -58,7 +58,7 @@ def flip_a_byte(replies):
 def test_a_damaged_stream_stores_nothing(member, location, change):
     with tampering(member, change) as source, pytest.raises(BackupError, match="the snapshot failed"):
         back_up(source, location)
-    assert location.store.entries("") == []
+    assert list(location.store.scan("")) == []
 
 
 @pytest.mark.parametrize("cause", ["etcd dies", "it is cancelled"])
@@ -72,7 +72,7 @@ def test_a_snapshot_that_is_cut_in_the_middle_leaves_no_upload(member, minio, lo
         behind = replace(location, store=Store(replace(location.store.settings, endpoint=front.endpoint)))
         with pytest.raises(BackupError, match="the snapshot failed"):
             snapshot.take(behind, Origin(EPOCH, LINEAGE))
-    assert location.store.entries("") == []
+    assert list(location.store.scan("")) == []
     # MinIO also lists what other tests left open in other buckets.
     uploads = minio.client.list_multipart_uploads(Bucket=location.store.settings.bucket).get("Uploads", [])
     assert not [upload for upload in uploads if upload["Key"].startswith(location.root)]
@@ -107,7 +107,7 @@ def test_pruning_removes_what_expired_and_survives_a_bucket_that_refuses(member,
 
     left, _ = prune(location.catalog(), LINEAGE, policy, later)
     assert left.backups == location.catalog().backups == (theirs, *kept)
-    assert len(location.store.entries("")) == 6
+    assert len(list(location.store.scan(""))) == 6
 
 
 def test_the_documented_recipe_restores_without_the_operator(member, location, tmp_path):

@@ -37,7 +37,7 @@ def assert_works(store, tmp_path):
         Downloader(store.settings.ca).fetch(Download(key=key, url=store.presign(key)), tmp_path / "file", len(data))
         assert (tmp_path / "file").read_bytes() == data
     store.delete("a/large")
-    assert [entry.key for entry in store.entries("a/")] == ["a/small +%"]
+    assert [entry.key for entry in store.scan("a/")] == ["a/small +%"]
 
 
 def open_uploads(server, settings):
@@ -59,7 +59,7 @@ def test_a_store_with_only_one_addressing_style(minio, tmp_path, monkeypatch, pa
         settings = replace(minio.new_bucket(), endpoint=f"http://localhost:{front.port}", path_style=path_style)
         assert_works(Store(settings), tmp_path)
         with pytest.raises(Refusal, match="forcePathStyle"):
-            Store(replace(settings, path_style=not path_style)).entries("")
+            list(Store(replace(settings, path_style=not path_style)).scan(""))
 
 
 @pytest.mark.parametrize(
@@ -87,14 +87,14 @@ def test_large_objects_pass_through_tls_and_an_unknown_ca_is_named(minio, tmp_pa
         settings = replace(minio.new_bucket(), endpoint=f"127.0.0.1:{front.port}")
         assert_works(Store(replace(settings, ca=ca)), tmp_path)
         with pytest.raises(BackupError, match=r"CERTIFICATE_VERIFY_FAILED.*caSecret"):
-            Store(settings).entries("")
+            list(Store(settings).scan(""))
 
 
 @pytest.mark.parametrize("ca", ["# nothing yet", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"])
 def test_a_ca_that_is_none_is_refused_by_both(minio, tmp_path, ca):
     settings = replace(minio.new_bucket(), endpoint=minio.endpoint.replace("http", "https"), ca=ca)
     with pytest.raises(Refusal, match=r"caSecret.*certificate"):
-        Store(settings).entries("")
+        list(Store(settings).scan(""))
     with pytest.raises(Refusal, match=r"caSecret.*certificate"):
         Downloader(ca).fetch(Download(key="key", url=settings.endpoint), tmp_path / "file", 4)
 
@@ -140,7 +140,7 @@ def test_without_keys_the_identity_of_the_process_is_used(minio, tmp_path, monke
 )
 def test_a_wrong_setting_is_named(minio, change, named):
     with pytest.raises(Refusal, match=named):
-        Store(replace(minio.new_bucket(), **change)).entries("")
+        list(Store(replace(minio.new_bucket(), **change)).scan(""))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_a_failed_upload_leaves_nothing_open(moto, fault, kind, named):
         store = Store(replace(moto.new_bucket(), endpoint=front.endpoint, timeout=1))
         with pytest.raises(BackupError, match=named) as caught:
             upload(store, "key", LARGE)
-        assert (caught.type, store.entries(""), open_uploads(moto, store.settings)) == (kind, [], [])
+        assert (caught.type, list(store.scan("")), open_uploads(moto, store.settings)) == (kind, [], [])
 
 
 def test_throttling_is_ridden_out(minio):
@@ -168,16 +168,16 @@ def test_a_listing_is_whole_or_an_error(minio):
     store = Store(minio.new_bucket())
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: store.put(f"{n:04}", b""), range(1010)))
-    assert [entry.key for entry in store.entries("")] == [f"{n:04}" for n in range(1010)]
+    assert [entry.key for entry in store.scan("")] == [f"{n:04}" for n in range(1010)]
     with proxy(minio) as front:
         behind = Store(replace(store.settings, endpoint=front.endpoint))
         front.rule = lambda r: (500, "InternalError") if "continuation-token" in r.path else None
         with pytest.raises(BackupError, match="500") as caught:
-            behind.entries("")
+            list(behind.scan(""))
         assert caught.type is BackupError
         front.rule = lambda r: (200, "")
         with pytest.raises(BackupError, match="not a complete S3 listing"):
-            behind.entries("")
+            list(behind.scan(""))
 
 
 def test_a_scan_starts_anywhere_and_fetches_only_the_pages_that_are_read(server):
@@ -217,7 +217,7 @@ def test_a_listing_that_cannot_be_trusted_is_refused(moto, answer, named):
     with proxy(moto) as front:
         front.rule = lambda _: answer
         with pytest.raises(BackupError, match=named):
-            Store(replace(moto.new_bucket(), endpoint=front.endpoint)).entries("r/")
+            list(Store(replace(moto.new_bucket(), endpoint=front.endpoint)).scan("r/"))
 
 
 def test_abandoned_uploads_are_cleared_away(server):
