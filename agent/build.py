@@ -4,7 +4,6 @@ Birth and every kind of restore go through `etcdutl snapshot restore`, so no mem
 """
 
 import shutil
-import time
 from pathlib import Path
 
 from agent.volume import Volume
@@ -16,7 +15,8 @@ from common.gate import Mark, Permit
 def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: Path) -> None:
     volume.work.mkdir()
     try:
-        snapshot = _snapshot(volume, permit, seed_secret)
+        if not (snapshot := _snapshot(volume, permit, seed_secret)):
+            return  # the gate tries again, with the permit that it has by then
         built = volume.work / "built"
         flags = [
             f"--data-dir={built}",
@@ -36,14 +36,12 @@ def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: 
         shutil.rmtree(volume.work, ignore_errors=True)
 
 
-def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path:
+def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path | None:
     source = volume.work / "source"
     if permit.source == "backup":
         from backup.seed import fetch_seed
 
-        while not fetch_seed(seed_secret, permit.restore_id, source):
-            time.sleep(0.2)
-        return source
+        return source if fetch_seed(seed_secret, permit.restore_id, source) else None
     flags = []
     if permit.source == "survivor":
         from agent.wal import commit_everything

@@ -17,6 +17,7 @@ from common.gate import ORDERS_PATH, PERMIT_PATH, SEED_PATH, Finding, Mark, Orde
 from common.names import METRICS_PORT, VOLUME_PATH
 
 _RETRY_SECONDS = 15
+_NO_VOTE = "removed all voters"  # Raft's last words under --force-new-cluster
 
 
 class _Failure(NamedTuple):
@@ -69,6 +70,7 @@ class Gate:
             log_term=term,
             log_index=index,
             damaged=self._position == (0, 0) or failure.damaged,
+            no_vote=_NO_VOTE in failure.cause,
             staged=staged.epoch if staged else "",
             building=self._builder.is_alive() and any(volume.work.glob("*")),
             error=failure.cause if failure.epoch == orders.next_epoch else "",
@@ -97,7 +99,7 @@ class Gate:
             build(self._volume, self._name, permit, orders.lineage, self._seed_secret)
             self._failure = _Failure()
         except Exception as error:
-            damaged = permit.source == "survivor" and bool(damage_in(str(error)))
+            damaged = permit.source == "survivor" and bool(damage_in(str(error)) or _NO_VOTE in str(error))
             self._failure = _Failure(permit.epoch, str(error)[:500] or type(error).__name__, damaged, time.monotonic())
 
 

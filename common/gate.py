@@ -98,6 +98,8 @@ class Finding(Message):
     log_term: int = 0
     log_index: int = 0
     damaged: bool = False
+    no_vote: bool = False
+    """The data is a learner's or a removed member's. It may be whole, but etcd founds no cluster on it."""
     staged: str = ""
     """The epoch whose directory lies ready."""
     building: bool = False

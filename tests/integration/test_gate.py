@@ -9,12 +9,12 @@ from aetcd import rpc
 from agent import wal
 from agent.gate import Gate
 from agent.volume import Volume, read_mark, write_mark
-from backup.scratch import scratch_etcd
+from backup.scratch import free_ports, scratch_etcd
 from common.damage import damage_in
 from common.etcd import Endpoint
 from common.gate import Mark, Orders, Permit
 from sandbox import tools
-from tests.support.etcd import etcd_cluster
+from tests.support.etcd import Member, etcd_cluster
 from tests.support.waiting import eventually
 
 SERIES = ["3.5", "3.6", "3.7"]
@@ -194,3 +194,28 @@ def test_a_full_disk_or_a_wrong_flag_is_no_damage():
     assert damage_in(torn) and damage_in("2027-01-01T00:00:00Z\tfatal\tproto:\u00a0cannot parse")
     assert not damage_in(f'{{"level":"warn","error":"no space left on device"}}\n{torn}')
     assert not damage_in('{"level":"warn","msg":"crc mismatch"}\nflag provided but not defined: -x')
+
+
+def test_a_gate_that_waited_for_one_restores_secret_follows_the_next_permit(gate, volume):
+    gate.attempt(HELD, seed("backup", restore_id="withdrawn"))
+    assert eventually(lambda: gate.attempt(HELD, seed("empty")).staged, timeout=20) == "2-b"
+
+
+def test_a_learners_data_says_that_it_cannot_found_a_cluster(gate, volume, tmp_path):
+    with etcd_cluster(tmp_path / "cluster") as (voter,):
+        learner = Member(tmp_path / "cluster", "learner", "3.6", free_ports(2))
+        rpc.ClusterStub(voter.channel).MemberAdd(rpc.MemberAddRequest(peerURLs=[learner.peer_url], isLearner=True))
+        members = f"--initial-cluster={voter.name}={voter.peer_url},learner={learner.peer_url}"
+        learner.flags = [members, "--initial-cluster-state=existing"]
+        learner.start()
+        try:
+            voter.put(b"replicated")
+            eventually(
+                lambda: any(b"replicated" in log.read_bytes() for log in learner.data_dir.glob("member/wal/*.wal"))
+            )
+        finally:
+            learner.kill()
+    shutil.copytree(learner.data_dir, volume.data)
+    write_mark(volume.data, Mark("line", "1-a"))
+    found = built(gate, seed("survivor"))
+    assert found.damaged and found.no_vote, found.error

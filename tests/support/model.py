@@ -89,6 +89,7 @@ class World:
         self.leader, self.prepared, self.backup_taken_for, self.story = None, None, "", []
         self.refused, self.crashing, self.cordoned = set(), set(), set()
         """The kinds of step that the API server refuses, and the ordinals whose gates crash or that no node takes."""
+        self.unattachable = set()
         self.never_seen, self.mutates = set(), False
         """Members that the operator cannot know of, and whether a webhook changes even our annotations."""
         self.safety_backups, self.watched_since = True, self.now
@@ -195,6 +196,8 @@ class World:
             pod.orders, pod.synced = orders(self.record), self.now
         if pod.stage == "unscheduled":
             pod.stage = "unscheduled" if ordinal in self.cordoned else "pending"
+        elif pod.stage == "pending" and ordinal in self.unattachable:
+            pass
         elif pod.stage == "pending" and pod.gate_crashed and self.now < pod.gate_crashed + timedelta(minutes=5):
             pass  # the kubelet's longest backoff
         elif pod.stage in ("pending", "gate") and building and ordinal in self.crashing:

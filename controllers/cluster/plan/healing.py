@@ -10,6 +10,7 @@ from controllers.cluster.steps import Disarm, Discard, Instruct, Restart, Step, 
 
 # A new volume would cure none of these.
 _SPEC_TROUBLES = ("Image", "ContainerConfigError", "CreateContainerError", "RunContainerError", "OOMKilled")
+_CRASH_LOOP = timedelta(minutes=2)
 _READINESS_LAG = timedelta(minutes=1)  # a Pod on a dead node stays ready for up to 50 s
 
 
@@ -50,7 +51,8 @@ def restart_stalled(goal: Goal, picture: Picture) -> Step | None:
         pod = member.pod
         if not pod or pod.terminating or member.healthy or not outdated(picture, member):
             continue
-        if suspect and pod.was_ready:
+        crash_loops = pod.reason and member.ill_since and picture.now > member.ill_since + _CRASH_LOOP
+        if suspect and pod.was_ready and (picture.quorum or not crash_loops):
             continue  # its old template has worked, and the new one has yet to
         keeps_data = goal.persistent and not (member.claim and member.claim.deleting)
         if picture.quorum and not member.peer and pod.past_gate:

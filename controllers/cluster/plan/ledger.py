@@ -8,7 +8,7 @@ from common.units import format_bytes, parse_quantity
 from controllers.cluster.goal import Goal
 from controllers.cluster.objects.flags import default_quota
 from controllers.cluster.picture import Member, Picture
-from controllers.cluster.plan.needs import birth_anew, next_to_join
+from controllers.cluster.plan.needs import birth_anew, doomed, next_to_join
 from controllers.cluster.plan.restore import restore_changed
 from controllers.cluster.steps import Save, SetAuth, Step, Wait, save
 
@@ -40,6 +40,8 @@ def hibernate(goal: Goal, picture: Picture) -> Step | None:
     record = picture.record
     if goal.replicas or record.is_restoring:
         return save(record, "Waking the members.", "Waking", asleep=False)
+    if not record.asleep and doomed(picture):
+        return None  # it is replaced first
     step = save(record, "Stopping every member, as spec.replicas is 0. The volumes stay.", "Hibernating", asleep=True)
     if step is None and (left := [member.name for member in picture.members if member.pod]):
         return Wait(f"Waiting for {', '.join(left)} to stop.")
@@ -51,6 +53,10 @@ def follow_membership(goal: Goal, picture: Picture) -> Step | None:
     if record.is_restoring:
         restore = restore_changed(record, "Succeeded", "The restored data is being served.")
         return save(record, "A quorum is back, on the restored data.", "Restored", restore=restore, settled=True)
+    # onQuorumLoss: Recover has one try for each loss, and this loss is over.
+    tried = record.restore
+    if tried and tried.phase == "Failed" and tried.id.startswith(f"{record.epoch}-"):
+        return save(record, restore=tried.model_copy(update={"id": picture.token}))
     # One Pod beyond the membership at a time: the next to join.
     joiner = next_to_join(goal, picture) if all(member.votes for member in peers) else None
     versions = [voter.state.version for voter in picture.voters if voter.state]

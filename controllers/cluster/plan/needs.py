@@ -30,6 +30,12 @@ def never_started(member: Member) -> bool:
     return pod is not None and pod.stage == "down" and bool(pod.reason) and not pod.was_ready
 
 
+def doomed(picture: Picture) -> list[Member]:
+    """The voters whose claim is being deleted, and lasts only as long as their Pod."""
+    deleting = (voter for voter in picture.voters if voter.claim and voter.claim.deleting)
+    return [v for v in deleting if v.pod and not v.pod.terminating and not picture.loss(v)]
+
+
 def misfit(picture: Picture, member: Member) -> str:
     """Why its claim has to give way to a new one."""
     claim, record = member.claim, picture.record
@@ -57,7 +63,11 @@ def replacement(goal: Goal, picture: Picture, member: Member) -> str:
 
 
 def wanted(goal: Goal, picture: Picture) -> list[int]:
-    if goal.replicas == 1 and picture.member(0).votes and replacement(goal, picture, picture.member(0)):
+    if (
+        (goal.replicas or len(picture.record.voters)) == 1
+        and picture.member(0).votes
+        and replacement(goal, picture, picture.member(0))
+    ):
         return [0, 1]  # a lone member borrows a second to hold the data meanwhile
     return list(range(goal.replicas)) or picture.record.voters
 

@@ -20,6 +20,12 @@ def respond(goal: Goal, picture: Picture) -> Step | None:
             return restore.begin(goal, picture, "backup", record.restore)
     if step := restore.waiting(picture):
         return step
+    # A record that was read from a claim can be older than the last growth.
+    claimed = (
+        m.ordinal + 1 for m in picture.members if m.claim and m.claim.ours and m.claim.capacity and not m.claim.deleting
+    )
+    if record.settled and (grown := save(record, size=max([record.size, *claimed]))):
+        return grown
     reason, why = diagnose(goal, picture)
     # The member that is furthest may be out of sight by the time that someone asks for the survivor.
     worth_noting = reason in ("QuorumLost", "NoQuorum") and len(picture.voters) > 1

@@ -5,7 +5,7 @@ Only a stage that no earlier look has seen renews the patience. So retries and r
 
 from datetime import timedelta
 
-from common.record import Swap
+from common.record import MEMBER_OPTION, Swap
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Member, Picture
 from controllers.cluster.plan.restore import fail_restore
@@ -46,7 +46,8 @@ def _failure(picture: Picture, swap: Swap, member: Member) -> str:
     if member.ordinal in swap.founders and pod.gate_exit and pod.gate_exit.time >= (swap.started or swap.since):
         return f"The gate of {member.name} has failed ({pod.gate_exit.cause}). See its resources in spec.podTemplate."
     if member.finding and member.finding.error and not member.finding.damaged:
-        return f"{member.name} cannot build its data: {member.finding.error}."
+        way = f" To try another member, add {MEMBER_OPTION}=NAME." * (swap.source == "survivor")
+        return f"{member.name} cannot build its data: {member.finding.error}.{way}"
     return ""
 
 

@@ -9,7 +9,7 @@ from common.record import MEMBER_OPTION, SKIP_SAFETY_BACKUP, Record, Restore, So
 from common.status import Prepared
 from controllers.cluster.goal import Goal
 from controllers.cluster.picture import Member, Picture
-from controllers.cluster.plan.needs import next_epoch, outdated, with_handled, without_comment
+from controllers.cluster.plan.needs import doomed, next_epoch, outdated, with_handled, without_comment
 from controllers.cluster.steps import Save, Step, Wait, save
 
 _SCHEDULING = timedelta(minutes=1)
@@ -55,14 +55,20 @@ def follow_preparation(goal: Goal, picture: Picture, restore: Restore) -> Step |
     if restore.from_survivor and goal.persistent and not restore.bootstrap:
         if not record.epoch:
             return fail_restore(record, "The cluster has never had data, so no member can have survived.")
-        left = picture.survivors
-        if left and all(voter.claim and voter.claim.deleting for voter in left):
-            why = f"The claim of {left[0].name} is being deleted, and would go with its Pod."
-            return fail_restore(record, f"{why} Take a backup and restore that. Nothing was stopped.")
+        if going := doomed(picture):
+            why = f"The claim of {going[0].name} is being deleted, and would go with its Pod."
+            way = "Take a backup and restore that, or delete the Pod to give its data up."
+            return fail_restore(record, f"{why} {way} Nothing was stopped.")
         restoring = restore_changed(record, "Restoring", "Stopping the members.")
         return begin(goal, picture, "survivor", restoring, positions=record.positions | picture.positions)
     if not (goal.backs_up or restore.bootstrap):
         return fail_restore(record, "spec.backup: it is not set, so there is nothing to restore from.")
+    if picture.quorum and (going := doomed(picture)):
+        why = f"The claim of {going[0].name} is being deleted, so its data could not come back."
+        return fail_restore(record, f"{why} Ask again when it has been replaced. Nothing was stopped.")
+    if kept := [picture.member(ordinal).name for ordinal in record.kept if ordinal < (goal.replicas or record.size)]:
+        why = f"The claim data-{kept[0]} is kept for the writes that only it may hold, and would be overwritten."
+        return fail_restore(record, f"{why} Copy what you need, delete it, and ask again. Nothing was stopped.")
     if answer is None or (answer.id, answer.epoch) != (restore.id, record.epoch):
         return None
     if restore.bootstrap and goal.bootstrap and answer.missing and goal.bootstrap.if_missing == "Empty":

@@ -30,7 +30,8 @@ def choose(goal: Goal, picture: Picture) -> Step | None:
             f"{ahead[0].name} has writes that {best.name} lacks, but its Pod does not start. Uncordon or mend its node"
         )
         return Wait(f"{why}. To give those writes up, run: {command}", "SurvivorUnavailable")
-    kept = unseen + [picture.member(ordinal) for ordinal, log in logs.items() if log[:2] > logs[best.ordinal][:2]]
+    whole = [(m, m.finding) for m in picture.members if m.finding and (m.ordinal in logs or m.finding.no_vote)]
+    kept = unseen + [member for member, found in whole if (found.log_term, found.log_index) > logs[best.ordinal][:2]]
     names = ", ".join(member.name for member in kept)
     caveat = names and f"The volumes of {names} may hold later writes than {best.name}'s, and are kept."
     return begin(

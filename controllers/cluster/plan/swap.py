@@ -23,6 +23,8 @@ _SAFETY_LASTS = timedelta(minutes=3)
 
 def advance(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
     record = picture.record
+    if any(m.finding and (m.finding.lineage, m.finding.epoch) == (record.lineage, swap.epoch) for m in picture.members):
+        return _begin_epoch(picture, swap)  # it has begun, and only copies of the record that missed it are left
     if not record.epoch and goal.bootstrap and goal.origin != swap.origin:
         return save(record, "spec.bootstrap.restore points elsewhere now.", swap=None, restore=None)
     if not record.epoch and swap.source == "empty" and goal.bootstrap and goal.bootstrap.if_missing == "Wait":
@@ -63,7 +65,16 @@ def _must_stop(picture: Picture, swap: Swap, member: Member) -> bool:
         return False
     # The Pod of an earlier release does not say which gate it was given.
     other_gate = pod.gate_image != picture.record.wanted_gate_image and bool(pod.gate_image or swap.gate_image)
-    return pod.past_gate or outdated(picture, member) or (other_gate and not picture.standing_template)
+    # One that is to be passed over must not be able to start later on the orders from before the swap.
+    stale = _is_stalled(picture, swap, member) and not (swap.started and pod.created >= swap.started)
+    return pod.past_gate or stale or outdated(picture, member) or (other_gate and not picture.standing_template)
+
+
+def _is_stalled(picture: Picture, swap: Swap, member: Member) -> bool:
+    """It has a node, but its gate does not start, as when its disk is gone. The new epoch can do without it."""
+    pod = member.pod
+    waited = pod and pod.stage == "pending" and picture.now > pod.created + _SCHEDULING
+    return bool(waited and swap.started and member.ordinal not in swap.founders)
 
 
 def _gather(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
@@ -85,6 +96,7 @@ def _gather(goal: Goal, picture: Picture, swap: Swap) -> Step | None:
     # One that no node takes is not running. A founder is needed all the same, and a possible survivor gets a moment.
     hopeful = swap.source == "survivor" and not swap.founders and picture.now < swap.since + _SCHEDULING
     present = [m for m in picture.members[: record.size] if hopeful or not (m.pod and m.pod.stage == "unscheduled")]
+    present = [member for member in present if not _is_stalled(picture, swap, member)]
     needed = [m for m in picture.members if m in present or m.ordinal in swap.founders]
     if foreign := wait_for(picture, filter(picture.has_foreign_data, founders), "ForeignVolume"):
         return foreign
@@ -114,16 +126,9 @@ def _is_permitted(member: Member, swap: Swap) -> bool:
 
 
 def _build(goal: Goal, picture: Picture, swap: Swap, founders: list[Member]) -> Step | None:
-    record = picture.record
     findings = {member.name: member.finding for member in founders if member.finding}
     if all(found.staged == swap.epoch for found in findings.values()):
-        source = record.restore.lineage if record.restore and swap.source == "backup" else ""
-        parent = source if source not in ("", record.lineage) else record.parent
-        why = f"Beginning epoch {swap.epoch} on {', '.join(findings)}."
-        changes = {"epoch": swap.epoch, "voters": swap.founders, "parent": parent, "settled": False, "auth": False}
-        changes |= {"gate_image": record.wanted_gate_image, "copied_from": "", "positions": {}}
-        kept = [ordinal for ordinal in record.kept if ordinal not in swap.founders]
-        return save(record, why, "EpochBegun", swap=None, kept=kept, **changes)
+        return _begin_epoch(picture, swap)
     if failed := [f"{name} cannot build its data: {found.error}." for name, found in findings.items() if found.error]:
         return Wait(failed[0], "BuildFailed")
     idle = [m for m in founders if m.finding and m.finding.staged != swap.epoch and not m.finding.building]
@@ -142,4 +147,23 @@ def _permit(goal: Goal, picture: Picture, swap: Swap) -> Permit:
         founders=",".join(f"{name}={goal.peer_url.replace(first, f'//{name}.')}" for name in names),
         revision=swap.revision,
         restore_id=record.restore.id if record.restore else "",
+    )
+
+
+def _begin_epoch(picture: Picture, swap: Swap) -> Step | None:
+    record = picture.record
+    source = record.restore.lineage if record.restore and swap.source == "backup" else ""
+    return save(
+        record,
+        f"Beginning epoch {swap.epoch} on {', '.join(picture.member(ordinal).name for ordinal in swap.founders)}.",
+        "EpochBegun",
+        swap=None,
+        epoch=swap.epoch,
+        voters=swap.founders,
+        parent=source if source not in ("", record.lineage) else record.parent,
+        gate_image=record.wanted_gate_image,
+        settled=False,
+        auth=False,
+        copied_from="",
+        positions={},
     )

@@ -6,10 +6,12 @@ from random import Random
 
 import pytest
 
+from common.record import Restore
 from common.spec import BootstrapRestore
 from common.status import Prepared
 from common.versions import Version
 from controllers.cluster import steps
+from controllers.cluster.objects.config_map import orders
 from controllers.cluster.picture import Refusal
 from controllers.cluster.plan import decide
 from tests.support.model import FLAPPING, MUTE, UNREADY, World
@@ -305,3 +307,98 @@ def test_founding_empty_for_want_of_a_backup_warns_and_says_where_it_looked():
     world.prepared = Prepared(id=world.record.restore.id, missing=True, error="there is no backup under s3://b/t/m/")
     step = reaches(world, "Founding")
     assert step.warning and "s3://b/t/m/" in step.why
+
+
+def test_hibernation_waits_until_the_data_has_left_a_claim_that_is_being_deleted():
+    world = running(replicas=1)
+    world.volumes[0].deleting = True
+    ask(world, replicas=0)
+    world.run()
+    assert not world.pods
+    ask(world, replicas=1)
+    world.run()
+    assert len(world.epochs) == 1
+
+
+@pytest.mark.parametrize("point", ["survivor", "latest"])
+def test_no_restore_stops_a_member_whose_claim_would_go_with_its_pod(point):
+    world = running(replicas=3 if point == "survivor" else 1)
+    world.volumes[0].deleting = True
+    if point == "survivor":
+        world.volumes[1].deleting = world.pods[1].terminating = world.pods[2].terminating = True
+        world.cordoned = {2}
+    ask(world, requests={"restore": point})
+    assert "Nothing was stopped" in reaches(world, "RestoreFailed").why
+    assert world.intact(0)
+
+
+def test_a_mended_spec_reaches_members_that_keep_crashing_beside_one_that_no_node_takes():
+    world = running()
+    world.cordoned, world.pods[0].terminating = {0}, True
+    for pod in (world.pods[1], world.pods[2]):
+        pod.stage, pod.broken = "down", True
+    passes(world, 3)
+    ask(world, config="more memory")
+    world.run(lambda _: world.has_quorum)
+
+
+def test_a_learner_that_cannot_found_a_cluster_is_passed_over_and_its_volume_kept():
+    world = one_ahead_on_a_cordoned_node()
+    world.cordoned = set()
+    ask_for_the_survivor(world)
+    world.run(lambda _: world.record.swap.founders == [0] and world.applied == world.record)
+    for pod in world.pods.values():
+        pod.orders = orders(world.record)
+    first, *others = world.observe().members
+    first = replace(first, finding=replace(first.finding, damaged=True, no_vote=True, error="removed all voters"))
+    record = decide(world.goal, replace(world.observe(), members=(first, *others))).record
+    assert (record.swap.founders, record.kept) == ([1], [0])
+
+
+def test_a_record_that_missed_the_beginning_of_its_epoch_learns_it_from_the_volumes():
+    world = restoring(running())
+    before = world.record
+    world.run()
+    epoch, world.record = world.record.epoch, before
+    for ordinal, pod in world.pods.items():
+        world.pods[ordinal] = replace(pod, stage="gate", orders=orders(before), permit=None)
+    world.applied = before
+    assert decide(world.goal, world.observe()).record.epoch == epoch
+
+
+def test_a_record_that_missed_a_growth_starts_every_member_that_has_a_volume():
+    world = running()
+    world.record = world.record.model_copy(update={"size": 1, "voters": [0]})
+    world.applied, world.pods = world.record, {}
+    world.run()
+    assert world.record.voters == [0, 1, 2]
+
+
+def test_a_survivor_is_found_beside_a_pod_whose_volume_never_attaches():
+    world = running()
+    world.volumes[1].deleting = world.pods[1].terminating = world.pods[2].terminating = True
+    world.unattachable, world.never_seen = {2}, {2}
+    passes(world, 5)
+    ask_for_the_survivor(world)
+    reaches(world, "Restored")
+    assert world.record.kept == [2]
+
+
+def test_a_backup_is_not_restored_over_a_kept_volume():
+    world = one_ahead_on_a_cordoned_node()
+    ask_for_the_survivor(world, "survivor --member=m-1")
+    reaches(world, "Restored")
+    world.cordoned = set()
+    reaches(world, "VolumeKept")
+    ask(world, requests={"restore": "latest"})
+    assert "data-m-0" in reaches(world, "RestoreFailed").why
+
+
+def test_recover_tries_again_for_a_later_loss_in_the_same_epoch():
+    world = running(recover=True)
+    failed = Restore(id=f"{world.record.epoch}-survivor", point="survivor", phase="Failed", automatic=True)
+    world.record = world.record.model_copy(update={"restore": failed})
+    world.run()
+    for ordinal in (0, 1):
+        world.volumes[ordinal].deleting = world.pods[ordinal].terminating = True
+    reaches(world, "Restored")
