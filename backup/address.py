@@ -90,6 +90,8 @@ def _endpoint(text: str, bucket: str, field: str) -> str:
         valid = False
     if not valid:
         raise SpecError(field, "it is not the address of a store; write it like https://s3.example.com:9000")
+    if "@" in url.netloc:
+        raise SpecError(field, "it has a user or a password in it; put the keys into credentialsSecret")
     host, path = url.netloc.lower(), url.path.rstrip("/")
     if re.fullmatch(_CONSOLE, host) or path.startswith("/browser/") or url.query:
         raise SpecError(field, "it is the address of a web console; write that of the S3 API, or nothing for AWS")

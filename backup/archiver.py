@@ -88,6 +88,7 @@ class Archiver:
             self._base, self._segments, self._bytes = backup.revision, 0, 0
         if self._unproven and backup.time > self._unproven:
             self._unproven = None
+            self._seen = self._since = max(self._seen, backup.revision)  # the writes before it may follow another past
         self._last_base, self.observer.count = backup, 0
         self.observer.unsure |= backup.leases != 0
 
@@ -203,7 +204,9 @@ class Archiver:
         self.following = True
         while True:
             try:
-                async with aclosing(follow(client, self._cluster_id, self._seen)) as batches:
+                async with aclosing(
+                    follow(client, self._cluster_id, self._seen, tenant=self.location.tenant)
+                ) as batches:
                     async for batch in batches:
                         await self._add(batch)
             except Gap as gap:

@@ -17,6 +17,8 @@ from backup.errors import Refusal
 CHUNK = 2**20
 AGE_MAGIC = b"age-encryption.org/"
 ZIP_MAGIC = b"PK\x03\x04"
+# age tries every identity on every recipient, and no other thread runs meanwhile.
+_MAX_IDENTITIES, _MAX_RECIPIENTS, _MAX_HEADER = 128, 16, 2**14
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -31,6 +33,8 @@ class Keys:
     def parse(cls, text: str) -> Self:
         lines = {number: line.strip() for number, line in enumerate(text.splitlines(), 1)}
         found = {number: line for number, line in lines.items() if line and not line.startswith("#")}
+        if len(found) > _MAX_IDENTITIES:
+            raise Refusal(f"it holds more than {_MAX_IDENTITIES} identities")
         for number, line in found.items():
             try:
                 pyrage.x25519.Identity.from_str(line)
@@ -66,6 +70,10 @@ class Keys:
     def decrypt(self, source: BinaryIO, write: Callable[[bytes], object]) -> None:
         if not self.identities:
             raise Refusal("it is encrypted, and no encryptionSecret is set")
+        header, end, _ = source.read(_MAX_HEADER).partition(b"\n--- ")
+        source.seek(0)
+        if header.count(b"\n-> X25519 ") > _MAX_RECIPIENTS or (not end and len(header) == _MAX_HEADER):
+            raise Refusal(f"it is damaged, or encrypted to more than {_MAX_RECIPIENTS} recipients")
         pipe = _Pipe(iter(()), write)
         try:
             pyrage.decrypt_io(source, pipe, self._parsed())

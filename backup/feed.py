@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack, aclosing, suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import grpc
 from aetcd import rpc
@@ -20,7 +21,9 @@ MAX_MESSAGE = 160 * 2**20  # a million deleted keys of 150 bytes
 MAX_FRAGMENTED = 32 * 2**20  # of one revision
 PATIENCE = 15  # seconds, for the turn to take a large message and for each fragment
 _FLOOD = 20
-_large_message = asyncio.Lock()  # the process holds one at a time
+# A large message is held until its store has taken it. So the process holds two, and a tenant one of them.
+_large_messages = asyncio.Semaphore(2)
+_shares = WeakValueDictionary[str, asyncio.Lock]()
 
 
 class Gap(Exception):
@@ -35,7 +38,9 @@ class _TooLarge(Exception):
     """etcd's next message is larger than the channel takes."""
 
 
-async def follow(client: Client, cluster_id: int, after: int, whole: bool = True) -> AsyncGenerator[Batch, None]:
+async def follow(
+    client: Client, cluster_id: int, after: int, whole: bool = True, tenant: str = ""
+) -> AsyncGenerator[Batch, None]:
     """A message for each write costs both sides dearly, so a flooded watch is opened anew.
 
     etcd then counts it as behind, and within 100 ms sends all that it has missed in one message.
@@ -52,17 +57,18 @@ async def follow(client: Client, cluster_id: int, after: int, whole: bool = True
                     if len(arrivals) == _FLOOD and arrivals[-1] - arrivals[0] < _FLOOD / FLOOD_RATE:
                         break
         except _TooLarge:
-            async with aclosing(_large(watch, client)) as batches:
+            async with aclosing(_large(watch, client, tenant)) as batches:
                 async for batch in batches:
                     yield batch
 
 
-async def _large(watch: "_Watch", client: Client) -> AsyncGenerator[Batch, None]:
+async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator[Batch, None]:
     """One large message. Fragments come last: etcd cuts many small events in quadratic time."""
     with suppress(TimeoutError, _TooLarge):
         async with AsyncExitStack() as held:
             async with asyncio.timeout(PATIENCE):
-                await held.enter_async_context(_large_message)
+                await held.enter_async_context(_shares.setdefault(tenant, asyncio.Lock()))
+                await held.enter_async_context(_large_messages)
             roomy = Client(client.endpoint, streams=True, limit=MAX_MESSAGE)
             async for batch in await held.enter_async_context(aclosing(watch.batches(roomy, once=True))):
                 yield batch

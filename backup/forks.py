@@ -156,7 +156,7 @@ async def _compare_log(client: Client, cluster_id: int, location: Location, tip:
         try:
             async with (
                 asyncio.timeout(_PATIENCE_IF_THINNED if thinned else _PATIENCE),
-                aclosing(follow(client, cluster_id, after, whole=not thinned)) as batches,
+                aclosing(follow(client, cluster_id, after, not thinned, location.tenant)) as batches,
             ):
                 async for batch in batches:
                     for revision, digest in (await location.run(_digests, _events(batch), 0)).items():

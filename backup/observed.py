@@ -23,7 +23,8 @@ def with_observations(state: Resolved, catalog: Catalog, point: datetime | int |
     last: Observation | None = None
     following: Observation | None = None
     for count, seen in enumerate(islice(catalog.log.observations(base.branch, base.time), MAX_CHAIN), 1):
-        known, past = is_known(seen.auth), time is None or seen.time <= time
+        # After an outage of the controller, an observation is made before the backlog is seen.
+        known, past = is_known(seen.auth), time is None or (seen.time <= time and seen.revision <= state.revision)
         # A revision has no one time for leases that end without a key: those that ended while it stood are gone.
         counts = seen.revision <= state.revision if isinstance(point, int) else past
         if known and counts:

@@ -94,8 +94,8 @@ def _unless_abandoned(state: Resolved, forks: Forks) -> Resolved:
 
 def _replaced_by(time: datetime, base: Manifest, later: Manifest) -> bool:
     """Whether a restore between two epochs' backups may have come before this time."""
-    if later.lineage == base.lineage and epoch_number(later.epoch) > epoch_number(base.epoch) + 1:
-        return True  # nothing is left of the epoch between them
+    if epoch_number(later.epoch) > (epoch_number(base.epoch) if later.lineage == base.lineage else 0) + 1:
+        return True  # nothing is left of an epoch between them
     # An epoch's revisions start at its swap's clock in microseconds, and writes add little to that.
     return later.revision <= time.timestamp() * 1e6
 

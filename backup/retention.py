@@ -43,6 +43,8 @@ def expired(
         fork = forks.abandoning(end, 2**63)
         if end.branch == sound[-1].branch or (fork and now - fork.time < SAFETY_KEPT):
             bases.append(end)
+    # Only a branch's own manifests tell of the fork that began it.
+    kept += {b.branch: b for b in own if b.fork and now - b.fork.time < SAFETY_KEPT}.values()
     floors = {b.branch: b for b in sorted(bases, key=lambda b: (b.revision, b.time), reverse=True)}
 
     log = list[Segment | Observation]()

@@ -54,6 +54,8 @@ class Notes:
     taken: str | None = None
     """The last backup that any loop had taken by then."""
     unpruned: bool = False
+    generation: int = 1
+    """Of the spec that this pass's rules come from."""
     window_written: datetime | None = None
     listings: Backoff = field(default_factory=lambda: Backoff(30))
     attempts: Backoff = field(default_factory=lambda: Backoff(120))
@@ -65,6 +67,7 @@ async def reconcile(ctx: Context) -> float | None:
     if not spec:
         await _stand_down(ctx)
         return UNTIL_CHANGED
+    notes.generation = ctx.cluster.generation
     notes.attempts.about(ctx.cluster.generation, ctx.cluster.open_request("backup"), record.backup_for, record.epoch)
     try:
         rules = Rules.of(spec)
@@ -238,6 +241,8 @@ async def _fail(ctx: Context, rules: Rules, notes: Notes, cause: str) -> None:
 async def _prune(ctx: Context, rules: Rules, location: Location, notes: Notes, catalog: Catalog) -> Catalog:
     """Returns what is left."""
     await ctx.look_again()
+    if ctx.cluster.generation != notes.generation:  # the next pass prunes, by the rules that hold now
+        return catalog
     record, notes.unpruned = ctx.cluster.status.record, False
     if record.has_open_restore or rules.fault:  # a restore may need any of them, and days need their time zone
         return catalog

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import replace
 from functools import partial
 from unittest.mock import Mock
@@ -243,3 +243,16 @@ def test_a_lease_is_not_cut_short_because_etcd_did_not_answer(member, location, 
         archiver.catch_up(member.put(b"key", lease=lease))
     with restored(plan(location), tmp_path / "copy") as copy, copy.endpoint.sync_channel() as channel:
         assert rpc.LeaseStub(channel).LeaseTimeToLive(rpc.LeaseTimeToLiveRequest(ID=lease)).grantedTTL == ttl
+
+
+async def test_a_tenant_that_sits_on_a_large_message_leaves_its_neighbour_a_turn(member, monkeypatch):
+    monkeypatch.setattr(feed, "PATIENCE", 2)
+    monkeypatch.setattr(feed, "MAX_FRAGMENTED", 1)
+    after = max(member.put(b"%d" % n + bytes(2**20)) for n in range(5))
+    member.delete(b"0", b"9")
+    client = Client(member.endpoint, streams=True, limit=2**22)
+    cluster_id = (await client.state()).cluster_id
+    async with AsyncExitStack() as unread:
+        for tenant in ("stuck", "neighbour"):
+            batches = await unread.enter_async_context(aclosing(feed.follow(client, cluster_id, after, tenant=tenant)))
+            assert (await anext(batches)).last == after + 1

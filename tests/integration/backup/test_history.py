@@ -4,6 +4,7 @@ import asyncio
 import signal
 from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import grpc
 import pytest
@@ -13,6 +14,7 @@ from backup.bolt import Database
 from backup.errors import Refusal
 from backup.scratch import free_ports
 from backup.seed import build, has_auth
+from common.cluster import Cluster
 from common.etcd import Access, Endpoint
 from common.units import now
 from controllers.backup_schedule import changelog
@@ -21,7 +23,7 @@ from tests.support import pki, s3
 from tests.support.backup_loop import BackupLoop
 from tests.support.backups import back_up, new_keys, plan, restored
 from tests.support.etcd import etcd_cluster
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 
 @pytest.fixture
@@ -311,3 +313,57 @@ async def test_without_a_quorum_the_certificate_logs_in_or_the_snapshot_is_refus
         loop.raw["status"]["ready"] = False
         with nullcontext() if has_certificate else pytest.raises(Refusal, match=r"only with a quorum.*restore latest"):
             assert (await take_snapshot(loop.context(), location, "safety", ())).revision == 1
+
+
+async def test_a_revision_from_an_outage_of_the_controller_never_gets_later_users_unsaid(start, member, built):
+    loop = start(member)
+    member.auth.UserAdd(rpc.AuthUserAddRequest(name="then", password="x"))
+    await loop.back_up()
+    await loop.stop()
+    revision = member.put(b"wanted")
+    member.put(b"later")
+    member.auth.UserDelete(rpc.AuthUserDeleteRequest(name="then"))
+    await loop.until(lambda: loop.backups[-1].reason == "auth")
+    await loop.archive()
+    found = await loop.plan(f"rev:{revision}")
+    assert built(found, b"authUsers") == {b"then"} and "cannot tell" in found.caveat
+
+
+async def test_a_log_that_cannot_be_compared_goes_on_from_its_new_snapshot(start, member):
+    loop = start(member)
+    member.put(b"shared")
+    await loop.back_up()
+    await loop.archive()
+    await loop.stop()
+    put_back = member.copy_volume()
+    await loop.run()
+    member.put(b"abandoned")
+    await loop.archive()
+    await loop.stop()
+    put_back()
+    member.compact(member.put(b"live"))
+    await loop.run()
+    archiver = changelog.current(loop.ctx)
+    await until(AsyncMock(side_effect=lambda: archiver._unproven, __name__="unproven"))
+    between = member.put(b"before the snapshot")
+    member.put(b"also before it")
+    await loop.until(lambda: not archiver.broken)
+    await loop.archive()
+    with pytest.raises(Refusal, match="do not cover"):
+        await loop.plan(f"rev:{between}")
+
+
+async def test_retention_that_is_corrected_during_a_backup_counts(start, member, monkeypatch):
+    loop = start(member, continuous=False)
+    await loop.back_up()
+    loop.raw["spec"]["backup"]["retention"] = {"keepLast": 1}
+
+    async def corrected_meanwhile(ctx, *arguments):
+        loop.raw["spec"]["backup"]["retention"] = {"keepLast": 100}
+        loop.raw["metadata"]["generation"] += 1
+        ctx.cluster = Cluster(loop.raw)
+        return await take_snapshot(ctx, *arguments)
+
+    monkeypatch.setattr("controllers.backup_schedule.backups.take_snapshot", corrected_meanwhile)
+    await loop.back_up()
+    assert len(loop.backups) == 2

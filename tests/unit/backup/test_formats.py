@@ -1,12 +1,14 @@
 """Whatever lies in the bucket is read exactly as it was written, or refused: nothing in between, and no crash."""
 
 import hashlib
+import io
 import json
 import os
 import struct
 import tracemalloc
 from contextlib import suppress
 
+import pyrage
 import pytest
 import zstandard
 from aetcd import rpc
@@ -155,3 +157,16 @@ def test_a_damaged_database_ends_its_reading(tmp_path_factory, edits):
     path.write_bytes(data)
     with suppress(Refusal), path.open("rb") as file:
         assert sum(1 for _ in Database(file).records(b"key")) <= len(data) // 16
+
+
+def test_the_work_of_finding_a_key_is_bounded():
+    """age tries every identity on every recipient, and no other thread runs meanwhile."""
+    identities = [pyrage.x25519.Identity.generate() for _ in range(129)]
+    with pytest.raises(Refusal, match="more than 128"):
+        Keys.parse("\n".join(map(str, identities)))
+    keys, recipients = Keys((str(identities[0]),)), [identity.to_public() for identity in identities]
+    keys.decrypt(io.BytesIO(pyrage.encrypt(b"data", recipients[:16])), (written := []).append)
+    assert written == [b"data"]
+    for count in (17, 129):
+        with pytest.raises(Refusal, match="more than 16 recipients"):
+            keys.decrypt(io.BytesIO(pyrage.encrypt(b"data", recipients[:count])), written.append)

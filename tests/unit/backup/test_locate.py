@@ -11,12 +11,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from backup.address import address
 from backup.errors import Refusal
 from backup.locate import Locator
 from backup.points import Object
 from backup.s3 import client
 from common.cluster import Cluster
 from common.errors import SpecError
+from common.spec import S3
 
 AMBIENT = "s3://shared/etcd"
 ALLOWED = {"bucket": "shared", "prefix": "/etcd/"}
@@ -241,3 +243,9 @@ async def test_or_the_field_is_named(pasted, named):
 async def test_a_cluster_that_already_backs_up_into_a_folder_named_s3_goes_on_there():
     s3, root = {"bucket": "backups", "prefix": "s3://backups/a/", "credentialsSecret": "s3"}, "s3:/backups/a/team/main/"
     assert (await locator(s3, status={"backup": {"lastKey": f"{root}1/snapshots/x.db.zst"}}).own()).root == root
+
+
+def test_an_endpoint_with_a_password_in_it_is_refused_without_repeating_it():
+    with pytest.raises(SpecError, match="credentialsSecret") as refusal:
+        address(S3(bucket="b", endpoint="http://key:hunter2@store"), "s3")
+    assert "hunter2" not in str(refusal.value)

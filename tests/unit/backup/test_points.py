@@ -290,3 +290,10 @@ def test_the_plugin_pins_a_time_when_the_revision_had_other_users():
     pins = [pin_for(point, find(point, found), partial(find, found=found)) for point in (at(15), at(20.5))]
     assert pins == ["rev:20", exact(at(20.5))]
     assert [find(parse_point(pin), found).auth for pin in pins] == ["1-off", "2-on"]
+
+
+def test_a_time_in_a_clones_pruned_epoch_is_not_answered_with_its_ancestors_data():
+    restored = backup(600, int(at(599).timestamp() * 1e6), epoch="2-b", lineage="b", parent="a", continuous=True)
+    found = catalog(FIRST, segment(11, 20, 1, 10), restored)
+    with pytest.raises(Refusal, match="between a restore and the oldest backup after it"):
+        resolve(at(300), found, changes, at(700), "b", "a")

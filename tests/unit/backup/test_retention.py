@@ -81,3 +81,11 @@ def test_the_end_of_an_abandoned_history_stays_for_a_week_with_its_log():
 def test_observations_go_with_the_backup_that_they_follow():
     made = [backup(0, 1), observation(1, 0, 1, "1-on"), backup(2, 1), observation(3, 2, 1, "2-on")]
     assert left(made, Policy(Retention(keep_last=1)), 9) == made[2:]
+
+
+def test_an_abandoned_end_lasts_its_week_although_the_branch_that_left_it_was_replaced():
+    abandoned = backup(120, 500, epoch="1-a")
+    items = [abandoned, backup(131, 100, epoch="1-a.x", fork=Fork(time=at(130), cause="x"))]
+    for day in range(1, 9):
+        items = left([*items, backup(day * DAY, 10**15 + day, epoch="2-b")], Policy(Retention(keep_last=1)), day * DAY)
+        assert (abandoned in items) == (day < 8)
