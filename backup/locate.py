@@ -89,7 +89,7 @@ class Locator:
         raw = await self.read_secret(self.cluster.namespace, name, field)
         data = {key: value.decode("utf-8-sig", "replace").strip() for key, value in raw.items()}
         if missing := [key for key in needed if not data.get(key)]:
-            raise SpecError(field, f"Secret {name!r} has no {missing[0]}")
+            raise SpecError(field, f"Secret {name!r} has no {missing[0]}; the entry must have exactly that name")
         return data
 
 

@@ -47,7 +47,10 @@ def render() -> str:
         lines.append("")
     lines += ["## What the API server refuses\n", "Besides unknown fields and values outside the ranges above:\n"]
     lines += [f"- {message}" for message in refusals(schema) if not message.startswith("must be")]
-    lines.append("\nAny other mistake is named by a condition and an Event, and the cluster keeps running.\n")
+    lines.append(
+        "\nAny other mistake is named by a condition and an Event, and the cluster keeps running.\n"
+        "One that only etcd can see, such as an unknown flag, stops the first member that restarts, and no other.\n"
+    )
     return "\n".join(lines)
 
 
@@ -58,7 +61,7 @@ def _type(field: Any) -> str:
         return "size"
     if "maximum" in field:
         return f"{field['minimum']} to {field['maximum']}"
-    if field["type"] == "string" and "x-kubernetes-validations" in field:
+    if any("duration" in rule["message"] for rule in field.get("x-kubernetes-validations", ())):
         return "duration"
     return "map" if "additionalProperties" in field else "time" if "format" in field else str(field["type"])
 

@@ -23,6 +23,8 @@ def advise(cluster: Cluster, flags: str) -> Iterator[str]:
     if ready.reason == "Hibernating":
         yield f"To wake the cluster: kubectl scale etcdcluster {it} --replicas {len(status.record.voters) or 3}"
     if phase == "Preparing":
+        if cluster.condition("RestorePrepared").reason == "Retrying":
+            yield "The restore is held up: see what RestorePrepared says."
         yield f"A restore is being prepared. To cancel it: kubectl annotate etcdcluster {it} etcd.aenix.io/restore-"
     elif synchronized.reason in ("CopiedData", "SurvivorUnavailable"):
         yield "Do what the message above says."
@@ -33,15 +35,20 @@ def advise(cluster: Cluster, flags: str) -> Iterator[str]:
         if status.restored_without_quorum and status.restore and (safety := status.restore.safety_backup):
             yield f"If they cannot start on it, go back: kubectl etcd restore {it} {safety}"
     elif fails("Ready") and ready.reason not in _NO_OUTAGE:
+        if any(member.reason in ("Crashing", "OOMKilled", "ImagePullFailed") for member in status.members):
+            yield "If the spec has just changed, put it right or take the change back. The data stays."
         if ready.reason != "QuorumLost":  # which means that their data is proven gone
             yield f"Try to bring the members back, which loses nothing: kubectl describe pod {_ill(cluster)} {flags}"
         yield f"If most of them are gone for good: kubectl etcd restore {it} survivor"
         if spec.backup:
             yield f"If no member has data: kubectl etcd restore {it} latest"
+    elif ready.reason == "LoginRefused":
+        yield "Make root's password or certificate in spec.security agree with etcd's. Clients may well be served."
     elif synchronized.reason in UNDER_WAY and not _ill(cluster):
         yield "Wait: the operator is making a change."
     elif fails("Synchronized") and synchronized.reason not in (*UNDER_WAY, "Paused"):
-        yield "Mend what Synchronized names. The operator then goes on by itself."
+        shown = "Ready" if ready.message and synchronized.message == ready.message else "Synchronized"
+        yield f"Mend what {shown} names. The operator then goes on by itself."
     elif _ill(cluster) and spec.replicas:
         yield f"If a member does not become ready, see why: kubectl describe pod {_ill(cluster)} {flags}"
     if cluster.condition("SpaceAvailable").reason == "QuotaExceedsVolume":
@@ -54,6 +61,8 @@ def advise(cluster: Cluster, flags: str) -> Iterator[str]:
         yield f"Mend what BackupReady names, then: kubectl etcd backup {it}"
     elif status.ready and not status.backup.last_name:
         yield f"Take a first backup: kubectl etcd backup {it}"
+    if spec.backup and (locked := status.backup.locked_backups):
+        yield f"No present key opens {locked} of the backups. Add the old age identity to the encryptionSecret."
     if fails("BackupVerified"):
         yield "Do not count on the newest backup until what BackupVerified names is mended."
     if fails("DefragReady"):

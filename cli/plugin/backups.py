@@ -35,7 +35,7 @@ async def show(session: Session) -> None:
     for why in catalog.unreadable.values():
         say(f"Warning: {why}")
     if count := sum(not location.opens(backup) for backup in catalog.backups):
-        say(f"Warning: no key in the encryptionSecret opens the {count} backups that are marked as locked.")
+        say(f"Warning: no key in the encryptionSecret opens what is marked as locked ({count} of the backups).")
     if count := sum(map(len, catalog.unread.values())):
         say(f"Warning: {count} more backups are not shown, as there are too many to read.")
     if not items:

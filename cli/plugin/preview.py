@@ -102,7 +102,7 @@ def pin_for(point: Archived, state: Resolved, find: Callable[[Archived], Resolve
 def loss(state: Resolved, branch: str, present: int) -> str:
     """`present` is the cluster's revision, or 0 if that is unknown."""
     if state.backup.branch != branch:  # the difference of their revisions means nothing
-        return "all present data, which comes from another history: an earlier restore, a fork or another cluster"
+        return "all present data; this point is from before a restore or a fork, or from another cluster"
     if not present:
         return "every write since then; how many is unknown, as no member could be asked"
     if present <= state.revision:

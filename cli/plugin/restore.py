@@ -19,6 +19,9 @@ async def restore(
     session: Session, text: str, dry_run: bool, yes: bool, skip_safety_backup: bool, wait: bool, timeout: str
 ) -> None:
     request = Request.of("restore", wait, timeout)
+    # As status words the request, it is one argument.
+    text, quoted_flag, _ = text.partition(f" {SKIP_SAFETY_BACKUP}")
+    skip_safety_backup |= bool(quoted_flag)
     try:
         point = parse_point(text)
     except Refusal as error:

@@ -205,6 +205,14 @@ class Picture:
             return "Held", member.finding.error or "it waits at its gate for the new data"
         if member in self.voters and (loss := self.loss(member)):
             return "DataLost", loss
+        claim = member.claim
+        if (
+            pod.stage == "unscheduled"
+            and claim
+            and not claim.capacity
+            and claim.storage_class not in (None, "", *self.classes)
+        ):
+            return pod.reason, f"{pod.reason}: the storage class {claim.storage_class!r} does not exist"
         if pod.reason:
             return pod.reason, f"{pod.reason}: {pod.message}".rstrip(": ")
         if not pod.past_gate:

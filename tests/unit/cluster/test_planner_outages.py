@@ -402,3 +402,11 @@ def test_recover_tries_again_for_a_later_loss_in_the_same_epoch():
     for ordinal in (0, 1):
         world.volumes[ordinal].deleting = world.pods[ordinal].terminating = True
     reaches(world, "Restored")
+
+
+def test_a_storage_class_that_does_not_exist_is_named_at_birth():
+    world = World(Random(0), storage_class="mistyped")
+    world.cordoned = {0, 1, 2}
+    passes(world)
+    unbound = tuple(replace(m, claim=m.claim and replace(m.claim, capacity=0)) for m in world.observe().members)
+    assert "class 'mistyped' does not exist" in decide(world.goal, replace(world.observe(), members=unbound)).why

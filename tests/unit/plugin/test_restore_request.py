@@ -16,6 +16,7 @@ from tests.support.plugin import plugin
         ("Failed", [], "rev:3"),
         ("Failed", ["--skip-safety-backup"], "rev:3 --skip-safety-backup"),
         ("Preparing", ["--skip-safety-backup"], "rev:3 --skip-safety-backup"),
+        ("Failed", [" --skip-safety-backup"], "rev:3 --skip-safety-backup"),  # quoted with the point
         ("Preparing", [], None),
         ("Restoring", ["--skip-safety-backup"], None),
     ],

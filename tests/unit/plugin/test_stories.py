@@ -60,6 +60,12 @@ def test_a_cluster_with_no_status_points_at_the_operator():
     [
         (cluster(), []),
         (cluster(spec={"backup": None}), ["Set spec.backup"]),
+        (cluster(backup={"lastName": "b", "lockedBackups": 2}), ["Add the old age identity"]),
+        (cluster(("Ready", "Unknown", "LoginRefused")), ["agree with etcd's"]),
+        (
+            cluster(("Ready", "False", "NoQuorum"), members=[{"name": "main-0", "reason": "Crashing"}]),
+            ["take the change back", "bring the members back", "survivor", "latest"],
+        ),
         (cluster(backup={}), ["kubectl etcd backup main -n team"]),
         (cluster(("Ready", "False", "NoQuorum")), ["bring the members back", "main -n team survivor", "latest"]),
         (cluster(("Ready", "False", "QuorumLost")), ["survivor", "latest"]),
