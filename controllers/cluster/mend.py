@@ -35,7 +35,10 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, state
     """There is no `stateful_set` while the spec is wrong, or before the record has a version."""
     cluster, record, repairs = context.cluster, picture.record, Repairs(context.notes.setdefault("outcomes", {}))
     own = [headless_service(cluster), lease(cluster)]
-    names = [("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *map(_key, own)]
+    service, disruption_budget = client_service(cluster), budget(cluster, record)
+    # Members that exist can do without these two. Before there are any, a name that is taken may be a mistake.
+    needed = own if record.epoch else [*own, *filter(None, (service, disruption_budget))]
+    names = [("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *map(_key, needed)]
     for key in (*names, *(("Pod", member.name) for member in picture.members if member.pod)):
         if key in inventory.objects and not inventory.is_ours(inventory.objects[key]):
             return Repairs(foreign_object=" ".join(key))
@@ -52,7 +55,8 @@ def list_repairs(context: Context, inventory: Inventory, picture: Picture, state
                 repairs.want(patch, found, partial(context.kube.patch, found, {"metadata": patch | version}))
     for body in (config_map(cluster, record), *own) if record.version else own:
         _want(context, inventory, repairs, body)
-    _list_side_objects(context, inventory, record, repairs)
+    _want_side_object(context, inventory, repairs, "Service", service)
+    _want_side_object(context, inventory, repairs, "PodDisruptionBudget", disruption_budget)
     if not (stateful_set and _want(context, inventory, repairs, stateful_set)):
         _keep_stateful_set(context, inventory, record, repairs)
     return repairs
@@ -67,26 +71,21 @@ def _want(context: Context, inventory: Inventory, repairs: Repairs, body: Json) 
     return repairs.want(body, found, partial(apply, context, body, found), "write")
 
 
-def _list_side_objects(context: Context, inventory: Inventory, record: Record, repairs: Repairs) -> None:
-    """The client Service and the budget. One that is renamed goes only when its successor is there."""
-    headless = ("Service", context.cluster.headless_name)
-    for kind, body in (
-        ("Service", client_service(context.cluster)),
-        ("PodDisruptionBudget", budget(context.cluster, record)),
-    ):
-        key = _key(body) if body else ("", "")
-        found = inventory.objects.get(key)
-        if key == headless:
-            why = "spec.serviceTemplate.metadata.name: the headless Service has that name."
-            repairs.refusals.append(Refusal("InvalidSpec", why))
-        elif found and not inventory.is_ours(found):
-            why = f"{' '.join(key)} exists and was not made by this operator; it is left alone."
-            repairs.refusals.append(Refusal("ForeignObject", why, "" if record.epoch else "everything"))
-        elif not body or (_want(context, inventory, repairs, body) and found):
-            for other, old in inventory.objects.items():
-                unwanted = other[0] == kind and other not in (key, headless) and inventory.is_ours(old)
-                if unwanted and "deletionTimestamp" not in old["metadata"]:
-                    repairs.want({}, old, partial(context.kube.delete, old), "delete")
+def _want_side_object(context: Context, inventory: Inventory, repairs: Repairs, kind: str, body: Json | None) -> None:
+    """One that is renamed goes only when its successor is there."""
+    key, headless = _key(body) if body else ("", ""), ("Service", context.cluster.headless_name)
+    found = inventory.objects.get(key)
+    if key == headless:
+        why = "spec.serviceTemplate.metadata.name: the headless Service has that name."
+        repairs.refusals.append(Refusal("InvalidSpec", why))
+    elif found and not inventory.is_ours(found):
+        why = f"{' '.join(key)} exists and was not made by this operator; it is left alone."
+        repairs.refusals.append(Refusal("ForeignObject", why))
+    elif not body or (_want(context, inventory, repairs, body) and found):
+        for other, old in inventory.objects.items():
+            unwanted = other[0] == kind and other not in (key, headless) and inventory.is_ours(old)
+            if unwanted and "deletionTimestamp" not in old["metadata"]:
+                repairs.want({}, old, partial(context.kube.delete, old), "delete")
 
 
 def _keep_stateful_set(context: Context, inventory: Inventory, record: Record, repairs: Repairs) -> None:
