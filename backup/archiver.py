@@ -44,7 +44,7 @@ class Archiver:
         self.observer = Observer(self.branch)
         self.following = False
         """Its watch is open, on data that is known to continue the branch."""
-        self._base = 0
+        self._base = self._seen = self._since = 0
         self._last_base: Manifest | None = None
         self._unproven: datetime | None = None
         self._go_to(position)
