@@ -14,7 +14,7 @@ Part = Literal["labels", "annotations"]
 _OURS = "claim-template copied gate-image job lineage made-for nudge operation peers permit queue record serving"
 RESERVED = frozenset(
     {
-        *(f"{GROUP}/{key}" for key in (*_OURS.split(), "template", "trusts")),
+        *(f"{GROUP}/{key}" for key in (*_OURS.split(), "plan-checksum", "template", "trusts")),
         *("statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index", "controller-revision-hash"),
         *("batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid", "job-name", "controller-uid"),
         *("pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "kubernetes.io/config.mirror"),

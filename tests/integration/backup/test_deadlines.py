@@ -124,12 +124,12 @@ async def test_a_crowd_on_a_dripping_store_waits_for_itself_and_delays_no_neighb
     monkeypatch.setattr(threads, "_WAIT", 0.2, raising=False)
     with dripping(HEADERS, pause=0.5) as server:
         slow = Location(store_at(server, timeout=3600), "", tenant="slow")
-        crowd = [asyncio.create_task(slow.run(slow.store.entries, "")) for _ in range(135)]
+        crowd = [asyncio.create_task(slow.run(list, slow.store.scan(""))) for _ in range(135)]
         async with asyncio.timeout(30):
             with pytest.raises(BackupError, match="namespace slow"):
                 await crowd[-1]
             neighbour = Location(Store(moto.new_bucket()), "", tenant="neighbour")
-            assert await neighbour.run(neighbour.store.entries, "") == []
+            assert await neighbour.run(list, neighbour.store.scan("")) == []
         assert sum(not task.done() for task in crowd) == threads.SHARE
         for task in crowd:
             task.cancel()

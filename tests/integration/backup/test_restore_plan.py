@@ -19,6 +19,7 @@ from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE, archiving, back_up
 from tests.support.s3 import KEY_ID, SECRET
+from tests.support.waiting import eventually
 
 
 class Restore:
@@ -111,6 +112,7 @@ async def test_a_lost_plan_is_made_anew_for_the_same_point_although_the_bucket_h
         archiver.catch_up(wanted := member.put(b"wanted"))
         run.request("latest", bootstrap=True)
         answer, _ = await run.proven()
+        eventually(lambda: timestamp(now()) > answer["time"])  # the record has whole seconds, and a real Job takes one
         back_up(member, place, continuous=True, reason="safety")
         archiver.catch_up(member.put(b"later"))
     back_up(member, place, continuous=True)
