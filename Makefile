@@ -44,6 +44,7 @@ test-long: up
 lint: $(VENV)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/python -m sandbox.stubs .venv/stubs
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -69,6 +70,7 @@ down: $(VENV)
 	@$(SANDBOX) down
 
 generate: $(VENV)
+	$(BIN)/python -m grpc_tools.protoc --proto_path=. --python_out=. --pyi_out=. common/etcd/messages.proto
 	mkdir -p crds
 	$(BIN)/etcd-operator crd > crds/etcdclusters.yaml.new
 	mv crds/etcdclusters.yaml.new crds/etcdclusters.yaml

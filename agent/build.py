@@ -7,9 +7,9 @@ import shutil
 from pathlib import Path
 
 from agent.volume import Volume
-from backup.bolt import Database
-from backup.scratch import etcdutl, scratch_etcd
-from common.gate import Mark, Permit
+from backup.format.bolt import Database
+from backup.restore.scratch import etcdutl, scratch_etcd
+from common.gate import DataDirMarker, Permit
 
 
 def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: Path) -> None:
@@ -31,7 +31,7 @@ def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: 
                 revision = int.from_bytes(Database(file).last_key(b"key")[:8])
             flags += [f"--bump-revision={max(permit.revision - revision, 1)}", "--mark-compacted"]
         etcdutl(permit.series, "snapshot", "restore", snapshot, *flags)
-        volume.stage(built, Mark(lineage, permit.epoch))
+        volume.stage(built, DataDirMarker(lineage, permit.epoch))
     finally:
         shutil.rmtree(volume.work, ignore_errors=True)
 
@@ -39,7 +39,7 @@ def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: 
 def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path | None:
     source = volume.work / "source"
     if permit.source == "backup":
-        from backup.seed import fetch_seed
+        from backup.restore.seed import fetch_seed
 
         return source if fetch_seed(seed_secret, permit.restore_id, source) else None
     flags = []

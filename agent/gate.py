@@ -12,19 +12,19 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from agent.volume import Volume, read_mark
-from common.gate import ORDERS_PATH, PERMIT_PATH, SEED_PATH, Finding, Mark, Orders, Permit, home_of
-from common.names import METRICS_PORT, VOLUME_PATH
+from agent.volume import Volume, read_marker
+from common.api.names import METRICS_PORT, VOLUME_PATH
+from common.gate import CONFIG_PATH, PERMIT_PATH, SEED_PATH, DataDirMarker, GateConfig, GateStatus, Permit, home_of
 
 _RETRY_SECONDS = 15
-_NO_VOTE = "removed all voters"  # Raft's last words under --force-new-cluster
 
 
 class _Failure(NamedTuple):
     epoch: str = ""
     cause: str = ""
-    damaged: bool = False
     time: float = 0
+    damaged: bool = False
+    no_vote: bool = False
 
 
 class Gate:
@@ -35,45 +35,45 @@ class Gate:
         self._failure = _Failure()
         self._position: tuple[int, int] | None = None
 
-    def attempt(self, orders: Orders, permit: Permit | None) -> Finding | None:
+    def attempt(self, config: GateConfig, permit: Permit | None) -> GateStatus | None:
         """None lets the member start."""
-        volume, current = self._volume, Mark(orders.lineage, orders.epoch)
-        if orders.epoch and read_mark(volume.staged) == current:
+        volume, current = self._volume, DataDirMarker(config.lineage, config.epoch)
+        if config.epoch and read_marker(volume.staged) == current:
             volume.swap()
-        disk, mark = volume.contents(), read_mark(volume.data)
+        disk, marker = volume.contents(), read_marker(volume.data)
         elsewhere = self._other_home() if disk == "data" else ""
-        if orders.epoch and not orders.next_epoch:
-            if disk == "data" and mark == current and not elsewhere:
-                volume.tidy(orders.settled)
+        if config.epoch and not config.next_epoch:
+            if disk == "data" and marker == current and not elsewhere:
+                volume.tidy(config.settled)
                 return None
-            if disk == "empty" and permit and (permit.source, permit.epoch) == ("join", orders.epoch):
+            if disk == "empty" and permit and (permit.source, permit.epoch) == ("join", config.epoch):
                 volume.start_empty(current)
                 return None
-        foreign = disk == "foreign" or (disk == "data" and mark and mark.is_foreign_to(current))
-        if permit and permit.epoch == orders.next_epoch and not foreign:
-            self._keep_building(orders, permit)
-        if orders.survey and disk == "data" and self._position is None:
+        foreign = disk == "foreign" or (disk == "data" and marker and marker.is_foreign_to(current))
+        if permit and permit.epoch == config.next_epoch and not foreign:
+            self._keep_building(config, permit)
+        if config.survey and disk == "data" and self._position is None:
             from agent.wal import log_position
 
             self._position = log_position(volume.data)
-        staged = read_mark(volume.staged)
-        mark = mark if mark and disk == "data" else Mark("", "")
+        staged = read_marker(volume.staged)
+        marker = marker if marker and disk == "data" else DataDirMarker("", "")
         term, index = self._position or (0, 0)
         failure = self._failure  # once, since the builder may be just about to fail
-        return Finding(
+        return GateStatus(
             pod_uid=self._pod_uid,
-            epoch_seen=orders.epoch,
-            next_epoch_seen=orders.next_epoch,
+            epoch_seen=config.epoch,
+            next_epoch_seen=config.next_epoch,
             disk=disk,
-            lineage=mark.lineage,
-            epoch=mark.epoch,
+            lineage=marker.lineage,
+            epoch=marker.epoch,
             log_term=term,
             log_index=index,
             damaged=self._position == (0, 0) or failure.damaged,
-            no_vote=_NO_VOTE in failure.cause,
+            no_vote=failure.no_vote,
             staged=staged.epoch if staged else "",
             building=self._builder.is_alive() and any(volume.work.glob("*")),
-            error=failure.cause if failure.epoch == orders.next_epoch else "",
+            error=failure.cause if failure.epoch == config.next_epoch else "",
             home=elsewhere,
         )
 
@@ -82,28 +82,34 @@ class Gate:
         homes = set(map(home_of, self._volume.peer_urls())) if self._home else set()
         return "" if self._home in homes else max(homes, default="")
 
-    def _keep_building(self, orders: Orders, permit: Permit) -> None:
+    def _keep_building(self, config: GateConfig, permit: Permit) -> None:
         resting = self._failure.epoch == permit.epoch and time.monotonic() < self._failure.time + _RETRY_SECONDS
-        if self._builder.is_alive() or resting or read_mark(self._volume.staged) == Mark(orders.lineage, permit.epoch):
+        if (
+            self._builder.is_alive()
+            or resting
+            or read_marker(self._volume.staged) == DataDirMarker(config.lineage, permit.epoch)
+        ):
             return
-        self._volume.tidy(orders.settled)
+        self._volume.tidy(config.settled)
         # In a thread, so that a restore that is called off does not keep the old data waiting.
-        self._builder = threading.Thread(target=self._build, args=(orders, permit), daemon=True)
+        self._builder = threading.Thread(target=self._build, args=(config, permit), daemon=True)
         self._builder.start()
 
-    def _build(self, orders: Orders, permit: Permit) -> None:
+    def _build(self, config: GateConfig, permit: Permit) -> None:
         from agent.build import build
-        from common.damage import damage_in
+        from backup.restore.scratch import ScratchError
 
         try:
-            build(self._volume, self._name, permit, orders.lineage, self._seed_secret)
+            build(self._volume, self._name, permit, config.lineage, self._seed_secret)
             self._failure = _Failure()
         except Exception as error:
-            damaged = permit.source == "survivor" and bool(damage_in(str(error)) or _NO_VOTE in str(error))
-            self._failure = _Failure(permit.epoch, str(error)[:500] or type(error).__name__, damaged, time.monotonic())
+            failure = _Failure(permit.epoch, str(error)[:500] or type(error).__name__, time.monotonic())
+            if permit.source == "survivor" and isinstance(error, ScratchError):
+                failure = failure._replace(damaged=error.blames_the_data, no_vote=error.no_vote)
+            self._failure = failure
 
 
-def _serve(said: list[Finding]) -> None:
+def _serve(said: list[GateStatus]) -> None:
     import socket
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -128,18 +134,18 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # process 1 has no default for it
     name, uid, namespace = os.environ["POD_NAME"], os.environ["POD_UID"], os.environ.get("MEMBER_NAMESPACE", "")
     gate = Gate(Volume(Path(VOLUME_PATH)), name, uid, Path(SEED_PATH), namespace)
-    said: list[Finding] = []
+    said: list[GateStatus] = []
     while True:
-        orders = Orders.decode(Path(ORDERS_PATH, "orders").read_text())
+        config = GateConfig.decode(Path(CONFIG_PATH, "orders").read_text())
         permit = Path(PERMIT_PATH, "permit").read_text()
-        finding = gate.attempt(orders, Permit.decode(permit) if permit else None)
-        if finding is None:
-            print(f"etcd may start, in epoch {orders.epoch}.", flush=True)
+        status = gate.attempt(config, Permit.decode(permit) if permit else None)
+        if status is None:
+            print(f"etcd may start, in epoch {config.epoch}.", flush=True)
             return
-        if said != [finding]:
-            print(f"Waiting for the operator: {finding.encode()}", flush=True)
+        if said != [status]:
+            print(f"Waiting for the operator: {status.encode()}", flush=True)
             first = not said
-            said[:] = [finding]
+            said[:] = [status]
             if first:
                 _serve(said)
         time.sleep(0.1)

@@ -3,15 +3,15 @@
 import sys
 from pathlib import Path
 
-from backup.plan import Plan
-from backup.proof import prove
+from backup.restore.plan import Plan
+from backup.restore.verify import verify
 
 
 def main(plan_directory: Path, work_directory: Path, verdict_file: Path) -> int:
-    verdict = prove(Plan.mounted(plan_directory), work_directory)
-    verdict_file.write_bytes(verdict.dump())
-    print(verdict.error or f"restored {verdict.keys} keys at revision {verdict.revision} in {verdict.seconds} s")
-    return 1 if verdict.error else 0
+    result = verify(Plan.mounted(plan_directory), work_directory)
+    verdict_file.write_bytes(result.dump())
+    print(result.error or f"restored {result.keys} keys at revision {result.revision} in {result.seconds} s")
+    return 1 if result.error else 0
 
 
 if __name__ == "__main__":

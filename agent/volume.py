@@ -9,23 +9,23 @@ import shutil
 from pathlib import Path
 from typing import Literal
 
-from backup.bolt import Database
-from backup.errors import Refusal
-from common.gate import Mark
-from common.names import DATA_DIRECTORY
+from backup.errors import BackupRefused
+from backup.format.bolt import Database
+from common.api.names import DATA_DIRECTORY
+from common.gate import DataDirMarker
 
 _MARK = "operator.json"
 
 
-def read_mark(directory: Path) -> Mark | None:
+def read_marker(directory: Path) -> DataDirMarker | None:
     try:
-        return Mark.decode((directory / _MARK).read_text())
+        return DataDirMarker.decode((directory / _MARK).read_text())
     except (FileNotFoundError, ValueError):
         return None
 
 
-def write_mark(directory: Path, mark: Mark) -> None:
-    (directory / _MARK).write_text(mark.encode())
+def write_marker(directory: Path, marker: DataDirMarker) -> None:
+    (directory / _MARK).write_text(marker.encode())
     _flush(directory / _MARK, directory, directory.parent)
 
 
@@ -53,7 +53,7 @@ class Volume:
     def contents(self) -> Literal["empty", "data", "foreign"]:
         # Without a log there is no member: an etcd that found its directory wiped leaves only a blank database.
         has_log = any(self.data.glob("member/wal/*.wal"))
-        if read_mark(self.data):
+        if read_marker(self.data):
             return "data" if has_log else "empty"
         expected = {self.data, self.staged, self.previous, self.unsettled, self.work, self.root / "lost+found"}
         begun = {self.data / "member", self.data / _MARK}  # a gate may have died while it wrote the mark
@@ -66,17 +66,17 @@ class Volume:
             with (self.data / "member/snap/db").open("rb") as file:
                 members = [json.loads(member) for _, member in Database(file).records(b"members")]
             return [str(url) for member in members for url in member["peerURLs"]]
-        except (OSError, Refusal, ValueError, KeyError, TypeError):
+        except (OSError, BackupRefused, ValueError, KeyError, TypeError):
             return []
 
-    def start_empty(self, mark: Mark) -> None:
+    def start_empty(self, marker: DataDirMarker) -> None:
         _remove(self.data)
         self.data.mkdir(mode=0o700)
-        write_mark(self.data, mark)
+        write_marker(self.data, marker)
 
-    def stage(self, built: Path, mark: Mark) -> None:
+    def stage(self, built: Path, marker: DataDirMarker) -> None:
         _flush(*built.rglob("*"))
-        write_mark(built, mark)
+        write_marker(built, marker)
         built.rename(self.staged)
         _flush(self.root)
 

@@ -8,14 +8,16 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
+
+from common.etcd.messages_pb2 import Entry, HardState, WalRecord, WalSnapshot
 
 _ENTRY, _STATE, _SNAPSHOT = 2, 3, 5
 _LENGTH = struct.Struct("<Q")
+_Message = TypeVar("_Message", bound=Message)
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,11 @@ def _position(data_dir: Path) -> tuple[int, int]:
         entry = (0, 0)
         for record in _records(file):
             if record.type == _ENTRY:
-                entry = _decode(record.data, int, int, int)[1:]
+                entry = _term_and_index(_parse(Entry, record.data))
             elif record.type == _SNAPSHOT:
-                snapshot = max(snapshot, _decode(record.data, int, int)[::-1])
+                snapshot = max(snapshot, _term_and_index(_parse(WalSnapshot, record.data)))
             elif record.type == _STATE:
-                _decode(record.data, int, int, int)  # commit_everything() will need it
+                _parse(HardState, record.data)  # commit_everything() will need it
         if entry != (0, 0):
             return max(snapshot, entry)
     return snapshot
@@ -58,10 +60,11 @@ def commit_everything(data_dir: Path) -> None:
     term, index = log_position(data_dir)
     file = _files(data_dir)[-1]
     records = _records(file)
-    state = next((record.data for record in reversed(records) if record.type == _STATE), b"")
-    known_term, vote, committed = _decode(state, int, int, int)
-    data = _encode(max(term, known_term), vote, max(index, committed))
-    record = _encode(_STATE, _crc32c(data, records[-1].crc)) + b"\x1a" + _varint(len(data)) + data
+    state = next(
+        (HardState.FromString(record.data) for record in reversed(records) if record.type == _STATE), HardState()
+    )
+    data = HardState(term=max(term, state.term), vote=state.vote, commit=max(index, state.commit)).SerializeToString()
+    record = WalRecord(type=_STATE, crc=_crc32c(data, records[-1].crc), data=data).SerializeToString()
     padding = -len(record) % 8
     with file.open("r+b") as log:
         log.seek(records[-1].end)
@@ -90,28 +93,24 @@ def _frames(log: bytes) -> Iterator[_Record]:
         if offset + 8 + length + padding > len(log):
             return
         try:
-            kind, crc, data = _decode(log[offset + 8 : offset + 8 + length], int, int, bytes)
+            record = _parse(WalRecord, log[offset + 8 : offset + 8 + length])
         except DecodeError:
             return
         offset += 8 + length + padding
-        yield _Record(kind, crc, data, offset)
+        yield _Record(record.type, record.crc, record.data, offset)
 
 
-def _decode(message: bytes, *types: type) -> Any:
-    """The first fields of a protobuf message, which must have these types."""
-    found = {field.field_number: field.data for field in UnknownFieldSet(Empty.FromString(message))}
-    values = tuple(found.get(number, kind()) for number, kind in enumerate(types, 1))
-    if not all(map(isinstance, values, types)):
-        raise DecodeError("cannot parse a field of the wrong type")
-    return values
+def _parse(kind: type[_Message], data: bytes) -> _Message:
+    """Python sets a field of the wrong type aside as unknown. etcd would refuse the message."""
+    message = kind.FromString(data)
+    unknown = UnknownFieldSet(message)
+    if any(unknown[i].field_number in kind.DESCRIPTOR.fields_by_number for i in range(len(unknown))):
+        raise DecodeError(f"a field of {kind.__name__} has the wrong type")
+    return message
 
 
-def _encode(*numbers: int) -> bytes:
-    return b"".join(_varint(field << 3) + _varint(number) for field, number in enumerate(numbers, 1))
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+def _term_and_index(message: Entry | WalSnapshot) -> tuple[int, int]:
+    return message.term, message.index
 
 
 def _crc32c(data: bytes, crc: int) -> int:

@@ -1,26 +1,23 @@
-"""The two ways in which a backup or a restore goes wrong. Only one of them is worth another try."""
+"""How a backup or a restore fails."""
+
+from common.errors import OperatorError, PermanentError
 
 
-class BackupError(Exception):
-    """Doubt: a timeout, a cut connection, a failed listing. It proves nothing, and may pass."""
-
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
-        self.code = code
-        """S3's own word for it."""
+class BackupError(OperatorError):
+    """Transient unless it is a BackupRefused: a timeout, a cut connection, a failed listing."""
 
 
-class Refusal(BackupError):
-    """A clear no, such as damaged data, a wrong key or a missing bucket. Trying again will not help."""
+class BackupRefused(BackupError, PermanentError):
+    """Damaged data, a wrong key, a missing bucket and the like."""
 
 
-class Missing(Refusal):
+class NoBackup(BackupRefused):
     """A complete listing shows no backup."""
 
 
-class Outside(Refusal):
-    """A key lies outside the place that it should be in."""
+class OutsidePrefix(BackupRefused):
+    """An object key lies outside the cluster's prefix."""
 
 
-def may_pass(http_status: int) -> bool:
+def is_transient(http_status: int) -> bool:
     return http_status >= 500 or http_status in (408, 429)

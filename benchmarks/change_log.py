@@ -8,10 +8,10 @@ from pathlib import Path
 
 from aetcd import rpc
 
-from backup import segments
-from backup.archiver import MAX_REVISIONS
-from backup.format import segment_key
-from backup.seed import build
+from backup.capture.archiver import MAX_REVISIONS
+from backup.format import segments
+from backup.format.layout import segment_key
+from backup.restore.seed import build
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import encrypted_backups, namespaces, pod_like
 from tests.support.backups import EPOCH, back_up, new_keys, plan, sandbox_location

@@ -11,16 +11,16 @@ import kubernetes
 
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import CONTROLLERS, Controller, as_list, namespaces
-from common.access import Credentials
-from common.cluster import Cluster
-from common.names import API_VERSION, MANAGED
-from common.record import Record
-from common.versions import DEFAULT
-from controllers.cluster.objects.budget import budget
-from controllers.cluster.objects.config_map import config_map
-from controllers.cluster.objects.lease import lease
-from controllers.cluster.objects.services import client_service, headless_service
-from controllers.cluster.objects.stateful_set import stateful_set
+from common.api.cluster import Cluster
+from common.api.names import API_VERSION, MANAGED
+from common.api.record import Record
+from common.etcd.versions import DEFAULT
+from common.kube.credentials import Credentials
+from controllers.cluster.resources.budget import budget
+from controllers.cluster.resources.config_map import config_map
+from controllers.cluster.resources.lease import lease
+from controllers.cluster.resources.services import client_service, headless_service
+from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.periods import RESYNC
 from tests.support.node import OPERATOR, EtcdCluster, api_calls, firewall, get, kubectl, wait
 

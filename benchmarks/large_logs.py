@@ -14,15 +14,15 @@ from types import SimpleNamespace
 
 from aetcd import rpc
 
-from backup import segments
-from backup.catalog import Location
-from backup.envelope import Keys
-from backup.format import Manifest, backup_name, microseconds, segment_key, snapshot_key
-from backup.s3 import Settings
-from backup.store import Store
+from backup.catalog.location import Location
+from backup.format import segments
+from backup.format.envelope import Keys
+from backup.format.layout import Manifest, backup_name, microseconds, segment_key, snapshot_key
+from backup.store.bucket import Store
+from backup.store.s3 import Settings
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.memory_store import memory_store
-from common.etcd import Endpoint
+from common.etcd.client import Endpoint
 from common.units import now
 from tests.support import s3
 from tests.support.backup_loop import BackupLoop
@@ -142,7 +142,7 @@ def _controller(address, endpoint, days, first):
             loop.raw["metadata"]["annotations"]["etcd.aenix.io/backup"] = request = str(number)
             await loop.until(lambda request=request: loop.status.request == request, 120)
             await loop.archive()
-            await loop.ctx.clients.to(member.endpoint).call("KV", "Put", rpc.PutRequest(key=b"key"))
+            await loop.ctx.clients.to(member.endpoint).send(rpc.PutRequest(key=b"key"))
         await loop.run()
         assert now() - loop.status.recoverable_from > timedelta(days=days), loop.status
         assert (await loop.plan((first + timedelta(hours=12 * days, seconds=10)).isoformat())).segments

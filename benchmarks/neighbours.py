@@ -9,13 +9,13 @@ from datetime import timedelta
 from functools import partial
 from statistics import median
 
-from backup.format import backup_name, segment_key, snapshot_key
+from backup.format.layout import backup_name, segment_key, snapshot_key
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.members import _PEERS_SETTLE, _make_follow
 from benchmarks.memory_store import memory_store
 from benchmarks.plain import voters
 from benchmarks.stage import as_list, encrypted_backups, fill, namespaces
-from common.names import API_VERSION
+from common.api.names import API_VERSION
 from common.units import now
 from sandbox.layout import NODE_IP
 from tests.support.node import EtcdCluster, get, wait

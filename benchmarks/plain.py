@@ -6,9 +6,9 @@ from contextlib import suppress
 from aetcd import rpc
 
 from benchmarks.stage import as_list
-from common.etcd import Endpoint
-from common.names import INSTANCE
-from common.versions import DEFAULT
+from common.api.names import INSTANCE
+from common.etcd.client import Endpoint
+from common.etcd.versions import DEFAULT
 from tests.support.node import API_ERRORS, EtcdCluster
 
 

@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 import socket
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -14,10 +15,17 @@ app = typer.Typer(help="A Kubernetes operator for etcd.", no_args_is_help=True, 
 _PACKAGES = {"cluster": "cluster", "backup": "backup_schedule", "defrag": "defrag_schedule"}
 
 
+class LogLevel(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
 @app.command()
 def crd() -> None:
     """Print the CustomResourceDefinition."""
-    from common.crd import crd_yaml
+    from common.api.crd import crd_yaml
 
     print(crd_yaml(), end="")
 
@@ -48,6 +56,9 @@ def run(
     port: Annotated[
         int, typer.Option(help="Serves /healthz, /readyz and /metrics; 0 takes a free one.")
     ] = Settings.port,
+    log_level: Annotated[
+        LogLevel, typer.Option(case_sensitive=False, help="With debug, every decision is logged with its grounds.")
+    ] = LogLevel.info,
 ) -> None:
     """Run controllers."""
     names = list(dict.fromkeys(name.strip() for name in controllers.split(",")))
@@ -62,7 +73,7 @@ def run(
 
     from controllers.runtime import host
 
-    _log_as_json()
+    _log_as_json(log_level)
     settings = Settings(
         identity=os.environ.get("POD_NAME") or f"{socket.gethostname()}-{os.getpid()}",
         agent_image=agent_image,
@@ -84,7 +95,7 @@ def run(
         raise SystemExit(f"etcd-operator: no way into Kubernetes: {error}") from None
 
 
-def _log_as_json() -> None:
+def _log_as_json(level: LogLevel) -> None:
     from pythonjsonlogger.json import JsonFormatter
 
     handler = logging.StreamHandler()
@@ -92,4 +103,4 @@ def _log_as_json() -> None:
         JsonFormatter("%(levelname)s %(message)s", rename_fields={"levelname": "level"}, timestamp="time")
     )
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.getLogger("etcd-operator").setLevel(logging.INFO)
+    logging.getLogger("etcd-operator").setLevel(level.upper())

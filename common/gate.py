@@ -9,7 +9,7 @@ import re
 from dataclasses import asdict, dataclass, fields
 from typing import Literal, Self
 
-from common.names import GROUP
+from common.api.names import GROUP
 
 PERMIT = f"{GROUP}/permit"
 PEERS = f"{GROUP}/peers"
@@ -19,7 +19,7 @@ NUDGE = f"{GROUP}/nudge"
 
 EPOCH = re.compile(r"([0-9]{1,9}(-[0-9a-z]{1,32})?)?")
 
-ORDERS_PATH = "/etc/etcd-operator/state"
+CONFIG_PATH = "/etc/etcd-operator/state"
 PERMIT_PATH = "/etc/etcd-operator/pod"
 SEED_PATH = "/etc/etcd-operator/seed"
 
@@ -47,7 +47,7 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Orders(Message):
+class GateConfig(Message):
     """For all gates, in the ConfigMap."""
 
     lineage: str = ""
@@ -74,7 +74,7 @@ class Permit(Message):
 
 
 @dataclass(frozen=True)
-class Mark(Message):
+class DataDirMarker(Message):
     """In a data directory: whose it is."""
 
     lineage: str
@@ -86,7 +86,7 @@ class Mark(Message):
 
 
 @dataclass(frozen=True)
-class Finding(Message):
+class GateStatus(Message):
     """What a waiting gate says over HTTP."""
 
     pod_uid: str = ""

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from prometheus_client import Counter, Gauge, disable_created_metrics
 
-from common.cluster import Cluster
+from common.api.cluster import Cluster
 
 M = TypeVar("M", Gauge, Counter)
 # `namespace` would collide with the label that Prometheus gives to the operator's own Pod.

@@ -2,28 +2,11 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
-from math import ceil
 
 QUANTITY = r"^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|Ei|k|M|G|T|P|E|[eE][0-9]{1,2})?$"
 DURATION = r"^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST = timedelta(days=50 * 365)  # any longer, and that long ago would be before 1970
-
-
-def parse_quantity(text: str | int) -> int:
-    """Rounded up to whole bytes. The API server writes 1.1Gi in thousandths, with an m."""
-    if thousandths := re.fullmatch(r"([0-9]{1,25})m", str(text)):
-        return ceil(Decimal(thousandths[1]) / 1000)
-    found = re.fullmatch(QUANTITY, str(text).strip())
-    if not found:
-        raise ValueError(f"{text!r} is not a size; write it like 10Gi or 500M")
-    number, unit = Decimal(found[1]), found[2]
-    if not unit:
-        return ceil(number)
-    if unit[1:].isdigit():
-        return ceil(number.scaleb(int(unit[1:])))
-    return ceil(number * Decimal(1024 if unit.endswith("i") else 1000) ** ("KMGTPE".index(unit[0].upper()) + 1))
 
 
 def parse_duration(text: str) -> timedelta:
@@ -52,3 +35,7 @@ def timestamp(moment: datetime) -> str:
 def exact(moment: datetime) -> str:
     """With microseconds, as a Lease and a restore point have them."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def round_up_to_second(time: datetime) -> datetime:
+    return (time + timedelta(microseconds=999_999)).replace(microsecond=0)

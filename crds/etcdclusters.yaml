@@ -37,8 +37,8 @@ spec:
                 minimum: 0
                 type: integer
               version:
-                description: 'The etcd version, such as v3.6.18. Default: the image''s tag, else the operator''s own at the
-                  cluster''s birth.'
+                description: 'The etcd version, such as v3.6.18. Default: the image''s tag, else the operator''s default at
+                  bootstrap.'
                 maxLength: 64
                 pattern: ^\s*(v?[0-9]+\.[0-9]+\.[0-9]+\S*)?\s*$
                 type: string
@@ -72,7 +72,7 @@ spec:
                     type: boolean
                     description: 'False keeps the data in an emptyDir. Immutable. Default: true unless emptyDir is given.'
                   storageClass:
-                    description: 'The claims'' storage class. A change migrates the members. Default: the default class.'
+                    description: 'The PVCs'' storage class. A change migrates the members. Default: the default class.'
                     maxLength: 253
                     type: string
                   class:
@@ -89,7 +89,7 @@ spec:
                       8Gi.'
                   whenDeleted:
                     default: Retain
-                    description: What becomes of the claims when the EtcdCluster is deleted.
+                    description: What becomes of the PVCs when the EtcdCluster is deleted.
                     enum:
                     - Retain
                     - Delete
@@ -476,7 +476,7 @@ spec:
                         type: string
                       ifMissing:
                         default: Wait
-                        description: Empty founds an empty cluster when a complete listing shows no backup.
+                        description: Empty starts an empty cluster when a complete listing shows no backup.
                         enum:
                         - Wait
                         - Empty
@@ -773,8 +773,8 @@ spec:
                     type: string
                     description: When the next scheduled run is due.
                   reclaimedBytes:
-                    description: What the last run that had work to do gave back, over all members.
                     type: integer
+                    description: What the last run that had work to do gave back, over all members.
                   run:
                     properties:
                       cause:
@@ -888,7 +888,7 @@ spec:
                     description: Why the restore cannot be done.
                     type: string
                   caveat:
-                    description: How the proven state may differ from the one that was asked for.
+                    description: How the verified state may differ from the one that was asked for.
                     type: string
                   missing:
                     description: A complete listing shows no backup.
@@ -900,16 +900,16 @@ spec:
                     description: That backup's lineage.
                     type: string
                   revision:
-                    description: The revision of the proven snapshot.
+                    description: The revision of the verified snapshot.
                     type: integer
                   time:
-                    description: The time of the proven state.
+                    description: The time of the verified state.
                     type: string
                   safetyBackup:
                     description: The backup that undoes this restore.
                     type: string
                   checksum:
-                    description: The checksum of the proven data.
+                    description: The checksum of the verified data.
                     type: string
                   safetyTime:
                     format: date-time
@@ -929,13 +929,14 @@ spec:
                     description: Counts the record's changes.
                     type: integer
                   lineage:
-                    description: New at birth, and kept by restores in place.
+                    description: Identifies the cluster across restores. It is set at bootstrap.
                     type: string
                   parent:
                     description: The lineage that the data came from, if another.
                     type: string
                   epoch:
-                    description: Names the data that may serve. New at birth and at each restore; empty before birth.
+                    description: Names the data that may serve. It is new at bootstrap and at each restore, and empty before
+                      the bootstrap.
                     type: string
                   settled:
                     description: This epoch has had a quorum, so the data that it replaced can go.
@@ -953,7 +954,7 @@ spec:
                         - survivor
                         type: string
                       founders:
-                        description: The ordinals of the members that found the epoch. Empty until a survivor is chosen.
+                        description: The ordinals of the epoch's initial members. Empty until a survivor is chosen.
                         items:
                           type: integer
                         type: array
@@ -978,7 +979,7 @@ spec:
                         description: The furthest that the members have been seen to get.
                         type: integer
                       gateImage:
-                        description: The image that has proven the backup. The gates build with it, and keep it if the epoch
+                        description: The image that has verified the backup. The gates build with it, and keep it if the epoch
                           begins.
                         type: string
                     required:
@@ -992,6 +993,30 @@ spec:
                     description: The voters' ordinals, as last seen.
                     items:
                       type: integer
+                    type: array
+                  members:
+                    description: The voters' identities, as last seen.
+                    items:
+                      properties:
+                        name:
+                          description: The member's name, which is also its Pod's.
+                          type: string
+                        id:
+                          description: etcd's member ID.
+                          type: string
+                        peerURL:
+                          description: Where the other members reach it.
+                          type: string
+                        clientURL:
+                          description: Where clients reach it.
+                          type: string
+                        pvc:
+                          description: The PVC that holds its data.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   size:
                     description: How many Pods the membership needs.
@@ -1138,7 +1163,7 @@ spec:
                     description: Hashes of the requests that were acted on, by annotation.
                     type: object
                 type: object
-                description: What the cluster controller must remember. A copy is on every claim.
+                description: What the cluster controller must remember. A copy is on every PVC.
                 x-kubernetes-preserve-unknown-fields: true
             type: object
             description: What does run.

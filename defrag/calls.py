@@ -1,28 +1,30 @@
 """The etcd calls of one member's turn."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from aetcd import rpc
 
-from common.etcd import Client, EtcdError
+from common.etcd.client import Client
+from common.etcd.errors import Compacted
 
 LONGEST_CALL = 900
 _SLOW_DISK = 10e6  # bytes a second
 
 
-async def defragment(client: Client, compact_to: int, heir: Client | None, check: Callable[[], None]) -> int:
+async def defragment(client: Client, compact_to: int, transferee: Client | None, check: Callable[[], None]) -> int:
     """Returns the bytes given back. `check` raises when the caller may no longer disturb the member."""
     before = (await client.state()).db_size
     timeout = min(60 + before / _SLOW_DISK, LONGEST_CALL)
     if compact_to:
         check()
         await _compact(client, compact_to, timeout)
-    if heir:
-        heir_id = (await heir.state()).id
+    if transferee:
+        transferee_id = (await transferee.state()).id
         check()
-        await client.move_leader(heir_id)
+        await client.move_leader(transferee_id)
     check()
-    await client.call("Maintenance", "Defragment", rpc.DefragmentRequest(), timeout)
+    await client.send(rpc.DefragmentRequest(), timeout)
     return max(0, before - (await client.state()).db_size)
 
 
@@ -34,11 +36,8 @@ async def compact(client: Client, revision: int) -> None:
 
 async def _compact(client: Client, revision: int, timeout: float) -> None:
     """Each member compacts in the background. Even a refused repeat returns only when this member has finished."""
-    try:
-        await client.call("KV", "Compact", rpc.CompactionRequest(revision=revision, physical=True), timeout)
-    except EtcdError as error:
-        if "has been compacted" not in str(error):
-            raise
+    with suppress(Compacted):
+        await client.send(rpc.CompactionRequest(revision=revision, physical=True), timeout)
 
 
 async def disarm(client: Client) -> None:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from common.members import quorum
+from common.etcd.members import quorum
 
 NEAR = 0.8
 """From this share of a limit a member is rescued, if that gives back a share of WORTH."""
@@ -20,7 +20,7 @@ class Member:
     name: str
     healthy: bool = True
     """It serves linearizable reads, which a member under NOSPACE does."""
-    leads: bool = False
+    is_leader: bool = False
     size: int = 0
     in_use: int = 0
     quota: int = 0
@@ -72,7 +72,7 @@ class Space:
     """Known also without a quorum, which may be for this very reason."""
 
     @property
-    def ill(self) -> list[str]:
+    def unhealthy(self) -> list[str]:
         return [member.name for member in self.members if not member.healthy]
 
     @property
@@ -82,4 +82,4 @@ class Space:
     def can_spare_one(self) -> bool:
         """One or two members never can, and there a defrag is a short pause."""
         voters = len(self.members)
-        return not self.ill or voters - len(self.ill) - 1 >= quorum(voters)
+        return not self.unhealthy or voters - len(self.unhealthy) - 1 >= quorum(voters)

@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from common.crd import crd
+from common.api.crd import crd
 from sandbox.cache import CHECKOUT
 
 FILE = CHECKOUT / "docs/reference.md"
 HEAD = """\
 # Field reference
 
-<!-- Generated from common/spec.py and common/status.py by `make generate`. -->
+<!-- Generated from common/api/spec.py and common/api/status.py by `make generate`. -->
 
 `EtcdCluster`, `etcd.aenix.io/v1alpha1`, namespaced, short name `ec`. `spec: {}` is a working cluster.
 `kubectl explain etcdcluster.spec` shows the same text.

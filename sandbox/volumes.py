@@ -9,7 +9,7 @@ from typing import Any
 
 from urllib3.exceptions import HTTPError
 
-from common.units import parse_quantity
+from common.kube.quantity import parse_quantity
 from sandbox import api
 from sandbox.layout import NODE, STATE
 from sandbox.shell import call

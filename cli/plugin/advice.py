@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from common.cluster import Cluster
-from common.status import UNDER_WAY
+from common.api.cluster import Cluster
+from common.api.status import UNDER_WAY
 
 _NO_OUTAGE = ("Forming", "Starting", "Restoring", "Hibernating")
 

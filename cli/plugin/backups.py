@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from backup.ancestry import Forks
-from backup.catalog import Catalog
-from backup.errors import Refusal
-from backup.format import Manifest
-from backup.reach import Resolved, furthest, itself
-from backup.window import Checked, joins
+from backup.catalog.ancestry import Forks
+from backup.catalog.location import Catalog
+from backup.catalog.restore_point import RestorePoint, at_snapshot, furthest_point
+from backup.catalog.window import CheckedRange, joins
+from backup.errors import BackupRefused
+from backup.format.layout import Manifest
 from cli.plugin.session import Session
 from cli.plugin.text import age, say, table
 from common.units import exact, format_bytes, timestamp
@@ -20,7 +20,7 @@ async def show(session: Session) -> None:
     catalog, family = location.catalog().until(None), {record.lineage: "own"}
     family = dict.fromkeys(catalog.family(record.lineage, record.parent), "ancestor") | family
     items, forks = [], Forks(catalog.backups)
-    ends = dict(_ends(catalog, Checked.of(session.cluster.status.backup, catalog)))
+    ends = dict(_ends(catalog, CheckedRange.of(session.cluster.status.backup, catalog)))
     rows: list[tuple[object, ...]] = [("NAME", "AGE", "REVISION", "SIZE", "REASON", "ETCD", "ORIGIN", "LOG UNTIL")]
     for backup in catalog.backups:
         end, origin = ends[backup], family.get(backup.lineage, "unrelated")
@@ -42,16 +42,16 @@ async def show(session: Session) -> None:
         say(f"No backups found under {location.store.url(location.root)}.")
 
 
-def _ends(catalog: Catalog, checked: Checked | None) -> Iterator[tuple[Manifest, Resolved]]:
+def _ends(catalog: Catalog, checked: CheckedRange | None) -> Iterator[tuple[Manifest, RestorePoint]]:
     """Where the log after each backup ends. One that leads to the next backup ends where that one's does."""
-    following: dict[str, tuple[Manifest, Resolved]] = {}
+    following: dict[str, tuple[Manifest, RestorePoint]] = {}
     for backup in reversed(catalog.backups):
-        later, end = following.get(backup.branch, (None, itself(backup)))
+        later, end = following.get(backup.branch, (None, at_snapshot(backup)))
         leads_on = later and end.segments and backup.revision <= later.revision and not backup.lagging
         if not (later and leads_on and joins(catalog, backup, later, checked)):
-            end = itself(backup)
-            with suppress(Refusal):  # too long to restore
-                end = furthest(catalog, backup)
+            end = at_snapshot(backup)
+            with suppress(BackupRefused):  # too long to restore
+                end = furthest_point(catalog, backup)
                 end = replace(end, segments=end.segments[-1:])
         if not backup.lagging:
             following[backup.branch] = backup, end

@@ -8,10 +8,10 @@ from datetime import datetime
 
 from typer import BadParameter
 
-from backup.catalog import Catalog
-from backup.errors import Refusal
-from backup.format import Segment
-from backup.points import parse_point
+from backup.catalog.location import Catalog
+from backup.catalog.points import parse_point
+from backup.errors import BackupRefused
+from backup.format.layout import Segment
 from cli.plugin import history
 from cli.plugin.history import Change
 from cli.plugin.session import Failure, Session
@@ -53,7 +53,7 @@ def parse_bound(text: str, option: str) -> Bound:
     try:
         if isinstance(point := parse_point(text), datetime | int):
             return point
-    except Refusal as error:
+    except BackupRefused as error:
         if re.match(r"\s*[0-9]{4}-", text):  # meant as a time
             raise BadParameter(str(error), param_hint=option) from None
     raise BadParameter(f"{text!r} is not like 2h, 2026-01-31T02:40:00Z or rev:48211", param_hint=option)

@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from backup.ancestry import relatives
-from backup.catalog import Catalog, Location
-from backup.errors import Refusal
-from backup.format import Segment
+from backup.catalog.ancestry import backups_in_lineage
+from backup.catalog.location import Catalog, Location
+from backup.errors import BackupRefused
+from backup.format.layout import Segment
 from cli.plugin.text import escape
-from common.model import Json
-from common.record import Record
+from common.api.model import Json
+from common.api.record import Record
 from common.units import exact
 
 HEADER = f"{'REVISION':<16}   {'TIME':<27}   {'TYPE':<6}   {'BYTES':>7}   KEY"
@@ -39,8 +39,8 @@ class Change:
 def branches_of(catalog: Catalog, record: Record) -> list[str]:
     """Those with a log that a restore of this cluster could use, oldest first."""
     branches = []
-    with suppress(Refusal):
-        branches = [backup.branch for backup in relatives(catalog, record.lineage, record.parent)]
+    with suppress(BackupRefused):
+        branches = [backup.branch for backup in backups_in_lineage(catalog, record.lineage, record.parent)]
     return [name for name in dict.fromkeys([*branches, catalog.branch_of(record.epoch)]) if catalog.log.oldest(name)]
 
 

@@ -9,14 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from common.cluster import Cluster
-from common.kube import Kube, KubeError
-from common.lease import OPERATION
-from common.model import Json
-from common.names import METRICS_PORT
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.names import METRICS_PORT
+from common.kube.client import Kube
+from common.kube.errors import KubeError
+from common.kube.lease import OPERATION
 from common.units import now
 
-_PATIENCE = 5
+_TIMEOUT = 5
 _SERIES = {
     "etcd_debugging_mvcc_current_revision": "revision",
     "etcd_mvcc_db_total_size_in_bytes": "sizeBytes",
@@ -26,7 +27,7 @@ _SERIES = {
 
 
 @dataclass(frozen=True)
-class Vitals:
+class MemberMetrics:
     members: dict[str, dict[str, int]] = field(default_factory=dict)
     """Of those that answered."""
     forbidden: bool = False
@@ -44,20 +45,20 @@ def parse_metrics(page: str) -> dict[str, int]:
     return {_SERIES[name]: int(float(n)) for name, n in re.findall(r"(?m)^(\w+) (\d\S*)$", page) if name in _SERIES}
 
 
-async def vitals(kube: Kube, cluster: Cluster) -> Vitals:
+async def vitals(kube: Kube, cluster: Cluster) -> MemberMetrics:
     members, refusals = {}, set()
 
     async def ask(name: str) -> None:
         path = f"/api/v1/namespaces/{cluster.namespace}/pods/{name}:{METRICS_PORT}/proxy/metrics"
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_TIMEOUT):
                     members[name] = parse_metrics((await kube.request("GET", path)).decode(errors="replace"))
         except KubeError as error:
-            refusals.add(error.status)
+            refusals.add(error.code)
 
     await asyncio.gather(*(ask(member.name) for member in cluster.status.members))
-    return Vitals(members, 403 in refusals)
+    return MemberMetrics(members, 403 in refusals)
 
 
 async def lease(kube: Kube, cluster: Cluster) -> Json | None:

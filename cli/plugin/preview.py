@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
-from backup.catalog import Catalog, Location
-from backup.errors import Refusal
-from backup.observer import POLL
-from backup.points import Archived, Named, Object, Point, resolve
-from backup.reach import Resolved
+from backup.capture.observer import POLL
+from backup.catalog.location import Catalog, Location
+from backup.catalog.points import BackupName, CatalogPoint, ObjectURL, Point, resolve
+from backup.catalog.restore_point import RestorePoint
+from backup.errors import BackupRefused
 from cli.plugin import history, live
 from cli.plugin.history import Change
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import say, table, when
-from common.cluster import Cluster
-from common.model import Json
+from common.api.cluster import Cluster
+from common.api.model import Json
 from common.units import exact, format_bytes, now, parse_duration
 
 _SHOWN = 10
@@ -34,7 +34,7 @@ class Preview:
     """Unlike `latest` or a time, it cannot come to mean something else while the user thinks."""
     source: str
     loss: str
-    state: Resolved | None = None
+    state: RestorePoint | None = None
     undone: tuple[Change, ...] = ()
     """The first of the changes that are lost."""
 
@@ -55,13 +55,13 @@ class Preview:
 async def preview(session: Session, point: Point) -> Preview:
     if point == "survivor":
         return _survivor(session.cluster)
-    if isinstance(point, Object):
+    if isinstance(point, ObjectURL):
         return _object(await session.location(point), point)
     location, record = await session.location(), session.cluster.status.record
     present = (await live.vitals(session.kube, session.cluster)).revision
     catalog = await _catalog(session.cluster, location, point, present)
 
-    def find(point: Archived) -> Resolved:
+    def find(point: CatalogPoint) -> RestorePoint:
         return resolve(point, catalog, location.changes, now(), record.lineage, record.parent, record.epoch)
 
     state, branch = find(point), catalog.branch_of(record.epoch)
@@ -86,20 +86,20 @@ async def preview(session: Session, point: Point) -> Preview:
     return Preview(pin, source, loss(state, branch, present), state, tuple(islice(changes, _SHOWN)))
 
 
-def pin_for(point: Archived, state: Resolved, find: Callable[[Archived], Resolved]) -> str:
+def pin_for(point: CatalogPoint, state: RestorePoint, find: Callable[[CatalogPoint], RestorePoint]) -> str:
     """A name or a revision, if that means the same keys and users. Otherwise a time does."""
     if isinstance(point, int) and (state.segments or state.leases):
         return f"rev:{point}"
     if not (state.segments or state.leases or state.users or state.lacks_users):
         return state.backup.name
-    with suppress(Refusal):
+    with suppress(BackupRefused):
         other = find(state.revision)
         if (other.backup.branch, other.auth) == (state.backup.branch, state.auth):
             return f"rev:{state.revision}"
     return exact(point if isinstance(point, datetime) else state.time)
 
 
-def loss(state: Resolved, branch: str, present: int) -> str:
+def loss(state: RestorePoint, branch: str, present: int) -> str:
     """`present` is the cluster's revision, or 0 if that is unknown."""
     if state.backup.branch != branch:  # the difference of their revisions means nothing
         return "all present data; this point is from before a restore or a fork, or from another cluster"
@@ -127,7 +127,7 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
     if continuous and cluster.status.ready and point == "latest":
         await asyncio.sleep(POLL + 0.5)  # a change to users has no revision that could be waited for
     catalog = location.catalog()
-    if not continuous or isinstance(point, Named) or not lags(catalog):
+    if not continuous or isinstance(point, BackupName) or not lags(catalog):
         return catalog
     say("Waiting for the change log to take in the last writes.")
     deadline = time.monotonic() + min(parse_duration(continuous.interval).total_seconds(), 60) + 5
@@ -140,7 +140,7 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
     return catalog
 
 
-def _object(location: Location, point: Object) -> Preview:
+def _object(location: Location, point: ObjectURL) -> Preview:
     url = location.store.url(point.key)
     entry = next(
         (entry for entry in islice(location.store.scan(point.key, page_size=1), 1) if entry.key == point.key), None

@@ -11,9 +11,9 @@ from typer import BadParameter
 from cli.plugin import live
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import printable, say
-from common.cluster import Cluster, digest
-from common.kube import KubeError
-from common.names import GROUP
+from common.api.cluster import Cluster
+from common.api.names import GROUP
+from common.kube.errors import KubeError
 from common.units import now, parse_duration, timestamp
 
 Progress = Callable[[Cluster, str], str | None]
@@ -53,9 +53,9 @@ class Request:
         said = {""}
         while True:
             try:
-                news = progress(await session.look_again(), value)
+                news = progress(await session.refresh(), value)
             except KubeError as error:
-                if 400 <= error.status < 429:
+                if error.code in range(400, 429):
                     raise
                 news = f"Still trying: {error}"
             if news is None:
@@ -69,7 +69,7 @@ class Request:
 
 
 def backup_progress(cluster: Cluster, value: str) -> str | None:
-    if digest(value) in cluster.status.backup.handled:
+    if cluster.requests.has("backup", value):
         return None
     check_standing(cluster, "backup", value)
     for type in ("BackupReady", "Ready"):
@@ -79,7 +79,7 @@ def backup_progress(cluster: Cluster, value: str) -> str | None:
 
 
 def defrag_progress(cluster: Cluster, value: str) -> str | None:
-    if digest(value) in cluster.status.defrag.handled:
+    if cluster.requests.has("defrag", value):
         return None
     check_standing(cluster, "defrag", value)
     return cluster.condition("DefragReady").message if cluster.status.defrag.run else ""

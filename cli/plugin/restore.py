@@ -4,15 +4,15 @@ import sys
 
 from typer import BadParameter
 
-from backup.errors import Refusal
-from backup.points import parse_point
+from backup.catalog.points import parse_point
+from backup.errors import BackupRefused
 from cli.plugin.preview import preview
 from cli.plugin.requests import Request, check_standing
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import printable, say
-from common.cluster import Cluster
-from common.record import SKIP_SAFETY_BACKUP
-from common.status import PREPARING
+from common.api.cluster import Cluster
+from common.api.record import SKIP_SAFETY_BACKUP
+from common.api.status import PREPARING
 
 
 async def restore(
@@ -24,7 +24,7 @@ async def restore(
     skip_safety_backup |= bool(quoted_flag)
     try:
         point = parse_point(text)
-    except Refusal as error:
+    except BackupRefused as error:
         raise BadParameter(str(error), param_hint="POINT") from None
     shown, epoch = await preview(session, point), session.cluster.status.record.epoch
     if dry_run:
@@ -38,7 +38,7 @@ async def restore(
         say("The cluster serves until the point is proven and a safety backup has been taken. Then it stops briefly.")
     if not (yes or _agrees()):
         raise Failure("nothing was restored; answer y, or give --yes")
-    if (await session.look_again()).status.record.epoch != epoch:
+    if (await session.refresh()).status.record.epoch != epoch:
         raise Failure("the cluster was restored by someone else meanwhile; look again")
     _check_idle(session, skip_safety_backup)
     if await request.make(session, f"{shown.pin} {SKIP_SAFETY_BACKUP}" if skip_safety_backup else shown.pin, progress):

@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 import yaml
 from kubernetes.aio import client, config
 
-from backup.errors import BackupError, Refusal
+from backup.catalog.points import ObjectURL
+from backup.errors import BackupError, BackupRefused
 from cli.plugin.arguments import Format, Target
 from cli.plugin.text import say
-from common.cluster import Cluster
-from common.errors import CallError, SpecError
-from common.kube import Kube
-from common.model import Json
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.errors import OperatorError
+from common.kube.client import Kube
 
 if TYPE_CHECKING:
-    from backup.catalog import Location
-    from backup.points import Object
+    from backup.catalog.location import Location
 
 P = ParamSpec("P")
 
@@ -39,16 +39,16 @@ class Session:
     kube: Kube
     cluster: Cluster
 
-    async def look_again(self) -> Cluster:
+    async def refresh(self) -> Cluster:
         found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
         if not found or found["metadata"]["uid"] != self.cluster.uid:
             raise Failure(f"EtcdCluster {self.cluster.name!r} was deleted")
         self.cluster = Cluster(found)
         return self.cluster
 
-    async def location(self, named: "Object | None" = None) -> "Location":
+    async def location(self, named: "ObjectURL | None" = None) -> "Location":
         # Only the commands that read the bucket pay for importing boto3.
-        from backup.locate import Locator
+        from backup.catalog.locate import Locator
 
         location = await Locator(self.cluster, self.kube.secret, ambient=None).own(named)
         if endpoint := self.target.s3_endpoint:
@@ -101,8 +101,8 @@ def run(target: Target, command: Callable[Concatenate[Session, P], Awaitable[Non
 
     try:
         asyncio.run(main())
-    except (Failure, CallError, SpecError, BackupError) as error:
+    except (Failure, OperatorError) as error:
         say(f"error: {error}")
-        if isinstance(error, BackupError) and not isinstance(error, Refusal):
+        if isinstance(error, BackupError) and not isinstance(error, BackupRefused):
             say("If the bucket has another address from this machine, give it with --s3-endpoint.")
         sys.exit(1)

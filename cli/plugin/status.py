@@ -6,12 +6,12 @@ from datetime import datetime
 
 from cli.plugin import live
 from cli.plugin.advice import advise
-from cli.plugin.live import Vitals
+from cli.plugin.live import MemberMetrics
 from cli.plugin.session import Session
 from cli.plugin.text import age, printable, table, when
-from common.cluster import Cluster
-from common.model import Json
-from common.status import PREPARING, Condition
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.status import PREPARING, Condition
 from common.units import format_bytes, timestamp
 
 _INTERNAL = ("record", "prepared")
@@ -27,7 +27,7 @@ async def show(session: Session) -> None:
     session.print(data | {"members": members, "lease": lease, "next": advice}, render(cluster, vitals, lease, advice))
 
 
-def render(cluster: Cluster, vitals: Vitals, lease: Json | None, advice: list[str]) -> str:
+def render(cluster: Cluster, vitals: MemberMetrics, lease: Json | None, advice: list[str]) -> str:
     troubles = [
         (c.type, c.status, age(c.last_transition_time) if c.last_transition_time else "-", c.reason, c.message)
         for c in cluster.status.conditions
@@ -86,7 +86,7 @@ def describe_lease(lease: Json | None) -> str:
     return held + (" (no longer renewed)" if lease["expired"] else "")
 
 
-def _members(cluster: Cluster, vitals: Vitals) -> str:
+def _members(cluster: Cluster, vitals: MemberMetrics) -> str:
     rows: list[tuple[object, ...]] = [("MEMBER", "ROLE", "STATUS", "SIZE", "IN USE", "QUOTA", "REVISION", "LAG")]
     remarks = []
     for member in cluster.status.members:

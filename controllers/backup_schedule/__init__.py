@@ -1,17 +1,8 @@
-"""The backup controller: backups with their change log, the proof before a restore, and drills."""
+"""The backup controller: backups with their change log, the preparation of a restore, and drills."""
 
-from backup.snapshot import DEADLINE
-from controllers.backup_schedule import backups, drill, restore
-from controllers.runtime.context import Controller, Loop
+from controllers.backup_schedule.drill.reconcile import LOOP as DRILL
+from controllers.backup_schedule.restore.reconcile import LOOP as RESTORE
+from controllers.backup_schedule.snapshots.reconcile import LOOP as SNAPSHOTS
+from controllers.runtime.context import Controller
 
-_WITH_A_SNAPSHOT = DEADLINE + 600
-
-CONTROLLER = Controller(
-    "backup",
-    (
-        Loop(backups.OWNER, backups.reconcile, _WITH_A_SNAPSHOT, backups.cleanup),
-        Loop(restore.OWNER, restore.reconcile, _WITH_A_SNAPSHOT),
-        Loop(drill.OWNER, drill.reconcile, cleanup=drill.cleanup),
-    ),
-    children=("Job",),
-)
+CONTROLLER = Controller("backup", (SNAPSHOTS, RESTORE, DRILL), children=("Job",))

@@ -1,14 +1,13 @@
-"""Keeps one Archiver running for each cluster that asks for it. It outlives the passes that tend it."""
+"""Keeps one Archiver running for each cluster that asks for it. It runs on between passes."""
 
-from backup.archiver import Archiver
-from backup.catalog import Location
-from backup.position import Position
-from common.etcd import Client
-from common.members import survey
+from backup.capture.archiver import Archiver
+from backup.capture.position import Position
+from backup.catalog.location import Location
+from common.etcd.client import Client
 from controllers.backup_schedule.members import ranked
 from controllers.runtime.context import Context
 
-_PATIENCE = 10
+_TIMEOUT = 10
 
 
 def current(ctx: Context) -> Archiver | None:
@@ -19,14 +18,13 @@ def current(ctx: Context) -> Archiver | None:
 def start(ctx: Context, location: Location, position: Position, interval: float) -> None:
     async def members() -> list[Client]:
         # Listed afresh, because the pass that would refresh the Pods may be busy with a long snapshot.
-        pods = await ctx.kube.list("Pod", ctx.cluster.namespace, ctx.cluster.selector)
-        probes = await survey(ctx.cluster, pods, (await ctx.credentials()).access, ctx.clients)
-        return [probe.client for probe in ranked(ctx.cluster, probes) if probe.client]
+        ctx.forget("Pod")
+        return [probe.client for probe in ranked(ctx.cluster, await ctx.probe()) if probe.client]
 
     ctx.shared[_key(ctx)] = Archiver(location, position, interval, members)
 
 
-async def tend(ctx: Context, location: Location, interval: float | None) -> None:
+async def sync_archiver(ctx: Context, location: Location, interval: float | None) -> None:
     """Passes changes of the spec on to a running archiver, or stops one that has no more to do."""
     if not (archiver := current(ctx)):
         return
@@ -47,14 +45,19 @@ async def stop(ctx: Context) -> None:
         await archiver.close()
 
 
+async def flush(ctx: Context, revision: int, timeout: float = 5) -> None:
+    if archiver := current(ctx):
+        await archiver.flush(revision, timeout)
+
+
 async def catch_up(ctx: Context) -> bool:
     """Get all that has been written so far into S3. False if a member or the archiver still has more."""
-    states = [probe.state for probe in ranked(ctx.cluster, await ctx.survey()) if probe.state]
+    states = [probe.state for probe in ranked(ctx.cluster, await ctx.probe()) if probe.state]
     archiver = current(ctx)
     if not states:
-        return archiver is None or await archiver.flush(0, _PATIENCE)
+        return archiver is None or await archiver.flush(0, _TIMEOUT)
     revision = max(state.revision for state in states)
-    if not archiver or archiver.fork or not await archiver.flush(revision, _PATIENCE):
+    if not archiver or archiver.fork or not await archiver.flush(revision, _TIMEOUT):
         return False
     await archiver.observe()
     return not archiver.broken

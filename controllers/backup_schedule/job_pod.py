@@ -1,16 +1,16 @@
-"""The Pod of a proving Job. It runs under the gates' conditions, so that what would stop them stops it first."""
+"""The Pod of a verify Job. It runs under the gates' conditions, so that what would stop them stops it first."""
 
 import re
 from typing import Any
 
 from kubernetes.utils.quantity import parse_quantity
 
-from common.cluster import Cluster
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.names import CONFINED, CONFINED_POD, GROUP, VOLUME_PATH
+from common.api.spec import Metadata
 from common.errors import SpecError
-from common.merge import strategic_merge
-from common.model import Json
-from common.names import CONFINED, CONFINED_POD, GROUP, VOLUME_PATH
-from common.spec import Metadata
+from common.kube.merge import strategic_merge
 
 CONTAINER = "prove"
 PURPOSE = f"{GROUP}/job"
@@ -93,7 +93,7 @@ def _inherited(cluster: Cluster) -> Json:
 
 
 def _resources(gate: Json, etcd: Json, prove: Json) -> Json:
-    """Only CPU and memory: the gates build their data on the claim, so a limit on other storage is not theirs."""
+    """Only CPU and memory: the gates build their data on the PVC, so a limit on other storage is not theirs."""
     given, own = (
         (gate if gate.get("resources") is not None else etcd).get("resources") or {},
         prove.get("resources") or {},

@@ -1,16 +1,17 @@
-"""A proof in Kubernetes: a Secret with the plan, and a Job that follows it. These two are all its state."""
+"""Verifies a plan in Kubernetes. A Secret holds the plan and a Job follows it, and these two are all the state."""
 
 import base64
 import hashlib
 from dataclasses import dataclass
 from typing import Literal
 
-from backup.errors import Refusal
-from backup.plan import FILE, Plan, ProofResult
-from common.cluster import digest, is_made_for
-from common.members import container_status
-from common.model import Json
-from common.names import GROUP
+from backup.errors import BackupRefused
+from backup.restore.plan import FILE, Plan, VerifyResult
+from common.api.cluster import is_made_for
+from common.api.model import Json
+from common.api.names import GROUP
+from common.digest import digest
+from common.kube.pods import container_status
 from controllers.backup_schedule.job_pod import CONTAINER, PURPOSE, pod_template
 from controllers.runtime.context import Context
 
@@ -20,7 +21,7 @@ _DEADLINE = 2 * 3600
 
 
 @dataclass(frozen=True)
-class Proof:
+class VerifyJob:
     ctx: Context
     purpose: Purpose
 
@@ -28,13 +29,13 @@ class Proof:
         """None also for one that was edited. A tenant can forge the checksum too, so its keys are still untrusted."""
         secret = await self._secret()
         if secret and not self._is_ours(secret):
-            raise Refusal(f"the Secret {self._name} exists and was not made by this operator")
+            raise BackupRefused(f"the Secret {self._name} exists and was not made by this operator")
         if not secret:
             return None
         try:
             packed = base64.b64decode(secret["data"][FILE])
             plan = Plan.unpack(packed)
-        except (Refusal, KeyError, OSError, EOFError):
+        except (BackupRefused, KeyError, OSError, EOFError):
             return None
         checksum = secret["metadata"].get("annotations", {}).get(_CHECKSUM)
         if not checksum and self.purpose == "restore":  # gates may be building from an earlier release's plan
@@ -47,14 +48,14 @@ class Proof:
     async def save(self, plan: Plan) -> None:
         packed, metadata = plan.pack(), self._metadata(self._name)
         metadata["annotations"] |= {_CHECKSUM: hashlib.sha256(packed).hexdigest()}
-        if self.purpose == "restore":  # like the claims, it must outlive an EtcdCluster that is deleted and made again
+        if self.purpose == "restore":  # like the PVCs, it must outlive an EtcdCluster that is deleted and made again
             del metadata["ownerReferences"]
         data = {FILE: base64.b64encode(packed).decode()}
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
         await self.ctx.kube.apply(secret, self.ctx.owner.manager)
 
-    async def run(self, plan: Plan) -> ProofResult | str:
-        """The verdict on the saved plan, or what it is waiting for."""
+    async def run(self, plan: Plan) -> VerifyResult | str:
+        """The result for the saved plan, or what the Job is waiting for."""
         cluster, kube = self.ctx.cluster, self.ctx.kube
         pod = pod_template(cluster, self.ctx.settings.agent_image, self._metadata(self._name))
         # Another plan or template gets another Job. Its name becomes a label, which has at most 63 characters.
@@ -103,27 +104,27 @@ class Proof:
         return is_made_for(found["metadata"], self.ctx.cluster.owner_reference)
 
 
-def outcome(job: Json, pod: Json, plan: Plan) -> ProofResult | str:
-    """A Job that dies without a verdict has proven nothing, for or against."""
+def outcome(job: Json, pod: Json, plan: Plan) -> VerifyResult | str:
+    """A Job that dies without a result has shown nothing, for or against."""
     name, state = job["metadata"]["name"], container_status(pod, CONTAINER).get("state", {})
     if ended := state.get("terminated"):
         try:
-            verdict = ProofResult.parse(ended.get("message", "").encode(), "the verdict")
-        except Refusal:
-            last_words = ended.get("message", "").strip().rpartition("\n")[2][:300]
+            result = VerifyResult.parse(ended.get("message", "").encode(), "the verdict")
+        except BackupRefused:
+            fatal_lines = ended.get("message", "").strip().rpartition("\n")[2][:300]
             if ended.get("reason") == "OOMKilled":
-                last_words = "and has the gates' limits; raise the memory limit of `gate` in spec.podTemplate"
-            return ProofResult(error=f"the Job ended without a verdict ({ended.get('reason')}) {last_words}".strip())
-        if verdict.plan != plan.digest:
-            return ProofResult(error="the Job was given an earlier plan")
+                fatal_lines = "and has the gates' limits; raise the memory limit of `gate` in spec.podTemplate"
+            return VerifyResult(error=f"the Job ended without a verdict ({ended.get('reason')}) {fatal_lines}".strip())
+        if result.plan != plan.digest:
+            return VerifyResult(error="the Job was given an earlier plan")
         # The namespace's owner can make the Pod say anything, and this goes into status.
-        if not verdict.error and not (verdict.proven and 0 <= verdict.revision < 2**63):
-            return ProofResult(error="the Job's verdict has no checksum or no valid revision")
-        return verdict
+        if not result.error and not (result.proven and 0 <= result.revision < 2**63):
+            return VerifyResult(error="the Job's verdict has no checksum or no valid revision")
+        return result
     for condition in job.get("status", {}).get("conditions", []):
         if condition["type"] in ("Failed", "Complete") and condition["status"] == "True":
             cause = pod.get("status", {}).get("message") or condition.get("message", "its Pod is gone")
-            return ProofResult(error=f"the Job ended without a verdict: {cause}")
+            return VerifyResult(error=f"the Job ended without a verdict: {cause}")
     if not pod:
         return f"the Job {name} has no Pod yet; if that lasts, its Events say why"
     obstacles = [c.get("message") for c in pod["status"].get("conditions", []) if c.get("reason") == "Unschedulable"]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from common.cluster import Cluster
-from common.members import Probe
+from common.api.cluster import Cluster
+from common.etcd.target import Probe
 
 
 def ranked(cluster: Cluster, probes: Iterable[Probe]) -> list[Probe]:
@@ -17,6 +17,6 @@ def ranked(cluster: Cluster, probes: Iterable[Probe]) -> list[Probe]:
         return ours and not probe.state.corrupt
 
     def rank(probe: Probe) -> tuple[bool, int]:
-        return (False, probe.leads) if probe.healthy else (True, -(probe.state.revision if probe.state else 0))
+        return (False, probe.is_leader) if probe.healthy else (True, -(probe.state.revision if probe.state else 0))
 
     return sorted(filter(usable, probes), key=rank)

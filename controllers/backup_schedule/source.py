@@ -3,22 +3,19 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from aetcd import rpc
-
-from backup.catalog import Location
-from backup.errors import BackupError, Refusal
-from backup.forks import Standing, Tip, compare
-from backup.format import Fork, Manifest, Reason, branch_name
-from backup.locate import Locator
-from backup.snapshot import Origin, Snapshot
-from common.etcd import Client, EtcdError
-from common.members import container_status
-from common.versions import DEFAULT, Version
+from backup.capture.forks import BranchHead, Comparison, compare
+from backup.capture.snapshot import Origin, Snapshot
+from backup.catalog.locate import Locator
+from backup.catalog.location import Location
+from backup.errors import BackupError, BackupRefused
+from backup.format.layout import Fork, Manifest, Reason, branch_name
+from common.etcd.client import Client
+from common.etcd.errors import EtcdError, LoginRefused
+from common.etcd.versions import DEFAULT, Version
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.members import ranked
 from controllers.runtime.context import Context
 
-_FLUSH_SECONDS = 5
 _NO_LOGIN = (
     "etcd checks root's password only with a quorum, and no client certificate logs in as root. "
     "Bring the members back, or restore latest"
@@ -29,7 +26,7 @@ class NoSource(BackupError):
     """No member answers."""
 
 
-class NoLogin(Refusal):
+class NoLogin(BackupRefused):
     """Members answer, but the operator cannot log in to them."""
 
 
@@ -63,20 +60,19 @@ def forget_fork(ctx: Context) -> None:
 
 async def has_restarted(ctx: Context) -> bool:
     """Whether the members may have other volumes than when they were last compared with the bucket."""
-    return not (running := await _containers(ctx)) or ctx.notes.get("compared") != running
+    return not (running := await _processes(ctx)) or ctx.notes.get("compared") != running
 
 
 async def take_snapshot(ctx: Context, location: Location, reason: Reason, answers: tuple[str, ...]) -> Manifest:
     """Call it under the maintenance Lease. Losing that cancels this, and the upload is aborted."""
     record, spec, client = ctx.cluster.status.record, ctx.cluster.spec.backup, await _source(ctx)
-    if archiver := changelog.current(ctx):
-        await archiver.flush(0, _FLUSH_SECONDS)  # what it holds may be all that shows a fork
-    tip, standing = await _examine(ctx, location, client)
-    if standing.lagging and reason in ("fork", "key", "changes", "auth"):
+    await changelog.flush(ctx, 0)  # what the archiver holds may be all that shows a fork
+    head, comparison = await _examine(ctx, location, client)
+    if comparison.lagging and reason in ("fork", "key", "changes", "auth"):
         raise BackupError("there is no quorum, and the member that answers has less than the bucket")
-    branch, fork = tip.branch, next((backup.fork for backup in tip.backups), None)
-    if standing.fork:
-        branch, fork = branch_name(record.epoch, standing.fork), standing.fork
+    branch, fork = head.branch, next((backup.fork for backup in head.backups), None)
+    if comparison.fork:
+        branch, fork = branch_name(record.epoch, comparison.fork), comparison.fork
     origin = Origin(
         branch,
         record.lineage,
@@ -86,7 +82,7 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
         continuous=bool(spec and spec.continuous),
         after=ctx.cluster.status.backup.last_success_time,
         fork=fork,
-        lagging=standing.lagging,
+        lagging=comparison.lagging,
         drilled=bool(spec and spec.drill),
     )
     snapshot = Snapshot(client.endpoint, await client.root_metadata())
@@ -98,11 +94,11 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
     ctx.shared[taken_key(ctx)] = backup.name
     if not await location.run(location.lists, backup):
         raise BackupError(f"{location.store.url(location.key(backup))} was stored, but the bucket does not list it")
-    if standing.fork:
+    if comparison.fork:
         abandoned = (
-            f"The other history's backups, up to {tip.backups[-1].name}, restore by name." if tip.backups else ""
+            f"The other history's backups, up to {head.backups[-1].name}, restore by name." if head.backups else ""
         )
-        message = f"The data does not continue its backups, as when volumes are put back: {standing.fork.cause}."
+        message = f"The data does not continue its backups, as when volumes are put back: {comparison.fork.cause}."
         await ctx.event("HistoryForked", f"{message} {backup.name} begins a new branch. {abandoned}".strip(), True)
     return backup
 
@@ -113,10 +109,10 @@ def taken_key(ctx: Context) -> str:
 
 
 async def _source(ctx: Context) -> Client:
-    probes = await ctx.survey()
+    probes = await ctx.probe()
     if not (probe := next(iter(ranked(ctx.cluster, probes)), None)) or not (client := probe.client):
         errors = [probe.error for probe in probes if probe.error]
-        if not ctx.cluster.status.ready and any(error.unanswered_login for error in errors):
+        if not ctx.cluster.status.ready and any(error.login_unanswered for error in errors):
             raise NoLogin(_NO_LOGIN)
         raise NoSource("no member answers" + next((f": {error}" for error in errors), ""))
     if probe.peers is not None or not client.endpoint.access.password:
@@ -124,29 +120,30 @@ async def _source(ctx: Context) -> Client:
     # Without a quorum only the certificate can log in, unless authentication is off.
     client = ctx.clients.to(replace(client.endpoint, access=replace(client.endpoint.access, password="")))
     try:
-        await client.call("Maintenance", "HashKV", rpc.HashKVRequest(revision=2**62))  # needs root, and reads nothing
-    except EtcdError as error:
-        if error.refused_login:
-            raise (NoSource if ctx.cluster.status.ready else NoLogin)(_NO_LOGIN) from None
+        await client.hash_kv(2**62)  # needs root, and reads nothing
+    except LoginRefused:
+        raise (NoSource if ctx.cluster.status.ready else NoLogin)(_NO_LOGIN) from None
+    except EtcdError:
+        pass  # the revision is in the future
     return client
 
 
-async def _examine(ctx: Context, location: Location, client: Client) -> tuple[Tip, Standing]:
-    record, archiver, running = ctx.cluster.status.record, changelog.current(ctx), await _containers(ctx)
-    tip = await location.run(lambda: Tip.of(location.catalog(), record.lineage, record.epoch))
+async def _examine(ctx: Context, location: Location, client: Client) -> tuple[BranchHead, Comparison]:
+    record, archiver, running = ctx.cluster.status.record, changelog.current(ctx), await _processes(ctx)
+    head = await location.run(lambda: BranchHead.of(location.catalog(), record.lineage, record.epoch))
     # A fork that was seen once stands, although a compaction may have hidden it since.
     for branch, fork in (
         ctx.notes.get("fork", ("", None)),
         (archiver.branch, archiver.fork) if archiver else ("", None),
     ):
-        if fork and branch == tip.branch:
-            return tip, Standing(0, fork)
-    standing = await compare(client, location, tip, await has_restarted(ctx))
-    ctx.notes["fork"] = (tip.branch, standing.fork)
-    if not standing.lagging:
+        if fork and branch == head.branch:
+            return head, Comparison(0, fork)
+    comparison = await compare(client, location, head, await has_restarted(ctx))
+    ctx.notes["fork"] = (head.branch, comparison.fork)
+    if not comparison.lagging:
         ctx.notes["compared"] = running
-    return tip, standing
+    return head, comparison
 
 
-async def _containers(ctx: Context) -> set[str]:
-    return {id for pod in await ctx.pods() if (id := container_status(pod, "etcd").get("containerID"))}
+async def _processes(ctx: Context) -> set[str]:
+    return {member.process for member in (await ctx.target()).members if member.process}

@@ -1,13 +1,13 @@
 """The cluster controller: members, their data, and the objects around them."""
 
-from common.report import Owner
-from controllers.cluster import turns
-from controllers.cluster.inventory import WATCHED
-from controllers.cluster.login import follow_password
+from common.kube.report import Owner
+from controllers.cluster import rollout_slots
+from controllers.cluster.act.auth import follow_password
+from controllers.cluster.observe.inventory import WATCHED
 from controllers.cluster.reconcile import reconcile
 from controllers.cluster.status import OWNER
 from controllers.runtime.context import Controller, Loop
 
 _LIVE = ("Ready", "AllMembersReady", "Synchronized")
-_MEMBERS = Loop(OWNER, reconcile, cleanup=turns.give_back, starts_dormant=False, live_conditions=_LIVE)
+_MEMBERS = Loop(OWNER, reconcile, cleanup=rollout_slots.release, starts_dormant=False, live_conditions=_LIVE)
 CONTROLLER = Controller("cluster", (_MEMBERS, Loop(Owner("login"), follow_password)), WATCHED)

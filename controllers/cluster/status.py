@@ -1,19 +1,19 @@
-"""Turns a picture into the cluster controller's share of status."""
+"""Turns the observed state into the cluster controller's share of status."""
 
 from collections.abc import Iterator
 from typing import Literal
 
-from common.cluster import Cluster
-from common.kube import selector_text
-from common.model import Json
-from common.record import RestoreStatus
-from common.report import Owner, Verdict
-from common.status import CHANGING, UNDER_WAY, MemberStatus
-from controllers.cluster.goal import Goal
-from controllers.cluster.picture import Member, Picture
-from controllers.cluster.plan.needs import outdated
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.record import Phase, RestoreStatus
+from common.api.status import CHANGING, UNDER_WAY, MemberStatus, Reference, Status
+from common.kube.client import selector_text
+from common.kube.report import ConditionUpdate, Owner
+from controllers.cluster.plan.actions import Action, SaveRecord, Wait
+from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.outage import diagnose
-from controllers.cluster.steps import Step, Wait
+from controllers.cluster.plan.predicates import outdated
+from controllers.cluster.plan.state import Member, ObservedState
 
 OWNER = Owner(
     "cluster",
@@ -28,89 +28,105 @@ _BOOKKEEPING = "Updating the cluster's objects and gates."
 _ORDINARY = (*UNDER_WAY, "Paused")
 
 
-def fields(cluster: Cluster, picture: Picture, step: Step | None) -> Json:
-    record, pods = picture.record, [member for member in picture.members if member.pod]
-    states = [member.state for member in picture.members if member.state and (member.peer or not picture.quorum)]
-    listed = [m for m in picture.members if m.pod or m.peer or m in picture.voters]
-    restore = record.restore and RestoreStatus.model_validate(record.restore.model_dump())
-    if restore and restore.is_open and step:
-        restore = restore.model_copy(update={"message": step.why or _BOOKKEEPING})
-    return {
-        "observedGeneration": cluster.generation,
-        "ready": picture.quorum,
-        "version": str(min(state.version for state in states)) if states else cluster.status.version or None,
-        "clusterID": f"{states[0].cluster_id:x}" if states else cluster.status.cluster_id or None,
-        "clusterSize": len(picture.voters),
-        "replicas": len(pods),
-        "currentReplicas": sum(1 for member in pods if member.pod and not member.pod.terminating),
-        "updatedReplicas": sum(not outdated(picture, member) for member in pods),
-        "readyReplicas": sum(voter.healthy for voter in picture.voters),
-        "members": [_member(cluster, picture, member).dump() | _readiness(member) for member in listed],
-        "serviceName": cluster.service_name,
-        "etcd": {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": cluster.name},
-        "labelSelector": selector_text(cluster.selector),
-        "labels": cluster.selector,
-        "restore": restore and restore.dump(),
-        "record": record.dump() or None,
-    }
-
-
-def verdicts(cluster: Cluster, goal: Goal, picture: Picture, step: Step | None) -> Iterator[Verdict]:
-    record = picture.record
-    formed = record.settled or cluster.condition("Initialized").status == "True"
-    yield Verdict("Initialized", formed, "Formed" if formed else "Forming")
-    yield _ready(goal, picture)
-
-    wanted = picture.members[: cluster.spec.replicas]
-    ill = [f"{member.name}: {picture.trouble(member)[1]}" for member in wanted if not (member.healthy and member.votes)]
-    if wanted and not ill:
-        yield Verdict("AllMembersReady", True, "AllReady", "Every member is a healthy voter.")
-    else:
-        yield Verdict("AllMembersReady", False, "NotAllReady" if wanted else "Hibernating", "; ".join(ill))
-
-    if step is None:
-        yield Verdict("Synchronized", True, "Synchronized" if wanted else "Hibernating", "What runs equals the spec.")
-    else:
-        reason = step.reason if isinstance(step, Wait) else CHANGING
-        why = step.why or _BOOKKEEPING
-        yield Verdict("Synchronized", False, reason, why, warning=reason not in _ORDINARY)
-
-    yield Verdict("Restoring", record.is_restoring, "Swapping" if record.is_restoring else "NoRestore")
-
-
-def _ready(goal: Goal, picture: Picture) -> Verdict:
-    record = picture.record
-    if picture.quorum:
-        return Verdict("Ready", True, "Quorum", "A quorum serves linearizable reads.")
-    if not record.epoch:
-        return Verdict("Ready", False, "Forming", "The cluster has not formed yet; see Synchronized.")
-    if record.swap:
-        return Verdict("Ready", False, "Restoring", "The members are stopped for a restore.")
-    if record.asleep:
-        return Verdict("Ready", False, "Hibernating", "spec.replicas is 0.")
-    reason, why = diagnose(goal, picture)
-    # Where only the operator is shut out, clients may well be served.
-    unknown = reason in ("Unreachable", "LoginRefused", "BadCertificate") and any(
-        v.pod and v.pod.ready for v in picture.voters
+def fields(cluster: Cluster, observed: ObservedState, action: Action | None) -> Status:
+    record, pods = observed.record, [member for member in observed.members if member.pod]
+    states = [member.state for member in observed.members if member.state and (member.peer or not observed.quorum)]
+    listed = [m for m in observed.members if m.pod or m.peer or m in observed.voters]
+    restore = RestoreStatus.model_validate(record.restore.model_dump()) if record.restore else None
+    if restore and restore.is_open and action:
+        restore = restore.model_copy(update={"message": action.why or _BOOKKEEPING})
+    return Status(
+        observed_generation=cluster.generation,
+        ready=observed.quorum,
+        version=str(min(state.version for state in states)) if states else cluster.status.version,
+        cluster_id=f"{states[0].cluster_id:x}" if states else cluster.status.cluster_id,
+        cluster_size=len(observed.voters),
+        replicas=len(pods),
+        current_replicas=sum(1 for member in pods if member.pod and not member.pod.terminating),
+        updated_replicas=sum(not outdated(observed, member) for member in pods),
+        ready_replicas=sum(voter.healthy for voter in observed.voters),
+        members=[_member(cluster, observed, member) for member in listed],
+        service_name=cluster.service_name,
+        etcd=Reference(api_version="apps/v1", kind="StatefulSet", name=cluster.name),
+        label_selector=selector_text(cluster.selector),
+        labels=cluster.selector,
+        restore=restore,
+        record=record,
     )
-    return Verdict("Ready", None if unknown else False, reason, why, warning=reason != "Starting")
 
 
-def _readiness(member: Member) -> Json:
-    """Apart from the rest, since `dump` leaves out a default such as NotReady."""
-    return {"status": "Ready" if member.healthy else "NotReady"}
+def grounds(observed: ObservedState, action: Action | None) -> Json:
+    """What a decision rested on, for the debug log."""
+    record, present = observed.record, (member for member in observed.members if member.pod or member.peer)
+    members = {m.name: "healthy" if m.healthy else observed.problem(m).message for m in present}
+    changed = action.record if isinstance(action, SaveRecord) else record
+    saves = [name for name, value in changed if value != getattr(record, name)]
+    return {"phase": record.phase, "quorum": observed.quorum, "members": members, "saves": saves}
 
 
-def _member(cluster: Cluster, picture: Picture, member: Member) -> MemberStatus:
+def conditions(
+    cluster: Cluster, desired: DesiredState, observed: ObservedState, action: Action | None
+) -> Iterator[ConditionUpdate]:
+    record = observed.record
+    formed = record.settled or cluster.condition("Initialized").status == "True"
+    yield ConditionUpdate("Initialized", formed, "Formed" if formed else "Forming")
+    yield _ready_condition(desired, observed)
+
+    wanted = observed.members[: cluster.spec.replicas]
+    unhealthy = [
+        f"{member.name}: {observed.problem(member).message}"
+        for member in wanted
+        if not (member.healthy and member.is_voter)
+    ]
+    if wanted and not unhealthy:
+        yield ConditionUpdate("AllMembersReady", True, "AllReady", "Every member is a healthy voter.")
+    else:
+        yield ConditionUpdate(
+            "AllMembersReady", False, "NotAllReady" if wanted else "Hibernating", "; ".join(unhealthy)
+        )
+
+    if action is None:
+        yield ConditionUpdate(
+            "Synchronized", True, "Synchronized" if wanted else "Hibernating", "What runs equals the spec."
+        )
+    else:
+        reason = action.reason if isinstance(action, Wait) else CHANGING
+        why = action.why or _BOOKKEEPING
+        yield ConditionUpdate("Synchronized", False, reason, why, warning=reason not in _ORDINARY)
+
+    yield ConditionUpdate("Restoring", record.is_restoring, "Swapping" if record.is_restoring else "NoRestore")
+
+
+def _ready_condition(desired: DesiredState, observed: ObservedState) -> ConditionUpdate:
+    record = observed.record
+    if observed.quorum:
+        return ConditionUpdate("Ready", True, "Quorum", "A quorum serves linearizable reads.")
+    if record.phase in (Phase.NEW, Phase.BOOTSTRAPPING):
+        return ConditionUpdate(
+            "Ready", False, "Forming", "The cluster has not formed yet. The Synchronized condition says why."
+        )
+    if record.phase == Phase.RESTORING:
+        return ConditionUpdate("Ready", False, "Restoring", "The members are stopped for a restore.")
+    if record.phase == Phase.HIBERNATING:
+        return ConditionUpdate("Ready", False, "Hibernating", "The cluster hibernates, because spec.replicas is 0.")
+    reason, why = diagnose(desired, observed)
+    # Where only the operator is locked out, clients may well be served.
+    unknown = reason in ("Unreachable", "LoginRefused", "BadCertificate") and any(
+        v.pod and v.pod.ready for v in observed.voters
+    )
+    return ConditionUpdate("Ready", None if unknown else False, reason, why, warning=reason != "Starting")
+
+
+def _member(cluster: Cluster, observed: ObservedState, member: Member) -> MemberStatus:
     before = next((old for old in cluster.status.members if old.name == member.name), MemberStatus(name=""))
     role: Literal["Leader", "Member", "Learner"] | None = None
-    if member in picture.voters:
-        role = "Leader" if member.leads and member.healthy else "Member"
+    if member in observed.voters:
+        role = "Leader" if member.is_leader and member.healthy else "Member"
     elif member.peer:
         role = "Learner"
-    reason, message = ("Healthy", "") if member.healthy else picture.trouble(member)
-    id = f"{member.peer.id:x}" if member.peer else "" if picture.quorum else before.id
-    # Neither a new member in the same place nor one that has just loaded its data has been ill for long.
+    reason, message = ("Healthy", "") if member.healthy else observed.problem(member)
+    id = f"{member.peer.id:x}" if member.peer else "" if observed.quorum else before.id
+    # Neither a new member with the same name nor one that has just loaded its data has been unhealthy for long.
     same = (before.id, before.status == "Ready", before.reason == "Starting") == (
         id,
         member.healthy,
@@ -120,7 +136,8 @@ def _member(cluster: Cluster, picture: Picture, member: Member) -> MemberStatus:
         name=member.name,
         id=id,
         role=role,
-        reason="Hibernating" if picture.record.asleep else reason,
-        message="" if picture.record.asleep else message,
-        last_transition_time=(same and before.last_transition_time) or picture.now.replace(microsecond=0),
+        status="Ready" if member.healthy else "NotReady",
+        reason="Hibernating" if observed.record.asleep else reason,
+        message="" if observed.record.asleep else message,
+        last_transition_time=(same and before.last_transition_time) or observed.now.replace(microsecond=0),
     )

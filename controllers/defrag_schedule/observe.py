@@ -1,27 +1,29 @@
-"""One picture of a cluster's space and of what is asked for."""
+"""Reads how much space each member has, and what is asked for."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from common.cluster import Cluster
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.status import CHANGING
 from common.cron import parse_schedule
 from common.errors import SpecError
-from common.etcd import Client
-from common.members import Probe, membership
-from common.model import Json
-from common.status import CHANGING
-from common.units import now, parse_quantity
+from common.etcd.client import Client
+from common.etcd.target import Probe, membership
+from common.kube.quantity import parse_quantity
+from common.units import now
+from controllers.defrag_schedule.plan import ObservedState
 from controllers.runtime.context import Context
-from defrag.plan import Situation
 from defrag.space import Member, Space
 
 _DEFAULT_QUOTA = 2 * 1024**3
 
 
 @dataclass(frozen=True)
-class Picture:
-    situation: Situation
+class Observation:
+    state: ObservedState
     probes: dict[str, Probe]
     next_slot: datetime | None
     """The first slot from now on."""
@@ -36,14 +38,14 @@ class Picture:
         return client
 
 
-async def observe(context: Context) -> Picture:
-    cluster, probes, next_slot, refusal = context.cluster, [], None, ""
+async def observe(ctx: Context) -> Observation:
+    cluster, probes, next_slot, refusal = ctx.cluster, [], None, ""
     spec, status = cluster.spec, cluster.status
     try:
-        probes = await context.survey()
+        probes = await ctx.probe()
     except SpecError as error:
         refusal = str(error)
-    claims = await context.children("PersistentVolumeClaim") if probes and spec.is_persistent else []
+    pvcs = await ctx.children("PersistentVolumeClaim") if probes and spec.is_persistent else []
     moment = now()
     try:
         if spec.defrag.schedule.strip():
@@ -52,22 +54,22 @@ async def observe(context: Context) -> Picture:
     except SpecError as error:  # requests and rescues go on
         refusal = str(error)
     synchronized = cluster.condition("Synchronized")
-    situation = Situation(
+    state = ObservedState(
         now=moment,
-        space=_space(cluster, probes, claims),
+        space=_space(cluster, probes, await ctx.pods(), pvcs),
         status=status.defrag,
         request=cluster.open_request("defrag"),
         due=bool(next_slot and status.defrag.next_time and status.defrag.next_time <= moment),
         min_reclaim=parse_quantity(spec.defrag.min_reclaim),
-        standstill=_standstill(cluster),
+        halted=_why_halted(cluster),
         changing=(synchronized.status, synchronized.reason) == ("False", CHANGING),
         archived=status.backup.archived_revision if spec.backup and spec.backup.continuous else None,
     )
     size_field = "spec.storage.size" if spec.is_persistent else "spec.storage.emptyDir.sizeLimit"
-    return Picture(situation, {probe.name: probe for probe in probes}, next_slot, refusal, size_field)
+    return Observation(state, {probe.name: probe for probe in probes}, next_slot, refusal, size_field)
 
 
-def _standstill(cluster: Cluster) -> str:
+def _why_halted(cluster: Cluster) -> str:
     if cluster.status.record.swap:
         return "the members are getting new data"
     if cluster.status.record.asleep:
@@ -75,12 +77,13 @@ def _standstill(cluster: Cluster) -> str:
     return "spec.paused is set" if cluster.spec.paused else ""
 
 
-def _space(cluster: Cluster, probes: list[Probe], claims: list[Json]) -> Space:
-    capacities = {
-        claim["metadata"]["name"]: claim.get("status", {}).get("capacity", {}).get("storage") for claim in claims
+def _space(cluster: Cluster, probes: list[Probe], pods: list[Json], pvcs: list[Json]) -> Space:
+    capacities = {pvc["metadata"]["name"]: pvc.get("status", {}).get("capacity", {}).get("storage") for pvc in pvcs}
+    specs = defaultdict(dict, {pod["metadata"]["name"]: pod["spec"] for pod in pods})
+    observed = {
+        p.name: _member(p, _quota(p, specs[p.name]), _volume(cluster, specs[p.name], capacities)) for p in probes
     }
-    seen = {probe.name: _member(probe, _volume(cluster, probe.pod, capacities)) for probe in probes}
-    by_id = {probe.state.id: seen[probe.name] for probe in probes if probe.state}
+    by_id = {probe.state.id: observed[probe.name] for probe in probes if probe.state}
     voters = [peer for peer in membership(probes) or () if not peer.learner]
     members = [by_id.get(peer.id) or Member(peer.name, healthy=False) for peer in voters]
     states = [probe.state for probe in probes if probe.state and probe.healthy]
@@ -88,32 +91,32 @@ def _space(cluster: Cluster, probes: list[Probe], claims: list[Json]) -> Space:
         members=tuple(sorted(members, key=lambda member: member.name)),
         alarmed=any(alarm.kind == "NOSPACE" for state in states for alarm in state.alarms),
         revision=max((state.revision for state in states), default=0),
-        overcommitted=tuple(seen[name] for name in sorted(seen) if seen[name].overcommitted),
+        overcommitted=tuple(observed[name] for name in sorted(observed) if observed[name].overcommitted),
     )
 
 
-def _member(probe: Probe, volume: int) -> Member:
+def _member(probe: Probe, quota: int, volume: int) -> Member:
     if not (state := probe.state):
-        return Member(probe.name, healthy=False, quota=_quota(probe), volume=volume)
+        return Member(probe.name, healthy=False, quota=quota, volume=volume)
     healthy = probe.healthy and not state.corrupt
-    return Member(probe.name, healthy, probe.leads, state.db_size, state.db_size_in_use, _quota(probe), volume)
+    return Member(probe.name, healthy, probe.is_leader, state.db_size, state.db_size_in_use, quota, volume)
 
 
-def _quota(probe: Probe) -> int:
+def _quota(probe: Probe, pod_spec: Json) -> int:
     """What this member runs with, which during a rollout is not what the spec says. 0 stands for none."""
-    etcd = _named(probe.pod["spec"]["containers"], "etcd")
+    etcd = _named(pod_spec.get("containers", []), "etcd")
     words = " ".join(etcd.get("command", []) + etcd.get("args", []))
     flags = re.findall(r"-quota-backend-bytes[= ](-?[0-9]{1,19})", words)
     quota = int(flags[-1]) if flags else probe.state.quota if probe.state else 0
     return max(0, quota or _DEFAULT_QUOTA)
 
 
-def _volume(cluster: Cluster, pod: Json, capacities: dict[str, str | None]) -> int:
+def _volume(cluster: Cluster, pod_spec: Json, capacities: dict[str, str | None]) -> int:
     """What this member has, which can be more or less than the spec asks for. 0 stands for no known limit."""
-    data = _named(pod["spec"].get("volumes", []), "data")
+    data = _named(pod_spec.get("volumes", []), "data")
     size = data.get("emptyDir", {}).get("sizeLimit")
-    if claim := data.get("persistentVolumeClaim"):
-        size = capacities.get(claim["claimName"]) or cluster.status.record.volume_size
+    if pvc := data.get("persistentVolumeClaim"):
+        size = capacities.get(pvc["claimName"]) or cluster.status.record.volume_size
     try:
         return parse_quantity(size or 0)
     except ValueError:

@@ -4,37 +4,37 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from common.model import Json
-from common.names import DRAIN_SECONDS, SERVING
+from common.api.model import Json
+from common.api.names import DRAIN_SECONDS, SERVING
 from controllers.runtime.context import Context
 
 
 @asynccontextmanager
-async def out_of_service(context: Context, member: str) -> AsyncIterator[None]:
+async def out_of_service(ctx: Context, member: str) -> AsyncIterator[None]:
     """The only member that serves stays in: a client had better wait than be refused."""
-    pods = {pod["metadata"]["name"]: pod for pod in await context.pods()}
+    pods = {pod["metadata"]["name"]: pod for pod in await ctx.pods()}
     pod = pods.pop(member, None)
     if not pod or not any(_serves(other) for other in pods.values()):
         yield
         return
     try:
-        await _label(context, pod, "false")
+        await _label(ctx, pod, "false")
         await asyncio.sleep(DRAIN_SECONDS)
         yield
     finally:
-        await _label(context, pod, "true")
+        await _label(ctx, pod, "true")
 
 
-async def put_back(context: Context) -> None:
-    """Mends what a controller that died in mid-turn left behind."""
-    for pod in await context.pods():
+async def put_back(ctx: Context) -> None:
+    """Returns to the Service a member that a controller took out before it died."""
+    for pod in await ctx.pods():
         if pod["metadata"]["labels"].get(SERVING) == "false":
-            await _label(context, pod, "true")
+            await _label(ctx, pod, "true")
 
 
-async def _label(context: Context, pod: Json, value: str) -> None:
-    context.forget_all()
-    await context.kube.patch(pod, {"metadata": {"labels": {SERVING: value}}})
+async def _label(ctx: Context, pod: Json, value: str) -> None:
+    ctx.forget_all()
+    await ctx.kube.patch(pod, {"metadata": {"labels": {SERVING: value}}})
 
 
 def _serves(pod: Json) -> bool:

@@ -2,22 +2,24 @@
 
 import asyncio
 import json
+import logging
 import math
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from common import report
-from common.access import Credentials
-from common.cluster import Cluster
-from common.etcd import Clients
-from common.kube import Kube
-from common.lease import Lease, Priority
-from common.members import Probe, survey
-from common.model import Json
-from common.report import Owner, Verdict
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.etcd.client import Clients
+from common.etcd.target import Probe, Target
+from common.kube import report
+from common.kube.client import Kube
+from common.kube.credentials import Credentials
+from common.kube.lease import Lease, Priority
+from common.kube.pods import target_of
+from common.kube.report import ConditionUpdate, Owner, StatusPatch
 from controllers.runtime.periods import POLL, until_turn
 from controllers.runtime.settings import Settings
 
@@ -41,7 +43,7 @@ class Loop:
     cleanup: Callable[["Context"], Awaitable[None]] | None = None
     """Runs when the cluster is gone or this process stops leading."""
     starts_dormant: bool = True
-    """It expects little work with a new cluster, and so starts as if it had returned UNTIL_CHANGED."""
+    """It has little to do for a new cluster, and so starts as if it had returned UNTIL_CHANGED."""
     live_conditions: tuple[str, ...] = ()
     """Each pass judges these anew, so they turn Unknown while passes fail."""
 
@@ -68,7 +70,7 @@ class Context:
     """The same for all clusters and loops of a controller: caps on concurrency, and what one loop runs for another."""
     watched: tuple[str, ...] = ()
     """The kinds of children whose changes a watch tells of."""
-    phase: float = 0
+    offset: float = 0
     notes: dict[str, Any] = field(default_factory=dict)
     """Kept between passes. For caches and pacing only: it is lost at any time."""
     reads: dict[str, Any] = field(default_factory=dict)
@@ -76,10 +78,10 @@ class Context:
     @property
     def until_poll(self) -> float:
         """What a loop returns that keeps asking the members: the seconds until its batch's turn."""
-        return until_turn(POLL, self.phase)
+        return until_turn(POLL, self.offset)
 
     async def read(self, name: str, fetch: Callable[[], Awaitable[T]]) -> T:
-        """Reads from Kubernetes again only after a minute, a change to the cluster, or `look_again`.
+        """Reads from Kubernetes again only after a minute, a change to the cluster, or `refresh`.
 
         A name that starts with a watched kind is also read again after a change to a child of that kind.
         The kind alone names the list of those children, which otherwise stands for five minutes.
@@ -97,7 +99,7 @@ class Context:
     def forget_all(self, but: Container[str] = ()) -> None:
         self.reads = {name: found for name, found in self.reads.items() if name in but}
 
-    async def look_again(self, keep: Container[str] = ()) -> None:
+    async def refresh(self, keep: Container[str] = ()) -> None:
         """Reads the cluster again, and forgets every other read but these. Only watched lists outlast a spec."""
         self.forget_all(but=keep)
         found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
@@ -128,9 +130,13 @@ class Context:
     async def credentials(self) -> Credentials:
         return await self.read("credentials", lambda: Credentials.read(self.kube, self.cluster))
 
-    async def survey(self) -> list[Probe]:
-        """Asks every member now. Raises SpecError when the Secrets for that are missing."""
-        return await survey(self.cluster, await self.pods(), (await self.credentials()).access, self.clients)
+    async def target(self) -> Target:
+        """All that backup and defrag know of how to reach etcd. Raises SpecError when a Secret is missing."""
+        return target_of(self.cluster, await self.pods(), (await self.credentials()).access)
+
+    async def probe(self) -> list[Probe]:
+        """Asks every member now."""
+        return await (await self.target()).probe(self.clients)
 
     def slots(self, name: str, cap: int) -> asyncio.Semaphore:
         semaphore: asyncio.Semaphore = self.shared.setdefault(name, asyncio.Semaphore(cap))
@@ -148,7 +154,7 @@ class Context:
         async with self.lease.hold(self.cluster.child_metadata(self.cluster.lease_name), operation, priority, yields):
             self.kube = outside.guarded(self.lease.check)
             try:
-                await self.look_again()
+                await self.refresh()
                 yield
             finally:
                 self.kube = outside
@@ -159,12 +165,19 @@ class Context:
             guard()
 
     async def report(
-        self, fields: Mapping[str, Any] | None = None, *verdicts: Verdict, drop: tuple[str, ...] = ()
+        self, patch: StatusPatch | None = None, *updates: ConditionUpdate, drop: tuple[str, ...] = ()
     ) -> None:
-        self.cluster = await report.report(self.kube, self.cluster, self.owner, fields or {}, verdicts, drop)
+        self.cluster = await report.report(self.kube, self.cluster, self.owner, patch, updates, drop)
 
     async def event(self, reason: str, message: str, warning: bool = False) -> None:
         await report.emit(self.kube, self.cluster, self.owner, reason, message, warning)
+
+    def explain(self, action: object, facts: Callable[[], Json]) -> None:
+        """Logs a decision and what it was based on, with --log-level=debug. Neither may hold a secret."""
+        if report.log.isEnabledFor(logging.DEBUG):
+            where = {"cluster": f"{self.cluster.namespace}/{self.cluster.name}", "controller": self.owner.name}
+            decision = f"{type(action).__name__}. {getattr(action, 'why', '')}" if action else "nothing to do."
+            report.log.debug(f"Decided: {decision}".strip(), extra=where | {"observed": facts()})
 
 
 def _pack(children: list[Json]) -> bytes:

@@ -1,31 +1,31 @@
-"""A loop whose passes keep failing reports nothing, and its last word would stand. So the runtime speaks for it."""
+"""A loop whose passes keep failing cannot update its status, which would go stale. So the runtime reports that."""
 
 from contextlib import suppress
 
-from common.errors import CallError, SpecError
-from common.lease import LeaseLost
-from common.report import Owner, Verdict, report
+from common.errors import OperatorError
+from common.kube.lease import LeaseLost
+from common.kube.report import ConditionUpdate, Owner, report
 from controllers.runtime.context import Context, Loop
 
 _REASON = "PassFailed"
 
 
-async def report_failure(loop: Loop, context: Context, error: Exception) -> None:
+async def report_failure(loop: Loop, ctx: Context, error: Exception) -> None:
     # The text of an unforeseen error could hold a Secret's value.
-    cause = str(error) if isinstance(error, CallError | SpecError | LeaseLost) else type(error).__name__
+    cause = str(error) if isinstance(error, OperatorError | LeaseLost) else type(error).__name__
     message = f"The operator's {loop.owner.name} loop keeps failing: {cause}. See the operator's log."
     owner = _owner(loop)
     with suppress(Exception):  # whatever fails the pass may fail this too, and it has been logged
-        await context.look_again()
-        verdict = Verdict(owner.conditions[0], False, _REASON, message, warning=True)
-        context.cluster = await report(context.kube, context.cluster, owner, {}, [verdict])
+        await ctx.refresh()
+        update = ConditionUpdate(owner.conditions[0], False, _REASON, message, warning=True)
+        ctx.cluster = await report(ctx.kube, ctx.cluster, owner, None, [update])
         if loop.live_conditions:
-            await context.report({}, *(Verdict(type, None, _REASON, message) for type in loop.live_conditions))
+            await ctx.report(None, *(ConditionUpdate(type, None, _REASON, message) for type in loop.live_conditions))
 
 
-async def clear_failure(loop: Loop, context: Context) -> None:
+async def clear_failure(loop: Loop, ctx: Context) -> None:
     owner = _owner(loop)
-    context.cluster = await report(context.kube, context.cluster, owner, {}, (), drop=owner.conditions)
+    ctx.cluster = await report(ctx.kube, ctx.cluster, owner, None, (), drop=owner.conditions)
 
 
 def _owner(loop: Loop) -> Owner:

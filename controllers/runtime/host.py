@@ -1,4 +1,4 @@
-"""The process: it elects a leader for each controller, and hands the watches' news to those that it leads."""
+"""The process: it elects a leader for each controller, and hands the watches' events to those that it leads."""
 
 import asyncio
 import gc
@@ -9,9 +9,10 @@ from contextlib import suppress
 
 from prometheus_client import Gauge
 
-from common.cluster import Cluster
-from common.kube import Kube, KubeError
-from common.lease import Lease, LeaseBusy, LeaseLost
+from common.api.cluster import Cluster
+from common.kube.client import Kube
+from common.kube.errors import KubeError
+from common.kube.lease import Lease, LeaseBusy, LeaseLost
 from controllers.runtime.context import Controller
 from controllers.runtime.probes import serve_probes
 from controllers.runtime.queue import Key, Queue
@@ -25,7 +26,7 @@ leading = Gauge("etcd_operator_leader", "1 while this process leads the controll
 class Host:
     def __init__(self, controllers: Sequence[Controller], settings: Settings, kube: Kube) -> None:
         self._controllers, self._settings, self._kube = controllers, settings, kube
-        self._lease_kube = kube.ahead_of_the_crowd()
+        self._lease_kube = kube.with_own_connections()
         children = {kind for controller in controllers for kind in controller.children}
         self._watch = Watch(settings, kube, children, self._on_cluster, self._on_child)
         self._queues: dict[str, Queue] = {}
@@ -33,7 +34,7 @@ class Host:
         self._api_answers = False
 
     async def run(self) -> None:
-        probes = await serve_probes(self._settings.port, self.trouble, self.ready)
+        probes = await serve_probes(self._settings.port, self.problem, self.ready)
         self._elections = [asyncio.create_task(self._lead(controller)) for controller in self._controllers]
         try:
             await self._watch.run(on_stop=self._resign)
@@ -45,11 +46,11 @@ class Host:
         """A standby is ready too, or a rolling update of the operator could never finish."""
         return self._watch.started and self._api_answers
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         """Why this process should be restarted, if it should."""
         if any(election.done() for election in self._elections):
             return "leader election has ended"
-        return next(filter(None, (queue.trouble() for queue in self._queues.values())), self._watch.trouble())
+        return next(filter(None, (queue.problem() for queue in self._queues.values())), self._watch.problem())
 
     async def _resign(self) -> None:
         """Ends every pass, hands back their Leases and then the leader's, so that a standby need not wait."""
@@ -59,7 +60,7 @@ class Host:
         await asyncio.gather(*elections, return_exceptions=True)
 
     async def _lead(self, controller: Controller) -> None:
-        settings, context = self._settings, {"controller": controller.name}
+        settings, ctx = self._settings, {"controller": controller.name}
         lease = Lease(self._lease_kube, settings.identity, settings.lease_seconds)
         metadata = {"name": f"{settings.leader_lease}-{controller.name}", "namespace": settings.own_namespace}
         leading.labels(controller.name).set_function(lambda: controller.name in self._queues)
@@ -67,13 +68,13 @@ class Host:
             try:
                 async with lease.hold(metadata, "leading"):
                     self._api_answers = True
-                    log.info("Leading.", extra=context)
+                    log.info("Leading.", extra=ctx)
                     await self._work(controller, lease)
             except LeaseBusy:
                 self._api_answers = True
             except (LeaseLost, KubeError) as error:
                 self._api_answers = False
-                log.warning(f"Not leading: {error}", extra=context)
+                log.warning(f"Not leading: {error}", extra=ctx)
             await asyncio.sleep(settings.lease_seconds / 15)
 
     async def _work(self, controller: Controller, lease: Lease) -> None:

@@ -18,22 +18,22 @@ RELIST = 300
 BATCH = 20
 
 
-def phases() -> Iterator[float]:
+def offsets() -> Iterator[float]:
     """One for each cluster."""
     while True:
         yield from repeat(random.uniform(0, RELIST), BATCH)
 
 
-def until_turn(seconds: float, phase: float) -> float:
-    """Turns come every so many seconds, at the same moments for all of one phase."""
-    return seconds - (time.monotonic() + phase) % seconds
+def until_turn(seconds: float, offset: float) -> float:
+    """Turns come every so many seconds, at the same moments for all with the same offset."""
+    return seconds - (time.monotonic() + offset) % seconds
 
 
 class Period:
     """Ends at its next turn, whenever it began."""
 
-    def __init__(self, seconds: float, phase: float) -> None:
-        self._seconds, self._phase = seconds, phase
+    def __init__(self, seconds: float, offset: float) -> None:
+        self._seconds, self._phase = seconds, offset
         self._end = -math.inf
 
     @property

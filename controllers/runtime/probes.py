@@ -6,9 +6,9 @@ from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 
-async def serve_probes(port: int, trouble: Callable[[], str], ready: Callable[[], bool]) -> web.AppRunner:
+async def serve_probes(port: int, problem: Callable[[], str], ready: Callable[[], bool]) -> web.AppRunner:
     async def healthz(_: web.Request) -> web.Response:
-        cause = trouble()
+        cause = problem()
         return web.Response(status=500 if cause else 200, text=cause or "ok")
 
     async def readyz(_: web.Request) -> web.Response:

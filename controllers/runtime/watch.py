@@ -8,10 +8,12 @@ from typing import Any
 
 import kopf
 
-from common.cluster import Cluster, digest
-from common.kube import PAGE, Kube, KubeError, api_version, plural, selector_text, slim
-from common.model import Json
-from common.names import API_VERSION, INSTANCE, MANAGED
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.names import API_VERSION, INSTANCE, MANAGED
+from common.digest import digest
+from common.kube.client import PAGE, Kube, api_version, plural, selector_text, slim
+from common.kube.errors import KubeError, NotFound
 from controllers.runtime.queue import Key
 from controllers.runtime.settings import Settings
 
@@ -27,7 +29,7 @@ class Watch:
     on_cluster: Callable[[Key, Cluster | None], None]
     on_child: Callable[[Key, str], None]
     clusters: dict[Key, Cluster] = field(default_factory=dict)
-    """Only their identities."""
+    """Only their stubs."""
     started: bool = False
     _behind: dict[Key, int] = field(default_factory=dict)
 
@@ -45,7 +47,7 @@ class Watch:
         finally:
             audits.cancel()
 
-    def trouble(self) -> str:
+    def problem(self) -> str:
         late = [key for key, audits in self._behind.items() if audits >= _AUDITS_BEHIND]
         return f"the watch has not delivered a change of {'/'.join(late[0])}" if late else ""
 
@@ -70,8 +72,8 @@ class Watch:
 
         @kopf.on.event(API_VERSION, "etcdclusters", registry=registry)
         async def cluster(event: Any, memo: kopf.Memo, **_: Any) -> None:
-            before, memo.news = memo.get("news"), _news(event["object"])
-            if event["type"] == "MODIFIED" and before == memo.news:
+            before, memo.fingerprint = memo.get("fingerprint"), _fingerprint(event["object"])
+            if event["type"] == "MODIFIED" and before == memo.fingerprint:
                 return
             self.deliver(event["type"], event["object"])
 
@@ -114,7 +116,7 @@ class Watch:
     def _note(self, key: Key, cluster: Cluster | None) -> None:
         self._behind.pop(key, None)
         if cluster:
-            self.clusters[key] = cluster.identity
+            self.clusters[key] = cluster.stub
         else:
             self.clusters.pop(key, None)
         self.on_cluster(key, cluster)
@@ -141,7 +143,7 @@ class Watch:
                     if "deletionTimestamp" not in body:
                         found[body["namespace"], body["name"]] = body["uid"], body["generation"]
         except KubeError as error:
-            hint = " Is the CRD installed?" if error.status == 404 else ""
+            hint = " Is the CRD installed?" if isinstance(error, NotFound) else ""
             log.warning(f"Cannot list EtcdClusters: {str(error).strip()}.{hint}")
             return None
         return found
@@ -154,7 +156,7 @@ class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
         return {}
 
 
-def _news(body: Json) -> str:
+def _fingerprint(body: Json) -> str:
     """A hash of what passes act on. Most changes to status only tell people more, and need wake nobody."""
     metadata = [body["metadata"].get(name) for name in ("generation", "annotations", "deletionTimestamp")]
     status = body.get("status", {})

@@ -24,6 +24,8 @@ maxRollouts: null
 maxBackups: null
 maxDefrags: null
 
+logLevel: null  # info by default; with debug, every decision is logged with its grounds
+
 # Of each Pod, from docs/performance.md. A CPU limit would hold up the renewal of Leases.
 resources:
   requests:

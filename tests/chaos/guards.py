@@ -22,29 +22,29 @@ class Guard(NamedTuple):
 GUARDS = {
     "the gate": Guard(
         "agent/gate.py",
-        "        if orders.epoch and read_mark(volume.staged) == current:\n",
-        '        if volume.contents() == "data" and not orders.next_epoch:\n            return None\n'
-        "        if orders.epoch and read_mark(volume.staged) == current:\n",
+        "        if config.epoch and read_marker(volume.staged) == current:\n",
+        '        if volume.contents() == "data" and not config.next_epoch:\n            return None\n'
+        "        if config.epoch and read_marker(volume.staged) == current:\n",
         "backup settle restore settle",
         "came after its point",
     ),
     "the quorum check before a restart": Guard(
         "controllers/cluster/plan/rollout.py",
-        "    if wait := wait_for(picture, (voter for voter in picture.voters"
-        " if not (voter.fit or voter in hindered))):\n        return wait\n",
+        "    if wait := wait_for(observed, (voter for voter in observed.voters"
+        " if not (voter.in_service or voter in unready))):\n        return wait\n",
         "    going = [voter for voter in going if voter.pod and not voter.pod.terminating]\n",
         "resources settle",
         "the operator stopped",
     ),
     "once-only requests": Guard(
         "controllers/cluster/plan/requests.py",
-        "digest(value) in record.handled.get(kind, [])",
-        "not value or (record.restore and record.restore.request == value)",
+        'record.requests.has(kind, value := desired.requests.get(kind, ""))',
+        "not (value := desired.requests.get(kind, '')) or (record.restore and record.restore.request == value)",
         "backup settle restore settle restore settle repeat_restore settle",
         "ran twice",
     ),
     "the checksum": Guard(
-        "backup/download.py",
+        "backup/restore/download.py",
         "if plan.sha256 and checksum.of_file != plan.sha256:",
         "if False:",
         "backup settle forge_backup settle",
@@ -57,6 +57,12 @@ def script(guard):
     return [Action(name, pick=1, gap=5) for name in guard.actions.split()]
 
 
+def source_without(guard):
+    source = (CHECKOUT / guard.file).read_text()
+    assert source.count(guard.code) == 1, f"{guard.file} has changed"
+    return source.replace(guard.code, guard.without)
+
+
 def _install(checkout):
     subprocess.run([sys.executable, "-m", "sandbox", "up"], cwd=checkout, check=True)
 
@@ -67,9 +73,7 @@ def goes_red(name):
         copy = shutil.copytree(
             CHECKOUT, Path(directory, "checkout"), symlinks=True, ignore=shutil.ignore_patterns(".*")
         )
-        source = (copy / guard.file).read_text()
-        assert source.count(guard.code) == 1, f"{guard.file} has changed"
-        (copy / guard.file).write_text(source.replace(guard.code, guard.without))
+        (copy / guard.file).write_text(source_without(guard))
         try:
             _install(copy)
             run = [CHECKOUT / "sandbox/run", "python", "-m", "tests.chaos", "--script", name]

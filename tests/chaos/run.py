@@ -13,9 +13,9 @@ from random import Random
 
 from aetcd import rpc
 
-from backup import scratch
-from common.etcd import Endpoint
-from common.members import quorum
+from backup.restore import scratch
+from common.etcd.client import Endpoint
+from common.etcd.members import quorum
 from tests.chaos import faults
 from tests.chaos.changes import CHANGES, Changes
 from tests.chaos.faults import Faults, NotNow

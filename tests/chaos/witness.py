@@ -7,8 +7,9 @@ from contextlib import suppress
 import grpc
 from aetcd import rpc
 
-from common.etcd import Endpoint
-from common.members import container_status, quorum
+from common.etcd.client import Endpoint
+from common.etcd.members import quorum
+from common.kube.pods import container_status
 from tests.chaos.faults import Blindness, has_recovered
 from tests.chaos.load import in_threads
 from tests.support.node import API_ERRORS

@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
     Those of birth are short, and fill the gaps at the end. The upgrade is the first of those that run alone,
     because `make test` begins with the release installed.
     """
-    items.sort(key=lambda item: (item.path.name == "test_birth.py", item.path.name != "test_upgrade.py"))
+    items.sort(key=lambda item: (item.path.name == "test_bootstrap.py", item.path.name != "test_upgrade.py"))
     longest = [item for start in _LONGEST for item in items if item.name.startswith(start)]
     items[:] = [item for item in items if item not in longest]
     for place, item in enumerate(longest):

@@ -7,8 +7,8 @@ import grpc
 import pytest
 from aetcd import rpc
 
-from common.members import container_status
-from common.names import SERVING
+from common.api.names import SERVING
+from common.kube.pods import container_status
 from tests.support.node import kill_controller, wait
 
 MIB = 1024**2

@@ -95,6 +95,6 @@ def test_a_scoped_release_is_upgraded_and_uninstalled_and_its_members_never_noti
 
     main.kubectl("delete", "etcdcluster", "main")
     wait(lambda: not main.pods() and not main.get("StatefulSet"))
-    assert len(main.claims()) == 3
+    assert len(main.pvcs()) == 3
     kubectl("delete", "namespace", tenant)  # it still has the other EtcdCluster
     assert kubectl("get", "crd", "etcdclusters.etcd.aenix.io")

@@ -14,8 +14,7 @@ from tests.support import pki
 from tests.support.monitoring import ALERTS, ALERTS_FILE, DASHBOARD, PANEL_QUERIES, QUERIED
 from tests.support.node import OPERATOR, get, kubectl, wait
 
-# An ordinary life has no failed pass.
-EXPECTED = QUERIED - {"etcd_operator_pass_failures_total", "etcd_operator_leader"}
+EXPECTED = QUERIED - {"etcd_operator_leader"}  # which is about no cluster
 
 
 @pytest.fixture
@@ -69,7 +68,7 @@ def test_every_query_is_answered_and_a_deleted_cluster_leaves_no_series(cluster,
     wait(lambda: exported() >= EXPECTED)
 
     for expression in PANEL_QUERIES:
-        assert query(expression) or "pass_failures" in expression, expression
+        assert query(expression), expression
     stats = {panel["title"]: panel["targets"][0]["expr"] for panel in DASHBOARD["panels"] if panel["type"] == "stat"}
     counts = dict.fromkeys(stats, "0") | {"Clusters": "1", "Controllers led": "3"}
     wait(lambda: {title: query(expression)[0]["value"][1] for title, expression in stats.items()} == counts)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from aetcd import rpc
 
-from common.names import GROUP
+from common.api.names import GROUP
 from tests.support.node import EtcdCluster, get, kubectl, wait
 
 pytestmark = pytest.mark.long
@@ -131,7 +131,7 @@ def test_a_restore_goes_on_when_its_cluster_is_made_again_halfway(cluster, witho
 def copy_claims(original, copy, with_record):
     node = {"volume.kubernetes.io/selected-node": get("Node", "")[0]["metadata"]["name"]}
     for member in original.pods():
-        claim = original.claims()[f"data-{member}"]
+        claim = original.pvcs()[f"data-{member}"]
         record = {key: value for key, value in claim["metadata"]["annotations"].items() if key.startswith(GROUP)}
         metadata = {key: claim["metadata"][key] for key in ("name", "labels")}
         metadata["annotations"] = node | (record if with_record else {})
@@ -141,7 +141,7 @@ def copy_claims(original, copy, with_record):
             "-f-",
             input={"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec},
         )
-        wait(lambda member=member: copy.claims()[f"data-{member}"]["spec"].get("volumeName"))
+        wait(lambda member=member: copy.pvcs()[f"data-{member}"]["spec"].get("volumeName"))
         shutil.copytree(original.volume(member), copy.volume(member), dirs_exist_ok=True)
         copy.volume(member).chmod(0o755)  # so that the kubelet gives the files to the Pod's group again
 

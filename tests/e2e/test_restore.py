@@ -115,7 +115,7 @@ def test_rebuild_clone_and_import(cluster, new_namespace):
     imported.apply(replicas=1, version="3.7.5", bootstrap={"restore": source})
 
     cluster.kubectl("delete", "ec", "main")
-    wait(lambda: not cluster.claims())
+    wait(lambda: not cluster.pvcs())
     assert cluster.apply(**manifest).settled().keys() == {"kept"}
     assert cluster.finished("backup", "after")["lastKey"] != original and sandbox_location(cluster).store.get(
         original, 2**20

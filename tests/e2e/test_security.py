@@ -15,7 +15,7 @@ import pytest
 from aetcd import rpc
 from aetcd.rpc import auth_pb2, rpc_pb2
 
-from common.members import pod_address
+from common.kube.pods import pod_address
 from tests.support import pki
 from tests.support.node import OPERATOR, get, kubectl, wait
 
@@ -208,14 +208,14 @@ def test_certificates_with_only_the_members_names_are_renewed_diagnosed_and_outl
     cluster.patch(replicas=3).settled()
     assert pods.items() <= cluster.pod_uids().items()
 
-    claim, address = cluster.claims()["data-main-1"]["metadata"]["uid"], cluster.endpoint("main-1").address
+    claim, address = cluster.pvcs()["data-main-1"]["metadata"]["uid"], cluster.endpoint("main-1").address
     with stale_dns(cluster):
         cluster.kubectl("delete", "pod", "main-1")
         wait(lambda: "does not match any of DNSNames" in cluster.kubectl("logs", "main-0", "-c", "etcd", "--tail=200"))
         cluster.wait_for("AllMembersReady", "False", message="main-1")
         assert cluster.endpoint("main-1").address != address
     assert cluster.settled().member_ids() == ids
-    assert cluster.claims()["data-main-1"]["metadata"]["uid"] == claim and cluster.keys("main-1") == {"known"}
+    assert cluster.pvcs()["data-main-1"]["metadata"]["uid"] == claim and cluster.keys("main-1") == {"known"}
 
 
 def test_a_password_alone_serves_every_feature_and_a_refused_login_wipes_nothing(cluster):

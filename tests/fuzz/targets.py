@@ -13,12 +13,12 @@ import pyrage
 from aetcd import rpc
 
 from agent import wal
-from backup import bolt, segments
-from backup.envelope import Keys, decompress
-from backup.errors import Refusal
-from backup.format import Fingerprint, Segment, moment
-from backup.plan import Download, Login, Plan, ProofResult
-from common.gate import Finding, Mark, epoch_number
+from backup.errors import BackupRefused
+from backup.format import bolt, segments
+from backup.format.envelope import Keys, decompress
+from backup.format.layout import Fingerprint, Segment, moment
+from backup.restore.plan import Download, Login, Plan, VerifyResult
+from common.gate import DataDirMarker, GateStatus, epoch_number
 from tests.support.etcd import etcd_cluster
 
 
@@ -79,7 +79,7 @@ class Bolt(Target):
             if page + 80 <= len(data):
                 data[page + 72 : page + 80] = bolt._checksum(data[page + 16 : page + 72])
         (self.scratch / "db").write_bytes(data)
-        with (self.scratch / "db").open("rb") as file, suppress(Refusal):
+        with (self.scratch / "db").open("rb") as file, suppress(BackupRefused):
             database = bolt.Database(file)
             assert sum(len(name) + len(root) for name, root in database.buckets.items()) <= len(data)
             for bucket in database.buckets:
@@ -90,16 +90,16 @@ class Bolt(Target):
 
 class GateAnswer(Target):
     def seeds(self):
-        return [Finding("uid", "1-a", "2-b", "data", "line", "1-a", 2, 7, staged="2-b").encode().encode()]
+        return [GateStatus("uid", "1-a", "2-b", "data", "line", "1-a", 2, 7, staged="2-b").encode().encode()]
 
     def check(self, data):
         try:
-            finding = Finding.decode(data.decode())
+            finding = GateStatus.decode(data.decode())
         except ValueError:
             return
         # What the cluster controller does with it: compare, sort, and write it into the record and status.
-        assert list(map(type, asdict(finding).values())) == list(map(type, asdict(Finding()).values()))
-        Mark(finding.lineage, finding.epoch).is_foreign_to(Mark("line", "1-a"))
+        assert list(map(type, asdict(finding).values())) == list(map(type, asdict(GateStatus()).values()))
+        DataDirMarker(finding.lineage, finding.epoch).is_foreign_to(DataDirMarker("line", "1-a"))
         epoch_number(f"{epoch_number(finding.epoch) + 1}-a")
         json.dumps(asdict(finding), ensure_ascii=False).encode()
 
@@ -109,15 +109,15 @@ class RestorePlan(Target):
         download, fingerprint = Download(key="key", url="url"), Fingerprint(revision=3, compacted=0, hash=1)
         parts = {"segments": (download,), "identities": ("id",), "login": Login(user="u"), "fingerprint": fingerprint}
         plan = Plan(id="id", minor="3.6", snapshot=download, **parts)
-        return [plan.dump(), plan.pack(), ProofResult(plan=plan.digest).dump()]
+        return [plan.dump(), plan.pack(), VerifyResult(plan=plan.digest).dump()]
 
     def check(self, data):
         for packed in (data, gzip.compress(data, 1)):
-            with suppress(Refusal):
+            with suppress(BackupRefused):
                 plan = Plan.unpack(packed)
                 assert Plan.unpack(plan.pack()).digest == plan.digest
-        with suppress(Refusal):
-            ProofResult.parse(data, "the verdict").dump()
+        with suppress(BackupRefused):
+            VerifyResult.parse(data, "the verdict").dump()
 
 
 class Segments(Target):
@@ -135,7 +135,7 @@ class Segments(Target):
         return [plain, gzip.compress(plain), packed, sealed]
 
     def check(self, data):
-        with suppress(Refusal), patch.object(segments, "PIECE_SIZE", 16):  # so that small batches are split too
+        with suppress(BackupRefused), patch.object(segments, "PIECE_SIZE", 16):  # so that small batches are split too
             events = list(segments.Content(self.segment, data, self.keys).events())
             assert {event.kv.mod_revision for _, event in events} == {2, 3, 4}
             for time, _ in events:

@@ -1,8 +1,8 @@
 import pytest
 
-from common.cluster import Cluster
-from common.kube import Kube
-from common.names import API_VERSION
+from common.api.cluster import Cluster
+from common.api.names import API_VERSION
+from common.kube.client import Kube
 from tests.support.apiserver import api_server
 
 

@@ -10,11 +10,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, padding, rsa
 
-from backup.scratch import free_ports
-from common.access import Credentials, Identity, Trust
-from common.cluster import Cluster
-from common.etcd import Access, Endpoint
-from controllers.cluster.certificates import certificate_faults
+from backup.restore.scratch import free_ports
+from common.api.cluster import Cluster
+from common.etcd.client import Access, Endpoint
+from common.kube.credentials import CABundle, Credentials, KeyPair
+from controllers.cluster.tls.certificates import certificate_faults
 from tests.support import pki
 from tests.support.etcd import Member
 from tests.support.waiting import eventually
@@ -142,8 +142,8 @@ CASES = {
 
 
 def fault(side, secret):
-    identity = Identity(side, secret["tls.crt"].encode(), secret["tls.key"].encode())
-    credentials = Credentials(**{side: identity, f"{side}_trust": Trust(side, "", "", secret["ca.crt"].encode())})
+    identity = KeyPair(side, secret["tls.crt"].encode(), secret["tls.key"].encode())
+    credentials = Credentials(**{side: identity, f"{side}_trust": CABundle(side, "", "", secret["ca.crt"].encode())})
     return certificate_faults(Cluster({"metadata": {"name": "main", "namespace": "default"}}), credentials).get(0, "")
 
 

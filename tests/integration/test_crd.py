@@ -5,16 +5,16 @@ import json
 import pytest
 import yaml
 
-from common.access import Credentials
-from common.cluster import Cluster
-from common.crd import crd, crd_yaml
+from common.api.cluster import Cluster
+from common.api.crd import crd, crd_yaml
+from common.api.record import Record
 from common.cron import parse_schedule
-from common.kube import KubeError
-from common.record import Record
-from controllers.cluster.goal import read_goal
-from controllers.cluster.objects.budget import budget
-from controllers.cluster.objects.services import client_service, headless_service
-from controllers.cluster.objects.stateful_set import stateful_set
+from common.kube.credentials import Credentials
+from common.kube.errors import KubeError
+from controllers.cluster.observe.spec import read_spec
+from controllers.cluster.resources.budget import budget
+from controllers.cluster.resources.services import client_service, headless_service
+from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.settings import Settings
 from sandbox import reference
 from sandbox.cache import CHECKOUT
@@ -163,9 +163,9 @@ def test_a_manifest_is_taken_and_so_is_all_that_is_made_of_it(apiserver, file):
         stored = taken(item)
         if item["kind"] == "EtcdCluster":
             cluster = Cluster(stored)
-            goal = read_goal(cluster, Credentials(), Settings("me", "agent"))
-            record = Record(version=str(goal.version or "v3.6.18"), image="etcd", gate_image="agent", size=3)
-            record = record.model_copy(update={"volume_size": goal.volume_size})
+            desired = read_spec(cluster, Credentials(), Settings("me", "agent"))
+            record = Record(version=str(desired.version or "v3.6.18"), image="etcd", gate_image="agent", size=3)
+            record = record.model_copy(update={"volume_size": desired.volume_size})
             made = [stateful_set(cluster, record, Credentials()), budget(cluster, record)]
             for child in (*made, client_service(cluster), headless_service(cluster)):
                 assert taken(child)["kind"] == child["kind"]

@@ -5,8 +5,8 @@ import os
 import grpc
 import pytest
 
-from common.etcd import Client
-from common.lease import LeaseLost
+from common.etcd.client import Client
+from common.kube.lease import LeaseLost
 from defrag import calls
 from tests.support.etcd import etcd_cluster
 
@@ -36,8 +36,8 @@ async def test_every_member_is_compacted_and_defragmented_and_the_alarm_cleared(
 
         leader = next(client for client, state in zip(clients, states, strict=True) if state.id == state.leader_id)
         followers = [client for client in clients if client is not leader]
-        for client, heir in [(followers[0], None), (followers[1], None), (leader, followers[0])]:
-            assert await calls.defragment(client, revision, heir, lambda: None) > 0
+        for client, transferee in [(followers[0], None), (followers[1], None), (leader, followers[0])]:
+            assert await calls.defragment(client, revision, transferee, lambda: None) > 0
             assert (await client.state()).db_size < QUOTA / 10
         assert (await leader.state()).leader_id == (await followers[0].state()).id
 

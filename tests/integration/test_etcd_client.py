@@ -1,6 +1,6 @@
 import pytest
 
-from common.etcd import Client
+from common.etcd.client import Client
 from tests.support.etcd import etcd_cluster
 
 

@@ -8,17 +8,21 @@ from aetcd import rpc
 
 from agent import wal
 from agent.gate import Gate
-from agent.volume import Volume, read_mark, write_mark
-from backup.scratch import free_ports, scratch_etcd
-from common.damage import damage_in
-from common.etcd import Endpoint
-from common.gate import Mark, Orders, Permit
+from agent.volume import Volume, read_marker, write_marker
+from backup.restore.scratch import free_ports, scratch_etcd
+from common.etcd.client import Endpoint
+from common.etcd.logs import corruption_in
+from common.gate import DataDirMarker, GateConfig, Permit
 from sandbox import tools
 from tests.support.etcd import Member, etcd_cluster
 from tests.support.waiting import eventually
 
 SERIES = ["3.5", "3.6", "3.7"]
-CURRENT, HELD, NEXT = Orders("line", "1-a"), Orders("line", "1-a", "2-b", survey=True), Orders("line", "2-b")
+CURRENT, HELD, NEXT = (
+    GateConfig("line", "1-a"),
+    GateConfig("line", "1-a", "2-b", survey=True),
+    GateConfig("line", "2-b"),
+)
 
 
 @pytest.fixture
@@ -36,7 +40,7 @@ def gate(volume, tmp_path):
 def give_data(volume, epoch="1-a"):
     (volume.data / "member/wal").mkdir(parents=True)
     (volume.data / "member/wal/0-0.wal").touch()
-    write_mark(volume.data, Mark("line", epoch))
+    write_marker(volume.data, DataDirMarker("line", epoch))
 
 
 def seed(source, series="3.6", **more):
@@ -57,7 +61,7 @@ def test_only_data_of_the_current_epoch_passes_without_a_permit(gate, volume):
     give_data(volume)
     assert gate.attempt(CURRENT, None) is None
     assert gate.attempt(HELD, None).epoch == gate.attempt(NEXT, None).epoch == "1-a"
-    assert gate.attempt(Orders("another line", "1-a"), None).lineage == "line"
+    assert gate.attempt(GateConfig("another line", "1-a"), None).lineage == "line"
 
 
 def test_a_join_permit_opens_only_an_empty_volume_in_its_own_epoch(gate, volume):
@@ -85,10 +89,10 @@ def test_foreign_files_are_never_touched(gate, volume, theirs):
     assert set(volume.root.rglob("*")) == before
 
 
-@pytest.mark.parametrize("mark", [Mark("another line", "1-a"), Mark("line", "3-c")])
+@pytest.mark.parametrize("mark", [DataDirMarker("another line", "1-a"), DataDirMarker("line", "3-c")])
 def test_a_permit_builds_nothing_beside_data_of_another_cluster_or_a_later_epoch(gate, volume, mark):
     give_data(volume)
-    write_mark(volume.data, mark)
+    write_marker(volume.data, mark)
     volume.staged.mkdir()
     before = set(volume.root.rglob("*"))
     assert gate.attempt(HELD, seed("empty")).epoch == mark.epoch
@@ -99,11 +103,11 @@ def test_a_permit_builds_nothing_beside_data_of_another_cluster_or_a_later_epoch
 def test_new_data_waits_beside_the_old_until_its_epoch_begins(gate, volume, series):
     give_data(volume)
     assert built(gate, seed("empty", series)).staged == "2-b"
-    assert read_mark(volume.data).epoch == "1-a"
+    assert read_marker(volume.data).epoch == "1-a"
 
     assert gate.attempt(NEXT, None) is None
-    assert (served(series, volume.data).count, read_mark(volume.previous).epoch) == (0, "1-a")
-    assert gate.attempt(Orders("line", "2-b", settled=True), None) is None
+    assert (served(series, volume.data).count, read_marker(volume.previous).epoch) == (0, "1-a")
+    assert gate.attempt(GateConfig("line", "2-b", settled=True), None) is None
     assert list(volume.root.iterdir()) == [volume.data]
 
     shutil.rmtree(volume.data)
@@ -116,9 +120,9 @@ def test_the_last_data_that_served_outlasts_restores_that_get_no_quorum(gate, vo
     for epoch in ("2-b", "3-c", "4-d"):
         give_data(other := Volume(volume.root.parent), epoch)
         other.data.rename(volume.staged)
-        assert gate.attempt(Orders("line", epoch), None) is None
-    assert [read_mark(kept).epoch for kept in (volume.previous, volume.unsettled)] == ["1-a", "3-c"]
-    assert gate.attempt(Orders("line", "4-d", settled=True), None) is None
+        assert gate.attempt(GateConfig("line", epoch), None) is None
+    assert [read_marker(kept).epoch for kept in (volume.previous, volume.unsettled)] == ["1-a", "3-c"]
+    assert gate.attempt(GateConfig("line", "4-d", settled=True), None) is None
     assert list(volume.root.iterdir()) == [volume.data]
 
 
@@ -126,7 +130,7 @@ def test_a_swap_that_is_called_off_leaves_the_old_data_alone(gate, volume):
     give_data(volume)
     assert built(gate, seed("empty")).staged
     assert gate.attempt(CURRENT, None) is None
-    assert (list(volume.root.iterdir()), read_mark(volume.data).epoch) == ([volume.data], "1-a")
+    assert (list(volume.root.iterdir()), read_marker(volume.data).epoch) == ([volume.data], "1-a")
 
 
 @pytest.mark.parametrize("series", SERIES)
@@ -144,7 +148,7 @@ def survivor(tmp_path, volume, series):
         members[0].put(b"acknowledged last")
         eventually(lambda: b"acknowledged last" in next(members[1].data_dir.glob("member/wal/*.wal")).read_bytes())
     shutil.copytree(members[1].data_dir, volume.data)
-    write_mark(volume.data, Mark("line", "1-a"))
+    write_marker(volume.data, DataDirMarker("line", "1-a"))
     (volume.data / "member/snap/db").unlink()  # it may have applied the write; the log alone must do
     log = next(volume.data.glob("member/wal/*.wal"))
     entry = next(record for record in wal._frames(log.read_bytes()) if b"acknowledged last" in record.data)
@@ -172,7 +176,7 @@ def test_a_damaged_survivor_says_so(gate, volume, tmp_path, series, part):
         member.put(b"key", b"a value to damage")
         member.put(b"later")
     shutil.copytree(member.data_dir, volume.data)
-    write_mark(volume.data, Mark("line", "1-a"))
+    write_marker(volume.data, DataDirMarker("line", "1-a"))
     file = next(volume.data.glob(f"member/{part}"))
     file.write_bytes(b"x" * 32768 if part == "snap/db" else file.read_bytes().replace(b"to damage", b"in pieces"))
 
@@ -184,16 +188,16 @@ def test_a_survivor_starts_although_another_member_raised_the_corruption_alarm(g
     with etcd_cluster(tmp_path / "cluster") as (member,):
         member.maintenance.Alarm(rpc.AlarmRequest(action="ACTIVATE", memberID=7, alarm="CORRUPT"))
     shutil.copytree(member.data_dir, volume.data)
-    write_mark(volume.data, Mark("line", "1-a"))
+    write_marker(volume.data, DataDirMarker("line", "1-a"))
     assert built(gate, seed("survivor")).staged == "2-b"
 
 
 def test_a_full_disk_or_a_wrong_flag_is_no_damage():
-    assert damage_in('{"level":"panic","msg":"failed to open database","error":"invalid database"}')
+    assert corruption_in('{"level":"panic","msg":"failed to open database","error":"invalid database"}')
     torn = '{"level":"fatal","msg":"failed to read WAL","error":"wal: max entry size limit exceeded"}'
-    assert damage_in(torn) and damage_in("2027-01-01T00:00:00Z\tfatal\tproto:\u00a0cannot parse")
-    assert not damage_in(f'{{"level":"warn","error":"no space left on device"}}\n{torn}')
-    assert not damage_in('{"level":"warn","msg":"crc mismatch"}\nflag provided but not defined: -x')
+    assert corruption_in(torn) and corruption_in("2027-01-01T00:00:00Z\tfatal\tproto:\u00a0cannot parse")
+    assert not corruption_in(f'{{"level":"warn","error":"no space left on device"}}\n{torn}')
+    assert not corruption_in('{"level":"warn","msg":"crc mismatch"}\nflag provided but not defined: -x')
 
 
 def test_a_gate_that_waited_for_one_restores_secret_follows_the_next_permit(gate, volume):
@@ -216,6 +220,6 @@ def test_a_learners_data_says_that_it_cannot_found_a_cluster(gate, volume, tmp_p
         finally:
             learner.kill()
     shutil.copytree(learner.data_dir, volume.data)
-    write_mark(volume.data, Mark("line", "1-a"))
+    write_marker(volume.data, DataDirMarker("line", "1-a"))
     found = built(gate, seed("survivor"))
     assert found.damaged and found.no_vote, found.error

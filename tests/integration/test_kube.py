@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
-from common import kube as client
-from common.kube import KubeError
+from common.kube import client as client
+from common.kube.errors import KubeError, ObjectRefused
 
 
 def config_map(namespace, name, **data):
@@ -19,9 +19,8 @@ async def test_a_name_reaches_no_other_object(kube, namespace, way):
     await kube.create(config_map(namespace, "own"))
     name = way.format(victim["metadata"]["name"])
     assert await kube.get("ConfigMap", namespace, name) is None
-    with pytest.raises(KubeError) as refusal:
+    with pytest.raises(ObjectRefused):
         await kube.apply(config_map(namespace, name), "test")
-    assert refusal.value.refused
 
 
 @settings(derandomize=True)

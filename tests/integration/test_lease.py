@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from common.lease import QUEUE, Lease, LeaseBusy, LeaseLost, Priority
+from common.kube.lease import QUEUE, Lease, LeaseBusy, LeaseLost, Priority
 from tests.support.waiting import until
 
 SECONDS = 3

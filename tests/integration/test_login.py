@@ -9,12 +9,13 @@ import pytest
 from aetcd import rpc
 from aetcd.rpc import auth_pb2, rpc_pb2
 
-from backup.scratch import free_ports
-from common.access import Credentials, Identity, Trust
-from common.cluster import Cluster
-from common.etcd import Client, Clients, Endpoint, EtcdError
-from common.members import Probe
-from controllers.cluster.login import follow_password, set_auth
+from backup.restore.scratch import free_ports
+from common.api.cluster import Cluster
+from common.etcd.client import Client, Clients, Endpoint
+from common.etcd.errors import EtcdError
+from common.etcd.target import Probe
+from common.kube.credentials import CABundle, Credentials, KeyPair
+from controllers.cluster.act.auth import follow_password, set_auth
 from controllers.runtime.context import Context
 from tests.support import pki
 from tests.support.etcd import Member
@@ -29,8 +30,8 @@ class Killed(BaseException):
 
 
 async def auth(client, method, **fields):
-    request = getattr(rpc_pb2, f"{'' if method.startswith('Auth') else 'Auth'}{method}Request")
-    return await client.call("Auth", method, request(**fields))
+    request, reply = (getattr(rpc_pb2, f"Auth{method.removeprefix('Auth')}{part}") for part in ("Request", "Response"))
+    return await client.call(request(**fields), reply)
 
 
 @pytest.fixture(params=["3.5", "3.6", "3.7"])
@@ -76,10 +77,10 @@ def controller(client, password, enabled=True, pair=ROOT):
         {"metadata": {"name": "main", "namespace": "a"}, "spec": spec, "status": {"record": {"auth": True}}}
     )
     context = Context(cluster, None, None, Mock(guards=()), Clients(), None, {})
-    trust, identity = Trust("ca", "", "", CA.crt.encode()), Identity("client", pair.crt.encode(), pair.key.encode())
+    trust, identity = CABundle("ca", "", "", CA.crt.encode()), KeyPair("client", pair.crt.encode(), pair.key.encode())
     context.credentials = AsyncMock(return_value=Credentials(None, None, identity, None, trust, trust, password))
-    context.survey = AsyncMock(return_value=[Probe("main-0", {}, with_password(client, password))])
-    context.event, context.look_again, context.maintenance = AsyncMock(), AsyncMock(), lambda *_: nullcontext()
+    context.probe = AsyncMock(return_value=[Probe("main-0", with_password(client, password))])
+    context.event, context.refresh, context.maintenance = AsyncMock(), AsyncMock(), lambda *_: nullcontext()
     return context
 
 
@@ -104,7 +105,7 @@ async def test_the_password_works_and_is_announced_once(by_certificate):
     for _ in range(2):
         await follow_password(context)
     assert await with_password(by_certificate, "new").root_metadata()
-    assert await by_certificate.call("Auth", "Authenticate", rpc.AuthenticateRequest(name="app", password="kept"))
+    assert await by_certificate.call(rpc.AuthenticateRequest(name="app", password="kept"), rpc.AuthenticateResponse)
     assert [call.args[0] for call in context.event.mock_calls] == ["PasswordChanged"]
 
 

@@ -2,9 +2,10 @@
 
 import pytest
 
-from common.cluster import Cluster
-from common.kube import KubeError
-from common.report import Owner, Verdict, report
+from common.api.cluster import Cluster
+from common.api.status import BackupStatus, DefragStatus
+from common.kube.errors import KubeError
+from common.kube.report import ConditionUpdate, Owner, report
 from common.units import now
 
 BACKUP = Owner("backup", ("backup.lastName", "backup.nextTime"), ("BackupReady",))
@@ -21,8 +22,12 @@ async def events(kube, namespace):
 
 async def test_owners_keep_each_others_fields_even_from_a_stale_read(kube, create_cluster):
     stale = await create_cluster()
-    await report(kube, stale, BACKUP, {"backup.lastName": "one"}, [Verdict("BackupReady", True, "Succeeded")])
-    await report(kube, stale, DEFRAG, {"defrag.reclaimedBytes": 5}, [Verdict("DefragReady", False, "Failed")])
+    await report(
+        kube, stale, BACKUP, BackupStatus(last_name="one"), [ConditionUpdate("BackupReady", True, "Succeeded")]
+    )
+    await report(
+        kube, stale, DEFRAG, DefragStatus(reclaimed_bytes=5), [ConditionUpdate("DefragReady", False, "Failed")]
+    )
 
     status = (await reread(kube, stale)).status
     assert (status.backup.last_name, status.defrag.reclaimed_bytes) == ("one", 5)
@@ -30,33 +35,40 @@ async def test_owners_keep_each_others_fields_even_from_a_stale_read(kube, creat
 
 
 async def test_an_owner_keeps_what_it_does_not_mention_and_removes_what_it_drops(kube, create_cluster):
-    verdicts = [Verdict("DefragReady", True, "Succeeded"), Verdict("SpaceAvailable", True, "Enough")]
-    cluster = await report(kube, await create_cluster(), DEFRAG, {"defrag.reclaimedBytes": 5}, verdicts)
-    cluster = await report(kube, cluster, DEFRAG, {}, [], drop=["DefragReady"])
+    updates = [ConditionUpdate("DefragReady", True, "Succeeded"), ConditionUpdate("SpaceAvailable", True, "Enough")]
+    cluster = await report(kube, await create_cluster(), DEFRAG, DefragStatus(reclaimed_bytes=5), updates)
+    cluster = await report(kube, cluster, DEFRAG, None, [], drop=["DefragReady"])
     assert cluster.status.defrag.reclaimed_bytes == 5
     assert [condition.type for condition in cluster.status.conditions] == ["SpaceAvailable"]
 
-    cluster = await report(kube, cluster, DEFRAG, {"defrag.reclaimedBytes": None}, [])
+    cluster = await report(kube, cluster, DEFRAG, DefragStatus(reclaimed_bytes=None), [])
     assert not cluster.raw["status"].get("defrag")
 
 
 async def test_the_same_report_again_writes_nothing(kube, create_cluster):
-    fields, verdicts = {"backup.nextTime": now()}, [Verdict("BackupReady", False, "Denied", "403", warning=True)]
+    fields, updates = (
+        BackupStatus(next_time=now()),
+        [ConditionUpdate("BackupReady", False, "Denied", "403", warning=True)],
+    )
     cluster = await create_cluster()
-    await report(kube, cluster, BACKUP, fields, verdicts)
+    await report(kube, cluster, BACKUP, fields, updates)
 
     writes = []
-    await report(kube.guarded(lambda: writes.append(1)), await reread(kube, cluster), BACKUP, fields, verdicts)
+    await report(kube.guarded(lambda: writes.append(1)), await reread(kube, cluster), BACKUP, fields, updates)
     assert not writes
 
 
 async def test_only_a_turn_of_a_condition_moves_its_time_and_makes_an_event(kube, namespace, create_cluster):
-    cluster = await report(kube, await create_cluster(), BACKUP, {}, [Verdict("BackupReady", True, "Succeeded")])
+    cluster = await report(
+        kube, await create_cluster(), BACKUP, None, [ConditionUpdate("BackupReady", True, "Succeeded")]
+    )
     cluster.raw["status"]["conditions"][0]["lastTransitionTime"] = "2020-01-01T00:00:00Z"
-    cluster = await report(kube, Cluster(cluster.raw), BACKUP, {}, [Verdict("BackupReady", True, "Succeeded", "two")])
+    cluster = await report(
+        kube, Cluster(cluster.raw), BACKUP, None, [ConditionUpdate("BackupReady", True, "Succeeded", "two")]
+    )
     assert cluster.condition("BackupReady").last_transition_time.year == 2020
 
-    cluster = await report(kube, cluster, BACKUP, {}, [Verdict("BackupReady", False, "Denied", warning=True)])
+    cluster = await report(kube, cluster, BACKUP, None, [ConditionUpdate("BackupReady", False, "Denied", warning=True)])
     assert cluster.condition("BackupReady").last_transition_time.year > 2020
     assert await events(kube, namespace) == [("Normal", "Succeeded"), ("Warning", "Denied")]
 
@@ -66,5 +78,5 @@ async def test_a_report_never_lands_on_a_later_cluster_of_the_same_name(kube, cr
     await kube.delete(old.raw)
     new = await create_cluster()
     with pytest.raises(KubeError):
-        await report(kube, old, BACKUP, {"backup.lastName": "one"}, [])
+        await report(kube, old, BACKUP, BackupStatus(last_name="one"), [])
     assert (await reread(kube, new)).status.backup.last_name == ""

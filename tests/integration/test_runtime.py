@@ -11,9 +11,9 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from backup.scratch import free_ports
-from common.cluster import Cluster
-from common.names import API_VERSION
+from backup.restore.scratch import free_ports
+from common.api.cluster import Cluster
+from common.api.names import API_VERSION
 from tests.support.proxy import proxy_to
 from tests.support.waiting import until
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from backup.scratch import free_ports
-from common.crd import crd_yaml
+from backup.restore.scratch import free_ports
+from common.api.crd import crd_yaml
 from sandbox import tools
 
 

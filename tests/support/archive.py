@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from aetcd import rpc
 
-from backup.planning import login_for
-from common.etcd import Access
+from backup.restore.planning import login_for
+from common.etcd.client import Access
 from common.units import now
 from tests.support.backups import plan, restored, sandbox_location
 from tests.support.node import wait

@@ -5,14 +5,18 @@ from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import AsyncMock, Mock
 
-from backup.planning import login_for, plan_for
-from backup.points import parse_point
-from common.cluster import Cluster
-from common.etcd import Access, Clients, EtcdError
-from common.members import Probe
-from common.record import Restore
-from controllers.backup_schedule import backups, changelog, decide, resolving
-from controllers.backup_schedule.pacing import Backoff
+from backup.catalog.points import parse_point
+from backup.restore.planning import login_for, plan_for
+from common.api.cluster import Cluster
+from common.api.record import Restore
+from common.api.status import BackupStatus
+from common.backoff import Backoff
+from common.etcd.client import Access, Clients
+from common.etcd.target import Target, TargetMember
+from controllers.backup_schedule import changelog
+from controllers.backup_schedule.restore import resolving
+from controllers.backup_schedule.snapshots import reconcile as backups
+from controllers.backup_schedule.snapshots.status import OWNER
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE
@@ -21,15 +25,17 @@ from tests.support.backups import EPOCH, LINEAGE
 class BackupLoop:
     def __init__(self, monkeypatch, members, location, continuous, access=None):
         self.members, self.location, self.access = members, location, access or Access()
-        self.events, self.verdict, self._requests = [], None, 0
+        self.events, self.condition, self._requests = [], None, 0
         spec = {"s3": {"bucket": "b"}, "retention": {"keepLast": 9}}
         self.raw = {
             "metadata": {"name": "main", "namespace": "team", "uid": "1", "generation": 1, "annotations": {}},
             "spec": {"backup": spec | ({"continuous": {"interval": "1s"}} if continuous else {})},
             "status": {"ready": True, "record": {"serial": 1, "epoch": EPOCH, "lineage": LINEAGE, "settled": True}},
         }
-        monkeypatch.setattr(backups, "locator", lambda _: Mock(own=AsyncMock(side_effect=lambda: self.location)))
-        monkeypatch.setattr(changelog, "survey", lambda *_: self._survey())
+        monkeypatch.setattr(
+            "controllers.backup_schedule.snapshots.observe.locator",
+            lambda _: Mock(own=AsyncMock(side_effect=lambda: self.location)),
+        )
         self._start()
 
     @property
@@ -72,45 +78,31 @@ class BackupLoop:
     async def plan(self, point):
         """As the loop that prepares a restore makes it."""
         ctx, restore = self.context(), Restore(id="1", point=point)
-        state = await resolving.resolve_point(ctx, parse_point(point), self.location, restore, Backoff(1))
+        state = await resolving.resolve_point(ctx, parse_point(point), self.location, restore, Backoff(1, 1))
         return await self.location.run(plan_for, state, self.location, "1", "3.6", login_for(self.access))
 
     def context(self):
-        kube = Mock(guards=(), list=AsyncMock())
-        ctx = Context(
-            Cluster(self.raw), backups.OWNER, Settings("me", "image"), kube, self._clients, None, self._shared
-        )
+        kube = Mock(guards=())
+        ctx = Context(Cluster(self.raw), OWNER, Settings("me", "image"), kube, self._clients, None, self._shared)
 
-        async def report(fields=None, *verdicts, drop=()):
-            self.raw["status"]["backup"] = decide.with_fields(self.status, fields or {}).dump()
-            ctx.cluster, self.verdict = Cluster(self.raw), verdicts[0] if verdicts else self.verdict
+        async def report(patch=None, *updates, drop=()):
+            self.raw["status"]["backup"] = (self.status | (patch or BackupStatus())).dump()
+            ctx.cluster, self.condition = Cluster(self.raw), updates[0] if updates else self.condition
 
         async def event(reason, message, warning=False):
             self.events.append((reason, message))
 
-        async def pods():
-            return [self._pod(member) for member in self.members]
-
-        ctx.report, ctx.event, ctx.pods, ctx.survey = report, event, pods, self._survey
-        ctx.look_again, ctx.credentials, ctx.maintenance = AsyncMock(), AsyncMock(), lambda *_, **__: nullcontext()
+        ctx.report, ctx.event, ctx.target = report, event, self._target
+        ctx.refresh, ctx.maintenance = AsyncMock(), lambda *_, **__: nullcontext()
         return ctx
 
     def _start(self):
         self._clients, self._shared = Clients(), {}
         self.ctx = self.context()
 
-    def _pod(self, member):
-        container = {"name": "etcd", "containerID": str(member.process.pid)}
-        return {"metadata": {"name": member.name}, "status": {"containerStatuses": [container]}}
-
-    async def _survey(self):
-        async def probe(member):
-            client, state = self._clients.to(replace(member.endpoint, access=self.access)), None
-            try:
-                state = await client.state(1)
-                peers = await client.peers(1) if state.leader_id else None
-                return Probe(member.name, self._pod(member), client, state, peers)
-            except EtcdError as error:
-                return Probe(member.name, self._pod(member), client, state, error=error)
-
-        return await asyncio.gather(*map(probe, self.members))
+    async def _target(self):
+        members = [
+            TargetMember(m.name, (replace(m.endpoint, access=self.access),), m.peer_url, process=str(m.process.pid))
+            for m in self.members
+        ]
+        return Target(tuple(members), self.access)

@@ -7,17 +7,17 @@ from contextlib import contextmanager
 
 import pyrage
 
-from backup.archiver import Archiver
-from backup.catalog import Location
-from backup.envelope import Keys
-from backup.planning import plan_for
-from backup.points import parse_point, resolve
-from backup.position import Position
-from backup.s3 import Settings
-from backup.seed import build
-from backup.snapshot import Origin, Snapshot
-from backup.store import Store
-from common.etcd import Client
+from backup.capture.archiver import Archiver
+from backup.capture.position import Position
+from backup.capture.snapshot import Origin, Snapshot
+from backup.catalog.location import Location
+from backup.catalog.points import parse_point, resolve
+from backup.format.envelope import Keys
+from backup.restore.planning import plan_for
+from backup.restore.seed import build
+from backup.store.bucket import Store
+from backup.store.s3 import Settings
+from common.etcd.client import Client
 from common.units import now
 from tests.support.etcd import etcd_cluster
 from tests.support.waiting import eventually

@@ -7,9 +7,9 @@ from uuid import uuid4
 
 from aetcd import rpc
 
-from backup.catalog import Location
-from backup.envelope import Keys
-from backup.format import (
+from backup.catalog.location import Location
+from backup.format.envelope import Keys
+from backup.format.layout import (
     Manifest,
     Observation,
     Segment,
@@ -19,9 +19,9 @@ from backup.format import (
     segment_key,
     snapshot_key,
 )
-from backup.s3 import Settings
-from backup.segments import Batch, pack
-from backup.store import Entry
+from backup.format.segments import Batch, pack
+from backup.store.bucket import Entry
+from backup.store.s3 import Settings
 
 START = datetime(2026, 1, 5, tzinfo=UTC)  # a Monday
 

@@ -3,9 +3,11 @@
 from contextlib import nullcontext
 from unittest.mock import AsyncMock, Mock
 
-from backup.plan import Download, Plan
-from common.cluster import Cluster
-from controllers.backup_schedule import backups
+from backup.restore.plan import Download, Plan
+from common.api.cluster import Cluster
+from common.etcd.client import Access
+from common.etcd.target import Target
+from controllers.backup_schedule.snapshots.status import OWNER
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.catalogs import backup
@@ -22,13 +24,9 @@ def context(record=None, namespace="team", shared=None, **status):
     spec = {"backup": {"s3": {"bucket": "b"}, "continuous": {}}, "storage": {"persistence": False}}
     cluster = Cluster({"metadata": metadata, "spec": spec, "status": {"record": record, **status}})
     settings = Settings("me", "image", max_backups=2)
-    ctx = Context(cluster, backups.OWNER, settings, Mock(guards=()), None, None, {} if shared is None else shared)
-    ctx.report, ctx.event, ctx.look_again, ctx.survey = (
-        AsyncMock(),
-        AsyncMock(),
-        AsyncMock(),
-        AsyncMock(return_value=[]),
-    )
+    ctx = Context(cluster, OWNER, settings, Mock(guards=()), None, None, {} if shared is None else shared)
+    ctx.report, ctx.event, ctx.refresh = AsyncMock(), AsyncMock(), AsyncMock()
+    ctx.target = AsyncMock(return_value=Target((), Access()))
     ctx.maintenance = Mock(return_value=nullcontext())
     return ctx
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import grpc
 from aetcd import rpc
 
-from backup.scratch import free_ports
-from common.etcd import Endpoint
+from backup.restore.scratch import free_ports
+from common.etcd.client import Endpoint
 from sandbox import tools
 from tests.support.waiting import eventually
 

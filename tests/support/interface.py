@@ -56,7 +56,7 @@ def reasons(released, new):
         given |= set(_strings(tree))
         classes = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.bases)
         bases |= {node.name: ast.unparse(node.bases[0]) for node in classes}
-    steps = {"Step", "Action"}
+    steps = {"Step"}  # the first release named Events after these classes
     while more := {name for name, base in bases.items() if base in steps} - steps:
         steps |= more
     return [f"{reason} is gone" for reason in released if reason not in given | steps]

@@ -1,6 +1,6 @@
 """A small model of etcd, the StatefulSet and the gates, for the planner to run against.
 
-It refuses what etcd refuses, and asserts the promises where a step would break them. It also has what other people's
+It refuses what etcd refuses, and asserts the promises where an action would break them. It also has what other people's
 clusters have: Pods that are mutated, calls that are refused, gates that crash, and Pods that stay Terminating.
 """
 
@@ -9,22 +9,23 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from common.etcd import MemberState, Peer
-from common.gate import Finding, Orders, Permit
-from common.members import quorum
-from common.record import Record
-from common.status import Prepared
-from common.units import parse_quantity
-from common.versions import Version
-from controllers.cluster import picture, steps
-from controllers.cluster.goal import Goal
-from controllers.cluster.objects.config_map import orders
-from controllers.cluster.plan import decide
+from common.api.record import MemberIdentity, Record
+from common.api.status import Prepared
+from common.etcd.members import MemberState, Peer, quorum
+from common.etcd.versions import Version
+from common.gate import GateConfig, GateStatus, Permit
+from common.kube.quantity import parse_quantity
+from controllers.cluster.plan import actions, plan
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.state import PVC, Exit, Member, ObservedState, match_peers
+from controllers.cluster.plan.state import Pod as ObservedPod
+from controllers.cluster.resources.config_map import gate_config
 
 CLASSES = {"plain": False, "growing": True}
 BROKEN, UNREADY, FLAPPING, MUTE = "broken", "unready", "flapping", "mute"
 """Configs under which etcd crashes, its Pod is never ready, is so for a moment only, or its client port stays shut."""
-GOAL = Goal(repository="etcd", peer_url="http://m-0.headless:2380", storage_class="plain", backs_up=True)
+URLS = tuple(f"http://m-{ordinal}.headless:2380" for ordinal in range(9))
+DESIRED = DesiredState(repository="etcd", peer_urls=URLS, storage_class="plain", backs_up=True)
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Pod:
     template: str
     version: Version
     broken: bool
-    orders: Orders
+    gate_config: GateConfig
     created: datetime
     stage: str = "pending"
     permit: Permit | None = None
@@ -80,16 +81,16 @@ class Etcd:
 
 
 class World:
-    def __init__(self, random, **goal):
-        self.random, self.goal = random, replace(GOAL, **goal)
+    def __init__(self, random, **desired):
+        self.random, self.desired = random, replace(DESIRED, **desired)
         self.now, self.ids = datetime(2030, 1, 1, tzinfo=UTC), count(1)
         self.record = self.applied = Record()
         self.applied_config = ""
-        self.pods, self.volumes, self.epochs, self.ill_since = {}, {}, {}, {}
+        self.pods, self.volumes, self.epochs, self.unhealthy_since = {}, {}, {}, {}
         self.leader, self.prepared, self.backup_taken_for, self.story = None, None, "", []
         self.refused, self.crashing, self.cordoned = set(), set(), set()
-        """The kinds of step that the API server refuses, and the ordinals whose gates crash or that no node takes."""
-        self.unattachable = set()
+        """The kinds of action that the API server refuses, and the ordinals whose gates crash or that no node takes."""
+        self.unattachable, self.unknown_members = set(), []
         self.never_seen, self.mutates = set(), False
         """Members that the operator cannot know of, and whether a webhook changes even our annotations."""
         self.safety_backups, self.watched_since = True, self.now
@@ -175,7 +176,7 @@ class World:
             pod.cut_off, pod.ready = True, pod.ready and self.now < pod.stuck + timedelta(seconds=40)
         elif pod and pod.terminating:
             del self.pods[ordinal]
-            if not self.goal.persistent:
+            if not self.desired.persistent:
                 del self.volumes[ordinal]
         elif pod:
             pod.terminating = not wanted
@@ -184,16 +185,16 @@ class World:
         elif wanted:
             self.volumes.setdefault(ordinal, Volume(applied.storage_class, parse_quantity(applied.volume_size)))
             version = Version.parse(applied.version)
-            pod = Pod(applied.template, version, self.applied_config == BROKEN, orders(self.record), self.now)
+            pod = Pod(applied.template, version, self.applied_config == BROKEN, gate_config(self.record), self.now)
             pod.config, pod.gate_image, pod.synced = self.applied_config, applied.wanted_gate_image, self.now
             pod.gate_image += "@mutated" * self.mutates
             self.pods[ordinal] = replace(pod, stage="unscheduled") if ordinal in self.cordoned else pod
 
     def _run_pod(self, ordinal, pod):
         data = self.data(ordinal)
-        building = pod.permit and pod.permit.epoch == pod.orders.next_epoch
+        building = pod.permit and pod.permit.epoch == pod.gate_config.next_epoch
         if pod.stage == "unscheduled" or self.now > pod.synced + timedelta(seconds=90):  # the kubelet's own round
-            pod.orders, pod.synced = orders(self.record), self.now
+            pod.gate_config, pod.synced = gate_config(self.record), self.now
         if pod.stage == "unscheduled":
             pod.stage = "unscheduled" if ordinal in self.cordoned else "pending"
         elif pod.stage == "pending" and ordinal in self.unattachable:
@@ -216,7 +217,7 @@ class World:
         return not data or 0 <= pod.version.minor - self.epochs[data.epoch].minor <= 1
 
     def _gate_passes(self, ordinal, pod, volume):
-        seen, permit = pod.orders, pod.permit
+        seen, permit = pod.gate_config, pod.permit
         if volume.staged and volume.staged.epoch == seen.epoch:
             volume.data, volume.staged = volume.staged, None
         if seen.next_epoch:
@@ -239,16 +240,19 @@ class World:
     # The controller
 
     def observe(self):
-        return picture.Picture(
+        peers = self.etcd.peers.values() if self.sees_quorum else ()
+        members, unknown = match_peers(list(map(self._member, range(9))), self.desired.peer_urls, peers)
+        return ObservedState(
             now=self.now,
             token=f"t{next(self.ids)}",
             record=self.record,
-            members=tuple(map(self._member, range(9))),
+            members=tuple(members),
+            unknown_members=(*unknown, *self.unknown_members) if self.sees_quorum else (),
             quorum=self.sees_quorum,
             watched_since=self.watched_since,
             quorum_since=datetime.min.replace(tzinfo=UTC),
             classes=CLASSES,
-            drift=(self.applied, self.applied_config) != (self.record, self.goal.config),
+            drift=(self.applied, self.applied_config) != (self.record, self.desired.config),
             prepared=self.prepared,
             backup_taken_for=self.backup_taken_for,
         )
@@ -264,98 +268,104 @@ class World:
         pod, volume, data = self.pods.get(ordinal), self.volumes.get(ordinal), self.data(ordinal)
         peer = self.etcd.peers.get(ordinal) if self.sees_quorum else None
         healthy = bool(peer) and not peer.learner and self.answers(ordinal)
-        self.ill_since[ordinal] = None if healthy else self.ill_since.get(ordinal) or self.now
-        seen = {"peer": peer, "healthy": healthy, "ill_since": self.ill_since[ordinal]}
-        if volume and self.goal.persistent:
-            seen["claim"] = picture.Claim(volume.storage_class, volume.size, volume.size, True, volume.deleting)
+        self.unhealthy_since[ordinal] = None if healthy else self.unhealthy_since.get(ordinal) or self.now
+        seen = {"healthy": healthy, "unhealthy_since": self.unhealthy_since[ordinal]}
+        if volume and self.desired.persistent:
+            seen["pvc"] = PVC(volume.storage_class, volume.size, volume.size, True, volume.deleting)
         if pod:
             state = {name: getattr(pod, name) for name in ("terminating", "ready", "was_ready", "permit")}
             state["reason"] = "Crashing" * (pod.stage == "down" and (pod.broken or not self._loads(pod, data)))
             state |= self._more_of(ordinal, pod)
-            seen["pod"] = picture.Pod(pod.stage, pod.template, pod.created, started=pod.stage == "running", **state)
+            seen["pod"] = ObservedPod(pod.stage, pod.template, pod.created, started=pod.stage == "running", **state)
         if pod and pod.stage == "gate" and not pod.terminating and not pod.cut_off:
             found = {"disk": "data", "lineage": self.record.lineage, "epoch": data.epoch} if data else {}
             found |= {"log_index": data.writes, "damaged": data.corrupt} if data else {}
             staged = volume.staged.epoch if volume.staged else ""
-            seen["finding"] = Finding("", pod.orders.epoch, pod.orders.next_epoch, staged=staged, **found)
+            seen["gate"] = GateStatus("", pod.gate_config.epoch, pod.gate_config.next_epoch, staged=staged, **found)
         if pod and pod.stage == "down" and not pod.broken and (data is None or data.corrupt):
             seen["damage"] = "its data is corrupt" if data or not pod.permit else ""
         if self.etcd and self.answers(ordinal):
             extra = {"storage_series": f"3.{self.etcd.minor}", "downgrading": self.etcd.downgrading}
             extra["raft_index"] = data.writes
             seen["state"] = MemberState(ordinal, 1, pod.version, self.leader if self.has_quorum else -1, **extra)
-        return picture.Member(ordinal, f"m-{ordinal}", listens="state" in seen, **seen)
+        declared = MemberIdentity(
+            name=f"m-{ordinal}", peer_url=self.desired.peer_urls[ordinal], pvc=f"data-m-{ordinal}"
+        )
+        return Member(ordinal, self.record.identity(declared), listens="state" in seen, **seen)
 
     def _more_of(self, ordinal, pod):
         sidecar = pod.config in (UNREADY, FLAPPING) and self.up(ordinal) and self.has_quorum
         return {
             "gate_image": pod.gate_image,
-            "gate_exit": picture.Exit(pod.gate_crashed, "OOMKilled")
+            "gate_exit": Exit(pod.gate_crashed, "OOMKilled")
             if pod.gate_crashed and pod.stage in ("pending", "gate")
             else None,
-            "silent": bool(pod.stuck and pod.terminating and self.now > pod.stuck + timedelta(seconds=34)),
-            "hindrance": "not ready" * bool(not pod.ready and (sidecar or (pod.stuck and pod.stage == "running"))),
-            "steady": pod.config != FLAPPING,
+            "stuck_terminating": bool(pod.stuck and pod.terminating and self.now > pod.stuck + timedelta(seconds=34)),
+            "unready_cause": "not ready" * bool(not pod.ready and (sidecar or (pod.stuck and pod.stage == "running"))),
+            "sidecars_stable": pod.config != FLAPPING,
         }
 
     def reconcile(self, crash=False):
-        """One pass. With `crash`, a step of several calls gets no further than the first."""
-        step = decide(self.goal, self.observe())
-        self.story.append(step)
+        """One pass. With `crash`, an action of several calls gets no further than the first."""
+        action = plan(self.desired, self.observe())
+        self.story.append(action)
         voters = len(self.etcd.voters) if self.has_quorum else 0
-        if type(step) not in self.refused:
-            self._act(step, crash)
+        if type(action) not in self.refused:
+            self._act(action, crash)
         if voters >= 3 and not (self.record.next_epoch or self.record.asleep):
             assert self.has_quorum, "the operator cost the quorum"
-        return step
+        return action
 
-    def _act(self, step, crash):
+    def _act(self, action, crash):
         etcd = self.etcd
-        match step:
-            case steps.Save():
-                if step.record.epoch not in (self.record.epoch, ""):
-                    self._begin_epoch(step.record)
-                assert step.record.epoch or not etcd or not etcd.acknowledged, "a cluster with writes is founded anew"
-                self.record = step.record.model_copy(update={"serial": self.record.serial + 1})
-            case steps.Mend():
-                self.applied, self.applied_config = self.record, self.goal.config
-            case steps.Instruct():
-                for ordinal, permit in list(step.permits.items())[: 1 if crash else None]:
-                    self.pods[ordinal].permit, self.pods[ordinal].orders = permit, orders(self.record)
-            case steps.Restart():
-                for ordinal in step.ordinals[: 1 if crash else None]:
-                    assert self.goal.persistent or self.record.swap or not (etcd and self.intact(ordinal))
+        match action:
+            case actions.SaveRecord():
+                if action.record.epoch not in (self.record.epoch, ""):
+                    self._begin_epoch(action.record)
+                assert action.record.epoch or not etcd or not etcd.acknowledged, (
+                    "a cluster with writes is bootstrapped again"
+                )
+                self.record = action.record.model_copy(update={"serial": self.record.serial + 1})
+            case actions.SyncResources():
+                self.applied, self.applied_config = self.record, self.desired.config
+            case actions.SetPermits():
+                for ordinal, permit in list(action.permits.items())[: 1 if crash else None]:
+                    self.pods[ordinal].permit, self.pods[ordinal].gate_config = permit, gate_config(self.record)
+            case actions.RestartPods():
+                for ordinal in action.ordinals[: 1 if crash else None]:
+                    assert self.desired.persistent or self.record.swap or not (etcd and self.intact(ordinal))
                     self.pods[ordinal].terminating = True
-            case steps.Downgrade():
+            case actions.Downgrade():
                 if all(map(self.up, etcd.peers)):
-                    etcd.minor, etcd.downgrading = etcd.minor + (-1 if step.series else 1), bool(step.series)
-            case steps.MemberStep():
-                self._act_on_member(step, step.ordinal, crash)
+                    etcd.minor, etcd.downgrading = etcd.minor + (-1 if action.series else 1), bool(action.series)
+            case actions.MemberAction():
+                self._act_on_member(action, action.ordinal, crash)
 
-    def _act_on_member(self, step, ordinal, crash):
+    def _act_on_member(self, action, ordinal, crash):
         etcd, pod = self.etcd, self.pods.get(ordinal)
-        match step:
-            case steps.Join():
+        match action:
+            case actions.AddLearner():
                 assert not any(peer.learner for peer in etcd.peers.values()), "two learners at a time"
-                etcd.peers[ordinal] = Peer(next(self.ids), "", "", learner=True)
+                etcd.peers[ordinal] = Peer(next(self.ids), "", action.peer_url, learner=True)
                 pod.permit = None if crash else Permit(self.record.epoch, "join", etcd.peers[ordinal].id)
-            case steps.Promote() if self.up(ordinal):
+            case actions.PromoteLearner() if self.up(ordinal):
                 self.catch_up()
                 etcd.peers[ordinal] = replace(etcd.peers[ordinal], learner=False)
-            case steps.Remove():
+            case actions.RemoveMember():
                 self.catch_up()  # the change follows every write in the log
                 del etcd.peers[ordinal]
-            case steps.Lead():
+            case actions.MoveLeader():
                 self.leader = ordinal
-            case steps.Grow():
+            case actions.ExpandPVC():
                 assert CLASSES[self.volumes[ordinal].storage_class]
                 self.volumes[ordinal].size = parse_quantity(self.record.volume_size)
-            case steps.Discard():
+            case actions.DeletePVC():
                 assert not (etcd and ordinal in etcd.peers), "a member's volume is deleted"
                 assert not self._has_lost_writes(ordinal), "the only copy of a write is deleted"
-                claim = self.goal.persistent and not self.volumes[ordinal].deleting
-                self.volumes[ordinal].deleting = self.goal.persistent
-                if pod and not (crash and claim):
+                pvc = self.desired.persistent and not self.volumes[ordinal].deleting
+                self.volumes[ordinal].deleting = self.desired.persistent
+                if pod and not (crash and pvc):
+                    pod.stuck = None if pod.terminating else pod.stuck  # the force delete
                     pod.terminating = True
 
     def _has_lost_writes(self, ordinal):
@@ -364,20 +374,21 @@ class World:
         return beyond and not volume.deleting
 
     def _begin_epoch(self, record):
-        swap, founders = self.record.swap, {ordinal: self.volumes[ordinal].staged for ordinal in record.voters}
+        swap, initial = self.record.swap, {ordinal: self.volumes[ordinal].staged for ordinal in record.voters}
         assert not any(pod.stage in ("down", "running") for pod in self.pods.values()), "old members still run"
         assert swap.source != "empty" or not any(etcd.acknowledged for etcd in self.epochs.values()), "a second cluster"
-        writes = max(data.writes for data in founders.values())
+        writes = max(data.writes for data in initial.values())
         if swap.source == "survivor":
             self.etcd.rescued = writes
             known = [self.data(o).writes for o in self.etcd.peers if self.intact(o) and o not in self.never_seen]
             assert record.restore.member or writes == max(known), "not the most advanced"
-        peers = {ordinal: Peer(data.id, f"m-{ordinal}", "", learner=False) for ordinal, data in founders.items()}
+        urls = self.desired.peer_urls
+        peers = {ordinal: Peer(data.id, f"m-{ordinal}", urls[ordinal], False) for ordinal, data in initial.items()}
         self.epochs[record.epoch] = Etcd(Version.parse(record.version).minor, peers, writes)
 
-    def run(self, until=lambda step: step is None, passes=1500):
+    def run(self, until=lambda action: action is None, passes=1500):
         for _ in range(passes):
             self.tick(1)
-            if until(step := self.reconcile()):
-                return step
+            if until(action := self.reconcile()):
+                return action
         raise AssertionError(f"no convergence: {self.story[-6:]}")

@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cache, partial, wraps
 from itertools import count
 from pathlib import Path
@@ -18,15 +19,25 @@ import kubernetes
 import urllib3
 from aetcd import rpc
 
-from common.etcd import Access, Endpoint
-from common.kube import api_version, plural
-from common.members import container_status
-from common.names import API_VERSION, GROUP, INSTANCE
+from common.api.names import API_VERSION, GROUP, INSTANCE
+from common.etcd.client import Access, Endpoint
+from common.kube.client import api_version, plural
+from common.kube.pods import container_status
 from tests.support import pki
 from tests.support.waiting import eventually
 
 OPERATOR = "etcd-operator-system"
-wait = partial(eventually, timeout=300, pause=0.25)
+_namespaces = set()
+
+
+def _last_normal_event():
+    """In the namespaces that this process works in. An operator that is stuck emits warnings or nothing."""
+    events = (event for name in tuple(_namespaces) for event in get("Event", name) if event["type"] == "Normal")
+    times = (event.get("lastTimestamp") or event["metadata"]["creationTimestamp"] for event in events)
+    return max((datetime.fromisoformat(text).timestamp() for text in times), default=0)
+
+
+wait = partial(eventually, timeout=75, pause=0.25, last_progress=_last_normal_event)  # a cron's minute must fit
 
 
 class Refused(Exception):
@@ -74,7 +85,7 @@ def watch(kind, namespace, name, check):
 
     @wraps(check)
     def for_a_while():
-        with _ask(kind, namespace, "", watch=1, fieldSelector=f"metadata.name={name}", timeoutSeconds=20) as lines:
+        with _ask(kind, namespace, "", watch=1, fieldSelector=f"metadata.name={name}", timeoutSeconds=10) as lines:
             bodies = (event["object"] for event in map(json.loads, lines) if event["type"] in ("ADDED", "MODIFIED"))
             return next(filter(None, map(check, bodies)), None)
 
@@ -127,6 +138,7 @@ def _condition(body, type):
 class EtcdCluster:
     def __init__(self, namespace, name="main"):
         self.namespace, self.name = namespace, name
+        _namespaces.add(namespace)
         self.access = Access()
         """How this test's own client gets in."""
 
@@ -230,9 +242,9 @@ class EtcdCluster:
     def pod_uids(self):
         return {name: pod["metadata"]["uid"] for name, pod in self.pods().items()}
 
-    def claims(self):
-        claims = get("PersistentVolumeClaim", self.namespace, selector=f"{INSTANCE}={self.name}")
-        return {claim["metadata"]["name"]: claim for claim in claims}
+    def pvcs(self):
+        pvcs = get("PersistentVolumeClaim", self.namespace, selector=f"{INSTANCE}={self.name}")
+        return {pvc["metadata"]["name"]: pvc for pvc in pvcs}
 
     def member_ids(self):
         return {member["name"]: member.get("id") for member in self.status["members"]}
@@ -241,7 +253,7 @@ class EtcdCluster:
         return wait(lambda: next((m["name"] for m in self.status["members"] if m.get("role") == "Leader"), None))
 
     def volume(self, member):
-        return Path(os.environ["SANDBOX_STATE"], "volumes", self.claims()[f"data-{member}"]["spec"]["volumeName"])
+        return Path(os.environ["SANDBOX_STATE"], "volumes", self.pvcs()[f"data-{member}"]["spec"]["volumeName"])
 
     def signal(self, member, number):
         os.kill(wait(lambda: process_of(self.get("Pod", member), "etcd")), number)

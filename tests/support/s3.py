@@ -21,8 +21,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from moto.server import ThreadedMotoServer
 
-from backup.s3 import Settings
-from backup.scratch import free_ports
+from backup.restore.scratch import free_ports
+from backup.store.s3 import Settings
 from common.units import now
 from sandbox import tools
 from tests.support.waiting import eventually

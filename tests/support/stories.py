@@ -6,14 +6,14 @@ from random import Random
 from tests.support.model import World
 
 
-def running(**goal):
-    world = World(Random(0), **goal)
+def running(**desired):
+    world = World(Random(0), **desired)
     world.run()
     return world
 
 
-def ask(world, **goal):
-    world.goal = replace(world.goal, **goal)
+def ask(world, **desired):
+    world.desired = replace(world.desired, **desired)
 
 
 def passes(world, count=40):
@@ -25,4 +25,4 @@ def passes(world, count=40):
 
 
 def reaches(world, reason):
-    return world.run(lambda step: getattr(step, "reason", "") == reason)
+    return world.run(lambda action: getattr(action, "reason", "") == reason)

@@ -11,8 +11,9 @@ import signal
 import sys
 from contextlib import suppress
 
-from common.errors import CallError
-from common.report import Owner, Verdict
+from common.api.status import Status
+from common.errors import OperatorError
+from common.kube.report import ConditionUpdate, Owner
 from controllers.runtime import host
 from controllers.runtime.context import Controller, Loop
 from controllers.runtime.settings import Settings
@@ -27,16 +28,18 @@ async def reconcile(context):
         metadata = {"generateName": f"{cluster.name}-", "namespace": cluster.namespace}
         data = {"change": f"{cluster.name} {cluster.generation} {context.settings.identity}"}
         await context.kube.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
-        await context.report({"observedGeneration": cluster.generation}, Verdict("Synchronized", True, "Done"))
+        await context.report(
+            Status(observed_generation=cluster.generation), ConditionUpdate("Synchronized", True, "Done")
+        )
 
 
 async def misbehave(context, fault, victim):
     if victim not in ("", context.settings.identity):
         return
     if fault:
-        await context.report({}, Verdict("Synchronized", False, fault.title(), warning=True))
+        await context.report(None, ConditionUpdate("Synchronized", False, fault.title(), warning=True))
     if fault == "fail":
-        raise CallError("as asked")
+        raise OperatorError("as asked")
     if fault == "freeze":
         os.kill(os.getpid(), signal.SIGSTOP)
     if fault == "linger":

@@ -1,107 +1,67 @@
-"""The planner: a pure function from the goal and a picture to one next step.
+"""The planner: a pure function from the desired and the observed state to one next action.
 
 Whatever it decides keeps these true, wherever the controller is killed:
 
-- A volume is given up only when a linearizable read has just shown that its member is none.
-- An empty disk starts only as a learner that was added for it, or as a founder of an epoch that has not begun.
-- A voter is disturbed only when the others hold a quorum without it (one or two cannot, and pause).
-- Silence proves nothing.
-- Until its epoch begins a restore can be called off, and gives up by itself when it makes no progress.
+- A PVC is deleted only when a linearizable read has just shown that its ordinal is not in the membership.
+- An empty disk starts only as a learner that was added for it, or as an initial member of a new epoch.
+- A voter is disturbed only when the others hold a quorum without it. One or two members cannot, and pause.
+- A member that does not answer is never taken to have lost its data.
+- Until its epoch begins a restore can be cancelled, and it gives up by itself when it makes no progress.
 """
 
 from dataclasses import replace
 
-from common.status import CHANGING
-from controllers.cluster.goal import Goal
-from controllers.cluster.picture import Picture, Refusal
-from controllers.cluster.plan import (
-    birth,
-    copies,
-    healing,
-    ledger,
-    membership,
-    outage,
-    requests,
-    restore,
-    rollout,
-    swap,
-    versions,
-)
-from controllers.cluster.plan.needs import wait_for
-from controllers.cluster.steps import Mend, Save, Step, Wait
+from common.api.record import Phase
+from common.api.status import CHANGING
+from controllers.cluster.plan import copies, phases, record_updates, restore, versions
+from controllers.cluster.plan.actions import Action, SyncResources, Wait
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.state import Blocker, ObservedState
 
 
-def decide(goal: Goal, picture: Picture) -> Step | None:
-    """None when what runs equals the spec. What is refused is named whenever there is nothing to do but wait."""
-    step = _next_step(goal, picture)
-    refusals = [Refusal("InvalidSpec", f"{goal.invalid}.")] * bool(goal.invalid) + list(picture.refusals)
-    if not refusals or not isinstance(step, Wait | None):
-        return step
-    reason = refusals[0].reason if not step or step.reason == CHANGING or goal.invalid else step.reason
-    return Wait(" ".join([*(refusal.message for refusal in refusals), step.why if step else ""]).strip(), reason)
+def plan(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """None when what runs equals the spec. Blockers are named whenever there is nothing to do but wait."""
+    action = _next_action(desired, observed)
+    blockers = [Blocker("InvalidSpec", f"{desired.invalid}.")] * bool(desired.invalid) + list(observed.blockers)
+    if not blockers or not isinstance(action, Wait | None):
+        return action
+    reason = blockers[0].reason if not action or action.reason == CHANGING or desired.invalid else action.reason
+    return Wait(" ".join([*(blocker.message for blocker in blockers), action.why if action else ""]).strip(), reason)
 
 
-def _next_step(goal: Goal, picture: Picture) -> Step | None:
-    record = picture.record
-    if picture.unreadable_record:
-        return Wait(picture.unreadable_record, "RecordUnreadable")
-    if step := restore.call_off(goal, picture):
-        return step
-    if name := picture.foreign_object:
-        return Wait(f"{name} exists and was not made by this operator; it is left alone.", "ForeignObject")
-    if goal.paused:
-        return Wait("spec.paused is set, so nothing is changed.", "Paused")
-    if goal.invalid and not record.epoch:
+def _next_action(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record = observed.record
+    if observed.unreadable_record:
+        return Wait(observed.unreadable_record, "RecordUnreadable")
+    if action := restore.cancel(desired, observed) or _hands_off(desired, observed):
+        return action
+    if desired.invalid and not record.epoch:
         return None
-    if step := copies.notice(goal, picture):
-        return step
-    if record.epoch and goal.peer_url != record.peer_url:
-        why = f"The members know each other as {record.peer_url}, but the spec says {goal.peer_url}."
-        return Wait(f"{why} Peer TLS and the headless Service's name cannot change.", "InvalidSpec")
-    if not goal.invalid and (news := _take_in_spec(goal, picture)):
-        return news
-    if picture.drift:
-        return Mend("")
-    if any(refusal.stops == "everything" for refusal in picture.refusals) and not (record.swap and record.epoch):
+    if action := copies.detect(desired, observed) or _accept_spec(desired, observed):
+        return action
+    if observed.drift:
+        return SyncResources("")
+    if any(blocker.stops == "everything" for blocker in observed.blockers) and record.phase != Phase.RESTORING:
         return None
-    if step := birth.adopt(goal, picture) or copies.stop_members(picture) or requests.take(goal, picture):
-        return step
-    if record.swap:
-        return swap.advance(goal, picture, record.swap)
-    if not record.epoch:
-        return birth.conceive(goal, picture)
-    if step := ledger.hibernate(goal, picture):
-        return step
-    if record.asleep:
-        return restore.waiting(picture)
-    if picture.quorum and (step := ledger.follow_membership(goal, picture)):
-        return step
-    if (
-        step := healing.restart_gates(goal, picture)
-        or healing.withdraw_permits(picture)
-        or healing.restart_stalled(goal, picture)
-    ):
-        return step
-    if not picture.quorum:
-        return outage.respond(goal, picture)
-    return (
-        ledger.set_auth(goal, picture)
-        or healing.repair(goal, picture)
-        or restore.waiting(picture)
-        or membership.resize(goal, picture)
-        or versions.prepare(goal, picture)
-        or rollout.roll(goal, picture)
-        or wait_for(picture, (member for member in picture.members[record.size :] if member.pod))
-        or versions.refusal(goal, picture)
-        or ledger.refusal(goal, picture)
-    )
+    return phases.PLANNERS[record.phase](desired, observed)
 
 
-def _take_in_spec(goal: Goal, picture: Picture) -> Save | None:
+def _hands_off(desired: DesiredState, observed: ObservedState) -> Wait | None:
+    if name := observed.foreign_object:
+        why = f"{name} exists and was not made by this operator, so the operator changes nothing."
+        return Wait(f"{why} Delete it, or use another name for the EtcdCluster.", "ForeignObject")
+    return Wait("spec.paused is set, so the operator changes nothing.", "Paused") if desired.paused else None
+
+
+def _accept_spec(desired: DesiredState, observed: ObservedState) -> Action | None:
     """Several changes to the record, each building on the one before, as one write."""
+    if observed.record.epoch and desired.peer_urls[0] != observed.record.peer_url:
+        why = f"The members know each other as {observed.record.peer_url}, but the spec says {desired.peer_urls[0]}."
+        return Wait(f"{why} Revert the spec: peer TLS and the headless Service's name cannot change.", "InvalidSpec")
+    rules = (record_updates.follow_spec, versions.follow_format, versions.accept, record_updates.update_template_hash)
     merged = None
-    for rule in (ledger.follow_spec, versions.follow_format, versions.accept, ledger.pin):
-        if step := rule(goal, picture):
-            merged = replace(merged, record=step.record) if merged and merged.why else step
-            picture = replace(picture, record=step.record)
+    for rule in () if desired.invalid else rules:
+        if action := rule(desired, observed):
+            merged = replace(merged, record=action.record) if merged and merged.why else action
+            observed = replace(observed, record=action.record)
     return merged

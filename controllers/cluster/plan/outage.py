@@ -1,89 +1,97 @@
 """Without a quorum: say exactly why, and touch no data unless `onQuorumLoss: Recover` allows it."""
 
+from common.api.status import CHANGING
+from common.etcd.members import quorum
 from common.gate import epoch_number
-from common.members import quorum
-from common.status import CHANGING
-from controllers.cluster.goal import Goal
-from controllers.cluster.picture import Picture
 from controllers.cluster.plan import restore
-from controllers.cluster.plan.needs import never_started, outdated, restore_command
-from controllers.cluster.steps import Step, Wait, save
+from controllers.cluster.plan.actions import Action, Wait, save
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.predicates import never_started, outdated, restore_command
+from controllers.cluster.plan.state import ObservedState
 
 
-def respond(goal: Goal, picture: Picture) -> Step | None:
-    record = picture.record
-    if _stillborn(goal, picture):
-        if epoch_number(record.epoch) == 1:
-            why = "Starting over with the new spec: no member has ever served."
-            return save(record, why, "Rebirth", epoch="", restore=None)
-        if record.is_restoring:
-            return restore.begin(goal, picture, "backup", record.restore)
-    if step := restore.waiting(picture):
-        return step
-    # A record that was read from a claim can be older than the last growth.
+def start_over(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """A wrong spec kept members on emptyDirs from ever starting, and their next Pods will have no data."""
+    record = observed.record
+    if desired.persistent or not _never_served(observed):
+        return None
+    if epoch_number(record.epoch) == 1:
+        why = "Bootstrapping again with the new spec, because no member has ever served."
+        return save(record, why, "Rebirth", epoch="", restore=None)
+    return restore.begin_swap(desired, observed, "backup", record.restore) if record.is_restoring else None
+
+
+def respond(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record = observed.record
+    if action := restore.wait_for_preparation(observed):
+        return action
+    # A record that was read from a PVC can be older than the last growth.
     claimed = (
-        m.ordinal + 1 for m in picture.members if m.claim and m.claim.ours and m.claim.capacity and not m.claim.deleting
+        m.ordinal + 1 for m in observed.members if m.pvc and m.pvc.ours and m.pvc.capacity and not m.pvc.deleting
     )
     if record.settled and (grown := save(record, size=max([record.size, *claimed]))):
         return grown
-    reason, why = diagnose(goal, picture)
+    reason, why = diagnose(desired, observed)
     # The member that is furthest may be out of sight by the time that someone asks for the survivor.
-    worth_noting = reason in ("QuorumLost", "NoQuorum") and len(picture.voters) > 1
-    if worth_noting and (noted := save(record, positions=picture.positions | record.positions)):
+    worth_noting = reason in ("QuorumLost", "NoQuorum") and len(observed.voters) > 1
+    if worth_noting and (noted := save(record, positions=observed.positions | record.positions)):
         return noted
-    if reason == "QuorumLost" and goal.recover:
-        point = _way_back(goal, picture)
+    if reason == "QuorumLost" and desired.recover:
+        point = _recovery_point(desired, observed)
         id = f"{record.epoch}-{point}"
         # Once for each loss: if it has failed, a person has to look.
         if point and not (record.restore and record.restore.id == id):
-            why = f"A majority's data is gone, and onQuorumLoss is Recover: restoring {point!r}."
+            why = f"Restoring {point!r}, because a majority have lost their data and onQuorumLoss is Recover."
             return restore.request_restore(record, id, point, why, automatic=True)
     return Wait(why, CHANGING if reason == "Starting" else reason)
 
 
-def diagnose(goal: Goal, picture: Picture) -> tuple[str, str]:
+def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     """The reason and the message of a cluster that serves no linearizable read."""
-    if source := picture.record.copied_from:
-        command = restore_command(goal, picture.record, _way_back(goal, picture) or "survivor")
-        why = f"The data is a copy of {source}'s, and its members would dial that cluster. They are held."
-        return "CopiedData", f"{why} To make it a cluster of its own: {command}"
-    voters = picture.voters
+    if source := observed.record.copied_from:
+        command = restore_command(desired, observed.record, _recovery_point(desired, observed) or "survivor")
+        why = f"The volumes are a copy of the cluster {source}, and the members would dial it, so they are held."
+        return "CopiedData", f"{why} To make this a cluster of its own, run: {command}"
+    voters = observed.voters
     needed = quorum(len(voters))
-    troubles = "; ".join(f"{voter.name}: {picture.trouble(voter)[1]}" for voter in voters)
-    if len(picture.survivors) < needed:
-        return "QuorumLost", f"A majority's data is gone. {_advice(goal, picture)} ({troubles})"
-    if any(voter.refused_login for voter in voters):
-        return "LoginRefused", f"The password or certificate in spec.security is not root's in etcd. {troubles}."
-    if fault := goal.certificate_fault(voter.ordinal for voter in voters):
+    problems = "; ".join(f"{voter.name}: {observed.problem(voter).message}" for voter in voters)
+    if len(observed.survivors) < needed:
+        return (
+            "QuorumLost",
+            f"A majority of the members have lost their data. {_advice(desired, observed)} ({problems})",
+        )
+    if any(voter.login_refused for voter in voters):
+        return (
+            "LoginRefused",
+            f"etcd does not accept the password or certificate in spec.security as root's. {problems}.",
+        )
+    if fault := desired.certificate_fault(voter.ordinal for voter in voters):
         return "BadCertificate", f"{fault}."
-    if picture.shut_out:
+    if observed.operator_locked_out:
         return (
             "Unreachable",
-            f"The kubelet says that the members are ready, but the operator gets no answer. {troubles}.",
+            f"The kubelet says that the members are ready, but the operator gets no answer. {problems}.",
         )
-    why = f"{needed} of {len(voters)} members must be up. {troubles}."
-    return ("NoQuorum" if picture.record.settled else "Starting"), why
+    why = f"A quorum needs {needed} of the {len(voters)} members. {problems}."
+    return ("NoQuorum" if observed.record.settled else "Starting"), why
 
 
-def _advice(goal: Goal, picture: Picture) -> str:
-    if point := _way_back(goal, picture):
-        return f"To recover, which can lose the latest writes: {restore_command(goal, picture.record, point)}"
-    if picture.survivors:
-        return f"{picture.survivors[0].name} may have the last copy: keep its Pod, and set spec.backup to recover it."
-    return "Nothing is left to restore from: delete the EtcdCluster and its claims to start empty."
+def _advice(desired: DesiredState, observed: ObservedState) -> str:
+    if point := _recovery_point(desired, observed):
+        return f"To recover, which can lose the latest writes: {restore_command(desired, observed.record, point)}"
+    if observed.survivors:
+        return f"{observed.survivors[0].name} may hold the last copy. Keep its Pod, and set spec.backup."
+    return "Nothing is left to restore from. To start empty, delete the EtcdCluster and its PVCs."
 
 
-def _way_back(goal: Goal, picture: Picture) -> str:
-    if picture.survivors and (goal.persistent or goal.backs_up):
+def _recovery_point(desired: DesiredState, observed: ObservedState) -> str:
+    if observed.survivors and (desired.persistent or desired.backs_up):
         return "survivor"
-    return "latest" if goal.backs_up else ""
+    return "latest" if desired.backs_up else ""
 
 
-def _stillborn(goal: Goal, picture: Picture) -> bool:
-    """emptyDir founders that a wrong spec kept from starting. Their next Pods will have no data."""
-    if goal.persistent or picture.record.settled or picture.record.copied_from:
-        return False
-    if any(voter.state or (voter.pod and voter.pod.was_ready) for voter in picture.voters):
+def _never_served(observed: ObservedState) -> bool:
+    if any(voter.state or (voter.pod and voter.pod.was_ready) for voter in observed.voters):
         return False  # etcd answers only once it has had a quorum
-    others = [voter for voter in picture.voters if not (never_started(voter) and outdated(picture, voter))]
-    return len(others) < quorum(len(picture.voters))
+    others = [voter for voter in observed.voters if not (never_started(voter) and outdated(observed, voter))]
+    return len(others) < quorum(len(observed.voters))

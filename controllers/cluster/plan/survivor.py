@@ -1,42 +1,40 @@
-"""Which member a `survivor` restore founds the cluster from, and which volumes it must spare."""
+"""Which member a `survivor` restore rebuilds the cluster from, and which volumes it must spare."""
 
-from common.record import MEMBER_OPTION
-from controllers.cluster.goal import Goal
-from controllers.cluster.picture import Picture
-from controllers.cluster.plan.needs import restore_command
-from controllers.cluster.plan.restore import begin, fail_restore
-from controllers.cluster.steps import Step, Wait
+from common.api.record import MEMBER_OPTION
+from controllers.cluster.plan.actions import Action, Wait
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.predicates import names, restore_command
+from controllers.cluster.plan.restore import begin_swap, fail_restore
+from controllers.cluster.plan.state import ObservedState
 
 
-def choose(goal: Goal, picture: Picture) -> Step | None:
-    record, restore = picture.record, picture.record.restore
+def choose(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record, restore = observed.record, observed.record.restore
     assert restore
     logs = {
         m.ordinal: (found.log_term, found.log_index, m.ordinal in record.voters, -m.ordinal)
-        for m in picture.members
-        if (found := m.finding) and found.epoch == record.epoch and not found.damaged
+        for m in observed.members
+        if (found := m.gate) and found.epoch == record.epoch and not found.damaged
     }
-    choices = [ordinal for ordinal in logs if restore.member in ("", picture.member(ordinal).name)]
+    choices = [ordinal for ordinal in logs if restore.member in ("", observed.member(ordinal).name)]
     if not choices and restore.member:
-        return fail_restore(record, f"{restore.member} has no data that works, or its gate does not answer.")
+        return fail_restore(record, f"{restore.member} has no usable data, or its gate does not answer.")
     if not choices:
-        return fail_restore(record, "No member has data that works. Restore a backup.")
-    best = picture.member(max(choices, key=logs.__getitem__))
-    unseen = [voter for voter in picture.voters if voter.claim and voter.claim.has_been_used and not voter.finding]
+        return fail_restore(record, "No member has usable data. Restore a backup instead.")
+    best = observed.member(max(choices, key=logs.__getitem__))
+    unseen = [voter for voter in observed.voters if voter.pvc and voter.pvc.has_been_used and not voter.gate]
     ahead = [voter for voter in unseen if record.positions.get(voter.name, 0) > logs[best.ordinal][1]]
     if ahead and not restore.member:
-        command = restore_command(goal, record, f"survivor {MEMBER_OPTION}={best.name}")
-        why = (
-            f"{ahead[0].name} has writes that {best.name} lacks, but its Pod does not start. Uncordon or mend its node"
-        )
+        command = restore_command(desired, record, f"survivor {MEMBER_OPTION}={best.name}")
+        why = f"{ahead[0].name} has writes that {best.name} lacks, but its Pod does not start. Repair its node"
         return Wait(f"{why}. To give those writes up, run: {command}", "SurvivorUnavailable")
-    whole = [(m, m.finding) for m in picture.members if m.finding and (m.ordinal in logs or m.finding.no_vote)]
+    whole = [(m, m.gate) for m in observed.members if m.gate and (m.ordinal in logs or m.gate.no_vote)]
     kept = unseen + [member for member, found in whole if (found.log_term, found.log_index) > logs[best.ordinal][:2]]
-    names = ", ".join(member.name for member in kept)
-    caveat = names and f"The volumes of {names} may hold later writes than {best.name}'s, and are kept."
-    return begin(
-        goal,
-        picture,
+    listed = names(kept)
+    caveat = listed and f"The volumes of {listed} may hold later writes than {best.name}'s, and are kept."
+    return begin_swap(
+        desired,
+        observed,
         "survivor",
         restore.model_copy(update={"caveat": caveat}),
         [best.ordinal],

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from cryptography.x509 import Certificate
 
-from common.access import Identity, Trust
 from common.errors import SpecError
+from common.kube.credentials import CABundle, KeyPair
 from controllers.cluster.tls import pem, rules
 from controllers.cluster.tls.rules import UNREADABLE, Side
 
@@ -17,7 +17,7 @@ _SIGNATURES = 100  # Go gives up there as well
 class Chain:
     """Raises SpecError, or for a malformed certificate one of UNREADABLE. It never looks at the clock."""
 
-    def __init__(self, side: Side, identity: Identity, trust: Trust) -> None:
+    def __init__(self, side: Side, identity: KeyPair, trust: CABundle) -> None:
         self._side, self._identity, self._trust = side, identity, trust
         self.leaf, *self._sent = pem.certificates(identity.path, identity.certificate)
         self._trusted = self._intermediates = _by_subject([])

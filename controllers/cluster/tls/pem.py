@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from common.access import Identity
 from common.errors import SpecError
+from common.kube.credentials import KeyPair
 from controllers.cluster.tls.rules import EXPLICIT_CURVE, UNREADABLE, Side
 
 # The OIDs of RSA, EC and Ed25519. Merely loading a large key of another type can take minutes.
@@ -32,7 +32,7 @@ def check_only_certificates(path: str, pem: bytes) -> None:
             raise SpecError(path, f"etcd accepts only certificates here; take out the block BEGIN {label}") from None
 
 
-def check_key(side: Side, identity: Identity, leaf: x509.Certificate) -> None:
+def check_key(side: Side, identity: KeyPair, leaf: x509.Certificate) -> None:
     _check_layout(identity.path, identity.key)
     label, body = next((block for block in _blocks(identity.key) if block[0].endswith("PRIVATE KEY")), ("", b""))
     try:

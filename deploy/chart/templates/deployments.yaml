@@ -1,7 +1,7 @@
 {{- $v := .Values }}
 {{- $image := include "etcd-operator.image" . }}
 {{- $flags := dict "selector" $v.selector "etcd-repository" $v.etcdRepository "ambient-s3" $v.ambientS3 }}
-{{- $flags = merge $flags (dict "max-rollouts" $v.maxRollouts "max-backups" $v.maxBackups "max-defrags" $v.maxDefrags) }}
+{{- $flags = merge $flags (dict "max-rollouts" $v.maxRollouts "max-backups" $v.maxBackups "max-defrags" $v.maxDefrags "log-level" $v.logLevel) }}
 {{- range $component, $it := include "etcd-operator.components" . | fromYaml }}
 {{- $own := get $v.controllers $component | default dict }}
 {{- $labels := set (include "etcd-operator.labels" $ | fromYaml) "app.kubernetes.io/component" $component }}

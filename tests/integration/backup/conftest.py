@@ -1,7 +1,7 @@
 import pytest
 
-from backup.catalog import Location
-from backup.store import Store
+from backup.catalog.location import Location
+from backup.store.bucket import Store
 from sandbox import tools
 from tests.support import s3
 from tests.support.backups import new_keys

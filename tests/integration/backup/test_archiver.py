@@ -11,14 +11,15 @@ from unittest.mock import Mock
 import pytest
 from aetcd import rpc
 
-from backup import archiver as limits
-from backup import feed, ttls
-from backup.errors import Refusal
-from backup.position import Position
-from backup.replay import UNANSWERED_TTL
-from backup.store import Store
-from backup.ttls import granted_ttl
-from common.etcd import Client, EtcdError
+from backup.capture import archiver as limits
+from backup.capture import feed, ttls
+from backup.capture.position import Position
+from backup.capture.ttls import granted_ttl
+from backup.errors import BackupRefused
+from backup.restore.replay import UNANSWERED_TTL
+from backup.store.bucket import Store
+from common.etcd.client import Client
+from common.etcd.errors import EtcdError
 from common.units import now
 from tests.support.backups import archiving, back_up, plan, restored
 from tests.support.etcd import etcd_cluster
@@ -136,7 +137,7 @@ def test_a_gap_asks_for_a_snapshot_and_is_never_passed_off_as_covered(member, lo
         assert not archiver.needs_snapshot
     assert plan(location).revision == last
     for point in (f"rev:{missed}", time.isoformat()):
-        with pytest.raises(Refusal, match=f"do not cover.*nearest: rev:2 .* and {closing.name}"):
+        with pytest.raises(BackupRefused, match=f"do not cover.*nearest: rev:2 .* and {closing.name}"):
             plan(location, point)
 
 
@@ -203,7 +204,7 @@ def test_a_revision_that_a_compaction_has_thinned_out_is_a_gap(member):
     before, thinned, whole = (member.put(b"key") for _ in range(3))
     member.compact(thinned)
     assert asyncio.run(next_batch(thinned)).first == whole
-    with pytest.raises(feed.Gap, match="compacted"):
+    with pytest.raises(feed.HistoryGap, match="compacted"):
         asyncio.run(next_batch(before))
 
 

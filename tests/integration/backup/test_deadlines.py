@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from backup import deadline, download, s3, threads
-from backup.catalog import Location
-from backup.download import Downloader
+from backup.catalog.location import Location
 from backup.errors import BackupError
-from backup.plan import Download
-from backup.s3 import Settings
-from backup.store import PART_SIZE, Store
+from backup.restore import download
+from backup.restore.download import Downloader
+from backup.restore.plan import Download
+from backup.store import deadline, s3, threads
+from backup.store.bucket import PART_SIZE, Store
+from backup.store.s3 import Settings
 from common.units import now
 from tests.support.s3 import KEY_ID, SECRET, dripping, proxy, self_signed
 from tests.support.waiting import eventually

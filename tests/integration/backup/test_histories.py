@@ -9,10 +9,10 @@ from aetcd import rpc
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
-from backup.catalog import Location
-from backup.format import Fingerprint
-from backup.proof import prove
-from backup.store import Store
+from backup.catalog.location import Location
+from backup.format.layout import Fingerprint
+from backup.restore.verify import verify
+from backup.store.bucket import Store
 from tests.support.backups import archiving, back_up, new_keys, plan, restored
 from tests.support.etcd import etcd_cluster
 from tests.support.waiting import eventually
@@ -113,5 +113,5 @@ def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path_factory,
             assert copy.put(b"it takes writes") > revision
 
     fingerprint = Fingerprint(revision=max(states), compacted=max(hashed.compact_revision, 0), hash=hashed.hash)
-    verdict = prove(plan(location, "latest", minor).model_copy(update={"fingerprint": fingerprint}), directory)
+    verdict = verify(plan(location, "latest", minor).model_copy(update={"fingerprint": fingerprint}), directory)
     assert (verdict.error, verdict.revision, verdict.keys) == ("", max(states), len(states[max(states)]))

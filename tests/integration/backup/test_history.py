@@ -10,12 +10,12 @@ import grpc
 import pytest
 from aetcd import rpc
 
-from backup.bolt import Database
-from backup.errors import Refusal
-from backup.scratch import free_ports
-from backup.seed import build, has_auth
-from common.cluster import Cluster
-from common.etcd import Access, Endpoint
+from backup.errors import BackupRefused
+from backup.format.bolt import Database
+from backup.restore.scratch import free_ports
+from backup.restore.seed import build, has_auth
+from common.api.cluster import Cluster
+from common.etcd.client import Access, Endpoint
 from common.units import now
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.source import take_snapshot
@@ -79,14 +79,14 @@ async def test_volumes_that_are_put_back_begin_a_branch(start, member, built, co
 
     await loop.until(lambda: loop.status.last_name != abandoned.name)
     assert abandoned.name in dict(loop.events)["HistoryForked"]
-    assert loop.status.fork_time and loop.status.fork_cause and loop.verdict.holds
+    assert loop.status.fork_time and loop.status.fork_cause and loop.condition.holds
     later = write(member, b"later", 10)
     await (loop.archive() if continuous else loop.back_up())
     for point in ("latest", now().isoformat(), f"rev:{member.revision()}"):
         wanted = await loop.plan(point)
         assert (built(wanted), wanted.caveat) == (shared | live | later, "")
     assert not (await loop.plan(f"rev:{first.revision}")).caveat
-    with pytest.raises(Refusal, match="do not cover"):
+    with pytest.raises(BackupRefused, match="do not cover"):
         await loop.plan(f"rev:{first.revision + 2}")
     named = await loop.plan(abandoned.name)
     assert built(named) == shared | lost and "abandoned" in named.caveat
@@ -263,7 +263,7 @@ async def test_a_snapshot_follows_a_change_of_key_and_the_locked_backups_are_rep
     await loop.archive()
     assert built(await loop.plan("latest")) == {b"old", b"new"}
     assert loop.status.recoverable_from >= loop.backups[-1].time and loop.status.locked_backups == 1
-    assert "No key" in loop.verdict.message and "BackupsLocked" in dict(loop.events)
+    assert "No key" in loop.condition.message and "BackupsLocked" in dict(loop.events)
 
 
 async def test_a_point_that_the_log_covers_does_not_wait_for_the_rest(start, member, monkeypatch):
@@ -288,8 +288,8 @@ async def test_a_backup_that_is_not_listed_has_not_succeeded(start, member, mini
         loop.location = replace(location, store=replace(location.store, settings=settings))
         loop.raw["metadata"]["annotations"]["etcd.aenix.io/backup"] = "now"
         await loop.run()
-    assert (loop.verdict.reason, loop.status.last_name, loop.events) == ("BackupFailed", "", [])
-    assert "does not list it" in loop.verdict.message
+    assert (loop.condition.reason, loop.status.last_name, loop.events) == ("BackupFailed", "", [])
+    assert "does not list it" in loop.condition.message
 
 
 @pytest.mark.parametrize("has_certificate", [True, False])
@@ -311,7 +311,11 @@ async def test_without_a_quorum_the_certificate_logs_in_or_the_snapshot_is_refus
         access = ca.issue("root").access(ca) if has_certificate else Access()
         loop = start(member, continuous=False, access=replace(access, password="secret"))
         loop.raw["status"]["ready"] = False
-        with nullcontext() if has_certificate else pytest.raises(Refusal, match=r"only with a quorum.*restore latest"):
+        with (
+            nullcontext()
+            if has_certificate
+            else pytest.raises(BackupRefused, match=r"only with a quorum.*restore latest")
+        ):
             assert (await take_snapshot(loop.context(), location, "safety", ())).revision == 1
 
 
@@ -349,7 +353,7 @@ async def test_a_log_that_cannot_be_compared_goes_on_from_its_new_snapshot(start
     member.put(b"also before it")
     await loop.until(lambda: not archiver.broken)
     await loop.archive()
-    with pytest.raises(Refusal, match="do not cover"):
+    with pytest.raises(BackupRefused, match="do not cover"):
         await loop.plan(f"rev:{between}")
 
 
@@ -364,6 +368,6 @@ async def test_retention_that_is_corrected_during_a_backup_counts(start, member,
         ctx.cluster = Cluster(loop.raw)
         return await take_snapshot(ctx, *arguments)
 
-    monkeypatch.setattr("controllers.backup_schedule.backups.take_snapshot", corrected_meanwhile)
+    monkeypatch.setattr("controllers.backup_schedule.snapshots.act.take_snapshot", corrected_meanwhile)
     await loop.back_up()
     assert len(loop.backups) == 2

@@ -7,9 +7,9 @@ import sys
 import pytest
 from aetcd import rpc
 
-from backup.format import Fork, branch_name
-from backup.plan import Plan
-from backup.seed import build
+from backup.format.layout import Fork, branch_name
+from backup.restore.plan import Plan
+from backup.restore.seed import build
 from common.units import now
 from tests.support.backups import EPOCH, archiving, back_up, plan
 from tests.support.releases import RELEASES, files_of

@@ -3,18 +3,19 @@
 import base64
 import tempfile
 from pathlib import Path
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import AsyncMock
 
 import pytest
 from aetcd import rpc
 
-from backup.plan import FILE, Download, Plan
-from backup.proof import prove
-from common.cluster import Cluster
-from common.etcd import Access
-from common.names import MADE_FOR
+from backup.restore.plan import FILE, Download, Plan
+from backup.restore.verify import verify
+from common.api.cluster import Cluster
+from common.api.names import MADE_FOR
+from common.etcd.client import Access
+from common.etcd.target import Target
 from common.units import now, timestamp
-from controllers.backup_schedule import restore
+from controllers.backup_schedule.restore import reconcile as restore
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE, archiving, back_up
@@ -40,18 +41,18 @@ class Restore:
 
     async def one_pass(self):
         cluster = Cluster(self.cluster.raw | {"status": {"record": self.record}})
-        ctx = Context(cluster, restore.OWNER, Settings("me", "image"), self.kube, None, None, {})
-        ctx.report, ctx.event, ctx.survey = AsyncMock(), AsyncMock(), AsyncMock(return_value=[])
-        ctx.credentials = AsyncMock(return_value=Mock(access=Access(password="today's")))
+        ctx = Context(cluster, restore.LOOP.owner, Settings("me", "image"), self.kube, None, None, {})
+        ctx.report, ctx.event = AsyncMock(), AsyncMock()
+        ctx.target = AsyncMock(return_value=Target((), Access(password="today's")))
         await restore.reconcile(ctx)
-        return ctx.report.await_args.args if ctx.report.await_args else ({}, None)
+        return ctx.report.await_args.args if ctx.report.await_args else (None, None)
 
     async def proven(self):
         """Runs the Job, and returns the answer and the condition."""
         await self.one_pass()
         (job,) = await self.kube.list("Job", self.cluster.namespace)
         with tempfile.TemporaryDirectory() as work:
-            verdict = prove(await self.plan(), Path(work))
+            verdict = verify(await self.plan(), Path(work))
         template = job["spec"]["template"]
         metadata = template["metadata"] | {"generateName": "job-", "namespace": self.cluster.namespace}
         pod = await self.kube.create(
@@ -60,8 +61,8 @@ class Restore:
         state = {"terminated": {"exitCode": 0, "message": verdict.dump().decode()}}
         pod["status"] = {"containerStatuses": [{"name": "prove", "state": state}]}
         await self.kube.apply(pod, "kubelet", "status")
-        fields, condition = (*await self.one_pass(), None)[:2]
-        return fields.get("prepared"), condition
+        patch, condition = (*await self.one_pass(), None)[:2]
+        return patch and patch.dump().get("prepared"), condition
 
     async def secret(self):
         return await self.kube.get("Secret", self.cluster.namespace, "main-restore")

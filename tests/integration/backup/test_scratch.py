@@ -6,7 +6,7 @@ import socket
 import pytest
 from aetcd import rpc
 
-from backup.scratch import ScratchError, scratch_etcd
+from backup.restore.scratch import ScratchError, scratch_etcd
 from tests.support.etcd import etcd_cluster
 
 

@@ -13,13 +13,13 @@ import grpc
 import pytest
 from aetcd.rpc import rpc_pb2_grpc
 
-from backup.errors import BackupError, Refusal
-from backup.retention import Policy, prune
-from backup.scratch import free_ports
-from backup.snapshot import Origin, Snapshot
-from backup.store import Store
-from common.etcd import Endpoint
-from common.spec import Retention
+from backup.capture.snapshot import Origin, Snapshot
+from backup.catalog.retention import Policy, prune
+from backup.errors import BackupError, BackupRefused
+from backup.restore.scratch import free_ports
+from backup.store.bucket import Store
+from common.api.spec import Retention
+from common.etcd.client import Endpoint
 from common.units import now
 from sandbox import tools
 from sandbox.cache import CHECKOUT
@@ -89,7 +89,7 @@ def test_a_member_without_quorum_can_be_backed_up(tmp_path, location):
 
 
 def test_a_large_database_is_hashed_only_for_drills(member, location, monkeypatch):
-    monkeypatch.setattr("backup.snapshot.MAX_HASHED", 1)
+    monkeypatch.setattr("backup.capture.snapshot.MAX_HASHED", 1)
     assert [bool(back_up(member, location, drilled=drilled).fingerprint) for drilled in (False, True)] == [False, True]
 
 
@@ -101,7 +101,7 @@ def test_pruning_removes_what_expired_and_survives_a_bucket_that_refuses(member,
     with proxy(minio) as front:
         front.rule = lambda request: (403, "AccessDenied") if request.command == "DELETE" else None
         locked = replace(location, store=Store(replace(location.store.settings, endpoint=front.endpoint)))
-        with pytest.raises(Refusal, match="cannot delete"):
+        with pytest.raises(BackupRefused, match="cannot delete"):
             prune(locked.catalog(), LINEAGE, policy, later)
     assert len(location.catalog().backups) == 4
 

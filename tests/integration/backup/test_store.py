@@ -8,12 +8,12 @@ from datetime import timedelta
 
 import pytest
 
-from backup.catalog import Location
-from backup.download import Downloader
-from backup.errors import BackupError, Refusal
-from backup.plan import Download
-from backup.s3 import client
-from backup.store import PART_SIZE, Store
+from backup.catalog.location import Location
+from backup.errors import BackupError, BackupRefused
+from backup.restore.download import Downloader
+from backup.restore.plan import Download
+from backup.store.bucket import PART_SIZE, Store
+from backup.store.s3 import client
 from common.units import now
 from tests.support.s3 import KEY_ID, SECRET, proxy, self_signed
 
@@ -58,7 +58,7 @@ def test_a_store_with_only_one_addressing_style(minio, tmp_path, monkeypatch, pa
         front.rule = lambda r: None if r.headers["Host"].startswith("localhost") == path_style else (403, "Other")
         settings = replace(minio.new_bucket(), endpoint=f"http://localhost:{front.port}", path_style=path_style)
         assert_works(Store(settings), tmp_path)
-        with pytest.raises(Refusal, match="forcePathStyle"):
+        with pytest.raises(BackupRefused, match="forcePathStyle"):
             list(Store(replace(settings, path_style=not path_style)).scan(""))
 
 
@@ -93,9 +93,9 @@ def test_large_objects_pass_through_tls_and_an_unknown_ca_is_named(minio, tmp_pa
 @pytest.mark.parametrize("ca", ["# nothing yet", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"])
 def test_a_ca_that_is_none_is_refused_by_both(minio, tmp_path, ca):
     settings = replace(minio.new_bucket(), endpoint=minio.endpoint.replace("http", "https"), ca=ca)
-    with pytest.raises(Refusal, match=r"caSecret.*certificate"):
+    with pytest.raises(BackupRefused, match=r"caSecret.*certificate"):
         list(Store(settings).scan(""))
-    with pytest.raises(Refusal, match=r"caSecret.*certificate"):
+    with pytest.raises(BackupRefused, match=r"caSecret.*certificate"):
         Downloader(ca).fetch(Download(key="key", url=settings.endpoint), tmp_path / "file", 4)
 
 
@@ -139,13 +139,17 @@ def test_without_keys_the_identity_of_the_process_is_used(minio, tmp_path, monke
     ],
 )
 def test_a_wrong_setting_is_named(minio, change, named):
-    with pytest.raises(Refusal, match=named):
+    with pytest.raises(BackupRefused, match=named):
         list(Store(replace(minio.new_bucket(), **change)).scan(""))
 
 
 @pytest.mark.parametrize(
     ("fault", "kind", "named"),
-    [((403, "AccessDenied"), Refusal, "403"), ((413, "TooLarge"), Refusal, "413"), ("hang", BackupError, "no answer")],
+    [
+        ((403, "AccessDenied"), BackupRefused, "403"),
+        ((413, "TooLarge"), BackupRefused, "413"),
+        ("hang", BackupError, "no answer"),
+    ],
 )
 def test_a_failed_upload_leaves_nothing_open(moto, fault, kind, named):
     with proxy(moto) as front:
@@ -242,10 +246,10 @@ def test_uploads_are_cleared_away_under_a_policy_that_allows_only_the_prefix(mot
 @pytest.mark.parametrize(
     ("limit", "named"),
     [
-        ("manifests.MAX_OBJECTS", "more than the -1 snapshots and manifests"),
-        ("store.LISTING_SECONDS", "cannot list .* within"),
-        ("manifests.MAX_BACKUPS", "more than the -2 recent backups"),
-        ("manifests.READING_SECONDS", "cannot read the manifests .* within"),
+        ("catalog.manifests.MAX_OBJECTS", "more than the -1 snapshots and manifests"),
+        ("store.bucket.LISTING_SECONDS", "cannot list .* within"),
+        ("catalog.manifests.MAX_BACKUPS", "more than the -2 recent backups"),
+        ("catalog.manifests.READING_SECONDS", "cannot read the manifests .* within"),
     ],
 )
 def test_a_listing_has_limits(minio, monkeypatch, limit, named):
@@ -276,6 +280,6 @@ def test_a_cut_download_starts_again_and_no_error_shows_the_signature(minio, tmp
         Downloader("").fetch(Download(key="key", url=url), tmp_path / "file", 4)
         assert ((tmp_path / "file").read_bytes(), len(front.seen)) == (b"data", 2)
         for key, limit, cause in (("key", 3, "larger than the 3 bytes"), ("other", 4, "404 NoSuchKey")):
-            with pytest.raises(Refusal, match=cause) as caught:
+            with pytest.raises(BackupRefused, match=cause) as caught:
                 Downloader("").fetch(Download(key=key, url=store.presign(key)), tmp_path / "file", limit)
             assert "Signature" not in str(caught.value)

@@ -1,0 +1,304 @@
+"""The change log's writer: one watch in, segments out, and a small buffer between them.
+
+While S3 is down the buffer fills and the watch is no longer read, so etcd's own history holds the backlog.
+If a compaction takes that away, the log goes on from the present and asks for a snapshot. Nothing here needs
+remembering: a restore only follows revisions that have no hole, and each connection starts from the bucket.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing, suppress
+from datetime import datetime
+
+from backup.capture.feed import HistoryGap, follow
+from backup.capture.forks import compare
+from backup.capture.observer import POLL, Observer
+from backup.capture.position import MAX_SEGMENTS, Position
+from backup.capture.ttls import TTLs
+from backup.catalog.location import Location
+from backup.errors import BackupError
+from backup.format import segments
+from backup.format.layout import Fork, Manifest, moment, segment_key
+from backup.format.segments import MAX_STORED, TARGET_SIZE, Batch
+from common.backoff import Backoff
+from common.errors import OperatorError
+from common.etcd.client import Client
+from common.units import now
+
+BUFFER = 4 * TARGET_SIZE
+MAX_REVISIONS, MAX_BYTES = 1_000_000, 256 * 2**20  # beyond these a replay would be slow
+_BATCH_OVERHEAD = 400  # what Python spends on one, beside its data
+_RECONNECTS, _UPLOADS = Backoff(0.1, 10), Backoff(0.5, 10)
+
+Members = Callable[[], Awaitable[Sequence[Client]]]
+
+
+class Archiver:
+    """`members` finds the members to follow, the best first. `location` and `interval` may be changed at any time."""
+
+    def __init__(self, location: Location, position: Position, interval: float, members: Members) -> None:
+        self.location, self.interval, self._members = location, interval, members
+        self.lineage, self.epoch, self.branch = position.lineage, position.epoch, position.head.branch
+        self.gap = self._read_error = self._write_error = ""
+        self.fork: Fork | None = None
+        """Once this is set nothing more is archived: the data needs a new branch, and that a new archiver."""
+        self.observer = Observer(self.branch)
+        self.following = False
+        """Its watch is open, on data that is known to continue the branch."""
+        self._base = self._seen = self._since = 0
+        self._last_base: Manifest | None = None
+        self._unproven: datetime | None = None
+        self._go_to(position)
+        self._pending: list[Batch] = []
+        self._pending_size = self._cluster_id = 0
+        self._ttls = TTLs(lambda: self._followed)
+        self._followed: Client
+        self._heard = time.time()
+        self._wanted = 0
+        self._closing = False
+        self._changed = asyncio.Condition()
+        self._tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._write())]
+
+    @property
+    def needs_snapshot(self) -> bool:
+        many = max(self._segments, self.observer.count) >= MAX_SEGMENTS
+        return self.broken or many or self._bytes >= MAX_BYTES or self.stored - self._base >= MAX_REVISIONS
+
+    @property
+    def broken(self) -> bool:
+        """What is being archived follows no snapshot, so it cannot be restored yet."""
+        return self._base < self._since or bool(self._unproven or self.fork)
+
+    @property
+    def lag(self) -> float:
+        """Writes of at most this age may be missing from S3."""
+        return time.time() - min([self._heard, *(batch.time / 1e6 for batch in self._pending[:1])])
+
+    @property
+    def error(self) -> str:
+        return self._write_error or self._read_error
+
+    @property
+    def running(self) -> bool:
+        return not any(task.done() for task in self._tasks)
+
+    def based_on(self, backup: Manifest) -> None:
+        if not backup.continuous or backup.lagging or backup.branch != self.branch or backup == self._last_base:
+            return
+        if backup.revision > self._base:
+            self._base, self._segments, self._bytes = backup.revision, 0, 0
+        if self._unproven and backup.time > self._unproven:
+            self._unproven = None
+            self._seen = self._since = max(self._seen, backup.revision)  # the writes before it may follow another past
+        self._last_base, self.observer.count = backup, 0
+        self.observer.unsure |= backup.leases != 0
+
+    async def observe(self) -> bool:
+        """Says whether users, roles and leases, as they are now, have been noted in S3."""
+        with suppress(OperatorError):
+            if self.following:
+                await self.observer.poll(self._followed, self.location, 0)
+                return self.following
+        return False
+
+    async def flush(self, revision: int, patience: float) -> bool:
+        """Hurry, and say whether this revision, and all that is held, got into S3 in time."""
+        revision = max(revision, self._seen)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience), self._changed:
+                self._wanted = max(self._wanted, revision)
+                self._changed.notify_all()
+                await self._changed.wait_for(lambda: self._seen >= revision and not self._holds(revision))
+                return True
+        return False
+
+    async def close(self) -> None:
+        self._closing = True
+        self._tasks[0].cancel()
+        try:
+            if self._ttls.asked and not await self.flush(0, 3):  # the members may be gone, and the writes matter more
+                self._ttls.give_up()
+            await self.flush(0, 3)
+        finally:
+            self._ttls.give_up()
+            for task in self._tasks:
+                task.cancel()
+        await asyncio.wait(self._tasks)
+        for task in self._tasks:
+            if not task.cancelled():
+                task.result()  # they end in no other way, so this raises the bug
+
+    def _go_to(self, position: Position) -> None:
+        if position.base >= self._base:
+            self._base, self._segments, self._bytes = position.base, position.segments, position.bytes
+        self.stored, self.stored_time = position.stored, position.stored_time
+        self._seen, self._since = position.stored, position.since
+
+    def _holds(self, revision: int) -> bool:
+        return bool(self._pending) and self._pending[0].first <= revision
+
+    async def _read(self) -> None:
+        failures = 0
+        while True:
+            heard = self._heard
+            try:
+                if not (members := await self._members()):
+                    raise BackupError("no member answers")
+                async with asyncio.TaskGroup() as group:
+                    # A new connection, since the last may have died silently. The checks share it, to notice that.
+                    client = self._followed = Client(members[failures % len(members)].endpoint, streams=True)
+                    state = await client.state()
+                    self._cluster_id = self._cluster_id or state.cluster_id
+                    await self._resume(client)
+                    group.create_task(self._check_on(client))
+                    if state.leader_id:  # without one no answer comes, and the last writes must not wait for it
+                        await self._observe(client)
+                    group.create_task(self._keep_observing(client))
+                    await self._follow(client)
+            except* OperatorError as errors:
+                self._read_error = str(errors.exceptions[0])
+            self.following = False
+            if self._closing:  # a call that fails at that moment takes the place of the cancellation
+                raise asyncio.CancelledError
+            failures = failures + 1 if heard == self._heard else 0
+            await asyncio.sleep(min(_RECONNECTS.delay(failures + 1), max(1, self.interval / 2)))
+
+    async def _resume(self, client: Client) -> None:
+        """While there was no connection, the volumes may have been put back to an earlier state."""
+        async with self._changed:
+            self._wanted = max(self._wanted, self._seen)
+            self._changed.notify_all()
+            await self._changed.wait_for(lambda: not self._pending)
+        location = self.location
+        position = await location.run(lambda: Position.of(location.catalog(), self.lineage, self.epoch))
+        if position.head.branch != self.branch:
+            raise BackupError(f"the backups have moved on to the branch {position.head.branch}")
+        comparison = await compare(client, location, position.head)
+        if comparison.lagging:
+            raise BackupError(f"{client.endpoint.address} has no quorum, and less than the bucket")
+        if comparison.fork:
+            self.fork, self._read_error = comparison.fork, "the history has forked"
+            await asyncio.Future()
+        async with self._changed:
+            self._go_to(position)
+            self._seen = comparison.resume if position.stored and comparison.resume else comparison.present
+            if self._seen != position.stored:
+                self._since = self._seen
+            if position.stored and not comparison.resume and self._seen > position.head.revision:
+                self.gap = f"what etcd had at revision {position.head.revision} is compacted or cannot be compared"
+            # Going on from the present leaves a hole, which no restore crosses. Without one, a snapshot comes first.
+            self._unproven = now() if not comparison.resume and self._seen == position.head.revision else None
+            self._changed.notify_all()
+
+    async def _observe(self, client: Client) -> None:
+        with suppress(OperatorError):  # the writes are archived all the same, and say that this is unknown
+            await self.observer.poll(client, self.location, 0.8 * self.interval)
+
+    async def _keep_observing(self, client: Client) -> None:
+        while True:
+            await asyncio.sleep(POLL)
+            await self._observe(client)
+
+    async def _follow(self, client: Client) -> None:
+        while self._unproven:
+            await asyncio.sleep(0.1)
+        self.following = True
+        while True:
+            try:
+                async with aclosing(
+                    follow(client, self._cluster_id, self._seen, tenant=self.location.tenant)
+                ) as batches:
+                    async for batch in batches:
+                        await self._add(batch)
+            except HistoryGap as gap:
+                # A snapshot may have been taken since. If that is out of reach too, the next round goes to the present.
+                present = await client.state()
+                if present.cluster_id != self._cluster_id or present.revision <= self._seen:
+                    raise BackupError(f"{gap}, and {client.endpoint.address} has nothing later") from None
+                async with self._changed:
+                    self._seen = self._since = self._base if self._base > self._seen else present.revision
+                    self.gap = str(gap)
+                    self._changed.notify_all()
+
+    async def _add(self, batch: Batch) -> None:
+        async with self._changed:
+            self._ttls.ask(batch.leases)
+            self.observer.expected |= batch.leases
+            self._pending.append(batch)
+            self._seen = batch.last
+            self._pending_size += _weight(batch)
+            if len(self._pending) == 1 or self._is_urgent():
+                self._changed.notify_all()
+            await self._changed.wait_for(lambda: self._pending_size < BUFFER)
+
+    async def _check_on(self, client: Client) -> None:
+        """A watch on a frozen or cut-off member is silent, just like one on an idle cluster."""
+        while True:
+            asked, pause = time.time(), min(max(0.5, self.interval / 4), 10)
+            state = await client.state(max(pause, 2))
+            await asyncio.sleep(pause)
+            if not state.leader_id:
+                raise BackupError("the member that is followed has no leader")
+            if self._seen >= state.revision:
+                self._heard, self._read_error = asked, ""
+
+    def _is_urgent(self) -> bool:
+        return self._pending_size >= TARGET_SIZE or self._holds(self._wanted)
+
+    async def _write(self) -> None:
+        failures = 0
+        while True:
+            async with self._changed:
+                await self._changed.wait_for(lambda: self._pending)
+                # The rest of the interval is for the upload.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._pending[0].time / 1e6 + 0.8 * self.interval - time.time()):
+                        await self._changed.wait_for(self._is_urgent)
+            try:
+                await self._store(_next_segment(self._pending))
+                failures, self._write_error = 0, ""
+            except BackupError as error:
+                failures, self._write_error = failures + 1, str(error)
+                await asyncio.sleep(min(_UPLOADS.delay(failures), self.interval))
+
+    async def _store(self, batches: list[Batch]) -> None:
+        location, first, last = self.location, batches[0], batches[-1]
+        leases = await self._ttls.of(_leases(batches))
+        key = segment_key(
+            location.root, self.branch, first.first, last.last, first.time, last.time, location.keys.suffix
+        )
+        data = await location.run(segments.pack, batches, leases, location.keys)
+        await self.observer.admit(location, first.time, first.first)
+        if fits := len(data) <= MAX_STORED:
+            await location.run(location.store.put, key, data)
+        async with self._changed:
+            if not fits:
+                self._since, self.gap = (
+                    max(self._since, last.last),
+                    f"revision {last.last} is too large for the change log",
+                )
+            del self._pending[: len(batches)]
+            self._pending_size -= sum(map(_weight, batches))
+            self._ttls.keep(_leases(self._pending))
+            self.stored, self.stored_time = last.last, moment(last.time)
+            self._segments, self._bytes = self._segments + 1, self._bytes + len(data)
+            self._changed.notify_all()
+
+
+def _leases(batches: list[Batch]) -> set[int]:
+    return {lease for batch in batches for lease in batch.leases}
+
+
+def _weight(batch: Batch) -> int:
+    return sum(map(len, batch.parts)) + _BATCH_OVERHEAD * (1 + len(batch.leases))
+
+
+def _next_segment(pending: list[Batch]) -> list[Batch]:
+    batches, size = pending[:1], _weight(pending[0])
+    for batch in pending[1:]:
+        if size >= TARGET_SIZE or batch.first != batches[-1].last + 1:
+            break
+        batches.append(batch)
+        size += _weight(batch)
+    return batches

@@ -1,0 +1,173 @@
+"""Every change to one member's key space, in order and in whole revisions."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import AsyncExitStack, aclosing, suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+import grpc
+from aetcd import rpc
+from google.protobuf.message import DecodeError
+
+from backup.errors import BackupError
+from backup.format.segments import Batch, responses
+from common.etcd.client import Client, Metadata
+from common.etcd.errors import Compacted, MessageTooLarge, etcd_error
+
+FLOOD_RATE = 1000  # messages a second
+MAX_MESSAGE = 160 * 2**20  # a million deleted keys of 150 bytes
+MAX_FRAGMENTED = 32 * 2**20  # of one revision
+PATIENCE = 15  # seconds, for the turn to take a large message and for each fragment
+_FLOOD = 20
+# A large message is held until its store has taken it. So the process holds two, and a tenant one of them.
+_large_messages = asyncio.Semaphore(2)
+_shares = WeakValueDictionary[str, asyncio.Lock]()
+
+
+class HistoryGap(Exception):
+    """The next revision cannot be had, from any member."""
+
+    def __init__(self, message: str, compacted: int = 0) -> None:
+        super().__init__(message)
+        self.compacted = compacted
+
+
+async def follow(
+    client: Client, cluster_id: int, after: int, whole: bool = True, tenant: str = ""
+) -> AsyncGenerator[Batch, None]:
+    """A message for each write costs both sides dearly, so a flooded watch is opened anew.
+
+    etcd then counts it as behind, and within 100 ms sends all that it has missed in one message.
+    Unless it has to be `whole`, the first revision may be one that a compaction has thinned out.
+    """
+    watch = _Watch(cluster_id, after, whole, await client.root_metadata())
+    while True:
+        arrivals = deque[float](maxlen=_FLOOD)
+        try:
+            async with aclosing(watch.batches(client)) as batches:
+                async for batch in batches:
+                    yield batch
+                    arrivals.append(time.monotonic())
+                    if len(arrivals) == _FLOOD and arrivals[-1] - arrivals[0] < _FLOOD / FLOOD_RATE:
+                        break
+        except MessageTooLarge:
+            async with aclosing(_large(watch, client, tenant)) as batches:
+                async for batch in batches:
+                    yield batch
+
+
+async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator[Batch, None]:
+    """One large message. Fragments come last: etcd cuts many small events in quadratic time."""
+    with suppress(TimeoutError, MessageTooLarge):
+        async with AsyncExitStack() as held:
+            async with asyncio.timeout(PATIENCE):
+                await held.enter_async_context(_shares.setdefault(tenant, asyncio.Lock()))
+                await held.enter_async_context(_large_messages)
+            roomy = Client(client.endpoint, streams=True, limit=MAX_MESSAGE)
+            async for batch in await held.enter_async_context(aclosing(watch.batches(roomy, once=True))):
+                yield batch
+            return
+    try:
+        async with aclosing(watch.batches(client, once=True, fragment=True)) as batches:
+            async for batch in batches:
+                yield batch
+    except (TimeoutError, MessageTooLarge):
+        raise HistoryGap(f"revision {watch.after + 1} is too large for the change log") from None
+
+
+class _Watch:
+    """Remembers how far it has come, from one call to the next."""
+
+    def __init__(self, cluster_id: int, after: int, whole: bool, login: Metadata) -> None:
+        self.after, self._cluster_id, self._whole, self._login = after, cluster_id, whole, login
+
+    async def batches(self, client: Client, once: bool = False, fragment: bool = False) -> AsyncGenerator[Batch, None]:
+        request = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=self.after + 1, fragment=fragment)
+        stream = client.channel.stream_stream("/etcdserverpb.Watch/Watch", rpc.WatchRequest.SerializeToString)
+        call, batcher, behind = stream(metadata=self._login), _Batcher(self.after), False
+        try:
+            with suppress(asyncio.InvalidStateError):  # the call has failed already, and reading says why
+                await call.write(rpc.WatchRequest(create_request=request))
+            while (message := await asyncio.wait_for(call.read(), PATIENCE if fragment else None)) is not grpc.aio.EOF:
+                arrived, goes_on = time.time_ns() // 1000, False
+                for reply, data, more in responses(message):
+                    self._check(reply, client)
+                    behind |= reply.created and reply.header.revision > self.after
+                    if behind and reply.events and self._whole:
+                        await self._check_whole(client)
+                        behind = False
+                    goes_on |= reply.fragment
+                    for batch in batcher.add(arrived, reply.events, data, more or goes_on):
+                        self.after = batch.last
+                        yield batch
+                    if more:
+                        await asyncio.sleep(0)
+                if goes_on and batcher.size > MAX_FRAGMENTED:
+                    raise MessageTooLarge("Watch: the fragments of one revision are too large")
+                if once and reply.events and not goes_on:
+                    return
+            raise BackupError("etcd ended the watch")
+        except DecodeError:
+            raise BackupError("etcd's watch sent what cannot be read") from None
+        except grpc.RpcError as error:
+            raise etcd_error("Watch", error) from None
+        finally:
+            call.cancel()
+
+    def _check(self, reply: Any, client: Client) -> None:
+        if reply.header.cluster_id not in (0, self._cluster_id):
+            raise BackupError(f"another etcd answers at {client.endpoint.address}")
+        if reply.compact_revision:
+            raise HistoryGap(f"revision {self.after + 1} was compacted before it was archived", reply.compact_revision)
+        if reply.canceled:
+            raise BackupError(f"etcd ended the watch: {reply.cancel_reason}")
+
+    async def _check_whole(self, client: Client) -> None:
+        """A compaction thins out the revision that it stops at, and a watch may still start there."""
+        try:
+            await client.check_revision(self.after)
+        except Compacted:
+            raise HistoryGap(
+                f"revision {self.after + 1} was compacted before it was archived", self.after + 1
+            ) from None
+
+
+class _Batcher:
+    """Makes whole revisions out of pieces that may end inside one."""
+
+    def __init__(self, after: int) -> None:
+        self._after = self._last = after
+        self._parts, self._leases, self.size = list[bytes](), set[int](), 0
+
+    def add(self, time: int, events: Any, data: bytes, more: bool) -> Iterator[Batch]:
+        pairs = [((kv := event.kv).mod_revision, kv.lease) for event in events]
+        if not pairs:
+            return
+        revisions, last = [revision for revision, _ in pairs], pairs[-1][0]
+        if set(revisions) - ({self._last} if self._parts else set()) != set(
+            range(self._last + 1, last + 1)[: len(pairs)]
+        ):
+            raise HistoryGap(f"etcd skipped a revision after {self._last}")
+        cut = revisions.index(last) if more else 0
+        if cut:
+            self._hold(rpc.WatchResponse(events=events[:cut]).SerializeToString(), pairs[:cut])
+            data = rpc.WatchResponse(events=events[cut:]).SerializeToString()
+        if self._parts and revisions[cut] > self._last:
+            yield self._take(time)
+        self._hold(data, pairs[cut:])
+        if not more:
+            yield self._take(time)
+
+    def _hold(self, data: bytes, pairs: list[tuple[int, int]]) -> None:
+        self._parts.append(data)
+        self._leases.update(lease for _, lease in pairs if lease)
+        self._last, self.size = pairs[-1][0], self.size + len(data)
+
+    def _take(self, time: int) -> Batch:
+        first, *rest = self._parts
+        batch = Batch(time, self._after + 1, self._last, first, frozenset(self._leases), tuple(rest))
+        self._after, self._parts, self._leases, self.size = self._last, [], set(), 0
+        return batch

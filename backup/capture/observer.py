@@ -1,0 +1,60 @@
+"""Asks etcd for what it sends no events about, and stores an observation when that has changed."""
+
+import asyncio
+import time
+from collections.abc import Set
+
+from aetcd.rpc import rpc_pb2
+
+from backup.catalog.location import Location
+from backup.format import leases
+from backup.format.layout import UNKNOWN, Manifest, auth_state, is_known, moment, observation_key
+from common.etcd.client import Client
+
+POLL = 2  # seconds
+_SILENCE = 30 * 10**6  # microseconds, after which the last answer no longer vouches for a write
+
+
+class Observer:
+    def __init__(self, branch: str) -> None:
+        self.auth, self.asked, self.count = "", 0, 0
+        """The last answer, the microsecond at which it was asked for, and how many observations are stored."""
+        self.expected = set[int]()
+        """The leases that a restore would bring back, as far as they are known."""
+        self.unsure = True
+        """A snapshot or an earlier log may have leases that are not among those."""
+        self._branch, self._stored = branch, 0
+        self._lock = asyncio.Lock()
+
+    async def poll(self, client: Client, location: Location, pace: float) -> None:
+        """Leases that keep ending are stored every `pace` seconds, and a change to authentication at once."""
+        async with self._lock:
+            asked, expected, unsure = time.time_ns() // 1000, set(self.expected), self.unsure
+            # It goes through the Raft log, so the member has also applied every lease that was granted before.
+            status = await client.auth_status()
+            changed = auth_state(status) != self.auth
+            if changed or asked - self._stored >= pace * 1e6:
+                reply = await client.call(rpc_pb2.LeaseLeasesRequest(), rpc_pb2.LeaseLeasesResponse)
+                alive = await location.run(_ids, reply) if reply.leases else set()
+                if changed or unsure or not expected <= alive:
+                    await self._store(location, asked, status.header.revision, auth_state(status), alive)
+                self.expected, self.unsure = (self.expected - expected) | alive, self.unsure and not unsure
+            self.asked = asked
+
+    def differs_from(self, backup: Manifest) -> bool:
+        """Whether users, roles or the switch have changed since that backup."""
+        return is_known(self.auth) and self.auth != backup.auth and moment(self.asked) > backup.time
+
+    async def admit(self, location: Location, arrived: int, revision: int) -> None:
+        """Before writes are stored for which nobody could be asked, as without a quorum."""
+        if arrived - self.asked > _SILENCE and self.auth != UNKNOWN:
+            await self._store(location, arrived, revision, UNKNOWN, set())
+
+    async def _store(self, location: Location, at: int, revision: int, auth: str, alive: Set[int]) -> None:
+        key = observation_key(location.root, self._branch, at, self.asked, revision, auth, location.keys.suffix)
+        await location.run(lambda: location.store.put(key, leases.pack(alive, location.keys)))
+        self.auth, self._stored, self.count = auth, at, self.count + 1
+
+
+def _ids(reply: rpc_pb2.LeaseLeasesResponse) -> set[int]:
+    return {lease.ID for lease in reply.leases}

@@ -1,0 +1,112 @@
+"""From a spec to a place in a bucket. This is where a tenant is kept to its own Secrets and its own prefix."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from backup.catalog.location import Location
+from backup.catalog.points import ObjectURL
+from backup.errors import BackupRefused
+from backup.format.envelope import Keys
+from backup.store.address import AWS_REGION, address
+from backup.store.bucket import Store
+from backup.store.paths import is_within, root_key
+from backup.store.s3 import Settings
+from backup.store.trust import certificates
+from common.api.cluster import Cluster
+from common.api.spec import S3
+from common.errors import SpecError
+
+ReadSecret = Callable[[str, str, str], Awaitable[dict[str, bytes]]]
+"""Takes a namespace, a name, and the field of the spec that names it."""
+
+_BACKUP, _BOOTSTRAP = "spec.backup", "spec.bootstrap.restore"
+
+
+@dataclass(frozen=True)
+class Locator:
+    cluster: Cluster
+    read_secret: ReadSecret
+    ambient: str | None = ""
+    """--ambient-s3. None is for a person's own process, whose cloud identity needs no confinement."""
+
+    async def own(self, named: ObjectURL | None = None) -> Location:
+        """Where the cluster's backups go. With `named`, the way to that object by the same settings."""
+        if not (backup := self.cluster.spec.backup):
+            raise SpecError(_BACKUP, "is not set, so there is no bucket")
+        keys = await self._keys(backup.encryption_secret, _BACKUP)
+        return await self._open(backup.s3, _BACKUP, self.cluster.namespace, self.cluster.name, named, keys)
+
+    async def bootstrap(self, named: ObjectURL | None = None) -> Location:
+        spec = self.cluster.spec
+        if not (source := spec.bootstrap.restore):
+            raise SpecError(_BOOTSTRAP, "is not set")
+        if not (s3 := spec.bootstrap_s3):
+            raise SpecError(f"{_BOOTSTRAP}.s3", f"is needed when there is no {_BACKUP}")
+        keys = await self._keys(spec.bootstrap_encryption_secret, _BOOTSTRAP if source.encryption_secret else _BACKUP)
+        namespace, name = source.namespace.strip() or self.cluster.namespace, source.name.strip() or self.cluster.name
+        return await self._open(s3, _BOOTSTRAP if source.s3 else _BACKUP, namespace, name, named, keys)
+
+    async def _open(
+        self, s3: S3, section: str, namespace: str, name: str, named: ObjectURL | None, keys: Keys
+    ) -> Location:
+        place = address(s3, f"{section}.s3", self.cluster.status.backup.last_key)
+        root = root_key(place.prefix, namespace, name)
+        bucket, path = named or (place.bucket, root)
+        if {".", ".."} & set(path.split("/")):
+            raise SpecError(f"{section}.s3", f"the path {path!r} must not have . or .. in it")
+        credentials, ca = None, ""
+        if s3.credentials_secret:
+            names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+            data = await self._secret(s3.credentials_secret, f"{section}.s3.credentialsSecret", *names)
+            credentials = (data[names[0]], data[names[1]], data.get("AWS_SESSION_TOKEN", ""))
+        elif self.ambient is not None:
+            place = replace(place, endpoint=s3.endpoint)  # the operator's own or none, and so not to be tidied
+            _confine(s3, place.region, f"{section}.s3", ObjectURL(bucket, path), self.ambient, self.cluster.namespace)
+        if s3.ca_secret:
+            bundle = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
+            try:
+                ca = certificates(bundle)  # here already, because a released gate reads nothing but plain PEM
+            except BackupRefused as error:
+                raise SpecError(f"{section}.s3.caSecret", str(error)) from None
+        settings = Settings(
+            bucket, place.endpoint, place.region, s3.force_path_style, credentials, ca, tenant=self.cluster.namespace
+        )
+        return Location(Store(settings, within=path), root, keys, self.cluster.namespace)
+
+    async def _keys(self, secret: str, section: str) -> Keys:
+        if not secret:
+            return Keys()
+        data = await self._secret(secret, f"{section}.encryptionSecret", "identities")
+        try:
+            return Keys.parse(data["identities"])
+        except BackupRefused as error:
+            raise SpecError(f"{section}.encryptionSecret", f"Secret {secret!r}, key identities: {error}") from None
+
+    async def _secret(self, name: str, field: str, *needed: str) -> dict[str, str]:
+        raw = await self.read_secret(self.cluster.namespace, name, field)
+        data = {key: value.decode("utf-8-sig", "replace").strip() for key, value in raw.items()}
+        if missing := [key for key in needed if not data.get(key)]:
+            raise SpecError(field, f"Secret {name!r} has no {missing[0]}; the entry must have exactly that name")
+        return data
+
+
+def _confine(s3: S3, region: str, field: str, wanted: ObjectURL, ambient: str, namespace: str) -> None:
+    if not ambient:
+        raise SpecError(f"{field}.credentialsSecret", "is needed, because the operator runs without --ambient-s3")
+    allowed, url = (
+        "s3://" + root_key(ambient.removeprefix("s3://"), namespace, ""),
+        f"s3://{wanted.bucket}/{wanted.key}",
+    )
+    if "/" in wanted.bucket or not is_within(url, allowed):
+        raise SpecError(field, f"without a credentialsSecret only {allowed} can be used, and not {url}")
+    # A request signed by the operator must go to no server of the tenant's choosing.
+    own = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
+    if s3.ca_secret or s3.endpoint.strip().rstrip("/") not in ("", own.rstrip("/")):
+        raise SpecError(
+            field, "without a credentialsSecret, endpoint and caSecret are the operator's and must be unset"
+        )
+    # At AWS the region is part of the host's name, and `s3` there would make it the host of another bucket.
+    if region and not own and not re.fullmatch(AWS_REGION, region):
+        raise SpecError(f"{field}.region", "without a credentialsSecret it must be an AWS region such as eu-west-1")

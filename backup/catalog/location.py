@@ -1,0 +1,189 @@
+"""What one cluster's place in a bucket holds. The bucket alone is the catalog."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, ParamSpec, Self, TypeVar
+
+from backup.catalog.log import Log
+from backup.catalog.manifests import AT_ONCE, MAX_BACKUPS, MAX_BRANCHES, Listed, Manifests
+from backup.format import segments
+from backup.format.envelope import Keys
+from backup.format.layout import Manifest, Segment, backup_name, microseconds, moment, snapshot_key, time_of
+from backup.store.bucket import Entry, Store
+from backup.store.threads import Pool, in_thread
+
+RECENT, NEAR = 200, 32
+_MAX_ORPHANS = 1000
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A long window has many thousands of backups. So a catalog begins with the oldest and the recent ones of each
+    branch, and a question adds those that it needs. Its methods and its log call the store, and block.
+    """
+
+    location: "Location"
+    backups: tuple[Manifest, ...] = ()
+    """Oldest first."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """Why, by the backup's name."""
+    orphans: tuple[Entry, ...] = ()
+    """Snapshots that have no manifest."""
+    unread: Mapping[str, "array[int]"] = field(default_factory=dict)
+    """By branch, the times of the other backups, in microseconds."""
+
+    @cached_property
+    def log(self) -> Log:
+        return Log(self.location.store, self.location.root)
+
+    @property
+    def segments(self) -> tuple[Segment, ...]:
+        """The whole log, however long it is."""
+        branches = self._manifests().branches()
+        return tuple(segment for branch in branches for segment in self.log.segments(branch))
+
+    def chain(self, backup: Manifest) -> list[Segment]:
+        return list(self.log.chain(backup.branch, backup.revision))
+
+    def family(self, lineage: str, parent: str = "") -> set[str]:
+        """A lineage and those that it descends from."""
+        family = set[str]()
+        for name in (lineage, parent):
+            while name and name not in family:
+                family.add(name)
+                name = self._parents.get(name, "")
+        return family
+
+    def branch_of(self, epoch: str) -> str:
+        """Where this epoch's backups go: to the branch of its newest."""
+        return next((backup.branch for backup in reversed(self.backups) if backup.epoch == epoch), epoch)
+
+    def around(self, point: datetime | int) -> Self:
+        """With the backups on either side of a time or a revision."""
+        manifests, places = self._manifests(), {}
+        for branch, times in self.unread.items():
+            if isinstance(point, int):
+                place = bisect_right(times, point, key=partial(self._revision, manifests, branch))
+            else:
+                place = bisect_right(times, microseconds(point))
+            places[branch] = (max(0, place - NEAR), place + NEAR)
+        return self._with(manifests, places)
+
+    def until(self, time: datetime | None, most: int = MAX_BACKUPS, lineage: str | None = None) -> Self:
+        """With all the backups up to a time and a few more, but with no more than `most` of a branch."""
+        places, room = {}, MAX_BACKUPS
+        for branch in self.unread.keys() & {b.branch for b in self.backups if lineage in (None, b.lineage)}:
+            times = self.unread[branch]
+            count = min(most, room, bisect_left(times, microseconds(time)) + NEAR if time else len(times))
+            places[branch], room = (0, count), room - count
+        return self._with(self._manifests(), places)
+
+    def _manifests(self) -> Manifests:
+        return Manifests(self.location.store, self.location.root)
+
+    @cached_property
+    def _parents(self) -> dict[str, str]:
+        return {backup.lineage: backup.parent for backup in self.backups if backup.parent}
+
+    @staticmethod
+    def _revision(manifests: Manifests, branch: str, time: int) -> int:
+        found = manifests.read(islice(manifests.listed(branch, backup_name(moment(time)), page_size=4), 1))
+        return next((backup.revision for backup in found.values() if isinstance(backup, Manifest)), 0)
+
+    def _with(self, manifests: Manifests, places: Mapping[str, tuple[int, int]]) -> Self:
+        wanted, unread = list[Listed](), dict(self.unread)
+        for branch, (start, end) in places.items():
+            if times := unread[branch][start:end]:
+                for item in manifests.listed(branch, backup_name(moment(times[0])), min(1000, 2 * len(times) + 4)):
+                    if item.name > backup_name(moment(times[-1])):
+                        break
+                    wanted.append(item)
+                    manifests.limit(len(wanted), 2 * MAX_BACKUPS, "backups near one point")
+                unread[branch] = unread[branch][:start] + unread[branch][end:]
+        return replace(self, unread=unread).adding(manifests, wanted) if wanted else self
+
+    def adding(self, manifests: Manifests, wanted: Iterable[Listed]) -> Self:
+        backups, unreadable = {self.location.manifest_key(b): b for b in self.backups}, dict(self.unreadable)
+        for key, found in manifests.read(wanted).items():
+            if isinstance(found, str):
+                unreadable[key.rpartition("/")[2].removesuffix(".json")] = found
+            else:
+                backups[key] = found
+        manifests.limit(len({backup.lineage for backup in backups.values()}), MAX_BRANCHES, "lineages")
+        ordered = sorted(backups.values(), key=lambda backup: (backup.time, backup.revision))
+        return replace(self, backups=tuple(ordered), unreadable=unreadable)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A cluster's place in a bucket, and the keys to what lies there."""
+
+    store: Store
+    root: str
+    keys: Keys = Keys()  # noqa: RUF009 (it is frozen)
+    tenant: str = ""
+    """The namespace whose share of the threads this place's calls use."""
+
+    async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs a blocking call off the event loop."""
+        return await in_thread(self.tenant, partial(function, *args, **kwargs))
+
+    def key(self, backup: Manifest) -> str:
+        return snapshot_key(self.root, backup.branch, backup.file)
+
+    def manifest_key(self, backup: Manifest) -> str:
+        return snapshot_key(self.root, backup.branch, f"{backup.name}.json")
+
+    def opens(self, backup: Manifest) -> bool:
+        return not backup.recipient or backup.recipient in self._recipients
+
+    def catalog(self) -> Catalog:
+        manifests, wanted = Manifests(self.store, self.root), list[Listed]()
+        orphans, unread = deque[Entry](maxlen=_MAX_ORPHANS), dict[str, "array[int]"]()
+        for branch in manifests.branches():
+            recent, times, oldest = deque[Listed](), array("q"), len(wanted)
+            for item in manifests.listed(branch):
+                if not item.manifest:
+                    orphans += item.files
+                    continue
+                recent.append(item)
+                if len(recent) > RECENT:
+                    if (time := time_of((older := recent.popleft()).name)) and len(wanted) > oldest:
+                        times.append(microseconds(time))
+                    else:
+                        wanted.append(older)
+                manifests.limit(len(wanted) + len(recent), 2 * MAX_BACKUPS, "recent backups")
+            wanted += recent
+            if times:
+                unread[branch] = times
+        return Catalog(self, orphans=tuple(orphans), unread=unread).adding(manifests, wanted)
+
+    def lists(self, backup: Manifest) -> bool:
+        manifests = Manifests(self.store, self.root)
+        found = manifests.read(islice(manifests.listed(backup.branch, backup.name, page_size=4), 1))
+        return backup in found.values() and backup.branch in manifests.branches()
+
+    def changes(self, log: Iterable[Segment]) -> Iterator[tuple[datetime, Any]]:
+        """The time and the etcd Event of every change in these segments: once each, although they may overlap."""
+        reached, waiting = dict[str, int](), iter(log)
+        with Pool(AT_ONCE) as pool:  # a day has thousands
+            while batch := list(islice(waiting, AT_ONCE)):
+                for segment, content in zip(batch, pool.map(self._content, batch), strict=True):
+                    done = reached.get(segment.branch, 0)
+                    yield from ((moment(at), event) for at, event in content.events() if event.kv.mod_revision > done)
+                    reached[segment.branch] = max(done, segment.last)
+
+    def _content(self, segment: Segment) -> segments.Content:
+        return segments.Content(segment, self.store.get(segment.key, segments.MAX_STORED), self.keys)
+
+    @cached_property
+    def _recipients(self) -> set[str]:
+        return {Keys((identity,)).recipient for identity in self.keys.identities}

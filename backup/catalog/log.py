@@ -1,0 +1,99 @@
+"""The change log as the bucket lists it. Keys sort by revision, so the listing is the index and is never read whole."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from itertools import islice, takewhile
+from typing import TypeVar
+
+from backup.errors import BackupRefused
+from backup.format.layout import Observation, Segment, microseconds
+from backup.store.bucket import Entry, Store
+
+MAX_CHAIN = 20_000  # segments after one backup; a plan's Secret holds fewer
+MAX_FOREIGN = 10_000  # objects in one listing that are not the log's
+_PROBE, _PAGE = 100, 500
+_END = 10**19
+T = TypeVar("T")
+
+
+class Log:
+    """Every call blocks."""
+
+    def __init__(self, store: Store, root: str) -> None:
+        self._store, self._root = store, root
+        self._oldest: dict[str, Segment | None] = {}
+
+    def oldest(self, branch: str) -> Segment | None:
+        if branch not in self._oldest:
+            self._oldest[branch] = next(self.segments(branch, page_size=10), None)
+        return self._oldest[branch]
+
+    def newest(self, branch: str, near: int = 0) -> list[Segment]:
+        """The last few segments, the one that gets furthest last. `near` is a guess at their revisions."""
+        return sorted(self._seek(branch, lambda _: True, near), key=lambda segment: segment.last)
+
+    def segments(self, branch: str, first: int = 0, page_size: int = _PAGE) -> Iterator[Segment]:
+        """Those that start at this revision or later."""
+        return self._scan(
+            f"{branch}/changes/", f"{first:019}", page_size, lambda entry: Segment.from_key(entry.key, entry.size)
+        )
+
+    def since(self, branch: str, start: int | datetime) -> Iterator[Segment]:
+        """All that may have a change from then on, and a few before them."""
+        if isinstance(start, int):
+            before = self._seek(branch, lambda segment: segment.first <= start, start - _PROBE // 2)
+        else:
+            before = self._seek(branch, lambda segment: segment.start < start, 0)
+        return self.segments(branch, before[0].first if before else 0) if self.oldest(branch) else iter(())
+
+    def chain(self, branch: str, reached: int) -> Iterator[Segment]:
+        """The segments that follow a revision with none missing. They may overlap."""
+        if not (oldest := self.oldest(branch)) or oldest.first > reached + 1:
+            return
+        for count, segment in enumerate(self.since(branch, start := reached + 1)):
+            if segment.first > reached + 1:
+                return
+            if count > MAX_CHAIN:
+                raise BackupRefused(
+                    f"more than {MAX_CHAIN} segments follow revision {start - 1}, too many for one restore"
+                )
+            if segment.last > reached:
+                yield segment
+                reached = segment.last
+
+    def observations(self, branch: str, after: datetime | None = None) -> Iterator[Observation]:
+        start = f"{microseconds(after):016}" if after else ""
+        return self._scan(f"{branch}/observations/", start, _PAGE, lambda entry: Observation.from_key(entry.key))
+
+    def _seek(self, branch: str, holds: Callable[[Segment], bool], near: int) -> list[Segment]:
+        """The last few segments for which something holds that is true at the log's start, and false from then on.
+
+        The steps grow until they pass the place, and then halve the distance.
+        """
+        if not (oldest := self.oldest(branch)) or not holds(oldest):
+            return []
+        low, high, step, best = oldest.first, _END, 8 * _PROBE, [oldest]
+        probe = max(near, low)
+        while low < high:
+            found = list(takewhile(holds, islice(self.segments(branch, probe, _PROBE), _PROBE)))
+            if 0 < len(found) < _PROBE:
+                return found
+            if found:
+                best, low = found, found[-1].first + 1
+                probe = min(low + step, (low + high) // 2)
+            else:
+                high = probe
+                probe = max(high - step, (low + high) // 2)
+            step *= 8
+        return best
+
+    def _scan(self, folder: str, start: str, page_size: int, parse: Callable[[Entry], T | None]) -> Iterator[T]:
+        prefix, foreign = self._root + folder, 0
+        for entry in self._store.scan(prefix, prefix + start, page_size=page_size):
+            # The depth matters: another cluster's prefix may lie inside this root.
+            if "/" not in entry.key[len(prefix) :] and (item := parse(entry)):
+                yield item
+            elif (foreign := foreign + 1) > MAX_FOREIGN:
+                raise BackupRefused(
+                    f"{self._store.url(prefix)} holds more than {MAX_FOREIGN} objects that do not belong there"
+                )

@@ -1,0 +1,113 @@
+"""Finds backups in the bucket. Their names sort by time, so only the manifests that are wanted need to be read."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import groupby, islice
+
+from backup.errors import BackupError, BackupRefused
+from backup.format.layout import MAX_MANIFEST, Manifest, snapshot_key
+from backup.store.bucket import Entry, Store
+from backup.store.threads import Pool
+
+MAX_BACKUPS, READING_SECONDS = 20_000, 90  # for one question
+MAX_BRANCHES, MAX_OBJECTS = 1000, 1_000_000
+AT_ONCE = 8
+_OBJECT = re.compile(r"([^/]+)\.(json|db\.zst|db\.zst\.age)")
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """The objects that have one backup's name."""
+
+    name: str
+    manifest: Entry | None
+    files: tuple[Entry, ...]
+
+
+class Manifests:
+    """Serves one question, and keeps that within its limits. Every call blocks."""
+
+    def __init__(self, store: Store, root: str) -> None:
+        self._store, self._root = store, root
+        self._objects = self._backups = 0
+        self._deadline = 0.0
+
+    def branches(self) -> list[str]:
+        folders = list(islice(self._store.folders(self._root), MAX_BRANCHES + 1))
+        self.limit(len(folders), MAX_BRANCHES, "folders")
+        return [name for folder in folders if re.fullmatch(r"\w[\w.-]*", name := folder[len(self._root) : -1])]
+
+    def listed(self, branch: str, after: str = "", page_size: int = 1000) -> Iterator[Listed]:
+        prefix = snapshot_key(self._root, branch, "")
+
+        def named() -> Iterator[tuple[str, Entry]]:
+            for entry in self._store.scan(prefix, prefix + after, page_size=page_size):
+                self._objects += 1
+                self.limit(self._objects, MAX_OBJECTS, "snapshots and manifests")
+                if found := _OBJECT.fullmatch(entry.key, len(prefix)):
+                    yield found[1], entry
+
+        for name, group in groupby(named(), lambda item: item[0]):
+            entries = [entry for _, entry in group]
+            manifest = entries.pop() if entries[-1].key.endswith(".json") else None
+            yield Listed(name, manifest, tuple(entries))
+
+    def read(self, wanted: Iterable[Listed]) -> dict[str, Manifest | str]:
+        """By the manifest's key, each backup or what is wrong with it."""
+        items = {item.manifest.key: item for item in wanted if item.manifest}
+        self._backups += len(items)
+        self.limit(self._backups, 2 * MAX_BACKUPS, "recent backups")
+        self._deadline = self._deadline or time.monotonic() + READING_SECONDS
+        # The cache must not keep a tenant's CA bundles alive, nor serve whoever has other credentials.
+        reader = hashlib.sha256(repr(vars(self._store.settings)).encode()).digest()
+        with Pool(AT_ONCE) as pool:
+            return dict(zip(items, pool.map(partial(self._checked, reader), items.values()), strict=True))
+
+    def limit(self, count: int, most: int, what: str) -> None:
+        if count > most:
+            raise BackupRefused(f"{self._store.url(self._root)} holds more than the {most} {what} that it may have")
+
+    def _checked(self, reader: bytes, item: Listed) -> Manifest | str:
+        assert item.manifest
+        if not (cached := _cache(reader, item.manifest)):
+            try:
+                cached.append(self._fetch(item.manifest))
+            except BackupRefused as error:
+                if error.code == "NoSuchKey":
+                    raise BackupError(f"{item.manifest.key} was deleted during the listing") from None
+                if error.code == "InvalidObjectState":  # a lifecycle rule has moved it to cold storage
+                    return str(error)
+                raise
+        if isinstance(backup := cached[0], str):
+            return backup
+        if snapshot_key(self._root, backup.branch, f"{backup.name}.json") != item.manifest.key:
+            return f"{item.manifest.key} is the manifest of another backup"
+        key = snapshot_key(self._root, backup.branch, backup.file)
+        file = next((file for file in item.files if file.key == key), None)
+        if not file or file.size != backup.stored_size:
+            has = f"has {file.size} bytes instead of {backup.stored_size}" if file else "is missing"
+            return f"backup {item.name} is damaged: {key} {has}"
+        return backup
+
+    def _fetch(self, entry: Entry) -> Manifest | str:
+        if time.monotonic() > self._deadline:
+            raise BackupError(
+                f"cannot read the manifests under {self._store.url(self._root)} within {READING_SECONDS} s"
+            )
+        if entry.size > MAX_MANIFEST:
+            return f"{entry.key} is damaged: a manifest has at most {MAX_MANIFEST} bytes"
+        data = self._store.get(entry.key, MAX_MANIFEST)
+        try:
+            return Manifest.parse(data, entry.key)
+        except BackupRefused as error:
+            return str(error)[:1500]
+
+
+@lru_cache(maxsize=8192)
+def _cache(reader: bytes, entry: Entry) -> list[Manifest | str]:
+    """A place for what was read. The entry has the ETag, so a changed object is read again."""
+    return []

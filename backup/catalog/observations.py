@@ -1,0 +1,56 @@
+"""Adds to a point what events do not tell: its users, roles and switch of authentication, and its leases.
+
+Only a snapshot has the passwords. So the log notes when they changed, and a later snapshot supplies them.
+"""
+
+from dataclasses import replace
+from datetime import datetime
+from itertools import islice
+
+from backup.catalog.location import Catalog
+from backup.catalog.log import MAX_CHAIN
+from backup.catalog.restore_point import RestorePoint, format_time
+from backup.format.layout import Observation, is_known
+
+
+def with_observations(state: RestorePoint, catalog: Catalog, point: datetime | int | None) -> RestorePoint:
+    """Without a point, all that has been observed counts."""
+    base, time = state.backup, state.time if isinstance(point, int) else point
+    if not (base.continuous or state.segments) or base.lagging:
+        return state
+    auth, doubt = base.auth, not is_known(base.auth) and bool(state.segments or not base.auth)
+    changed = base.time
+    last: Observation | None = None
+    following: Observation | None = None
+    for count, seen in enumerate(islice(catalog.log.observations(base.branch, base.time), MAX_CHAIN), 1):
+        # After an outage of the controller, an observation is made before the backlog is seen.
+        known, past = is_known(seen.auth), time is None or (seen.time <= time and seen.revision <= state.revision)
+        # A revision has no one time for leases that end without a key: those that ended while it stood are gone.
+        counts = seen.revision <= state.revision if isinstance(point, int) else past
+        if known and counts:
+            last = seen
+        if past:
+            if known and seen.auth != auth:
+                auth, changed = seen.auth, seen.time
+            doubt = not known or count == MAX_CHAIN
+        elif known:
+            following = following or seen
+            if not counts:
+                break
+    if following and time:
+        doubt = following.auth != auth and (doubt or following.unchanged_until < time)
+    if time == base.time:
+        doubt = False
+    leases = last if state.segments or base.leases != 0 else None
+    # The state's time then finds the same state again.
+    state = replace(state, leases=leases, time=max(state.time, changed, leases.time if leases else changed))
+    if is_known(auth) and auth != base.auth:
+        later = (b for b in reversed(catalog.backups) if b.branch == base.branch and b.auth == auth and not b.lagging)
+        state = replace(state, users=next(later, None))
+    source = f"Users, roles and whether authentication is on are those of backup {(state.users or base).name}"
+    if doubt:
+        return state.warned(f"{source}. The change log cannot tell whether they had changed by this point.")
+    state = replace(state, auth=auth if is_known(auth) else "")
+    if state.lacks_users:
+        return state.warned(f"{source}. They had changed by {format_time(changed)}, and no backup has that change.")
+    return state

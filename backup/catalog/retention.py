@@ -1,0 +1,114 @@
+"""What may go. Never the newest good backup, what the change log's window needs, or another lineage's."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta, tzinfo
+from heapq import merge
+from itertools import groupby, islice, takewhile
+
+from backup.catalog.ancestry import Forks
+from backup.catalog.location import Catalog
+from backup.format.layout import Manifest, Observation, Segment, microseconds, moment
+from backup.store.threads import Pool
+from common.api.spec import Retention
+
+ABANDONED_AFTER = timedelta(hours=2)  # longer than any snapshot may take
+SAFETY_KEPT = timedelta(days=7)  # also for the end of a history that was abandoned
+MAX_DELETES = 2000  # of the log, and a quarter as many backups: a backlog must not hold up the next backup
+
+
+@dataclass(frozen=True)
+class Policy:
+    keep: Retention
+    window: timedelta | None = None
+    """How far back the change log must reach, if there is one."""
+    zone: tzinfo = UTC
+
+
+def expired(
+    catalog: Catalog, lineage: str, policy: Policy, now: datetime
+) -> tuple[list[Manifest], list[Segment | Observation]]:
+    """Of the backups that the catalog has read, and the start of the log."""
+    own = [b for b in catalog.backups if b.lineage == lineage]
+    ordinary = [b for b in own if b.reason != "safety"]
+    safety = [b for b in own if b.reason == "safety"]
+    kept = safety[-1:] + [b for b in safety if now - b.time < SAFETY_KEPT] + _in_tiers(catalog, ordinary, policy)
+
+    # A restore replays from the last backup before its point, so the window needs those in it and one more.
+    sound = [b for b in ordinary if not b.lagging]
+    start = now - policy.window if policy.window else None
+    bases = [b for b in sound if b.time <= start][-1:] + [b for b in sound if b.time > start] if start else sound[-1:]
+    ends, forks = {b.branch: b for b in sorted(sound, key=lambda b: (b.revision, b.time))}, Forks(own)
+    for end in ends.values():
+        fork = forks.abandoning(end, 2**63)
+        if end.branch == sound[-1].branch or (fork and now - fork.time < SAFETY_KEPT):
+            bases.append(end)
+    # Only a branch's own manifests tell of the fork that began it.
+    kept += {b.branch: b for b in own if b.fork and now - b.fork.time < SAFETY_KEPT}.values()
+    floors = {b.branch: b for b in sorted(bases, key=lambda b: (b.revision, b.time), reverse=True)}
+
+    log = list[Segment | Observation]()
+    # A branch may have a log and no backup yet; whose it is, only a manifest can say.
+    for branch, last in {b.branch: b for b in own}.items():
+        log += islice(_expired_log(catalog, branch, floors.get(branch), start), MAX_DELETES - len(log))
+        # So its last backup goes only with the last of its log, which would otherwise belong to nobody.
+        if branch not in floors and (len(log) == MAX_DELETES or _keeps_log(catalog, branch, log)):
+            kept.append(last)
+    names = {b.name for b in kept + bases}
+    return [b for b in own if b.name not in names][: MAX_DELETES // 4], log
+
+
+def _in_tiers(catalog: Catalog, ordinary: list[Manifest], policy: Policy) -> list[Manifest]:
+    unread = [catalog.unread.get(branch, ()) for branch in {b.branch for b in ordinary}]
+    tiers: list[tuple[int, Callable[[datetime], object]]] = [
+        (max(1, policy.keep.keep_last), lambda time: time.timestamp()),
+        (policy.keep.keep_daily, lambda time: time.date()),
+        (policy.keep.keep_weekly, lambda time: time.isocalendar()[:2]),
+        (policy.keep.keep_monthly, lambda time: (time.year, time.month)),
+    ]
+    kept = set[int]()
+    for count, period in tiers:
+        times = merge((microseconds(b.time) for b in reversed(ordinary)), *map(reversed, unread), reverse=True)
+        periods = groupby((moment(time).astimezone(policy.zone) for time in times), period)
+        kept.update(microseconds(next(last)) for _, last in islice(periods, count))
+    return [b for b in ordinary if microseconds(b.time) in kept]
+
+
+def _expired_log(
+    catalog: Catalog, branch: str, floor: Manifest | None, start: datetime | None
+) -> Iterator[Segment | Observation]:
+    yield from takewhile(
+        lambda segment: (not floor or segment.last <= floor.revision) and (not start or segment.end <= start),
+        catalog.log.segments(branch),
+    )
+    yield from takewhile(
+        lambda seen: (not floor or seen.time <= floor.time) and (not start or seen.time <= start),
+        catalog.log.observations(branch),
+    )
+
+
+def _keeps_log(catalog: Catalog, branch: str, going: Iterable[Segment | Observation]) -> bool:
+    gone = set(going)
+    return any(item not in gone for log in (catalog.log.segments, catalog.log.observations) for item in log(branch))
+
+
+def prune(catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> tuple[Catalog, bool]:
+    """Returns what is left, and whether more has expired than one call deletes."""
+    keep = policy.keep
+    most = keep.keep_last + keep.keep_daily + keep.keep_weekly + keep.keep_monthly + MAX_DELETES // 2
+    catalog = catalog.until(now - policy.window if policy.window else None, most, lineage)
+    backups, log = expired(catalog, lineage, policy, now)
+    location, store = catalog.location, catalog.location.store
+    with Pool(4) as pool:
+        list(pool.map(store.delete, (item.key for item in log)))
+    for backup in backups:
+        # The manifest first: whatever is still listed must restore.
+        store.delete(location.manifest_key(backup))
+        store.delete(location.key(backup))
+    prefixes = tuple({f"{location.root}{b.branch}/" for b in catalog.backups if b.lineage == lineage})
+    for stray in catalog.orphans:
+        if stray.key.startswith(prefixes) and now - stray.modified > ABANDONED_AFTER:
+            store.delete(stray.key)
+    gone = set(backups)
+    left = replace(catalog, backups=tuple(b for b in catalog.backups if b not in gone), orphans=())
+    return left, len(log) == MAX_DELETES or len(backups) == MAX_DELETES // 4

@@ -1,0 +1,63 @@
+"""From when on every second can be restored. Only the part of the log that is new since the last look is listed."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from backup.catalog.location import NEAR, Catalog
+from backup.catalog.restore_point import furthest_point, has_gap
+from backup.errors import BackupRefused
+from backup.format.layout import Manifest
+from common.api.status import BackupStatus
+
+_LOOKS = NEAR - 8  # stretches of the log that one call lists
+
+
+class CheckedRange(NamedTuple):
+    """The log had no gap between these times."""
+
+    start: datetime
+    end: datetime
+
+    @classmethod
+    def of(cls, status: BackupStatus, catalog: Catalog) -> "CheckedRange | None":
+        """What status says, if that is about this place."""
+        start, end = status.recoverable_from, status.recoverable_until
+        if start and end and any(backup.name == status.last_name for backup in catalog.backups):
+            return cls(start - timedelta(seconds=1), end)  # status rounds it up
+        return None
+
+
+def covered_since(catalog: Catalog, lineage: str, checked: CheckedRange | None = None) -> tuple[datetime | None, bool]:
+    """Up to the lineage's newest backup. Also whether another call, given this answer, may get further back."""
+    if checked:
+        catalog = catalog.around(checked.start)
+        if catalog.backups and (oldest := catalog.log.oldest(catalog.backups[-1].branch)):
+            catalog = catalog.around(oldest.first)
+    later, looks = None, 0
+    for backup in (b for b in reversed(catalog.backups) if b.lineage == lineage and not b.lagging):
+        if not backup.continuous or not catalog.location.opens(backup):
+            break
+        if later:
+            if not is_checked(backup, later, checked) and (looks := looks + 1) > _LOOKS:
+                return later.time, True
+            if not joins(catalog, backup, later, checked):
+                break
+        later = backup
+    return later.time if later else None, False
+
+
+def is_checked(backup: Manifest, later: Manifest, checked: CheckedRange | None) -> bool:
+    return checked is not None and checked.start < backup.time and later.time <= checked.end
+
+
+def joins(catalog: Catalog, backup: Manifest, later: Manifest, checked: CheckedRange | None) -> bool:
+    """Whether the log leads from one backup to a later one."""
+    if backup.branch != later.branch or later.revision <= backup.revision_at_most:
+        return backup.branch == later.branch
+    if is_checked(backup, later, checked):  # since then, only its start can have been pruned
+        oldest = catalog.log.oldest(backup.branch)
+        return oldest is not None and oldest.first <= backup.revision + 1
+    try:
+        return not has_gap(furthest_point(catalog, backup, later.revision), later)
+    except BackupRefused:  # too long to restore
+        return False

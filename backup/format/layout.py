@@ -1,0 +1,216 @@
+"""What lies in the bucket, and under which names. docs/backup-format.md describes the same for people."""
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from backup.errors import BackupRefused
+
+FORMAT = 1
+MAX_MANIFEST = 64 * 2**10
+_YEAR_1970 = datetime(1970, 1, 1, tzinfo=UTC)
+_SEGMENT = re.compile(r"(?:.*/)?([^/]+)/changes/([0-9]{19})-([0-9]{19})-([0-9]{16})-([0-9]{16})\.log\.zst(?:\.age)?")
+_OBSERVATION = re.compile(
+    r"(?:.*/)?[^/]+/observations/([0-9]{16})-([0-9]{16})-([0-9]{19})-([0-9]{1,20}-on|[0-9]{1,20}-off|unknown)"
+    r"\.zst(?:\.age)?"
+)
+UNKNOWN = "unknown"
+"""In place of a state of authentication that etcd did not tell."""
+
+Reason = Literal["schedule", "request", "upgrade", "restore", "changes", "safety", "fork", "key", "auth"]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+# A tenant can write to its bucket, so whatever a manifest holds is short, and no part of a key leads upwards.
+Word = Annotated[str, Field(max_length=128)]
+KeyPart = Annotated[str, Field(max_length=160, pattern=r"^\w[\w.-]*$")]
+
+
+def _plausible(time: datetime) -> datetime:
+    if not 1970 < time.year < 2286:  # the microseconds in a key have 16 digits
+        raise ValueError("it is out of range")
+    return time
+
+
+Time = Annotated[AwareDatetime, AfterValidator(_plausible)]
+
+
+class Document(BaseModel):
+    """JSON that outlives a release: fields that a later one adds are ignored, and a later format is refused."""
+
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, populate_by_name=True)
+
+    @classmethod
+    def parse(cls, data: bytes, what: str) -> Self:
+        try:
+            check_format(json.loads(data)["format"], what)
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise BackupRefused(f"{what} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise BackupRefused(f"{what} is damaged: it is not a JSON object with a format") from None
+
+    def dump(self) -> bytes:
+        return self.model_dump_json(by_alias=True, indent=1).encode()
+
+
+class Fingerprint(Document):
+    """What etcd's HashKV said. Two hashes compare only at the same two revisions."""
+
+    revision: Count
+    compacted: Count
+    hash: Count
+
+    @classmethod
+    def of(cls, reply: Any, revision: int) -> Self:
+        """etcd says -1 until its first compaction."""
+        return cls(revision=revision, compacted=max(reply.compact_revision, 0), hash=reply.hash)
+
+
+class Fork(Document):
+    """Why a branch was begun: the cluster's data no longer continued what the bucket held."""
+
+    time: Time
+    cause: str = Field(max_length=300)
+    shared: Count = 0
+    """The last revision that both histories are known to have in common."""
+
+
+class Manifest(Document):
+    """Written after its snapshot, which makes the backup exist."""
+
+    format: int = FORMAT
+    name: KeyPart
+    file: KeyPart
+    time: Time
+    reason: Word
+    answers: tuple[Word, ...] = Field((), max_length=8)
+    """Hashes of the requests that it was taken for."""
+    branch: KeyPart = Field(alias="epoch")
+    """Its folder, within which a revision means one state. A reader that knows no branches takes each for an epoch."""
+    lineage: Word
+    parent: Word = ""
+    cluster_id: Word = ""
+    etcd_version: Word = ""
+    revision: Count
+    revision_at_most: Count
+    """etcd does not say which revision it streams: it is one from `revision` to this."""
+    size: Count
+    stored_size: Count
+    sha256: Word
+    recipient: Word = ""
+    continuous: bool = False
+    fingerprint: Fingerprint | None = None
+    fork: Fork | None = None
+    """Every backup of a branch repeats it, so it outlives the first."""
+    lagging: bool = False
+    """Its member had no quorum and less than the bucket held. Which history that is part of, nobody can tell."""
+    auth: Word = ""
+    """See `auth_state`. Empty if the operator that took it did not follow users and roles."""
+    leases: Count | None = None
+    """How many there were."""
+
+    @property
+    def epoch(self) -> str:
+        return self.branch.partition(".")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A piece of the change log. Its key says all this, so a listing is enough to plan a restore."""
+
+    key: str
+    branch: str
+    first: int
+    last: int
+    start: datetime
+    end: datetime
+    size: int = 0
+
+    @classmethod
+    def from_key(cls, key: str, size: int) -> Self | None:
+        found = _SEGMENT.fullmatch(key)
+        if not found or int(found[2]) > int(found[3]):
+            return None
+        return cls(key, found[1], int(found[2]), int(found[3]), moment(int(found[4])), moment(int(found[5])), size)
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """What no event tells: the state of authentication and, in the object itself, which leases are alive."""
+
+    key: str
+    time: datetime
+    unchanged_until: datetime
+    """Authentication was last seen as the observation before has it."""
+    revision: int
+    auth: str
+
+    @classmethod
+    def from_key(cls, key: str) -> Self | None:
+        found = _OBSERVATION.fullmatch(key)
+        return cls(key, moment(int(found[1])), moment(int(found[2])), int(found[3]), found[4]) if found else None
+
+
+def auth_state(reply: Any) -> str:
+    """From etcd's AuthStatus. Its revision counts every change to users and roles, but not the switch going on."""
+    return f"{reply.authRevision}-{'on' if reply.enabled else 'off'}"
+
+
+def is_known(auth: str) -> bool:
+    return auth not in ("", UNKNOWN)
+
+
+def branch_name(epoch: str, fork: Fork) -> str:
+    return f"{epoch}.{backup_name(fork.time)}"
+
+
+def epoch_number(epoch: str) -> int:
+    """0 for what is no epoch."""
+    return int(found[0]) if (found := re.match("[0-9]{1,9}", epoch)) else 0
+
+
+def snapshot_key(root: str, branch: str, file: str) -> str:
+    return f"{root}{branch}/snapshots/{file}"
+
+
+def segment_key(root: str, branch: str, first: int, last: int, start: int, end: int, suffix: str) -> str:
+    return f"{root}{branch}/changes/{first:019}-{last:019}-{start:016}-{end:016}.log{suffix}"
+
+
+def observation_key(root: str, branch: str, time: int, unchanged: int, revision: int, auth: str, suffix: str) -> str:
+    return f"{root}{branch}/observations/{time:016}-{unchanged:016}-{revision:019}-{auth}{suffix}"
+
+
+def backup_name(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y%m%d-%H%M%S-%f")
+
+
+def time_of(name: str) -> datetime | None:
+    """The reverse of `backup_name`."""
+    try:
+        found = re.fullmatch(r"([0-9]{8})-([0-9]{6})-([0-9]{6})", name)
+        return _plausible(datetime.fromisoformat(f"{found[1]}T{found[2]}.{found[3]}Z")) if found else None
+    except ValueError:
+        return None
+
+
+def moment(microseconds: int) -> datetime:
+    return _YEAR_1970 + timedelta(microseconds=microseconds)
+
+
+def microseconds(time: datetime) -> int:
+    return (time - _YEAR_1970) // timedelta(microseconds=1)
+
+
+def check_format(number: object, what: str) -> None:
+    if isinstance(number, int) and number > FORMAT:
+        raise BackupRefused(
+            f"{what} has format {number}, and this operator reads format {FORMAT}: upgrade the operator"
+        )
+    if number != FORMAT:
+        raise BackupRefused(f"{what} is damaged: it names no known format")

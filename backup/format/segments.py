@@ -1,0 +1,147 @@
+"""The content of a change-log segment: whole revisions with the time they were seen, and their leases."""
+
+import io
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from aetcd import rpc
+from google.protobuf.message import DecodeError
+
+from backup.errors import BackupRefused
+from backup.format.envelope import AGE_MAGIC, Keys, decompress
+from backup.format.layout import FORMAT, Segment, check_format
+
+TARGET_SIZE = 4 * 2**20
+PIECE_SIZE = 2**20  # parsed at a time
+MAX_STORED, MAX_SIZE = 64 * 2**20, 192 * 2**20
+MAX_LEASES = 2**20
+UNANSWERED = -1  # in place of the TTL of a lease that no member could be asked about
+
+_MAGIC = b"etcd-changes"
+_HEAD = struct.Struct(">12sII")  # magic, format, number of leases
+_LEASE = struct.Struct(">qq")  # ID, TTL in seconds (0: it was gone before it could be asked)
+_BATCH = struct.Struct(">QI")  # microseconds since 1970, size
+_MAX_TIME, _MAX_BATCH = 10**16, 64 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """One or more whole revisions that arrived together."""
+
+    time: int
+    first: int
+    last: int
+    data: bytes
+    """etcd's own WatchResponse."""
+    leases: frozenset[int] = frozenset()
+    rest: tuple[bytes, ...] = ()
+    """More of those, for a revision that is too large to be parsed at once."""
+
+    @property
+    def parts(self) -> tuple[bytes, ...]:
+        return self.data, *self.rest
+
+
+def pack(batches: list[Batch], leases: Mapping[int, int], keys: Keys) -> bytes:
+    parts = [_HEAD.pack(_MAGIC, FORMAT, len(leases)), *(_LEASE.pack(*lease) for lease in leases.items())]
+    for batch in batches:
+        for data in batch.parts:
+            parts += _BATCH.pack(batch.time, len(data)), data
+    return seal(parts, keys)
+
+
+def seal(parts: Iterable[bytes], keys: Keys) -> bytes:
+    sealed = io.BytesIO()
+    keys.seal(iter(parts), sealed.write)
+    return sealed.getvalue()
+
+
+def responses(message: bytes) -> Iterator[tuple[Any, bytes, bool]]:
+    """A WatchResponse as several small ones, since parsing takes many times its size and cannot be interrupted.
+
+    Yields each with its bytes, and whether more follow. The first has the header. Raises DecodeError.
+    """
+    start = place = 0
+    while len(message) - start > PIECE_SIZE:
+        while place - start < PIECE_SIZE:
+            place = _end_of_field(message, place)
+        if place >= len(message):
+            break
+        yield rpc.WatchResponse.FromString(piece := message[start:place]), piece, True
+        start = place
+    yield rpc.WatchResponse.FromString(piece := message[start:]), piece, False
+
+
+def _end_of_field(message: bytes, place: int) -> int:
+    """Each field of a WatchResponse is a byte that names it, a varint, and for wire type 2 that many bytes."""
+    number = 0
+    for index, byte in enumerate(message[place + 1 : place + 11]):
+        number |= (byte & 127) << 7 * index
+        if byte < 128:
+            return place + 2 + index + (number if message[place] & 7 == 2 else 0)
+    raise DecodeError
+
+
+class Unsealed:
+    """A stored object's content, unpacked only as far as it is read."""
+
+    def __init__(self, key: str, stored: bytes, keys: Keys) -> None:
+        self._key, self._chunks, self._buffer = key, self._unpack(stored, keys), bytearray()
+
+    def read(self, size: int) -> bytes:
+        """Less only at the end."""
+        try:
+            while len(self._buffer) < size and (chunk := next(self._chunks, b"")):
+                self._buffer += chunk
+        except BackupRefused as error:
+            raise BackupRefused(f"cannot read {self._key}: {error}") from None
+        data = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        return data
+
+    @staticmethod
+    def _unpack(stored: bytes, keys: Keys) -> Iterator[bytes]:
+        source = io.BytesIO(stored)
+        if stored.startswith(AGE_MAGIC):
+            source = io.BytesIO()
+            keys.decrypt(io.BytesIO(stored), source.write)
+            source.seek(0)
+        yield from decompress(source, MAX_SIZE)
+
+
+class Content:
+    def __init__(self, segment: Segment, stored: bytes, keys: Keys) -> None:
+        self._segment, self._source = segment, Unsealed(segment.key, stored, keys)
+        head = self._source.read(_HEAD.size)
+        if len(head) < _HEAD.size or not head.startswith(_MAGIC):
+            raise self._damaged("it is no change-log segment")
+        _, number, count = _HEAD.unpack(head)
+        check_format(number, segment.key)
+        if count > MAX_LEASES or len(table := self._source.read(count * _LEASE.size)) < count * _LEASE.size:
+            raise self._damaged(f"it does not hold the {count} leases that it names")
+        self.leases: dict[int, int] = dict(_LEASE.iter_unpack(table))
+
+    def events(self) -> Iterator[tuple[int, Any]]:
+        """Each event with its time, checked to be exactly the revisions that the segment's name promises. Once only."""
+        first, last = self._segment.first, self._segment.last
+        revision = first - 1
+        while head := self._source.read(_BATCH.size):
+            try:
+                time, size = _BATCH.unpack(head)
+                if time >= _MAX_TIME or not 0 < size <= _MAX_BATCH or len(data := self._source.read(size)) < size:
+                    raise DecodeError
+                for response, _, _ in responses(data):
+                    for event in response.events:
+                        previous, revision = revision, event.kv.mod_revision
+                        if not (first <= revision <= last and 0 <= revision - previous <= 1):
+                            raise self._damaged(f"revision {revision} follows {previous}")
+                        yield time, event
+            except (struct.error, DecodeError):
+                raise self._damaged(f"it cannot be read after revision {revision}") from None
+        if revision != last:
+            raise self._damaged(f"it ends at revision {revision}")
+
+    def _damaged(self, why: str) -> BackupRefused:
+        return BackupRefused(f"{self._segment.key} is damaged: {why}")

@@ -1,0 +1,125 @@
+"""All that a Pod needs to build one state, and what it answers. It holds presigned URLs, never S3 keys."""
+
+import gzip
+import hashlib
+import zlib
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from backup.errors import BackupRefused
+from backup.format.layout import FORMAT, Document, Fingerprint
+
+FILE = "plan"  # the key in the Secret
+MAX_SIZE = 1000 * 2**10  # a Secret holds 1 MiB
+MAX_UNPACKED = 16 * 2**20
+_MAX_VALUES = 50_000  # two for each segment
+_WHAT = "the restore's plan"
+
+
+class Download(Document):
+    key: str
+    url: str = Field("", repr=False)
+
+
+class Users(Document):
+    """A later snapshot, which has the users, the roles and the switch of authentication as they were at the point."""
+
+    snapshot: Download
+    size: int
+    sha256: str
+
+
+class Login(Document):
+    """How the operator will get into the restored data, should that have authentication on."""
+
+    password: str = Field("", repr=False)
+    password_hash: str = Field("", repr=False)
+    """Made once, so that all who follow the plan write the same bytes."""
+    user: str = ""
+    """The client certificate's common name."""
+
+
+class Plan(Document):
+    format: int = FORMAT
+    id: str
+    minor: str = Field(pattern=r"^[0-9]{1,4}\.[0-9]{1,4}$")
+    """The etcd that must load the result."""
+    snapshot: Download
+    size: int = 0
+    sha256: str = ""
+    """These two are unknown for a file that is imported."""
+    segments: tuple[Download, ...] = ()
+    revision: int = 0
+    """Where the replay stops."""
+    users: Users | None = None
+    leases: Download | None = None
+    """The observation that says which leases were still alive."""
+    signed: float = Field(0, allow_inf_nan=False)
+    """When the URLs were made."""
+    ca: str = Field("", repr=False)
+    identities: tuple[str, ...] = Field((), repr=False)
+    login: Login = Login()
+    fingerprint: Fingerprint | None = None
+    """What a drill compares the result with."""
+    backup: str = ""
+    lineage: str = ""
+    time: str = ""
+    caveat: str = ""
+    """These four are for status."""
+    proven: str = ""
+    """The checksum of the result that the Job has proven; a gate must arrive at the same."""
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.dump()).hexdigest()[:8]
+
+    def pack(self) -> bytes:
+        packed = gzip.compress(data := self.dump(), mtime=0)
+        if len(packed) > MAX_SIZE or _is_excessive(data):
+            raise BackupRefused(
+                f"this point lies {len(self.segments)} segments after its backup, too many for one Secret"
+            )
+        return packed
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        """A tenant can edit the Secret."""
+        stream = zlib.decompressobj(wbits=31)
+        try:
+            data = stream.decompress(packed, MAX_UNPACKED + 1)
+        except zlib.error as error:
+            raise BackupRefused(f"{_WHAT} is damaged: {error}") from None
+        if _is_excessive(data):
+            raise BackupRefused(f"{_WHAT} unpacks to more than it may hold")
+        if not stream.eof:
+            raise BackupRefused(f"{_WHAT} is damaged: it is cut short")
+        return cls.parse(data, _WHAT)
+
+    @classmethod
+    def mounted(cls, directory: Path) -> Self:
+        return cls.unpack((directory / FILE).read_bytes())
+
+
+def _is_excessive(data: bytes) -> bool:
+    """Parsing takes its time by the number of values."""
+    return len(data) > MAX_UNPACKED or data.count(b",") > _MAX_VALUES
+
+
+class VerifyResult(Document):
+    """A Job's termination message."""
+
+    format: int = FORMAT
+    plan: str = ""
+    """The digest of the plan that it followed."""
+    error: str = ""
+    final: bool = False
+    """Another try would end the same."""
+    revision: int = 0
+    proven: str = ""
+    keys: int = 0
+    skipped_hash: bool = False
+    """The source's hash was of history that is compacted."""
+    seconds: float = 0
+    caveat: str = ""

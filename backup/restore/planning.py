@@ -1,0 +1,69 @@
+"""Turns a resolved point into the plan that a Job and the gates follow."""
+
+import time
+
+import bcrypt
+
+from backup.catalog.location import Location
+from backup.catalog.restore_point import RestorePoint
+from backup.errors import BackupRefused
+from backup.restore.plan import Download, Login, Plan, Users
+from common.etcd.client import Access
+from common.units import timestamp
+
+
+def plan_for(source: RestorePoint | str, location: Location, id: str, minor: str, login: Login | None = None) -> Plan:
+    """`source` may also be the key of a snapshot that has no manifest."""
+    if isinstance(source, str):
+        plan = Plan(id=id, minor=minor, snapshot=Download(key=source), backup=location.store.url(source))
+    else:
+        users = None
+        if later := source.users:
+            users = Users(snapshot=Download(key=location.key(later)), size=later.size, sha256=later.sha256)
+        plan = Plan(
+            id=id,
+            minor=minor,
+            snapshot=Download(key=location.key(source.backup)),
+            size=source.backup.size,
+            sha256=source.backup.sha256,
+            segments=tuple(Download(key=segment.key) for segment in source.segments),
+            revision=source.revision,
+            users=users,
+            leases=Download(key=source.leases.key) if source.leases else None,
+            backup=source.backup.name,
+            lineage=source.backup.lineage,
+            time=timestamp(source.time),
+            caveat=source.caveat,
+        )
+    return signed(plan.model_copy(update={"login": login or Login()}), location)
+
+
+def signed(plan: Plan, location: Location) -> Plan:
+    """The same plan with fresh URLs and today's keys. Only an import's snapshot may lie outside the location."""
+
+    def sign(item: Download, confined: bool = True) -> Download:
+        if confined and (not item.key.startswith(location.root) or ".." in item.key.split("/")):
+            raise BackupRefused(
+                f"the plan names {item.key[:200]!r}, which is not under {location.store.url(location.root)}"
+            )
+        return Download(key=item.key, url=location.store.presign(item.key))
+
+    downloads = {
+        "snapshot": sign(plan.snapshot, confined=bool(plan.sha256)),
+        "segments": tuple(map(sign, plan.segments)),
+        "users": plan.users and plan.users.model_copy(update={"snapshot": sign(plan.users.snapshot)}),
+        "leases": plan.leases and sign(plan.leases),
+    }
+    access = {"ca": location.store.settings.ca, "identities": location.keys.identities, "signed": time.time()}
+    return plan.model_copy(update=access | downloads)
+
+
+def login_for(access: Access) -> Login:
+    if password := access.password:
+        return Login(password=password, password_hash=bcrypt.hashpw(password.encode(), bcrypt.gensalt(10)).decode())
+    if access.certificate:
+        from cryptography import x509  # 8 MiB that most backup controllers never need
+
+        subject = x509.load_pem_x509_certificates(access.certificate)[0].subject
+        return Login(user=next((str(name.value) for name in subject.get_attributes_for_oid(x509.OID_COMMON_NAME)), ""))
+    return Login()

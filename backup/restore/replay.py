@@ -1,0 +1,106 @@
+"""Applies the change log to a snapshot by appending to etcd's own table of revisions.
+
+An event is the very record that etcd stored, so keys, values, versions and revisions come out exactly as
+they were, and so does etcd's hash of them. History is compacted on the way, as a restore would do anyway:
+the result is no larger than its live data, whatever the length of the log.
+"""
+
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+from aetcd import rpc
+
+from backup.errors import BackupRefused
+from backup.format.bolt import Database, Record
+from backup.format.leases import Alive
+from backup.format.segments import UNANSWERED, Content
+
+UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver could ask about it
+UNANSWERED_TTL = 3600  # for one that may be long: a key that goes early is lost, one that goes late is not
+
+_REVISION = struct.Struct(">qcq")  # revision, "_", position in the revision; a deletion adds "t"
+_COMPACTED = (b"scheduledCompactRev", b"finishedCompactRev")
+
+
+def revision_of(database: Database) -> int:
+    return max(1, int.from_bytes(database.last_key(b"key")[:8]), compacted_at(database))
+
+
+def compacted_at(database: Database) -> int:
+    return max((int.from_bytes(value[:8]) for key, value in database.records(b"meta") if key in _COMPACTED), default=0)
+
+
+def replay(
+    database: Database, log: Callable[[], Iterator[Content]], until: int, compact: int, alive: Alive | None = None
+) -> dict[bytes, Iterable[Record]]:
+    """The buckets that differ once the log, which is read twice, is applied and history is compacted."""
+    start = revision_of(database)
+    if start > until:
+        raise BackupRefused(f"the snapshot is at revision {start}, after the wanted {until}")
+    compact = max(compact, compacted_at(database))
+    leases = dict(database.records(b"lease"))
+
+    def records() -> Iterator[Record]:
+        return chain(database.records(b"key"), _appended(log(), start, until, leases))
+
+    live: dict[bytes, bytes] = {}
+    attached, newer = dict[bytes, int](), set[int]()
+    for revision, value in records():
+        kv, number = rpc.KeyValue.FromString(value), int.from_bytes(revision[:8])
+        if number <= compact:
+            if len(revision) == _REVISION.size:
+                live[kv.key] = revision
+            else:
+                live.pop(kv.key, None)
+        if alive and kv.lease:
+            attached[kv.key] = kv.lease
+            if number > alive.revision:
+                newer.add(kv.lease)
+        elif attached:
+            attached.pop(kv.key, None)
+    if alive:
+        # A lease that still has a key ended after the point, and one that was used later may be a new one.
+        staying = alive.leases | newer | set(attached.values())
+        leases = {id: lease for id, lease in leases.items() if int.from_bytes(id, signed=True) in staying}
+    kept, edge = set(live.values()), compact.to_bytes(8)
+
+    def survives(revision: bytes) -> bool:
+        # A deletion on the edge stays, as in etcd: etcdutl bumps the revision from the last record that it finds.
+        return revision in kept or revision[:8] > edge or (revision[:8] == edge and len(revision) > _REVISION.size)
+
+    meta = dict(database.records(b"meta"))
+    if compact:
+        meta |= dict.fromkeys(_COMPACTED, _REVISION.pack(compact, b"_", 0))
+    return {
+        b"key": (record for record in records() if survives(record[0])),
+        b"lease": sorted(leases.items()),
+        b"meta": sorted(meta.items()),
+    }
+
+
+def _appended(log: Iterator[Content], revision: int, until: int, leases: dict[bytes, bytes]) -> Iterator[Record]:
+    """The records after `revision`. Adds the leases that they need to `leases`."""
+    for content in log:
+        done, position = revision, 0
+        for _, event in content.events():
+            kv = event.kv
+            if not done < kv.mod_revision <= until:
+                continue
+            if kv.mod_revision > revision + 1:
+                raise BackupRefused(f"the change log lacks revision {revision + 1}")
+            revision, position = kv.mod_revision, position + 1 if kv.mod_revision == revision else 0
+            key = _REVISION.pack(revision, b"_", position)
+            if event.type == rpc.Event.DELETE:
+                yield key + b"t", rpc.KeyValue(key=kv.key).SerializeToString()
+                continue
+            if kv.lease:
+                lease, ttl = kv.lease.to_bytes(8, signed=True), content.leases.get(kv.lease, 0)
+                if ttl > 0 or lease not in leases:
+                    # etcd's stored Lease has the ID as field 1 and the TTL as 2: this request's, the other way round.
+                    guess = UNANSWERED_TTL if ttl == UNANSWERED else UNKNOWN_TTL
+                    stored = rpc.LeaseGrantRequest(TTL=kv.lease, ID=ttl if ttl > 0 else guess)
+                    leases[lease] = stored.SerializeToString()
+            yield key, kv.SerializeToString()
+    if revision < until:
+        raise BackupRefused(f"the change log ends at revision {revision}, before the wanted {until}")

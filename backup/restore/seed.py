@@ -1,0 +1,140 @@
+"""Builds the snapshot file that a plan describes. A Job proves the result; each gate then builds the same bytes."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from aetcd.rpc import auth_pb2
+
+from backup.errors import BackupRefused
+from backup.format import leases, segments
+from backup.format.bolt import Database, Record, write_snapshot
+from backup.format.envelope import Keys
+from backup.format.layout import Segment
+from backup.restore.download import Downloader
+from backup.restore.plan import Login, Plan
+from backup.restore.replay import replay, revision_of
+
+_ENABLED = (b"authEnabled", b"\1")
+
+
+class Built(NamedTuple):
+    checksum: str
+    caveat: str
+    """What could not be checked of the source."""
+
+
+def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
+    """For a gate. False until the kubelet has delivered this restore's Secret."""
+    try:
+        plan = Plan.mounted(secret_dir)
+    except FileNotFoundError:
+        return False
+    if plan.id != restore_id or not plan.proven:
+        return False
+    if build(plan, target).checksum != plan.proven:
+        raise BackupRefused(f"{plan.snapshot.key} or its change log has changed since the restore was proven")
+    return True
+
+
+def build(plan: Plan, target: Path) -> Built:
+    """Leave the state in `target`."""
+    downloader = Downloader(plan.ca)
+    with tempfile.TemporaryDirectory(dir=target.parent) as directory:
+        base, files = Path(directory, "base"), [Path(directory, str(n)) for n in range(len(plan.segments))]
+        auth, alive = _later_auth(plan, downloader, base), _alive(plan, downloader, Path(directory, "leases"))
+        caveat = downloader.snapshot(plan, base)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda item, file: downloader.fetch(item, file, segments.MAX_STORED), plan.segments, files))
+
+        def log() -> Iterator[segments.Content]:
+            for download, file in zip(plan.segments, files, strict=True):
+                if segment := Segment.from_key(download.key, 0):
+                    yield segments.Content(segment, file.read_bytes(), Keys(plan.identities))
+
+        with base.open("rb") as file:
+            database = Database(file)
+            _check_version(database, plan.minor)
+            changed: dict[bytes, Iterable[Record]] = {**auth, **_with_login(auth or _auth(database), plan.login)}
+            until = plan.revision if plan.segments else revision_of(database)
+            # Alarms belong to members that are gone, and one of them may be the reason for this restore.
+            if plan.segments or plan.fingerprint or database.last_key(b"alarm"):
+                compact = plan.fingerprint.compacted if plan.fingerprint else until
+                changed |= replay(database, log, until, min(compact, until), alive) | {b"alarm": ()}
+            elif alive and database.last_key(b"lease"):
+                staying = list(replay(database, log, until, 0, alive)[b"lease"])
+                if staying != list(database.records(b"lease")):
+                    changed[b"lease"] = staying
+            if changed:
+                write_snapshot(target, {name: database.records(name) for name in database.buckets} | changed)
+            else:
+                base.replace(target)
+    with target.open("rb") as file:
+        file.seek(-32, os.SEEK_END)
+        return Built(file.read().hex(), caveat)
+
+
+def has_auth(database: Database) -> bool:
+    return _ENABLED in database.records(b"auth")
+
+
+def _auth(database: Database) -> dict[bytes, list[Record]]:
+    return {name: list(database.records(name)) for name in (b"auth", b"authUsers", b"authRoles")}
+
+
+def _later_auth(plan: Plan, downloader: Downloader, scratch: Path) -> dict[bytes, list[Record]]:
+    """That snapshot is gone again before the other comes, so the two need no more room than one."""
+    if not plan.users:
+        return {}
+    downloader.snapshot(plan.model_copy(update=dict(plan.users)), scratch)
+    with scratch.open("rb") as file:
+        found = _auth(Database(file))
+    scratch.unlink()
+    return found
+
+
+def _alive(plan: Plan, downloader: Downloader, file: Path) -> leases.Alive | None:
+    if not plan.leases:
+        return None
+    downloader.fetch(plan.leases, file, segments.MAX_STORED)
+    return leases.unpack(plan.leases.key, file.read_bytes(), Keys(plan.identities))
+
+
+def _check_version(database: Database, minor: str) -> None:
+    if b"key" not in database.buckets or b"meta" not in database.buckets:
+        raise BackupRefused("the file is not an etcd snapshot")
+    # Only 3.6 and later record the format of their storage.
+    written = dict(database.records(b"meta")).get(b"storageVersion")
+    written = written or dict(database.records(b"cluster")).get(b"clusterVersion")
+    if not (found := re.match(rb"([0-9]{1,4})\.([0-9]{1,4})", written or b"")):
+        return
+    version, source = (int(found[1]), int(found[2])), found[0].decode()
+    if version > tuple(map(int, minor.split("."))):
+        raise BackupRefused(
+            f"the snapshot is from etcd {source}, which {minor} cannot load; restore it into {source} or later"
+        )
+    if (3, 0) < version < (3, 4):  # 3.0 is what any cluster says before its members have agreed
+        raise BackupRefused(f"the snapshot is from etcd {source}; only those from 3.4 and later can be restored")
+
+
+def _with_login(auth: dict[bytes, list[Record]], login: Login) -> dict[bytes, Iterable[Record]]:
+    """Data that the operator cannot log in to would be a cluster that it cannot run."""
+    if _ENABLED not in auth[b"auth"]:
+        return {}
+    users = dict(auth[b"authUsers"])
+    if login.password_hash:
+        root = auth_pb2.User(name=b"root", password=login.password_hash.encode(), roles=["root"])
+        return {b"authUsers": sorted((users | {b"root": root.SerializeToString()}).items())}
+    if not login.user:
+        raise BackupRefused(
+            "the backup has authentication on, but spec.security has no rootPasswordSecret or clientSecret"
+        )
+    if "root" not in auth_pb2.User.FromString(users.get(login.user.encode(), b"")).roles:
+        raise BackupRefused(
+            f"the backup has authentication on, and the client certificate's user {login.user!r} is not root"
+        )
+    return {}

@@ -1,0 +1,65 @@
+"""Prove, then destroy: build a plan's state, restore it with etcdutl, and ask a real etcd what it holds."""
+
+import time
+from pathlib import Path
+
+import grpc
+from aetcd import rpc
+
+from backup.errors import BackupRefused
+from backup.format.bolt import Database, write_snapshot
+from backup.format.layout import Fingerprint
+from backup.restore import scratch
+from backup.restore.plan import Plan, VerifyResult
+from backup.restore.replay import compacted_at, revision_of
+from backup.restore.seed import build, has_auth
+from common.errors import OperatorError, PermanentError
+from common.etcd.client import Endpoint
+
+_TIMEOUT = 600
+
+
+def verify(plan: Plan, directory: Path) -> VerifyResult:
+    started = time.monotonic()
+    try:
+        result = _verify(plan, directory / "seed.db", directory / "data")
+    except (OperatorError, OSError) as error:
+        result = VerifyResult(error=str(error)[:2000], final=isinstance(error, PermanentError | OSError))
+    return result.model_copy(update={"plan": plan.digest, "seconds": round(time.monotonic() - started, 1)})
+
+
+def _verify(plan: Plan, seed: Path, data_dir: Path) -> VerifyResult:
+    proven, caveat = build(plan, seed)
+    with seed.open("rb") as file:
+        database = Database(file)
+        revision, locked, compacted = revision_of(database), has_auth(database), compacted_at(database)
+        if locked and not plan.login.password:
+            # The certificate's user has been checked, but its private key stays with the operator.
+            unlocked = seed.with_name("unlocked.db")
+            write_snapshot(unlocked, {name: database.records(name) for name in database.buckets} | {b"auth": ()})
+            unlocked.replace(seed)
+    scratch.restore(plan.minor, seed, data_dir)
+    seed.unlink()
+    with scratch.scratch_etcd(plan.minor, data_dir) as address, Endpoint(address).sync_channel() as channel:
+        try:
+            login = []
+            if locked and plan.login.password:
+                request = rpc.AuthenticateRequest(name="root", password=plan.login.password)
+                login.append(("token", rpc.AuthStub(channel).Authenticate(request, _TIMEOUT).token))
+            # At a fixed revision, because leases have begun to expire.
+            everything = rpc.RangeRequest(key=b"\0", range_end=b"\0", count_only=True, revision=revision)
+            keys = rpc.KVStub(channel).Range(everything, _TIMEOUT, login).count
+            # At a revision that it has just compacted, etcd gives its hash from before, of history that is gone.
+            source = plan.fingerprint
+            skipped = source is not None and compacted > source.compacted
+            if source and not skipped:
+                found = rpc.MaintenanceStub(channel).HashKV(
+                    rpc.HashKVRequest(revision=source.revision), _TIMEOUT, login
+                )
+                if Fingerprint.of(found, source.revision) != source:
+                    raise BackupRefused(
+                        f"the restored data differs from what the source had at revision {source.revision}"
+                    )
+        except grpc.RpcError as error:
+            raise BackupRefused(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None
+    return VerifyResult(revision=revision, proven=proven, keys=keys, skipped_hash=skipped, caveat=caveat)

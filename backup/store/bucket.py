@@ -1,0 +1,199 @@
+"""The few things that backups ask of an S3 bucket. Every call blocks, and fails with a BackupError."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextvars import Context
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from backup.errors import BackupError, BackupRefused, OutsidePrefix
+from backup.store.deadline import Deadline
+from backup.store.paths import is_within
+from backup.store.s3 import MAX_ANSWER, Settings, client, explained, signer
+from backup.store.threads import Pool
+
+PART_SIZE = 8 * 2**20  # 10,000 parts make 78 GiB
+LISTING_SECONDS = 180
+_PARTS_IN_FLIGHT = 2
+_ABORT_SECONDS = 5
+_URL_LIFETIME = 24 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    key: str
+    size: int
+    modified: datetime
+    etag: str = ""
+
+
+@dataclass(frozen=True)
+class Store:
+    settings: Settings
+    within: str = ""
+    """The folder, or the one key, that it may touch. Keys also come from plans and listings, which a tenant edits."""
+
+    def confine(self, key: str) -> str:
+        if not is_within(key, self.within):
+            raise OutsidePrefix(f"the key {key[:200]!r} is outside {self.url(self.within)}")
+        return key
+
+    def scan(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[Entry]:
+        """The objects whose keys sort after `after`, in order. A page is fetched when it is needed."""
+        with self._explained("list", prefix):
+            for item in self._list("Contents", "Key", prefix, after, MaxKeys=page_size):
+                yield Entry(item["Key"], item["Size"], item["LastModified"], item.get("ETag", ""))
+
+    def folders(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[str]:
+        """Like `scan`, for the folders directly under the prefix. Each is a whole path that ends with a slash."""
+        with self._explained("list", prefix):
+            for item in self._list("CommonPrefixes", "Prefix", prefix, after, MaxKeys=page_size, Delimiter="/"):
+                yield item["Prefix"]
+
+    def get(self, key: str, limit: int) -> bytes:
+        self.confine(key)
+        # The body's own context is urllib3's bare stream, whose errors are not boto3's.
+        with (
+            self._explained("read", key),
+            self._deadline(limit) as s3,
+            closing(s3.get_object(Bucket=self.settings.bucket, Key=key)["Body"]) as body,
+        ):
+            data = bytearray()
+            while chunk := body.read(2**20):
+                data += chunk
+                if len(data) > limit:
+                    raise BackupRefused(f"{self.url(key)} is larger than the {limit} bytes that it may have")
+            return bytes(data)
+
+    def put(self, key: str, data: bytes) -> None:
+        with self._explained("write", key):
+            self._call("put_object", Key=key, Body=data)
+
+    def delete(self, key: str) -> None:
+        # One at a time, since DeleteObjects insists on a checksum header.
+        with self._explained("delete", key):
+            self._call("delete_object", Key=key)
+
+    def presign(self, key: str) -> str:
+        with self._explained("sign", key):
+            arguments = {"Bucket": self.settings.bucket, "Key": self.confine(key)}
+            return str(signer(self.settings).generate_presigned_url("get_object", arguments, _URL_LIFETIME))
+
+    @contextmanager
+    def upload(self, key: str) -> Iterator[Callable[[bytes], None]]:
+        """Yields a write function. The object appears only if the block ends well; memory stays at a few parts."""
+        buffer, parts, upload = bytearray(), list[dict[str, Any]](), dict[str, str]()
+        flying: deque[Future[dict[str, Any]]] = deque()
+
+        def send(number: int, data: bytearray) -> dict[str, Any]:
+            reply = self._call("upload_part", PartNumber=number, Body=data, **upload)
+            return {"PartNumber": number, "ETag": reply["ETag"]}
+
+        def launch() -> None:
+            nonlocal buffer
+            if not upload:
+                upload.update(Key=key, UploadId=self._call("create_multipart_upload", Key=key)["UploadId"])
+            if len(flying) == _PARTS_IN_FLIGHT:
+                parts.append(flying.popleft().result())
+            # Parts are of equal size, as some stores demand.
+            part, buffer = buffer[:PART_SIZE], buffer[PART_SIZE:]
+            flying.append(pool.submit(send, len(parts) + len(flying) + 1, part))
+
+        def write(data: bytes) -> None:
+            buffer.extend(data)
+            while len(buffer) > PART_SIZE:
+                launch()
+
+        try:
+            with self._explained("write", key), Pool(_PARTS_IN_FLIGHT) as pool:
+                yield write
+                if not upload:
+                    self._call("put_object", Key=key, Body=buffer)
+                    return
+                launch()
+                parts += [part.result() for part in flying]
+                with self._deadline(grace=600) as s3:  # S3 may take minutes, and sends spaces meanwhile
+                    s3.complete_multipart_upload(
+                        Bucket=self.settings.bucket, MultipartUpload={"Parts": parts}, **upload
+                    )
+        except BaseException:
+            if upload:
+                Context().run(self._abort, upload)  # which no cancellation reaches
+            raise
+
+    def _abort(self, upload: dict[str, str]) -> None:
+        with suppress(BackupError), self._explained("abort", upload["Key"]), self._deadline(grace=_ABORT_SECONDS) as s3:
+            s3.abort_multipart_upload(Bucket=self.settings.bucket, **upload)
+
+    def abort_uploads(self, prefix: str, before: datetime) -> None:
+        """Clear away what a killed process left open."""
+        try:
+            # The whole bucket's, because MinIO takes a prefix for a whole key here.
+            self._abort_uploads("", prefix, before)
+        except BackupError:  # a policy may allow only the prefix
+            self._abort_uploads(prefix, prefix, before)
+
+    def _abort_uploads(self, listed: str, prefix: str, before: datetime) -> None:
+        with self._explained("abort the uploads under", prefix):
+            end, markers = time.monotonic() + LISTING_SECONDS, dict[str, str]()
+            while time.monotonic() < end:
+                page = self._call("list_multipart_uploads", Prefix=listed, **markers)
+                for upload in page.get("Uploads", ()):
+                    if upload["Initiated"] < before and upload["Key"].startswith(prefix) and time.monotonic() < end:
+                        self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
+                if not page.get("IsTruncated"):
+                    return
+                last, markers = markers, {name: page.get(f"Next{name}", "") for name in ("KeyMarker", "UploadIdMarker")}
+                if markers == last:
+                    break
+            raise BackupError(f"cannot list the uploads under {self.url(prefix)} to their end")
+
+    def url(self, key: str) -> str:
+        return f"s3://{self.settings.bucket}/{key}"
+
+    def _call(self, operation: str, **arguments: Any) -> Any:
+        if "Key" in arguments:
+            self.confine(arguments["Key"])
+        with self._deadline() as s3:
+            return getattr(s3, operation)(Bucket=self.settings.bucket, **arguments)
+
+    @contextmanager
+    def _deadline(self, content: int = 0, grace: float = 0) -> Iterator[Any]:
+        """Yields the client, for one call whose answer has at most `content` bytes of an object."""
+        s3 = client(self.settings)
+        with Deadline(grace or 2 * self.settings.timeout, content + MAX_ANSWER).applied():
+            yield s3
+
+    def _list(self, section: str, name: str, prefix: str, after: str, **arguments: Any) -> Iterator[Any]:
+        """Ends only where the listing does, or with an error: half a listing would pass for a whole one."""
+        subject, last, tokens, spent = f"cannot list {self.url(prefix)}", "", set[int](), 0.0
+        if after.startswith(prefix) and after:  # MinIO refuses a start outside the prefix
+            arguments["StartAfter"] = after
+        elif after > prefix:
+            return
+        while True:
+            started = time.monotonic()
+            page = self._call("list_objects_v2", Prefix=prefix, **arguments)
+            if (spent := spent + time.monotonic() - started) > LISTING_SECONDS:  # the reader's own time is not counted
+                raise BackupError(f"{subject} within {LISTING_SECONDS} s")
+            token = page.get("NextContinuationToken")
+            if "IsTruncated" not in page or (page["IsTruncated"] and not token):
+                raise BackupError(f"{subject}: the answer is not a complete S3 listing; check s3.endpoint")
+            for item in page.get(section, ()):
+                if item[name] <= last or not item[name].startswith(prefix):
+                    raise BackupRefused(f"{subject}: the store repeats keys, or does not list them in order")
+                if (last := item[name]) > after:
+                    yield item
+            if not page["IsTruncated"]:
+                return
+            if hash(token) in tokens:
+                raise BackupRefused(f"{subject}: the store repeats a page")
+            tokens.add(hash(token))
+            arguments["ContinuationToken"] = token
+
+    def _explained(self, verb: str, key: str) -> AbstractContextManager[None]:
+        return explained(self.settings, f"cannot {verb} {self.url(key)}")

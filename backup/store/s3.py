@@ -1,0 +1,164 @@
+"""boto3, set up for any maker's S3. Its failures leave here as a sentence that names the setting to check."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+from typing import Any
+from weakref import WeakValueDictionary
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+from botocore.parsers import ResponseParserError
+
+from backup.errors import BackupError, BackupRefused, is_transient
+from backup.store.connections import pace
+from backup.store.deadline import Deadline, DeadlineExceeded
+from backup.store.trust import ca_file
+
+MAX_ANSWER = 4 * 2**20  # a page of 1,000 of the longest keys, escaped
+_CLIENTS, _IDLE_CONNECTIONS = 64, 32  # for a namespace, and for a client
+_HINTS = {
+    "NoSuchBucket": "check s3.bucket, also its letter case, and s3.forcePathStyle",
+    "InvalidBucketName": "check s3.bucket, also its letter case",
+    "InvalidAccessKeyId": "check s3.credentialsSecret",
+    "SignatureDoesNotMatch": "check s3.credentialsSecret",
+    "ExpiredToken": "renew the session token in s3.credentialsSecret",
+    "AccessDenied": "check what the credentials may do, and s3.forcePathStyle",
+    "AuthorizationHeaderMalformed": "check s3.region",
+    "PermanentRedirect": "check s3.region and s3.forcePathStyle",
+    "413": "something on the way refuses large requests",
+}
+_PASSING = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
+_session_lock = threading.Lock()
+_in_use = WeakValueDictionary["Settings", Any]()
+
+
+@dataclass(frozen=True)
+class Settings:
+    bucket: str
+    endpoint: str = ""
+    region: str = ""
+    path_style: bool | None = None
+    credentials: tuple[str, str, str] | None = field(default=None, repr=False)
+    """Key ID, secret key and session token. None stands for the process's own cloud identity."""
+    ca: str = field(default="", repr=False)
+    timeout: float = 30
+    """For one read. A call may lose twice this much time in all, which leaves room for a retry."""
+    tenant: str = field(default="", compare=False)
+    """The namespace whose share of the caches these settings use."""
+
+    @property
+    def url(self) -> str:
+        endpoint = self.endpoint.strip().rstrip("/")
+        return endpoint if not endpoint or "://" in endpoint else f"https://{endpoint}"
+
+    @property
+    def bucket_in_path(self) -> bool:
+        return bool(self.url) if self.path_style is None else self.path_style
+
+
+def client(settings: Settings) -> Any:
+    return _clients_of(settings.tenant)(_shared_client, settings)
+
+
+def signer(settings: Settings) -> Any:
+    """A client for the bucket's real region. boto3 follows a redirect to it, but a presigned URL cannot."""
+    return _clients_of(settings.tenant)(_new_signer, settings)
+
+
+@lru_cache(maxsize=4096)
+def _clients_of(tenant: str) -> Callable[[Callable[[Settings], Any], Settings], Any]:
+    """A cache for each namespace, so that none can push out another's clients."""
+    return lru_cache(_CLIENTS)(lambda make, settings: make(settings))
+
+
+def _shared_client(settings: Settings) -> Any:
+    """Clusters with the same settings share one client and its connections."""
+    return _in_use.get(settings) or _in_use.setdefault(settings, _new_client(settings))
+
+
+def _new_client(settings: Settings) -> Any:
+    if settings.credentials and not all(settings.credentials[:2]):
+        raise BackupRefused("the S3 credentials are empty")  # boto3 would fall back on the process's own
+    if not re.fullmatch("[ -~]*", "".join(settings.credentials or ())):
+        raise BackupRefused("the S3 credentials have a character that HTTP cannot carry")
+    config = Config(
+        signature_version="s3v4",
+        s3={"addressing_style": "path" if settings.bucket_in_path else "virtual"},
+        connect_timeout=min(5, settings.timeout),
+        read_timeout=settings.timeout,
+        max_pool_connections=_IDLE_CONNECTIONS,
+        retries={"mode": "standard", "total_max_attempts": 3},
+        # Many stores refuse the CRC32 headers that boto3 sends unasked; the manifest's SHA-256 does their job.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+    options = {name: value or None for name, value in zip(names, settings.credentials or (), strict=False)}
+    region = settings.region.strip() or ("us-east-1" if settings.credentials else None)
+    if trusted := ca_file(settings.ca) if settings.ca else None:
+        options["verify"] = trusted.name
+    with _session_lock:
+        s3 = _session().client("s3", region, endpoint_url=settings.url or None, config=config, **options)
+    pace(s3)
+    s3.ca_file = trusted  # boto3 takes a CA only by path, so the file must live as long as the client
+    return s3
+
+
+def _new_signer(settings: Settings) -> Any:
+    # The region that a real call ends up with, since the one that other makers' stores name may be no good to sign for.
+    probe, logins = _new_client(settings), []
+    probe.meta.events.register("before-send.s3", lambda request, **_: logins.append(request.headers["Authorization"]))
+    try:
+        with Deadline(2 * settings.timeout, MAX_ANSWER).applied():
+            probe.head_bucket(Bucket=settings.bucket)
+    except exceptions.ClientError as error:  # a denial comes after the redirect, and is as good as a yes
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        if is_transient(status) and status != 501:  # a store may lack this call
+            raise
+    finally:
+        probe.close()
+    return client(replace(settings, region=re.findall(r"/([^/]+)/s3[^/]*/aws4_request", str(logins[-1]))[0]))
+
+
+@cache
+def _session() -> Any:
+    return boto3.Session()
+
+
+@contextmanager
+def explained(settings: Settings, subject: str) -> Iterator[None]:
+    try:
+        yield
+    except DeadlineExceeded as error:
+        raise BackupError(f"{subject}: {error}") from None
+    except exceptions.ClientError as error:
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        code = str(error.response.get("Error", {}).get("Code") or status)[:64]
+        hint = _HINTS.get(code) or _HINTS.get(str(status))
+        is_listing = error.operation_name.startswith("List")
+        if not hint and status in (400, 403, 404, 405) and (code != "NoSuchKey" or is_listing):
+            hint = "check s3.endpoint, which must not name the bucket, s3.forcePathStyle and the credentials"
+        kind = BackupError if is_transient(status) or code in _PASSING else BackupRefused
+        raise kind(
+            f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else ""), code, error.operation_name
+        ) from None
+    except exceptions.SSLError as error:
+        found = re.search(r"\[(?:SSL: )?(\w+)\]", str(error))
+        raise BackupError(
+            f"{subject}: TLS fails{f' ({found[1]})' if found else ''}; check s3.caSecret and the scheme of s3.endpoint"
+        ) from None
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+        hint = "s3.endpoint" + ("" if settings.bucket_in_path else " and s3.forcePathStyle")
+        where = settings.url or "AWS"
+        raise BackupError(f"{subject}: no answer from {where} ({type(error).__name__}); check {hint}") from None
+    except (exceptions.ParamValidationError, exceptions.InvalidRegionError, ValueError) as error:
+        raise BackupRefused(f"{subject}: {' '.join(str(error).split())[:200]}") from None
+    except KeyError as error:
+        raise BackupError(f"{subject}: the store's answer has no {error}") from None
+    except (exceptions.BotoCoreError, ResponseParserError) as error:
+        raise BackupError(f"{subject}: {str(error).splitlines()[0][:200]}") from None

@@ -1,0 +1,134 @@
+"""One EtcdCluster as it was read: its spec and status, the names of its parts, and its open requests."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from common.api.model import Json
+from common.api.names import API_VERSION, CLIENT_PORT, GROUP, INSTANCE, MADE_FOR, MANAGED, ORDINALS, PEER_PORT
+from common.api.record import MemberIdentity
+from common.api.requests import RequestLog
+from common.api.spec import Metadata, Spec
+from common.api.status import Condition, Status
+
+
+def is_made_for(metadata: Json, owner: Json) -> bool:
+    """Whether an object was made for the cluster of this owner reference, or for an earlier one of its name."""
+    owned = any(other["uid"] == owner["uid"] for other in metadata.get("ownerReferences", []))
+    return owned or metadata.get("annotations", {}).get(MADE_FOR) == owner["name"]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    raw: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.raw["metadata"]["name"])
+
+    @property
+    def namespace(self) -> str:
+        return str(self.raw["metadata"]["namespace"])
+
+    @property
+    def uid(self) -> str:
+        return str(self.raw["metadata"]["uid"])
+
+    @property
+    def generation(self) -> int:
+        return int(self.raw["metadata"]["generation"])
+
+    @property
+    def resource_version(self) -> int:
+        return int(self.raw["metadata"]["resourceVersion"])
+
+    @property
+    def stub(self) -> "Cluster":
+        """Without spec and status, for whoever must remember thousands."""
+        keys = ("name", "namespace", "uid", "generation", "resourceVersion")
+        return Cluster({"metadata": {key: self.raw["metadata"][key] for key in keys}})
+
+    @property
+    def is_new(self) -> bool:
+        """No controller has reported on it. A stub does not tell."""
+        return "spec" in self.raw and "status" not in self.raw
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.model_validate(self.raw.get("spec", {}))
+
+    @cached_property
+    def status(self) -> Status:
+        return Status.model_validate(self.raw.get("status", {}))
+
+    def condition(self, type: str) -> Condition:
+        found = (condition for condition in self.status.conditions if condition.type == type)
+        return next(found, Condition(type=type, status="Unknown"))
+
+    def annotation(self, kind: str) -> str:
+        """The value of the request annotation `etcd.aenix.io/<kind>`."""
+        return str(self.raw["metadata"].get("annotations", {}).get(f"{GROUP}/{kind}", "")).strip()
+
+    @cached_property
+    def requests(self) -> RequestLog:
+        """The record has the others' entries too, but a moment later."""
+        status = self.status
+        return status.record.requests.merge({"backup": status.backup.handled, "defrag": status.defrag.handled})
+
+    def open_request(self, kind: str) -> str:
+        """The annotation's value, unless it has been handled."""
+        return "" if self.requests.has(kind, value := self.annotation(kind)) else value
+
+    @property
+    def selector(self) -> dict[str, str]:
+        return {"app.kubernetes.io/name": "etcd", INSTANCE: self.name, **MANAGED}
+
+    @property
+    def owner_reference(self) -> Json:
+        return {"apiVersion": API_VERSION, "kind": "EtcdCluster", "name": self.name, "uid": self.uid}
+
+    def child_metadata(self, name: str, extra: Metadata | None = None) -> Json:
+        extra = extra or Metadata()
+        return {
+            "name": name,
+            "namespace": self.namespace,
+            "labels": self.spec.labels | extra.labels | self.selector,
+            "annotations": self.spec.annotations | extra.annotations | {MADE_FOR: self.name},
+            "ownerReferences": [self.owner_reference | {"controller": True}],
+        }
+
+    @property
+    def service_name(self) -> str:
+        return self.spec.service_template.metadata.name or self.name
+
+    @property
+    def headless_name(self) -> str:
+        return self.spec.headless_service_template.metadata.name or f"{self.name}-headless"
+
+    @property
+    def lease_name(self) -> str:
+        return f"{self.name}-maintenance"
+
+    def plan_name(self, purpose: str) -> str:
+        """The Secret from which a Job, and in a restore the gates, build their data."""
+        return f"{self.name}-{purpose}"
+
+    def member_name(self, ordinal: int) -> str:
+        return f"{self.name}-{ordinal}"
+
+    def host(self, member_name: str) -> str:
+        return f"{member_name}.{self.headless_name}.{self.namespace}.svc"
+
+    def declared_identity(self, name: str) -> MemberIdentity:
+        """What a member gets that is made from this spec. The record says what the existing ones have."""
+        tls, host = self.spec.security.tls, self.host(name)
+        return MemberIdentity(
+            name=name,
+            peer_url=f"{'https' if tls.peer_secret else 'http'}://{host}:{PEER_PORT}",
+            client_url=f"{'https' if tls.server_secret else 'http'}://{host}:{CLIENT_PORT}",
+            pvc=f"data-{name}",
+        )
+
+    @cached_property
+    def declared_members(self) -> tuple[MemberIdentity, ...]:
+        """By ordinal."""
+        return tuple(self.declared_identity(self.member_name(ordinal)) for ordinal in ORDINALS)

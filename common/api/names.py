@@ -1,0 +1,30 @@
+"""The public names of labels and annotations, and what is fixed in every Pod."""
+
+GROUP = "etcd.aenix.io"
+API_VERSION = f"{GROUP}/v1alpha1"
+
+INSTANCE = "app.kubernetes.io/instance"
+MANAGED = {"app.kubernetes.io/managed-by": "etcd-operator"}
+MADE_FOR = f"{GROUP}/made-for"
+"""Marks our objects also after they have lost their owner reference."""
+SERVING = f"{GROUP}/serving"
+"""The client Service selects it. It is "false" on a member while that is defragmented."""
+DRAIN_SECONDS = 2
+"""For a member to leave the Service. No API says when every node has followed; kube-proxy syncs once a second."""
+
+ORDINALS = range(9)
+"""The ordinals that a member can have."""
+
+CLIENT_PORT = 2379
+PEER_PORT = 2380
+METRICS_PORT = 2381
+VOLUME_PATH = "/var/run/etcd"
+DATA_DIRECTORY = "default.etcd"
+
+USER = 65532
+CONFINED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+CONFINED_POD = {
+    "runAsNonRoot": True,
+    **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), USER),
+    "seccompProfile": {"type": "RuntimeDefault"},
+}

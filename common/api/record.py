@@ -1,0 +1,254 @@
+"""What a cluster must remember, because it cannot be observed again.
+
+The cluster controller keeps a copy in status, on the ConfigMap and on every PVC. Any of them can be
+lost, and the copy with the highest serial is the truth.
+"""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from common.api.model import Model
+from common.api.names import ORDINALS
+from common.api.requests import RequestLog
+from common.gate import EPOCH
+
+FORMAT = 1
+SKIP_SAFETY_BACKUP = "--skip-safety-backup"
+MEMBER_OPTION = "--member"
+"""These two may follow the point in a restore request."""
+_HELD = "0-held"  # an epoch that never begins
+Source = Literal["empty", "backup", "survivor"]
+
+
+class Stored(Model):
+    """Keeps the fields that a later release has added, so that a rollback of the operator loses none."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Phase(StrEnum):
+    """Where a cluster is in its life. docs/architecture.md has the diagram."""
+
+    NEW = "New"
+    """It has never had data."""
+    BOOTSTRAPPING = "Bootstrapping"
+    """The gates build its first data."""
+    STARTING = "Starting"
+    """The members have new data, and have not had a quorum on it yet."""
+    RUNNING = "Running"
+    """The present data has had a quorum, which may have been lost since."""
+    RESTORING = "Restoring"
+    """The members are held while the gates build the data that replaces theirs."""
+    HIBERNATING = "Hibernating"
+    COPIED = "Copied"
+    """The members are held, because their volumes are a copy of another cluster's."""
+
+
+class MemberIdentity(Stored):
+    name: str
+    """The member's name, which is also its Pod's."""
+    id: str = ""
+    """etcd's member ID."""
+    peer_url: str = Field("", alias="peerURL")
+    """Where the other members reach it."""
+    client_url: str = Field("", alias="clientURL")
+    """Where clients reach it."""
+    pvc: str = ""
+    """The PVC that holds its data."""
+
+
+class Swap(Stored):
+    epoch: str
+    """The epoch that begins when every gate has built its directory."""
+    source: Source
+    """What the directories are built from."""
+    founders: list[int] = Field(default_factory=list)
+    """The ordinals of the epoch's initial members. Empty until a survivor is chosen."""
+    revision: int = 0
+    """The revision that the new data starts from."""
+    since: datetime
+    """When the swap last made progress."""
+    origin: str = ""
+    """A hash of where spec.bootstrap.restore pointed when the swap began."""
+    started: datetime | None = None
+    """When the gates were first held."""
+    served: bool = False
+    """The cluster was serving then."""
+    progress: int = 0
+    """The furthest that the members have been seen to get."""
+    gate_image: str = ""
+    """The image that has verified the backup. The gates build with it, and keep it if the epoch begins."""
+
+
+class RestoreStatus(Model):
+    request: str = ""
+    """The restore annotation's value."""
+    phase: Literal["Preparing", "Restoring", "Succeeded", "Failed"] | None = None
+    """How far the restore has come."""
+    backup: str = ""
+    """The backup that the request resolved to."""
+    revision: int = 0
+    """The revision of the restored state, before the bump."""
+    time: str = ""
+    """When the restored state was archived. After an outage of the change log, that is later than it was written."""
+    caveat: str = ""
+    """Why the restored state may be older than the one that was asked for."""
+    safety_backup: str = ""
+    """The backup that undoes this restore."""
+    message: str = ""
+    """What is happening, or why it failed."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.phase in ("Preparing", "Restoring")
+
+
+class Restore(RestoreStatus, Stored):
+    id: str
+    """Tells this restore from any other."""
+    point: str
+    """The request without its comment."""
+    lineage: str = ""
+    """The lineage of the restored data."""
+    automatic: bool = False
+    """onQuorumLoss: Recover made the request."""
+    bootstrap: bool = False
+    """The source is spec.bootstrap.restore."""
+    origin: str = ""
+    """A hash of where that pointed. An answer holds for no other source."""
+    skip_safety_backup: bool = False
+    """The request says to do without a safety backup."""
+    checksum: str = ""
+    """The checksum of the data that the gates build."""
+    safety_round: int = 0
+    """How often the safety backup was asked for again, because it had grown old."""
+    member: str = ""
+    """The member that a request for `survivor` names."""
+    cluster_uid: str = ""
+    """The EtcdCluster that had the request. One that is made anew without it has not withdrawn it."""
+
+    @property
+    def from_survivor(self) -> bool:
+        return self.point.lower() == "survivor"
+
+
+class Record(Stored):
+    format: int = FORMAT
+    """Rises only when an older operator must not act on the record. Absent means 1."""
+    serial: int = 0
+    """Counts the record's changes."""
+    lineage: str = ""
+    """Identifies the cluster across restores. It is set at bootstrap."""
+    parent: str = ""
+    """The lineage that the data came from, if another."""
+    epoch: str = ""
+    """Names the data that may serve. It is new at bootstrap and at each restore, and empty before the bootstrap."""
+    settled: bool = False
+    """This epoch has had a quorum, so the data that it replaced can go."""
+    swap: Swap | None = None
+    """Present while the members are held at their gates to get new data."""
+    voters: list[int] = Field(default_factory=list)
+    """The voters' ordinals, as last seen."""
+    members: list[MemberIdentity] = Field(default_factory=list)
+    """The voters' identities, as last seen."""
+    size: int = 0
+    """How many Pods the membership needs."""
+    asleep: bool = False
+    """The cluster hibernates."""
+    version: str = ""
+    """The version that members start with."""
+    image: str = ""
+    """The image that members start with."""
+    previous_image: str = ""
+    """The image before the last change of version."""
+    own_image: bool = False
+    """The spec named that image."""
+    running: str = ""
+    """The lowest version when every voter last answered."""
+    volume_size: str = ""
+    """The size of new volumes."""
+    storage_class: str | None = None
+    """The class of new volumes."""
+    peer_url: str = ""
+    """The first member's address, whose form the membership holds."""
+    auth: bool = False
+    """The operator has turned authentication on."""
+    template: str = ""
+    """A hash of all that a member must restart for."""
+    gate_image: str = ""
+    """The gate's image. It moves only along with a rollout or a restore."""
+    restart: str = ""
+    """A hash of the last restart request."""
+    replacing: list[str] = Field(default_factory=list)
+    """The IDs of members whose replacement was requested."""
+    copied_from: str = ""
+    """The namespace and name of the cluster whose data this is a copy of, until a restore makes it our own."""
+    positions: dict[str, int] = Field(default_factory=dict)
+    """While there is no quorum: the Raft index that each member is known to have reached."""
+    kept: list[int] = Field(default_factory=list)
+    """The ordinals whose volumes may hold writes that the survivor lacked. Only a person deletes those."""
+    backup_for: str = ""
+    """Asks the backup controller for a backup before a change of version."""
+    restore: Restore | None = None
+    """The last restore."""
+    handled: dict[str, list[str]] = Field(default_factory=dict)
+    """Hashes of the requests that were acted on, by annotation."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """A tenant can edit a copy. An epoch becomes part of a path in the bucket, and the size bounds loops."""
+        epochs, founders = ([self.swap.epoch], self.swap.founders) if self.swap else ([], [])
+        if not all(EPOCH.fullmatch(epoch) for epoch in (self.epoch, *epochs)):
+            raise ValueError("an epoch is malformed")
+        for ordinals in (self.voters, self.kept, founders):
+            if (
+                len(ordinals) > len(ORDINALS)
+                or not set(ordinals) <= set(ORDINALS)
+                or not 0 <= self.size <= len(ORDINALS)
+            ):
+                raise ValueError("a size or an ordinal is out of range")
+        return self
+
+    @property
+    def phase(self) -> Phase:
+        if not self.epoch:
+            return Phase.BOOTSTRAPPING if self.swap else Phase.NEW
+        if self.swap:
+            return Phase.RESTORING
+        if self.asleep or self.copied_from:
+            return Phase.HIBERNATING if self.asleep else Phase.COPIED
+        return Phase.RUNNING if self.settled else Phase.STARTING
+
+    @property
+    def has_data(self) -> bool:
+        """There is data to back up, and it is not being replaced."""
+        return self.settled and self.phase in (Phase.RUNNING, Phase.COPIED)
+
+    @property
+    def requests(self) -> RequestLog:
+        return RequestLog(self.handled)
+
+    def identity(self, declared: MemberIdentity) -> MemberIdentity:
+        """The recorded identity of that member, else the one from the spec."""
+        return next((member for member in self.members if member.name == declared.name), declared)
+
+    @property
+    def next_epoch(self) -> str:
+        """While there is one, no gate lets its member pass."""
+        return self.swap.epoch if self.swap else _HELD if self.copied_from else ""
+
+    @property
+    def wanted_gate_image(self) -> str:
+        return (self.swap and self.swap.gate_image) or self.gate_image
+
+    @property
+    def has_open_restore(self) -> bool:
+        return self.restore is not None and self.restore.is_open
+
+    @property
+    def is_restoring(self) -> bool:
+        """From when the members are held for a restore until they have a quorum again."""
+        return self.restore is not None and self.restore.phase == "Restoring"

@@ -1,0 +1,293 @@
+"""What a user declares.
+
+These models check no more than the CRD's schema does, so whatever the API server took parses here.
+What needs more thought is checked by the controller that uses it: one bad section stops no other.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, StringConstraints, WithJsonSchema
+
+from common.api import admission
+from common.api.metadata import Annotations, Labels
+from common.api.model import FreeForm, Model, rules
+from common.units import DURATION, QUANTITY
+
+Quantity = Annotated[
+    str | int,
+    WithJsonSchema(
+        {"x-kubernetes-int-or-string": True, "maxLength": 32}
+        | rules((f"string(self).matches(r'{QUANTITY}')", "must be a size such as 10Gi or 500M"))
+    ),
+]
+Duration = Annotated[
+    str,
+    WithJsonSchema(
+        {"type": "string", "maxLength": 64}
+        | rules((f"self.matches(r'{DURATION}')", "must be a duration such as 30s, 10m or 1h30m"))
+    ),
+]
+OptionValue = Annotated[object, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
+Name = Annotated[str, StringConstraints(max_length=253, strip_whitespace=True)]
+
+
+class Metadata(Model):
+    name: Name = ""
+    """Renames the object, where that is possible."""
+    labels: Labels = Field(default_factory=dict)
+    """Extra labels."""
+    annotations: Annotations = Field(default_factory=dict)
+    """Extra annotations."""
+
+
+class Template(Model):
+    metadata: Metadata = Metadata()
+    """Merged into the object's metadata."""
+    spec: FreeForm = Field(default_factory=dict)
+    """Strategically merged into the object's spec."""
+
+
+class ServiceMetadata(Metadata):
+    name: Name = Field("", json_schema_extra=admission.SERVICE_NAME)
+    """Renames the Service."""
+
+
+class ServiceTemplate(Template):
+    metadata: ServiceMetadata = ServiceMetadata()
+    """Merged into the object's metadata."""
+
+
+class BudgetMetadata(Metadata):
+    name: Name = Field("", json_schema_extra=admission.OBJECT_NAME)
+    """Renames the budget."""
+
+
+class BudgetTemplate(Template):
+    metadata: BudgetMetadata = BudgetMetadata()
+    """Merged into the object's metadata."""
+
+
+class ClaimTemplate(Template):
+    api_version: str = ""
+    """Ignored."""
+    kind: str = ""
+    """Ignored."""
+    status: FreeForm = Field(default_factory=dict)
+    """Ignored."""
+
+
+class HeadlessServiceTemplate(Model):
+    metadata: ServiceMetadata = ServiceMetadata()
+    """Merged into the Service's metadata. The name cannot change."""
+
+
+class Storage(Model):
+    persistence: bool | None = None
+    """False keeps the data in an emptyDir. Immutable. Default: true unless emptyDir is given."""
+    storage_class: Name = ""
+    """The PVCs' storage class. A change migrates the members. Default: the default class."""
+    class_: Name = Field("", alias="class")
+    """An older spelling of storageClass."""
+    size: Quantity | None = None
+    """Each member's volume. It may grow. A quarter of it, at most 8Gi, is etcd's quota. Default: 8Gi."""
+    when_deleted: Literal["Retain", "Delete"] = "Retain"
+    """What becomes of the PVCs when the EtcdCluster is deleted."""
+    empty_dir: FreeForm | None = None
+    """An emptyDir volume source. It wins over a claim template."""
+    volume_claim_template: ClaimTemplate = ClaimTemplate()
+    """The long form of storageClass and size, which win over it."""
+
+
+class Tls(Model):
+    peer_secret: Name = ""
+    """The members' certificate for each other (tls.crt, tls.key). Peer TLS cannot be turned on or off later."""
+    peer_trusted_ca_secret: Name = Field("", alias="peerTrustedCASecret")
+    """Whom members trust as peers (ca.crt or tls.crt). Default: peerSecret's ca.crt."""
+    server_secret: Name = ""
+    """The members' certificate for clients. Client TLS cannot be turned on or off later."""
+    server_trusted_ca_secret: Name = Field("", alias="serverTrustedCASecret")
+    """Whom the operator trusts. Default: serverSecret's ca.crt."""
+    client_secret: Name = ""
+    """The operator's own client certificate. With it, every client needs one. It cannot be removed later."""
+    client_trusted_ca_secret: Name = Field("", alias="clientTrustedCASecret")
+    """Whom etcd trusts; clients then need a certificate. Default: clientSecret's ca.crt."""
+
+
+class Security(Model):
+    model_config = ConfigDict(json_schema_extra=admission.SECURITY)
+
+    enable_auth: bool = False
+    """Turns etcd's authentication on. Root logs in by the client certificate (CN=root) or by password."""
+    root_password_secret: Name = ""
+    """A Secret with root's password under the key `password`."""
+    tls: Tls = Tls()
+    """Names of Secrets, as cert-manager writes them."""
+
+
+class Recovery(Model):
+    replace_after: Duration | None = None
+    """Replace a member that is unreachable for this long. Unset: only one whose data is lost or corrupt."""
+    on_quorum_loss: Literal["Wait", "Recover"] = "Wait"
+    """Recover restores `survivor`, else `latest`, once a majority's data is proven gone. That can lose writes."""
+
+
+class S3(Model):
+    bucket: str = Field(min_length=1)
+    """The bucket, which must exist."""
+    prefix: str = ""
+    """Backups go under <prefix>/<namespace>/<name>/."""
+    endpoint: str = ""
+    """The store's URL; HTTPS when it has no scheme. Default: AWS."""
+    region: str = ""
+    """The bucket's region."""
+    force_path_style: bool | None = None
+    """Put the bucket in the path, not the host name. Default: true with an endpoint, false without."""
+    credentials_secret: Name = ""
+    """A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, if need be, AWS_SESSION_TOKEN."""
+    ca_secret: Name = ""
+    """A Secret with the store's CA under ca.crt."""
+
+
+class Retention(Model):
+    keep_last: int = Field(0, ge=0)
+    """Keep this many of the newest backups."""
+    keep_daily: int = Field(0, ge=0)
+    """Keep the last backup of this many days."""
+    keep_weekly: int = Field(0, ge=0)
+    """Keep the last backup of this many weeks."""
+    keep_monthly: int = Field(0, ge=0)
+    """Keep the last backup of this many months."""
+
+
+class Continuous(Model):
+    interval: Duration = "10s"
+    """Every write is in S3 within this time."""
+    window: Duration = "24h"
+    """How far back every second can be restored."""
+
+
+class Drill(Model):
+    schedule: str = "0 4 * * 0"
+    """When to test-restore, as cron in the backup's time zone."""
+
+
+class Scheduled(Model):
+    schedule: str = ""
+    """Five cron fields, or a name such as @daily. Without it, runs are on demand only."""
+    time_zone: str = "UTC"
+    """The schedule's time zone."""
+    suspend: bool = False
+    """Skips scheduled runs. Requests by annotation still run."""
+
+
+class Backup(Scheduled):
+    s3: S3
+    """Where backups go."""
+    retention: Retention = Retention()
+    """What to keep. Default: the last 24, 7 daily and 4 weekly; given any, the rest are 0."""
+    encryption_secret: Name = ""
+    """A Secret with age keys under `identities`, one a line. The first encrypts, all decrypt."""
+    continuous: Continuous | None = None
+    """When present, every write is archived."""
+    drill: Drill | None = None
+    """When present, the newest backup is test-restored on a schedule."""
+
+    @property
+    def keep(self) -> Retention:
+        return self.retention if self.retention != Retention() else Retention(keep_last=24, keep_daily=7, keep_weekly=4)
+
+
+class Defrag(Scheduled):
+    min_reclaim: Quantity = "32Mi"
+    """A scheduled run skips a member that would give back less."""
+
+
+class BootstrapRestore(Model):
+    point: str = "latest"
+    """What to restore, as in the restore annotation."""
+    if_missing: Literal["Wait", "Empty"] = "Wait"
+    """Empty starts an empty cluster when a complete listing shows no backup."""
+    namespace: Name = ""
+    """The source cluster's namespace. Default: this cluster's."""
+    name: Name = ""
+    """The source cluster's name. Default: this cluster's."""
+    s3: S3 | None = None
+    """Where the source's backups are. Default: backup.s3."""
+    encryption_secret: Name = ""
+    """The source's age keys. Default: backup.encryptionSecret."""
+
+
+class Bootstrap(Model):
+    restore: BootstrapRestore | None = None
+    """Start from a backup. The cluster never serves an empty store."""
+
+
+class Spec(Model):
+    model_config = ConfigDict(json_schema_extra=admission.SPEC)
+
+    replicas: int = Field(3, ge=0, le=9)
+    """How many members. 0 hibernates. An even number tolerates no more failures than the odd one below."""
+    version: str = Field("", max_length=64, pattern=r"^\s*(v?[0-9]+\.[0-9]+\.[0-9]+\S*)?\s*$")
+    """The etcd version, such as v3.6.18. Default: the image's tag, else the operator's default at bootstrap."""
+    image: str = ""
+    """The etcd image. Default: <etcd repository>:<version>. An image in podTemplate wins over it."""
+    paused: bool = False
+    """Change nothing in the cluster. Status and backups go on."""
+    labels: Labels = Field(default_factory=dict)
+    """Put on every object made for the cluster, without a restart."""
+    annotations: Annotations = Field(default_factory=dict)
+    """Put on every object made for the cluster, without a restart."""
+    options: dict[str, OptionValue] = Field(default_factory=dict)
+    """Extra etcd flags. Those that the operator owns are refused."""
+    persistent: bool | None = None
+    """An older spelling of storage.persistence."""
+    storage: Storage = Field(Storage(), json_schema_extra={"default": {}})
+    """Where the members keep their data."""
+    pod_template: Template = Template()
+    """Merged into the member Pods, whose containers are `etcd` and `gate`."""
+    job_pod_template: Template = Template()
+    """Merged into the Pods of restore and drill Jobs, which inherit the gates' resources and settings."""
+    service_template: ServiceTemplate = ServiceTemplate()
+    """Merged into the client Service."""
+    headless_service_template: HeadlessServiceTemplate = HeadlessServiceTemplate()
+    """Merged into the headless Service."""
+    pod_disruption_budget_template: BudgetTemplate | None = None
+    """Merged into the budget: spec.minAvailable or maxUnavailable. Default, from 3 members: the quorum."""
+    security: Security = Security()
+    """TLS and authentication."""
+    recovery: Recovery = Recovery()
+    """What the operator may do by itself about failed members."""
+    backup: Backup | None = None
+    """Backups to S3."""
+    defrag: Defrag = Defrag()
+    """Scheduled defragmentation. A member short of space is rescued also without it."""
+    bootstrap: Bootstrap = Bootstrap()
+    """Read only while the cluster has never had data, so it is safe to keep in Git."""
+
+    @property
+    def is_persistent(self) -> bool:
+        choices = (self.storage.persistence, self.persistent, self.storage.empty_dir is None)
+        return next(choice for choice in choices if choice is not None)
+
+    @property
+    def storage_class(self) -> str | None:
+        """None stands for the default class."""
+        long_form: str | None = self.storage.volume_claim_template.spec.get("storageClassName")
+        return self.storage.storage_class or self.storage.class_ or long_form
+
+    @property
+    def storage_size(self) -> str:
+        requests = self.storage.volume_claim_template.spec.get("resources", {}).get("requests", {})
+        limit = (self.storage.empty_dir or {}).get("sizeLimit")
+        return str(limit or self.storage.size or requests.get("storage") or "8Gi")
+
+    @property
+    def bootstrap_s3(self) -> S3 | None:
+        """This and the next fall back on spec.backup."""
+        own = self.bootstrap.restore.s3 if self.bootstrap.restore else None
+        return own or (self.backup.s3 if self.backup else None)
+
+    @property
+    def bootstrap_encryption_secret(self) -> str:
+        own = self.bootstrap.restore.encryption_secret if self.bootstrap.restore else ""
+        return own or (self.backup.encryption_secret if self.backup else "")

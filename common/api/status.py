@@ -1,0 +1,226 @@
+"""What the controllers report. Every field and condition has one owner."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from common.api.model import Json, Model
+from common.api.record import Record, RestoreStatus
+
+CHANGING = "Changing"
+UNDER_WAY = (CHANGING, "Queued", "AwaitingBackup", "PreparingRestore")
+"""The reasons of Synchronized that need nobody's help."""
+PREPARING = ("Proving", "Retrying", "Waiting")
+"""The reasons of RestorePrepared while its message is the news of a restore."""
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str = ""
+    """Why, in one word."""
+    message: str = ""
+    """Why, in a sentence."""
+    observed_generation: int = 0
+    """The generation that it was judged against."""
+    last_transition_time: datetime | None = None
+    """When the status last changed."""
+    last_probe_time: datetime | None = Field(None, json_schema_extra={"nullable": True})
+    """Never set. It lets a manifest keep an older operator's status."""
+
+
+class MemberStatus(Model):
+    name: str
+    """The member's name, which is also its Pod's."""
+    id: str = ""
+    """etcd's member ID."""
+    role: Literal["Leader", "Member", "Learner"] | None = None
+    """The member's part in the cluster."""
+    status: Literal["Ready", "NotReady"] = "NotReady"
+    """Ready when it is a voter that serves linearizable reads."""
+    reason: str = ""
+    """Why, in one word."""
+    message: str = ""
+    """What is wrong with it."""
+    last_transition_time: datetime | None = None
+    """When the status last changed."""
+
+    def dump(self) -> Json:
+        return super().dump() | {"status": self.status}  # also when it is the default
+
+
+class Reference(Model):
+    api_version: str = ""
+    """The object's API version."""
+    kind: str = ""
+    """The object's kind."""
+    name: str = ""
+    """The object's name."""
+
+
+class RunStatus(Model):
+    request: str = ""
+    """The last request by annotation that has ended."""
+    handled: list[str] = Field(default_factory=list)
+    """Hashes of the requests that have ended."""
+    last_success_time: datetime | None = None
+    """When the last good run ended."""
+    next_time: datetime | None = None
+    """When the next scheduled run is due."""
+
+
+class BackupStatus(RunStatus):
+    last_name: str = ""
+    """The newest backup's name."""
+    last_key: str = ""
+    """The newest backup's object key in the bucket."""
+    last_revision: int = 0
+    """The newest backup's revision."""
+    last_error: str = ""
+    """Why the last attempt failed, if it did."""
+    last_drill_time: datetime | None = None
+    """When a drill last passed."""
+    next_drill_time: datetime | None = None
+    """When the next drill is due."""
+    taken_for: str = ""
+    """Answers record.backupFor."""
+    archived_revision: int = 0
+    """The last revision in the change log. A space rescue waits for it before it compacts."""
+    recoverable_from: datetime | None = None
+    """The start of the time that the change log covers."""
+    recoverable_until: datetime | None = None
+    """The time of the last change that has been archived. It is updated at most once a minute."""
+    fork_time: datetime | None = None
+    """When the data was found not to continue its backups, as after volumes were put back. A new branch began then."""
+    fork_cause: str = ""
+    """What showed that."""
+    locked_backups: int = 0
+    """At least this many of the cluster's backups open with no key in the encryptionSecret."""
+
+
+class DefragRun(Model):
+    cause: Literal["Alarm", "Quota", "Request", "Schedule"]
+    """What started the run. The first two are rescues."""
+    since: datetime
+    """When it was started."""
+    request: str = ""
+    """The request that it answers."""
+    revision: int = 0
+    """The revision that a rescue from an alarm compacts to."""
+    archived: int = 0
+    """How far the change log had come when that rescue began."""
+    compacted: list[str] = Field(default_factory=list)
+    """The members that were compacted ahead of their turn, to learn the size of their live data."""
+    member: str = ""
+    """The member whose defragmentation has begun and is not known to have ended."""
+    done: list[str] = Field(default_factory=list)
+    """The members that have had their turn."""
+    reclaimed_bytes: int = 0
+    """What they gave back."""
+    busy_seconds: int = 0
+    """How long that took."""
+    failures: int = 0
+    """How many attempts in a row have failed."""
+    error: str = ""
+    """Why the last one failed."""
+    retry_time: datetime | None = None
+    """When the next may begin."""
+
+    @property
+    def is_rescue(self) -> bool:
+        return self.cause in ("Alarm", "Quota")
+
+
+class DefragStatus(RunStatus):
+    reclaimed_bytes: int | None = None
+    """What the last run that had work to do gave back, over all members."""
+    run: DefragRun | None = None
+    """The run that is under way or waiting."""
+    full_revision: int = 0
+    """The revision at which a rescue found that live data fills the quota."""
+    full_until: datetime | None = None
+    """Until when no other rescue is tried."""
+
+
+class Prepared(Model):
+    id: str = ""
+    """The restore that this answers."""
+    epoch: str = ""
+    """The epoch that the answer holds for."""
+    error: str = ""
+    """Why the restore cannot be done."""
+    caveat: str = ""
+    """How the verified state may differ from the one that was asked for."""
+    missing: bool = False
+    """A complete listing shows no backup."""
+    backup: str = ""
+    """The backup that the request resolved to."""
+    lineage: str = ""
+    """That backup's lineage."""
+    revision: int = 0
+    """The revision of the verified snapshot."""
+    time: str = ""
+    """The time of the verified state."""
+    safety_backup: str = ""
+    """The backup that undoes this restore."""
+    checksum: str = ""
+    """The checksum of the verified data."""
+    safety_time: datetime | None = None
+    """When that backup ended."""
+    safety_round: int = 0
+    """Answers record.restore.safetyRound."""
+
+
+class Status(Model):
+    observed_generation: int = 0
+    """The generation that the cluster controller last saw."""
+    ready: bool = False
+    """A quorum serves linearizable reads."""
+    version: str = ""
+    """The lowest version that a member reports."""
+    cluster_id: str = Field("", alias="clusterID")
+    """etcd's cluster ID."""
+    cluster_size: int = 0
+    """How many voters there are."""
+    replicas: int = 0
+    """How many member Pods there are."""
+    current_replicas: int = 0
+    """How many member Pods there are that are not being deleted."""
+    updated_replicas: int = 0
+    """How many member Pods match the spec."""
+    ready_replicas: int = 0
+    """How many voters serve linearizable reads."""
+    service_name: str = ""
+    """The client Service."""
+    etcd: Reference | None = None
+    """The StatefulSet."""
+    label_selector: str = ""
+    """Selects the member Pods. /scale serves it."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The same selector as a map, for a NetworkPolicy."""
+    members: list[MemberStatus] = Field(default_factory=list)
+    """Each member's state."""
+    conditions: list[Condition] = Field(
+        default_factory=list,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """Initialized, Ready, AllMembersReady, Synchronized, Restoring, BackupReady, BackupVerified,
+    RestorePrepared, DefragReady and SpaceAvailable."""
+    backup: BackupStatus = BackupStatus()
+    """The state of backups."""
+    defrag: DefragStatus = DefragStatus()
+    """The state of defragmentation."""
+    restore: RestoreStatus | None = None
+    """The last restore."""
+    prepared: Prepared | None = None
+    """The backup controller's answer to a restore request."""
+    record: Record = Record()
+    """What the cluster controller must remember. A copy is on every PVC."""
+
+    @property
+    def restored_without_quorum(self) -> bool:
+        """The members have the restored data and do not serve it yet. If they never do, another restore is the way."""
+        return self.record.is_restoring and not self.record.swap and not self.ready

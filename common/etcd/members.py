@@ -1,0 +1,56 @@
+"""What etcd says about its members."""
+
+from dataclasses import dataclass
+
+from common.etcd.versions import Version
+
+
+@dataclass(frozen=True)
+class Peer:
+    """An entry of the membership. It has no name until its member has started."""
+
+    id: int
+    name: str
+    url: str
+    learner: bool
+    client_url: str = ""
+
+
+@dataclass(frozen=True)
+class Alarm:
+    member_id: int
+    kind: str
+
+
+@dataclass(frozen=True)
+class MemberState:
+    """What a member says of itself."""
+
+    id: int
+    cluster_id: int
+    version: Version
+    leader_id: int = 0
+    revision: int = 0
+    raft_index: int = 0
+    db_size: int = 0
+    db_size_in_use: int = 0
+    learner: bool = False
+    alarms: frozenset[Alarm] = frozenset()
+    storage_series: str = ""
+    """The minor version whose format the data has. 3.5 does not say."""
+    quota: int = 0
+    """3.5 does not say."""
+    downgrading: bool = False
+
+    @property
+    def is_leader(self) -> bool:
+        return self.leader_id == self.id
+
+    @property
+    def corrupt(self) -> bool:
+        """An alarm without a member blames everyone."""
+        return any(alarm.kind == "CORRUPT" and alarm.member_id in (0, self.id) for alarm in self.alarms)
+
+
+def quorum(voters: int) -> int:
+    return voters // 2 + 1

@@ -1,0 +1,83 @@
+"""An etcd cluster to work on: where its members are, and how to log in. It need not be one that the operator runs."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from common.etcd.client import Access, Client, Clients, Endpoint
+from common.etcd.errors import EtcdError
+from common.etcd.members import MemberState, Peer
+
+_TIMEOUT = 3.0
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What one member answered."""
+
+    name: str
+    client: Client | None = None
+    state: MemberState | None = None
+    """None when the member does not answer."""
+    peers: tuple[Peer, ...] | None = None
+    """None unless the member served a linearizable read."""
+    error: EtcdError | None = None
+    terminating: bool = False
+
+    @property
+    def healthy(self) -> bool:
+        """A voter that serves linearizable reads and is not on its way out."""
+        return self.peers is not None and not self.terminating
+
+    @property
+    def is_leader(self) -> bool:
+        return self.state is not None and self.state.is_leader
+
+
+@dataclass(frozen=True)
+class TargetMember:
+    name: str
+    endpoints: tuple[Endpoint, ...]
+    """The first that answers is used. There is none while etcd cannot be running."""
+    peer_url: str
+    id: str = ""
+    """Whoever answers must have this ID or that peer URL, because another etcd may have taken over the address."""
+    process: str = ""
+    """It changes whenever etcd restarts."""
+    terminating: bool = False
+
+    async def probe(self, clients: Clients) -> Probe:
+        failures = []
+        for endpoint in self.endpoints:
+            if (probe := await self._ask(clients.to(endpoint))).state:
+                return replace(probe, terminating=self.terminating)
+            failures.append(probe)
+        return next(iter(failures), Probe(self.name))
+
+    async def _ask(self, client: Client) -> Probe:
+        state = None
+        try:
+            state = await client.state(_TIMEOUT)
+            if state.learner or not state.leader_id:
+                return Probe(self.name, client, state)
+            peers = await client.peers(_TIMEOUT)
+        except EtcdError as error:
+            return Probe(self.name, client, state, error=error)
+        if not any(peer.id == state.id and (f"{peer.id:x}" == self.id or peer.url == self.peer_url) for peer in peers):
+            return Probe(self.name, error=EtcdError(f"another etcd answers at {client.endpoint.address}"))
+        return Probe(self.name, client, state, peers)
+
+
+@dataclass(frozen=True)
+class Target:
+    members: tuple[TargetMember, ...]
+    access: Access
+
+    async def probe(self, clients: Clients) -> list[Probe]:
+        return await asyncio.gather(*(member.probe(clients) for member in self.members))
+
+
+def membership(probes: Iterable[Probe]) -> tuple[Peer, ...] | None:
+    """The membership as a quorum knows it, or None without a quorum."""
+    answers = [(probe.state.raft_index, probe.peers) for probe in probes if probe.state and probe.peers]
+    return max(answers, key=lambda answer: answer[0])[1] if answers else None

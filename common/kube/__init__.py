@@ -1,0 +1,1 @@
+"""Talking to Kubernetes: the client, Leases, Secrets, Pods and status."""

@@ -1,0 +1,193 @@
+"""Kubernetes calls on plain dicts, each with a timeout."""
+
+import asyncio
+import base64
+import json
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+from urllib.parse import quote
+from urllib.request import getproxies
+
+import aiohttp
+from kubernetes.aio import client, config
+
+from common.api.model import Json
+from common.api.names import API_VERSION
+from common.errors import SpecError
+from common.kube.errors import InvalidObject, KubeError, NotFound, kube_error
+
+TIMEOUT = 10
+PAGE = 100
+"""Objects in one answer of a long listing."""
+_MAX_ANSWER = 16 * 2**20
+_CONNECTIONS = 16  # each takes a third of a MiB
+_API_VERSIONS = {
+    "EtcdCluster": API_VERSION,
+    "StatefulSet": "apps/v1",
+    "Job": "batch/v1",
+    "Lease": "coordination.k8s.io/v1",
+    "PodDisruptionBudget": "policy/v1",
+    "StorageClass": "storage.k8s.io/v1",
+}
+
+
+def api_version(kind: str) -> str:
+    return _API_VERSIONS.get(kind, "v1")
+
+
+def plural(kind: str) -> str:
+    return kind.lower() + ("es" if kind.endswith("s") else "s")
+
+
+def selector_text(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
+
+
+def is_name(text: str) -> bool:
+    """Escaping is not enough for these: the API server routes by the path after it has unescaped it."""
+    return text not in ("", ".", "..") and not set(text) & set("/%")
+
+
+def _path(kind: str, namespace: str, name: str = "", subresource: str = "") -> str:
+    version = api_version(kind)
+    if wrong := [text for text in (namespace, name) if text and not is_name(text)]:
+        raise InvalidObject(f"{wrong[0]!r} is not a Kubernetes name", 400)
+    scope = f"namespaces/{quote(namespace)}" if namespace else ""
+    parts = ("api" if version == "v1" else "apis", version, scope, plural(kind), quote(name), subresource)
+    return "".join(f"/{part}" for part in parts if part)
+
+
+def _path_of(body: Json, subresource: str = "") -> str:
+    return _path(body["kind"], body["metadata"]["namespace"], body["metadata"]["name"], subresource)
+
+
+def slim(kind: str, body: Json) -> Json:
+    body["metadata"].pop("managedFields", None)
+    return body | {"apiVersion": api_version(kind), "kind": kind}
+
+
+async def _read_bounded(response: aiohttp.ClientResponse) -> bytearray:
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        if len(data) > _MAX_ANSWER:
+            response.close()
+            raise KubeError(f"the answer for {response.url.path} is larger than {_MAX_ANSWER // 2**20} MiB", 413)
+    return data
+
+
+@dataclass(frozen=True)
+class Kube:
+    api: Any
+    guards: tuple[Callable[[], None], ...] = ()
+    """Each runs before every write, and raises when this process may no longer write."""
+    connections: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_CONNECTIONS))
+    """Calls queue here for a connection, before their timeout starts."""
+
+    @classmethod
+    async def connect(cls, kubeconfig: str | None = None) -> Self:
+        settings = client.Configuration()
+        if "KUBERNETES_SERVICE_HOST" in os.environ and not (kubeconfig or "KUBECONFIG" in os.environ):
+            config.load_incluster_config(client_configuration=settings)
+        else:
+            await config.load_kube_config(kubeconfig or os.environ.get("KUBECONFIG"), None, settings)
+        settings.connection_pool_maxsize = 0
+        # Trusting the environment costs every call two trips to a thread, so do it only for a proxy's sake.
+        settings.client_session_kwargs = {"trust_env": bool(getproxies())}
+        return cls(client.ApiClient(settings))
+
+    async def close(self) -> None:
+        await self.api.close()
+
+    def guarded(self, guard: Callable[[], None]) -> Self:
+        return replace(self, guards=(*self.guards, guard))
+
+    def with_own_connections(self) -> Self:
+        """For Lease renewals, which must not wait behind other calls."""
+        return replace(self, connections=asyncio.Semaphore(_CONNECTIONS))
+
+    async def request(
+        self, method: str, path: str, body: Json | None = None, content: str = "application/json", **query: str
+    ) -> bytes:
+        async with self.connections:
+            try:
+                call = await self.api.param_serialize(
+                    method,
+                    path,
+                    query_params=list(query.items()),
+                    header_params={"Content-Type": content, "Accept": "application/json, */*"},
+                    body=body,
+                    auth_settings=["BearerToken"],
+                )
+                for guard in self.guards if method != "GET" else ():
+                    guard()
+                response = await self.api.call_api(*call, _request_timeout=TIMEOUT)
+                # A tenant can put our labels on any number of objects. Only a page has a bound of its own.
+                data = await (response.read() if "limit" in query else _read_bounded(response.response))
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise KubeError(f"the Kubernetes API does not answer: {str(error) or 'timeout'}", 0, method) from None
+        if response.status >= 400:
+            message = json.loads(data).get("message") if data.startswith(b"{") else data.decode(errors="replace")
+            raise kube_error(response.status, f"Kubernetes: {message}", f"{method} {path}")
+        return bytes(data)
+
+    async def _object(self, method: str, path: str, body: Json | None, content: str, **query: str) -> Json:
+        reply = json.loads(await self.request(method, path, body, f"application/{content}", **query))
+        return slim(reply["kind"], reply)
+
+    async def get(self, kind: str, namespace: str, name: str) -> Json | None:
+        if is_name(name):
+            with suppress(NotFound):
+                return await self._object("GET", _path(kind, namespace, name), None, "json")
+        return None
+
+    async def list(self, kind: str, namespace: str = "", labels: Mapping[str, str] | None = None) -> list[Json]:
+        reply = await self.request("GET", _path(kind, namespace), labelSelector=selector_text(labels or {}))
+        return [slim(kind, item) for item in json.loads(reply)["items"]]
+
+    async def metadata(self, kind: str, namespace: str, selector: str) -> AsyncIterator[Json]:
+        """Of each object, a page at a time."""
+        query = {"labelSelector": selector, "limit": str(PAGE), "continue": ""}
+        while True:
+            page = json.loads(await self.request("GET", _path(kind, namespace), None, "application/json", **query))
+            for item in page["items"]:
+                yield item["metadata"]
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def create(self, body: Json, **query: str) -> Json:
+        return await self._object("POST", _path(body["kind"], body["metadata"]["namespace"]), body, "json", **query)
+
+    async def update(self, body: Json) -> Json:
+        return await self._object("PUT", _path_of(body), body, "json")
+
+    async def apply(self, body: Json, manager: str, subresource: str = "") -> Json:
+        path = _path_of(body, subresource)
+        return await self._object("PATCH", path, body, "apply-patch+yaml", fieldManager=manager, force="true")
+
+    async def patch(self, target: Json, change: Json) -> Json:
+        """A merge patch that fails on a later object of the same name."""
+        change = change | {"metadata": change.get("metadata", {}) | {"uid": target["metadata"]["uid"]}}
+        return await self._object("PATCH", _path_of(target), change, "merge-patch+json")
+
+    async def delete(self, target: Json, **options: Any) -> None:
+        """Deletes that very object, never a later one of the same name."""
+        defaults = {"preconditions": {"uid": target["metadata"]["uid"]}, "propagationPolicy": "Background"}
+        with suppress(NotFound):
+            await self.request("DELETE", _path_of(target), defaults | options)
+
+    async def log(self, pod: Json, **query: str) -> str:
+        return (await self.request("GET", _path_of(pod, "log"), None, "application/json", **query)).decode(
+            errors="replace"
+        )
+
+    async def secret(self, namespace: str, name: str, field: str) -> dict[str, bytes]:
+        """The data of a Secret that the spec names in `field`."""
+        found = await self.get("Secret", namespace, name.strip())
+        if found is None:
+            raise SpecError(field, f"Secret {name!r} does not exist in namespace {namespace}")
+        return {key: base64.b64decode(value) for key, value in found.get("data", {}).items()}

@@ -1,0 +1,16 @@
+"""Sizes, as Kubernetes spells them."""
+
+import re
+from decimal import Decimal
+from math import ceil
+
+from kubernetes.utils import quantity
+
+from common.units import QUANTITY
+
+
+def parse_quantity(text: str | int) -> int:
+    """Rounded up to whole bytes. The API server writes 1.1Gi in thousandths, with an m."""
+    if not re.fullmatch(f"{QUANTITY}|[0-9]{{1,25}}m", size := str(text).strip()):  # the library would take 1e999999
+        raise ValueError(f"{text!r} is not a size; write it like 10Gi or 500M")
+    return ceil(Decimal(quantity.parse_quantity(size)))

@@ -1,0 +1,71 @@
+"""Runs a drill: a Job restores the newest point, and compares it with the source's own hash."""
+
+from contextlib import suppress
+
+from backup.capture.snapshot import HASH_TIMEOUT
+from backup.catalog.points import resolve
+from backup.errors import BackupError, BackupRefused
+from backup.format.layout import Fingerprint
+from backup.restore.plan import Plan
+from backup.restore.planning import login_for, plan_for
+from common.etcd.errors import EtcdError
+from common.units import now
+from controllers.backup_schedule.drill import status
+from controllers.backup_schedule.drill.observe import running_drills
+from controllers.backup_schedule.drill.plan import RunDrill
+from controllers.backup_schedule.jobs import VerifyJob
+from controllers.backup_schedule.members import ranked
+from controllers.backup_schedule.source import locator, minor_of
+from controllers.runtime.context import Context
+
+
+async def run_drill(ctx: Context, job: VerifyJob, action: RunDrill) -> bool:
+    """True once it has passed, and False while the Job runs."""
+    running_drills(ctx)[ctx.cluster.uid] = ctx.cluster.namespace
+    ctx.notes["started"] = True
+    plan = await job.plan()
+    if not plan or plan.id != action.id:
+        await job.save(plan := await _make_plan(ctx, action.id))
+    result = await job.run(plan)
+    if isinstance(result, str):
+        return False
+    if result.error:
+        location = await locator(ctx).own()
+        catalog = await location.run(location.catalog)
+        if all(backup.name != plan.backup for backup in catalog.backups):  # it was pruned under the Job
+            await job.save(await _make_plan(ctx, action.id))
+            return False
+        raise (BackupRefused if result.final else BackupError)(f"{plan.backup} does not restore: {result.error}")
+    await status.report_pass(ctx, action.schedule, plan, result)
+    return True
+
+
+async def end_drill(ctx: Context, job: VerifyJob) -> None:
+    if ctx.notes.get("started", True):  # an earlier process may have left one
+        await release_slot(ctx)
+        await job.clear()
+        ctx.notes["started"] = False
+
+
+async def release_slot(ctx: Context) -> None:
+    running_drills(ctx).pop(ctx.cluster.uid, None)
+
+
+async def _make_plan(ctx: Context, id: str) -> Plan:
+    record, location = ctx.cluster.status.record, await locator(ctx).own()
+    catalog = await location.run(location.catalog)
+    point = await location.run(resolve, "latest", catalog, location.changes, now(), record.lineage, record.parent)
+    # The manifest's hash ends at the snapshot. Only the source can vouch for the changes after it.
+    fingerprint = point.backup.fingerprint
+    if (point.segments or not fingerprint) and point.backup.epoch == record.epoch:
+        fingerprint = await _ask_source(ctx, point.revision) or fingerprint
+    login = await location.run(login_for, (await ctx.target()).access)
+    plan = await location.run(plan_for, point, location, id, minor_of(ctx), login)
+    return plan.model_copy(update={"fingerprint": fingerprint})
+
+
+async def _ask_source(ctx: Context, revision: int) -> Fingerprint | None:
+    if client := next((probe.client for probe in ranked(ctx.cluster, await ctx.probe())), None):
+        with suppress(EtcdError):  # it may be compacted
+            return Fingerprint.of(await client.hash_kv(revision, HASH_TIMEOUT), revision)
+    return None

@@ -1,0 +1,64 @@
+"""Whether a drill runs now. No I/O."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from common.cron import Schedule
+
+
+@dataclass(frozen=True)
+class ObservedState:
+    now: datetime
+    schedule: Schedule | None = None
+    fault: str = ""
+    """What is wrong with the schedule."""
+    due: datetime | None = None
+    has_backup: bool = False
+    restoring: bool = False
+    backoff: float = 0
+    """The seconds until a drill that failed may be tried again."""
+    has_slot: bool = True
+
+
+@dataclass(frozen=True)
+class Disable:
+    """The spec asks for no drills."""
+
+
+@dataclass(frozen=True)
+class Idle:
+    why: str
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    """A drill is due, and cannot go on yet."""
+
+    why: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class RunDrill:
+    id: str
+    schedule: Schedule
+
+
+Action = Disable | Idle | Wait | RunDrill
+
+
+def plan(observed: ObservedState) -> Action:
+    if not observed.schedule:
+        return Idle(observed.fault) if observed.fault else Disable()
+    if not observed.due:
+        return Idle("Backups are suspended.")
+    if observed.due > observed.now:
+        return Idle("No drill is due.", (observed.due - observed.now).total_seconds())
+    if observed.restoring or not observed.has_backup:
+        return Idle("A restore is under way." if observed.restoring else "There is no backup yet.")
+    if observed.backoff:
+        return Wait("The last attempt failed.", observed.backoff)
+    if not observed.has_slot:
+        return Wait("Other clusters' drills have every slot.", 5)
+    return RunDrill(observed.due.isoformat(), observed.schedule)

@@ -1,0 +1,48 @@
+"""What the loop reports: the times of drills, BackupVerified and metrics."""
+
+from backup.errors import BackupRefused
+from backup.restore.plan import Plan, VerifyResult
+from common.api.status import BackupStatus
+from common.cron import Schedule
+from common.errors import OperatorError
+from common.kube.report import ConditionUpdate, Owner
+from common.units import now
+from controllers.backup_schedule import metrics
+from controllers.backup_schedule.drill.plan import ObservedState
+from controllers.runtime.context import Context
+
+VERIFIED = "BackupVerified"
+OWNER = Owner("drill", ("backup.nextDrillTime", "backup.lastDrillTime"), (VERIFIED,))
+
+
+async def report_schedule(ctx: Context, observed: ObservedState) -> None:
+    patch, last = BackupStatus(next_drill_time=observed.due), ctx.cluster.condition(VERIFIED)
+    if observed.fault:
+        await ctx.report(patch, ConditionUpdate(VERIFIED, False, "InvalidSpec", observed.fault, warning=True))
+    elif not observed.schedule:
+        await ctx.report(patch, drop=(VERIFIED,))
+    elif last.reason in ("", "InvalidSpec"):
+        await ctx.report(patch, ConditionUpdate(VERIFIED, None, "NoDrillYet", "No drill has run yet."))
+    else:
+        await ctx.report(patch)
+    if (passed := ctx.cluster.condition(VERIFIED).status) == "Unknown":
+        metrics.drill_passed.clear(ctx.cluster)
+    else:
+        metrics.drill_passed.set(ctx.cluster, passed == "True")
+
+
+async def report_pass(ctx: Context, schedule: Schedule, plan: Plan, result: VerifyResult) -> None:
+    message = f"Restored {plan.backup} up to revision {result.revision} in {result.seconds} s: {result.keys} keys. "
+    if plan.fingerprint and not result.skipped_hash:
+        message += f"The hash at revision {plan.fingerprint.revision} equals the source's."
+    else:
+        message += "The checksum holds; the source had no hash to compare with."
+    metrics.drill_duration.set(ctx.cluster, result.seconds)
+    patch = BackupStatus(next_drill_time=schedule.next_after(now()), last_drill_time=now())
+    await ctx.report(patch, ConditionUpdate(VERIFIED, True, "DrillPassed", message))
+
+
+async def report_failure(ctx: Context, schedule: Schedule, error: OperatorError) -> None:
+    """Unless the backup itself is at fault, the drill stays due and is tried again."""
+    patch = BackupStatus(next_drill_time=schedule.next_after(now())) if isinstance(error, BackupRefused) else None
+    await ctx.report(patch, ConditionUpdate(VERIFIED, False, "DrillFailed", str(error), warning=True))

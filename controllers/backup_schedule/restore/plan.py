@@ -1,0 +1,158 @@
+"""The next action in the preparation of a restore. No I/O.
+
+The point is fixed in a plan, a Job verifies the plan, a safety backup is taken, and status.prepared gives the answer.
+The cluster controller stops no member before that answer.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from backup.restore.plan import Plan, VerifyResult
+from common.api.cluster import Cluster
+from common.api.record import Restore
+from common.api.status import Prepared
+
+PATIENCE = 3
+"""The tries after which a restore of a cluster that is down does without the last changes or a safety backup."""
+_RESIGN_AFTER = 300  # a URL dies with the temporary credentials that signed it
+
+
+@dataclass(frozen=True)
+class ObservedState:
+    now: datetime
+    restore: Restore
+    epoch: str
+    answer: Prepared | None = None
+    """What status.prepared says about this restore."""
+    plan: Plan | None = None
+    result: VerifyResult | str | None = None
+    """The Job's result, or what the Job waits for. None until this pass has looked."""
+
+
+@dataclass(frozen=True)
+class MakePlan:
+    pass
+
+
+@dataclass(frozen=True)
+class SignPlan:
+    """Give it new URLs."""
+
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class RunJob:
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Wait:
+    why: str
+    """Empty leaves the condition as it is."""
+
+
+@dataclass(frozen=True)
+class Refuse:
+    why: str
+
+
+@dataclass(frozen=True)
+class RetryJob:
+    """The point stays as it was fixed. New URLs make it another plan, which gets another Job."""
+
+    plan: Plan
+    why: str
+
+
+@dataclass(frozen=True)
+class AnnounceChecksum:
+    """The plan now builds other bytes. No gate gets it until the cluster controller has restarted all of them."""
+
+    checksum: str
+
+
+@dataclass(frozen=True)
+class SaveVerified:
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Confirm:
+    """The members are held already, so only the condition is left to set."""
+
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Take the safety backup, and write status.prepared."""
+
+    plan: Plan
+
+
+Action = MakePlan | SignPlan | RunJob | Wait | Refuse | RetryJob | AnnounceChecksum | SaveVerified | Confirm | Answer
+
+
+def open_restore(cluster: Cluster) -> Restore | None:
+    """The restore that needs a plan. A survivor with a volume keeps its data in place, and needs none."""
+    restore = cluster.status.record.restore
+    in_place = restore and restore.from_survivor and cluster.spec.is_persistent
+    return restore if restore and restore.is_open and not in_place else None
+
+
+def is_done(cluster: Cluster, restore: Restore) -> bool:
+    """Every gate has its data, or the restore was refused. Only a bootstrap is tried again after a refusal."""
+    record, answer = cluster.status.record, cluster.status.prepared
+    if record.is_restoring:
+        return not record.swap
+    return bool(answer and answer.id == restore.id and answer.error and not restore.bootstrap)
+
+
+def next_action(observed: ObservedState) -> Action | None:
+    """None when the answer stands."""
+    restore, plan, answer = observed.restore, observed.plan, observed.answer
+    if not plan:
+        return MakePlan()
+    # An unverified plan keeps its URLs, because new ones would replace a Job that is still running.
+    if not plan.signed or (plan.proven and observed.now.timestamp() - plan.signed > _RESIGN_AFTER):
+        return SignPlan(plan)
+    if not plan.proven:
+        return _verify(observed, plan)
+    if restore.phase == "Restoring":
+        return Confirm(plan)
+    if answer and not answer.error and answer.checksum in ("", plan.proven):
+        return None if (answer.epoch, answer.safety_round) == (observed.epoch, restore.safety_round) else Answer(plan)
+    return Answer(plan)
+
+
+def _verify(observed: ObservedState, plan: Plan) -> Action:
+    restore, result = observed.restore, observed.result
+    if result is None:
+        return RunJob(plan)
+    if isinstance(result, str):
+        # A bootstrap that tries again keeps showing why it has to.
+        return Wait("" if observed.answer and observed.answer.error else f"Verifying {plan.backup}: {result}.")
+    if result.error:
+        return Refuse(result.error) if result.final else RetryJob(plan, result.error)
+    if restore.phase == "Restoring" and result.revision != restore.revision:
+        return Refuse(f"{plan.backup} now gives revision {result.revision}, and the restore is of {restore.revision}")
+    if restore.phase == "Restoring" and result.proven != restore.checksum:
+        return AnnounceChecksum(result.proven)
+    verified = {
+        "proven": result.proven,
+        "revision": result.revision,
+        "caveat": f"{plan.caveat} {result.caveat}".strip(),
+    }
+    return SaveVerified(plan.model_copy(update=verified))
+
+
+def may_serve(cluster: Cluster) -> bool:
+    """Where only the operator is shut out, Ready is Unknown and clients may well be served."""
+    ready = cluster.condition("Ready")
+    return cluster.status.ready or (ready.status == "Unknown" and bool(ready.reason))
+
+
+def keeps_trying(cluster: Cluster, failures: int) -> bool:
+    """A cluster that serves has something to lose, so for that one a transient error is never a reason to give up."""
+    return may_serve(cluster) or failures < PATIENCE

@@ -1,0 +1,85 @@
+"""What the loop knows about the bucket and the change log. It lists the bucket only when the planner says so."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from backup.capture.archiver import Archiver
+from backup.catalog.location import Location
+from backup.format.layout import Manifest
+from common.api.spec import Backup
+from common.backoff import Backoff
+from common.units import now
+from controllers.backup_schedule import changelog
+from controllers.backup_schedule.snapshots.state import CatalogSummary, LogState, ObservedState, Rules
+from controllers.backup_schedule.source import forget_fork, locator, noticed_fork, taken_key
+from controllers.runtime.context import Context
+
+
+@dataclass
+class Notes:
+    """Kept between passes. The bucket and status can tell all of it again."""
+
+    rules: Rules
+    location: Location
+    generation: int = 1
+    """The generation of the spec that these two come from."""
+    subject: object = None
+    """What the summary describes."""
+    summary: CatalogSummary | None = None
+    stored_at_listing: int = 0
+    taken_at_listing: str | None = None
+    """The last backup that any loop had taken when the bucket was listed."""
+    store_error: str = ""
+    prune_due: bool = False
+    prune_remark: str = ""
+    held_up: str = ""
+    """What a needed backup waits for."""
+    window_written: datetime | None = None
+    listings: Backoff = field(default_factory=lambda: Backoff(2, 30))
+    attempts: Backoff = field(default_factory=lambda: Backoff(2, 120))
+
+
+async def read_spec(ctx: Context, spec: Backup) -> Notes:
+    """Raises SpecError or BackupError when the spec, or a Secret that it names, is wrong."""
+    cluster, record = ctx.cluster, ctx.cluster.status.record
+    rules, location = Rules.of(spec), await ctx.read("location", locator(ctx).own)
+    notes: Notes = ctx.notes.setdefault("notes", Notes(rules, location))
+    notes.rules, notes.location, notes.generation = rules, location, cluster.generation
+    notes.attempts.reset_on_change(cluster.generation, cluster.open_request("backup"), record.backup_for, record.epoch)
+    if notes.subject != (subject := (location, record.epoch, rules.interval is None)):
+        notes.subject, notes.summary = subject, None
+        forget_fork(ctx)
+        notes.listings.reset()
+        notes.attempts.reset()
+    return notes
+
+
+def observe(ctx: Context, notes: Notes) -> ObservedState:
+    archiver, newest = changelog.current(ctx), notes.summary.newest if notes.summary else None
+    taken_since = notes.taken_at_listing != ctx.shared.get(taken_key(ctx))
+    return ObservedState(
+        now=now(),
+        cluster=ctx.cluster,
+        rules=notes.rules,
+        summary=notes.summary,
+        listing_outdated=taken_since or notes.prune_due or bool(notes.store_error),
+        stored_at_listing=notes.stored_at_listing,
+        log=_log_state(archiver, newest) if archiver else None,
+        fork=noticed_fork(ctx),
+        key_changed=bool(newest and newest.recipient != notes.location.keys.recipient),
+        may_list=not notes.listings.remaining,
+        may_back_up=not notes.attempts.remaining,
+    )
+
+
+def _log_state(archiver: Archiver, newest: Manifest | None) -> LogState:
+    return LogState(
+        stored=archiver.stored,
+        stored_time=archiver.stored_time,
+        lag=archiver.lag,
+        interval=archiver.interval,
+        broken=archiver.broken,
+        error=archiver.error,
+        needs_snapshot=archiver.needs_snapshot,
+        auth_changed=bool(newest and archiver.observer.differs_from(newest)),
+    )

@@ -1,0 +1,105 @@
+"""Whether to list the bucket, check the history or take a backup. No I/O.
+
+These do not exclude each other, so a pass asks each of RULES once, in order, with what the ones before have left.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from backup.format.layout import Reason
+from common.digest import digest
+from common.units import round_up_to_second
+from controllers.backup_schedule.snapshots.state import CatalogSummary, ObservedState
+
+
+@dataclass(frozen=True)
+class RefreshCatalog:
+    """List the bucket, prune it if that is due, and start the archiver if there is none."""
+
+
+@dataclass(frozen=True)
+class CheckHistory:
+    """Compare members that have restarted with the bucket. An archiver does that itself whenever it connects."""
+
+
+@dataclass(frozen=True)
+class FlushLog:
+    revision: int
+
+
+@dataclass(frozen=True)
+class Report:
+    """Bring status up to date, because a backup can take long."""
+
+
+@dataclass(frozen=True)
+class TakeBackup:
+    why: Reason
+    answers: tuple[str, ...]
+    """Hashes of the requests that it serves. They go into its manifest."""
+
+
+Action = RefreshCatalog | CheckHistory | FlushLog | Report | TakeBackup
+
+
+def refresh_catalog(observed: ObservedState) -> RefreshCatalog | None:
+    lacks_archiver = observed.rules.interval and observed.cluster.status.record.has_data and not observed.log
+    return RefreshCatalog() if observed.may_list and (lacks_archiver or _is_stale(observed)) else None
+
+
+def _is_stale(observed: ObservedState) -> bool:
+    if not (summary := observed.summary) or observed.listing_outdated:
+        return True
+    since, newest, log = summary.covered_since, summary.newest, observed.log
+    if summary.partial and since and observed.cluster.status.backup.recoverable_from == round_up_to_second(since):
+        return True  # status has the part that was listed, so the next listing can go further back
+    # A listing made before the log had reached the newest backup shows a gap that is none.
+    return bool(log and newest and observed.stored_at_listing < newest.revision <= log.stored)
+
+
+def check_history(observed: ObservedState) -> CheckHistory | None:
+    unwatched = observed.newest and not observed.rules.interval and not observed.fork
+    return CheckHistory() if unwatched and observed.cluster.status.record.has_data else None
+
+
+def flush_log(observed: ObservedState) -> FlushLog | None:
+    return FlushLog(observed.rescue.revision) if observed.rescue and observed.log else None
+
+
+def take_backup(observed: ObservedState) -> TakeBackup | None:
+    return needed_backup(observed) if observed.may_back_up else None
+
+
+def needed_backup(observed: ObservedState) -> TakeBackup | None:
+    """One backup serves every reason that there is for one, and is named for the first."""
+    record, status = observed.cluster.status.record, observed.cluster.status.backup
+    summary, newest, log = observed.summary or CatalogSummary(), observed.newest, observed.log
+    request = observed.cluster.open_request("backup")
+    upgrade = record.backup_for if record.backup_for != status.taken_for else ""
+    restored = summary.has_backups or (record.restore and record.restore.phase == "Succeeded")
+    reasons: dict[Reason, object] = {
+        "request": request,
+        "upgrade": upgrade,
+        "schedule": status.next_time and status.next_time <= observed.now,
+        # A safety backup may have begun the new branch, and does not count as the newest.
+        "fork": observed.fork or (newest and newest.branch != summary.branch and "." in summary.branch),
+        # Without this one, `latest` would go on meaning the data that the restore has replaced.
+        "restore": observed.summary and restored and (not newest or newest.epoch != record.epoch),
+        "key": observed.key_changed,
+        # No window starts at a backup that was taken without a log.
+        "changes": log and (log.needs_snapshot or (newest and not summary.covered_since)),
+        "auth": log and log.auth_changed and summary.may_follow_auth(observed.now),
+    }
+    reason = next((reason for reason, holds in reasons.items() if holds), None)
+    if not reason or not record.has_data:
+        return None
+    return TakeBackup(reason, tuple(digest(token) for token in (request, upgrade) if token))
+
+
+RULES: tuple[Callable[[ObservedState], Action | None], ...] = (
+    refresh_catalog,
+    check_history,
+    flush_log,
+    lambda _: Report(),
+    take_backup,
+)

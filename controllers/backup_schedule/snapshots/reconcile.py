@@ -1,0 +1,59 @@
+"""One pass: observe, plan, act, report."""
+
+from functools import partial
+
+from backup.capture.snapshot import DEADLINE
+from backup.errors import BackupError
+from common.api.status import BackupStatus
+from common.errors import SpecError
+from common.units import now
+from controllers.backup_schedule import changelog
+from controllers.backup_schedule.pacing import next_slot
+from controllers.backup_schedule.snapshots import plan, status
+from controllers.backup_schedule.snapshots.act import act
+from controllers.backup_schedule.snapshots.observe import Notes, observe, read_spec
+from controllers.backup_schedule.snapshots.state import ObservedState
+from controllers.backup_schedule.source import taken_key
+from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
+
+
+async def reconcile(ctx: Context) -> float | None:
+    spec, record = ctx.cluster.spec.backup, ctx.cluster.status.record
+    if not spec:
+        await cleanup(ctx)
+        ctx.notes.clear()
+        await status.report_unconfigured(ctx)
+        return UNTIL_CHANGED
+    try:
+        notes = await read_spec(ctx, spec)
+    except (SpecError, BackupError) as error:
+        await status.report_invalid(ctx, str(error))
+        return 5  # nothing watches the Secret that may be missing
+    schedule = notes.rules.schedule if record.epoch and not record.asleep else None
+    await ctx.report(BackupStatus(next_time=next_slot(schedule, ctx.cluster.status.backup.next_time, now())))
+    await changelog.sync_archiver(ctx, notes.location, notes.rules.interval)
+    for rule in plan.RULES:
+        if action := rule(observed := observe(ctx, notes)):
+            ctx.explain(action, partial(status.grounds, observed))
+            await act(ctx, notes, action)
+    return _next_pass(observe(ctx, notes), notes)
+
+
+async def cleanup(ctx: Context) -> None:
+    ctx.shared.pop(taken_key(ctx), None)
+    await changelog.stop(ctx)
+
+
+def _next_pass(observed: ObservedState, notes: Notes) -> float | None:
+    backups = observed.cluster.status.backup
+    waits = [wait for wait in (notes.attempts.remaining, notes.listings.remaining) if wait]
+    if backups.next_time and backups.next_time > observed.now:
+        waits.append((backups.next_time - observed.now).total_seconds())
+    if plan.needed_backup(observed) or notes.prune_due:
+        waits.append(1)
+    elif observed.log:
+        waits.append(3 if backups.recoverable_from else 0.5)
+    return min(waits, default=None)
+
+
+LOOP = Loop(status.OWNER, reconcile, DEADLINE + 600, cleanup)

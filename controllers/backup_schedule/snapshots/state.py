@@ -1,0 +1,130 @@
+"""What the planner of backups is told."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Self
+
+from backup.catalog.location import Catalog
+from backup.catalog.retention import Policy
+from backup.catalog.window import CheckedRange, covered_since
+from backup.format.layout import Fork, Manifest
+from common.api.cluster import Cluster
+from common.api.record import Record
+from common.api.spec import Backup
+from common.api.status import BackupStatus, DefragRun
+from common.backoff import Backoff
+from common.cron import Schedule, parse_schedule
+from common.errors import SpecError
+from common.units import parse_duration
+
+_AUTH_PAUSE = Backoff(2, 600)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """spec.backup, parsed."""
+
+    schedule: Schedule | None
+    policy: Policy
+    interval: float | None
+    fault: str
+    """What is wrong with the schedule. A typo there must not stop the change log, or a backup on request."""
+
+    @classmethod
+    def of(cls, spec: Backup) -> Self:
+        try:
+            schedule, fault = parse_schedule(spec.schedule.strip() or "@daily", spec.time_zone, "spec.backup"), ""
+        except SpecError as error:
+            schedule, fault = parse_schedule("@daily", "UTC", "spec.backup"), str(error)
+        active = schedule if spec.schedule.strip() and not (spec.suspend or fault) else None
+        if not spec.continuous:
+            return cls(active, Policy(spec.keep, None, schedule.zone), None, fault)
+        interval, window = parse_duration(spec.continuous.interval), parse_duration(spec.continuous.window)
+        if interval < timedelta(seconds=1):
+            raise SpecError("spec.backup.continuous.interval", "must be at least 1s")
+        if not interval <= window <= timedelta(days=3650):
+            raise SpecError("spec.backup.continuous.window", "must be at least the interval, and at most 3650d")
+        return cls(active, Policy(spec.keep, window, schedule.zone), interval.total_seconds(), fault)
+
+
+@dataclass(frozen=True)
+class CatalogSummary:
+    """The little of a catalog that is worth keeping between passes."""
+
+    newest: Manifest | None = None
+    has_backups: bool = False
+    """This cluster or an ancestor has backups."""
+    covered_since: datetime | None = None
+    partial: bool = False
+    """The log may reach further back: not all of it has been listed yet."""
+    branch: str = ""
+    locked: int = 0
+    """How many backups no present key opens."""
+    for_auth: tuple[datetime, ...] = ()
+    """When the last few backups were taken that followed a change to users or roles."""
+
+    @classmethod
+    def of(cls, catalog: Catalog, record: Record, status: BackupStatus) -> Self:
+        """This reads from the bucket, so call it in a thread."""
+        own = [b for b in catalog.backups if b.lineage == record.lineage and b.reason != "safety"]
+        family = catalog.family(record.lineage, record.parent)
+        return cls(
+            own[-1] if own else None,
+            any(b.lineage in family for b in catalog.backups),
+            *covered_since(catalog, record.lineage, CheckedRange.of(status, catalog)),
+            catalog.branch_of(record.epoch),
+            sum(b.lineage == record.lineage and not catalog.location.opens(b) for b in catalog.backups),
+            tuple(b.time for b in own if b.reason == "auth")[-16:],
+        )
+
+    def may_follow_auth(self, now: datetime) -> bool:
+        """The pause doubles with each such backup in the last hour, so constant changes make about ten an hour."""
+        recent = [time for time in self.for_auth if now - time < timedelta(hours=1)]
+        return not recent or now - recent[-1] >= timedelta(seconds=_AUTH_PAUSE.delay(len(recent)))
+
+
+@dataclass(frozen=True)
+class LogState:
+    """The running archiver of the change log."""
+
+    stored: int = 0
+    """The last revision that is in the bucket."""
+    stored_time: datetime | None = None
+    lag: float = 0
+    interval: float = 0
+    broken: bool = False
+    error: str = ""
+    needs_snapshot: bool = False
+    auth_changed: bool = False
+    """Users or roles differ from those in the newest backup."""
+
+
+@dataclass(frozen=True)
+class ObservedState:
+    now: datetime
+    cluster: Cluster
+    rules: Rules
+    summary: CatalogSummary | None = None
+    """None until the bucket has been listed."""
+    listing_outdated: bool = False
+    """Since that listing a backup was taken or a later listing failed, or pruning is left to do."""
+    stored_at_listing: int = 0
+    """How far the change log had come at that listing."""
+    log: LogState | None = None
+    fork: Fork | None = None
+    """A fork of the history that no backup has followed yet."""
+    key_changed: bool = False
+    """The newest backup is encrypted to another key than the next will be."""
+    may_list: bool = True
+    may_back_up: bool = True
+    """These two are false while the backoff after a failure lasts."""
+
+    @property
+    def newest(self) -> Manifest | None:
+        return self.summary.newest if self.summary else None
+
+    @property
+    def rescue(self) -> DefragRun | None:
+        """The rescue from a NOSPACE alarm, which waits for the change log before it compacts."""
+        run = self.cluster.status.defrag.run
+        return run if run and run.cause == "Alarm" else None

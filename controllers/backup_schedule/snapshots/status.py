@@ -1,0 +1,165 @@
+"""What the loop reports: status.backup, BackupReady and metrics."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.status import BackupStatus
+from common.digest import digest
+from common.kube.report import ConditionUpdate, Owner
+from common.units import now, round_up_to_second, timestamp
+from controllers.backup_schedule import metrics
+from controllers.backup_schedule.snapshots.observe import Notes, observe
+from controllers.backup_schedule.snapshots.state import ObservedState
+from controllers.runtime.context import Context
+
+READY = "BackupReady"
+GRACE = timedelta(minutes=10)  # for the queue when many clusters share a cron line
+_WINDOW_PACE = timedelta(minutes=1)
+_NO_WINDOW = BackupStatus(recoverable_from=None, recoverable_until=None, archived_revision=0)
+_FIELDS = [info.alias for name, info in BackupStatus.model_fields.items() if "drill" not in name]
+OWNER = Owner("backup", tuple(f"backup.{name}" for name in _FIELDS), (READY,))
+
+
+async def report(ctx: Context, notes: Notes, patch: BackupStatus | None = None) -> None:
+    """The fields and the condition go in one write, so whoever sees a request ended also sees how."""
+    observed, before = observe(ctx, notes), ctx.cluster.status.backup
+    locked = bool(observed.newest and not notes.location.opens(observed.newest))
+    patch = (patch or BackupStatus()) | (_NO_WINDOW if locked else window(observed, notes.window_written))
+    after = before | patch
+    update = condition(observed, after, notes.store_error, notes.prune_remark, locked)
+    if notes.held_up:
+        update = replace(update, message=f"{update.message.rstrip('.')}. {notes.held_up}")
+    await ctx.report(patch, update)
+    if ctx.cluster.status.backup.recoverable_until != before.recoverable_until:
+        notes.window_written = now()
+    _publish_metrics(observed, after, update)
+
+
+async def report_invalid(ctx: Context, cause: str) -> None:
+    metrics.ready.set(ctx.cluster, 0)
+    await ctx.report(None, ConditionUpdate(READY, False, "InvalidSpec", cause, warning=True))
+
+
+async def report_unconfigured(ctx: Context) -> None:
+    for gauge in (metrics.ready, metrics.overdue, metrics.last_success, metrics.size, metrics.lag, metrics.interval):
+        gauge.clear(ctx.cluster)
+    unplanned = _NO_WINDOW | BackupStatus(next_time=None)
+    if ctx.cluster.open_request("backup"):
+        why = "A backup was requested without spec.backup."
+        await ctx.report(
+            unplanned | end_request(ctx.cluster), ConditionUpdate(READY, False, "NotConfigured", why, True)
+        )
+    elif ctx.cluster.condition(READY).reason != "NotConfigured" or not ctx.cluster.annotation("backup"):
+        await ctx.report(unplanned | BackupStatus(last_error=""), drop=(READY,))
+
+
+def end_request(cluster: Cluster) -> BackupStatus:
+    request = cluster.open_request("backup")
+    return BackupStatus(request=request, handled=cluster.requests.add("backup", request)["backup"])
+
+
+def newest_backup(observed: ObservedState, key: str) -> BackupStatus:
+    """What the newest backup settles. It is read off the manifest, so a crash before the report repeats nothing."""
+    cluster, newest, schedule = observed.cluster, observed.newest, observed.rules.schedule
+    status, upgrade = cluster.status.backup, cluster.status.record.backup_for
+    fork = newest.fork if newest else None
+    patch = BackupStatus(
+        last_name=newest.name if newest else "",
+        last_key=key,
+        last_revision=newest.revision if newest else 0,
+        last_success_time=newest.time if newest else None,
+        fork_time=fork.time if fork else None,
+        fork_cause=fork.cause if fork else "",
+        locked_backups=observed.summary.locked if observed.summary else 0,
+    )
+    if not newest:
+        return patch
+    if newest.name != status.last_name:
+        patch |= BackupStatus(last_error="")
+    if (request := cluster.open_request("backup")) and digest(request) in newest.answers:
+        patch |= end_request(cluster)
+    if upgrade and digest(upgrade) in newest.answers:
+        patch |= BackupStatus(taken_for=upgrade)
+    if schedule and status.next_time and status.next_time <= newest.time:
+        patch |= BackupStatus(next_time=schedule.next_after(observed.now))
+    return patch
+
+
+def window(observed: ObservedState, written: datetime | None) -> BackupStatus:
+    """The recoverable window, unless it was `written` less than a minute ago."""
+    summary, log = observed.summary, observed.log
+    if not observed.rules.interval or observed.fork:
+        return _NO_WINDOW
+    if not summary or not log or log.broken:
+        return BackupStatus()
+    archived = BackupStatus(archived_revision=log.stored)
+    if not summary.newest or not summary.covered_since:
+        return _NO_WINDOW | archived
+    # Status shows whole seconds, and both ends must be ones that can be restored.
+    start = round_up_to_second(summary.covered_since)
+    if written and observed.now - written < _WINDOW_PACE and observed.cluster.status.backup.recoverable_from == start:
+        return archived if observed.rescue else BackupStatus()
+    until = max(start, summary.newest.time, log.stored_time or start)
+    return archived | BackupStatus(recoverable_from=start, recoverable_until=until)
+
+
+def is_overdue(observed: ObservedState, status: BackupStatus) -> bool:
+    """Late by the grace period, or by a whole slot if that is shorter."""
+    due, schedule = status.next_time, observed.rules.schedule
+    return bool(schedule and due and observed.now > min(due + GRACE, schedule.next_after(due)))
+
+
+def condition(
+    observed: ObservedState, status: BackupStatus, store_error: str = "", remark: str = "", locked: bool = False
+) -> ConditionUpdate:
+    """`locked` says that no present key opens the newest backup."""
+    due, fork, log = status.next_time and timestamp(status.next_time), observed.fork, observed.log
+    behind = log and log.lag > 2 * log.interval + 10 and observed.cluster.status.record.has_data
+    troubles = {
+        "BackupFailed": status.last_error,
+        "StoreUnavailable": store_error,
+        "HistoryForked": fork and f"The data does not continue its backups: {fork.cause}. A new backup is due.",
+        "KeyMissing": locked and f"No key in the encryptionSecret opens {status.last_name}. A new backup is due.",
+        "ChangeLogBehind": log and behind and f"The change log is behind: {log.error or 'it is catching up'}",
+        "Overdue": is_overdue(observed, status) and f"The backup that was due at {due} has not been taken.",
+        "InvalidSpec": observed.rules.fault,
+    }
+    for reason, message in troubles.items():
+        if message:
+            return ConditionUpdate(READY, False, reason, str(message), warning=True)
+    if not status.last_name:
+        why = "The bucket answers, and holds no backup of this cluster yet."
+        return ConditionUpdate(READY, None, "NoBackupYet", why)
+    sentences = (f"The newest backup is {status.last_name}.", locked_remark(status.locked_backups), remark)
+    return ConditionUpdate(READY, True, "BackedUp", " ".join(filter(None, sentences)))
+
+
+def locked_remark(count: int) -> str:
+    return f"No key in the encryptionSecret opens {count} of the backups. Add the old key to it." if count else ""
+
+
+def grounds(observed: ObservedState) -> Json:
+    """For the debug log."""
+    return {
+        "newest": observed.newest and observed.newest.name,
+        "listingOutdated": observed.listing_outdated,
+        "fork": observed.fork and observed.fork.cause,
+        "archivedRevision": observed.log and observed.log.stored,
+    }
+
+
+def _publish_metrics(observed: ObservedState, status: BackupStatus, update: ConditionUpdate) -> None:
+    cluster = observed.cluster
+    if observed.log:
+        metrics.lag.set(cluster, observed.log.lag)
+        metrics.interval.set(cluster, observed.log.interval)
+    else:
+        metrics.lag.clear(cluster)
+    metrics.ready.set(cluster, update.holds is not False)
+    metrics.overdue.set(cluster, is_overdue(observed, status))
+    for counter in (metrics.failures, metrics.prune_failures):
+        counter.add(cluster, 0)  # increase() misses a first failure unless it has seen the 0
+    if status.last_success_time:
+        metrics.last_success.set(cluster, status.last_success_time.timestamp())

@@ -1,0 +1,114 @@
+"""Carries out one action."""
+
+import time
+from contextlib import suppress
+from typing import assert_never
+
+from aetcd.rpc import rpc_pb2
+from google.protobuf.empty_pb2 import Empty
+
+from common.api.model import Json
+from common.api.names import ORDINALS
+from common.gate import NUDGE, PEERS, PERMIT, Permit
+from common.kube.errors import ObjectRefused
+from controllers.cluster.act import etcd
+from controllers.cluster.act.auth import set_auth
+from controllers.cluster.observe import Observation
+from controllers.cluster.observe.inventory import PVC_KIND, Inventory
+from controllers.cluster.plan import actions
+from controllers.cluster.resources.apply import save_record
+from controllers.runtime.context import Context
+
+
+async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
+    ctx.check()
+    record, config_map = seen.state.record, seen.inventory.config_map
+    match action:
+        case actions.Wait():
+            return
+        case actions.SaveRecord():
+            ctx.wrote("ConfigMap", await save_record(ctx, config_map, action.record))
+            return
+        case actions.SyncResources():
+            for kind, call in seen.writes.calls:
+                ctx.wrote(kind, await call())
+            return
+        case actions.SetPermits():
+            for ordinal, permit in action.permits.items():
+                await _set_permit(ctx, _pod(seen, ordinal), permit)
+        case actions.RestartPods():
+            for ordinal in action.ordinals:
+                await ctx.kube.delete(_pod(seen, ordinal), gracePeriodSeconds=action.grace_seconds)
+        case actions.DeletePVC():
+            await _delete_pvc_and_pod(ctx, seen, action.ordinal)
+        case actions.ExpandPVC():
+            if pvc := seen.inventory.pvc(action.ordinal):
+                await ctx.kube.patch(pvc, {"spec": {"resources": {"requests": {"storage": record.volume_size}}}})
+        case actions.AddLearner():
+            # Killed between these two calls, we leave a learner without a permit, which is removed again.
+            permit = Permit(record.epoch, "join", await etcd.add_learner(seen, action.peer_url))
+            await _set_permit(ctx, _pod(seen, action.ordinal), permit, action.peers)
+        case actions.PromoteLearner():
+            await etcd.change_membership(seen, rpc_pb2.MemberPromoteRequest(ID=_id(seen, action)), Empty)
+        case actions.RemoveMember():
+            await etcd.change_membership(seen, rpc_pb2.MemberRemoveRequest(ID=_id(seen, action)), Empty)
+        case actions.MoveLeader():
+            # No follower passes this call on, so it goes to the leader even if that one's Pod is being deleted.
+            await next(p.client for p in seen.probes.values() if p.is_leader and p.client).move_leader(
+                _id(seen, action)
+            )
+        case actions.Downgrade():
+            request = rpc_pb2.DowngradeRequest(action="ENABLE" if action.series else "CANCEL", version=action.series)
+            await etcd.client(seen).send(request, timeout=15)
+        case actions.DisarmAlarm():
+            for alarm in seen.state.corrupt_alarms:
+                await etcd.client(seen).disarm(alarm)
+        case actions.SetAuth():
+            await set_auth(etcd.client(seen), action.enabled)
+            await save_record(ctx, config_map, record.model_copy(update={"auth": action.enabled}))
+        case _:
+            assert_never(action)
+    ctx.forget_all()
+
+
+async def retain_pvcs(ctx: Context, inventory: Inventory) -> bool:
+    """True if it changed one. This waits for nothing: the EtcdCluster may be deleted next, and would take them."""
+    if ctx.cluster.spec.storage.when_deleted == "Delete":
+        return False
+    changed = False
+    for pvc in filter(None, map(inventory.pvc, ORDINALS)):
+        owners, version = pvc["metadata"].get("ownerReferences", []), pvc["metadata"]["resourceVersion"]
+        if (others := [owner for owner in owners if owner["uid"] != ctx.cluster.uid]) != owners:
+            patch = {"metadata": {"ownerReferences": others, "resourceVersion": version}}
+            with suppress(ObjectRefused):  # `list_writes` names a refusal
+                ctx.wrote(PVC_KIND, await ctx.kube.patch(pvc, patch))
+                changed = True
+    return changed
+
+
+async def _delete_pvc_and_pod(ctx: Context, seen: Observation, ordinal: int) -> None:
+    if pvc := seen.inventory.pvc(ordinal):
+        await ctx.kube.delete(pvc, preconditions={key: pvc["metadata"][key] for key in ("uid", "resourceVersion")})
+    if pod := seen.state.member(ordinal).pod:
+        # Its ID is out of the membership, so it can do no harm if an unreachable node still runs it.
+        await ctx.kube.delete(_pod(seen, ordinal), gracePeriodSeconds=0 if pod.stuck_terminating else None)
+
+
+async def _set_permit(ctx: Context, pod: Json, permit: Permit | None, peers: str | None = None) -> None:
+    # The nudge changes once a second at most: each change starts another pass.
+    annotations = {PERMIT: permit and permit.encode(), NUDGE: str(int(time.time()))}
+    annotations |= {PEERS: peers} if peers or not permit else {}
+    if any(pod["metadata"]["annotations"].get(key) != value for key, value in annotations.items()):
+        await ctx.kube.patch(pod, {"metadata": {"annotations": annotations}})
+
+
+def _pod(seen: Observation, ordinal: int) -> Json:
+    pod = seen.inventory.pod(ordinal)
+    assert pod
+    return pod
+
+
+def _id(seen: Observation, action: actions.MemberAction) -> int:
+    peer = seen.state.member(action.ordinal).peer
+    assert peer
+    return peer.id

@@ -1,0 +1,49 @@
+"""Which member to call."""
+
+from contextlib import suppress
+
+from aetcd.rpc import rpc_pb2
+from google.protobuf.message import Message
+
+from common.etcd.client import Client, Reply
+from common.etcd.errors import EtcdError, UnhealthyCluster
+from controllers.cluster.observe import Observation
+
+
+def client(seen: Observation) -> Client:
+    return _clients(seen)[0]
+
+
+async def add_learner(seen: Observation, peer_url: str) -> int:
+    request = rpc_pb2.MemberAddRequest(peerURLs=[peer_url], isLearner=True)
+    return (await change_membership(seen, request, rpc_pb2.MemberAddResponse)).member.ID
+
+
+async def change_membership(seen: Observation, request: Message, reply: type[Reply]) -> Reply:
+    """Each member judges the cluster's health by its own connections, and can be wrong for good.
+
+    A message to a Pod's old address may fail after the new Pod has connected. Nothing marks that peer as up again
+    (etcd-io/etcd#14523), but the member that started last has no such message under way.
+    """
+    *others, last = _clients(seen)
+    for other in others:
+        with suppress(UnhealthyCluster):
+            return await other.call(request, reply)
+    return await last.call(request, reply)
+
+
+async def nudge_starting_member(seen: Observation) -> None:
+    """A starting member whose own announcement reaches it inside a snapshot believes itself far behind.
+
+    It keeps its client port shut until it has applied one more entry, which an idle cluster would never send.
+    """
+    running = (m for m in seen.state.members if m.peer and m.peer.name and m.pod and m.pod.stage == "running")
+    if seen.state.quorum and not seen.desired.paused and any(not member.listens for member in running):
+        with suppress(EtcdError):
+            await client(seen).add_idle_entry(timeout=1)
+
+
+def _clients(seen: Observation) -> list[Client]:
+    """Those with a quorum, the leader first if it is healthy."""
+    probes = sorted(seen.probes.values(), key=lambda probe: (not probe.healthy, not probe.is_leader))
+    return [probe.client for probe in probes if probe.peers and probe.client]

@@ -1,0 +1,51 @@
+"""Metrics, and the warnings that no condition carries."""
+
+from datetime import timedelta
+
+from common.api.metadata import RESERVED, declared
+from common.metrics import ClusterGauge
+from common.units import timestamp
+from controllers.cluster.observe import Observation
+from controllers.cluster.tls.certificates import expiries
+from controllers.runtime.context import Context
+
+_EXPIRY_NOTICE = timedelta(days=14)
+
+ready = ClusterGauge("cluster_ready", "1 while a quorum serves linearizable reads.")
+initialized = ClusterGauge("cluster_initialized", "1 once the cluster has formed.")
+synchronized = ClusterGauge("cluster_synchronized", "1 while what runs equals the spec.")
+paused = ClusterGauge("cluster_paused", "1 while spec.paused is set.")
+wanted = ClusterGauge("members_wanted", "spec.replicas.")
+healthy = ClusterGauge("members_ready", "Voters that serve linearizable reads.")
+restore = ClusterGauge("restore_phase", "1 for the phase of the last restore.", "phase")
+expiry = ClusterGauge("certificate_expiry_timestamp_seconds", "When a certificate ends.", "field")
+
+
+async def publish(ctx: Context, seen: Observation) -> None:
+    cluster = ctx.cluster
+    ready.set(cluster, seen.state.quorum)
+    initialized.set(cluster, cluster.condition("Initialized").status == "True")
+    synchronized.set(cluster, cluster.condition("Synchronized").status == "True")
+    paused.set(cluster, cluster.spec.paused)
+    wanted.set(cluster, cluster.spec.replicas)
+    healthy.set(cluster, cluster.status.ready_replicas)
+    restore.clear(cluster)
+    if cluster.status.restore and cluster.status.restore.phase:
+        restore.set(cluster, 1, cluster.status.restore.phase)
+
+    warnings = {}
+    if cluster.spec.replicas and cluster.spec.replicas % 2 == 0:
+        count = cluster.spec.replicas
+        warnings[f"spec.replicas: {count} members tolerate no more failures than {count - 1}."] = "EvenReplicas"
+    for field, part, given in declared(cluster.raw.get("spec", {})):
+        overridden = {key for key, own in cluster.selector.items() if part == "labels" and given.get(key, own) != own}
+        if reserved := sorted(given.keys() & RESERVED | overridden):
+            warnings[f"{field}: these keys are reserved, and are not applied: {', '.join(reserved)}."] = "ReservedKey"
+    expiry.clear(cluster)
+    for field, end in expiries(seen.credentials):
+        expiry.set(cluster, end.timestamp(), field)
+        if end < seen.state.now + _EXPIRY_NOTICE:
+            warnings[f"{field}: the certificate expires at {timestamp(end)}."] = "CertificateExpiring"
+    for message in warnings.keys() - ctx.notes.get("warned", {}).keys():
+        await ctx.event(warnings[message], message, warning=True)
+    ctx.notes["warned"] = warnings

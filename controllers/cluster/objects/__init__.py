@@ -1,1 +1,0 @@
-"""One builder for each kind of object that a cluster owns. All are pure functions of the spec and the record."""

@@ -1,0 +1,154 @@
+"""Reads Kubernetes and asks etcd, and builds the observed state from the answers."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from common.api.names import ORDINALS
+from common.api.record import Record
+from common.errors import SpecError
+from common.etcd.errors import EtcdError, HandshakeFailed, LoginRefused
+from common.etcd.logs import DIVERGED, WIPED, corruption_in
+from common.etcd.target import Probe, membership
+from common.kube.credentials import Credentials
+from common.kube.pods import target_of
+from common.units import now
+from controllers.cluster import rollout_slots
+from controllers.cluster.observe.drift import check_storage, list_writes
+from controllers.cluster.observe.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log
+from controllers.cluster.observe.inventory import Inventory, take_inventory
+from controllers.cluster.observe.kubelet import read_pod, read_pvc
+from controllers.cluster.observe.spec import invalidated, minimal_spec, read_spec
+from controllers.cluster.observe.writes import Writes
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.state import Member, ObservedState, match_peers
+from controllers.cluster.resources.stateful_set import stateful_set
+from controllers.runtime.context import Context
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The planner's inputs, and the objects and connections behind them for acting."""
+
+    state: ObservedState
+    desired: DesiredState
+    inventory: Inventory
+    credentials: Credentials
+    probes: dict[str, Probe]
+    writes: Writes
+
+
+async def observe(ctx: Context) -> Observation:
+    cluster = ctx.cluster
+    inventory = await take_inventory(ctx)
+    invalid, members = None, None
+    try:
+        credentials = ctx.notes["credentials"] = await ctx.credentials()
+    except SpecError as error:
+        invalid, credentials = error, ctx.notes.get("credentials", Credentials())
+    pods = inventory.own_pods
+    probes = {probe.name: probe for probe in await target_of(cluster, pods, credentials.access).probe(ctx.clients)}
+    observed = await _state(ctx, inventory, probes)
+    try:
+        if not invalid:
+            desired = read_spec(cluster, credentials, ctx.settings, pods)
+            check_storage(inventory, observed.record)
+            members = stateful_set(cluster, observed.record, credentials) if observed.record.version else None
+    except SpecError as error:
+        invalid = error
+    if invalid:
+        desired = invalidated(minimal_spec(cluster, credentials, ctx.settings, pods), invalid)
+    writes = list_writes(ctx, inventory, observed, members)
+    if cluster.spec.paused or "watched since" not in ctx.notes:
+        ctx.notes["watched since"] = observed.now
+    observed = replace(
+        observed,
+        drift=bool(writes.calls),
+        foreign_object=writes.foreign_object,
+        blockers=tuple(writes.blockers),
+        stuck_template=writes.stuck_template,
+        watched_since=ctx.notes["watched since"],
+    )
+    return Observation(observed, desired, inventory, credentials, probes, writes)
+
+
+async def _state(ctx: Context, inventory: Inventory, probes: dict[str, Probe]) -> ObservedState:
+    cluster, status, ready = ctx.cluster, ctx.cluster.status, ctx.cluster.condition("Ready")
+    record, peers = inventory.record(status.record), membership(probes.values())
+    lookups = (
+        _member(ctx, inventory, record, ordinal, probes.get(cluster.member_name(ordinal))) for ordinal in ORDINALS
+    )
+    declared_urls = [member.peer_url for member in cluster.declared_members]
+    members, unknown = match_peers(await asyncio.gather(*lookups), declared_urls, peers or ())
+
+    healthy = [probe for probe in probes.values() if probe.healthy]
+    alarms = {alarm for probe in healthy if probe.state for alarm in probe.state.alarms if alarm.kind == "CORRUPT"}
+    agree, size = False, sum(member.is_voter for member in members)
+    if healthy and (alarms or any(member.damage == DIVERGED for member in members)):
+        agree, odd = await compare_hashes(healthy, size, frozen=bool(alarms))
+        members = [
+            replace(m, damage="its data differs from the majority's") if m.name in odd and alarms else m
+            for m in members
+        ]
+    if not agree:  # a member that will not start beside a different peer may be the one that is right
+        members = [replace(m, damage="") if m.damage == DIVERGED else m for m in members]
+    return ObservedState(
+        now=now(),
+        token=secrets.token_hex(4),
+        record=record,
+        created=datetime.fromisoformat(cluster.raw["metadata"]["creationTimestamp"]),
+        unreadable_record=inventory.unreadable_record(status.record),
+        members=tuple(members),
+        quorum=peers is not None,
+        quorum_since=ready.last_transition_time if ready.status == "True" else None,
+        unknown_members=unknown,
+        corrupt_alarms=tuple(alarms),
+        hashes_agree=agree and len(healthy) == size,
+        classes=inventory.classes,
+        has_rollout_slot=rollout_slots.has_rollout_slot(ctx),
+        prepared=status.prepared,
+        backup_taken_for=status.backup.taken_for,
+        handled_elsewhere={"backup": status.backup.handled, "defrag": status.defrag.handled},
+    )
+
+
+async def _member(ctx: Context, inventory: Inventory, record: Record, ordinal: int, probe: Probe | None) -> Member:
+    identity, raw = record.identity(ctx.cluster.declared_members[ordinal]), inventory.pod(ordinal)
+    reported = next((member for member in ctx.cluster.status.members if member.name == identity.name), None)
+    member = Member(
+        ordinal,
+        identity,
+        pod=read_pod(raw, now()) if raw else None,
+        pvc=read_pvc(pvc, record.lineage) if (pvc := inventory.pvc(ordinal)) else None,
+        unhealthy_since=reported.last_transition_time
+        if reported and reported.reason not in ("Healthy", "Starting")
+        else None,
+    )
+    if not (probe and member.pod and raw):
+        return member
+    pod = member.pod
+    if pod.stage == "gate" and not pod.terminating:
+        member = replace(member, gate=await ask_gate(raw))
+    elif pod.stage == "down" and not probe.state and (log := await crash_log(ctx, raw)):
+        damage = corruption_in(log)
+        if damage == WIPED:  # a joining member says the same while it cannot reach its peers
+            damage = "" if pod.permit else "its data directory was wiped"
+        elif damage not in ("", DIVERGED):
+            damage = f"its data is corrupt ({damage})"
+        member = replace(member, damage=damage, pod=replace(pod, message=cause_of_exit(log) or pod.message))
+    return replace(
+        member,
+        state=probe.state,
+        healthy=probe.healthy,
+        error=_stable_text(probe.error),
+        login_refused=isinstance(probe.error, LoginRefused),
+        listens=probe.state is not None or bool(probe.error and probe.error.answered),
+    )
+
+
+def _stable_text(error: EtcdError | None) -> str:
+    """gRPC's text varies from call to call, and status must not."""
+    if error is None or isinstance(error, LoginRefused):
+        return str(error or "")
+    return "the TLS handshake fails" if isinstance(error, HandshakeFailed) else "no answer"

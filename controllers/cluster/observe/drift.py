@@ -1,0 +1,128 @@
+"""Lists the writes that would make the Kubernetes objects equal to what the spec and the record call for."""
+
+from functools import partial
+
+from common.api.metadata import declared, invalid
+from common.api.model import Json
+from common.api.record import Record
+from common.api.status import Status
+from common.errors import SpecError
+from controllers.cluster.observe.inventory import PVC_KIND, Inventory
+from controllers.cluster.observe.writes import Writes
+from controllers.cluster.plan.state import Blocker, Member, ObservedState
+from controllers.cluster.resources.apply import apply
+from controllers.cluster.resources.budget import budget
+from controllers.cluster.resources.config_map import RECORD, config_map, config_map_name, encode, stored_record
+from controllers.cluster.resources.labels import copied, metadata_patch
+from controllers.cluster.resources.lease import lease
+from controllers.cluster.resources.pod import TEMPLATE, live_metadata
+from controllers.cluster.resources.services import client_service, headless_service
+from controllers.cluster.resources.stateful_set import LINEAGE, replicas
+from controllers.runtime.context import Context
+
+
+def check_storage(inventory: Inventory, record: Record) -> None:
+    if not (inventory.cluster.spec.is_persistent or record.epoch) and (left := inventory.pvcs_with_data):
+        way = "Create this EtcdCluster again with persistence, or delete those PVCs"
+        raise SpecError("spec.storage", f"an emptyDir would start empty beside the data in {', '.join(left)}. {way}")
+
+
+def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, stateful_set: Json | None) -> Writes:
+    """There is no `stateful_set` while the spec is wrong, or before the record has a version."""
+    cluster, record, writes = ctx.cluster, observed.record, Writes(ctx.notes.setdefault("outcomes", {}))
+    own = [headless_service(cluster), lease(cluster)]
+    service, disruption_budget = client_service(cluster), budget(cluster, record)
+    # Members that exist can do without these two. Before there are any, a name that is taken may be a mistake.
+    needed = own if record.epoch else [*own, *filter(None, (service, disruption_budget))]
+    names = [("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *map(_key, needed)]
+    for key in (*names, *(("Pod", member.name) for member in observed.members if member.pod)):
+        if key in inventory.objects and not inventory.is_ours(inventory.objects[key]):
+            return Writes(foreign_object=" ".join(key))
+
+    for field, part, given in declared(cluster.raw.get("spec", {})):
+        if faults := invalid(part, given):
+            writes.blockers.append(Blocker("InvalidSpec", f"{field}: {min(faults.values())}."))
+    if record.epoch and cluster.status.record != record:  # before there is data, the pass's own report will do
+        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=record))))
+    for member in observed.members:
+        for found, patch in _member_patches(ctx, inventory, observed, member):
+            if patch:
+                version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found["kind"] == PVC_KIND else {}
+                writes.want(patch, found, partial(ctx.kube.patch, found, {"metadata": patch | version}))
+    for body in (config_map(cluster, record), *own) if record.version else own:
+        _want(ctx, inventory, writes, body)
+    _want_side_object(ctx, inventory, writes, "Service", service)
+    _want_side_object(ctx, inventory, writes, "PodDisruptionBudget", disruption_budget)
+    if not (stateful_set and _want(ctx, inventory, writes, stateful_set)):
+        _keep_stateful_set(ctx, inventory, record, writes)
+    return writes
+
+
+def _key(body: Json) -> tuple[str, str]:
+    return body["kind"], body["metadata"]["name"]
+
+
+def _want(ctx: Context, inventory: Inventory, writes: Writes, body: Json) -> bool:
+    found = inventory.objects.get(_key(body))
+    return writes.want(body, found, partial(apply, ctx, body, found), "write")
+
+
+def _want_side_object(ctx: Context, inventory: Inventory, writes: Writes, kind: str, body: Json | None) -> None:
+    """One that is renamed goes only when its successor is there."""
+    key, headless = _key(body) if body else ("", ""), ("Service", ctx.cluster.headless_name)
+    found = inventory.objects.get(key)
+    if key == headless:
+        why = "spec.serviceTemplate.metadata.name: the headless Service has that name."
+        writes.blockers.append(Blocker("InvalidSpec", why))
+    elif found and not inventory.is_ours(found):
+        why = f"{' '.join(key)} exists and was not made by this operator. Delete it, or choose another name."
+        writes.blockers.append(Blocker("ForeignObject", why))
+    elif not body or (_want(ctx, inventory, writes, body) and found):
+        for other, old in inventory.objects.items():
+            unwanted = other[0] == kind and other not in (key, headless) and inventory.is_ours(old)
+            if unwanted and "deletionTimestamp" not in old["metadata"]:
+                writes.want({}, old, partial(ctx.kube.delete, old), "delete")
+
+
+def _keep_stateful_set(ctx: Context, inventory: Inventory, record: Record, writes: Writes) -> None:
+    """It cannot be rendered or is refused. Healing needs no more of it than its size."""
+    found = inventory.objects.get(("StatefulSet", ctx.cluster.name))
+    if found and "deletionTimestamp" not in found["metadata"]:
+        writes.stuck_template = found["spec"]["template"]["metadata"].get("annotations", {}).get(TEMPLATE, "")
+        if record.epoch and found["spec"]["replicas"] != replicas(record):
+            size = {"spec": {"replicas": replicas(record)}}
+            writes.want(size, found, partial(ctx.kube.patch, found, size), "scale")
+    elif record.epoch:
+        writes.blockers.append(Blocker("ObjectRefused", "No member is changed without the StatefulSet.", "everything"))
+
+
+def _member_patches(
+    ctx: Context, inventory: Inventory, observed: ObservedState, member: Member
+) -> list[tuple[Json, Json]]:
+    cluster, patches = ctx.cluster, []
+    if pod := inventory.pod(member.ordinal):
+        patches.append((pod, metadata_patch(pod["metadata"], live_metadata(cluster))))
+    pvc = inventory.pvc(member.ordinal)
+    if pvc and "deletionTimestamp" not in pvc["metadata"] and _may_claim(observed, member, stored_record(pvc)):
+        template = cluster.spec.storage.volume_claim_template.metadata
+        wanted = copied(
+            cluster.spec.labels | template.labels | cluster.selector, cluster.spec.annotations | template.annotations
+        )
+        wanted["annotations"][RECORD] = encode(observed.record)
+        patch = metadata_patch(pvc["metadata"], wanted)
+        before = pvc["metadata"].get("ownerReferences", [])
+        owners = [owner for owner in before if owner["kind"] != "EtcdCluster"]
+        if cluster.spec.storage.when_deleted == "Delete":
+            owners.append(cluster.owner_reference)
+        patch |= {"ownerReferences": owners} if owners != before else {}
+        patches.append((pvc, patch))
+    elif pvc and observed.has_foreign_data(member) and LINEAGE in pvc["metadata"].get("annotations", {}):
+        patches.append((pvc, {"annotations": {LINEAGE: None}}))  # we made the PVC, but not what it was bound to
+    return patches
+
+
+def _may_claim(observed: ObservedState, member: Member, copy: Record | None) -> bool:
+    """A PVC gets our record once its gate has found no foreign data on it."""
+    if member.gate:
+        return not observed.has_foreign_data(member)
+    return bool(copy and copy.lineage == observed.record.lineage) or bool(member.pod and member.pod.past_gate)

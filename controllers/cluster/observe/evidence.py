@@ -1,0 +1,73 @@
+"""Evidence of lost or corrupt data: the gate's status, the log of a crashed etcd, and the members' hashes."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import aiohttp
+
+from common.api.model import Json
+from common.api.names import METRICS_PORT
+from common.etcd.errors import EtcdError
+from common.etcd.logs import fatal_lines, message_of
+from common.etcd.members import quorum
+from common.etcd.target import Probe
+from common.gate import GateStatus
+from common.kube.errors import KubeError
+from common.kube.pods import container_status, pod_address
+from controllers.runtime.context import Context
+
+_HASH_TIMEOUT = 60
+
+
+async def ask_gate(pod: Json) -> GateStatus | None:
+    with suppress(aiohttp.ClientError, TimeoutError, ValueError):
+        url = f"http://{pod_address(pod, METRICS_PORT)}/gate"
+        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(3), allow_redirects=False) as reply:
+            gate = GateStatus.decode((await reply.content.read(4096)).decode())
+            return gate if gate.pod_uid == pod["metadata"]["uid"] else None
+    return None
+
+
+async def crash_log(ctx: Context, pod: Json) -> str:
+    """The end of the log of an etcd that has exited with an error."""
+    etcd = container_status(pod, "etcd")
+    ended = etcd.get("state", {}).get("terminated")
+    if not (ended or etcd.get("lastState", {}).get("terminated", {})).get("exitCode"):
+        return ""
+    try:
+        query = {"container": "etcd", "previous": str(not ended).lower(), "tailLines": "3000"}
+        query["limitBytes"] = str(2 * 2**20)  # a log that is cut has no fatal line, and so proves nothing
+        return await ctx.read(f"Pod log {pod['metadata']['uid']}", lambda: ctx.kube.log(pod, **query))
+    except KubeError:
+        return ""
+
+
+def cause_of_exit(log: str) -> str:
+    """Short enough for status, and the same at every crash."""
+    unknown_flag = [line for line in log.splitlines() if line.startswith(("flag provided but", "invalid value"))]
+    line = next(iter(unknown_flag or fatal_lines(log)), "")
+    return message_of(line)[:200]
+
+
+async def compare_hashes(voters: Sequence[Probe], size: int, frozen: bool) -> tuple[bool, list[str]]:
+    """Whether all of these agree, and who differs from a majority of `size`.
+
+    A corruption alarm has `frozen` the data, so the revisions must be equal as well.
+    """
+    revision = 0 if frozen else min((voter.state.revision for voter in voters if voter.state), default=0)
+
+    async def fingerprint(voter: Probe) -> tuple[int, int, int] | None:
+        assert voter.client
+        with suppress(EtcdError):  # here, since an error that is caught around gather() can hide a cancellation
+            reply = await voter.client.hash_kv(revision, _HASH_TIMEOUT)
+            return reply.hash, reply.compact_revision, reply.header.revision if frozen else 0
+        return None
+
+    found = await asyncio.gather(*map(fingerprint, voters))
+    usual, count = Counter(found).most_common(1)[0]
+    if None in found or count < quorum(size):
+        return False, []
+    odd = [voter.name for voter, own in zip(voters, found, strict=True) if own != usual]
+    return not odd, odd

@@ -1,0 +1,115 @@
+"""Reads a cluster's Kubernetes objects, and finds the true record among its copies."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from common.api.cluster import Cluster, is_made_for
+from common.api.model import Json
+from common.api.names import ORDINALS
+from common.api.record import FORMAT, Record
+from controllers.cluster.resources.config_map import RECORD, config_map_name, record_fault, stored_record
+from controllers.runtime.context import Context
+
+PVC_KIND = "PersistentVolumeClaim"
+WATCHED = ("Pod", PVC_KIND, "StatefulSet", "Service", "ConfigMap", "PodDisruptionBudget")
+
+
+@dataclass(frozen=True)
+class Inventory:
+    cluster: Cluster
+    objects: dict[tuple[str, str], Json]
+    """By kind and name: what has our labels, and whatever else has one of our names."""
+    classes: dict[str, bool]
+
+    def pod(self, ordinal: int) -> Json | None:
+        return self.objects.get(("Pod", self.cluster.member_name(ordinal)))
+
+    @property
+    def own_pods(self) -> list[Json]:
+        return [pod for pod in map(self.pod, ORDINALS) if pod and self.is_ours(pod)]
+
+    def pvc(self, ordinal: int) -> Json | None:
+        """Members on emptyDirs have none, whatever an earlier cluster of this name has left."""
+        return self._named_pvc(ordinal) if self.cluster.spec.is_persistent else None
+
+    def _named_pvc(self, ordinal: int) -> Json | None:
+        declared = self.cluster.declared_members[ordinal]
+        recorded = self.cluster.status.record.identity(declared)
+        return self.objects.get((PVC_KIND, recorded.pvc)) or self.objects.get((PVC_KIND, declared.pvc))
+
+    @property
+    def pvcs_with_data(self) -> list[str]:
+        staying = (pvc for pvc in map(self._named_pvc, ORDINALS) if pvc and not self._is_going(pvc))
+        return [pvc["metadata"]["name"] for pvc in staying if (copy := stored_record(pvc)) and copy.epoch]
+
+    @property
+    def config_map(self) -> Json | None:
+        return self.objects.get(("ConfigMap", config_map_name(self.cluster)))
+
+    def is_ours(self, found: Json) -> bool:
+        """The made-for annotation names a cluster, and every namespace may have one of that name."""
+        metadata = found["metadata"]
+        listed = (found["kind"], metadata["name"]) in self.objects and metadata["namespace"] == self.cluster.namespace
+        return listed and is_made_for(metadata, self.cluster.owner_reference)
+
+    def _is_going(self, pvc: Json) -> bool:
+        """Also with an earlier EtcdCluster of this name, whose `whenDeleted` was Delete."""
+        owners = [
+            owner["uid"] for owner in pvc["metadata"].get("ownerReferences", []) if owner["kind"] == "EtcdCluster"
+        ]
+        return "deletionTimestamp" in pvc["metadata"] or owners not in ([], [self.cluster.uid])
+
+    def _live_pvcs(self) -> list[Json]:
+        return [pvc for ordinal in ORDINALS if (pvc := self.pvc(ordinal)) and not self._is_going(pvc)]
+
+    def unreadable_record(self, in_status: Record) -> str:
+        """A copy that cannot be read may be the newest, so it is neither passed over nor overwritten."""
+        holders = [holder for holder in (self.config_map, *self._live_pvcs()) if holder]
+        if (newest := max(copy.format for copy in (in_status, *map(stored_record, holders)) if copy)) > FORMAT:
+            return f"The record has format {newest}, and this operator reads format {FORMAT}. Upgrade the operator."
+        for holder in holders:
+            if fault := record_fault(holder):
+                it = f"{holder['kind']} {holder['metadata']['name']}"
+                return (
+                    f"The record on {it} cannot be read ({fault}). If a later operator wrote it, upgrade the operator."
+                    f" If it was edited, drop this copy: kubectl -n {self.cluster.namespace} annotate {it} {RECORD}-"
+                )
+        return ""
+
+    def record(self, in_status: Record) -> Record:
+        """The newest copy. A PVC of another lineage has no say once the cluster has data of its own."""
+        own = [copy for copy in (stored_record(self.config_map), in_status) if copy and copy.serial]
+        on_pvcs = [copy for pvc in self._live_pvcs() if (copy := stored_record(pvc))]
+        with_data = [copy for copy in own if copy.epoch] or [copy for copy in on_pvcs if copy.epoch]
+        lineage = _newest(with_data or own or on_pvcs).lineage
+        return _newest(copy for copy in (*own, *on_pvcs) if copy.lineage == lineage)
+
+
+def _newest(copies: Iterable[Record]) -> Record:
+    return max(copies, key=lambda copy: copy.serial, default=Record())
+
+
+async def take_inventory(ctx: Context) -> Inventory:
+    cluster, kube = ctx.cluster, ctx.kube
+    lists = await asyncio.gather(*map(ctx.children, WATCHED))
+    objects = {(found["kind"], found["metadata"]["name"]): found for found_list in lists for found in found_list}
+    budget = cluster.spec.pod_disruption_budget_template
+    members = cluster.declared_members[: max(cluster.spec.replicas, cluster.status.record.size)]
+    names = [
+        ("StatefulSet", cluster.name),
+        ("Service", cluster.service_name),
+        ("Service", cluster.headless_name),
+        ("ConfigMap", config_map_name(cluster)),
+        ("PodDisruptionBudget", (budget and budget.metadata.name) or cluster.name),
+        ("Lease", cluster.lease_name),
+        *(("Pod", member.name) for member in members),
+        *((PVC_KIND, member.pvc) for member in members if cluster.spec.is_persistent),
+    ]
+    missing = [key for key in names if key not in objects]
+    lookups = (ctx.read(f"{kind} {name}", partial(kube.get, kind, cluster.namespace, name)) for kind, name in missing)
+    fetched = await asyncio.gather(*lookups)
+    objects |= {key: found for key, found in zip(missing, fetched, strict=True) if found}
+    classes = await ctx.read("classes", partial(kube.list, "StorageClass")) if cluster.spec.is_persistent else []
+    return Inventory(cluster, objects, {c["metadata"]["name"]: c.get("allowVolumeExpansion", False) for c in classes})

@@ -1,0 +1,110 @@
+"""Reads what the kubelet and the scheduler say of a Pod and a PVC."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from common.api.model import Json
+from common.gate import PERMIT, Permit
+from common.kube.pods import container_status
+from common.kube.quantity import parse_quantity
+from controllers.cluster.plan.state import PVC, Exit, Pod
+from controllers.cluster.resources.config_map import stored_record
+from controllers.cluster.resources.pod import GATE_IMAGE, TEMPLATE
+from controllers.cluster.resources.stateful_set import LINEAGE
+
+_STUCK_AFTER = timedelta(seconds=30)
+_STABLE_AFTER, _STABLE_AFTER_AN_EXIT = timedelta(seconds=10), timedelta(minutes=2)
+_ORDINARY = ("PodInitializing", "ContainerCreating", "Completed")
+
+
+def read_pod(pod: Json, now: datetime) -> Pod:
+    metadata, annotations = pod["metadata"], pod["metadata"].get("annotations", {})
+    conditions = {condition["type"]: condition for condition in pod.get("status", {}).get("conditions", [])}
+    gate, etcd = container_status(pod, "gate"), container_status(pod, "etcd")
+    stage = _stage(conditions, gate, etcd)
+    ready, initialized = conditions.get("Ready", {}), conditions.get("Initialized", {})
+    reason, message = _problem(conditions.get("PodScheduled", {}), gate if stage in ("pending", "gate") else etcd)
+    unready = etcd.get("ready") and ready.get("status") != "True"
+    deadline = metadata.get("deletionTimestamp")
+    try:
+        permit = Permit.decode(annotations[PERMIT])
+    except (KeyError, ValueError):
+        permit = None
+    return Pod(
+        stage=stage,
+        template=annotations.get(TEMPLATE, ""),
+        created=datetime.fromisoformat(metadata["creationTimestamp"]),
+        gate_image=annotations.get(GATE_IMAGE, ""),
+        terminating=deadline is not None,
+        stuck_terminating=deadline is not None and now > datetime.fromisoformat(deadline) + _STUCK_AFTER,
+        started=etcd.get("started", False),
+        ready=ready.get("status") == "True" and deadline is None,
+        was_ready=ready.get("lastTransitionTime", "") > initialized.get("lastTransitionTime", ""),
+        permit=permit,
+        reason=reason,
+        message=message,
+        gate_exit=_failed_exit(gate) if stage in ("pending", "gate") and deadline is None else None,
+        unready_cause=(ready.get("message") or "its node is not ready")[:300] if unready else "",
+        sidecars_stable=all(_is_stable(container_status(pod, name), now) for name in _sidecars(pod)),
+    )
+
+
+def _failed_exit(container: Json) -> Exit | None:
+    last = container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated", {})
+    if not (last.get("exitCode") and last.get("finishedAt")):
+        return None
+    return Exit(datetime.fromisoformat(last["finishedAt"]), f"{last.get('reason')}, exit code {last['exitCode']}")
+
+
+def _sidecars(pod: Json) -> list[str]:
+    native = (c for c in pod["spec"].get("initContainers", []) if c.get("restartPolicy") == "Always")
+    return [container["name"] for container in (*pod["spec"]["containers"], *native) if container["name"] != "etcd"]
+
+
+def _is_stable(container: Json, now: datetime) -> bool:
+    """One that exits makes its Pod ready for a moment at each start."""
+    started = container.get("state", {}).get("running", {}).get("startedAt")
+    trial = _STABLE_AFTER_AN_EXIT if container.get("restartCount") else _STABLE_AFTER
+    return bool(started) and now > datetime.fromisoformat(started) + trial
+
+
+def _stage(conditions: Json, gate: Json, etcd: Json) -> Literal["unscheduled", "pending", "gate", "down", "running"]:
+    if "running" in etcd.get("state", {}):
+        return "running"
+    if gate.get("state", {}).get("terminated", {}).get("exitCode") == 0:
+        return "down"
+    if "running" in gate.get("state", {}):
+        return "gate"
+    return "unscheduled" if conditions.get("PodScheduled", {}).get("reason") == "Unschedulable" else "pending"
+
+
+def _problem(scheduled: Json, container: Json) -> tuple[str, str]:
+    if scheduled.get("status") == "False":
+        return scheduled.get("reason", ""), scheduled.get("message", "")[:300]
+    state = container.get("state", {})
+    last = state.get("terminated") or container.get("lastState", {}).get("terminated", {})
+    waiting = state.get("waiting", {})
+    if "running" in state or (waiting.get("reason", _ORDINARY[0]) in _ORDINARY and not last):
+        return "", ""
+    # One word for each kind of problem, so that the kubelet's retries cause no writes to status.
+    if "Image" in waiting.get("reason", ""):
+        return "ImagePullFailed", f"the image {container['image']} cannot be pulled"
+    if last and not last.get("exitCode"):
+        return "Exited", "etcd has ended by itself"
+    if last:
+        return "OOMKilled" if last.get("reason") == "OOMKilled" else "Crashing", f"exit code {last.get('exitCode')}"
+    return waiting["reason"], waiting.get("message", "")[:300]
+
+
+def read_pvc(pvc: Json, lineage: str) -> PVC:
+    status, copy = pvc.get("status", {}), stored_record(pvc)
+    resizing = (c for c in status.get("conditions", []) if c["type"] == "FileSystemResizePending")
+    return PVC(
+        storage_class=pvc["spec"].get("storageClassName"),
+        request=parse_quantity(pvc["spec"]["resources"]["requests"]["storage"]),
+        capacity=parse_quantity(status.get("capacity", {}).get("storage", 0)),
+        ours=lineage == (copy.lineage if copy else pvc["metadata"].get("annotations", {}).get(LINEAGE)),
+        mounted_before=copy is not None,
+        deleting="deletionTimestamp" in pvc["metadata"],
+        awaits_restart_since=next((datetime.fromisoformat(c["lastTransitionTime"]) for c in resizing), None),
+    )

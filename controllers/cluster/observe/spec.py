@@ -1,0 +1,127 @@
+"""Checks the spec, and reads the desired state from it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.names import ORDINALS
+from common.api.spec import Spec
+from common.digest import digest
+from common.errors import SpecError
+from common.etcd.versions import OLDEST, SERIES, Version, image_version
+from common.kube.credentials import Credentials
+from common.kube.quantity import parse_quantity
+from common.units import parse_duration
+from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
+from controllers.cluster.resources.flags import user_options
+from controllers.cluster.tls.certificates import certificate_faults
+from controllers.runtime.settings import Settings
+
+_SMALLEST_VOLUME = 64 * 2**20
+_LARGEST_SPEC = 256 * 2**10  # each pass renders and hashes it, on the event loop that all clusters share
+
+
+def minimal_spec(
+    cluster: Cluster, credentials: Credentials, settings: Settings, pods: Iterable[Json] = ()
+) -> DesiredState:
+    """What healing needs, which can be read from any spec."""
+    spec = cluster.spec
+    return DesiredState(
+        replicas=spec.replicas,
+        paused=spec.paused,
+        persistent=spec.is_persistent,
+        gate_image=settings.agent_image,
+        peer_urls=tuple(member.peer_url for member in cluster.declared_members),
+        auth=spec.security.enable_auth,
+        replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
+        recover=spec.recovery.on_quorum_loss == "Recover",
+        backs_up=spec.backup is not None,
+        requests={kind: cluster.annotation(kind) for kind in ("restore", "restart", "replace-member")},
+        certificate_faults=certificate_faults(cluster, credentials, pods),
+        annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
+        cluster_uid=cluster.uid,
+    )
+
+
+def invalidated(desired: DesiredState, error: SpecError) -> DesiredState:
+    """No new Pod could start without a Secret that it mounts."""
+    faults = dict.fromkeys(ORDINALS, str(error)) if error.field.startswith("spec.security.tls") else {}
+    return replace(desired, invalid=str(error), certificate_faults=faults or desired.certificate_faults)
+
+
+def read_spec(
+    cluster: Cluster, credentials: Credentials, settings: Settings, pods: Iterable[Json] = ()
+) -> DesiredState:
+    """Raises SpecError."""
+    if len(json.dumps(cluster.raw.get("spec"))) > _LARGEST_SPEC:
+        raise SpecError("spec", f"as JSON it is larger than the {_LARGEST_SPEC // 1024} KiB that it may have")
+    spec = cluster.spec
+    version, image = _version_and_image(spec)
+    options = user_options(spec)
+    if version and version.minor >= 7 and (gone := [name for name in options if name.startswith("experimental-")]):
+        raise SpecError(f"spec.options.{gone[0]}", f"etcd {version.series} has no --experimental flags")
+    try:
+        if parse_quantity(spec.storage_size) < _SMALLEST_VOLUME:
+            raise ValueError(f"{spec.storage_size} is too small for etcd; did you mean Gi?")
+    except ValueError as error:
+        raise SpecError("spec.storage.size", str(error)) from None
+    except AttributeError:
+        raise SpecError("spec.storage.volumeClaimTemplate.spec.resources", "it must hold requests.storage") from None
+    if not isinstance(spec.storage_class, str | None):
+        raise SpecError("spec.storage.volumeClaimTemplate.spec.storageClassName", "it must be a string")
+    point = spec.bootstrap.restore.point if spec.bootstrap.restore else ""
+    texts = {"image": image, "bootstrap.restore.point": point, "storage.storageClass": spec.storage_class or ""}
+    if long := [name for name, text in texts.items() if len(text) > LONGEST_TEXT]:
+        raise SpecError(f"spec.{long[0]}", f"it is longer than {LONGEST_TEXT} characters")
+    trust = [trust and trust.bundle for trust in (credentials.peer_trust, credentials.client_trust)]
+    # As written, reserved keys included: the hash must stay what earlier releases made of it.
+    annotations = cluster.raw.get("spec", {}).get("podTemplate", {}).get("metadata", {}).get("annotations", {})
+    pod = _without_image(spec.pod_template.spec)
+    return replace(
+        minimal_spec(cluster, credentials, settings, pods),
+        version=version,
+        image=image,
+        repository=settings.etcd_repository,
+        config=digest([options, pod, annotations, spec.storage.empty_dir, spec.security.tls.dump(), trust]),
+        storage_class=spec.storage_class,
+        volume_size=spec.storage_size,
+        bootstrap=spec.bootstrap.restore,
+        origin=_origin(spec),
+    )
+
+
+def _origin(spec: Spec) -> str:
+    if not (source := spec.bootstrap.restore):
+        return ""
+    s3 = spec.bootstrap_s3
+    return digest([source.point, source.namespace, source.name, s3 and s3.dump(), spec.bootstrap_encryption_secret])
+
+
+def _containers(pod: Mapping[str, object]) -> list[dict[str, object]]:
+    containers = pod.get("containers") or []
+    if not isinstance(containers, list) or not all(isinstance(container, dict) for container in containers):
+        raise SpecError("spec.podTemplate.spec.containers", "must be a list of containers")
+    return containers
+
+
+def _without_image(pod: Mapping[str, object]) -> Mapping[str, object]:
+    """The record has the image, which changes only once its version is accepted."""
+    return {**pod, "containers": [c | {"image": ""} if c.get("name") == "etcd" else c for c in _containers(pod)]}
+
+
+def _version_and_image(spec: Spec) -> tuple[Version | None, str]:
+    in_template = [c.get("image") for c in _containers(spec.pod_template.spec) if c.get("name") == "etcd"]
+    image = str(next(filter(None, in_template), spec.image)).strip()
+    tagged = image_version(image)
+    try:
+        version = Version.parse(spec.version) if spec.version.strip() else tagged
+    except ValueError as error:
+        raise SpecError("spec.version", str(error)) from None
+    if tagged and tagged != version:
+        raise SpecError("spec.version", f"{version} contradicts the tag of the image {image}")
+    if version and (version < OLDEST or version.series not in SERIES):
+        field = "spec.version" if spec.version else "spec.image"
+        raise SpecError(field, f"etcd {version} is not supported; use {OLDEST} up to any v{SERIES[-1]}")
+    return version, image

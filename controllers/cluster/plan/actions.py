@@ -1,0 +1,123 @@
+"""What the planner can decide."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from common.api.names import DRAIN_SECONDS
+from common.api.record import Record
+from common.api.status import CHANGING
+from common.gate import Permit
+from common.kube.lease import Priority
+
+STOP_SECONDS = DRAIN_SECONDS + 2  # etcd would wait for its open calls, which without a quorum cannot end
+
+
+@dataclass(frozen=True)
+class BaseAction:
+    why: str
+    """The message of its Event and of the Synchronized condition. Bookkeeping has none, and shows in neither."""
+    lease: Priority | None = field(default=None, kw_only=True)
+    """It needs the maintenance Lease, and is planned again once that is held."""
+    rolls: bool = field(default=False, kw_only=True)
+    """It counts toward --max-rollouts."""
+
+
+@dataclass(frozen=True)
+class Wait(BaseAction):
+    reason: str = CHANGING
+    """The reason of the Synchronized condition. In every other action it is the reason of the Event."""
+
+
+@dataclass(frozen=True)
+class SaveRecord(BaseAction):
+    record: Record
+    reason: str = ""
+    warning: bool = False
+
+
+class SyncResources(BaseAction):
+    """Update the Kubernetes objects, and every copy of the record."""
+
+    reason = ""
+
+
+@dataclass(frozen=True)
+class SetPermits(BaseAction):
+    """Give these gates a permit, or take it back. Either makes them read their configuration again."""
+
+    reason = ""
+    permits: dict[int, Permit | None]
+
+
+@dataclass(frozen=True)
+class RestartPods(BaseAction):
+    reason = "Restart"
+    ordinals: tuple[int, ...]
+    grace_seconds: int | None = None
+    """In place of the Pod's own. Never 0, which would not wait for the kubelet to confirm the stop."""
+
+
+@dataclass(frozen=True)
+class MemberAction(BaseAction):
+    ordinal: int
+
+
+@dataclass(frozen=True)
+class AddLearner(MemberAction):
+    """Add it to the membership, and give its gate a permit to start empty."""
+
+    reason = "Join"
+    peer_url: str
+    peers: str
+    """The other members, as they are appended to its --initial-cluster."""
+
+
+class PromoteLearner(MemberAction):
+    reason = "Promote"
+
+
+class RemoveMember(MemberAction):
+    reason = "Remove"
+
+
+class DeletePVC(MemberAction):
+    """Delete the PVC, then the Pod, of an ordinal that is not in the membership."""
+
+    reason = "Discard"
+
+
+class MoveLeader(MemberAction):
+    reason = "Lead"
+
+
+class ExpandPVC(MemberAction):
+    reason = "Grow"
+
+
+@dataclass(frozen=True)
+class Downgrade(BaseAction):
+    reason = "Downgrade"
+    series: str
+    """Empty cancels the downgrade."""
+
+
+class DisarmAlarm(BaseAction):
+    reason = "Disarm"
+
+
+@dataclass(frozen=True)
+class SetAuth(BaseAction):
+    reason = "SetAuth"
+    enabled: bool
+
+
+EtcdAction = AddLearner | PromoteLearner | RemoveMember | MoveLeader | Downgrade | DisarmAlarm | SetAuth
+Action = Wait | SaveRecord | SyncResources | SetPermits | RestartPods | DeletePVC | ExpandPVC | EtcdAction
+
+
+def save(
+    record: Record, why: str = "", reason: str = "", warning: bool = False, /, **changes: Any
+) -> SaveRecord | None:
+    """The action that makes these changes, unless the record already has them."""
+    changed = record.model_copy(update=changes)
+    return None if changed == record else SaveRecord(why, changed, reason, warning)

@@ -1,0 +1,56 @@
+"""A cluster without data: bootstrap it, or take up the data that its volumes turn out to hold."""
+
+from common.gate import epoch_number
+from controllers.cluster.plan.actions import Action, RestartPods, Wait, save
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.predicates import wait_for
+from controllers.cluster.plan.restore import begin_swap, request_restore
+from controllers.cluster.plan.state import ObservedState
+
+
+def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record = observed.record
+    if fault := desired.certificate_fault(range(desired.replicas)):
+        return Wait(f"{fault}.", "BadCertificate")
+    if desired.bootstrap and desired.replicas:
+        point = desired.bootstrap.point
+        why = f"Bootstrapping the cluster from {point!r}, as spec.bootstrap.restore says."
+        return request_restore(record, observed.token, point, why, bootstrap=True, origin=desired.origin)
+    return begin_swap(desired, observed, "empty", record.restore) if desired.replicas else None
+
+
+def follow_source(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """Starts over if spec.bootstrap.restore changes while the gates build."""
+    record, swap = observed.record, observed.record.swap
+    if not (swap and desired.bootstrap):
+        return None
+    if desired.origin != swap.origin:
+        why = "spec.bootstrap.restore has changed, so the bootstrap starts over."
+        return save(record, why, "BootstrapChanged", swap=None, restore=None)
+    return save(record, swap=None) if swap.source == "empty" and desired.bootstrap.if_missing == "Wait" else None
+
+
+def recover_record(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """Every copy of the record is lost, but the volumes hold a cluster."""
+    record = observed.record
+    markers = {(m.gate.lineage, m.gate.epoch) for m in observed.members if m.gate and m.gate.disk == "data"}
+    if not desired.persistent and any(m.state or (m.pod and m.pod.ready) for m in observed.members):
+        why = "Members serve from emptyDirs, but every copy of their record is lost, so the operator leaves them alone."
+        return Wait(f"{why} Save a snapshot with etcdctl, delete the Pods, and restore the snapshot.", "ForeignObject")
+    for member in (m for m in observed.members if m.pvc and m.pvc.deleting):
+        if member.pod and not member.pod.terminating and not member.pod.past_gate:
+            return RestartPods(f"Deleting the Pod {member.name}, so that its deleted PVC can go.", (member.ordinal,))
+        return Wait(f"Waiting for the deleted PVC {member.identity.pvc} to go.")
+    if not markers:
+        return None
+    if len({lineage for lineage, _ in markers}) > 1:
+        why = "The PVCs hold the data of different clusters, so the operator leaves them alone."
+        return Wait(f"{why} Delete those that do not belong to this cluster.", "ForeignVolume")
+    if action := wait_for(observed, (m for m in observed.members[: record.size] if not m.gate)):
+        return action
+    lineage, epoch = max(markers, key=lambda marker: epoch_number(marker[1]))
+    voters = [m.ordinal for m in observed.members if m.pvc]
+    changes = {"lineage": lineage, "epoch": epoch, "voters": voters, "size": max(record.size, *(v + 1 for v in voters))}
+    handled = record.requests.add("restore", desired.requests.get("restore", ""))
+    why = "The PVCs hold this cluster's data, so the members start on it. An existing restore annotation is not run."
+    return save(record, why, "Adopted", swap=None, restore=None, handled=handled, **changes)

@@ -1,0 +1,57 @@
+"""What the planner aims at: the spec, checked and reduced to what decisions need."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from common.api.spec import BootstrapRestore
+from common.etcd.versions import Version
+from common.kube.quantity import parse_quantity
+
+LONGEST_TEXT = 2048
+"""For what is copied into the record, which must always fit into an annotation."""
+
+
+@dataclass(frozen=True)
+class DesiredState:
+    replicas: int = 3
+    persistent: bool = True
+    paused: bool = False
+    version: Version | None = None
+    """None keeps what the cluster has."""
+    image: str = ""
+    repository: str = ""
+    gate_image: str = ""
+    config: str = ""
+    """A hash of the rest that members must restart for. It is taken from the spec and not from the rendered
+    template, so that a new operator restarts nobody."""
+    storage_class: str | None = None
+    volume_size: str = "8Gi"
+    peer_urls: tuple[str, ...] = ()
+    """By ordinal, for members that are made from this spec."""
+    auth: bool = False
+    replace_after: timedelta | None = None
+    recover: bool = False
+    """onQuorumLoss is Recover."""
+    backs_up: bool = False
+    bootstrap: BootstrapRestore | None = None
+    origin: str = ""
+    """A hash of where that points, with what it inherits from spec.backup."""
+    requests: Mapping[str, str] = field(default_factory=dict)
+    """The values of the request annotations."""
+    certificate_faults: Mapping[int, str] = field(default_factory=dict)
+    """By ordinal: why that member could not work with the certificates as they are."""
+    annotate: str = ""
+    """The kubectl command that sets an annotation on this cluster, for messages."""
+    cluster_uid: str = ""
+    invalid: str = ""
+    """What is wrong with the spec. The members then stay as the record describes them, and are still healed."""
+
+    def certificate_fault(self, ordinals: Iterable[int]) -> str:
+        """The first that any of these members has."""
+        return next((self.certificate_faults[i] for i in ordinals if i in self.certificate_faults), "")
+
+
+def default_quota(volume_size: str) -> int:
+    """A restore holds three copies at once: the old data, the download and the new. The last quarter is the log's."""
+    return min(parse_quantity(volume_size) // 4, 8 * 2**30)

@@ -1,0 +1,114 @@
+"""One planner for each phase. Each lists its rules by priority, and the first rule that has an action wins."""
+
+from collections.abc import Callable
+
+from common.api.record import Phase
+from controllers.cluster.plan import (
+    bootstrap,
+    copies,
+    healing,
+    hibernation,
+    membership,
+    outage,
+    record_updates,
+    requests,
+    restore,
+    rollout,
+    swap,
+    swap_deadline,
+    versions,
+)
+from controllers.cluster.plan.actions import Action
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.predicates import wait_for
+from controllers.cluster.plan.state import ObservedState
+
+
+def _new(desired: DesiredState, observed: ObservedState) -> Action | None:
+    return (
+        bootstrap.recover_record(desired, observed)
+        or requests.take(desired, observed)
+        or restore.wait_for_preparation(observed)
+        or bootstrap.begin(desired, observed)
+    )
+
+
+def _bootstrapping(desired: DesiredState, observed: ObservedState) -> Action | None:
+    stages = swap.Stages(desired, observed)
+    return (
+        bootstrap.recover_record(desired, observed)
+        or requests.take(desired, observed)
+        or stages.notice_begun_epoch()
+        or bootstrap.follow_source(desired, observed)
+        or stages.restart_if_outdated()
+        or (stages.advance() if desired.replicas else None)
+    )
+
+
+def _restoring(desired: DesiredState, observed: ObservedState) -> Action | None:
+    stages = swap.Stages(desired, observed)
+    return (
+        requests.take(desired, observed)
+        or stages.notice_begun_epoch()
+        or stages.restart_if_outdated()
+        or swap_deadline.limit(desired, observed, stages.swap, stages.advance())
+    )
+
+
+def _starting(desired: DesiredState, observed: ObservedState) -> Action | None:
+    return (
+        requests.take(desired, observed)
+        or hibernation.begin(desired, observed)
+        or record_updates.follow_membership(desired, observed)  # with a quorum, this ends the phase
+        or healing.heal_pods(desired, observed)
+        or outage.start_over(desired, observed)
+        or outage.respond(desired, observed)
+    )
+
+
+def _running(desired: DesiredState, observed: ObservedState) -> Action | None:
+    return (
+        requests.take(desired, observed)
+        or hibernation.begin(desired, observed)
+        or record_updates.follow_membership(desired, observed)
+        or healing.heal_pods(desired, observed)
+        or (_with_quorum if observed.quorum else outage.respond)(desired, observed)
+    )
+
+
+def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | None:
+    return (
+        record_updates.set_auth(desired, observed)
+        or healing.heal_membership(desired, observed)
+        or restore.wait_for_preparation(observed)
+        or membership.resize(desired, observed)
+        or versions.prepare(desired, observed)
+        or rollout.roll(desired, observed)
+        or wait_for(observed, (member for member in observed.members[observed.record.size :] if member.pod))
+        or versions.refusal(desired, observed)
+        or record_updates.storage_refusal(desired, observed)
+    )
+
+
+def _hibernating(desired: DesiredState, observed: ObservedState) -> Action | None:
+    return (
+        requests.take(desired, observed)
+        or hibernation.end_or_wait(desired, observed)
+        or restore.wait_for_preparation(observed)
+    )
+
+
+def _copied(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """Without members there is no quorum, so status then advises a restore."""
+    return copies.stop_members(observed) or _running(desired, observed)
+
+
+PLANNERS: dict[Phase, Callable[[DesiredState, ObservedState], Action | None]] = {
+    Phase.NEW: _new,
+    Phase.BOOTSTRAPPING: _bootstrapping,
+    Phase.STARTING: _starting,
+    Phase.RUNNING: _running,
+    Phase.RESTORING: _restoring,
+    Phase.HIBERNATING: _hibernating,
+    Phase.COPIED: _copied,
+}

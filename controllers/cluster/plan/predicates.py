@@ -1,0 +1,137 @@
+"""Questions and small actions that several rules share."""
+
+from collections.abc import Iterable
+
+from common.api.names import GROUP
+from common.api.record import Record, Swap
+from common.api.status import CHANGING
+from common.etcd.members import quorum
+from common.gate import epoch_number
+from common.kube.lease import Priority
+from common.kube.quantity import parse_quantity
+from controllers.cluster.plan.actions import Action, MoveLeader, RemoveMember, Wait
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.state import Member, ObservedState
+
+
+def names(members: Iterable[Member]) -> str:
+    return ", ".join(member.name for member in members)
+
+
+def outdated(observed: ObservedState, member: Member) -> bool:
+    """Its Pod was made from an older template."""
+    return member.pod is not None and member.pod.template != (observed.stuck_template or observed.record.template)
+
+
+def serves_but_unready(member: Member) -> bool:
+    """etcd serves, but something else keeps its Pod out of the Service."""
+    return member.healthy and member.pod is not None and bool(member.pod.unready_cause)
+
+
+def never_started(member: Member) -> bool:
+    """The kubelet has tried and failed. Without a reason, etcd may be just about to start."""
+    pod = member.pod
+    return pod is not None and pod.stage == "down" and bool(pod.reason) and not pod.was_ready
+
+
+def voters_losing_pvc(observed: ObservedState) -> list[Member]:
+    """The voters whose PVC is being deleted, and lasts only as long as their Pod."""
+    deleting = (voter for voter in observed.voters if voter.pvc and voter.pvc.deleting)
+    return [v for v in deleting if v.pod and not v.pod.terminating and not observed.data_loss(v)]
+
+
+def pvc_mismatch(observed: ObservedState, member: Member) -> str:
+    """Why its PVC must be replaced, if it must."""
+    pvc, record = member.pvc, observed.record
+    if pvc is None:
+        return ""
+    if pvc.deleting:
+        return "its PVC is being deleted"
+    if observed.stuck_template:
+        return ""  # a new PVC would come from the same claim template
+    if record.storage_class is not None and pvc.storage_class != record.storage_class:
+        return f"its PVC does not have the storage class {record.storage_class}"
+    can_grow = pvc.capacity and observed.classes.get(pvc.storage_class or "")
+    if max(pvc.request, pvc.capacity) < parse_quantity(record.volume_size) and not can_grow:
+        return f"its volume cannot grow to {record.volume_size} in place"
+    return ""
+
+
+def replacement_reason(desired: DesiredState, observed: ObservedState, member: Member) -> str:
+    """Why this member must be replaced even if it is healthy."""
+    if member.peer and f"{member.peer.id:x}" in observed.record.replacing:
+        return "its replacement was requested"
+    if not desired.persistent and outdated(observed, member):
+        return "its Pod is outdated, and an emptyDir does not outlive a Pod"
+    return pvc_mismatch(observed, member)
+
+
+def desired_ordinals(desired: DesiredState, observed: ObservedState) -> list[int]:
+    if (
+        (desired.replicas or len(observed.record.voters)) == 1
+        and observed.member(0).is_voter
+        and replacement_reason(desired, observed, observed.member(0))
+    ):
+        return [0, 1]  # a lone member borrows a second to hold the data meanwhile
+    return list(range(desired.replicas)) or observed.record.voters
+
+
+def next_to_join(desired: DesiredState, observed: ObservedState) -> Member | None:
+    missing = [observed.member(i) for i in desired_ordinals(desired, observed) if not observed.member(i).peer]
+    return min(missing, key=lambda member: member.ordinal in observed.record.kept, default=None)
+
+
+def can_spare(observed: ObservedState, member: Member) -> bool:
+    """The other voters hold a quorum without it."""
+    return len(_healthy_others(observed, member)) >= quorum(len(observed.voters))
+
+
+def _healthy_others(observed: ObservedState, member: Member) -> list[Member]:
+    return [voter for voter in observed.voters if voter.healthy and voter != member and not voter.damage]
+
+
+def wait_for(observed: ObservedState, members: Iterable[Member], reason: str = CHANGING) -> Wait | None:
+    problems = [f"{m.name}: {_why_unready(m) if m.healthy else observed.problem(m).message}" for m in members]
+    return Wait(f"Waiting for {'; '.join(problems)}.", reason) if problems else None
+
+
+def _why_unready(member: Member) -> str:
+    if member.pod and member.pod.unready_cause:
+        return f"etcd serves, but its Pod is not ready ({member.pod.unready_cause})"
+    return "its sidecars have not run for long enough yet" if member.in_service else "its Pod is not ready yet"
+
+
+def wait_until_in_service(observed: ObservedState) -> Wait | None:
+    return wait_for(observed, (voter for voter in observed.voters if not voter.in_service))
+
+
+def remove(desired: DesiredState, observed: ObservedState, member: Member, why: str, priority: Priority) -> Action:
+    candidates = _healthy_others(observed, member)
+    if member.is_leader and candidates:
+        # Prefer one that stays, so that leadership moves only once.
+        transferee = min(
+            candidates, key=lambda voter: (bool(replacement_reason(desired, observed, voter)), voter.ordinal)
+        )
+        return MoveLeader(
+            f"Moving leadership to {transferee.name}, because {member.name} is about to leave.",
+            transferee.ordinal,
+            lease=priority,
+        )
+    return RemoveMember(f"Removing {member.name} from the membership: {why}.", member.ordinal, lease=priority)
+
+
+def next_epoch(observed: ObservedState) -> str:
+    """Each attempt has its own, so nothing built for another can ever start."""
+    return f"{epoch_number(observed.record.epoch) + 1}-{observed.token}"
+
+
+def restarted_swap(observed: ObservedState) -> Swap | None:
+    """The same swap under another epoch, which voids whatever the gates have built so far."""
+    swap = observed.record.swap
+    return swap and swap.model_copy(update={"epoch": next_epoch(observed)})
+
+
+def restore_command(desired: DesiredState, record: Record, point: str) -> str:
+    """With a comment that makes the request a new one."""
+    request = f"{point}#{epoch_number(record.epoch)}.{len(record.handled.get('restore', []))}"
+    return f"{desired.annotate} '{GROUP}/restore={request}'"

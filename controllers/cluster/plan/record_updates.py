@@ -1,0 +1,114 @@
+"""Keeps the record up to date. Every Kubernetes object is rendered from the spec and the record."""
+
+from common.api.record import MemberIdentity
+from common.digest import digest
+from common.etcd.members import Peer
+from common.kube.quantity import parse_quantity
+from common.units import format_bytes
+from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, Wait, save
+from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, default_quota
+from controllers.cluster.plan.predicates import next_to_join, restarted_swap
+from controllers.cluster.plan.restore import restore_changed
+from controllers.cluster.plan.state import Member, ObservedState
+
+
+def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
+    record = observed.record
+    return save(
+        record,
+        lineage=record.lineage or observed.token,
+        peer_url=desired.peer_urls[0],
+        swap=record.swap if desired.peer_urls[0] == record.peer_url else restarted_swap(observed),
+        size=record.size if record.epoch else desired.replicas,
+        volume_size=record.volume_size if _shrinks(desired, observed) else desired.volume_size,
+        storage_class=record.storage_class if _lacks_class(desired, observed) else desired.storage_class,
+        handled=record.requests.merge(observed.handled_elsewhere),
+    )
+
+
+def update_template_hash(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
+    record = observed.record
+    template = digest([desired.config, record.version, record.image, default_quota(record.volume_size), record.restart])
+    if template == record.template and record.epoch:
+        return None
+    return save(record, template=template, gate_image=desired.gate_image)
+
+
+def follow_membership(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record, peers = observed.record, [member for member in observed.members if member.peer]
+    if not observed.quorum:
+        return None
+    if record.is_restoring:
+        restore = restore_changed(record, "Succeeded", "The cluster serves the restored data.")
+        return save(
+            record,
+            "The restore has succeeded: a quorum serves the restored data.",
+            "Restored",
+            restore=restore,
+            settled=True,
+        )
+    # onQuorumLoss: Recover has one try for each loss, and this loss is over.
+    tried = record.restore
+    if tried and tried.phase == "Failed" and tried.id.startswith(f"{record.epoch}-"):
+        return save(record, restore=tried.model_copy(update={"id": observed.token}))
+    # One Pod beyond the membership at a time: the next to join.
+    joiner = next_to_join(desired, observed) if all(member.is_voter for member in peers) else None
+    versions = [voter.state.version for voter in observed.voters if voter.state]
+    ids = [f"{member.peer.id:x}" for member in peers if member.peer]
+    return save(
+        record,
+        settled=True,
+        voters=[voter.ordinal for voter in observed.voters],
+        members=[_identity(voter, voter.peer) for voter in observed.voters if voter.peer],
+        size=1 + max(member.ordinal for member in (*peers, joiner) if member),
+        running=str(min(versions)) if len(versions) == len(observed.voters) or not record.running else record.running,
+        replacing=[id for id in record.replacing if id in ids],
+        positions={},
+        kept=[ordinal for ordinal in record.kept if _is_still_kept(observed.member(ordinal))],
+    )
+
+
+def _identity(member: Member, peer: Peer) -> MemberIdentity:
+    """As etcd has it. A member announces its client URL only once it has started."""
+    urls = {"peer_url": peer.url, "client_url": peer.client_url or member.identity.client_url}
+    fitting = {field: url for field, url in urls.items() if len(url) <= LONGEST_TEXT}
+    return member.identity.model_copy(update={"id": f"{peer.id:x}", **fitting})
+
+
+def _is_still_kept(member: Member) -> bool:
+    emptied = member.gate and member.gate.disk == "empty"
+    return bool(member.pvc and member.pvc.has_been_used and not (member.peer or emptied))
+
+
+def set_auth(desired: DesiredState, observed: ObservedState) -> Action | None:
+    # A wrong certificate would lock the operator out.
+    if desired.auth == observed.record.auth or desired.invalid or 0 in desired.certificate_faults:
+        return None
+    return SetAuth(f"Turning authentication {'on' if desired.auth else 'off'}.", desired.auth)
+
+
+def storage_refusal(desired: DesiredState, observed: ObservedState) -> Wait | None:
+    if desired.invalid:
+        return None
+    if _lacks_class(desired, observed):
+        return Wait(f"spec.storage.storageClass: the class {desired.storage_class!r} does not exist.", "InvalidSpec")
+    if _shrinks(desired, observed):
+        size = format_bytes(parse_quantity(observed.record.volume_size))
+        return Wait(
+            f"spec.storage.size: volumes cannot shrink from {size} to {desired.volume_size}. Revert it.", "InvalidSpec"
+        )
+    return None
+
+
+def _shrinks(desired: DesiredState, observed: ObservedState) -> bool:
+    """Taking back a growth that has not reached every volume is no shrinking."""
+    sizes = [min(m.pvc.request, m.pvc.capacity) for m in observed.voters if m.pvc and m.pvc.capacity]
+    if not (sizes and observed.record.epoch):
+        return False
+    return parse_quantity(desired.volume_size) < min(*sizes, parse_quantity(observed.record.volume_size))
+
+
+def _lacks_class(desired: DesiredState, observed: ObservedState) -> bool:
+    """Hand-made volumes need no StorageClass object, but no member is moved to a class that has none."""
+    changed = desired.persistent and observed.record.epoch and desired.storage_class != observed.record.storage_class
+    return bool(changed and desired.storage_class and desired.storage_class not in observed.classes)

@@ -1,0 +1,265 @@
+"""All that the planner knows: one immutable view of Kubernetes and etcd."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from common.api.record import MemberIdentity, Record
+from common.api.status import Prepared
+from common.etcd.members import Alarm, MemberState, Peer, quorum
+from common.gate import DataDirMarker, GateStatus, Permit
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+class Blocker(NamedTuple):
+    """Why one object or one part of the spec is not as it should be. All that can do without it goes on."""
+
+    reason: str
+    message: str
+    stops: Literal["", "restores", "everything"] = ""
+
+
+class Problem(NamedTuple):
+    reason: str
+    message: str
+
+
+class Exit(NamedTuple):
+    time: datetime
+    cause: str
+
+
+@dataclass(frozen=True)
+class Pod:
+    stage: Literal["unscheduled", "pending", "gate", "down", "running"]
+    """`down` and `running` are past the gate, and say what the kubelet says of etcd."""
+    template: str
+    created: datetime
+    gate_image: str = ""
+    terminating: bool = False
+    stuck_terminating: bool = False
+    """Its deletion is overdue, which usually means that its node does not answer."""
+    started: bool = False
+    """etcd has loaded its data."""
+    ready: bool = False
+    was_ready: bool = False
+    permit: Permit | None = None
+    reason: str = ""
+    message: str = ""
+    gate_exit: Exit | None = None
+    """The last failure of a gate that has not passed."""
+    unready_cause: str = ""
+    """What keeps the Pod from being ready although etcd's container is: a sidecar, a readiness gate, a lost node."""
+    sidecars_stable: bool = True
+    """Its sidecars, if it has any, have run for long enough to be trusted."""
+
+    @property
+    def past_gate(self) -> bool:
+        return self.stage in ("down", "running")
+
+
+@dataclass(frozen=True)
+class PVC:
+    storage_class: str | None
+    request: int
+    capacity: int
+    """0 while it is not bound."""
+    ours: bool
+    """It carries this cluster's record or was made for its lineage, and no gate has found it foreign."""
+    deleting: bool = False
+    mounted_before: bool = True
+    awaits_restart_since: datetime | None = None
+
+    @property
+    def has_been_used(self) -> bool:
+        return self.mounted_before and not self.deleting
+
+
+@dataclass(frozen=True)
+class Member:
+    """An ordinal of the StatefulSet, whether or not etcd's membership has it."""
+
+    ordinal: int
+    identity: MemberIdentity
+    """From the record, or from the spec for one that is not a recorded voter."""
+    pod: Pod | None = None
+    pvc: PVC | None = None
+    gate: GateStatus | None = None
+    """What its gate says, while that waits."""
+    peer: Peer | None = None
+    """Its entry in etcd's membership."""
+    state: MemberState | None = None
+    """What its etcd says of itself."""
+    healthy: bool = False
+    damage: str = ""
+    """Proof that its data is corrupt, or was wiped under the running Pod."""
+    error: str = ""
+    """Why it gave the operator no answer."""
+    login_refused: bool = False
+    listens: bool = False
+    """Its client port answers, if only with a refusal."""
+    unhealthy_since: datetime | None = None
+
+    @property
+    def name(self) -> str:
+        return self.identity.name
+
+    @property
+    def is_voter(self) -> bool:
+        return self.peer is not None and not self.peer.learner
+
+    @property
+    def is_leader(self) -> bool:
+        return self.state is not None and self.state.is_leader
+
+    @property
+    def in_service(self) -> bool:
+        """Healthy, and clients reach it through the Service."""
+        return self.healthy and self.pod is not None and self.pod.ready
+
+
+@dataclass(frozen=True)
+class ObservedState:
+    now: datetime
+    token: str
+    """Random, for whatever needs a new name."""
+    record: Record
+    members: tuple[Member, ...] = ()
+    """One for each possible ordinal."""
+    quorum: bool = False
+    """A member served a linearizable read. Only then do members have a `peer`."""
+    quorum_since: datetime | None = None
+    unknown_members: tuple[Peer, ...] = ()
+    corrupt_alarms: tuple[Alarm, ...] = ()
+    hashes_agree: bool = False
+    classes: Mapping[str, bool] = field(default_factory=dict)
+    """The storage classes that exist, and whether each allows growth."""
+    foreign_object: str = ""
+    """An object with one of our names that we did not make."""
+    unreadable_record: str = ""
+    """What is wrong with a copy of the record."""
+    blockers: tuple[Blocker, ...] = ()
+    stuck_template: str = ""
+    """While the StatefulSet cannot be updated: the template that it has."""
+    created: datetime = _LONG_AGO
+    """When this EtcdCluster was made, which may be long after its volumes."""
+    watched_since: datetime = _LONG_AGO
+    """Since when this controller has been free to act on the cluster."""
+    drift: bool = False
+    """Some object differs from what the spec and the record call for."""
+    has_rollout_slot: bool = True
+    prepared: Prepared | None = None
+    """The backup controller's answer to a restore request."""
+    backup_taken_for: str = ""
+    handled_elsewhere: Mapping[str, list[str]] = field(default_factory=dict)
+    """The other controllers' requests, which the record must remember too."""
+
+    @property
+    def voters(self) -> list[Member]:
+        return [m for m in self.members if (m.is_voter if self.quorum else m.ordinal in self.record.voters)]
+
+    @property
+    def survivors(self) -> list[Member]:
+        """The voters whose data is not proven lost."""
+        return [voter for voter in self.voters if not self.data_loss(voter)]
+
+    @property
+    def operator_locked_out(self) -> bool:
+        """No voter answers the operator, yet the kubelet calls a quorum of them ready."""
+        ready = [voter for voter in self.voters if voter.pod and voter.pod.ready]
+        return not any(voter.state for voter in self.voters) and len(ready) >= quorum(len(self.voters))
+
+    @property
+    def may_serve(self) -> bool:
+        return self.quorum or self.operator_locked_out
+
+    @property
+    def positions(self) -> dict[str, int]:
+        """Each voter's Raft index."""
+        return {voter.name: voter.state.raft_index for voter in self.voters if voter.state}
+
+    def member(self, ordinal: int) -> Member:
+        return self.members[ordinal]
+
+    def gate_is_current(self, member: Member) -> bool:
+        """The kubelet has brought its gate the present configuration."""
+        gate_config = (self.record.epoch, self.record.next_epoch)
+        return member.gate is not None and (member.gate.epoch_seen, member.gate.next_epoch_seen) == gate_config
+
+    def has_foreign_data(self, member: Member) -> bool:
+        found = member.gate
+        if found is None or found.disk != "data":
+            return found is not None and found.disk == "foreign"
+        if found.home and found.epoch == self.record.epoch and not self.record.copied_from:
+            return True
+        return DataDirMarker(found.lineage, found.epoch).is_foreign_to(
+            DataDirMarker(self.record.lineage, self.record.epoch)
+        )
+
+    def data_loss(self, member: Member) -> str:
+        """The evidence that this member's data is gone, if there is any. Not answering is no evidence."""
+        found, permit = member.gate, member.pod and member.pod.permit
+        if found is None or not self.gate_is_current(member) or self.has_foreign_data(member):
+            return member.damage
+        if found.disk == "empty":
+            return "" if permit and member.peer and permit.member_id == member.peer.id else "its volume is empty"
+        return "" if found.epoch == self.record.epoch else "its data is from before a restore"
+
+    def problem(self, member: Member) -> Problem:
+        """Why a member is not healthy."""
+        if not (pod := member.pod):
+            return Problem("NoPod", "it has no Pod; if that lasts, see the StatefulSet's Events")
+        if pod.stuck_terminating:
+            advice = f"confirm that the machine is off, then run kubectl delete pod {member.name} --force"
+            return Problem("NodeSilent", f"its node does not confirm that the Pod has stopped ({advice})")
+        if pod.terminating:
+            return Problem("Stopping", "it is stopping")
+        return self._data_problem(member) or self._pod_problem(member, pod) or _etcd_problem(member, pod)
+
+    def _data_problem(self, member: Member) -> Problem | None:
+        if self.has_foreign_data(member):
+            return Problem("ForeignVolume", f"the PVC {member.identity.pvc} holds data that is not this cluster's")
+        if member.gate and (self.record.next_epoch or not self.record.epoch):
+            return Problem("Held", member.gate.error or "it waits at its gate for the new data")
+        if member in self.voters and (cause := self.data_loss(member)):
+            return Problem("DataLost", cause)
+        return None
+
+    def _pod_problem(self, member: Member, pod: Pod) -> Problem | None:
+        unbound_class = member.pvc.storage_class if member.pvc and not member.pvc.capacity else None
+        if pod.stage == "unscheduled" and unbound_class and unbound_class not in self.classes:
+            return Problem(pod.reason, f"{pod.reason}: the storage class {unbound_class!r} does not exist")
+        if pod.reason:
+            return Problem(pod.reason, f"{pod.reason}: {pod.message}".rstrip(": "))
+        if not pod.past_gate:
+            return Problem("Waiting", "it waits at its gate" if member.gate else "its gate has not answered")
+        return None
+
+
+def _etcd_problem(member: Member, pod: Pod) -> Problem:
+    if member.peer and member.peer.learner:
+        return Problem("CatchingUp", "it is a learner, and is catching up")
+    if member.login_refused:
+        return Problem("LoginRefused", f"etcd refuses the login in spec.security ({member.error})")
+    if member.state:
+        return Problem("NoQuorum", "it cannot reach a quorum")
+    if pod.started:
+        return Problem("Unreachable", f"it does not answer ({member.error})")
+    return Problem("Starting", "it is starting")
+
+
+def match_peers(
+    members: Sequence[Member], declared_urls: Sequence[str], peers: Iterable[Peer]
+) -> tuple[list[Member], tuple[Peer, ...]]:
+    """Gives each member its entry of etcd's membership, and returns the entries that are left.
+
+    The recorded ID decides, whatever URL the entry has. A member that has just been added or bootstrapped is not
+    recorded yet, and has the URL from the spec.
+    """
+    by_id = {f"{peer.id:x}": peer for peer in peers}
+    recorded = [by_id.pop(member.identity.id, None) for member in members]
+    by_url = {peer.url: peer for peer in by_id.values()}
+    matched = [peer or by_url.pop(url, None) for peer, url in zip(recorded, declared_urls, strict=True)]
+    return [replace(m, peer=peer) for m, peer in zip(members, matched, strict=True)], tuple(by_url.values())

@@ -1,0 +1,81 @@
+"""When a restore that has begun to stop the members gives up, so that the old data serves again.
+
+Only progress that no earlier pass has seen extends the deadline. So retries and restarts cannot keep a cluster down.
+"""
+
+from datetime import timedelta
+
+from common.api.record import MEMBER_OPTION, Swap
+from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.restore import fail_restore
+from controllers.cluster.plan.state import Member, ObservedState
+
+_CHECK_INTERVAL = timedelta(
+    seconds=20
+)  # progress is written down no more often, so a quick restore pays nothing for it
+_TO_STOP = timedelta(minutes=2)
+_TO_START = timedelta(minutes=10)
+_TO_BUILD = timedelta(hours=2)
+
+
+def limit(desired: DesiredState, observed: ObservedState, swap: Swap, action: Action | None) -> Action | None:
+    """`action`, unless the restore has failed or run out of time."""
+    if action is None or isinstance(action, SaveRecord):
+        return action
+    if cause := next(filter(None, (_failure(observed, swap, member) for member in observed.members)), ""):
+        return _give_up(desired, observed, cause)
+    if isinstance(action, Wait) and action.reason in ("BuildFailed", "ForeignVolume"):
+        return _give_up(desired, observed, action.why)
+    # Time in which the controller was away or paused says nothing about the members.
+    if observed.now <= max(swap.since, observed.watched_since) + _CHECK_INTERVAL:
+        return action
+    if (progress := sum(_progress(swap, member) for member in observed.members)) > swap.progress:
+        renewed = swap.model_copy(update={"since": observed.now.replace(microsecond=0), "progress": progress})
+        return save(observed.record, swap=renewed)
+    if observed.now > max(swap.since, observed.created) + _timeout(observed, swap):
+        return _give_up(
+            desired, observed, f"The restore makes no progress. {action.why or 'The gates do not start to build.'}"
+        )
+    return action
+
+
+def _failure(observed: ObservedState, swap: Swap, member: Member) -> str:
+    if not (pod := member.pod):
+        return ""
+    if pod.stuck_terminating and swap.served:
+        return f"{member.name} does not stop: {observed.problem(member).message}."
+    if member.ordinal in swap.founders and pod.gate_exit and pod.gate_exit.time >= (swap.started or swap.since):
+        return f"The gate of {member.name} has failed ({pod.gate_exit.cause}). Check its resources in spec.podTemplate."
+    if member.gate and member.gate.error and not member.gate.damaged:
+        way = f" To try another member, add {MEMBER_OPTION}=NAME." * (swap.source == "survivor")
+        return f"{member.name} cannot build its data: {member.gate.error}.{way}"
+    return ""
+
+
+def _progress(swap: Swap, member: Member) -> int:
+    """It rises as the Pod stops, comes back, gets its permit, answers, and has built its data."""
+    pod, found = member.pod, member.gate
+    if pod is None or pod.terminating or pod.past_gate:
+        return 2 if pod is None else int(pod.terminating)
+    permitted = pod.permit and pod.permit.epoch == swap.epoch
+    return 3 + sum(map(bool, (permitted, found, found and found.staged == swap.epoch)))
+
+
+def _timeout(observed: ObservedState, swap: Swap) -> timedelta:
+    pods = [member.pod for member in observed.members if member.pod]
+    founders = [observed.member(ordinal) for ordinal in swap.founders]
+    if any(m.pod and m.pod.stage == "pending" and m.pod.reason.endswith(("PullFailed", "Error")) for m in founders):
+        return _CHECK_INTERVAL
+    if swap.served and any(pod.past_gate or pod.terminating or pod.stage == "unscheduled" for pod in pods):
+        return _TO_STOP
+    gates = [member.gate for member in founders]
+    working = all(found and (found.building or found.staged == swap.epoch) for found in gates)
+    return _TO_BUILD if working and any(found and found.building for found in gates) else _TO_START
+
+
+def _give_up(desired: DesiredState, observed: ObservedState, why: str) -> Action | None:
+    way_back = (
+        "The old data starts again." if desired.persistent else "The emptyDirs are gone: restore the safety backup."
+    )
+    return fail_restore(observed.record, f"{why} {'The old data still serves.' if observed.quorum else way_back}")

@@ -1,0 +1,55 @@
+"""The ConfigMap: the gates' configuration, and the copy of the record that is written first."""
+
+import json
+
+from pydantic import ValidationError
+
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.names import GROUP
+from common.api.record import Record
+from common.gate import GateConfig
+
+RECORD = f"{GROUP}/record"
+
+
+def config_map_name(cluster: Cluster) -> str:
+    return f"{cluster.name}-cluster-state"
+
+
+def encode(record: Record) -> str:
+    return json.dumps({"format": record.format} | record.dump(), separators=(",", ":"))
+
+
+def stored_record(holder: Json | None) -> Record | None:
+    """None if it has no copy, or one that `record_fault` names."""
+    copy = _read(holder)
+    return copy if isinstance(copy, Record) else None
+
+
+def record_fault(holder: Json | None) -> str:
+    copy = _read(holder)
+    return copy if isinstance(copy, str) else ""
+
+
+def _read(holder: Json | None) -> Record | str | None:
+    if not holder or RECORD not in (annotations := holder["metadata"].get("annotations", {})):
+        return None
+    try:
+        return Record.model_validate_json(annotations[RECORD])
+    except ValidationError as error:
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))[:100] or 'it'}: {first['msg']}"
+
+
+def gate_config(record: Record) -> GateConfig:
+    swap = record.swap
+    survey = swap is not None and swap.source == "survivor"
+    return GateConfig(record.lineage, record.epoch, record.next_epoch, survey, record.settled)
+
+
+def config_map(cluster: Cluster, record: Record) -> Json:
+    metadata = cluster.child_metadata(config_map_name(cluster))
+    metadata["annotations"][RECORD] = encode(record)
+    data = {"orders": gate_config(record).encode(), "settled": str(record.settled).lower()}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}

@@ -1,0 +1,99 @@
+"""etcd's command line."""
+
+import re
+
+from common.api.cluster import Cluster
+from common.api.names import CLIENT_PORT, DATA_DIRECTORY, METRICS_PORT, PEER_PORT, VOLUME_PATH
+from common.api.record import Record
+from common.api.spec import Spec
+from common.errors import SpecError
+from common.etcd.versions import Version
+from common.kube.quantity import parse_quantity
+from controllers.cluster.plan.desired import default_quota
+
+TLS_PATH = "/etc/etcd/pki"
+OWNED = re.compile(
+    r"name|(data|wal)-dir|config-file|force-new-cluster.*|strict-reconfig-check|discovery.*|proxy.*"
+    r"|initial-(cluster.*|advertise-peer-urls)|listen-(peer|client|metrics)-urls|advertise-client-urls"
+    r"|(peer-)?((client-)?(cert|key)-file|trusted-ca-file|client-cert-auth|auto-tls)"
+)
+# Each feature gate of 3.6, with its flag in 3.5, the release that brought that, and its value.
+_FEATURES = {
+    # Members that start together wait 7 s for each other's hash. Initial members skip that: their data is one file.
+    "InitialCorruptCheck": ("experimental-initial-corrupt-check", Version(3, 5, 0), "$(SETTLED)"),
+    "CompactHashCheck": ("experimental-compact-hash-check-enabled", Version(3, 5, 5), "true"),
+    "StopGRPCServiceOnDefrag": ("experimental-stop-grpc-service-on-defrag", Version(3, 5, 14), "true"),
+}
+
+
+def user_options(spec: Spec) -> dict[str, str]:
+    """Raises SpecError."""
+    options: dict[str, str] = {}
+    for key, value in spec.options.items():
+        name, field = key.strip().lstrip("-"), f"spec.options.{key}"
+        if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", name):
+            raise SpecError(field, "this is not the name of a flag; write it like snapshot-count")
+        if OWNED.fullmatch(name):
+            raise SpecError(field, "the operator owns this flag")
+        if isinstance(value, dict | list):
+            raise SpecError(field, "the value must be a string, a number or a boolean")
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+        text = str(value).lower() if isinstance(value, bool) else "" if value is None else str(value).strip()
+        try:
+            text = str(parse_quantity(text)) if name.endswith("-bytes") else text
+        except ValueError as error:
+            raise SpecError(field, str(error)) from None
+        if options.setdefault(name, text) != text:
+            raise SpecError(field, "this flag is given twice, with different values")
+    if options.get("auto-compaction-mode") == "revision" and "auto-compaction-retention" not in options:
+        raise SpecError("spec.options.auto-compaction-mode", "without auto-compaction-retention nothing is compacted")
+    return options
+
+
+def arguments(cluster: Cluster, record: Record) -> list[str]:
+    options, tls = user_options(cluster.spec), cluster.spec.security.tls
+    flags = _defaults(Version.parse(record.version), options) | {
+        "quota-backend-bytes": str(default_quota(record.volume_size))
+    }
+    gates = ",".join(filter(None, (flags.get("feature-gates"), options.get("feature-gates"))))
+    flags |= options | ({"feature-gates": gates} if gates else {})
+
+    member = cluster.declared_identity("$(POD_NAME)")
+    flags |= {
+        "name": "$(POD_NAME)",
+        "data-dir": f"{VOLUME_PATH}/{DATA_DIRECTORY}",
+        "listen-client-urls": f"{member.client_url.partition(':')[0]}://0.0.0.0:{CLIENT_PORT}",
+        "listen-peer-urls": f"{member.peer_url.partition(':')[0]}://0.0.0.0:{PEER_PORT}",
+        "listen-metrics-urls": f"http://0.0.0.0:{METRICS_PORT}",
+        "advertise-client-urls": member.client_url,
+        "initial-advertise-peer-urls": member.peer_url,
+        # Never `new`, and without a permit no peer to ask: on an empty directory etcd can only exit.
+        "initial-cluster-state": "existing",
+        "initial-cluster": f"$(POD_NAME)={member.peer_url}$(PEERS)",
+    }
+    for prefix, side, secret in (("peer-", "peer", tls.peer_secret), ("", "server", tls.server_secret)):
+        if secret:
+            flags |= {
+                f"{prefix}cert-file": f"{TLS_PATH}/{side}/tls.crt",
+                f"{prefix}key-file": f"{TLS_PATH}/{side}/tls.key",
+            }
+    for prefix, side, secret in (("peer-", "peer", tls.peer_secret), ("", "client", tls.client_secret)):
+        if secret:
+            flags |= {f"{prefix}trusted-ca-file": f"{TLS_PATH}/{side}-ca/ca.crt", f"{prefix}client-cert-auth": "true"}
+    # Bare ones last: a flag that does need a value would take the next argument for it.
+    bare = [f"--{name}" for name, value in sorted(flags.items()) if not value]
+    return [f"--{name}={value}" for name, value in sorted(flags.items()) if value] + bare
+
+
+def _defaults(version: Version, options: dict[str, str]) -> dict[str, str]:
+    flags = {"snapshot-count": "10000"}
+    if options.get("auto-compaction-mode", "periodic") == "periodic":
+        flags |= {"auto-compaction-mode": "periodic", "auto-compaction-retention": "30m"}
+    if version.series == "3.5":
+        flags["experimental-watch-progress-notify-interval"] = "5s"
+        return flags | {flag: value for flag, since, value in _FEATURES.values() if version >= since}
+    # 3.6 refuses a setting that is given in both spellings.
+    if "experimental-watch-progress-notify-interval" not in options:
+        flags["watch-progress-notify-interval"] = "5s"
+    gates = ",".join(f"{gate}={value}" for gate, (flag, _, value) in _FEATURES.items() if flag not in options)
+    return flags | ({"feature-gates": gates} if gates else {})

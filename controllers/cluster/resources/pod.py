@@ -1,0 +1,168 @@
+"""The members' Pod template."""
+
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.names import (
+    CLIENT_PORT,
+    CONFINED,
+    CONFINED_POD,
+    DRAIN_SECONDS,
+    GROUP,
+    MADE_FOR,
+    METRICS_PORT,
+    PEER_PORT,
+    SERVING,
+    VOLUME_PATH,
+)
+from common.api.record import Record
+from common.errors import SpecError
+from common.gate import CONFIG_PATH, PEERS, PERMIT, PERMIT_PATH, SEED_PATH
+from common.kube.credentials import Credentials
+from common.kube.merge import strategic_merge
+from controllers.cluster.resources.config_map import config_map_name
+from controllers.cluster.resources.flags import OWNED, TLS_PATH, arguments
+from controllers.cluster.resources.labels import copied
+from controllers.cluster.tls.certificates import trust_annotation
+
+TEMPLATE = f"{GROUP}/template"
+GATE_IMAGE = f"{GROUP}/gate-image"
+"""What we asked for. The Pod's own field may have been rewritten by podTemplate or a webhook."""
+_REQUESTS = {"cpu": "50m", "memory": "256Mi"}
+
+
+def live_metadata(cluster: Cluster) -> Json:
+    """What is patched onto running Pods. A change of podTemplate's annotations also restarts them."""
+    labels = cluster.spec.labels | cluster.spec.pod_template.metadata.labels
+    annotations = cluster.spec.annotations | cluster.spec.pod_template.metadata.annotations
+    return copied(labels | cluster.selector, annotations)
+
+
+def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
+    """Raises SpecError."""
+    ours = _spec(cluster, record, credentials)
+    try:
+        spec = strategic_merge(ours, cluster.spec.pod_template.spec)
+        etcd, gate = _guarded(spec, ours, "containers", "etcd"), _guarded(spec, ours, "initContainers", "gate")
+        if [v for v in spec["volumes"] if v.get("name") == "data"] != [
+            v for v in ours["volumes"] if v["name"] == "data"
+        ]:
+            raise SpecError("spec.podTemplate.spec.volumes", "the volume `data` comes from spec.storage")
+        resources = etcd.get("resources", {})
+        # A default request above the user's limit would be refused.
+        defaults = {name: amount for name, amount in _REQUESTS.items() if name not in resources.get("limits", {})}
+        etcd |= {"image": record.image, "resources": strategic_merge({"requests": defaults}, resources)}
+    except (AttributeError, KeyError, TypeError):
+        raise SpecError("spec.podTemplate.spec", "it does not have the shape of a Pod's spec") from None
+    gate.setdefault("resources", etcd["resources"])  # it runs before etcd, so this adds nothing to the Pod's
+    metadata = live_metadata(cluster)
+    metadata["labels"] |= {SERVING: "true"}
+    metadata["annotations"] |= {TEMPLATE: record.template, GATE_IMAGE: record.wanted_gate_image, MADE_FOR: cluster.name}
+    metadata["annotations"] |= trust_annotation(credentials)
+    return {"metadata": metadata, "spec": spec}
+
+
+def _guarded(merged: Json, ours: Json, kind: str, name: str) -> Json:
+    """The merged container, unless the template has changed what keeps the data safe."""
+    field = f"spec.podTemplate.spec.{kind}[{name}]"
+    container: Json = next((found for found in merged.get(kind, []) if found.get("name") == name), {})
+    if any(container.get(key) != ours[kind][0].get(key) for key in ("command", "args")):
+        raise SpecError(field, "the operator owns this container's command and args; use spec.options")
+    if not all(mount in container.get("volumeMounts", []) for mount in ours[kind][0]["volumeMounts"]):
+        raise SpecError(field, "the operator's own volume mounts cannot be changed")
+    for variable in (str(entry.get("name")) for entry in container.get("env", [])):
+        flag = variable[5:].lower().replace("_", "-") if variable.startswith("ETCD_") else ""
+        if OWNED.fullmatch(flag):
+            raise SpecError(field, f"the operator owns the flag behind {variable}")
+        if any(argument.startswith(f"--{flag}=") for argument in container.get("args", [])):
+            raise SpecError(field, f"etcd refuses {variable} beside its flag; use spec.options.{flag}")
+    return container
+
+
+def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
+    secrets = _tls_volumes(cluster, credentials)
+    data = {"name": "data", "mountPath": VOLUME_PATH}
+    etcd = {
+        "name": "etcd",
+        "command": ["etcd"],
+        "args": arguments(cluster, record),
+        "env": [
+            _field("POD_NAME", "metadata.name"),
+            _field("PEERS", f"metadata.annotations['{PEERS}']"),
+            {"name": "SETTLED", "valueFrom": {"configMapKeyRef": {"name": config_map_name(cluster), "key": "settled"}}},
+        ],
+        "ports": [
+            {"name": name, "containerPort": port}
+            for name, port in (("client", CLIENT_PORT), ("peer", PEER_PORT), ("metrics", METRICS_PORT))
+        ],
+        # /livez needs no quorum, /readyz holds under NOSPACE. Loading may take an hour, a defrag 15 minutes.
+        "startupProbe": _probe("/livez", 1, 3600),
+        "livenessProbe": _probe("/livez", 10, 100),
+        "readinessProbe": _probe("/readyz", 2, 3),
+        "lifecycle": {"preStop": {"sleep": {"seconds": DRAIN_SECONDS}}},
+        "volumeMounts": [
+            data,
+            *({"name": f"tls-{name}", "mountPath": f"{TLS_PATH}/{name}", "readOnly": True} for name in secrets),
+        ],
+        "securityContext": CONFINED,
+    }
+    paths = {"gate-orders": CONFIG_PATH, "gate-permit": PERMIT_PATH, "gate-seed": SEED_PATH}
+    gate = {
+        "name": "gate",
+        "image": record.wanted_gate_image,
+        "command": ["python", "-m", "agent.gate"],
+        "env": [
+            _field("POD_NAME", "metadata.name"),
+            _field("POD_UID", "metadata.uid"),
+            _field("MEMBER_NAMESPACE", "metadata.namespace"),
+        ],
+        "volumeMounts": [data, *({"name": name, "mountPath": path, "readOnly": True} for name, path in paths.items())],
+        "securityContext": CONFINED,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    permit = {"path": "permit", "fieldRef": {"fieldPath": f"metadata.annotations['{PERMIT}']"}}
+    volumes = [
+        {"name": "gate-orders", "configMap": {"name": config_map_name(cluster)}},
+        {"name": "gate-permit", "downwardAPI": {"items": [permit]}},
+        {"name": "gate-seed", "secret": {"secretName": cluster.plan_name("restore"), "optional": True}},
+        *({"name": f"tls-{name}", "secret": secret} for name, secret in secrets.items()),
+    ]
+    if not cluster.spec.is_persistent:
+        volumes.append({"name": "data", "emptyDir": cluster.spec.storage.empty_dir or {}})
+    return {
+        "initContainers": [gate],
+        "containers": [etcd],
+        "volumes": volumes,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,  # a Service named etcd would set ETCD_* variables
+        "securityContext": CONFINED_POD | {"fsGroupChangePolicy": "OnRootMismatch"},
+        "topologySpreadConstraints": [
+            {
+                "topologyKey": key,
+                "maxSkew": 1,
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": {"matchLabels": cluster.selector},
+            }
+            for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
+        ],
+    }
+
+
+def _tls_volumes(cluster: Cluster, credentials: Credentials) -> dict[str, Json]:
+    """Named keys only: a CA's Secret can hold its private key too."""
+    tls, pair = cluster.spec.security.tls, [{"key": key, "path": key} for key in ("tls.crt", "tls.key")]
+    leaves = {"peer": tls.peer_secret, "server": tls.server_secret}
+    trusts = {"peer-ca": credentials.peer_trust, "client-ca": credentials.client_trust}
+    return {name: {"secretName": secret, "items": pair} for name, secret in leaves.items() if secret} | {
+        name: {"secretName": trust.secret, "items": [{"key": trust.key, "path": "ca.crt"}]}
+        for name, trust in trusts.items()
+        if trust
+    }
+
+
+def _field(name: str, path: str) -> Json:
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def _probe(path: str, period: int, failures: int) -> Json:
+    probe = {"periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5}
+    return {"httpGet": {"path": path, "port": METRICS_PORT}, **probe}

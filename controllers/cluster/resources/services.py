@@ -1,0 +1,33 @@
+"""The client Service, and the headless one that gives members their names."""
+
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.names import CLIENT_PORT, METRICS_PORT, PEER_PORT, SERVING
+from common.kube.merge import strategic_merge
+
+
+def client_service(cluster: Cluster) -> Json:
+    template = cluster.spec.service_template
+    spec = strategic_merge({"ports": _ports(client=CLIENT_PORT, metrics=METRICS_PORT)}, template.spec)
+    spec["selector"] = cluster.selector | {SERVING: "true"}
+    return _service(cluster.child_metadata(cluster.service_name, template.metadata), spec)
+
+
+def headless_service(cluster: Cluster) -> Json:
+    spec = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": True,  # members must find each other to become ready
+        "selector": cluster.selector,
+        "ports": _ports(client=CLIENT_PORT, peer=PEER_PORT),
+    }
+    return _service(
+        cluster.child_metadata(cluster.headless_name, cluster.spec.headless_service_template.metadata), spec
+    )
+
+
+def _ports(**ports: int) -> list[Json]:
+    return [{"name": name, "port": port, "targetPort": port, "protocol": "TCP"} for name, port in ports.items()]
+
+
+def _service(metadata: Json, spec: Json) -> Json:
+    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}

@@ -1,0 +1,46 @@
+"""The StatefulSet. It is Parallel and OnDelete, so the planner chooses who starts and who restarts."""
+
+from common.api.cluster import Cluster
+from common.api.model import Json
+from common.api.names import GROUP
+from common.api.record import Record
+from common.digest import digest
+from common.kube.credentials import Credentials
+from common.kube.merge import strategic_merge
+from controllers.cluster.resources.pod import pod_template
+
+LINEAGE = f"{GROUP}/lineage"
+CLAIM_TEMPLATE = f"{GROUP}/claim-template"
+"""A hash of the claim template, which can change only by recreating the StatefulSet."""
+
+
+def stateful_set(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
+    pvcs = [_claim_template(cluster, record)] if cluster.spec.is_persistent else []
+    metadata = cluster.child_metadata(cluster.name)
+    metadata["annotations"][CLAIM_TEMPLATE] = digest(pvcs)
+    metadata["ownerReferences"][0]["blockOwnerDeletion"] = True  # a foreground deletion waits for the Pods
+    spec = {
+        "replicas": replicas(record),
+        "serviceName": cluster.headless_name,
+        "selector": {"matchLabels": cluster.selector},
+        "podManagementPolicy": "Parallel",
+        "updateStrategy": {"type": "OnDelete"},
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
+        "template": pod_template(cluster, record, credentials),
+        "volumeClaimTemplates": pvcs,
+    }
+    return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec}
+
+
+def replicas(record: Record) -> int:
+    return 0 if record.asleep else record.size
+
+
+def _claim_template(cluster: Cluster, record: Record) -> Json:
+    template = cluster.spec.storage.volume_claim_template
+    annotations = template.metadata.annotations | {LINEAGE: record.lineage}
+    accepted = {"storageClassName": record.storage_class, "resources": {"requests": {"storage": record.volume_size}}}
+    return {
+        "metadata": {"name": "data", "labels": template.metadata.labels, "annotations": annotations},
+        "spec": strategic_merge({"accessModes": ["ReadWriteOnce"]} | template.spec, accepted),
+    }

@@ -1,0 +1,31 @@
+"""The cap on how many clusters roll at once.
+
+Safety does not depend on it, so it is kept in memory. A rollout that is stuck loses its slot after a while.
+"""
+
+import time
+
+from controllers.runtime.context import Context
+
+_SLOT_SECONDS = 600
+
+
+def _slots(ctx: Context) -> dict[str, float]:
+    slots: dict[str, float] = ctx.shared.setdefault("rollouts", {})
+    return slots
+
+
+def has_rollout_slot(ctx: Context) -> bool:
+    rolling = [uid for uid, since in _slots(ctx).items() if time.monotonic() < since + _SLOT_SECONDS]
+    return ctx.cluster.uid in rolling or len(rolling) < ctx.settings.max_rollouts
+
+
+def acquire(ctx: Context) -> bool:
+    allowed = has_rollout_slot(ctx)
+    if allowed:
+        _slots(ctx)[ctx.cluster.uid] = time.monotonic()
+    return allowed
+
+
+async def release(ctx: Context) -> None:
+    _slots(ctx).pop(ctx.cluster.uid, None)

@@ -1,0 +1,47 @@
+"""When a drill runs, and what it makes of a Job that fails."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from backup.errors import BackupRefused
+from backup.restore.plan import VerifyResult
+from common.cron import parse_schedule
+from controllers.backup_schedule.drill import act
+from controllers.backup_schedule.drill.plan import Disable, Idle, ObservedState, RunDrill, Wait, plan
+from tests.support.catalogs import at, catalog
+from tests.support.contexts import FIRST, PLAN, SECOND, context, place
+
+DUE = ObservedState(at(61), parse_schedule("@hourly", "UTC", "spec"), due=at(60), has_backup=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({}, RunDrill),
+        ({"schedule": None}, Disable),
+        ({"schedule": None, "fault": "a typo"}, Idle),
+        ({"due": None}, Idle),
+        ({"now": at(59)}, Idle),
+        ({"has_backup": False}, Idle),
+        ({"restoring": True}, Idle),
+        ({"backoff": 4}, Wait),
+        ({"has_slot": False}, Wait),
+    ],
+)
+def test_a_drill_runs_only_when_it_is_due_and_nothing_is_in_its_way(change, kind):
+    assert type(plan(replace(DUE, **change))) is kind
+
+
+@pytest.mark.parametrize("pruned", [True, False])
+async def test_a_drill_whose_backup_was_pruned_plans_again(monkeypatch, pruned):
+    job = AsyncMock()
+    location = place(catalog=lambda: catalog(SECOND) if pruned else catalog(FIRST, SECOND))
+    monkeypatch.setattr(act, "locator", lambda _: Mock(own=AsyncMock(return_value=location)))
+    monkeypatch.setattr(act, "_make_plan", AsyncMock(return_value="the next plan"))
+    job.plan.return_value, job.run.return_value = PLAN, VerifyResult(error="404 NoSuchKey", final=True)
+    with nullcontext() if pruned else pytest.raises(BackupRefused, match="does not restore"):
+        assert not await act.run_drill(context(), job, RunDrill(PLAN.id, None))
+    assert job.save.await_count == pruned

@@ -1,0 +1,95 @@
+"""The proving Job runs under the conditions that the gates will."""
+
+import pytest
+
+from backup.restore.plan import VerifyResult
+from common.api.cluster import Cluster
+from common.api.names import VOLUME_PATH
+from controllers.backup_schedule import jobs
+from controllers.backup_schedule.job_pod import pod_template
+from tests.support.contexts import PLAN
+
+
+def pod(gate=None, etcd=None, prove=None, metadata=None, **members):
+    members |= {"initContainers": [{"name": "gate", **(gate or {})}], "containers": [{"name": "etcd", **(etcd or {})}]}
+    spec = {"podTemplate": {"metadata": metadata or {}, "spec": members}}
+    spec["jobPodTemplate"] = {"spec": {"containers": [{"name": "prove", **(prove or {})}]}}
+    cluster = Cluster({"metadata": {"name": "main", "namespace": "team", "uid": "1"}, "spec": spec})
+    labels = cluster.selector | {"etcd.aenix.io/job": "restore"}
+    spec = pod_template(cluster, "image", {"name": "main-restore", "labels": labels})["spec"]
+    return spec, spec["containers"][0]
+
+
+def resources(requests=None, **limits):
+    return {"resources": {"limits": limits} | ({"requests": requests} if requests else {})}
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ({"gate": resources(memory="64Mi"), "etcd": resources(memory="8Gi")}, resources(memory="64Mi")),
+        ({"etcd": resources(memory="128Mi")}, resources({"cpu": "50m"}, memory="128Mi")),
+        # The gates build on the claim, and the Job in an emptyDir.
+        ({"gate": resources(cpu=1, **{"ephemeral-storage": "1Mi"})}, resources(cpu=1)),
+        (
+            {"gate": resources({"memory": "2Gi"}, memory="4Gi", cpu=1), "prove": resources(memory="1Gi")},
+            resources({"memory": "1Gi"}, memory="1Gi", cpu=1),
+        ),
+        (
+            {"gate": resources(memory="1Gi", cpu=1), "prove": resources({"memory": "2Gi", "cpu": "0.5"})},
+            resources({"memory": "2Gi", "cpu": "0.5"}, memory="2Gi", cpu=1),
+        ),
+    ],
+)
+def test_the_job_has_the_resources_of_the_gates_unless_its_own_template_says_otherwise(given, wanted):
+    assert {part: found for part, found in pod(**given)[1]["resources"].items() if found} == wanted["resources"]
+
+
+def test_the_job_has_the_security_context_of_the_gates():
+    gate, prove = {"securityContext": {"runAsUser": 7, "runAsGroup": 7}}, {"securityContext": {"runAsGroup": 8}}
+    spec, container = pod(gate, prove=prove, securityContext={"runAsUser": None, "fsGroup": 9})
+    assert (spec["securityContext"]["fsGroup"], "runAsUser" in spec["securityContext"]) == (9, False)
+    wanted = {"runAsUser": 7, "runAsGroup": 8, "readOnlyRootFilesystem": True}
+    assert wanted.items() <= container["securityContext"].items()
+
+
+def test_the_environment_of_the_gates_means_the_same_in_the_job():
+    env = [
+        {"name": "SSL_CERT_FILE", "value": "/trust/ca.crt"},
+        {"name": "TMPDIR", "value": VOLUME_PATH},
+        {"name": "LIMIT", "valueFrom": {"resourceFieldRef": {"containerName": "gate", "resource": "limits.memory"}}},
+        {"name": "https_proxy", "valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['proxy']"}}},
+        {"name": "no_proxy", "valueFrom": {"configMapKeyRef": {"name": "proxy", "key": "no"}}},
+    ]
+    mounts = [{"name": "trust", "mountPath": "/trust"}, {"name": "tls-peer", "mountPath": "/peer"}]
+    gate = {"env": env, "envFrom": [{"secretRef": {"name": "more"}}], "volumeMounts": mounts}
+    volumes = [{"name": "trust", "configMap": {"name": "trust"}}, {"name": "unused", "emptyDir": {}}]
+    own = {"name": "no_proxy", "value": "*"}
+    spec, container = pod(gate, prove={"env": [own]}, metadata={"annotations": {"proxy": "http://p"}}, volumes=volumes)
+    found = {variable["name"]: variable for variable in container["env"]}
+    assert list(found)[:4] == ["POD_NAME", "POD_UID", "SSL_CERT_FILE", "TMPDIR"]
+    assert found["LIMIT"]["valueFrom"]["resourceFieldRef"]["containerName"] == "prove"
+    assert (found["https_proxy"]["value"], found["no_proxy"], container["envFrom"]) == (
+        "http://p",
+        own,
+        gate["envFrom"],
+    )
+    mounted = {mount["mountPath"]: mount["name"] for mount in container["volumeMounts"]}
+    assert (mounted["/trust"], mounted[VOLUME_PATH]) == ("trust", "work")
+    assert {volume["name"] for volume in spec["volumes"]} == set(mounted.values()) == {"plan", "work", "trust"}
+
+
+def ended(verdict):
+    state = {"terminated": {"message": verdict.model_copy(update={"plan": PLAN.digest}).dump().decode()}}
+    statuses = [{"name": "injected", "state": {"running": {}}}, {"name": "prove", "image": "other", "state": state}]
+    return jobs.outcome({"metadata": {"name": "job"}}, {"status": {"containerStatuses": statuses}}, PLAN)
+
+
+def test_a_verdict_counts_while_an_injected_container_runs_on():
+    assert ended(VerifyResult(proven="sum", revision=7)).revision == 7
+
+
+@pytest.mark.parametrize("forged", [{}, {"proven": "sum", "revision": 2**63}, {"proven": "sum", "revision": -1}])
+def test_a_verdict_that_makes_no_sense_proves_nothing(forged):
+    verdict = ended(VerifyResult(**forged))
+    assert verdict.error and not verdict.proven and not verdict.final

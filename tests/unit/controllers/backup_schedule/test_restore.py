@@ -1,0 +1,148 @@
+"""The loop that prepares a restore, with stand-ins for Kubernetes, etcd and the bucket."""
+
+import asyncio
+from contextlib import nullcontext
+from datetime import timedelta
+from unittest.mock import AsyncMock
+
+import pytest
+
+from backup.errors import BackupError, BackupRefused
+from backup.restore.plan import VerifyResult
+from common.api.status import Prepared, Status
+from common.backoff import Backoff
+from common.digest import digest
+from common.etcd.errors import EtcdError, LoginRefused
+from common.kube.lease import LeaseBusy
+from common.units import now
+from controllers.backup_schedule import pacing
+from controllers.backup_schedule.drill import observe as drill
+from controllers.backup_schedule.restore import act
+from controllers.backup_schedule.restore import reconcile as restore
+from controllers.backup_schedule.restore.status import PREPARED
+from controllers.backup_schedule.source import NoSource
+from tests.support.contexts import FIRST, PLAN, PREPARING, context
+
+
+@pytest.fixture
+def job(monkeypatch):
+    found = AsyncMock()
+    monkeypatch.setattr(restore, "VerifyJob", lambda *_: found)
+    return found
+
+
+@pytest.mark.parametrize(("ready", "failures", "gives_up"), [(True, 9, False), (False, 0, False), (False, 3, True)])
+async def test_silent_members_are_given_up_only_when_down_and_after_some_tries(monkeypatch, ready, failures, gives_up):
+    monkeypatch.setattr(act, "locator", lambda _: AsyncMock())
+    monkeypatch.setattr(act, "_snapshot_once", AsyncMock(side_effect=NoSource("no member answers")))
+    ctx = context(PREPARING, ready=ready)
+    arguments = (ctx, ctx.cluster.status.record.restore, Backoff(2, 30, failures=failures))
+    with nullcontext() if gives_up else pytest.raises(BackupError, match="safety backup failed"):
+        assert await act._safety_backup(*arguments) == ("", None)
+    with pytest.raises(BackupRefused if gives_up else NoSource):
+        await act._make_plan(*arguments)
+
+
+SHUT_OUT = {"conditions": [{"type": "Ready", "status": "Unknown", "reason": "LoginRefused"}]}
+
+
+@pytest.fixture
+def snapshots(monkeypatch, job):
+    """A proven plan, and a bucket that finds a backup by the token that it was taken for."""
+    job.plan.return_value = PLAN.model_copy(update={"proven": "sum", "signed": now().timestamp()})
+    stored = {}
+
+    async def take(ctx, location, reason, answers):
+        return stored.setdefault(answers[0], FIRST.model_copy(update={"name": f"safety-{len(stored)}"}))
+
+    monkeypatch.setattr(act, "locator", lambda _: AsyncMock())
+    monkeypatch.setattr(act, "backup_for", AsyncMock(side_effect=lambda _, epoch, token: stored.get(token)))
+    monkeypatch.setattr(act, "take_snapshot", taking := AsyncMock(side_effect=take))
+    return taking
+
+
+async def answer(request=None, **status):
+    """The answer and the condition after one pass."""
+    ctx = context({"restore": PREPARING["restore"] | {"point": "latest"} | (request or {})}, **status)
+    await restore.reconcile(ctx)
+    patch, condition = ctx.report.await_args.args if ctx.report.await_args else (Status(), None)
+    return patch.dump().get("prepared"), condition
+
+
+async def test_each_round_gets_one_safety_backup_and_the_answer_says_how_old_it_is(snapshots):
+    first, _ = await answer(ready=True)
+    assert now() - Prepared.model_validate(first).safety_time < timedelta(minutes=2)
+    assert await answer(ready=True, prepared=first) == (None, None)
+    second, _ = await answer({"safetyRound": 1}, ready=True, prepared=first)
+    assert (first["safetyBackup"], second["safetyBackup"], second["safetyRound"]) == ("safety-0", "safety-1", 1)
+    after_a_crash = Prepared.model_validate((await answer({"safetyRound": 1}, ready=True, prepared=first))[0])
+    assert (after_a_crash.safety_backup, after_a_crash.safety_time) == ("safety-1", FIRST.time)
+    assert [call.args[3] for call in snapshots.await_args_list[:1]] == [(digest("1"),)]
+
+
+@pytest.mark.parametrize("status", [{"ready": True}, SHUT_OUT])
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (BackupRefused("S3 answers 403"), "Refused"),
+        (LoginRefused("etcdserver: authentication failed"), "Refused"),
+        (NoSource("no member answers"), "Retrying"),
+    ],
+)
+async def test_a_cluster_that_may_serve_does_without_a_safety_backup_only_if_asked(snapshots, status, error, reason):
+    snapshots.side_effect = error
+    prepared, condition = await answer(**status)
+    assert (
+        condition.reason == reason and str(error) in condition.message and "--skip-safety-backup" in condition.message
+    )
+    assert prepared["error"] if reason == "Refused" else prepared is None
+    prepared, condition = await answer({"skipSafetyBackup": True}, **status)
+    assert (condition.reason, prepared.get("safetyBackup", ""), snapshots.await_count) == ("Proven", "", 1)
+
+
+@pytest.mark.parametrize(("error", "tries"), [(BackupRefused("a login needs a quorum"), 1), (EtcdError("Deadline"), 4)])
+async def test_a_survivor_that_cannot_be_read_ends_the_request_and_names_latest(snapshots, job, error, tries):
+    job.plan.return_value, snapshots.side_effect, ctx = None, error, context(PREPARING)
+    for _ in range(tries):
+        await restore.reconcile(ctx)
+        ctx.notes["backoff"]._until = 0
+    assert "latest" in ctx.report.await_args.args[0].prepared.error
+
+
+async def test_the_job_makes_room_for_the_members_once_it_has_proven_the_plan(snapshots, job, monkeypatch):
+    """With a container that a webhook has added, it would hold its part of the quota for good."""
+    monkeypatch.setattr(act, "_signed", AsyncMock(side_effect=lambda ctx, request, plan: plan))
+    job.plan.return_value, job.run.return_value = (
+        PLAN.model_copy(update={"signed": now().timestamp()}),
+        VerifyResult(proven="sum", caveat="It has no checksum."),
+    )
+    prepared, _ = await answer(ready=True)
+    job.stop.assert_awaited_once()
+    assert prepared["caveat"] == "It has no checksum."
+
+
+async def test_a_withdrawn_bootstrap_is_cleared_away_but_a_lost_status_clears_nothing(job):
+    await restore.reconcile(context({"serial": 0}))
+    job.clear.assert_not_awaited()
+    await restore.reconcile(ctx := context())
+    job.clear.assert_awaited_once()
+    ctx.report.assert_awaited_once_with(Status(prepared=None), drop=(PREPARED,))
+
+
+async def test_a_restore_says_for_whom_it_waits(job, monkeypatch):
+    monkeypatch.setattr(restore, "_prepare", AsyncMock(side_effect=LeaseBusy("waiting for defrag")))
+    with pytest.raises(LeaseBusy):
+        await restore.reconcile(ctx := context(PREPARING))
+    assert "waiting for defrag" in ctx.report.await_args.args[1].message
+
+
+async def test_one_namespace_leaves_a_slot_to_the_others():
+    shared = {"drills": {"another": "slow"}}
+    slow, other = context(namespace="slow", shared=shared), context(shared=shared)
+    assert (drill._has_slot(slow), drill._has_slot(other)) == (False, True)
+    async with pacing.backup_slot(slow):
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0), pacing.backup_slot(slow):
+                pass
+        async with asyncio.timeout(0), pacing.backup_slot(other):
+            assert shared["backups"].locked()

@@ -1,0 +1,185 @@
+"""When the backup controller acts, and what it says."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from backup.restore.plan import Download, Plan, VerifyResult
+from common.api.cluster import Cluster
+from common.api.spec import Backup
+from common.api.status import BackupStatus
+from common.cron import parse_schedule
+from common.digest import digest
+from common.errors import SpecError
+from common.etcd.members import Alarm, MemberState
+from common.etcd.target import Probe
+from common.etcd.versions import DEFAULT
+from controllers.backup_schedule import jobs
+from controllers.backup_schedule.members import ranked
+from controllers.backup_schedule.pacing import next_slot
+from controllers.backup_schedule.snapshots import status
+from controllers.backup_schedule.snapshots.plan import needed_backup
+from controllers.backup_schedule.snapshots.state import CatalogSummary, LogState, ObservedState, Rules
+from tests.support.catalogs import at, backup
+
+HOURLY = Rules.of(Backup(s3={"bucket": "b"}, schedule="@hourly"))
+HELD = CatalogSummary(backup(0, 1), True, at(0.001))
+
+
+def cluster(request="", /, record=None, spec=None, **backups):
+    metadata = {"name": "main", "namespace": "team", "uid": "1", "annotations": {"etcd.aenix.io/backup": request}}
+    record = {"epoch": "1", "lineage": "a", "settled": True} | (record or {})
+    return Cluster({"metadata": metadata, "spec": spec or {}, "status": {"record": record, "backup": backups}})
+
+
+def state(seen, now, summary=HELD, rules=HOURLY, **more):
+    return ObservedState(now, seen, rules, summary, **more)
+
+
+def need(seen, summary, now):
+    return needed_backup(state(seen, now, summary))
+
+
+def run(schedule, times):
+    """The times at which a controller that looks at these times takes a backup."""
+    rules, due, taken = Rules(schedule, HOURLY.policy, None, ""), None, []
+    for now in times:
+        seen = cluster(nextTime=(due := next_slot(schedule, due, now)))
+        if need(seen, HELD, now):
+            taken.append(now)
+            due = status.newest_backup(state(seen, now, CatalogSummary(backup(0, 1, time=now)), rules), "key").next_time
+    return taken
+
+
+def test_three_missed_slots_make_one_run():
+    assert run(HOURLY.schedule, map(at, (1, 60, 61, 250, 251, 299, 300))) == [at(60), at(250), at(300)]
+
+
+@pytest.mark.parametrize("start", [datetime(2026, 3, 27, tzinfo=UTC), datetime(2026, 10, 23, tzinfo=UTC)])
+def test_one_run_a_day_across_a_clock_change(start):
+    schedule = parse_schedule("30 2 * * *", "Europe/Berlin", "spec.backup")
+    taken = run(schedule, (start + timedelta(minutes=15 * n) for n in range(4 * 96)))
+    assert [time.astimezone(schedule.zone).day for time in taken] == [start.day + n for n in range(4)]
+
+
+def test_a_changed_schedule_applies_at_once():
+    assert next_slot(HOURLY.schedule, at(24 * 60), at(1)) == at(60)
+    assert next_slot(HOURLY.schedule, at(-7), at(1)) == at(60)
+
+
+@pytest.mark.parametrize(
+    ("seen", "reason"),
+    [
+        (cluster(), None),
+        (cluster("now"), "request"),
+        (cluster("now", handled=[digest("now")]), None),
+        (cluster(record={"backupFor": "v3.7"}), "upgrade"),
+        (cluster(record={"backupFor": "v3.7"}, takenFor="v3.7"), None),
+        (cluster(record={"epoch": "2"}), "restore"),
+        (cluster("now", record={"asleep": True}), None),
+        (cluster("now", record={"swap": {"epoch": "2", "source": "backup", "since": at(0)}}), None),
+    ],
+)
+def test_why_a_backup_is_needed(seen, reason):
+    needed = need(seen, HELD, at(1))
+    assert (needed and needed.why) == reason
+
+
+def test_a_new_cluster_waits_for_its_first_slot():
+    assert need(cluster(), CatalogSummary(), at(1)) is None
+
+
+def test_a_backup_that_was_never_reported_settles_all_that_it_was_taken_for():
+    seen = cluster("now", {"backupFor": "v3.7"}, nextTime=at(60), lastError="403")
+    taken = backup(61, 5, answers=need(seen, HELD, at(61)).answers)
+    after = seen.status.backup | status.newest_backup(state(seen, at(62), CatalogSummary(taken)), "key")
+    assert (after.request, after.taken_for, after.next_time, after.last_error) == ("now", "v3.7", at(120), "")
+    assert need(cluster("now", {"backupFor": "v3.7"}, **after.dump()), HELD, at(62)) is None
+
+
+def test_overdue_is_judged_by_the_schedule():
+    known = BackupStatus(next_time=at(60), last_name="weeks old")
+    conditions = [status.condition(state(cluster(), at(minute)), known) for minute in (59, 69, 71)]
+    assert [(c.holds, c.reason) for c in conditions] == [(True, "BackedUp"), (True, "BackedUp"), (False, "Overdue")]
+    assert status.condition(state(cluster(), at(59)), BackupStatus()).holds is None
+
+
+def test_the_window_is_written_at_most_once_a_minute():
+    def window(seen, archived, written, now):
+        log = LogState(stored_time=archived)
+        return status.window(state(seen, now, rules=replace(HOURLY, interval=10), log=log), written)
+
+    patch = window(cluster(), at(5), None, at(5))
+    assert (patch.recoverable_from, patch.recoverable_until) == (at(1 / 60), at(5))
+    seen = cluster(recoverableFrom=at(1 / 60))
+    assert not window(seen, at(5.9), at(5), at(5.9)).model_fields_set
+    assert window(seen, at(5.9), at(5), at(6)).recoverable_until == at(5.9)
+
+
+@pytest.mark.parametrize(
+    ("spec", "field"),
+    [
+        ({"continuous": {"interval": "0s"}}, "continuous.interval"),
+        ({"continuous": {"window": "1s"}}, "continuous.window"),
+    ],
+)
+def test_a_bad_spec_names_its_field(spec, field):
+    with pytest.raises(SpecError, match=f"spec.backup.{field}"):
+        Rules.of(Backup.model_validate({"s3": {"bucket": "b"}} | spec))
+
+
+@pytest.mark.parametrize("spec", [{"schedule": "0 0 30 2 *"}, {"timeZone": "Mars/Olympus"}])
+def test_a_bad_schedule_is_named_and_stops_only_itself(spec):
+    rules = Rules.of(Backup.model_validate({"s3": {"bucket": "b"}, "schedule": "@daily", "continuous": {}} | spec))
+    assert rules.fault.startswith(f"spec.backup.{next(iter(spec))}") and rules.interval and not rules.schedule
+
+
+def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
+    template = {"metadata": {"labels": {"app.kubernetes.io/name": "etcd", "team": "a"}}}
+    template["spec"] = {"containers": [{"name": "prove", "resources": {"limits": {"memory": "1Gi"}}}]}
+    seen = cluster(spec={"jobPodTemplate": template, "podTemplate": {"spec": {"tolerations": [{"key": "etcd"}]}}})
+    labels = seen.selector | {"app.kubernetes.io/name": "etcd-job", "etcd.aenix.io/job": "drill"}
+    pod = jobs.pod_template(seen, "image", {"name": "main-drill", "labels": labels})
+    assert pod["metadata"]["labels"] == labels | {"team": "a"}
+    assert pod["spec"]["tolerations"] == [{"key": "etcd"}]
+    assert set(pod["spec"]["containers"][0]["resources"]) == {"requests", "limits"}
+
+
+def test_only_a_verdict_on_this_very_plan_counts():
+    plan = Plan(id="1", minor="3.6", snapshot=Download(key="key"))
+
+    def outcome(message):
+        state = {"terminated": {"reason": "OOMKilled", "message": message}}
+        pod = {"status": {"containerStatuses": [{"name": "prove", "state": state}]}}
+        return jobs.outcome({"metadata": {"name": "job"}}, pod, plan)
+
+    assert outcome(VerifyResult(plan=plan.digest, proven="sum").dump().decode()).proven == "sum"
+    for doubt in (outcome(VerifyResult(plan="earlier", proven="sum").dump().decode()), outcome("")):
+        assert doubt.error and not doubt.final and not doubt.proven
+
+
+def test_which_member_gives_the_snapshot():
+    def probe(name, id, peers=None, cluster_id=0xABC, **state):
+        return Probe(name, None, MemberState(id, cluster_id, DEFAULT, leader_id=1, **state), peers)
+
+    probes = [
+        probe("behind", 3, revision=5),
+        probe("leader", 1, peers=()),
+        probe("ahead", 4, revision=9),
+        probe("follower", 2, peers=()),
+        probe("learner", 5, learner=True),
+        probe("corrupt", 6, peers=(), alarms={Alarm(6, "CORRUPT")}),
+        probe("stranger", 7, cluster_id=0xDEF, revision=99),
+        Probe("silent"),
+    ]
+    found = ranked(Cluster({"status": {"clusterID": "abc"}}), probes)
+    assert [probe.name for probe in found] == ["follower", "leader", "ahead", "behind"]
+
+
+def test_constant_changes_to_users_make_few_backups_and_the_first_at_once():
+    taken = []
+    for time in (at(seconds / 60) for seconds in range(2 * 3600)):
+        if CatalogSummary(for_auth=tuple(taken[-16:])).may_follow_auth(time):
+            taken.append(time)
+    assert taken[:3] == [at(0), at(2 / 60), at(6 / 60)] and sum(time > at(60) for time in taken) <= 12
