@@ -153,7 +153,7 @@ class Record(Stored):
     voters: list[int] = Field(default_factory=list)
     """The voters' ordinals, as last seen."""
     members: list[MemberIdentity] = Field(default_factory=list)
-    """The voters' identities, as last seen."""
+    """The voters' identities, as last seen. The copy in status leaves them out."""
     size: int = 0
     """How many Pods the membership needs."""
     asleep: bool = False
@@ -232,8 +232,14 @@ class Record(Stored):
         return RequestLog(self.handled)
 
     def identity(self, declared: MemberIdentity) -> MemberIdentity:
-        """The recorded identity of that member, else the one from the spec."""
-        return next((member for member in self.members if member.name == declared.name), declared)
+        """The recorded identity of that member, else the one from the spec. The StatefulSet decides on the PVC."""
+        recorded = next((member for member in self.members if member.name == declared.name), None)
+        return recorded.model_copy(update={"pvc": declared.pvc}) if recorded else declared
+
+    @property
+    def for_status(self) -> Self:
+        """Helm updates no CRD, and under one that lacks `members` every write of status would be refused."""
+        return self.model_copy(update={"members": []})
 
     @property
     def next_epoch(self) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from common.etcd.client import Access, Client, Clients, Endpoint
 from common.etcd.errors import EtcdError
@@ -37,35 +37,31 @@ class Probe:
 @dataclass(frozen=True)
 class TargetMember:
     name: str
-    endpoints: tuple[Endpoint, ...]
-    """The first that answers is used. There is none while etcd cannot be running."""
+    endpoint: Endpoint | None
+    """None while etcd cannot be running."""
     peer_url: str
-    id: str = ""
-    """Whoever answers must have this ID or that peer URL, because another etcd may have taken over the address."""
+    """Whoever answers must have this one, with either scheme, because another etcd may have taken over the address."""
     process: str = ""
     """It changes whenever etcd restarts."""
     terminating: bool = False
 
     async def probe(self, clients: Clients) -> Probe:
-        failures = []
-        for endpoint in self.endpoints:
-            if (probe := await self._ask(clients.to(endpoint))).state:
-                return replace(probe, terminating=self.terminating)
-            failures.append(probe)
-        return next(iter(failures), Probe(self.name))
-
-    async def _ask(self, client: Client) -> Probe:
-        state = None
+        if not self.endpoint:
+            return Probe(self.name)
+        client, state, peers = clients.to(self.endpoint), None, None
         try:
             state = await client.state(_TIMEOUT)
-            if state.learner or not state.leader_id:
-                return Probe(self.name, client, state)
-            peers = await client.peers(_TIMEOUT)
+            if state.leader_id and not state.learner:
+                peers = await client.peers(_TIMEOUT)
         except EtcdError as error:
-            return Probe(self.name, client, state, error=error)
-        if not any(peer.id == state.id and (f"{peer.id:x}" == self.id or peer.url == self.peer_url) for peer in peers):
-            return Probe(self.name, error=EtcdError(f"another etcd answers at {client.endpoint.address}"))
-        return Probe(self.name, client, state, peers)
+            return Probe(self.name, client, state, error=error, terminating=self.terminating)
+        if peers is not None and (state.id, _address(self.peer_url)) not in ((p.id, _address(p.url)) for p in peers):
+            return Probe(self.name, error=EtcdError(f"another etcd answers at {self.endpoint.address}"))
+        return Probe(self.name, client, state, peers, terminating=self.terminating)
+
+
+def _address(url: str) -> str:
+    return url.partition("://")[2]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Finds etcd in a cluster's Pods."""
 
-import re
 from collections.abc import Iterable
 
 from common.api.cluster import Cluster
@@ -26,13 +25,10 @@ def target_of(cluster: Cluster, pods: Iterable[Json], access: Access) -> Target:
 
 
 def _member(cluster: Cluster, pod: Json, access: Access) -> TargetMember:
-    declared = cluster.declared_identity(pod["metadata"]["name"])
-    recorded, endpoints = cluster.status.record.identity(declared), []
+    """Only the spec says where to connect and whom to believe, because a tenant can edit the record."""
+    identity, endpoint = cluster.declared_identity(pod["metadata"]["name"]), None
     # The Pod's address spares us stale DNS. The certificate is still checked against the member's own name.
     if (address := pod_address(pod, CLIENT_PORT)) and "terminated" in container_status(pod, "gate").get("state", {}):
-        # A member that has restarted since it was recorded has the URL from the spec.
-        for url in dict.fromkeys((declared.client_url, recorded.client_url)):
-            if parts := re.fullmatch(r"http(s?)://([-.a-zA-Z0-9]{1,253}):[0-9]+", url):
-                endpoints.append(Endpoint(address, parts[2], access if parts[1] else Access(password=access.password)))
+        endpoint = Endpoint(address, cluster.host(identity.name), access)
     process, terminating = container_status(pod, "etcd").get("containerID", ""), "deletionTimestamp" in pod["metadata"]
-    return TargetMember(declared.name, tuple(endpoints), declared.peer_url, recorded.id, process, terminating)
+    return TargetMember(identity.name, endpoint, identity.peer_url, process, terminating)

@@ -51,7 +51,7 @@ def fields(cluster: Cluster, observed: ObservedState, action: Action | None) -> 
         label_selector=selector_text(cluster.selector),
         labels=cluster.selector,
         restore=restore,
-        record=record,
+        record=record.for_status,
     )
 
 

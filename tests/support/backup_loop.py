@@ -102,7 +102,7 @@ class BackupLoop:
 
     async def _target(self):
         members = [
-            TargetMember(m.name, (replace(m.endpoint, access=self.access),), m.peer_url, process=str(m.process.pid))
+            TargetMember(m.name, replace(m.endpoint, access=self.access), m.peer_url, process=str(m.process.pid))
             for m in self.members
         ]
         return Target(tuple(members), self.access)

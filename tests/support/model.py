@@ -353,7 +353,8 @@ class World:
                 etcd.peers[ordinal] = replace(etcd.peers[ordinal], learner=False)
             case actions.RemoveMember():
                 self.catch_up()  # the change follows every write in the log
-                del etcd.peers[ordinal]
+                id = self.observe().member(ordinal).peer.id
+                etcd.peers = {other: peer for other, peer in etcd.peers.items() if peer.id != id}
             case actions.MoveLeader():
                 self.leader = ordinal
             case actions.ExpandPVC():

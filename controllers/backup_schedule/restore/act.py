@@ -17,7 +17,7 @@ from common.backoff import Backoff
 from common.digest import digest
 from common.errors import SpecError
 from common.etcd.errors import EtcdError, LoginRefused
-from common.kube.errors import StaleObject
+from common.kube.errors import Conflict
 from common.kube.lease import Priority
 from common.units import now
 from controllers.backup_schedule.jobs import VerifyJob
@@ -139,5 +139,5 @@ async def _snapshot_once(ctx: Context, location: Location, restore: Restore, rou
     async with ctx.maintenance("safety backup", Priority.URGENT):
         record = ctx.cluster.status.record
         if record.swap or record.epoch != epoch or not record.restore or record.restore.id != restore.id:
-            raise StaleObject("the restore has moved on")  # this ends the pass quietly
+            raise Conflict("the restore has moved on", 409)  # this ends the pass quietly
         return await take_snapshot(ctx, location, "safety", (token,)), now()

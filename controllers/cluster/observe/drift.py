@@ -42,8 +42,9 @@ def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, sta
     for field, part, given in declared(cluster.raw.get("spec", {})):
         if faults := invalid(part, given):
             writes.blockers.append(Blocker("InvalidSpec", f"{field}: {min(faults.values())}."))
-    if record.epoch and cluster.status.record != record:  # before there is data, the pass's own report will do
-        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=record))))
+    # Before there is data, the report at the end of the pass will do.
+    if record.epoch and cluster.status.record != record.for_status:
+        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=record.for_status))))
     for member in observed.members:
         for found, patch in _member_patches(ctx, inventory, observed, member):
             if patch:

@@ -35,9 +35,7 @@ class Inventory:
         return self._named_pvc(ordinal) if self.cluster.spec.is_persistent else None
 
     def _named_pvc(self, ordinal: int) -> Json | None:
-        declared = self.cluster.declared_members[ordinal]
-        recorded = self.cluster.status.record.identity(declared)
-        return self.objects.get((PVC_KIND, recorded.pvc)) or self.objects.get((PVC_KIND, declared.pvc))
+        return self.objects.get((PVC_KIND, self.cluster.declared_members[ordinal].pvc))
 
     @property
     def pvcs_with_data(self) -> list[str]:
@@ -88,7 +86,7 @@ class Inventory:
 
 
 def _newest(copies: Iterable[Record]) -> Record:
-    return max(copies, key=lambda copy: copy.serial, default=Record())
+    return max(copies, key=lambda copy: (copy.serial, bool(copy.members)), default=Record())
 
 
 async def take_inventory(ctx: Context) -> Inventory:

@@ -124,7 +124,7 @@ def _removal_reason(desired: DesiredState, observed: ObservedState, member: Memb
     if member.healthy:
         return ""
     if member.ordinal not in desired_ordinals(desired, observed):
-        return "spec.replicas was lowered"
+        return "it is no longer wanted"
     if why := replacement_reason(desired, observed, member):
         return why
     return f"it has been unreachable for over {desired.replace_after}" if _overdue(desired, observed, member) else ""

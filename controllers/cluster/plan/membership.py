@@ -24,7 +24,7 @@ def resize(desired: DesiredState, observed: ObservedState) -> Action | None:
         return None  # the rollout first, or the Service might lose its last member
     if extra := [voter for voter in observed.voters if voter.ordinal not in desired_ordinals(desired, observed)]:
         return wait_until_in_service(observed) or remove(
-            desired, observed, extra[-1], "spec.replicas was lowered", Priority.ROUTINE
+            desired, observed, extra[-1], "it is no longer wanted", Priority.ROUTINE
         )
     return None
 

@@ -255,11 +255,11 @@ def match_peers(
 ) -> tuple[list[Member], tuple[Peer, ...]]:
     """Gives each member its entry of etcd's membership, and returns the entries that are left.
 
-    The recorded ID decides, whatever URL the entry has. A member that has just been added or bootstrapped is not
-    recorded yet, and has the URL from the spec.
+    An entry with an ordinal's own URL is that ordinal's, because Raft's messages for it reach that Pod: it may be new,
+    or its volume may have moved. Any other entry is matched by its recorded ID, whatever URL it has.
     """
-    by_id = {f"{peer.id:x}": peer for peer in peers}
-    recorded = [by_id.pop(member.identity.id, None) for member in members]
-    by_url = {peer.url: peer for peer in by_id.values()}
-    matched = [peer or by_url.pop(url, None) for peer, url in zip(recorded, declared_urls, strict=True)]
-    return [replace(m, peer=peer) for m, peer in zip(members, matched, strict=True)], tuple(by_url.values())
+    by_url = {peer.url: peer for peer in peers}
+    located = [by_url.pop(url, None) for url in declared_urls]
+    by_id = {f"{peer.id:x}": peer for peer in by_url.values()}
+    matched = [replace(m, peer=p or by_id.pop(m.identity.id, None)) for m, p in zip(members, located, strict=True)]
+    return matched, tuple(by_id.values())

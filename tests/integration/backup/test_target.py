@@ -26,7 +26,7 @@ from tests.support.waiting import until
 def run(kube, namespace, create_cluster, member, location):
     class BareContext(Context):
         async def target(self):
-            return Target((TargetMember("bare", (member.endpoint,), member.peer_url),), Access())
+            return Target((TargetMember("bare", member.endpoint, member.peer_url),), Access())
 
     async def run(loop, kind):
         """Runs the loop until it has ended a request of that kind."""

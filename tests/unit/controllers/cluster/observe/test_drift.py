@@ -5,12 +5,15 @@ from datetime import timedelta
 from unittest.mock import AsyncMock, Mock
 
 import pytest
+import yaml
 
 from common.api.cluster import Cluster
+from common.api.record import MemberIdentity
 from common.errors import SpecError
 from common.kube.credentials import Credentials
 from common.kube.errors import kube_error
 from common.units import now, timestamp
+from controllers.cluster import status
 from controllers.cluster.act import repeats
 from controllers.cluster.observe.drift import list_writes
 from controllers.cluster.observe.inventory import Inventory
@@ -21,6 +24,7 @@ from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.resources.pod import pod_template
 from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.settings import Settings
+from tests.support.releases import RELEASES, files_of
 from tests.support.stories import running
 
 RECORD = running(gate_image="agent").record
@@ -45,7 +49,7 @@ class Namespace:
         return found
 
     async def sync(self, record=RECORD, **spec):
-        cluster = Cluster({"metadata": METADATA, "spec": spec, "status": {"record": record.dump()}})
+        cluster = Cluster({"metadata": METADATA, "spec": spec, "status": {"record": record.for_status.dump()}})
         delete = AsyncMock(
             side_effect=lambda found: self.objects.pop((found["kind"], found["metadata"]["name"])) and None
         )
@@ -152,3 +156,17 @@ def test_a_spec_past_the_limit_is_refused():
     spec = {"podTemplate": {"spec": {"containers": [{"name": "etcd", "env": env}]}}}
     with pytest.raises(SpecError, match="256 KiB"):
         read_spec(Cluster({"metadata": METADATA, "spec": spec}), Credentials(), Settings("me", "agent"))
+
+
+def test_the_record_cannot_give_a_member_another_members_pvc():
+    record = RECORD.model_copy(update={"members": [MemberIdentity(name="main-1", pvc="data-main-0")]})
+    cluster = Cluster({"metadata": METADATA, "spec": {}, "status": {"record": record.dump()}})
+    pvcs = {("PersistentVolumeClaim", f"data-main-{ordinal}"): ordinal + 1 for ordinal in range(2)}
+    assert Inventory(cluster, pvcs, {}).pvc(1) == 2
+
+
+def test_the_status_of_an_idle_cluster_fits_the_first_releases_crd_because_helm_updates_no_crd():
+    crd = yaml.safe_load((files_of(RELEASES[0], "The released CRD") / "crds/etcdclusters.yaml").read_text())
+    known = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"]
+    written = status.fields(Cluster({"metadata": METADATA, "spec": {}}), running().observe(), None).dump()
+    assert written.keys() <= known.keys() and written["record"].keys() <= known["record"]["properties"].keys()

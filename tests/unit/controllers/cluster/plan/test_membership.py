@@ -69,3 +69,16 @@ def test_a_pod_on_a_dead_node_is_named_and_its_member_is_replaced_only_after_rep
     ask(world, replace_after=timedelta(seconds=20))
     world.run()
     assert len(world.etcd.voters) == 3 and world.etcd.peers[1].id != old_id
+
+
+def test_volumes_that_were_bound_crosswise_cost_no_other_member_its_data():
+    world = running()
+    peers, volumes = world.etcd.peers, world.volumes
+    peers[1], peers[2] = replace(peers[1], id=peers[2].id), replace(peers[2], id=peers[1].id)  # etcdctl member update
+    volumes[1], volumes[2] = volumes[2], volumes[1]
+    world.run()
+    assert recorded(world) == membership(world)
+    kept = world.data(2)
+    ask(world, requests={"replace-member": "m-1"})
+    world.run()
+    assert world.data(2) is kept and len(world.etcd.voters) == 3
