@@ -42,7 +42,7 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has trouble with its backups; see BackupReady."
-      runbook_url: docs/failure-modes.md#a-backup-is-overdue
+      runbook_url: docs/failure-modes.md#backups-are-failing
 
   - alert: EtcdClusterChangeLogBehind
     expr: >-
@@ -81,7 +81,7 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} refuses writes: NOSPACE."
-      runbook_url: docs/failure-modes.md#space-is-short
+      runbook_url: docs/failure-modes.md#the-database-is-full
 
   - alert: EtcdClusterCertificateExpiring
     expr: >-
@@ -126,4 +126,4 @@ groups:
       summary: >-
         {{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} makes the {{ $labels.loop }} loop fail, so its status
         may be stale.
-      runbook_url: docs/failure-modes.md#the-operator-is-down
+      runbook_url: docs/failure-modes.md#the-operator-keeps-failing

@@ -117,10 +117,14 @@ def test_the_charts_rules_see_only_their_own_install(tmp_path):
 
 
 @pytest.mark.parametrize("alert", ALERTS)
-def test_an_alert_points_at_its_section_of_the_failure_modes(alert):
-    page, _, anchor = ALERTS[alert]["annotations"]["runbook_url"].partition("#")
-    headings = re.findall(r"(?m)^#+ (.+)", (CHECKOUT / page).read_text())
-    assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+def test_an_alert_links_to_a_runbook_of_its_own(alert):
+    link = ALERTS[alert]["annotations"]["runbook_url"]
+    page, _, anchor = link.partition("#")
+    assert page == "docs/failure-modes.md"  # the chart replaces this path with prometheusRule.runbookURL
+    sections = re.findall(r"(?ms)^## (.+?)$(.*?)(?=^## |\Z)", (CHECKOUT / page).read_text())
+    runbooks = {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-"): text for heading, text in sections}
+    assert re.findall(r"(?m)^Alert: `(\w+)`$", runbooks[anchor]) == [alert]
+    assert f"[{alert}]({link.removeprefix('docs/')})" in (CHECKOUT / "docs/metrics.md").read_text()
 
 
 def test_the_manual_lists_every_metric_and_alert_and_queries_use_no_other():
@@ -129,7 +133,7 @@ def test_the_manual_lists_every_metric_and_alert_and_queries_use_no_other():
 import controllers.backup_schedule, controllers.cluster, controllers.defrag_schedule, controllers.runtime.host
 import prometheus_client
 print(prometheus_client.generate_latest().decode())"""
-    declared, manual = metrics_in(call(sys.executable, "-c", program)), (CHECKOUT / "docs/monitoring.md").read_text()
+    declared, manual = metrics_in(call(sys.executable, "-c", program)), (CHECKOUT / "docs/metrics.md").read_text()
     assert declared >= QUERIED
     assert {f"etcd_operator_{name}" for name in re.findall(r"(?m)^\| `([a-z_]+)` \|", manual)} == declared
     assert set(re.findall(r"(?m)^\| \[(Etcd\w+)\]", manual)) == ALERTS.keys()
