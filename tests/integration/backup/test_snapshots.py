@@ -115,7 +115,7 @@ def test_the_documented_recipe_restores_without_the_operator(member, location, t
     backup = back_up(member, location)
     (tmp_path / "backup.db.zst.age").write_bytes(location.store.get(location.key(backup), 2**20))
     (tmp_path / "identities").write_text(location.keys.identities[0])
-    page = (CHECKOUT / "docs/restore.md").read_text().partition("## Without the operator")[2]
+    page = (CHECKOUT / "docs/rebuild.md").read_text().partition("## Restore without the operator")[2]
     (only := tmp_path / "bin").mkdir()
     for program in (tools.debian() / "age", tools.programs() / "zstd", member.binaries / "etcdutl"):
         (only / program.name).symlink_to(program)
