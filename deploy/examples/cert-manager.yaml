@@ -14,7 +14,7 @@ spec:
   isCA: true
   commonName: main-ca
   duration: 87600h
-  privateKey: {rotationPolicy: Never}  # a new key would be a new CA: see docs/security.md
+  privateKey: {rotationPolicy: Never}  # a new key would be a new CA: see docs/rotate.md
 ---
 apiVersion: cert-manager.io/v1
 kind: Issuer
