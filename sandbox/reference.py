@@ -11,13 +11,15 @@ FILE = CHECKOUT / "docs/reference.md"
 HEAD = """\
 # Field reference
 
-<!-- Generated from common/api/spec.py and common/api/status.py by `make generate`. -->
+<!-- Do not edit this page. `make generate` writes it from the CRD. -->
 
-`EtcdCluster`, `etcd.aenix.io/v1alpha1`, namespaced, short name `ec`. `spec: {}` is a working cluster.
-`kubectl explain etcdcluster.spec` shows the same text.
+This page lists every field of an `EtcdCluster`, and `kubectl explain etcdcluster.spec` shows the same text. The kind
+is namespaced, its API version is `etcd.aenix.io/v1alpha1`, and its short name is `ec`. An empty spec gives
+[a working cluster](cluster-reference.md#defaults). The [glossary](glossary.md) defines the operator's own words.
 
-A size is written like `10Gi` or `500M`, a duration like `30s` or `1h30m`.
+Write a size like `10Gi` or `500M`, and a duration like `30s` or `1h30m`.
 """
+_REFUSALS = "It refuses unknown fields, and values outside the ranges above. It also refuses with these messages:\n"
 # The controllers' notes to themselves: one row each is enough.
 _CLOSED = ("status.record", "status.prepared", "status.defrag.run")
 
@@ -45,11 +47,12 @@ def render() -> str:
                 meaning += f" Default: `{json.dumps(field['default'])}`." if field.get("default") else ""
                 lines.append(f"| `{path.partition('.')[2]}` | {_type(field)} | {meaning} |")
         lines.append("")
-    lines += ["## What the API server refuses\n", "Besides unknown fields and values outside the ranges above:\n"]
+    lines += ["## What the API server refuses\n", _REFUSALS]
     lines += [f"- {message}" for message in refusals(schema) if not message.startswith("must be")]
     lines.append(
-        "\nAny other mistake is named by a condition and an Event, and the cluster keeps running.\n"
-        "One that only etcd can see, such as an unknown flag, stops the first member that restarts, and no other.\n"
+        "\nThe operator reports any other mistake in a condition and an Event, and the cluster keeps running.\n"
+        "A mistake that only etcd can see, such as an unknown flag, stops the first member that restarts.\n"
+        "The operator then leaves the other members alone.\n"
     )
     return "\n".join(lines)
 
