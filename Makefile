@@ -47,6 +47,7 @@ lint: $(VENV)
 	$(BIN)/python -m sandbox.stubs .venv/stubs
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict
 
 demo: up
 	sandbox/run python -m sandbox.demo
