@@ -995,7 +995,7 @@ spec:
                       type: integer
                     type: array
                   members:
-                    description: The voters' identities, as last seen.
+                    description: The voters' identities, as last seen. The copy in status leaves them out.
                     items:
                       properties:
                         name:
