@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from agent.volume import Volume, read_marker
 from common.api.names import METRICS_PORT, VOLUME_PATH
-from common.gate import CONFIG_PATH, PERMIT_PATH, SEED_PATH, DataDirMarker, GateConfig, GateStatus, Permit, home_of
+from common.gate import CONFIG_PATH, PERMIT_PATH, SEED_PATH, DataDirMarker, GateConfig, GateStatus, Permit, cluster_of
 
 _RETRY_SECONDS = 15
 
@@ -29,7 +29,7 @@ class _Failure(NamedTuple):
 
 class Gate:
     def __init__(self, volume: Volume, name: str, pod_uid: str, seed_secret: Path, namespace: str = "") -> None:
-        self._home = namespace and f"{namespace}/{name.rpartition('-')[0]}"
+        self._cluster = namespace and f"{namespace}/{name.rpartition('-')[0]}"
         self._volume, self._name, self._pod_uid, self._seed_secret = volume, name, pod_uid, seed_secret
         self._builder = threading.Thread()
         self._failure = _Failure()
@@ -41,9 +41,9 @@ class Gate:
         if config.epoch and read_marker(volume.staged) == current:
             volume.swap()
         disk, marker = volume.contents(), read_marker(volume.data)
-        elsewhere = self._other_home() if disk == "data" else ""
+        other_cluster = self._other_cluster() if disk == "data" else ""
         if config.epoch and not config.next_epoch:
-            if disk == "data" and marker == current and not elsewhere:
+            if disk == "data" and marker == current and not other_cluster:
                 volume.tidy(config.settled)
                 return None
             if disk == "empty" and permit and (permit.source, permit.epoch) == ("join", config.epoch):
@@ -74,19 +74,19 @@ class Gate:
             staged=staged.epoch if staged else "",
             building=self._builder.is_alive() and any(volume.work.glob("*")),
             error=failure.cause if failure.epoch == config.next_epoch else "",
-            home=elsewhere,
+            home=other_cluster,
         )
 
-    def _other_home(self) -> str:
+    def _other_cluster(self) -> str:
         """A copy of a whole namespace brings its orders along, so only the data itself can tell."""
-        homes = set(map(home_of, self._volume.peer_urls())) if self._home else set()
-        return "" if self._home in homes else max(homes, default="")
+        clusters = set(map(cluster_of, self._volume.peer_urls())) if self._cluster else set()
+        return "" if self._cluster in clusters else max(clusters, default="")
 
     def _keep_building(self, config: GateConfig, permit: Permit) -> None:
-        resting = self._failure.epoch == permit.epoch and time.monotonic() < self._failure.time + _RETRY_SECONDS
+        backing_off = self._failure.epoch == permit.epoch and time.monotonic() < self._failure.time + _RETRY_SECONDS
         if (
             self._builder.is_alive()
-            or resting
+            or backing_off
             or read_marker(self._volume.staged) == DataDirMarker(config.lineage, permit.epoch)
         ):
             return
@@ -109,7 +109,7 @@ class Gate:
             self._failure = failure
 
 
-def _serve(said: list[GateStatus]) -> None:
+def _serve(latest: list[GateStatus]) -> None:
     import socket
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -117,7 +117,7 @@ def _serve(said: list[GateStatus]) -> None:
         def do_GET(self) -> None:
             self.send_response(200 if self.path == "/gate" else 503)
             self.end_headers()
-            self.wfile.write(said[0].encode().encode())
+            self.wfile.write(latest[0].encode().encode())
 
         def log_message(self, *_: object) -> None:
             pass
@@ -134,7 +134,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # process 1 has no default for it
     name, uid, namespace = os.environ["POD_NAME"], os.environ["POD_UID"], os.environ.get("MEMBER_NAMESPACE", "")
     gate = Gate(Volume(Path(VOLUME_PATH)), name, uid, Path(SEED_PATH), namespace)
-    said: list[GateStatus] = []
+    latest: list[GateStatus] = []
     while True:
         config = GateConfig.decode(Path(CONFIG_PATH, "orders").read_text())
         permit = Path(PERMIT_PATH, "permit").read_text()
@@ -142,12 +142,12 @@ def main() -> None:
         if status is None:
             print(f"etcd may start, in epoch {config.epoch}.", flush=True)
             return
-        if said != [status]:
+        if latest != [status]:
             print(f"Waiting for the operator: {status.encode()}", flush=True)
-            first = not said
-            said[:] = [status]
+            first = not latest
+            latest[:] = [status]
             if first:
-                _serve(said)
+                _serve(latest)
         time.sleep(0.1)
 
 

@@ -14,19 +14,19 @@ from backup.format.bolt import Database
 from common.api.names import DATA_DIRECTORY
 from common.gate import DataDirMarker
 
-_MARK = "operator.json"
+_MARKER_FILE = "operator.json"
 
 
 def read_marker(directory: Path) -> DataDirMarker | None:
     try:
-        return DataDirMarker.decode((directory / _MARK).read_text())
+        return DataDirMarker.decode((directory / _MARKER_FILE).read_text())
     except (FileNotFoundError, ValueError):
         return None
 
 
 def write_marker(directory: Path, marker: DataDirMarker) -> None:
-    (directory / _MARK).write_text(marker.encode())
-    _flush(directory / _MARK, directory, directory.parent)
+    (directory / _MARKER_FILE).write_text(marker.encode())
+    _flush(directory / _MARKER_FILE, directory, directory.parent)
 
 
 def _flush(*paths: Path) -> None:
@@ -56,8 +56,8 @@ class Volume:
         if read_marker(self.data):
             return "data" if has_log else "empty"
         expected = {self.data, self.staged, self.previous, self.unsettled, self.work, self.root / "lost+found"}
-        begun = {self.data / "member", self.data / _MARK}  # a gate may have died while it wrote the mark
-        stray = set(self.root.iterdir()) - expected or set(self.data.glob("*")) - begun
+        half_written = {self.data / "member", self.data / _MARKER_FILE}  # a gate may have died while it wrote the mark
+        stray = set(self.root.iterdir()) - expected or set(self.data.glob("*")) - half_written
         return "foreign" if has_log or stray else "empty"
 
     def peer_urls(self) -> list[str]:
@@ -90,7 +90,7 @@ class Volume:
         _flush(self.root)
 
     def tidy(self, settled: bool) -> None:
-        (self.staged / _MARK).unlink(missing_ok=True)  # first, so that half a directory never counts as staged
+        (self.staged / _MARKER_FILE).unlink(missing_ok=True)  # first, so that half a directory never counts as staged
         _remove(self.staged, self.work)
         if settled:
             _remove(self.unsettled, self.previous)

@@ -91,7 +91,7 @@ def _is_valid(expression: str) -> bool:
 
 
 def _culprit(expression: str) -> str:
-    for place, word in enumerate(expression.split()):
-        if not _is_valid(" ".join(["*"] * place + [word] + ["*"] * (4 - place))):
-            return f"the {_FIELDS[place]} {word!r}"
+    for index, word in enumerate(expression.split()):
+        if not _is_valid(" ".join(["*"] * index + [word] + ["*"] * (4 - index))):
+            return f"the {_FIELDS[index]} {word!r}"
     return "a field"

@@ -109,7 +109,7 @@ class GateStatus(Message):
     """The namespace and name of the cluster whose members the data would dial, if that is not this one."""
 
 
-def home_of(peer_url: str) -> str:
+def cluster_of(peer_url: str) -> str:
     """The namespace and name of the cluster that has a member at this address, if it is an address of our kind."""
     found = re.fullmatch(r"https?://([-a-z0-9]{1,63})-[0-9]\.[^.]+\.([-a-z0-9]{1,63})\.svc:[0-9]+", peer_url)
     return f"{found[2]}/{found[1]}" if found else ""

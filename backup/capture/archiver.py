@@ -48,13 +48,13 @@ class Archiver:
         """Its watch is open, on data that is known to continue the branch."""
         self._base = self._seen = self._since = 0
         self._last_base: Manifest | None = None
-        self._unproven: datetime | None = None
-        self._go_to(position)
+        self._unverified_since: datetime | None = None
+        self._move_to(position)
         self._pending: list[Batch] = []
         self._pending_size = self._cluster_id = 0
         self._ttls = TTLs(lambda: self._followed)
         self._followed: Client
-        self._heard = time.time()
+        self._caught_up_at = time.time()
         self._wanted = 0
         self._closing = False
         self._changed = asyncio.Condition()
@@ -68,12 +68,12 @@ class Archiver:
     @property
     def broken(self) -> bool:
         """What is being archived follows no snapshot, so it cannot be restored yet."""
-        return self._base < self._since or bool(self._unproven or self.fork)
+        return self._base < self._since or bool(self._unverified_since or self.fork)
 
     @property
     def lag(self) -> float:
         """Writes of at most this age may be missing from S3."""
-        return time.time() - min([self._heard, *(batch.time / 1e6 for batch in self._pending[:1])])
+        return time.time() - min([self._caught_up_at, *(batch.time / 1e6 for batch in self._pending[:1])])
 
     @property
     def error(self) -> str:
@@ -88,8 +88,8 @@ class Archiver:
             return
         if backup.revision > self._base:
             self._base, self._segments, self._bytes = backup.revision, 0, 0
-        if self._unproven and backup.time > self._unproven:
-            self._unproven = None
+        if self._unverified_since and backup.time > self._unverified_since:
+            self._unverified_since = None
             self._seen = self._since = max(self._seen, backup.revision)  # the writes before it may follow another past
         self._last_base, self.observer.count = backup, 0
         self.observer.unsure |= backup.leases != 0
@@ -102,11 +102,11 @@ class Archiver:
                 return self.following
         return False
 
-    async def flush(self, revision: int, patience: float) -> bool:
+    async def flush(self, revision: int, timeout: float) -> bool:
         """Hurry, and say whether this revision, and all that is held, got into S3 in time."""
         revision = max(revision, self._seen)
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience), self._changed:
+            async with asyncio.timeout(timeout), self._changed:
                 self._wanted = max(self._wanted, revision)
                 self._changed.notify_all()
                 await self._changed.wait_for(lambda: self._seen >= revision and not self._holds(revision))
@@ -129,7 +129,7 @@ class Archiver:
             if not task.cancelled():
                 task.result()  # they end in no other way, so this raises the bug
 
-    def _go_to(self, position: Position) -> None:
+    def _move_to(self, position: Position) -> None:
         if position.base >= self._base:
             self._base, self._segments, self._bytes = position.base, position.segments, position.bytes
         self.stored, self.stored_time = position.stored, position.stored_time
@@ -141,7 +141,7 @@ class Archiver:
     async def _read(self) -> None:
         failures = 0
         while True:
-            heard = self._heard
+            caught_up_at = self._caught_up_at
             try:
                 if not (members := await self._members()):
                     raise BackupError("no member answers")
@@ -151,7 +151,7 @@ class Archiver:
                     state = await client.state()
                     self._cluster_id = self._cluster_id or state.cluster_id
                     await self._resume(client)
-                    group.create_task(self._check_on(client))
+                    group.create_task(self._check_liveness(client))
                     if state.leader_id:  # without one no answer comes, and the last writes must not wait for it
                         await self._observe(client)
                     group.create_task(self._keep_observing(client))
@@ -161,7 +161,7 @@ class Archiver:
             self.following = False
             if self._closing:  # a call that fails at that moment takes the place of the cancellation
                 raise asyncio.CancelledError
-            failures = failures + 1 if heard == self._heard else 0
+            failures = failures + 1 if caught_up_at == self._caught_up_at else 0
             await asyncio.sleep(min(_RECONNECTS.delay(failures + 1), max(1, self.interval / 2)))
 
     async def _resume(self, client: Client) -> None:
@@ -181,14 +181,14 @@ class Archiver:
             self.fork, self._read_error = comparison.fork, "the history has forked"
             await asyncio.Future()
         async with self._changed:
-            self._go_to(position)
+            self._move_to(position)
             self._seen = comparison.resume if position.stored and comparison.resume else comparison.present
             if self._seen != position.stored:
                 self._since = self._seen
             if position.stored and not comparison.resume and self._seen > position.head.revision:
                 self.gap = f"what etcd had at revision {position.head.revision} is compacted or cannot be compared"
             # Going on from the present leaves a hole, which no restore crosses. Without one, a snapshot comes first.
-            self._unproven = now() if not comparison.resume and self._seen == position.head.revision else None
+            self._unverified_since = now() if not comparison.resume and self._seen == position.head.revision else None
             self._changed.notify_all()
 
     async def _observe(self, client: Client) -> None:
@@ -201,7 +201,7 @@ class Archiver:
             await self._observe(client)
 
     async def _follow(self, client: Client) -> None:
-        while self._unproven:
+        while self._unverified_since:
             await asyncio.sleep(0.1)
         self.following = True
         while True:
@@ -227,12 +227,12 @@ class Archiver:
             self.observer.expected |= batch.leases
             self._pending.append(batch)
             self._seen = batch.last
-            self._pending_size += _weight(batch)
+            self._pending_size += _memory_size(batch)
             if len(self._pending) == 1 or self._is_urgent():
                 self._changed.notify_all()
             await self._changed.wait_for(lambda: self._pending_size < BUFFER)
 
-    async def _check_on(self, client: Client) -> None:
+    async def _check_liveness(self, client: Client) -> None:
         """A watch on a frozen or cut-off member is silent, just like one on an idle cluster."""
         while True:
             asked, pause = time.time(), min(max(0.5, self.interval / 4), 10)
@@ -241,7 +241,7 @@ class Archiver:
             if not state.leader_id:
                 raise BackupError("the member that is followed has no leader")
             if self._seen >= state.revision:
-                self._heard, self._read_error = asked, ""
+                self._caught_up_at, self._read_error = asked, ""
 
     def _is_urgent(self) -> bool:
         return self._pending_size >= TARGET_SIZE or self._holds(self._wanted)
@@ -279,7 +279,7 @@ class Archiver:
                     f"revision {last.last} is too large for the change log",
                 )
             del self._pending[: len(batches)]
-            self._pending_size -= sum(map(_weight, batches))
+            self._pending_size -= sum(map(_memory_size, batches))
             self._ttls.keep(_leases(self._pending))
             self.stored, self.stored_time = last.last, moment(last.time)
             self._segments, self._bytes = self._segments + 1, self._bytes + len(data)
@@ -290,15 +290,15 @@ def _leases(batches: list[Batch]) -> set[int]:
     return {lease for batch in batches for lease in batch.leases}
 
 
-def _weight(batch: Batch) -> int:
+def _memory_size(batch: Batch) -> int:
     return sum(map(len, batch.parts)) + _BATCH_OVERHEAD * (1 + len(batch.leases))
 
 
 def _next_segment(pending: list[Batch]) -> list[Batch]:
-    batches, size = pending[:1], _weight(pending[0])
+    batches, size = pending[:1], _memory_size(pending[0])
     for batch in pending[1:]:
         if size >= TARGET_SIZE or batch.first != batches[-1].last + 1:
             break
         batches.append(batch)
-        size += _weight(batch)
+        size += _memory_size(batch)
     return batches

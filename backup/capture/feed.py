@@ -20,7 +20,7 @@ from common.etcd.errors import Compacted, MessageTooLarge, etcd_error
 FLOOD_RATE = 1000  # messages a second
 MAX_MESSAGE = 160 * 2**20  # a million deleted keys of 150 bytes
 MAX_FRAGMENTED = 32 * 2**20  # of one revision
-PATIENCE = 15  # seconds, for the turn to take a large message and for each fragment
+LARGE_TIMEOUT = 15  # seconds, for the turn to take a large message and for each fragment
 _FLOOD = 20
 # A large message is held until its store has taken it. So the process holds two, and a tenant one of them.
 _large_messages = asyncio.Semaphore(2)
@@ -63,11 +63,11 @@ async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator
     """One large message. Fragments come last: etcd cuts many small events in quadratic time."""
     with suppress(TimeoutError, MessageTooLarge):
         async with AsyncExitStack() as held:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(LARGE_TIMEOUT):
                 await held.enter_async_context(_shares.setdefault(tenant, asyncio.Lock()))
                 await held.enter_async_context(_large_messages)
-            roomy = Client(client.endpoint, streams=True, limit=MAX_MESSAGE)
-            async for batch in await held.enter_async_context(aclosing(watch.batches(roomy, once=True))):
+            large_client = Client(client.endpoint, streams=True, limit=MAX_MESSAGE)
+            async for batch in await held.enter_async_context(aclosing(watch.batches(large_client, once=True))):
                 yield batch
             return
     try:
@@ -91,23 +91,25 @@ class _Watch:
         try:
             with suppress(asyncio.InvalidStateError):  # the call has failed already, and reading says why
                 await call.write(rpc.WatchRequest(create_request=request))
-            while (message := await asyncio.wait_for(call.read(), PATIENCE if fragment else None)) is not grpc.aio.EOF:
-                arrived, goes_on = time.time_ns() // 1000, False
+            while (
+                message := await asyncio.wait_for(call.read(), LARGE_TIMEOUT if fragment else None)
+            ) is not grpc.aio.EOF:
+                arrived, continues = time.time_ns() // 1000, False
                 for reply, data, more in responses(message):
                     self._check(reply, client)
                     behind |= reply.created and reply.header.revision > self.after
                     if behind and reply.events and self._whole:
                         await self._check_whole(client)
                         behind = False
-                    goes_on |= reply.fragment
-                    for batch in batcher.add(arrived, reply.events, data, more or goes_on):
+                    continues |= reply.fragment
+                    for batch in batcher.add(arrived, reply.events, data, more or continues):
                         self.after = batch.last
                         yield batch
                     if more:
                         await asyncio.sleep(0)
-                if goes_on and batcher.size > MAX_FRAGMENTED:
+                if continues and batcher.size > MAX_FRAGMENTED:
                     raise MessageTooLarge("Watch: the fragments of one revision are too large")
-                if once and reply.events and not goes_on:
+                if once and reply.events and not continues:
                     return
             raise BackupError("etcd ended the watch")
         except DecodeError:

@@ -28,7 +28,7 @@ from common.units import now
 _REVISIONS, _SEGMENTS, _BYTES = 200, 16, 2**22  # of the log's end, compared event by event
 _EVENTS = 4_000_000
 _HASHES = 3  # snapshots whose hash is asked for, to find what two histories share
-_PATIENCE, _PATIENCE_IF_THINNED = 60, 2
+_TIMEOUT, _TIMEOUT_IF_THINNED = 60, 2
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ async def _compare_log(
     while after < last:
         try:
             async with (
-                asyncio.timeout(_PATIENCE_IF_THINNED if thinned else _PATIENCE),
+                asyncio.timeout(_TIMEOUT_IF_THINNED if thinned else _TIMEOUT),
                 aclosing(follow(client, cluster_id, after, not thinned, location.tenant)) as batches,
             ):
                 async for batch in batches:

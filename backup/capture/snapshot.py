@@ -99,7 +99,7 @@ class Snapshot:
         checksum, stored = Checksum(), 0
 
         def checked() -> Iterator[bytes]:
-            for chunk in _ahead(self._chunks(chain([first], stream))):
+            for chunk in _prefetched(self._chunks(chain([first], stream))):
                 checksum.update(chunk)
                 yield chunk
             self._done.set()
@@ -181,7 +181,7 @@ def _fingerprint(hashing: Any, revision: int) -> Fingerprint | None:
     return None
 
 
-def _ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _prefetched(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Fetch the next chunk on another thread while the caller works on this one."""
     pool = ThreadPoolExecutor(1)
     try:

@@ -10,7 +10,7 @@ from backup.format.segments import UNANSWERED
 from common.errors import OperatorError
 from common.etcd.client import Client
 
-PATIENCE = 8.0  # seconds with no answer, after which writes are stored without their leases' TTLs
+ANSWER_TIMEOUT = 8.0  # seconds with no answer, after which writes are stored without their leases' TTLs
 
 
 class TTLs:
@@ -27,7 +27,7 @@ class TTLs:
         tasks = {lease: self.asked[lease] for lease in leases}
         waiting = set(tasks.values())
         while waiting:
-            answered, waiting = await asyncio.wait(waiting, timeout=PATIENCE)
+            answered, waiting = await asyncio.wait(waiting, timeout=ANSWER_TIMEOUT)
             if not answered:
                 break
         return {lease: t.result() if t.done() and not t.cancelled() else UNANSWERED for lease, t in tasks.items()}

@@ -15,7 +15,7 @@ def backups_in_lineage(catalog: Catalog, lineage: str, parent: str) -> list[Mani
     """The backups of a cluster and its ancestors; else the location's, if one line of descent wrote them all."""
     family = catalog.family(lineage, parent)
     if any(b.lineage in family and b.reason != "safety" for b in catalog.backups):
-        return _line(catalog, lineage, family)
+        return _line_of_descent(catalog, lineage, family)
     newest = {b.lineage: b for b in catalog.backups if b.reason != "safety"}
     if not newest:
         safety = [b.name for b in catalog.backups[-3:]]
@@ -27,15 +27,15 @@ def backups_in_lineage(catalog: Catalog, lineage: str, parent: str) -> list[Mani
     if any(not chosen & catalog.family(other) for other in newest):
         raise BackupRefused(f"unrelated clusters wrote to this location; name one of their newest backups: {choices}")
     first = {b.lineage: b for b in reversed(catalog.backups) if b.lineage in newest}
-    for elder, younger in pairwise(sorted(first.values(), key=lambda b: b.time)):
-        descends = elder.lineage in catalog.family(younger.lineage)
-        if not descends or furthest_point(catalog, newest[elder.lineage], younger.time).time > younger.time:
+    for older, newer in pairwise(sorted(first.values(), key=lambda b: b.time)):
+        descends = older.lineage in catalog.family(newer.lineage)
+        if not descends or furthest_point(catalog, newest[older.lineage], newer.time).time > newer.time:
             raise BackupRefused(f"the history in this location has forked; name one of the newest backups: {choices}")
     family |= chosen
     return [b for b in catalog.backups if b.lineage in family]
 
 
-def _line(catalog: Catalog, lineage: str, family: set[str]) -> list[Manifest]:
+def _line_of_descent(catalog: Catalog, lineage: str, family: set[str]) -> list[Manifest]:
     """What an ancestor wrote after its descendant had begun is another history."""
     line, left, begun = list[Manifest](), set[str](), set[str]()
     for backup in catalog.backups:

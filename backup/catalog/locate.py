@@ -51,9 +51,9 @@ class Locator:
     async def _open(
         self, s3: S3, section: str, namespace: str, name: str, named: ObjectURL | None, keys: Keys
     ) -> Location:
-        place = address(s3, f"{section}.s3", self.cluster.status.backup.last_key)
-        root = root_key(place.prefix, namespace, name)
-        bucket, path = named or (place.bucket, root)
+        parsed = address(s3, f"{section}.s3", self.cluster.status.backup.last_key)
+        root = root_key(parsed.prefix, namespace, name)
+        bucket, path = named or (parsed.bucket, root)
         if {".", ".."} & set(path.split("/")):
             raise SpecError(f"{section}.s3", f"the path {path!r} must not have . or .. in it")
         credentials, ca = None, ""
@@ -62,8 +62,8 @@ class Locator:
             data = await self._secret(s3.credentials_secret, f"{section}.s3.credentialsSecret", *names)
             credentials = (data[names[0]], data[names[1]], data.get("AWS_SESSION_TOKEN", ""))
         elif self.ambient is not None:
-            place = replace(place, endpoint=s3.endpoint)  # the operator's own or none, and so not to be tidied
-            _confine(s3, place.region, f"{section}.s3", ObjectURL(bucket, path), self.ambient, self.cluster.namespace)
+            parsed = replace(parsed, endpoint=s3.endpoint)  # the operator's own or none, and so not to be tidied
+            _confine(s3, parsed.region, f"{section}.s3", ObjectURL(bucket, path), self.ambient, self.cluster.namespace)
         if s3.ca_secret:
             bundle = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
             try:
@@ -71,7 +71,7 @@ class Locator:
             except BackupRefused as error:
                 raise SpecError(f"{section}.s3.caSecret", str(error)) from None
         settings = Settings(
-            bucket, place.endpoint, place.region, s3.force_path_style, credentials, ca, tenant=self.cluster.namespace
+            bucket, parsed.endpoint, parsed.region, s3.force_path_style, credentials, ca, tenant=self.cluster.namespace
         )
         return Location(Store(settings, within=path), root, keys, self.cluster.namespace)
 

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, ParamSpec, Self, TypeVar
 
 from backup.catalog.log import Log
-from backup.catalog.manifests import AT_ONCE, MAX_BACKUPS, MAX_BRANCHES, Listed, Manifests
+from backup.catalog.manifests import AT_ONCE, MAX_BACKUPS, MAX_BRANCHES, ListedBackup, Manifests
 from backup.format import segments
 from backup.format.envelope import Keys
 from backup.format.layout import Manifest, Segment, backup_name, microseconds, moment, snapshot_key, time_of
@@ -68,23 +68,23 @@ class Catalog:
 
     def around(self, point: datetime | int) -> Self:
         """With the backups on either side of a time or a revision."""
-        manifests, places = self._manifests(), {}
+        manifests, ranges = self._manifests(), {}
         for branch, times in self.unread.items():
             if isinstance(point, int):
-                place = bisect_right(times, point, key=partial(self._revision, manifests, branch))
+                index = bisect_right(times, point, key=partial(self._revision, manifests, branch))
             else:
-                place = bisect_right(times, microseconds(point))
-            places[branch] = (max(0, place - NEAR), place + NEAR)
-        return self._with(manifests, places)
+                index = bisect_right(times, microseconds(point))
+            ranges[branch] = (max(0, index - NEAR), index + NEAR)
+        return self._with(manifests, ranges)
 
     def until(self, time: datetime | None, most: int = MAX_BACKUPS, lineage: str | None = None) -> Self:
         """With all the backups up to a time and a few more, but with no more than `most` of a branch."""
-        places, room = {}, MAX_BACKUPS
+        ranges, room = {}, MAX_BACKUPS
         for branch in self.unread.keys() & {b.branch for b in self.backups if lineage in (None, b.lineage)}:
             times = self.unread[branch]
             count = min(most, room, bisect_left(times, microseconds(time)) + NEAR if time else len(times))
-            places[branch], room = (0, count), room - count
-        return self._with(self._manifests(), places)
+            ranges[branch], room = (0, count), room - count
+        return self._with(self._manifests(), ranges)
 
     def _manifests(self) -> Manifests:
         return Manifests(self.location.store, self.location.root)
@@ -98,9 +98,9 @@ class Catalog:
         found = manifests.read(islice(manifests.listed(branch, backup_name(moment(time)), page_size=4), 1))
         return next((backup.revision for backup in found.values() if isinstance(backup, Manifest)), 0)
 
-    def _with(self, manifests: Manifests, places: Mapping[str, tuple[int, int]]) -> Self:
-        wanted, unread = list[Listed](), dict(self.unread)
-        for branch, (start, end) in places.items():
+    def _with(self, manifests: Manifests, ranges: Mapping[str, tuple[int, int]]) -> Self:
+        wanted, unread = list[ListedBackup](), dict(self.unread)
+        for branch, (start, end) in ranges.items():
             if times := unread[branch][start:end]:
                 for item in manifests.listed(branch, backup_name(moment(times[0])), min(1000, 2 * len(times) + 4)):
                     if item.name > backup_name(moment(times[-1])):
@@ -110,7 +110,7 @@ class Catalog:
                 unread[branch] = unread[branch][:start] + unread[branch][end:]
         return replace(self, unread=unread).adding(manifests, wanted) if wanted else self
 
-    def adding(self, manifests: Manifests, wanted: Iterable[Listed]) -> Self:
+    def adding(self, manifests: Manifests, wanted: Iterable[ListedBackup]) -> Self:
         backups, unreadable = {self.location.manifest_key(b): b for b in self.backups}, dict(self.unreadable)
         for key, found in manifests.read(wanted).items():
             if isinstance(found, str):
@@ -146,10 +146,10 @@ class Location:
         return not backup.recipient or backup.recipient in self._recipients
 
     def catalog(self) -> Catalog:
-        manifests, wanted = Manifests(self.store, self.root), list[Listed]()
+        manifests, wanted = Manifests(self.store, self.root), list[ListedBackup]()
         orphans, unread = deque[Entry](maxlen=_MAX_ORPHANS), dict[str, "array[int]"]()
         for branch in manifests.branches():
-            recent, times, oldest = deque[Listed](), array("q"), len(wanted)
+            recent, times, oldest = deque[ListedBackup](), array("q"), len(wanted)
             for item in manifests.listed(branch):
                 if not item.manifest:
                     orphans += item.files

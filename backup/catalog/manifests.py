@@ -20,7 +20,7 @@ _OBJECT = re.compile(r"([^/]+)\.(json|db\.zst|db\.zst\.age)")
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ListedBackup:
     """The objects that have one backup's name."""
 
     name: str
@@ -41,7 +41,7 @@ class Manifests:
         self.limit(len(folders), MAX_BRANCHES, "folders")
         return [name for folder in folders if re.fullmatch(r"\w[\w.-]*", name := folder[len(self._root) : -1])]
 
-    def listed(self, branch: str, after: str = "", page_size: int = 1000) -> Iterator[Listed]:
+    def listed(self, branch: str, after: str = "", page_size: int = 1000) -> Iterator[ListedBackup]:
         prefix = snapshot_key(self._root, branch, "")
 
         def named() -> Iterator[tuple[str, Entry]]:
@@ -54,9 +54,9 @@ class Manifests:
         for name, group in groupby(named(), lambda item: item[0]):
             entries = [entry for _, entry in group]
             manifest = entries.pop() if entries[-1].key.endswith(".json") else None
-            yield Listed(name, manifest, tuple(entries))
+            yield ListedBackup(name, manifest, tuple(entries))
 
-    def read(self, wanted: Iterable[Listed]) -> dict[str, Manifest | str]:
+    def read(self, wanted: Iterable[ListedBackup]) -> dict[str, Manifest | str]:
         """By the manifest's key, each backup or what is wrong with it."""
         items = {item.manifest.key: item for item in wanted if item.manifest}
         self._backups += len(items)
@@ -71,7 +71,7 @@ class Manifests:
         if count > most:
             raise BackupRefused(f"{self._store.url(self._root)} holds more than the {most} {what} that it may have")
 
-    def _checked(self, reader: bytes, item: Listed) -> Manifest | str:
+    def _checked(self, reader: bytes, item: ListedBackup) -> Manifest | str:
         assert item.manifest
         if not (cached := _cache(reader, item.manifest)):
             try:

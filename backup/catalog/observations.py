@@ -18,7 +18,7 @@ def with_observations(state: RestorePoint, catalog: Catalog, point: datetime | i
     base, time = state.backup, state.time if isinstance(point, int) else point
     if not (base.continuous or state.segments) or base.lagging:
         return state
-    auth, doubt = base.auth, not is_known(base.auth) and bool(state.segments or not base.auth)
+    auth, uncertain = base.auth, not is_known(base.auth) and bool(state.segments or not base.auth)
     changed = base.time
     last: Observation | None = None
     following: Observation | None = None
@@ -32,15 +32,15 @@ def with_observations(state: RestorePoint, catalog: Catalog, point: datetime | i
         if past:
             if known and seen.auth != auth:
                 auth, changed = seen.auth, seen.time
-            doubt = not known or count == MAX_CHAIN
+            uncertain = not known or count == MAX_CHAIN
         elif known:
             following = following or seen
             if not counts:
                 break
     if following and time:
-        doubt = following.auth != auth and (doubt or following.unchanged_until < time)
+        uncertain = following.auth != auth and (uncertain or following.unchanged_until < time)
     if time == base.time:
-        doubt = False
+        uncertain = False
     leases = last if state.segments or base.leases != 0 else None
     # The state's time then finds the same state again.
     state = replace(state, leases=leases, time=max(state.time, changed, leases.time if leases else changed))
@@ -48,7 +48,7 @@ def with_observations(state: RestorePoint, catalog: Catalog, point: datetime | i
         later = (b for b in reversed(catalog.backups) if b.branch == base.branch and b.auth == auth and not b.lagging)
         state = replace(state, users=next(later, None))
     source = f"Users, roles and whether authentication is on are those of backup {(state.users or base).name}"
-    if doubt:
+    if uncertain:
         return state.warned(f"{source}. The change log cannot tell whether they had changed by this point.")
     state = replace(state, auth=auth if is_known(auth) else "")
     if state.lacks_users:

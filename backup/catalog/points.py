@@ -76,7 +76,7 @@ def resolve(
         raise NoBackup("there is no backup")
     if isinstance(point, BackupName):
         state = _named(point.name, catalog)
-        return _unless_abandoned(state, Forks(catalog.backups))
+        return _warn_if_abandoned(state, Forks(catalog.backups))
     if point != "latest":
         catalog = catalog.around(point)
     line = backups_in_lineage(catalog, lineage, parent)
@@ -90,10 +90,10 @@ def resolve(
     replaced = epoch and state.backup.lineage == lineage and epoch_number(state.backup.epoch) < epoch_number(epoch)
     if replaced and (point == "latest" or point >= backups[-1].time):
         state = state.warned("This is data from before the last restore: what came after it has no backup.")
-    return _unless_abandoned(state, forks)
+    return _warn_if_abandoned(state, forks)
 
 
-def _unless_abandoned(state: RestorePoint, forks: Forks) -> RestorePoint:
+def _warn_if_abandoned(state: RestorePoint, forks: Forks) -> RestorePoint:
     if fork := forks.abandoning(state.backup, state.revision):
         return state.warned(f"This may be of the history that the cluster had abandoned by {format_time(fork.time)}.")
     return state
@@ -149,7 +149,7 @@ def _at_revision(
         branches.setdefault(backup.branch, []).append(backup)
     before, hint = list[RestorePoint](), ""
     for branch in branches.values():
-        if not (state := _toward(revision, catalog, branch, changes)):
+        if not (state := _nearest_in_branch(revision, catalog, branch, changes)):
             continue
         reached = state.revision == revision and (state.segments or state.backup.revision_at_most == revision)
         if forks.abandoning(state.backup, state.revision):
@@ -164,7 +164,9 @@ def _at_revision(
     raise BackupRefused(f"{_uncovered(f'revision {revision}', nearest, at_snapshot(after) if after else None)}{hint}")
 
 
-def _toward(revision: int, catalog: Catalog, branch: list[Manifest], changes: Changes) -> RestorePoint | None:
+def _nearest_in_branch(
+    revision: int, catalog: Catalog, branch: list[Manifest], changes: Changes
+) -> RestorePoint | None:
     """How near one branch, given newest first, gets to a revision. Its users are those of when it was written."""
     exact = [b for b in branch if b.revision == revision == b.revision_at_most]
     first = next((at_snapshot(b) for b in exact if b.auth == exact[-1].auth), None)

@@ -39,12 +39,12 @@ def at_snapshot(backup: Manifest) -> RestorePoint:
     return RestorePoint(backup, backup.revision, backup.time)
 
 
-def furthest_point(catalog: Catalog, backup: Manifest, goal: int | datetime | None = None) -> RestorePoint:
+def furthest_point(catalog: Catalog, backup: Manifest, target: int | datetime | None = None) -> RestorePoint:
     """The last state that a backup and the log after it reach. The log is listed only as far as the goal."""
     chain = list[Segment]()
     for segment in () if backup.lagging else catalog.log.chain(backup.branch, backup.revision):
         chain.append(segment)
-        enough = segment.last >= goal if isinstance(goal, int) else goal is not None and segment.end > goal
+        enough = segment.last >= target if isinstance(target, int) else target is not None and segment.end > target
         if enough and segment.last >= backup.revision_at_most:
             break
     if not chain or chain[-1].last < backup.revision_at_most:

@@ -9,7 +9,7 @@ from backup.errors import BackupRefused
 from backup.format.layout import Manifest
 from common.api.status import BackupStatus
 
-_LOOKS = NEAR - 8  # stretches of the log that one call lists
+_MAX_LISTINGS = NEAR - 8  # stretches of the log that one call lists
 
 
 class CheckedRange(NamedTuple):
@@ -33,14 +33,14 @@ def covered_since(catalog: Catalog, lineage: str, checked: CheckedRange | None =
         catalog = catalog.around(checked.start)
         if catalog.backups and (oldest := catalog.log.oldest(catalog.backups[-1].branch)):
             catalog = catalog.around(oldest.first)
-    later, looks = None, 0
+    later, listings = None, 0
     for backup in (b for b in reversed(catalog.backups) if b.lineage == lineage and not b.lagging):
         if not backup.continuous or not catalog.location.opens(backup):
             break
         if later:
-            if not is_checked(backup, later, checked) and (looks := looks + 1) > _LOOKS:
+            if not is_checked(backup, later, checked) and (listings := listings + 1) > _MAX_LISTINGS:
                 return later.time, True
-            if not joins(catalog, backup, later, checked):
+            if not log_connects(catalog, backup, later, checked):
                 break
         later = backup
     return later.time if later else None, False
@@ -50,7 +50,7 @@ def is_checked(backup: Manifest, later: Manifest, checked: CheckedRange | None) 
     return checked is not None and checked.start < backup.time and later.time <= checked.end
 
 
-def joins(catalog: Catalog, backup: Manifest, later: Manifest, checked: CheckedRange | None) -> bool:
+def log_connects(catalog: Catalog, backup: Manifest, later: Manifest, checked: CheckedRange | None) -> bool:
     """Whether the log leads from one backup to a later one."""
     if backup.branch != later.branch or later.revision <= backup.revision_at_most:
         return backup.branch == later.branch

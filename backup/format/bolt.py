@@ -83,17 +83,17 @@ class Database:
             if kind not in (_IS_BRANCH, _IS_LEAF) or depth > _MAX_DEPTH or budget < 0:
                 raise BackupRefused("the snapshot is damaged: its pages do not form a tree")
             room = len(node)  # records that overlap could claim a page thousands of times
-            places = range(_PAGE.size, _PAGE.size + count * _LEAF.size, _LEAF.size)
-            for place in reversed(places) if backwards else places:
+            elements = range(_PAGE.size, _PAGE.size + count * _LEAF.size, _LEAF.size)
+            for element in reversed(elements) if backwards else elements:
                 if kind == _IS_BRANCH:
-                    yield from visit(self._node(_BRANCH.unpack_from(node, place)[2]), depth + 1)
+                    yield from visit(self._node(_BRANCH.unpack_from(node, element)[2]), depth + 1)
                 else:
-                    _, offset, key_size, value_size = _LEAF.unpack_from(node, place)
-                    middle = place + offset + key_size
+                    _, offset, key_size, value_size = _LEAF.unpack_from(node, element)
+                    middle = element + offset + key_size
                     room -= key_size + value_size
                     if middle + value_size > len(node) or room < 0:
                         raise BackupRefused("the snapshot is damaged: a record runs past its page")
-                    yield node[place + offset : middle], node[middle : middle + value_size]
+                    yield node[element + offset : middle], node[middle : middle + value_size]
 
         try:
             root = _BUCKET.unpack_from(bucket)[0]

@@ -14,7 +14,7 @@ _MAGIC = b"etcd-leases\0"
 _HEAD = struct.Struct(">12sII")  # magic, format, number of leases
 
 
-class Alive(NamedTuple):
+class LiveLeases(NamedTuple):
     leases: frozenset[int]
     revision: int
     """Any lease that was in use up to this revision, and is not among them, has ended."""
@@ -24,11 +24,11 @@ def pack(leases: Set[int], keys: Keys) -> bytes:
     return seal([_HEAD.pack(_MAGIC, FORMAT, len(leases)), struct.pack(f">{len(leases)}q", *sorted(leases))], keys)
 
 
-def unpack(key: str, stored: bytes, keys: Keys) -> Alive:
+def unpack(key: str, stored: bytes, keys: Keys) -> LiveLeases:
     source, observation = Unsealed(key, stored, keys), Observation.from_key(key)
     if observation and len(head := source.read(_HEAD.size)) == _HEAD.size and head.startswith(_MAGIC):
         _, number, count = _HEAD.unpack(head)
         check_format(number, key)
         if count <= MAX_ALIVE and len(table := source.read(8 * count + 1)) == 8 * count:
-            return Alive(frozenset(struct.unpack(f">{count}q", table)), observation.revision)
+            return LiveLeases(frozenset(struct.unpack(f">{count}q", table)), observation.revision)
     raise BackupRefused(f"{key} is damaged: it is no list of leases")

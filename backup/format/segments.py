@@ -63,24 +63,24 @@ def responses(message: bytes) -> Iterator[tuple[Any, bytes, bool]]:
 
     Yields each with its bytes, and whether more follow. The first has the header. Raises DecodeError.
     """
-    start = place = 0
+    start = offset = 0
     while len(message) - start > PIECE_SIZE:
-        while place - start < PIECE_SIZE:
-            place = _end_of_field(message, place)
-        if place >= len(message):
+        while offset - start < PIECE_SIZE:
+            offset = _end_of_field(message, offset)
+        if offset >= len(message):
             break
-        yield rpc.WatchResponse.FromString(piece := message[start:place]), piece, True
-        start = place
+        yield rpc.WatchResponse.FromString(piece := message[start:offset]), piece, True
+        start = offset
     yield rpc.WatchResponse.FromString(piece := message[start:]), piece, False
 
 
-def _end_of_field(message: bytes, place: int) -> int:
+def _end_of_field(message: bytes, offset: int) -> int:
     """Each field of a WatchResponse is a byte that names it, a varint, and for wire type 2 that many bytes."""
     number = 0
-    for index, byte in enumerate(message[place + 1 : place + 11]):
+    for index, byte in enumerate(message[offset + 1 : offset + 11]):
         number |= (byte & 127) << 7 * index
         if byte < 128:
-            return place + 2 + index + (number if message[place] & 7 == 2 else 0)
+            return offset + 2 + index + (number if message[offset] & 7 == 2 else 0)
     raise DecodeError
 
 

@@ -70,8 +70,8 @@ class Downloader:
             except HTTPError as error:
                 code = re.search(rb"<Code>(\w{1,64})</Code>", body := error.read(4096))
                 # A URL that has expired is signed anew.
-                passing = is_transient(error.code) or b"expired" in body.lower()
-                kind = BackupError if passing else BackupRefused
+                transient = is_transient(error.code) or b"expired" in body.lower()
+                kind = BackupError if transient else BackupRefused
                 raise kind(f"{subject}: S3 answers {error.code} {code[1].decode() if code else ''}".strip()) from None
             except HTTPException as error:
                 raise BackupError(f"{subject}: {type(error).__name__}") from None

@@ -68,7 +68,7 @@ class Plan(Document):
     time: str = ""
     caveat: str = ""
     """These four are for status."""
-    proven: str = ""
+    checksum: str = Field("", alias="proven")
     """The checksum of the result that the Job has proven; a gate must arrive at the same."""
 
     @property
@@ -117,7 +117,7 @@ class VerifyResult(Document):
     final: bool = False
     """Another try would end the same."""
     revision: int = 0
-    proven: str = ""
+    checksum: str = Field("", alias="proven")
     keys: int = 0
     skipped_hash: bool = False
     """The source's hash was of history that is compacted."""

@@ -13,7 +13,7 @@ from aetcd import rpc
 
 from backup.errors import BackupRefused
 from backup.format.bolt import Database, Record
-from backup.format.leases import Alive
+from backup.format.leases import LiveLeases
 from backup.format.segments import UNANSWERED, Content
 
 UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver could ask about it
@@ -32,7 +32,7 @@ def compacted_at(database: Database) -> int:
 
 
 def replay(
-    database: Database, log: Callable[[], Iterator[Content]], until: int, compact: int, alive: Alive | None = None
+    database: Database, log: Callable[[], Iterator[Content]], until: int, compact: int, alive: LiveLeases | None = None
 ) -> dict[bytes, Iterable[Record]]:
     """The buckets that differ once the log, which is read twice, is applied and history is compacted."""
     start = revision_of(database)

@@ -121,6 +121,6 @@ def _cause(log: str, exit_code: int | None) -> str:
     if exit_code == -signal.SIGKILL:
         return "it was killed, most likely for want of memory; raise the limit in spec.podTemplate or jobPodTemplate"
     lines = [line for line in log.splitlines() if line.strip()] or ["it said nothing"]
-    marks = ('"level":"fatal"', '"level":"panic"', "panic:", "Error:", "flag provided")
-    line = next((line for line in lines if any(mark in line for mark in marks)), lines[-1])
+    signs = ('"level":"fatal"', '"level":"panic"', "panic:", "Error:", "flag provided")
+    line = next((line for line in lines if any(sign in line for sign in signs)), lines[-1])
     return message_of(line)[:500]

@@ -34,9 +34,9 @@ def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
         plan = Plan.mounted(secret_dir)
     except FileNotFoundError:
         return False
-    if plan.id != restore_id or not plan.proven:
+    if plan.id != restore_id or not plan.checksum:
         return False
-    if build(plan, target).checksum != plan.proven:
+    if build(plan, target).checksum != plan.checksum:
         raise BackupRefused(f"{plan.snapshot.key} or its change log has changed since the restore was proven")
     return True
 
@@ -97,7 +97,7 @@ def _later_auth(plan: Plan, downloader: Downloader, scratch: Path) -> dict[bytes
     return found
 
 
-def _alive(plan: Plan, downloader: Downloader, file: Path) -> leases.Alive | None:
+def _alive(plan: Plan, downloader: Downloader, file: Path) -> leases.LiveLeases | None:
     if not plan.leases:
         return None
     downloader.fetch(plan.leases, file, segments.MAX_STORED)

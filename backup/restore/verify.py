@@ -29,7 +29,7 @@ def verify(plan: Plan, directory: Path) -> VerifyResult:
 
 
 def _verify(plan: Plan, seed: Path, data_dir: Path) -> VerifyResult:
-    proven, caveat = build(plan, seed)
+    checksum, caveat = build(plan, seed)
     with seed.open("rb") as file:
         database = Database(file)
         revision, locked, compacted = revision_of(database), has_auth(database), compacted_at(database)
@@ -62,4 +62,4 @@ def _verify(plan: Plan, seed: Path, data_dir: Path) -> VerifyResult:
                     )
         except grpc.RpcError as error:
             raise BackupRefused(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None
-    return VerifyResult(revision=revision, proven=proven, keys=keys, skipped_hash=skipped, caveat=caveat)
+    return VerifyResult(revision=revision, checksum=checksum, keys=keys, skipped_hash=skipped, caveat=caveat)

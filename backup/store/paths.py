@@ -7,7 +7,7 @@ from urllib.parse import unquote
 MAX_KEY = 1024  # bytes, as in S3
 
 
-def may_climb(path: str) -> bool:
+def may_escape(path: str) -> bool:
     """To S3 a key is text, but other stores and the proxies before them decode it, tidy it and follow its dots."""
     if len(path) > MAX_KEY:
         return True
@@ -16,11 +16,11 @@ def may_climb(path: str) -> bool:
     return any(re.fullmatch(r"[\s\0]*\.\.?[\s\0]*(;.*)?", part, re.DOTALL) for part in re.split(r"[/\\]", path))
 
 
-def is_within(key: str, place: str) -> bool:
-    """`place` is a folder, which ends with a slash or is the whole bucket, or else one key."""
-    if place and not place.endswith("/"):
-        return key == place
-    return key.startswith(place) and not may_climb(key.removeprefix(place))
+def is_within(key: str, scope: str) -> bool:
+    """`scope` is a folder, which ends with a slash or is the whole bucket, or else one key."""
+    if scope and not scope.endswith("/"):
+        return key == scope
+    return key.startswith(scope) and not may_escape(key.removeprefix(scope))
 
 
 def root_key(prefix: str, namespace: str, name: str) -> str:

@@ -32,7 +32,7 @@ _HINTS = {
     "PermanentRedirect": "check s3.region and s3.forcePathStyle",
     "413": "something on the way refuses large requests",
 }
-_PASSING = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
+_TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
 _session_lock = threading.Lock()
 _in_use = WeakValueDictionary["Settings", Any]()
 
@@ -143,7 +143,7 @@ def explained(settings: Settings, subject: str) -> Iterator[None]:
         is_listing = error.operation_name.startswith("List")
         if not hint and status in (400, 403, 404, 405) and (code != "NoSuchKey" or is_listing):
             hint = "check s3.endpoint, which must not name the bucket, s3.forcePathStyle and the credentials"
-        kind = BackupError if is_transient(status) or code in _PASSING else BackupRefused
+        kind = BackupError if is_transient(status) or code in _TRANSIENT_CODES else BackupRefused
         raise kind(
             f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else ""), code, error.operation_name
         ) from None

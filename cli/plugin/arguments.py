@@ -63,7 +63,7 @@ def as_typer_reads(typed: list[str]) -> list[str]:
     words: list[str] = []
     for word in typed:
         words += word.split("=", 1) if word.startswith(("-n=", "-o=")) else [_SPELLINGS.get(word, word)]
-    for place, (before, word) in enumerate(zip(["", *words], words, strict=False)):
+    for index, (before, word) in enumerate(zip(["", *words], words, strict=False)):
         if not word.startswith("-") and before not in _BEFORE_THE_COMMAND:
-            return [word, *words[:place], *words[place + 1 :]]
+            return [word, *words[:index], *words[index + 1 :]]
     return words

@@ -7,7 +7,7 @@ from dataclasses import replace
 from backup.catalog.ancestry import Forks
 from backup.catalog.location import Catalog
 from backup.catalog.restore_point import RestorePoint, at_snapshot, furthest_point
-from backup.catalog.window import CheckedRange, joins
+from backup.catalog.window import CheckedRange, log_connects
 from backup.errors import BackupRefused
 from backup.format.layout import Manifest
 from cli.plugin.session import Session
@@ -24,11 +24,11 @@ async def show(session: Session) -> None:
     rows: list[tuple[object, ...]] = [("NAME", "AGE", "REVISION", "SIZE", "REASON", "ETCD", "ORIGIN", "LOG UNTIL")]
     for backup in catalog.backups:
         end, origin = ends[backup], family.get(backup.lineage, "unrelated")
-        marks = {"abandoned": bool(forks.abandoning(backup, backup.revision)), "locked": not location.opens(backup)}
+        tags = {"abandoned": bool(forks.abandoning(backup, backup.revision)), "locked": not location.opens(backup)}
         log = {"logUntilRevision": end.revision, "logUntilTime": exact(end.time)} if end.segments else {}
-        more = {"url": location.store.url(location.key(backup)), "origin": origin, **marks, **log}
+        more = {"url": location.store.url(location.key(backup)), "origin": origin, **tags, **log}
         items.append(backup.model_dump(mode="json", by_alias=True) | more)
-        origin = ",".join([origin, *(mark for mark, holds in marks.items() if holds)])
+        origin = ",".join([origin, *(tag for tag, holds in tags.items() if holds)])
         facts = (backup.revision, format_bytes(backup.stored_size), backup.reason, backup.etcd_version or "-", origin)
         rows.append((backup.name, age(backup.time), *facts, timestamp(end.time) if log else "-"))
     session.print({"items": items, "unreadable": catalog.unreadable}, table(rows) if items else "")
@@ -48,7 +48,7 @@ def _ends(catalog: Catalog, checked: CheckedRange | None) -> Iterator[tuple[Mani
     for backup in reversed(catalog.backups):
         later, end = following.get(backup.branch, (None, at_snapshot(backup)))
         leads_on = later and end.segments and backup.revision <= later.revision and not backup.lagging
-        if not (later and leads_on and joins(catalog, backup, later, checked)):
+        if not (later and leads_on and log_connects(catalog, backup, later, checked)):
             end = at_snapshot(backup)
             with suppress(BackupRefused):  # too long to restore
                 end = furthest_point(catalog, backup)

@@ -87,8 +87,8 @@ async def show(session: Session, prefix: str, since: str, until: str) -> None:
         say(f"Warning: it lacks revisions {start} to {end}.")
     for fork in dict.fromkeys(b.fork for b in catalog.backups if b.fork and b.branch in branches):
         if first and first.time < fork.time:
-            doubtful = f"changes after revision {fork.shared} and before {when(fork.time)}"
-            say(f"Warning: {doubtful} may be of an abandoned history. Restore those by time.")
+            affected = f"changes after revision {fork.shared} and before {when(fork.time)}"
+            say(f"Warning: {affected} may be of an abandoned history. Restore those by time.")
     if first:
         command = f"kubectl etcd restore {cluster.name} {session.flags} rev:N"
         say(f"To undo a change and all after it, N is its revision less one: {command}")

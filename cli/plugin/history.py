@@ -32,8 +32,8 @@ class Change:
         return f"{self.revision:<16}   {exact(self.time)}   {self.type:<6}   {size:>7}   {escape(self.key)}"
 
     def dump(self) -> Json:
-        place = {"revision": self.revision, "time": exact(self.time)}
-        return place | {"type": self.type, "key": escape(self.key), "valueBytes": self.size}
+        position = {"revision": self.revision, "time": exact(self.time)}
+        return position | {"type": self.type, "key": escape(self.key), "valueBytes": self.size}
 
 
 def branches_of(catalog: Catalog, record: Record) -> list[str]:

@@ -45,8 +45,8 @@ def parse_metrics(page: str) -> dict[str, int]:
     return {_SERIES[name]: int(float(n)) for name, n in re.findall(r"(?m)^(\w+) (\d\S*)$", page) if name in _SERIES}
 
 
-async def vitals(kube: Kube, cluster: Cluster) -> MemberMetrics:
-    members, refusals = {}, set()
+async def member_metrics(kube: Kube, cluster: Cluster) -> MemberMetrics:
+    members, error_codes = {}, set()
 
     async def ask(name: str) -> None:
         path = f"/api/v1/namespaces/{cluster.namespace}/pods/{name}:{METRICS_PORT}/proxy/metrics"
@@ -55,10 +55,10 @@ async def vitals(kube: Kube, cluster: Cluster) -> MemberMetrics:
                 async with asyncio.timeout(_TIMEOUT):
                     members[name] = parse_metrics((await kube.request("GET", path)).decode(errors="replace"))
         except KubeError as error:
-            refusals.add(error.code)
+            error_codes.add(error.code)
 
     await asyncio.gather(*(ask(member.name) for member in cluster.status.members))
-    return MemberMetrics(members, 403 in refusals)
+    return MemberMetrics(members, 403 in error_codes)
 
 
 async def lease(kube: Kube, cluster: Cluster) -> Json | None:

@@ -22,7 +22,7 @@ from common.api.model import Json
 from common.units import exact, format_bytes, now, parse_duration
 
 _SHOWN = 10
-_PUT_BACK = (
+_VOLUMES_REVERTED = (
     "The cluster is only at revision {}. If its volumes were put back, "
     "the operator backs up the present data first, and restores that."
 )
@@ -58,7 +58,7 @@ async def preview(session: Session, point: Point) -> Preview:
     if isinstance(point, ObjectURL):
         return _object(await session.location(point), point)
     location, record = await session.location(), session.cluster.status.record
-    present = (await live.vitals(session.kube, session.cluster)).revision
+    present = (await live.member_metrics(session.kube, session.cluster)).revision
     catalog = await _catalog(session.cluster, location, point, present)
 
     def find(point: CatalogPoint) -> RestorePoint:
@@ -75,7 +75,7 @@ async def preview(session: Session, point: Point) -> Preview:
         and 0 < present < state.revision
     ):
         # Only the operator can compare the data with the bucket.
-        pin, state = "latest", state.warned(_PUT_BACK.format(present))
+        pin, state = "latest", state.warned(_VOLUMES_REVERTED.format(present))
     if state.caveat:
         say(f"Warning: {state.caveat}")
     later = islice(catalog.log.chain(branch, state.revision), _SHOWN) if state.backup.branch == branch else ()

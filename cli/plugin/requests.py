@@ -50,28 +50,28 @@ class Request:
         return True
 
     async def _follow(self, session: Session, value: str, progress: Progress) -> None:
-        said = {""}
+        printed = {""}
         while True:
             try:
-                news = progress(await session.refresh(), value)
+                update = progress(await session.refresh(), value)
             except KubeError as error:
                 if error.code in range(400, 429):
                     raise
-                news = f"Still trying: {error}"
-            if news is None:
+                update = f"Still trying: {error}"
+            if update is None:
                 return
-            if not news and (lease := await live.lease(session.kube, session.cluster)):
-                news = f"Under way: {lease['operation']}."
-            if news not in said:
-                said.add(news)
-                say(news)
+            if not update and (lease := await live.lease(session.kube, session.cluster)):
+                update = f"Under way: {lease['operation']}."
+            if update not in printed:
+                printed.add(update)
+                say(update)
             await asyncio.sleep(0.5)
 
 
 def backup_progress(cluster: Cluster, value: str) -> str | None:
     if cluster.requests.has("backup", value):
         return None
-    check_standing(cluster, "backup", value)
+    check_still_requested(cluster, "backup", value)
     for type in ("BackupReady", "Ready"):
         if (condition := cluster.condition(type)).status == "False":
             return f"{type} is False: {condition.message}"
@@ -81,11 +81,11 @@ def backup_progress(cluster: Cluster, value: str) -> str | None:
 def defrag_progress(cluster: Cluster, value: str) -> str | None:
     if cluster.requests.has("defrag", value):
         return None
-    check_standing(cluster, "defrag", value)
+    check_still_requested(cluster, "defrag", value)
     return cluster.condition("DefragReady").message if cluster.status.defrag.run else ""
 
 
-def check_standing(cluster: Cluster, kind: str, value: str) -> None:
+def check_still_requested(cluster: Cluster, kind: str, value: str) -> None:
     if cluster.annotation(kind) != value:
         raise Failure(f"the annotation {GROUP}/{kind} was replaced or taken away before this request had ended")
 

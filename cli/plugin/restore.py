@@ -7,7 +7,7 @@ from typer import BadParameter
 from backup.catalog.points import parse_point
 from backup.errors import BackupRefused
 from cli.plugin.preview import preview
-from cli.plugin.requests import Request, check_standing
+from cli.plugin.requests import Request, check_still_requested
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import printable, say
 from common.api.cluster import Cluster
@@ -46,14 +46,14 @@ async def restore(
 
 
 def progress(cluster: Cluster, value: str) -> str | None:
-    status, proof = cluster.status.restore, cluster.condition("RestorePrepared")
+    status, prepared = cluster.status.restore, cluster.condition("RestorePrepared")
     if not status or status.request != value:
-        check_standing(cluster, "restore", value)
+        check_still_requested(cluster, "restore", value)
         return "Waiting until spec.paused is unset." if cluster.spec.paused else "Waiting for the operator."
     if status.phase in ("Succeeded", "Failed"):
         return None
-    proving = status.phase == "Preparing" and proof.reason in PREPARING
-    return f"{status.phase}: {proof.message if proving else status.message}"
+    preparing = status.phase == "Preparing" and prepared.reason in PREPARING
+    return f"{status.phase}: {prepared.message if preparing else status.message}"
 
 
 def _check_idle(session: Session, skip_safety_backup: bool = False) -> None:

@@ -19,30 +19,30 @@ _INTERNAL = ("record", "prepared")
 
 async def show(session: Session) -> None:
     cluster = session.cluster
-    vitals, lease = await asyncio.gather(live.vitals(session.kube, cluster), live.lease(session.kube, cluster))
+    metrics, lease = await asyncio.gather(live.member_metrics(session.kube, cluster), live.lease(session.kube, cluster))
     advice = list(advise(cluster, session.flags))
     status = {key: value for key, value in cluster.raw.get("status", {}).items() if key not in _INTERNAL}
-    members = [member | vitals.of(member["name"]) for member in status.get("members", [])]
+    members = [member | metrics.of(member["name"]) for member in status.get("members", [])]
     data = {"name": cluster.name, "namespace": cluster.namespace, **status}
-    session.print(data | {"members": members, "lease": lease, "next": advice}, render(cluster, vitals, lease, advice))
+    session.print(data | {"members": members, "lease": lease, "next": advice}, render(cluster, metrics, lease, advice))
 
 
-def render(cluster: Cluster, vitals: MemberMetrics, lease: Json | None, advice: list[str]) -> str:
-    troubles = [
+def render(cluster: Cluster, metrics: MemberMetrics, lease: Json | None, advice: list[str]) -> str:
+    conditions = [
         (c.type, c.status, age(c.last_transition_time) if c.last_transition_time else "-", c.reason, c.message)
         for c in cluster.status.conditions
-        if _is_news(c, cluster.condition("Ready"))
+        if _is_worth_showing(c, cluster.condition("Ready"))
     ]
     parts = (
         table(_summary(cluster, lease)),
-        _members(cluster, vitals),
-        table([("CONDITION", "STATUS", "FOR", "REASON", "MESSAGE"), *troubles]) if troubles else "",
+        _members(cluster, metrics),
+        table([("CONDITION", "STATUS", "FOR", "REASON", "MESSAGE"), *conditions]) if conditions else "",
         "\n".join(["Next:", *(f"  {printable(line)}" for line in advice)]) if advice else "Nothing to do.",
     )
     return "\n\n".join(filter(None, parts))
 
 
-def _is_news(condition: Condition, ready: Condition) -> bool:
+def _is_worth_showing(condition: Condition, ready: Condition) -> bool:
     if condition.type == "Synchronized" and condition.message == ready.message:
         return False
     if condition.type in ("Restoring", "RestorePrepared"):
@@ -86,19 +86,19 @@ def describe_lease(lease: Json | None) -> str:
     return held + (" (no longer renewed)" if lease["expired"] else "")
 
 
-def _members(cluster: Cluster, vitals: MemberMetrics) -> str:
+def _members(cluster: Cluster, metrics: MemberMetrics) -> str:
     rows: list[tuple[object, ...]] = [("MEMBER", "ROLE", "STATUS", "SIZE", "IN USE", "QUOTA", "REVISION", "LAG")]
     remarks = []
     for member in cluster.status.members:
-        seen = vitals.of(member.name)
+        seen = metrics.of(member.name)
         sizes = (format_bytes(seen[key]) if key in seen else "-" for key in ("sizeBytes", "inUseBytes", "quotaBytes"))
         state = member.status if member.status == "Ready" else member.reason or member.status
         rows.append((member.name, member.role or "-", state, *sizes, seen.get("revision", "-"), seen.get("lag", "-")))
         if member.message:
             remarks.append(printable(f"{member.name}: {member.message}"))
-        elif member.status == "Ready" and not seen and not vitals.forbidden:
+        elif member.status == "Ready" and not seen and not metrics.forbidden:
             remarks.append(f"{member.name}: the API server gets no answer from its metrics port.")
-    if vitals.forbidden:
+    if metrics.forbidden:
         remarks.append("Sizes and lag need the permission to get pods/proxy.")
     return "\n".join([table(rows), *remarks]) if cluster.status.members else ""
 

@@ -45,13 +45,13 @@ def declared(spec: Mapping[str, object]) -> Iterator[tuple[str, Part, Mapping[st
     """Each map of labels or annotations in a spec as the user wrote it, with its path."""
     templates = ("pod", "jobPod", "service", "headlessService", "podDisruptionBudget", "storage.volumeClaim")
     parts: tuple[Part, ...] = ("labels", "annotations")
-    for place in ("spec", *(f"spec.{template}Template.metadata" for template in templates)):
+    for path in ("spec", *(f"spec.{template}Template.metadata" for template in templates)):
         for part in parts:
             found: object = spec
-            for key in (*place.split(".")[1:], part):
+            for key in (*path.split(".")[1:], part):
                 found = found.get(key) if isinstance(found, Mapping) else None
             if isinstance(found, Mapping):
-                yield f"{place}.{part}", part, found
+                yield f"{path}.{part}", part, found
 
 
 def _usable(part: Part, given: dict[str, str]) -> dict[str, str]:

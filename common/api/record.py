@@ -65,7 +65,7 @@ class Swap(Stored):
     """The epoch that begins when every gate has built its directory."""
     source: Source
     """What the directories are built from."""
-    founders: list[int] = Field(default_factory=list)
+    initial_members: list[int] = Field(default_factory=list, alias="founders")
     """The ordinals of the epoch's initial members. Empty until a survivor is chosen."""
     revision: int = 0
     """The revision that the new data starts from."""
@@ -200,10 +200,10 @@ class Record(Stored):
     @model_validator(mode="after")
     def _check(self) -> Self:
         """A tenant can edit a copy. An epoch becomes part of a path in the bucket, and the size bounds loops."""
-        epochs, founders = ([self.swap.epoch], self.swap.founders) if self.swap else ([], [])
+        epochs, initial_members = ([self.swap.epoch], self.swap.initial_members) if self.swap else ([], [])
         if not all(EPOCH.fullmatch(epoch) for epoch in (self.epoch, *epochs)):
             raise ValueError("an epoch is malformed")
-        for ordinals in (self.voters, self.kept, founders):
+        for ordinals in (self.voters, self.kept, initial_members):
             if (
                 len(ordinals) > len(ORDINALS)
                 or not set(ordinals) <= set(ORDINALS)

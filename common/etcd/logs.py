@@ -34,16 +34,16 @@ _DAMAGE = re.compile(
         )
     )
 )
-_SURROUNDINGS = re.compile("permission denied|read-only file system|cannot allocate|too many open files")
+_ENVIRONMENT_ERRORS = re.compile("permission denied|read-only file system|cannot allocate|too many open files")
 # These can be mere warnings, before a fatal line that blames the data.
 _DISK_TROUBLE = re.compile("no space left|disk quota exceeded|input/output error|stale (NFS )?file handle")
-_LAST_WORDS = re.compile(
+_FATAL = re.compile(
     r'"level":"(fatal|panic)"|\t(fatal|panic)\t|^panic: |^unexpected fault|^fatal error|does not start on this data'
 )
 
 
 def fatal_lines(log: str) -> list[str]:
-    return [line for line in log.splitlines() if _LAST_WORDS.search(line)]
+    return [line for line in log.splitlines() if _FATAL.search(line)]
 
 
 def message_of(line: str) -> str:
@@ -60,4 +60,4 @@ def corruption_in(log: str) -> str:
     """The words that prove the data lost or corrupt. Empty when there is any other explanation."""
     words = "\n".join(fatal_lines(log))
     found = _DAMAGE.search(words[:_SEARCHED])
-    return found[0][:100] if found and not (_SURROUNDINGS.search(words) or _DISK_TROUBLE.search(log)) else ""
+    return found[0][:100] if found and not (_ENVIRONMENT_ERRORS.search(words) or _DISK_TROUBLE.search(log)) else ""

@@ -28,7 +28,7 @@ DEFAULT = Version(3, 6, 18)
 OLDEST = Version(3, 5, 11)  # the first with /livez and /readyz
 SERIES = ("3.5", "3.6", "3.7")
 # What every member must run before the next minor, from etcd's upgrade guides.
-STEPPING_STONES = {"3.5": Version(3, 5, 32), "3.6": Version(3, 6, 11)}
+MINIMUM_BEFORE_UPGRADE = {"3.5": Version(3, 5, 32), "3.6": Version(3, 6, 11)}
 
 
 def image_version(image: str) -> Version | None:
@@ -40,9 +40,9 @@ def image_version(image: str) -> Version | None:
         return None
 
 
-def stops_between(running: Version, wanted: Version) -> list[str]:
+def required_versions(running: Version, wanted: Version) -> list[str]:
     """The versions that a cluster must run next on its way; none when it can go there directly."""
     if wanted.minor < running.minor:
         return [f"the newest v3.{minor}" for minor in range(running.minor - 1, wanted.minor, -1)[:3]]
-    stones = (stone for stone in STEPPING_STONES.values() if running.minor <= stone.minor < wanted.minor)
-    return [f"{stone} or a later v{stone.series}" for stone in stones if running < stone]
+    minimums = (minimum for minimum in MINIMUM_BEFORE_UPGRADE.values() if running.minor <= minimum.minor < wanted.minor)
+    return [f"{minimum} or a later v{minimum.series}" for minimum in minimums if running < minimum]

@@ -76,7 +76,7 @@ class Lease:
         acquired = await self._acquire(metadata, operation, priority)
         try:
             async with asyncio.timeout_at(self._deadline) as limit:
-                renewals = asyncio.create_task(self._keep(acquired, limit, yields))
+                renewals = asyncio.create_task(self._keep_renewing(acquired, limit, yields))
                 try:
                     yield
                 finally:
@@ -109,8 +109,8 @@ class Lease:
         if queues and not is_made_for(found, metadata["ownerReferences"][0]):
             raise LeaseBusy(f"the Lease {metadata['name']} exists and was not made by this operator")
         # Owners and labels are left to the cluster controller: admission could refuse them, and so stop every holder.
-        mark = {MADE_FOR: metadata["ownerReferences"][0]["name"]} if queues else {}
-        annotations, queue = found.get("annotations", {}) | mark, _queue(found)
+        made_for = {MADE_FOR: metadata["ownerReferences"][0]["name"]} if queues else {}
+        annotations, queue = found.get("annotations", {}) | made_for, _queue(found)
         old = queue.pop(self._holder, {"since": time.time(), "until": 0})
         entry = old | {"priority": priority, "operation": operation}
         ahead = [
@@ -149,7 +149,7 @@ class Lease:
         # Our own name there is a container that was killed, and this is its successor.
         return spec.get("holderIdentity", "") not in ("", self._holder) and not expired
 
-    async def _keep(self, acquired: Json, limit: asyncio.Timeout, yields: bool) -> None:
+    async def _keep_renewing(self, acquired: Json, limit: asyncio.Timeout, yields: bool) -> None:
         name = acquired["metadata"]["name"]
         while not limit.expired():
             await asyncio.sleep(self._seconds / 7)
@@ -174,8 +174,8 @@ class Lease:
         """Changes the Lease if it is still ours, and from the same acquisition."""
         for _ in range(_ATTEMPTS):
             lease = await self._get(acquired["metadata"])
-            marks = ("holderIdentity", "acquireTime")
-            if not lease or any(lease.get("spec", {}).get(mark) != acquired["spec"][mark] for mark in marks):
+            keys = ("holderIdentity", "acquireTime")
+            if not lease or any(lease.get("spec", {}).get(key) != acquired["spec"][key] for key in keys):
                 return None
             with suppress(Conflict):  # someone joined the queue
                 return await self._kube.update(lease | {"spec": lease["spec"] | change})

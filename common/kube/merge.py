@@ -42,30 +42,30 @@ class _List:
     def __init__(self, items: list[Json], keys: tuple[str, ...]) -> None:
         self._keys = keys
         self.items: list[Json | None] = [*items]
-        self._places: defaultdict[tuple[str, object], list[int]] = defaultdict(list)
-        for place, item in enumerate(items):
-            self._index(place, item)
+        self._positions: defaultdict[tuple[str, object], list[int]] = defaultdict(list)
+        for position, item in enumerate(items):
+            self._index(position, item)
 
     def merge(self, patch: Json, depth: int) -> None:
-        place = self._find(patch)
-        if place is None:
-            place = len(self.items)
+        position = self._find(patch)
+        if position is None:
+            position = len(self.items)
             self.items.append(None)
         deleted = patch.get("$patch") == "delete"
-        self.items[place] = None if deleted else _merge(self.items[place] or {}, patch, depth)
-        self._index(place, patch)
+        self.items[position] = None if deleted else _merge(self.items[position] or {}, patch, depth)
+        self._index(position, patch)
 
     def _find(self, patch: Json) -> int | None:
         key = next((key for key in self._keys if key in patch), "")
-        places = self._places[key, patch[key]] if key and isinstance(patch[key], str | int) else []
-        while places and (self.items[places[0]] or {}).get(key) != patch[key]:  # deleted or renamed since
-            heappop(places)
-        return places[0] if places else None
+        positions = self._positions[key, patch[key]] if key and isinstance(patch[key], str | int) else []
+        while positions and (self.items[positions[0]] or {}).get(key) != patch[key]:  # deleted or renamed since
+            heappop(positions)
+        return positions[0] if positions else None
 
-    def _index(self, place: int, item: Json) -> None:
+    def _index(self, position: int, item: Json) -> None:
         for key in self._keys:
             if isinstance(item.get(key), str | int):
-                heappush(self._places[key, item[key]], place)
+                heappush(self._positions[key, item[key]], position)
 
 
 def _merge(base: Json, patch: Json, depth: int) -> _Object:

@@ -30,8 +30,8 @@ async def sync_archiver(ctx: Context, location: Location, interval: float | None
         return
     record = ctx.cluster.status.record
     # It goes on through a swap and into hibernation, so that it gets the members' very last writes.
-    over = archiver.epoch != record.epoch or (record.asleep and not ctx.cluster.status.replicas)
-    if _place(archiver.location) != _place(location) or over or not interval or not archiver.running:
+    finished = archiver.epoch != record.epoch or (record.asleep and not ctx.cluster.status.replicas)
+    if _destination(archiver.location) != _destination(location) or finished or not interval or not archiver.running:
         await stop(ctx)
         return
     archiver.location, archiver.interval = location, interval
@@ -63,7 +63,7 @@ async def catch_up(ctx: Context) -> bool:
     return not archiver.broken
 
 
-def _place(location: Location) -> tuple[str, str]:
+def _destination(location: Location) -> tuple[str, str]:
     return location.store.settings.url, location.store.url(location.root)
 
 

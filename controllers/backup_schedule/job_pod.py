@@ -71,7 +71,10 @@ def _own_spec(image: str, secret: str) -> Json:
 def _inherited(cluster: Cluster) -> Json:
     """What spec.podTemplate gives the gates. A variable or volume that jobPodTemplate has is replaced, not merged."""
     members, job = cluster.spec.pod_template.spec, cluster.spec.job_pod_template.spec
-    gate, prove = _named(members, "initContainers").get("gate", {}), _named(job, "containers").get(CONTAINER, {})
+    gate, job_container = (
+        _named(members, "initContainers").get("gate", {}),
+        _named(job, "containers").get(CONTAINER, {}),
+    )
     volumes = _named(members, "volumes")
     mounts = [
         mount | {"name": "work"} if mount["name"] == "data" else mount
@@ -79,10 +82,10 @@ def _inherited(cluster: Cluster) -> Json:
         if mount.get("name") in ("data", *volumes) and mount["mountPath"] not in ("/plan", "/work")
     ]
     needed = {mount["name"] for mount in mounts} - {"plan", "work", *_named(job, "volumes")}
-    metadata, own_env = cluster.spec.pod_template.metadata, _named(prove, "env")
+    metadata, own_env = cluster.spec.pod_template.metadata, _named(job_container, "env")
     container: Json = {
         "name": CONTAINER,
-        "resources": _resources(gate, _named(members, "containers").get("etcd", {}), prove),
+        "resources": _resources(gate, _named(members, "containers").get("etcd", {}), job_container),
         "env": [_resolved(entry, metadata) for name, entry in _named(gate, "env").items() if name not in own_env],
         "volumeMounts": mounts,
         **{key: gate[key] for key in ("envFrom", "securityContext") if key in gate},
@@ -92,11 +95,11 @@ def _inherited(cluster: Cluster) -> Json:
     return inherited | {key: members[key] for key in _FROM_THE_MEMBERS if key in members}
 
 
-def _resources(gate: Json, etcd: Json, prove: Json) -> Json:
+def _resources(gate: Json, etcd: Json, job_container: Json) -> Json:
     """Only CPU and memory: the gates build their data on the PVC, so a limit on other storage is not theirs."""
     given, own = (
         (gate if gate.get("resources") is not None else etcd).get("resources") or {},
-        prove.get("resources") or {},
+        job_container.get("resources") or {},
     )
     requests, limits = (
         {name: amount for name, amount in (given.get(part) or {}).items() if name in _MEMBER_REQUESTS}

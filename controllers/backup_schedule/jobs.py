@@ -111,14 +111,14 @@ def outcome(job: Json, pod: Json, plan: Plan) -> VerifyResult | str:
         try:
             result = VerifyResult.parse(ended.get("message", "").encode(), "the verdict")
         except BackupRefused:
-            fatal_lines = ended.get("message", "").strip().rpartition("\n")[2][:300]
+            detail = ended.get("message", "").strip().rpartition("\n")[2][:300]
             if ended.get("reason") == "OOMKilled":
-                fatal_lines = "and has the gates' limits; raise the memory limit of `gate` in spec.podTemplate"
-            return VerifyResult(error=f"the Job ended without a verdict ({ended.get('reason')}) {fatal_lines}".strip())
+                detail = "and has the gates' limits; raise the memory limit of `gate` in spec.podTemplate"
+            return VerifyResult(error=f"the Job ended without a verdict ({ended.get('reason')}) {detail}".strip())
         if result.plan != plan.digest:
             return VerifyResult(error="the Job was given an earlier plan")
         # The namespace's owner can make the Pod say anything, and this goes into status.
-        if not result.error and not (result.proven and 0 <= result.revision < 2**63):
+        if not result.error and not (result.checksum and 0 <= result.revision < 2**63):
             return VerifyResult(error="the Job's verdict has no checksum or no valid revision")
         return result
     for condition in job.get("status", {}).get("conditions", []):

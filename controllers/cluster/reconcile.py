@@ -65,7 +65,7 @@ async def _observe_and_plan(ctx: Context) -> tuple[Observation, Action | None]:
     seen = await observe(ctx)
     action = plan(seen.desired, seen.state)
     action = repeats.held_back(ctx, seen.state, action) or action
-    ctx.explain(action, lambda: status.grounds(seen.state, action))
+    ctx.explain(action, lambda: status.debug_fields(seen.state, action))
     return seen, action
 
 

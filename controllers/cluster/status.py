@@ -55,7 +55,7 @@ def fields(cluster: Cluster, observed: ObservedState, action: Action | None) -> 
     )
 
 
-def grounds(observed: ObservedState, action: Action | None) -> Json:
+def debug_fields(observed: ObservedState, action: Action | None) -> Json:
     """What a decision rested on, for the debug log."""
     record, present = observed.record, (member for member in observed.members if member.pod or member.peer)
     members = {m.name: "healthy" if m.healthy else observed.problem(m).message for m in present}

@@ -27,7 +27,7 @@ class Observation:
     probes: dict[str, Probe]
     next_slot: datetime | None
     """The first slot from now on."""
-    refusal: str
+    spec_error: str
     """What is wrong with the spec."""
     size_field: str
     """The field that sets the size of a volume."""
@@ -39,12 +39,12 @@ class Observation:
 
 
 async def observe(ctx: Context) -> Observation:
-    cluster, probes, next_slot, refusal = ctx.cluster, [], None, ""
+    cluster, probes, next_slot, spec_error = ctx.cluster, [], None, ""
     spec, status = cluster.spec, cluster.status
     try:
         probes = await ctx.probe()
     except SpecError as error:
-        refusal = str(error)
+        spec_error = str(error)
     pvcs = await ctx.children("PersistentVolumeClaim") if probes and spec.is_persistent else []
     moment = now()
     try:
@@ -52,7 +52,7 @@ async def observe(ctx: Context) -> Observation:
             slot = parse_schedule(spec.defrag.schedule, spec.defrag.time_zone, "spec.defrag").next_after(moment)
             next_slot = None if spec.defrag.suspend else slot
     except SpecError as error:  # requests and rescues go on
-        refusal = str(error)
+        spec_error = str(error)
     synchronized = cluster.condition("Synchronized")
     state = ObservedState(
         now=moment,
@@ -66,7 +66,7 @@ async def observe(ctx: Context) -> Observation:
         archived=status.backup.archived_revision if spec.backup and spec.backup.continuous else None,
     )
     size_field = "spec.storage.size" if spec.is_persistent else "spec.storage.emptyDir.sizeLimit"
-    return Observation(state, {probe.name: probe for probe in probes}, next_slot, refusal, size_field)
+    return Observation(state, {probe.name: probe for probe in probes}, next_slot, spec_error, size_field)
 
 
 def _why_halted(cluster: Cluster) -> str:

@@ -79,9 +79,9 @@ def current_run(observed: ObservedState) -> DefragRun | None:
     if run and run.compacted and space.revision > run.revision and not all(m.fits_a_copy for m in space.members):
         rest = rest_until(run, observed.now)
         run = run.model_copy(update={"revision": space.revision, "compacted": [], "retry_time": rest})
-    news = space.revision > status.full_revision and observed.now >= (status.full_until or observed.now)
+    has_new_writes = space.revision > status.full_revision and observed.now >= (status.full_until or observed.now)
     # The last member's defrag makes the room that ends the alarm, and the run must still be closed.
-    if ongoing == "Alarm" or (space.alarmed and (news or space.has_room)):
+    if ongoing == "Alarm" or (space.alarmed and (has_new_writes or space.has_room)):
         wanted = DefragRun(cause="Alarm", since=observed.now, revision=space.revision, archived=observed.archived or 0)
     elif ongoing == "Quota" or any(member.bloated for member in space.members):
         wanted = DefragRun(cause="Quota", since=observed.now)

@@ -69,7 +69,7 @@ def space_condition(seen: Observation) -> ConditionUpdate:
         )
         return ConditionUpdate(SPACE, False, "QuotaExceedsVolume", message, warning=True)
     if not space.members:
-        return ConditionUpdate(SPACE, None, "NoAnswer", seen.refusal or "No quorum answers.")
+        return ConditionUpdate(SPACE, None, "NoAnswer", seen.spec_error or "No quorum answers.")
     if space.alarmed and observed.status.full_revision and not space.has_room:
         quota = format_bytes(min(member.quota for member in space.members if not member.has_room))
         message = f"NOSPACE: live data fills the quota of {quota}, and writes are refused; {_RAISE}."
@@ -87,8 +87,8 @@ def space_condition(seen: Observation) -> ConditionUpdate:
 def idle_condition(cluster: Cluster, seen: Observation) -> ConditionUpdate:
     """Between runs the last one's outcome stands."""
     old = cluster.condition(READY)
-    if seen.refusal:
-        return ConditionUpdate(READY, False, "InvalidSpec", seen.refusal, warning=True)
+    if seen.spec_error:
+        return ConditionUpdate(READY, False, "InvalidSpec", seen.spec_error, warning=True)
     if old.reason in ("Succeeded", "NotNeeded", "Failed"):
         return ConditionUpdate(READY, old.status == "True", old.reason, old.message)
     return ConditionUpdate(READY, True, "NotNeeded", "No run is due.")
@@ -97,8 +97,8 @@ def idle_condition(cluster: Cluster, seen: Observation) -> ConditionUpdate:
 def run_condition(seen: Observation, run: DefragRun, reason: str, message: str) -> ConditionUpdate:
     if run.error:
         return ConditionUpdate(READY, False, "Retrying", f"{message} {run.member} failed: {run.error}", warning=True)
-    if seen.refusal:
-        return ConditionUpdate(READY, False, "InvalidSpec", seen.refusal, warning=True)
+    if seen.spec_error:
+        return ConditionUpdate(READY, False, "InvalidSpec", seen.spec_error, warning=True)
     if is_overdue(run, seen.state.now):
         return ConditionUpdate(READY, False, "Overdue", message, warning=True)
     return ConditionUpdate(READY, True, reason, message)

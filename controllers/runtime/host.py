@@ -60,7 +60,7 @@ class Host:
         await asyncio.gather(*elections, return_exceptions=True)
 
     async def _lead(self, controller: Controller) -> None:
-        settings, ctx = self._settings, {"controller": controller.name}
+        settings, log_fields = self._settings, {"controller": controller.name}
         lease = Lease(self._lease_kube, settings.identity, settings.lease_seconds)
         metadata = {"name": f"{settings.leader_lease}-{controller.name}", "namespace": settings.own_namespace}
         leading.labels(controller.name).set_function(lambda: controller.name in self._queues)
@@ -68,13 +68,13 @@ class Host:
             try:
                 async with lease.hold(metadata, "leading"):
                     self._api_answers = True
-                    log.info("Leading.", extra=ctx)
+                    log.info("Leading.", extra=log_fields)
                     await self._work(controller, lease)
             except LeaseBusy:
                 self._api_answers = True
             except (LeaseLost, KubeError) as error:
                 self._api_answers = False
-                log.warning(f"Not leading: {error}", extra=ctx)
+                log.warning(f"Not leading: {error}", extra=log_fields)
             await asyncio.sleep(settings.lease_seconds / 15)
 
     async def _work(self, controller: Controller, lease: Lease) -> None:

@@ -33,7 +33,7 @@ class Period:
     """Ends at its next turn, whenever it began."""
 
     def __init__(self, seconds: float, offset: float) -> None:
-        self._seconds, self._phase = seconds, offset
+        self._seconds, self._offset = seconds, offset
         self._end = -math.inf
 
     @property
@@ -41,7 +41,7 @@ class Period:
         return max(0, self._end - time.monotonic())
 
     def begin(self) -> None:
-        self._end = until_turn(self._seconds, self._phase) + time.monotonic()
+        self._end = until_turn(self._seconds, self._offset) + time.monotonic()
 
     def end(self) -> None:
         self._end = -math.inf

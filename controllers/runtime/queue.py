@@ -36,7 +36,7 @@ class Worker:
     def __init__(self, loop: Loop, ctx: Context) -> None:
         self.loop, self.ctx = loop, ctx
         self._changed, self._changed_kinds = asyncio.Event(), set[str]()
-        self.passing_since: float | None = None
+        self.pass_started: float | None = None
         self._reads, self._lists = Period(RESYNC, ctx.offset), Period(RELIST, ctx.offset)
         self._backoff = Backoff(0.2, 15)
         self._ending = False
@@ -62,7 +62,7 @@ class Worker:
                             await self._changed.wait()
                     await asyncio.sleep(_BURST)
         finally:
-            self._ending, self.passing_since = True, time.monotonic()
+            self._ending, self.pass_started = True, time.monotonic()
             await self.ctx.lease.leave_queue()
             if self.loop.cleanup:
                 await self.loop.cleanup(self.ctx)
@@ -79,7 +79,7 @@ class Worker:
             self.task.cancel()
 
     async def _attempt(self) -> float:
-        self.passing_since = started = time.monotonic()
+        self.pass_started = started = time.monotonic()
         try:
             async with asyncio.timeout(self.loop.deadline):
                 await self._refresh()
@@ -95,7 +95,7 @@ class Worker:
                 await health.report_failure(self.loop, self.ctx, error)
             return delay
         finally:
-            self.passing_since = None
+            self.pass_started = None
         self._backoff.reset()
         failures.add(self.ctx.cluster, 0, self.loop.owner.name)  # increase() misses a failure unless it has seen the 0
         # A pass that no longer asks for the Lease must not hold up those behind it.
@@ -154,7 +154,7 @@ class Worker:
     def stuck(self) -> bool:
         """Cancelled at its deadline, and still there."""
         limit = self.loop.deadline + min(self.loop.deadline, _GRACE)
-        return self.passing_since is not None and time.monotonic() - self.passing_since > limit
+        return self.pass_started is not None and time.monotonic() - self.pass_started > limit
 
 
 class Queue:

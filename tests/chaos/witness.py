@@ -33,7 +33,7 @@ class Witness:
         return pod["metadata"]["name"]
 
     def watching(self):
-        self._honest_at = time.monotonic()  # however long the birth took
+        self._honest_at = time.monotonic()  # however long the bootstrap took
         return in_threads(self._repeat, (self._look, self._probe), self._done)
 
     def _repeat(self, look):

@@ -23,7 +23,7 @@ _LONGEST = (
 def pytest_collection_modifyitems(items):
     """The longest start first, each on a worker of its own, which is handed two tests at the start.
 
-    Those of birth are short, and fill the gaps at the end. The upgrade is the first of those that run alone,
+    Those of bootstrap are short, and fill the gaps at the end. The upgrade is the first of those that run alone,
     because `make test` begins with the release installed.
     """
     items.sort(key=lambda item: (item.path.name == "test_bootstrap.py", item.path.name != "test_upgrade.py"))
@@ -50,7 +50,7 @@ def new_namespace(request):
     request.node.namespaces = made
     yield create
     for name in made:
-        # Left to the namespace, the Pods would go first and slowly, and their controllers would try to mend that.
+        # Left to the namespace, the Pods would go first and slowly, and their controllers would try to repair that.
         kubectl("-n", name, "delete", "etcdclusters,statefulsets,pods", "--all", "--now", "--wait=false")
         kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
 

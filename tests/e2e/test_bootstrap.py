@@ -68,7 +68,7 @@ def test_members_whose_names_resolve_late_form_a_cluster_unaided(cluster):
         assert cluster.settled().status["record"]["epoch"].startswith("1-")
 
 
-def test_objects_are_mended_and_metadata_changes_without_a_restart(cluster):
+def test_objects_are_repaired_and_metadata_changes_without_a_restart(cluster):
     pods = cluster.apply(replicas=1, labels={"team": "a", "old": "yes"}).settled().pod_uids()
 
     cluster.kubectl("delete", "service/main", "configmap/main-cluster-state")
@@ -157,7 +157,7 @@ def test_what_is_not_ours_is_left_alone(cluster):
     wait(lambda: not cluster.pvcs() and not cluster.pods())
 
 
-def test_claims_outlast_a_paused_cluster_that_went_back_to_retain_and_a_successor_on_empty_dirs(cluster):
+def test_pvcs_outlast_a_paused_cluster_that_went_back_to_retain_and_a_successor_on_empty_dirs(cluster):
     cluster.apply(replicas=1, storage={"whenDeleted": "Delete"}).settled().put("kept")
     assert cluster.pvcs()["data-main-0"]["metadata"]["ownerReferences"]
     cluster.patch(paused=True, storage={"whenDeleted": "Retain"}).wait_for("Synchronized", "False", "Paused")
@@ -168,7 +168,7 @@ def test_claims_outlast_a_paused_cluster_that_went_back_to_retain_and_a_successo
     assert cluster.apply(replicas=1).settled().keys() == {"kept"}
 
 
-def test_a_cluster_made_again_over_its_claims_has_its_data_and_repeats_no_request(cluster):
+def test_a_cluster_made_again_over_its_pvcs_has_its_data_and_repeats_no_request(cluster):
     spec = {"replicas": 1, "backup": {"s3": cluster.s3()}}
     cluster.apply(**spec).settled().put("before")
     cluster.finished("backup", "one")

@@ -17,7 +17,7 @@ def restarts(cluster):
 
 def test_shrinking_past_the_leader_reuses_no_volume_and_hibernation_keeps_the_data(cluster):
     cluster.apply().settled()
-    old_claims = {claim["metadata"]["uid"] for name, claim in cluster.pvcs().items() if name != "data-main-0"}
+    old_pvcs = {pvc["metadata"]["uid"] for name, pvc in cluster.pvcs().items() if name != "data-main-0"}
     if cluster.leader() != "main-2":
         move = rpc.MoveLeaderRequest(targetID=int(cluster.member_ids()["main-2"], 16))
         cluster.call(rpc.MaintenanceStub, "MoveLeader", move, cluster.leader())
@@ -36,7 +36,7 @@ def test_shrinking_past_the_leader_reuses_no_volume_and_hibernation_keeps_the_da
         wait(lambda: len(cluster.pods()) == 3)
         before = len(acknowledged)
         wait(lambda: len(acknowledged) > before)
-    assert not old_claims & {claim["metadata"]["uid"] for claim in cluster.pvcs().values()}
+    assert not old_pvcs & {pvc["metadata"]["uid"] for pvc in cluster.pvcs().values()}
 
 
 def test_a_rollout_stops_at_a_bad_image_waits_for_an_ill_member_and_takes_the_leader_last(cluster):
@@ -66,12 +66,12 @@ def test_a_rollout_stops_at_a_bad_image_waits_for_an_ill_member_and_takes_the_le
 
 def test_a_lone_member_restarts_on_request_grows_in_place_and_moves_to_another_class(cluster):
     pods = cluster.apply(replicas=1, storage={"storageClass": "fast", "size": "1Gi"}).settled().pod_uids()
-    claim = cluster.pvcs()["data-main-0"]["metadata"]["uid"]
+    pvc = cluster.pvcs()["data-main-0"]["metadata"]["uid"]
     with cluster.writing():
         cluster.request("restart", "once")
         wait(lambda: cluster.pod_uids().get("main-0", pods["main-0"]) != pods["main-0"])
         grown = cluster.patch(storage={"size": "2Gi"}).settled().pvcs()["data-main-0"]
-        assert (grown["metadata"]["uid"], grown["status"]["capacity"]["storage"]) == (claim, "2Gi")
+        assert (grown["metadata"]["uid"], grown["status"]["capacity"]["storage"]) == (pvc, "2Gi")
 
         cluster.patch(storage={"storageClass": "local-path"}).settled()
         wait(lambda: list(cluster.pods()) == ["main-0"])

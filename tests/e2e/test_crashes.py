@@ -50,7 +50,7 @@ def test_a_controller_that_is_stopped_while_it_starts_ends():
     wait(lambda: process_of(pods()[successor], "operator") != process)
 
 
-def test_birth_growth_and_a_restore_with_a_kill_after_each_step(cluster):
+def test_bootstrap_growth_and_a_restore_with_a_kill_after_each_action(cluster):
     spec = {"backup": {"s3": cluster.s3()}}
     with killed_after(cluster, "Founding", "Join"):
         cluster.apply(replicas=1, **spec).settled().put("kept")

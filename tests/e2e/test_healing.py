@@ -1,4 +1,4 @@
-"""Failures mend themselves, and where they cannot, status says what to do."""
+"""Failures heal by themselves, and where they cannot, status says what to do."""
 
 import os
 import shutil

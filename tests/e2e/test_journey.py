@@ -23,7 +23,7 @@ def test_no_write_is_lost_through_sizes_versions_classes_and_a_lost_volume(clust
             assert status["version"] == change.get("version", status["version"])
             assert len(acknowledged) > before
             tenant.kubectl("create", "configmap", f"after-{number}")
-        assert {claim["spec"]["storageClassName"] for claim in cluster.pvcs().values()} == {"fast"}
+        assert {pvc["spec"]["storageClassName"] for pvc in cluster.pvcs().values()} == {"fast"}
 
         leader, ids = cluster.leader(), cluster.member_ids()
         cluster.lose_volumes(leader)

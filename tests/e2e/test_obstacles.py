@@ -26,7 +26,7 @@ def finalizers(cluster, member, *names):
     cluster.kubectl("patch", "pod", member, "--type=merge", "-p", json.dumps({"metadata": {"finalizers": names}}))
 
 
-def test_a_refused_service_and_a_wrong_option_stop_neither_birth_nor_growth_nor_healing(cluster):
+def test_a_refused_service_and_a_wrong_option_stop_neither_bootstrap_nor_growth_nor_healing(cluster):
     quota(cluster, **{"services.nodeports": "0"})
     labels = {"statefulset.kubernetes.io/pod-name": "x", f"{GROUP}/serving": "no"}
     cluster.apply(replicas=1, serviceTemplate={"spec": {"type": "NodePort"}}, labels=labels).wait_for("Ready")
@@ -64,7 +64,7 @@ def test_a_sidecar_that_exits_stops_the_rollout_at_one_member_and_can_be_taken_a
         cluster.patch(podTemplate=None).settled()
 
 
-def test_a_lone_member_whose_flag_shuts_its_port_gets_the_mended_spec(cluster):
+def test_a_lone_member_whose_flag_shuts_its_port_gets_the_corrected_spec(cluster):
     cluster.apply(replicas=1).settled().put("kept")
     cluster.patch(options={"max-request-bytes": 1}).wait_for("Ready", "Unknown", "Unreachable")
     assert cluster.patch(options=None).settled().keys() == {"kept"}
@@ -131,11 +131,11 @@ def test_a_restore_goes_on_when_its_cluster_is_made_again_halfway(cluster, witho
 def copy_claims(original, copy, with_record):
     node = {"volume.kubernetes.io/selected-node": get("Node", "")[0]["metadata"]["name"]}
     for member in original.pods():
-        claim = original.pvcs()[f"data-{member}"]
-        record = {key: value for key, value in claim["metadata"]["annotations"].items() if key.startswith(GROUP)}
-        metadata = {key: claim["metadata"][key] for key in ("name", "labels")}
+        pvc = original.pvcs()[f"data-{member}"]
+        record = {key: value for key, value in pvc["metadata"]["annotations"].items() if key.startswith(GROUP)}
+        metadata = {key: pvc["metadata"][key] for key in ("name", "labels")}
         metadata["annotations"] = node | (record if with_record else {})
-        spec = {key: claim["spec"][key] for key in ("accessModes", "resources")}
+        spec = {key: pvc["spec"][key] for key in ("accessModes", "resources")}
         copy.kubectl(
             "create",
             "-f-",

@@ -61,7 +61,7 @@ def leave_garbage(cluster):
     cluster.call(rpc.KVStub, "Compact", rpc.CompactionRequest(revision=cluster.delete("garbage"), physical=True))
 
 
-def test_under_a_quota_and_a_webhook_a_cluster_is_born_kept_up_by_its_crons_and_restored(cluster, admitted):
+def test_under_a_quota_and_a_webhook_a_cluster_is_bootstrapped_kept_up_by_its_crons_and_restored(cluster, admitted):
     ca = pki.authority("ca")
     age = cluster.secret("age", identities=new_keys().identities[0])
     cluster.apply(

@@ -162,7 +162,7 @@ def test_a_running_kube_apiserver_shows_deleted_objects_again(cluster, tmp_path)
 
 
 @pytest.mark.alone
-def test_once_and_equal_on_all_members_with_controllers_killed_at_each_step(cluster):
+def test_once_and_equal_on_all_members_with_controllers_killed_at_each_action(cluster):
     cluster.apply(backup={"s3": cluster.s3()}).settled().put("kept")
     cluster.finished("backup", "now")
     cluster.put("later")

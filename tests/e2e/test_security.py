@@ -208,14 +208,14 @@ def test_certificates_with_only_the_members_names_are_renewed_diagnosed_and_outl
     cluster.patch(replicas=3).settled()
     assert pods.items() <= cluster.pod_uids().items()
 
-    claim, address = cluster.pvcs()["data-main-1"]["metadata"]["uid"], cluster.endpoint("main-1").address
+    pvc_uid, address = cluster.pvcs()["data-main-1"]["metadata"]["uid"], cluster.endpoint("main-1").address
     with stale_dns(cluster):
         cluster.kubectl("delete", "pod", "main-1")
         wait(lambda: "does not match any of DNSNames" in cluster.kubectl("logs", "main-0", "-c", "etcd", "--tail=200"))
         cluster.wait_for("AllMembersReady", "False", message="main-1")
         assert cluster.endpoint("main-1").address != address
     assert cluster.settled().member_ids() == ids
-    assert cluster.pvcs()["data-main-1"]["metadata"]["uid"] == claim and cluster.keys("main-1") == {"known"}
+    assert cluster.pvcs()["data-main-1"]["metadata"]["uid"] == pvc_uid and cluster.keys("main-1") == {"known"}
 
 
 def test_a_password_alone_serves_every_feature_and_a_refused_login_wipes_nothing(cluster):

@@ -75,7 +75,7 @@ class Bolt(Target):
 
     def check(self, data):
         data = bytearray(data)
-        for page in (0, int.from_bytes(data[24:28], "little")):  # mend the checksums of the two meta pages
+        for page in (0, int.from_bytes(data[24:28], "little")):  # repair the checksums of the two meta pages
             if page + 80 <= len(data):
                 data[page + 72 : page + 80] = bolt._checksum(data[page + 16 : page + 72])
         (self.scratch / "db").write_bytes(data)
@@ -94,14 +94,14 @@ class GateAnswer(Target):
 
     def check(self, data):
         try:
-            finding = GateStatus.decode(data.decode())
+            status = GateStatus.decode(data.decode())
         except ValueError:
             return
         # What the cluster controller does with it: compare, sort, and write it into the record and status.
-        assert list(map(type, asdict(finding).values())) == list(map(type, asdict(GateStatus()).values()))
-        DataDirMarker(finding.lineage, finding.epoch).is_foreign_to(DataDirMarker("line", "1-a"))
-        epoch_number(f"{epoch_number(finding.epoch) + 1}-a")
-        json.dumps(asdict(finding), ensure_ascii=False).encode()
+        assert list(map(type, asdict(status).values())) == list(map(type, asdict(GateStatus()).values()))
+        DataDirMarker(status.lineage, status.epoch).is_foreign_to(DataDirMarker("line", "1-a"))
+        epoch_number(f"{epoch_number(status.epoch) + 1}-a")
+        json.dumps(asdict(status), ensure_ascii=False).encode()
 
 
 class RestorePlan(Target):
@@ -117,7 +117,7 @@ class RestorePlan(Target):
                 plan = Plan.unpack(packed)
                 assert Plan.unpack(plan.pack()).digest == plan.digest
         with suppress(BackupRefused):
-            VerifyResult.parse(data, "the verdict").dump()
+            VerifyResult.parse(data, "the result").dump()
 
 
 class Segments(Target):

@@ -190,7 +190,7 @@ def test_the_generated_files_are_current():
     assert reference.FILE.read_text() == reference.render(), "run `make generate`"
 
 
-def test_no_example_founds_an_empty_cluster_for_want_of_a_backup():
+def test_no_example_bootstraps_an_empty_cluster_for_want_of_a_backup():
     examples = (item for file in FILES if "examples" in file.parts for item in yaml.safe_load_all(file.read_text()))
     sources = [source for item in examples if (source := item.get("spec", {}).get("bootstrap", {}).get("restore"))]
     assert {source.get("ifMissing", "Wait") for source in sources} == {"Wait"}

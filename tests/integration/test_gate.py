@@ -74,7 +74,7 @@ def test_a_join_permit_opens_only_an_empty_volume_in_its_own_epoch(gate, volume)
     assert gate.attempt(NEXT, Permit("2-b", "join")).disk == "data"
 
 
-def test_half_a_mark_is_nobodys_data(gate, volume):
+def test_half_a_marker_is_nobodys_data(gate, volume):
     volume.data.mkdir()
     (volume.data / "operator.json").touch()
     assert gate.attempt(CURRENT, Permit("1-a", "join")) is None
@@ -89,13 +89,13 @@ def test_foreign_files_are_never_touched(gate, volume, theirs):
     assert set(volume.root.rglob("*")) == before
 
 
-@pytest.mark.parametrize("mark", [DataDirMarker("another line", "1-a"), DataDirMarker("line", "3-c")])
-def test_a_permit_builds_nothing_beside_data_of_another_cluster_or_a_later_epoch(gate, volume, mark):
+@pytest.mark.parametrize("marker", [DataDirMarker("another line", "1-a"), DataDirMarker("line", "3-c")])
+def test_a_permit_builds_nothing_beside_data_of_another_cluster_or_a_later_epoch(gate, volume, marker):
     give_data(volume)
-    write_marker(volume.data, mark)
+    write_marker(volume.data, marker)
     volume.staged.mkdir()
     before = set(volume.root.rglob("*"))
-    assert gate.attempt(HELD, seed("empty")).epoch == mark.epoch
+    assert gate.attempt(HELD, seed("empty")).epoch == marker.epoch
     assert set(volume.root.rglob("*")) == before
 
 
@@ -134,7 +134,9 @@ def test_a_swap_that_is_called_off_leaves_the_old_data_alone(gate, volume):
 
 
 @pytest.mark.parametrize("series", SERIES)
-def test_data_of_another_namespace_or_name_is_held_whatever_its_orders_and_its_mark_say(gate, volume, tmp_path, series):
+def test_data_of_another_namespace_or_name_is_held_whatever_its_config_and_its_marker_say(
+    gate, volume, tmp_path, series
+):
     built(gate, Permit("2-b", "empty", series=series, founders="m-0=https://m-0.m-headless.production.svc:2380"))
     for name, namespace in (("m-0", "copy"), ("other-0", "production")):
         assert Gate(volume, name, "uid", tmp_path, namespace).attempt(NEXT, None).home == "production/m"
@@ -205,7 +207,7 @@ def test_a_gate_that_waited_for_one_restores_secret_follows_the_next_permit(gate
     assert eventually(lambda: gate.attempt(HELD, seed("empty")).staged, timeout=20) == "2-b"
 
 
-def test_a_learners_data_says_that_it_cannot_found_a_cluster(gate, volume, tmp_path):
+def test_a_learners_data_says_that_it_cannot_bootstrap_a_cluster(gate, volume, tmp_path):
     with etcd_cluster(tmp_path / "cluster") as (voter,):
         learner = Member(tmp_path / "cluster", "learner", "3.6", free_ports(2))
         rpc.ClusterStub(voter.channel).MemberAdd(rpc.MemberAddRequest(peerURLs=[learner.peer_url], isLearner=True))

@@ -155,7 +155,7 @@ async def test_a_garbled_queue_blocks_nobody(kube, metadata, read):
     assert await refusal(Lease(kube, "second"), metadata) == ""
 
 
-async def test_a_strangers_lease_is_left_alone(kube, metadata, read):
+async def test_a_unrelated_clusters_lease_is_left_alone(kube, metadata, read):
     own = {"name": metadata["name"], "namespace": metadata["namespace"]}
     theirs = await kube.create({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": own})
     assert "not made by this operator" in await refusal(Lease(kube, "ours"), metadata)

@@ -102,8 +102,8 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
         except (NoSource, EtcdError, BackupRefused) as error:
             if not isinstance(error, BackupRefused) and keeps_trying(ctx.cluster, backoff.failures):
                 raise
-            way_out = "" if isinstance(error, NoLogin) else "; restore latest instead"
-            raise BackupRefused(f"there is no survivor that can be read: {error}{way_out}") from None
+            advice = "" if isinstance(error, NoLogin) else "; restore latest instead"
+            raise BackupRefused(f"there is no survivor that can be read: {error}{advice}") from None
         source = RestorePoint(backup, backup.revision, backup.time)
     else:
         source = await resolve_point(ctx, point, location, restore, backoff)
@@ -122,8 +122,8 @@ async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> tu
             cause = str(error).rstrip(".")
             refused = isinstance(error, LoginRefused | BackupRefused | SpecError)
         if may_serve(ctx.cluster) if refused else keeps_trying(ctx.cluster, backoff.failures):
-            way_out = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
-            raise (BackupRefused if refused else BackupError)(f"the safety backup failed: {cause[:600]}. {way_out}")
+            advice = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
+            raise (BackupRefused if refused else BackupError)(f"the safety backup failed: {cause[:600]}. {advice}")
     await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {cause}.", warning=True)
     return "", None
 

@@ -12,7 +12,7 @@ from common.api.cluster import Cluster
 from common.api.record import Restore
 from common.api.status import Prepared
 
-PATIENCE = 3
+MAX_ATTEMPTS = 3
 """The tries after which a restore of a cluster that is down does without the last changes or a safety backup."""
 _RESIGN_AFTER = 300  # a URL dies with the temporary credentials that signed it
 
@@ -115,13 +115,13 @@ def next_action(observed: ObservedState) -> Action | None:
     if not plan:
         return MakePlan()
     # An unverified plan keeps its URLs, because new ones would replace a Job that is still running.
-    if not plan.signed or (plan.proven and observed.now.timestamp() - plan.signed > _RESIGN_AFTER):
+    if not plan.signed or (plan.checksum and observed.now.timestamp() - plan.signed > _RESIGN_AFTER):
         return SignPlan(plan)
-    if not plan.proven:
+    if not plan.checksum:
         return _verify(observed, plan)
     if restore.phase == "Restoring":
         return Confirm(plan)
-    if answer and not answer.error and answer.checksum in ("", plan.proven):
+    if answer and not answer.error and answer.checksum in ("", plan.checksum):
         return None if (answer.epoch, answer.safety_round) == (observed.epoch, restore.safety_round) else Answer(plan)
     return Answer(plan)
 
@@ -137,10 +137,10 @@ def _verify(observed: ObservedState, plan: Plan) -> Action:
         return Refuse(result.error) if result.final else RetryJob(plan, result.error)
     if restore.phase == "Restoring" and result.revision != restore.revision:
         return Refuse(f"{plan.backup} now gives revision {result.revision}, and the restore is of {restore.revision}")
-    if restore.phase == "Restoring" and result.proven != restore.checksum:
-        return AnnounceChecksum(result.proven)
+    if restore.phase == "Restoring" and result.checksum != restore.checksum:
+        return AnnounceChecksum(result.checksum)
     verified = {
-        "proven": result.proven,
+        "checksum": result.checksum,
         "revision": result.revision,
         "caveat": f"{plan.caveat} {result.caveat}".strip(),
     }
@@ -155,4 +155,4 @@ def may_serve(cluster: Cluster) -> bool:
 
 def keeps_trying(cluster: Cluster, failures: int) -> bool:
     """A cluster that serves has something to lose, so for that one a transient error is never a reason to give up."""
-    return may_serve(cluster) or failures < PATIENCE
+    return may_serve(cluster) or failures < MAX_ATTEMPTS

@@ -17,7 +17,7 @@ from controllers.backup_schedule.restore.act import act
 from controllers.backup_schedule.restore.observe import observe
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
-_MOST_ACTIONS = 8
+_MAX_ACTIONS = 8
 
 
 async def reconcile(ctx: Context) -> float | None:
@@ -44,7 +44,7 @@ async def reconcile(ctx: Context) -> float | None:
             await ctx.report(None, status.unprepared("Retrying", str(error)))
             await job.stop()
         else:
-            await ctx.report(status.refusal(restore, record.epoch, error), status.unprepared("Refused", str(error)))
+            await ctx.report(status.refused(restore, record.epoch, error), status.unprepared("Refused", str(error)))
             await job.clear()
     except (BackupError, EtcdError, ObjectRefused) as error:
         await ctx.report(Status(prepared=None), status.unprepared("Retrying", str(error)))
@@ -53,9 +53,9 @@ async def reconcile(ctx: Context) -> float | None:
 
 async def _prepare(ctx: Context, job: VerifyJob, restore: Restore, backoff: Backoff) -> float | None:
     observed = await observe(ctx, job, restore)
-    for _ in range(_MOST_ACTIONS):
+    for _ in range(_MAX_ACTIONS):
         action = plan.next_action(observed)
-        ctx.explain(action, partial(status.grounds, observed))
+        ctx.explain(action, partial(status.debug_fields, observed))
         if not action or not (after := await act(ctx, job, observed, action, backoff)):
             break
         observed = after

@@ -14,7 +14,7 @@ from common.etcd.errors import EtcdError
 from common.kube.lease import Priority
 from common.units import now
 from controllers.backup_schedule import changelog
-from controllers.backup_schedule.restore.plan import PATIENCE, keeps_trying
+from controllers.backup_schedule.restore.plan import MAX_ATTEMPTS, keeps_trying
 from controllers.backup_schedule.source import find_fork, take_snapshot
 from controllers.runtime.context import Context
 
@@ -39,25 +39,25 @@ async def resolve_point(
         if state and not (open_ended or state.lacks_users) and (isinstance(point, datetime) or _follows(ctx)):
             return state
 
-    doubt = ""
+    caveat = ""
     ctx.forget("Pod")
     if not (archiver and await archiver.observe()) and (fork := await find_fork(ctx, location)):
         if not await _back_up(ctx, location, "fork", backoff):
-            doubt = f"This may be of an abandoned history: {fork.cause}."
+            caveat = f"This may be of an abandoned history: {fork.cause}."
     elif spec and spec.continuous and open_ended and not await changelog.catch_up(ctx):
-        if backoff.failures < PATIENCE:
+        if backoff.failures < MAX_ATTEMPTS:
             raise BackupError(_BEHIND)
         state, open_ended = await find()
         if open_ended and state.backup.epoch == record.epoch:
             if keeps_trying(ctx.cluster, backoff.failures):
                 raise BackupError(f"{_BEHIND}; to do without them, restore {state}")
-            doubt = f"The change log was behind, so writes after revision {state.revision} may be left out."
+            caveat = f"The change log was behind, so writes after revision {state.revision} may be left out."
     state = (await find())[0]
     # The users are still those of the point, so a snapshot can supply them.
     has_users = archiver and (archiver.branch, archiver.observer.auth) == (state.backup.branch, state.auth)
     if state.lacks_users and has_users and await _back_up(ctx, location, "auth", backoff):
         state = (await find())[0]
-    return state.warned(doubt)
+    return state.warned(caveat)
 
 
 def _find(point: CatalogPoint, location: Location, record: Record) -> tuple[RestorePoint, bool]:

@@ -33,7 +33,7 @@ def answer(observed: ObservedState, plan: Plan, safety_backup: str, safety_time:
         revision=plan.revision,
         time=plan.time,
         caveat=plan.caveat,
-        checksum=plan.proven,
+        checksum=plan.checksum,
         safety_backup=safety_backup,
         safety_time=safety_time,
         safety_round=observed.restore.safety_round,
@@ -41,12 +41,12 @@ def answer(observed: ObservedState, plan: Plan, safety_backup: str, safety_time:
     return Status(prepared=prepared)
 
 
-def refusal(restore: Restore, epoch: str, error: PermanentError) -> Status:
+def refused(restore: Restore, epoch: str, error: PermanentError) -> Status:
     missing = isinstance(error, NoBackup)
     return Status(prepared=Prepared(id=restore.id, epoch=epoch, error=str(error)[:1000], missing=missing))
 
 
-def grounds(observed: ObservedState) -> Json:
+def debug_fields(observed: ObservedState) -> Json:
     """For the debug log. The plan itself holds keys and signed URLs."""
     plan = observed.plan
-    return {"point": observed.restore.point, "backup": plan and plan.backup, "verified": bool(plan and plan.proven)}
+    return {"point": observed.restore.point, "backup": plan and plan.backup, "verified": bool(plan and plan.checksum)}

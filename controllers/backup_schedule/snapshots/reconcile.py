@@ -34,7 +34,7 @@ async def reconcile(ctx: Context) -> float | None:
     await changelog.sync_archiver(ctx, notes.location, notes.rules.interval)
     for rule in plan.RULES:
         if action := rule(observed := observe(ctx, notes)):
-            ctx.explain(action, partial(status.grounds, observed))
+            ctx.explain(action, partial(status.debug_fields, observed))
             await act(ctx, notes, action)
     return _next_pass(observe(ctx, notes), notes)
 

@@ -140,7 +140,7 @@ def locked_remark(count: int) -> str:
     return f"No key in the encryptionSecret opens {count} of the backups. Add the old key to it." if count else ""
 
 
-def grounds(observed: ObservedState) -> Json:
+def debug_fields(observed: ObservedState) -> Json:
     """For the debug log."""
     return {
         "newest": observed.newest and observed.newest.name,

@@ -86,9 +86,9 @@ async def _state(ctx: Context, inventory: Inventory, probes: dict[str, Probe]) -
     alarms = {alarm for probe in healthy if probe.state for alarm in probe.state.alarms if alarm.kind == "CORRUPT"}
     agree, size = False, sum(member.is_voter for member in members)
     if healthy and (alarms or any(member.damage == DIVERGED for member in members)):
-        agree, odd = await compare_hashes(healthy, size, frozen=bool(alarms))
+        agree, outliers = await compare_hashes(healthy, size, frozen=bool(alarms))
         members = [
-            replace(m, damage="its data differs from the majority's") if m.name in odd and alarms else m
+            replace(m, damage="its data differs from the majority's") if m.name in outliers and alarms else m
             for m in members
         ]
     if not agree:  # a member that will not start beside a different peer may be the one that is right

@@ -23,8 +23,8 @@ from controllers.runtime.context import Context
 
 def check_storage(inventory: Inventory, record: Record) -> None:
     if not (inventory.cluster.spec.is_persistent or record.epoch) and (left := inventory.pvcs_with_data):
-        way = "Create this EtcdCluster again with persistence, or delete those PVCs"
-        raise SpecError("spec.storage", f"an emptyDir would start empty beside the data in {', '.join(left)}. {way}")
+        advice = "Create this EtcdCluster again with persistence, or delete those PVCs"
+        raise SpecError("spec.storage", f"an emptyDir would start empty beside the data in {', '.join(left)}. {advice}")
 
 
 def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, stateful_set: Json | None) -> Writes:
@@ -103,7 +103,7 @@ def _member_patches(
     if pod := inventory.pod(member.ordinal):
         patches.append((pod, metadata_patch(pod["metadata"], live_metadata(cluster))))
     pvc = inventory.pvc(member.ordinal)
-    if pvc and "deletionTimestamp" not in pvc["metadata"] and _may_claim(observed, member, stored_record(pvc)):
+    if pvc and "deletionTimestamp" not in pvc["metadata"] and _may_store_record(observed, member, stored_record(pvc)):
         template = cluster.spec.storage.volume_claim_template.metadata
         wanted = copied(
             cluster.spec.labels | template.labels | cluster.selector, cluster.spec.annotations | template.annotations
@@ -121,7 +121,7 @@ def _member_patches(
     return patches
 
 
-def _may_claim(observed: ObservedState, member: Member, copy: Record | None) -> bool:
+def _may_store_record(observed: ObservedState, member: Member, copy: Record | None) -> bool:
     """A PVC gets our record once its gate has found no foreign data on it."""
     if member.gate:
         return not observed.has_foreign_data(member)

@@ -69,5 +69,5 @@ async def compare_hashes(voters: Sequence[Probe], size: int, frozen: bool) -> tu
     usual, count = Counter(found).most_common(1)[0]
     if None in found or count < quorum(size):
         return False, []
-    odd = [voter.name for voter, own in zip(voters, found, strict=True) if own != usual]
-    return not odd, odd
+    outliers = [voter.name for voter, own in zip(voters, found, strict=True) if own != usual]
+    return not outliers, outliers

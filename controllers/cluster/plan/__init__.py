@@ -33,7 +33,7 @@ def _next_action(desired: DesiredState, observed: ObservedState) -> Action | Non
     record = observed.record
     if observed.unreadable_record:
         return Wait(observed.unreadable_record, "RecordUnreadable")
-    if action := restore.cancel(desired, observed) or _hands_off(desired, observed):
+    if action := restore.cancel(desired, observed) or _must_not_act(desired, observed):
         return action
     if desired.invalid and not record.epoch:
         return None
@@ -46,7 +46,7 @@ def _next_action(desired: DesiredState, observed: ObservedState) -> Action | Non
     return phases.PLANNERS[record.phase](desired, observed)
 
 
-def _hands_off(desired: DesiredState, observed: ObservedState) -> Wait | None:
+def _must_not_act(desired: DesiredState, observed: ObservedState) -> Wait | None:
     if name := observed.foreign_object:
         why = f"{name} exists and was not made by this operator, so the operator changes nothing."
         return Wait(f"{why} Delete it, or use another name for the EtcdCluster.", "ForeignObject")

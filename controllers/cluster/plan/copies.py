@@ -5,7 +5,7 @@ the data a membership of its own.
 """
 
 from common.digest import digest
-from common.gate import home_of
+from common.gate import cluster_of
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import STOP_SECONDS, Action, RestartPods, save
 from controllers.cluster.plan.desired import DesiredState
@@ -15,12 +15,12 @@ from controllers.cluster.plan.state import ObservedState
 
 def detect(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
-    source = home_of(record.peer_url)
-    if source == home_of(desired.peer_urls[0]):
+    source = cluster_of(record.peer_url)
+    if source == cluster_of(desired.peer_urls[0]):
         # The record was rebuilt here, so only the gates know. One odd volume must not stop members that run.
-        homes = {m.gate.home for m in observed.members if m.gate and m.gate.epoch == record.epoch}
+        clusters = {m.gate.home for m in observed.members if m.gate and m.gate.epoch == record.epoch}
         running = any(member.pod and member.pod.past_gate for member in observed.members)
-        source = "" if running or record.copied_from else min(homes, default="")
+        source = "" if running or record.copied_from else min(clusters, default="")
     if not (record.epoch and source):
         return None
     return save(

@@ -46,8 +46,8 @@ def _add(desired: DesiredState, observed: ObservedState, joiner: Member) -> Acti
         return Wait(f"{joiner.name} is not added. {fault}.", "BadCertificate")
     if joiner.ordinal in observed.record.kept:
         why = f"The volume of {joiner.name} may hold writes that the survivor lacked, so it is kept."
-        way = f"Copy what you need, then delete the PVC {joiner.identity.pvc} to let a new member join."
-        return Wait(f"{why} {way}", "VolumeKept")
+        advice = f"Copy what you need, then delete the PVC {joiner.identity.pvc} to let a new member join."
+        return Wait(f"{why} {advice}", "VolumeKept")
     if observed.has_foreign_data(joiner):
         return wait_for(observed, [joiner], "ForeignVolume")
     at_gate = joiner.gate and joiner.gate.disk == "empty" and joiner.pod and not joiner.pod.terminating

@@ -26,10 +26,8 @@ def respond(desired: DesiredState, observed: ObservedState) -> Action | None:
     if action := restore.wait_for_preparation(observed):
         return action
     # A record that was read from a PVC can be older than the last growth.
-    claimed = (
-        m.ordinal + 1 for m in observed.members if m.pvc and m.pvc.ours and m.pvc.capacity and not m.pvc.deleting
-    )
-    if record.settled and (grown := save(record, size=max([record.size, *claimed]))):
+    sizes = (m.ordinal + 1 for m in observed.members if m.pvc and m.pvc.ours and m.pvc.capacity and not m.pvc.deleting)
+    if record.settled and (grown := save(record, size=max([record.size, *sizes]))):
         return grown
     reason, why = diagnose(desired, observed)
     # The member that is furthest may be out of sight by the time that someone asks for the survivor.

@@ -85,8 +85,8 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or versions.prepare(desired, observed)
         or rollout.roll(desired, observed)
         or wait_for(observed, (member for member in observed.members[observed.record.size :] if member.pod))
-        or versions.refusal(desired, observed)
-        or record_updates.storage_refusal(desired, observed)
+        or versions.reject_unsafe_jump(desired, observed)
+        or record_updates.reject_invalid_storage(desired, observed)
     )
 
 

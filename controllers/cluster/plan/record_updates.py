@@ -87,7 +87,7 @@ def set_auth(desired: DesiredState, observed: ObservedState) -> Action | None:
     return SetAuth(f"Turning authentication {'on' if desired.auth else 'off'}.", desired.auth)
 
 
-def storage_refusal(desired: DesiredState, observed: ObservedState) -> Wait | None:
+def reject_invalid_storage(desired: DesiredState, observed: ObservedState) -> Wait | None:
     if desired.invalid:
         return None
     if _lacks_class(desired, observed):

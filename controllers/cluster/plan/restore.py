@@ -43,13 +43,13 @@ def follow_preparation(desired: DesiredState, observed: ObservedState, restore: 
     record, answer = observed.record, observed.prepared
     if restore.bootstrap and (not desired.bootstrap or desired.origin != restore.origin):  # which covers the point
         return save(record, restore=None)
-    if why := _request_refusal(desired, observed, restore):
+    if why := _request_error(desired, observed, restore):
         return _refuse(record, why)
     if _is_blocked(observed):
         return None
     if restore.from_survivor and desired.persistent and not restore.bootstrap:
         return _begin_from_survivor(desired, observed)
-    if why := _storage_refusal(desired, observed, restore):
+    if why := _storage_error(desired, observed, restore):
         return _refuse(record, why)
     if answer is None or (answer.id, answer.epoch) != (restore.id, record.epoch):
         return None
@@ -60,7 +60,7 @@ def _refuse(record: Record, why: str) -> SaveRecord | None:
     return fail_restore(record, f"{why} Nothing was stopped.")
 
 
-def _request_refusal(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
+def _request_error(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
     if not (restore.bootstrap or _is_wanted(desired, restore)):
         return _CANCELLED
     if (restore.from_survivor or restore.automatic) and observed.quorum:
@@ -83,7 +83,7 @@ def _begin_from_survivor(desired: DesiredState, observed: ObservedState) -> Acti
     return begin_swap(desired, observed, "survivor", restoring, positions=record.positions | observed.positions)
 
 
-def _storage_refusal(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
+def _storage_error(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
     if not (desired.backs_up or restore.bootstrap):
         return "spec.backup: it is not set, so there is nothing to restore from."
     for member in voters_losing_pvc(observed) if observed.quorum else ():
@@ -101,7 +101,7 @@ def _follow_answer(desired: DesiredState, observed: ObservedState, restore: Rest
         return (action := begin_swap(desired, observed, "empty", None)) and replace(action, why=why, warning=True)
     if answer.error or answer.missing:
         return None if restore.bootstrap else fail_restore(record, answer.error or "There is no backup.")
-    if why := _member_refusal(desired, observed):
+    if why := _member_error(desired, observed):
         return _refuse(record, why)
     if answer.safety_round != restore.safety_round:
         return None
@@ -113,7 +113,7 @@ def _follow_answer(desired: DesiredState, observed: ObservedState, restore: Rest
     )
 
 
-def _member_refusal(desired: DesiredState, observed: ObservedState) -> str:
+def _member_error(desired: DesiredState, observed: ObservedState) -> str:
     if observed.quorum and (fault := desired.certificate_fault(range(desired.replicas))):
         return f"The members could not start again. {fault}."
     for member in observed.members[: desired.replicas]:
@@ -166,8 +166,8 @@ def prepare_again(record: Record) -> SaveRecord | None:
     """Clients may have written since the safety backup, so another is taken before anything stops."""
     assert record.restore
     if record.restore.safety_round >= _SAFETY_ROUNDS:
-        way = f"Check the nodes' clocks, or add {SKIP_SAFETY_BACKUP} after the point"
-        return fail_restore(record, f"No safety backup was fresh enough in {_SAFETY_ROUNDS} tries. {way}.")
+        advice = f"Check the nodes' clocks, or add {SKIP_SAFETY_BACKUP} after the point"
+        return fail_restore(record, f"No safety backup was fresh enough in {_SAFETY_ROUNDS} tries. {advice}.")
     why = "Taking a new safety backup first, because clients may have written since the last one."
     restore = restore_changed(record, "Preparing", why, safety_round=record.restore.safety_round + 1)
     return save(record, why, "SafetyBackupRenewed", restore=restore, swap=None)
@@ -206,12 +206,21 @@ def begin_swap(
 ) -> SaveRecord | None:
     """Holds the gates for a new epoch."""
     record = observed.record
-    founders = (survivor or []) if source == "survivor" else list(range(desired.replicas or len(record.voters) or 1))
+    initial_members = (
+        (survivor or []) if source == "survivor" else list(range(desired.replicas or len(record.voters) or 1))
+    )
     # The clock in microseconds outruns any write rate, so this needs no memory of earlier revisions.
     seen = [member.state.revision + _REVISION_MARGIN for member in observed.members if member.state]
     revision = 0 if source == "empty" else max([int(observed.now.timestamp() * 1e6), *seen])
     epoch, since = next_epoch(observed), observed.now.replace(microsecond=0)
-    swap = Swap(epoch=epoch, source=source, founders=founders, revision=revision, since=since, origin=desired.origin)
+    swap = Swap(
+        epoch=epoch,
+        source=source,
+        initial_members=initial_members,
+        revision=revision,
+        since=since,
+        origin=desired.origin,
+    )
     if record.epoch:
         # Only a gate with the Job's own code is sure to build the same bytes. A survivor needs no new image.
         gate_image = desired.gate_image if source == "backup" else ""
@@ -222,7 +231,7 @@ def begin_swap(
         "backup": "The backup is verified. Stopping the members to give them its data.",
         "survivor": f"Recovering from {observed.member(survivor[0]).name if survivor else 'the most advanced member'}.",
     }[source]
-    size = max([record.size, *(ordinal + 1 for ordinal in founders)])
+    size = max([record.size, *(ordinal + 1 for ordinal in initial_members)])
     return save(
         record,
         why,

@@ -189,23 +189,23 @@ class ObservedState:
         return member.gate is not None and (member.gate.epoch_seen, member.gate.next_epoch_seen) == gate_config
 
     def has_foreign_data(self, member: Member) -> bool:
-        found = member.gate
-        if found is None or found.disk != "data":
-            return found is not None and found.disk == "foreign"
-        if found.home and found.epoch == self.record.epoch and not self.record.copied_from:
+        gate = member.gate
+        if gate is None or gate.disk != "data":
+            return gate is not None and gate.disk == "foreign"
+        if gate.home and gate.epoch == self.record.epoch and not self.record.copied_from:
             return True
-        return DataDirMarker(found.lineage, found.epoch).is_foreign_to(
+        return DataDirMarker(gate.lineage, gate.epoch).is_foreign_to(
             DataDirMarker(self.record.lineage, self.record.epoch)
         )
 
     def data_loss(self, member: Member) -> str:
         """The evidence that this member's data is gone, if there is any. Not answering is no evidence."""
-        found, permit = member.gate, member.pod and member.pod.permit
-        if found is None or not self.gate_is_current(member) or self.has_foreign_data(member):
+        gate, permit = member.gate, member.pod and member.pod.permit
+        if gate is None or not self.gate_is_current(member) or self.has_foreign_data(member):
             return member.damage
-        if found.disk == "empty":
+        if gate.disk == "empty":
             return "" if permit and member.peer and permit.member_id == member.peer.id else "its volume is empty"
-        return "" if found.epoch == self.record.epoch else "its data is from before a restore"
+        return "" if gate.epoch == self.record.epoch else "its data is from before a restore"
 
     def problem(self, member: Member) -> Problem:
         """Why a member is not healthy."""

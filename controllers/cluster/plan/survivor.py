@@ -12,9 +12,9 @@ def choose(desired: DesiredState, observed: ObservedState) -> Action | None:
     record, restore = observed.record, observed.record.restore
     assert restore
     logs = {
-        m.ordinal: (found.log_term, found.log_index, m.ordinal in record.voters, -m.ordinal)
+        m.ordinal: (gate.log_term, gate.log_index, m.ordinal in record.voters, -m.ordinal)
         for m in observed.members
-        if (found := m.gate) and found.epoch == record.epoch and not found.damaged
+        if (gate := m.gate) and gate.epoch == record.epoch and not gate.damaged
     }
     choices = [ordinal for ordinal in logs if restore.member in ("", observed.member(ordinal).name)]
     if not choices and restore.member:
@@ -28,8 +28,8 @@ def choose(desired: DesiredState, observed: ObservedState) -> Action | None:
         command = restore_command(desired, record, f"survivor {MEMBER_OPTION}={best.name}")
         why = f"{ahead[0].name} has writes that {best.name} lacks, but its Pod does not start. Repair its node"
         return Wait(f"{why}. To give those writes up, run: {command}", "SurvivorUnavailable")
-    whole = [(m, m.gate) for m in observed.members if m.gate and (m.ordinal in logs or m.gate.no_vote)]
-    kept = unseen + [member for member, found in whole if (found.log_term, found.log_index) > logs[best.ordinal][:2]]
+    intact = [(m, m.gate) for m in observed.members if m.gate and (m.ordinal in logs or m.gate.no_vote)]
+    kept = unseen + [member for member, gate in intact if (gate.log_term, gate.log_index) > logs[best.ordinal][:2]]
     listed = names(kept)
     caveat = listed and f"The volumes of {listed} may hold later writes than {best.name}'s, and are kept."
     return begin_swap(

@@ -24,7 +24,7 @@ class Stages:
     def __init__(self, desired: DesiredState, observed: ObservedState) -> None:
         assert observed.record.swap
         self.desired, self.observed, self.record, self.swap = desired, observed, observed.record, observed.record.swap
-        self.initial_members = [observed.member(ordinal) for ordinal in self.swap.founders]
+        self.initial_members = [observed.member(ordinal) for ordinal in self.swap.initial_members]
 
     def notice_begun_epoch(self) -> Action | None:
         """A gate already has the new data in place, so the copies of the record that knew it are lost."""
@@ -172,7 +172,7 @@ class Stages:
             "EpochBegun",
             swap=None,
             epoch=swap.epoch,
-            voters=swap.founders,
+            voters=swap.initial_members,
             members=[],
             parent=source if source not in ("", record.lineage) else record.parent,
             gate_image=record.wanted_gate_image,

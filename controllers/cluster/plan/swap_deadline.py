@@ -14,9 +14,9 @@ from controllers.cluster.plan.state import Member, ObservedState
 _CHECK_INTERVAL = timedelta(
     seconds=20
 )  # progress is written down no more often, so a quick restore pays nothing for it
-_TO_STOP = timedelta(minutes=2)
-_TO_START = timedelta(minutes=10)
-_TO_BUILD = timedelta(hours=2)
+_STOP_TIMEOUT = timedelta(minutes=2)
+_START_TIMEOUT = timedelta(minutes=10)
+_BUILD_TIMEOUT = timedelta(hours=2)
 
 
 def limit(desired: DesiredState, observed: ObservedState, swap: Swap, action: Action | None) -> Action | None:
@@ -45,37 +45,39 @@ def _failure(observed: ObservedState, swap: Swap, member: Member) -> str:
         return ""
     if pod.stuck_terminating and swap.served:
         return f"{member.name} does not stop: {observed.problem(member).message}."
-    if member.ordinal in swap.founders and pod.gate_exit and pod.gate_exit.time >= (swap.started or swap.since):
+    if member.ordinal in swap.initial_members and pod.gate_exit and pod.gate_exit.time >= (swap.started or swap.since):
         return f"The gate of {member.name} has failed ({pod.gate_exit.cause}). Check its resources in spec.podTemplate."
     if member.gate and member.gate.error and not member.gate.damaged:
-        way = f" To try another member, add {MEMBER_OPTION}=NAME." * (swap.source == "survivor")
-        return f"{member.name} cannot build its data: {member.gate.error}.{way}"
+        advice = f" To try another member, add {MEMBER_OPTION}=NAME." * (swap.source == "survivor")
+        return f"{member.name} cannot build its data: {member.gate.error}.{advice}"
     return ""
 
 
 def _progress(swap: Swap, member: Member) -> int:
     """It rises as the Pod stops, comes back, gets its permit, answers, and has built its data."""
-    pod, found = member.pod, member.gate
+    pod, gate = member.pod, member.gate
     if pod is None or pod.terminating or pod.past_gate:
         return 2 if pod is None else int(pod.terminating)
     permitted = pod.permit and pod.permit.epoch == swap.epoch
-    return 3 + sum(map(bool, (permitted, found, found and found.staged == swap.epoch)))
+    return 3 + sum(map(bool, (permitted, gate, gate and gate.staged == swap.epoch)))
 
 
 def _timeout(observed: ObservedState, swap: Swap) -> timedelta:
     pods = [member.pod for member in observed.members if member.pod]
-    founders = [observed.member(ordinal) for ordinal in swap.founders]
-    if any(m.pod and m.pod.stage == "pending" and m.pod.reason.endswith(("PullFailed", "Error")) for m in founders):
+    initial_members = [observed.member(ordinal) for ordinal in swap.initial_members]
+    if any(
+        m.pod and m.pod.stage == "pending" and m.pod.reason.endswith(("PullFailed", "Error")) for m in initial_members
+    ):
         return _CHECK_INTERVAL
     if swap.served and any(pod.past_gate or pod.terminating or pod.stage == "unscheduled" for pod in pods):
-        return _TO_STOP
-    gates = [member.gate for member in founders]
-    working = all(found and (found.building or found.staged == swap.epoch) for found in gates)
-    return _TO_BUILD if working and any(found and found.building for found in gates) else _TO_START
+        return _STOP_TIMEOUT
+    gates = [member.gate for member in initial_members]
+    working = all(gate and (gate.building or gate.staged == swap.epoch) for gate in gates)
+    return _BUILD_TIMEOUT if working and any(gate and gate.building for gate in gates) else _START_TIMEOUT
 
 
 def _give_up(desired: DesiredState, observed: ObservedState, why: str) -> Action | None:
-    way_back = (
+    outcome = (
         "The old data starts again." if desired.persistent else "The emptyDirs are gone: restore the safety backup."
     )
-    return fail_restore(observed.record, f"{why} {'The old data still serves.' if observed.quorum else way_back}")
+    return fail_restore(observed.record, f"{why} {'The old data still serves.' if observed.quorum else outcome}")

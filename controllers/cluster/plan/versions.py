@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from common.etcd.versions import DEFAULT, Version, stops_between
+from common.etcd.versions import DEFAULT, Version, required_versions
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import Action, Downgrade, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
@@ -73,7 +73,7 @@ def prepare(desired: DesiredState, observed: ObservedState) -> Action | None:
     return None
 
 
-def refusal(desired: DesiredState, observed: ObservedState) -> Wait | None:
+def reject_unsafe_jump(desired: DesiredState, observed: ObservedState) -> Wait | None:
     if _obstacle(desired, observed) != "jump":
         return None
     path = ", then ".join(_intermediate_versions(desired, observed))
@@ -89,7 +89,7 @@ def _intermediate_versions(desired: DesiredState, observed: ObservedState) -> li
     wanted, record = _wanted(desired, observed), observed.record
     seen = [member.state.version for member in observed.members if member.state]
     highest = max([Version.parse(record.running), *seen])
-    return stops_between(Version.parse(record.running), wanted) or stops_between(max(highest, wanted), wanted)
+    return required_versions(Version.parse(record.running), wanted) or required_versions(max(highest, wanted), wanted)
 
 
 def _holds_the_format_back(observed: ObservedState, voter: Member, older: Version) -> bool:

@@ -51,10 +51,10 @@ def certificate_faults(cluster: Cluster, credentials: Credentials, pods: Iterabl
     skips = any("peer-skip-client-san-verification" in option for option in cluster.spec.options)
     hosts = [cluster.host(cluster.member_name(ordinal)) for ordinal in ORDINALS]
     return {
-        ordinal: f"{identity.path}: the certificate lacks the name {lacking}"
-        for identity, reverse in ((credentials.server, False), (credentials.peer, not skips))
-        if identity
-        for ordinal, lacking in zip(ORDINALS, _lacking_names(identity, hosts, reverse), strict=True)
+        ordinal: f"{pair.path}: the certificate lacks the name {lacking}"
+        for pair, reverse in ((credentials.server, False), (credentials.peer, not skips))
+        if pair
+        for ordinal, lacking in zip(ORDINALS, _lacking_names(pair, hosts, reverse), strict=True)
         if lacking
     }
 
@@ -66,8 +66,8 @@ def trust_annotation(credentials: Credentials) -> dict[str, str]:
 
 def expiries(credentials: Credentials) -> Iterator[tuple[str, datetime]]:
     """When each readable certificate, or its intermediate, ends. A bundle of CAs lasts as long as its newest."""
-    for side, identity, trust in _sides(credentials):
-        ends = {identity.path: _summary(side, identity, trust).end, trust.path: _bundle(side, trust)[1]}
+    for side, pair, trust in _sides(credentials):
+        ends = {pair.path: _summary(side, pair, trust).end, trust.path: _bundle(side, trust)[1]}
         yield from ((path, end) for path, end in ends.items() if end)
 
 
@@ -81,15 +81,15 @@ def _sides(credentials: Credentials) -> Iterator[tuple[Side, KeyPair, CABundle]]
 
 
 def _common_faults(cluster: Cluster, credentials: Credentials, pods: list[Json]) -> Iterator[str]:
-    found = [(side, identity, _summary(side, identity, trust)) for side, identity, trust in _sides(credentials)]
-    for side, identity, summary in found:
+    found = [(side, pair, _summary(side, pair, trust)) for side, pair, trust in _sides(credentials)]
+    for side, pair, summary in found:
         yield summary.fault or min((_validity_fault(path) for path in summary.paths), key=bool)
         if side == "client" and cluster.spec.security.enable_auth and not (credentials.password or summary.is_root):
-            yield f"{identity.path}: without a root password its common name must be root"
-    for side, identity, summary in found:
+            yield f"{pair.path}: without a root password its common name must be root"
+    for side, pair, summary in found:
         if side != "server" and not all(_accepts(pod, side, summary) for pod in pods):
             cause = "the running members do not trust its issuer yet. Put the old certificate back, trust both CAs"
-            yield f"{identity.path}: {cause}, and reissue it when the rollout has ended"
+            yield f"{pair.path}: {cause}, and reissue it when the rollout has ended"
 
 
 def _validity_fault(path: Iterable[_Validity]) -> str:
@@ -105,33 +105,33 @@ def _accepts(pod: Json, side: Side, summary: _Summary) -> bool:
     """A member that serves nothing has no say: restarting it costs nothing."""
     loaded = pod["metadata"].get("annotations", {}).get(TRUSTS, "")
     has_a_say = side in loaded and container_status(pod, "etcd").get("ready")
-    return not has_a_say or any(mark in loaded for mark in summary.issuers)
+    return not has_a_say or any(ca_id in loaded for ca_id in summary.issuers)
 
 
 @memo
-def _summary(side: Side, identity: KeyPair, trust: CABundle) -> _Summary:
-    def terms(subject: str, *certificates: x509.Certificate) -> tuple[_Validity, ...]:
+def _summary(side: Side, pair: KeyPair, trust: CABundle) -> _Summary:
+    def validity(subject: str, *certificates: x509.Certificate) -> tuple[_Validity, ...]:
         return tuple(_Validity(subject, one.not_valid_before_utc, one.not_valid_after_utc) for one in certificates)
 
     end = None
     try:
-        chain = Chain(side, identity, trust)
+        chain = Chain(side, pair, trust)
         end = chain.leaf.not_valid_after_utc
         paths = chain.paths()
-        all_terms = tuple(
-            terms(f"{identity.path}: the certificate", leaf)
-            + terms(f"{identity.path}: the intermediate CA", *middle)
-            + terms(f"{trust.path}: the CA", ca, top)
+        validities = tuple(
+            validity(f"{pair.path}: the certificate", leaf)
+            + validity(f"{pair.path}: the intermediate CA", *middle)
+            + validity(f"{trust.path}: the CA", ca, top)
             for leaf, *middle, ca in paths
             for top in chain.above(ca) or [ca]
         )
         names = [name.value for name in chain.leaf.subject.get_attributes_for_oid(NameOID.COMMON_NAME)]
         end = max(min(link.not_valid_after_utc for link in path[:-1]) for path in paths)
-        return _Summary("", end, all_terms, frozenset(_ca_id(side, path[-1]) for path in paths), names == ["root"])
+        return _Summary("", end, validities, frozenset(_ca_id(side, path[-1]) for path in paths), names == ["root"])
     except SpecError as error:
         return _Summary(str(error), end)
     except UNREADABLE as error:
-        return _Summary(f"{identity.path}: the certificate or its CA cannot be read: {str(error)[:200]}", end)
+        return _Summary(f"{pair.path}: the certificate or its CA cannot be read: {str(error)[:200]}", end)
 
 
 @memo
@@ -153,8 +153,8 @@ def _ca_id(side: Side, ca: x509.Certificate) -> str:
 
 
 @memo
-def _lacking_names(identity: KeyPair, hosts: list[str], reverse: bool) -> list[str]:
-    found = rules.extension(pem.certificates(identity.path, identity.certificate)[0], x509.SubjectAlternativeName)
+def _lacking_names(pair: KeyPair, hosts: list[str], reverse: bool) -> list[str]:
+    found = rules.extension(pem.certificates(pair.path, pair.certificate)[0], x509.SubjectAlternativeName)
     names = [name.lower() for name in found.get_values_for_type(x509.DNSName)] if found else []
     return [_lacking_name(names, host, reverse) for host in hosts]
 

@@ -17,22 +17,22 @@ _SIGNATURES = 100  # Go gives up there as well
 class Chain:
     """Raises SpecError, or for a malformed certificate one of UNREADABLE. It never looks at the clock."""
 
-    def __init__(self, side: Side, identity: KeyPair, trust: CABundle) -> None:
-        self._side, self._identity, self._trust = side, identity, trust
-        self.leaf, *self._sent = pem.certificates(identity.path, identity.certificate)
+    def __init__(self, side: Side, pair: KeyPair, trust: CABundle) -> None:
+        self._side, self._pair, self._trust = side, pair, trust
+        self.leaf, *self._sent = pem.certificates(pair.path, pair.certificate)
         self._trusted = self._intermediates = _by_subject([])
         self._checks = 0
         self._obstacles: list[SpecError] = []
 
     def paths(self) -> list[list[Certificate]]:
         """Each has the certificate, its intermediates and a trusted CA. There is at least one."""
-        side, identity, trust, leaf = self._side, self._identity, self._trust, self.leaf
+        side, pair, trust, leaf = self._side, self._pair, self._trust, self.leaf
         if cause := rules.leaf_key(side, leaf) or rules.extensions(side, leaf):
-            raise SpecError(identity.path, f"the certificate {cause}")
-        pem.check_key(side, identity, leaf)
+            raise SpecError(pair.path, f"the certificate {cause}")
+        pem.check_key(side, pair, leaf)
         issuer, _, _ = leaf.issuer, leaf.subject, leaf.extensions  # each raises if it is malformed
         authorities = pem.certificates(trust.path, trust.bundle)
-        self._check_etcd_can_parse(identity.path, [leaf] if side == "server" else [leaf, *self._sent])
+        self._check_etcd_can_parse(pair.path, [leaf] if side == "server" else [leaf, *self._sent])
         if side != "server":
             pem.check_only_certificates(trust.path, trust.bundle)
             self._check_etcd_can_parse(trust.path, authorities)
@@ -40,7 +40,7 @@ class Chain:
         if found := [[leaf, leaf]] * (leaf in authorities) + list(self._extend([leaf])):
             return found
         untrusted = f"its issuer {issuer.rfc4514_string()[:200]} is not trusted by {trust.path}"
-        raise next(iter(self._obstacles), SpecError(identity.path, untrusted))
+        raise next(iter(self._obstacles), SpecError(pair.path, untrusted))
 
     def above(self, ca: Certificate) -> list[Certificate]:
         """The trusted CAs that have issued a trusted CA. BoringSSL goes on to them, and Go does not."""
@@ -58,7 +58,7 @@ class Chain:
                     yield from [[*path, issuer]] if trusted else self._extend([*path, issuer])
 
     def _links(self, path: list[Certificate], issuer: Certificate, trusted: bool) -> bool:
-        side, own = self._side, self._identity.path
+        side, own = self._side, self._pair.path
         field, who = (self._trust.path, "the CA") if trusted else (own, "the intermediate CA")
         if cause := rules.issuer_key(side, issuer):
             obstacle = SpecError(field, f"{who} {_name(issuer)} {cause}")
@@ -77,7 +77,7 @@ class Chain:
         self._checks += 1
         if self._checks == _SIGNATURES + 1:
             cause = f"finding its CA takes more than {_SIGNATURES} signatures; take out CAs that it does not need"
-            self._obstacles.append(SpecError(self._identity.path, cause))
+            self._obstacles.append(SpecError(self._pair.path, cause))
         return self._checks <= _SIGNATURES
 
     def _check_etcd_can_parse(self, field: str, certificates: list[Certificate]) -> None:

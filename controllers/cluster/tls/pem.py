@@ -32,9 +32,9 @@ def check_only_certificates(path: str, pem: bytes) -> None:
             raise SpecError(path, f"etcd accepts only certificates here; take out the block BEGIN {label}") from None
 
 
-def check_key(side: Side, identity: KeyPair, leaf: x509.Certificate) -> None:
-    _check_layout(identity.path, identity.key)
-    label, body = next((block for block in _blocks(identity.key) if block[0].endswith("PRIVATE KEY")), ("", b""))
+def check_key(side: Side, pair: KeyPair, leaf: x509.Certificate) -> None:
+    _check_layout(pair.path, pair.key)
+    label, body = next((block for block in _blocks(pair.key) if block[0].endswith("PRIVATE KEY")), ("", b""))
     try:
         der = base64.b64decode(body)
         if label not in ("RSA PRIVATE KEY", "EC PRIVATE KEY") and not _is_usual_pkcs8(label, der):
@@ -42,13 +42,13 @@ def check_key(side: Side, identity: KeyPair, leaf: x509.Certificate) -> None:
         block = f"-----BEGIN {label}-----\n{base64.encodebytes(der).decode()}-----END {label}-----\n"
         key = load_pem_private_key(block.encode(), None, unsafe_skip_rsa_key_validation=True)
     except UNREADABLE:
-        raise SpecError(identity.path, "tls.key is not an unencrypted PEM key") from None
+        raise SpecError(pair.path, "tls.key is not an unencrypted PEM key") from None
     if key.public_key() != leaf.public_key():
-        raise SpecError(identity.path, "tls.key does not belong to tls.crt")
+        raise SpecError(pair.path, "tls.key does not belong to tls.crt")
     if side != "client" and EXPLICIT_CURVE in der:
-        raise SpecError(identity.path, "tls.key has explicit EC parameters, but etcd needs a named curve")
-    if side != "client" and b"-----BEGIN CERTIFICATE-----" not in identity.certificate:
-        raise SpecError(identity.path, "etcd needs tls.crt to start with -----BEGIN CERTIFICATE-----")
+        raise SpecError(pair.path, "tls.key has explicit EC parameters, but etcd needs a named curve")
+    if side != "client" and b"-----BEGIN CERTIFICATE-----" not in pair.certificate:
+        raise SpecError(pair.path, "etcd needs tls.crt to start with -----BEGIN CERTIFICATE-----")
 
 
 def _is_usual_pkcs8(label: str, der: bytes) -> bool:

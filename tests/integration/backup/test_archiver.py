@@ -98,7 +98,7 @@ def test_a_successor_goes_on_from_the_bucket_through_a_backlog(member, location)
     assert archived(location) == [*range(2, last), *[last] * 10]
 
 
-def test_the_last_writes_come_from_a_member_without_a_quorum_and_their_users_are_in_doubt(member, location):
+def test_the_last_writes_come_from_a_member_without_a_quorum_and_their_users_are_uncertain(member, location):
     back_up(member, location, continuous=True)
     last = member.put(b"last")
     member.lose_quorum()
@@ -236,7 +236,7 @@ def test_a_lease_is_not_cut_short_because_etcd_did_not_answer(member, location, 
 
     monkeypatch.setattr(ttls, "granted_ttl", flaky)
     if ttl == UNANSWERED_TTL:
-        monkeypatch.setattr(ttls, "PATIENCE", 0.01)
+        monkeypatch.setattr(ttls, "ANSWER_TIMEOUT", 0.01)
     back_up(member, location, continuous=True)
     with member.endpoint.sync_channel() as channel:
         lease = rpc.LeaseStub(channel).LeaseGrant(rpc.LeaseGrantRequest(TTL=86400)).ID
@@ -247,7 +247,7 @@ def test_a_lease_is_not_cut_short_because_etcd_did_not_answer(member, location, 
 
 
 async def test_a_tenant_that_sits_on_a_large_message_leaves_its_neighbour_a_turn(member, monkeypatch):
-    monkeypatch.setattr(feed, "PATIENCE", 2)
+    monkeypatch.setattr(feed, "LARGE_TIMEOUT", 2)
     monkeypatch.setattr(feed, "MAX_FRAGMENTED", 1)
     after = max(member.put(b"%d" % n + bytes(2**20)) for n in range(5))
     member.delete(b"0", b"9")

@@ -113,5 +113,5 @@ def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path_factory,
             assert copy.put(b"it takes writes") > revision
 
     fingerprint = Fingerprint(revision=max(states), compacted=max(hashed.compact_revision, 0), hash=hashed.hash)
-    verdict = verify(plan(location, "latest", minor).model_copy(update={"fingerprint": fingerprint}), directory)
-    assert (verdict.error, verdict.revision, verdict.keys) == ("", max(states), len(states[max(states)]))
+    result = verify(plan(location, "latest", minor).model_copy(update={"fingerprint": fingerprint}), directory)
+    assert (result.error, result.revision, result.keys) == ("", max(states), len(states[max(states)]))

@@ -348,7 +348,7 @@ async def test_a_log_that_cannot_be_compared_goes_on_from_its_new_snapshot(start
     member.compact(member.put(b"live"))
     await loop.run()
     archiver = changelog.current(loop.ctx)
-    await until(AsyncMock(side_effect=lambda: archiver._unproven, __name__="unproven"))
+    await until(AsyncMock(side_effect=lambda: archiver._unverified_since, __name__="unverified"))
     between = member.put(b"before the snapshot")
     member.put(b"also before it")
     await loop.until(lambda: not archiver.broken)

@@ -35,8 +35,8 @@ class Restore:
             self.record |= {"epoch": "", "restore": self.record["restore"] | {"bootstrap": True}}
 
     def begin(self, answer):
-        proven = {key: answer[key] for key in ("backup", "revision", "time", "lineage", "checksum") if key in answer}
-        self.record["restore"] |= proven | {"phase": "Restoring"}
+        verified = {key: answer[key] for key in ("backup", "revision", "time", "lineage", "checksum") if key in answer}
+        self.record["restore"] |= verified | {"phase": "Restoring"}
         self.record["swap"] = {"epoch": "2-b", "source": "backup", "since": timestamp(now())}
 
     async def one_pass(self):
@@ -47,7 +47,7 @@ class Restore:
         await restore.reconcile(ctx)
         return ctx.report.await_args.args if ctx.report.await_args else (None, None)
 
-    async def proven(self):
+    async def verified(self):
         """Runs the Job, and returns the answer and the condition."""
         await self.one_pass()
         (job,) = await self.kube.list("Job", self.cluster.namespace)
@@ -112,7 +112,7 @@ async def test_a_lost_plan_is_made_anew_for_the_same_point_although_the_bucket_h
     with archiving([member], place) as archiver:
         archiver.catch_up(wanted := member.put(b"wanted"))
         run.request("latest", bootstrap=True)
-        answer, _ = await run.proven()
+        answer, _ = await run.verified()
         eventually(lambda: timestamp(now()) > answer["time"])  # the record has whole seconds, and a real Job takes one
         back_up(member, place, continuous=True, reason="safety")
         archiver.catch_up(member.put(b"later"))
@@ -121,9 +121,9 @@ async def test_a_lost_plan_is_made_anew_for_the_same_point_although_the_bucket_h
     run.request("latest", bootstrap)
     run.begin(answer)
     await run.kube.delete(await run.secret())
-    await run.proven()
+    await run.verified()
     again = await run.plan()
-    assert (again.revision, again.proven) == (wanted, first.proven) and first.proven
+    assert (again.revision, again.checksum) == (wanted, first.checksum) and first.checksum
     assert not await run.kube.list("Job", run.cluster.namespace)
 
 
@@ -134,23 +134,23 @@ async def test_a_plan_made_anew_gives_root_the_same_hash(run, member, place):
     member.auth.AuthEnable(rpc.AuthEnableRequest())
     token = member.auth.Authenticate(rpc.AuthenticateRequest(name="root", password="old")).token
     run.request(back_up(member, place, (("token", token),)).name)
-    answer, _ = await run.proven()
+    answer, _ = await run.verified()
     first = await run.plan()
     run.begin(answer)
-    await run.edit(proven="edited")
-    await run.proven()
-    assert (await run.plan()).proven == first.proven
+    await run.edit(checksum="edited")
+    await run.verified()
+    assert (await run.plan()).checksum == first.checksum
 
 
 async def test_a_plan_that_gives_other_bytes_waits_until_every_gate_starts_again(run, member, place):
     run.request(back_up(member, place).name)
-    run.begin((await run.proven())[0] | {"checksum": "what the gates have built"})
+    run.begin((await run.verified())[0] | {"checksum": "what the gates have built"})
     await run.kube.delete(await run.secret())
-    answer, _ = await run.proven()
-    assert not (await run.plan()).proven
+    answer, _ = await run.verified()
+    assert not (await run.plan()).checksum
     run.record["restore"]["checksum"] = answer["checksum"]
     await run.one_pass()
-    assert (await run.plan()).proven == answer["checksum"]
+    assert (await run.plan()).checksum == answer["checksum"]
 
 
 async def test_an_import_that_has_changed_is_not_given_to_the_gates(run, member, place):
@@ -159,19 +159,19 @@ async def test_an_import_that_has_changed_is_not_given_to_the_gates(run, member,
 
     save()
     run.request(place.store.url("import"))
-    run.begin((await run.proven())[0])
+    run.begin((await run.verified())[0])
     member.put(b"later")
     save()
     await run.kube.delete(await run.secret())
-    answer, condition = await run.proven()
-    assert not answer and "revision 2" in condition.message and not (await run.plan()).proven
+    answer, condition = await run.verified()
+    assert not answer and "revision 2" in condition.message and not (await run.plan()).checksum
 
 
 @pytest.mark.parametrize("annotations", [None, {MADE_FOR: "main"}])
 async def test_an_edited_plan_is_made_anew_and_its_key_is_not_signed(run, member, place, annotations):
     key = place.key(back_up(member, place))
     run.request("latest")
-    await run.proven()
+    await run.verified()
     await run.edit(annotations, snapshot=Download(key="victim/main/1/snapshots/x.db.zst"), signed=0)
     await run.one_pass()
     assert (await run.plan()).snapshot.key == key
@@ -180,7 +180,7 @@ async def test_an_edited_plan_is_made_anew_and_its_key_is_not_signed(run, member
 async def test_a_plan_of_the_release_is_kept(run, member, place):
     back_up(member, place)
     run.request("latest")
-    run.begin((await run.proven())[0])
-    await run.edit({MADE_FOR: "main"}, proven="what the gates have built")
+    run.begin((await run.verified())[0])
+    await run.edit({MADE_FOR: "main"}, checksum="what the gates have built")
     await run.one_pass()
-    assert (await run.plan()).proven == "what the gates have built"
+    assert (await run.plan()).checksum == "what the gates have built"

@@ -39,7 +39,7 @@ def imported(location, data, minor="3.6"):
     return plan_for("import", location, "id", minor)
 
 
-def test_a_gate_builds_the_bytes_that_the_job_proved(member, location, tmp_path):
+def test_a_gate_builds_the_bytes_that_the_job_verified(member, location, tmp_path):
     back_up(member, location, continuous=True)
     with archiving([member], location) as archiver:
         archiver.catch_up(member.put(b"key", b"value"))
@@ -48,14 +48,14 @@ def test_a_gate_builds_the_bytes_that_the_job_proved(member, location, tmp_path)
     (secret / FILE).write_bytes((wanted := plan(location)).pack())
     assert not fetch_seed(secret, "id", tmp_path / "seed")
 
-    subprocess.run([sys.executable, "-m", "agent.prove", secret, tmp_path, tmp_path / "verdict"], check=True)
-    verdict = VerifyResult.parse((tmp_path / "verdict").read_bytes(), "it")
-    assert (verdict.plan, verdict.revision, verdict.keys) == (wanted.digest, 2, 1)
+    subprocess.run([sys.executable, "-m", "agent.prove", secret, tmp_path, tmp_path / "result"], check=True)
+    result = VerifyResult.parse((tmp_path / "result").read_bytes(), "it")
+    assert (result.plan, result.revision, result.keys) == (wanted.digest, 2, 1)
 
-    (secret / FILE).write_bytes(wanted.model_copy(update={"proven": verdict.proven}).pack())
+    (secret / FILE).write_bytes(wanted.model_copy(update={"checksum": result.checksum}).pack())
     assert not fetch_seed(secret, "another", tmp_path / "seed")
     assert fetch_seed(secret, "id", tmp_path / "seed")
-    (secret / FILE).write_bytes(wanted.model_copy(update={"proven": "something else"}).pack())
+    (secret / FILE).write_bytes(wanted.model_copy(update={"checksum": "something else"}).pack())
     with pytest.raises(BackupRefused, match="has changed since"):
         fetch_seed(secret, "id", tmp_path / "seed")
 
@@ -76,8 +76,8 @@ def test_the_first_format_restores_for_ever(moto, tmp_path, minor):
 
 @pytest.mark.parametrize("minor", MINORS)
 def test_a_gzipped_snapshot_of_etcd_3_4_is_imported(location, tmp_path, minor):
-    verdict = verify(imported(location, (FIXTURES / "etcd-3.4.23.db.gz").read_bytes(), minor), tmp_path)
-    assert (verdict.error, verdict.revision, verdict.keys) == ("", 4, 1)
+    result = verify(imported(location, (FIXTURES / "etcd-3.4.23.db.gz").read_bytes(), minor), tmp_path)
+    assert (result.error, result.revision, result.keys) == ("", 4, 1)
 
 
 @pytest.mark.parametrize("source", MINORS)
@@ -88,11 +88,11 @@ def test_a_snapshot_loads_into_its_own_minor_and_later_ones(location, tmp_path, 
         data = saved(member)
     for target in MINORS:
         (tmp_path / target).mkdir()
-        verdict = verify(imported(location, data, target), tmp_path / target)
+        result = verify(imported(location, data, target), tmp_path / target)
         if target < source:
-            assert verdict.final and f"from etcd {source}, which {target} cannot load" in verdict.error
+            assert result.final and f"from etcd {source}, which {target} cannot load" in result.error
         else:
-            assert (verdict.error, verdict.keys) == ("", 1)
+            assert (result.error, result.keys) == ("", 1)
 
 
 def zipped(files):
@@ -109,8 +109,8 @@ def test_a_zipped_snapshot_is_imported(member, location, tmp_path):
     rke = {"/etc/kubernetes/name.rkestate": b"{}" * len(good), "/backup/": b"", "/backup/name": good}
     for name, files in (("k3s", k3s), ("rke", rke)):
         (tmp_path / name).mkdir()
-        verdict = verify(imported(location, zipped(files)), tmp_path / name)
-        assert (verdict.error, verdict.keys, verdict.caveat) == ("", 1, "")
+        result = verify(imported(location, zipped(files)), tmp_path / name)
+        assert (result.error, result.keys, result.caveat) == ("", 1, "")
     cases = [
         (zipped({"a": good, "b": good}), "holds 2 etcd snapshots"),
         (zipped({"a": b"text"}), "holds 0 etcd snapshots"),
@@ -118,8 +118,8 @@ def test_a_zipped_snapshot_is_imported(member, location, tmp_path):
         (zipped({"a": good[:-4096]}), "truncated"),
     ]
     for data, cause in cases:
-        verdict = verify(imported(location, data), tmp_path)
-        assert verdict.final and cause in verdict.error
+        result = verify(imported(location, data), tmp_path)
+        assert result.final and cause in result.error
 
 
 @pytest.mark.parametrize("minor", MINORS)
@@ -128,9 +128,9 @@ def test_a_copy_of_the_database_file_is_imported_with_a_caveat(location, tmp_pat
         for number in range(200):
             member.put(b"key-%d" % number, bytes(number * 30))
         saved(member)  # which commits the last batch
-    verdict = verify(imported(location, (member.data_dir / "member/snap/db").read_bytes(), minor), tmp_path)
-    assert (verdict.error, verdict.keys) == ("", 200)
-    assert "no checksum" in verdict.caveat and "pages" in verdict.caveat
+    result = verify(imported(location, (member.data_dir / "member/snap/db").read_bytes(), minor), tmp_path)
+    assert (result.error, result.keys) == ("", 200)
+    assert "no checksum" in result.caveat and "pages" in result.caveat
 
 
 def test_a_file_without_a_checksum_is_refused_when_pages_are_lost_or_out_of_place(member, location, tmp_path):
@@ -153,8 +153,8 @@ def test_a_file_without_a_checksum_is_refused_when_pages_are_lost_or_out_of_plac
         with_leaf(lambda page: page[:28] + b"\xff\xff\xff\x00" + page[32:]),
     ]
     for data in cases:
-        verdict = verify(imported(location, data), tmp_path)
-        assert verdict.final and ("truncated" in verdict.error or "damaged" in verdict.error)
+        result = verify(imported(location, data), tmp_path)
+        assert result.final and ("truncated" in result.error or "damaged" in result.error)
     described = imported(location, whole).model_copy(update={"sha256": hashlib.sha256(whole).hexdigest()})
     assert "truncated" in verify(described, tmp_path).error
 
@@ -171,8 +171,8 @@ def test_a_bad_object_is_refused_for_good(member, location, tmp_path):
         (b"<html>a login page</html>", "no etcd snapshot"),
     ]
     for data, cause in cases:
-        verdict = verify(imported(location, data), tmp_path)
-        assert verdict.final and cause in verdict.error
+        result = verify(imported(location, data), tmp_path)
+        assert result.final and cause in result.error
     assert "404" in verify(plan_for("missing", location, "id", "3.6"), tmp_path).error
     assert "SHA-256 differs" in verify(plan(location).model_copy(update={"sha256": "0"}), tmp_path).error
     assert "more than it may hold" in verify(plan(location).model_copy(update={"size": 10}), tmp_path).error
@@ -186,8 +186,8 @@ def test_old_keys_still_decrypt_after_a_rotation(member, location, tmp_path):
     assert build(plan(rotated, old.name), tmp_path / "seed")
     assert build(plan(replace(location, keys=new)), tmp_path / "seed")
     for keys, cause in ((new, "no key in the encryptionSecret"), (Keys(), "no encryptionSecret is set")):
-        verdict = verify(plan(replace(location, keys=keys), old.name), tmp_path)
-        assert verdict.final and cause in verdict.error
+        result = verify(plan(replace(location, keys=keys), old.name), tmp_path)
+        assert result.final and cause in result.error
 
 
 def test_a_damaged_backup_is_never_passed_over_for_an_older_one(member, location):
@@ -209,8 +209,8 @@ def test_a_drill_compares_with_the_hash_of_the_source(location, tmp_path, minor)
     for name, off_by in (("same", 0), ("other", 1)):
         (tmp_path / name).mkdir()
         claimed = fingerprint.model_copy(update={"hash": fingerprint.hash + off_by})
-        verdict = verify(plan(location, minor=minor).model_copy(update={"fingerprint": claimed}), tmp_path / name)
-        assert verdict.error == ("the restored data differs from what the source had at revision 6" if off_by else "")
+        result = verify(plan(location, minor=minor).model_copy(update={"fingerprint": claimed}), tmp_path / name)
+        assert result.error == ("the restored data differs from what the source had at revision 6" if off_by else "")
 
 
 @pytest.mark.parametrize("minor", ["3.5", "3.6", "3.7"])
@@ -218,8 +218,8 @@ def test_a_drill_passes_for_a_quiet_cluster_that_is_compacted_to_its_last_revisi
     with etcd_cluster(tmp_path / "source", minor) as (member,):
         member.compact([member.put(b"key", b"%d" % n) for n in range(5)][-1])
         fingerprint = back_up(member, location).fingerprint
-    verdict = verify(plan(location, minor=minor).model_copy(update={"fingerprint": fingerprint}), tmp_path)
-    assert (verdict.error, verdict.keys, verdict.skipped_hash) == ("", 1, True)
+    result = verify(plan(location, minor=minor).model_copy(update={"fingerprint": fingerprint}), tmp_path)
+    assert (result.error, result.keys, result.skipped_hash) == ("", 1, True)
 
 
 def test_a_full_cluster_comes_back_compacted_and_without_its_alarm(location, tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from common.cron import parse_schedule
 from common.errors import SpecError
 from common.etcd.logs import corruption_in, message_of
-from common.etcd.versions import Version, image_version, stops_between
+from common.etcd.versions import Version, image_version, required_versions
 from common.kube.quantity import parse_quantity
 from common.units import parse_duration
 
@@ -142,8 +142,8 @@ def test_the_longest_duration_can_be_counted_back_and_forth():
 
 
 def test_a_member_that_claims_any_version_has_a_short_way():
-    assert stops_between(Version(3, 4, 0), Version(3, 6, 0)) == ["v3.5.32 or a later v3.5"]
-    assert 0 < len(stops_between(Version(3, 9999, 0), Version(3, 5, 11))) < 5
+    assert required_versions(Version(3, 4, 0), Version(3, 6, 0)) == ["v3.5.32 or a later v3.5"]
+    assert 0 < len(required_versions(Version(3, 9999, 0), Version(3, 5, 11))) < 5
 
 
 @pytest.mark.parametrize("start", ["proto: ", "file sequence numbers "])

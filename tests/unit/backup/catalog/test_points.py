@@ -201,7 +201,7 @@ def test_each_side_of_a_fork_keeps_to_its_own_history():
     assert (find("latest", found, "r", "a").backup, find("latest", found).backup) == (rehearsal, production)
 
 
-def test_a_cluster_sees_its_own_and_its_ancestors_but_no_strangers():
+def test_a_cluster_sees_its_own_and_its_ancestors_but_no_unrelated_clusters():
     grandparent, parent = backup(0, 1, lineage="g", epoch="g"), backup(1, 2, lineage="p", parent="g", epoch="p")
     stranger = backup(2, 3, lineage="s", epoch="s")
     found = catalog(grandparent, parent, stranger)

@@ -101,7 +101,7 @@ def test_the_loss_is_counted_only_within_one_history():
     assert "unknown" in loss(state, "1", 0) and "all present data" in loss(state, "2", 10**15)
 
 
-def test_the_log_skips_strangers_and_names_its_gaps_and_repeats_nothing():
+def test_the_log_skips_unrelated_clusters_and_names_its_gaps_and_repeats_nothing():
     ours = [segment(2, 4, 0, 2), segment(3, 6, 1, 4), segment(9, 9, 7, 7), segment(100, 100, 9, 9, "2")]
     found = catalog(backup(0, 1), backup(1, 1, epoch="x", lineage="b"), segment(2, 2, 1, 1, "x"), *ours)
     branches, gaps = history.branches_of(found, Record(lineage="a", epoch="2")), []

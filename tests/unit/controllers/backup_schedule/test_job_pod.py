@@ -1,4 +1,4 @@
-"""The proving Job runs under the conditions that the gates will."""
+"""The verify Job runs under the conditions that the gates will."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def resources(requests=None, **limits):
     [
         ({"gate": resources(memory="64Mi"), "etcd": resources(memory="8Gi")}, resources(memory="64Mi")),
         ({"etcd": resources(memory="128Mi")}, resources({"cpu": "50m"}, memory="128Mi")),
-        # The gates build on the claim, and the Job in an emptyDir.
+        # The gates build on the PVC, and the Job in an emptyDir.
         ({"gate": resources(cpu=1, **{"ephemeral-storage": "1Mi"})}, resources(cpu=1)),
         (
             {"gate": resources({"memory": "2Gi"}, memory="4Gi", cpu=1), "prove": resources(memory="1Gi")},
@@ -79,17 +79,17 @@ def test_the_environment_of_the_gates_means_the_same_in_the_job():
     assert {volume["name"] for volume in spec["volumes"]} == set(mounted.values()) == {"plan", "work", "trust"}
 
 
-def ended(verdict):
-    state = {"terminated": {"message": verdict.model_copy(update={"plan": PLAN.digest}).dump().decode()}}
+def ended(result):
+    state = {"terminated": {"message": result.model_copy(update={"plan": PLAN.digest}).dump().decode()}}
     statuses = [{"name": "injected", "state": {"running": {}}}, {"name": "prove", "image": "other", "state": state}]
     return jobs.outcome({"metadata": {"name": "job"}}, {"status": {"containerStatuses": statuses}}, PLAN)
 
 
-def test_a_verdict_counts_while_an_injected_container_runs_on():
-    assert ended(VerifyResult(proven="sum", revision=7)).revision == 7
+def test_a_result_counts_while_an_injected_container_runs_on():
+    assert ended(VerifyResult(checksum="sum", revision=7)).revision == 7
 
 
-@pytest.mark.parametrize("forged", [{}, {"proven": "sum", "revision": 2**63}, {"proven": "sum", "revision": -1}])
-def test_a_verdict_that_makes_no_sense_proves_nothing(forged):
-    verdict = ended(VerifyResult(**forged))
-    assert verdict.error and not verdict.proven and not verdict.final
+@pytest.mark.parametrize("forged", [{}, {"checksum": "sum", "revision": 2**63}, {"checksum": "sum", "revision": -1}])
+def test_a_result_that_makes_no_sense_verifies_nothing(forged):
+    result = ended(VerifyResult(**forged))
+    assert result.error and not result.checksum and not result.final

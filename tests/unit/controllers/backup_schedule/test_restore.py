@@ -48,8 +48,8 @@ SHUT_OUT = {"conditions": [{"type": "Ready", "status": "Unknown", "reason": "Log
 
 @pytest.fixture
 def snapshots(monkeypatch, job):
-    """A proven plan, and a bucket that finds a backup by the token that it was taken for."""
-    job.plan.return_value = PLAN.model_copy(update={"proven": "sum", "signed": now().timestamp()})
+    """A verified plan, and a bucket that finds a backup by the token that it was taken for."""
+    job.plan.return_value = PLAN.model_copy(update={"checksum": "sum", "signed": now().timestamp()})
     stored = {}
 
     async def take(ctx, location, reason, answers):
@@ -109,12 +109,12 @@ async def test_a_survivor_that_cannot_be_read_ends_the_request_and_names_latest(
     assert "latest" in ctx.report.await_args.args[0].prepared.error
 
 
-async def test_the_job_makes_room_for_the_members_once_it_has_proven_the_plan(snapshots, job, monkeypatch):
+async def test_the_job_makes_room_for_the_members_once_it_has_verified_the_plan(snapshots, job, monkeypatch):
     """With a container that a webhook has added, it would hold its part of the quota for good."""
     monkeypatch.setattr(act, "_signed", AsyncMock(side_effect=lambda ctx, request, plan: plan))
     job.plan.return_value, job.run.return_value = (
         PLAN.model_copy(update={"signed": now().timestamp()}),
-        VerifyResult(proven="sum", caveat="It has no checksum."),
+        VerifyResult(checksum="sum", caveat="It has no checksum."),
     )
     prepared, _ = await answer(ready=True)
     job.stop.assert_awaited_once()

@@ -146,7 +146,7 @@ def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
     assert set(pod["spec"]["containers"][0]["resources"]) == {"requests", "limits"}
 
 
-def test_only_a_verdict_on_this_very_plan_counts():
+def test_only_a_result_on_this_very_plan_counts():
     plan = Plan(id="1", minor="3.6", snapshot=Download(key="key"))
 
     def outcome(message):
@@ -154,9 +154,9 @@ def test_only_a_verdict_on_this_very_plan_counts():
         pod = {"status": {"containerStatuses": [{"name": "prove", "state": state}]}}
         return jobs.outcome({"metadata": {"name": "job"}}, pod, plan)
 
-    assert outcome(VerifyResult(plan=plan.digest, proven="sum").dump().decode()).proven == "sum"
-    for doubt in (outcome(VerifyResult(plan="earlier", proven="sum").dump().decode()), outcome("")):
-        assert doubt.error and not doubt.final and not doubt.proven
+    assert outcome(VerifyResult(plan=plan.digest, checksum="sum").dump().decode()).checksum == "sum"
+    for inconclusive in (outcome(VerifyResult(plan="earlier", checksum="sum").dump().decode()), outcome("")):
+        assert inconclusive.error and not inconclusive.final and not inconclusive.checksum
 
 
 def test_which_member_gives_the_snapshot():

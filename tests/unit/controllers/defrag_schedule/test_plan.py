@@ -40,10 +40,10 @@ def remember(observed, run):
 
 
 def play(observed, live=None):
-    """The steps of a whole run. A defrag leaves `live` MiB, or else what was in use."""
-    steps = []
+    """The actions of a whole run. A defrag leaves `live` MiB, or else what was in use."""
+    actions = []
     while isinstance(next := action(observed), Defragment):
-        steps.append(next)
+        actions.append(next)
         run = plan.current_run(observed).model_copy(update={"member": next.member})
         members = [
             replace(m, size=(left := live * MIB if live else m.in_use), in_use=left) if m.name == next.member else m
@@ -52,7 +52,7 @@ def play(observed, live=None):
         observed = remember(
             replace(observed, space=replace(observed.space, members=tuple(members))), plan.after_success(run, 1, 1)
         )
-    return [*steps, next]
+    return [*actions, next]
 
 
 def test_nothing_is_done_unasked():

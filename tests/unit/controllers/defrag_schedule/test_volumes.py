@@ -47,8 +47,8 @@ async def action(*arguments, **options):
     ],
 )
 async def test_a_quota_that_the_volume_cannot_hold_is_named_while_it_is_empty(quota, volume, words):
-    verdict = space_condition(await seen(quota, **volume))
-    assert (verdict.reason, verdict.warning) == ("QuotaExceedsVolume", True) and words in verdict.message
+    condition = space_condition(await seen(quota, **volume))
+    assert (condition.reason, condition.warning) == ("QuotaExceedsVolume", True) and words in condition.message
 
 
 @pytest.mark.parametrize("volume", [{"capacity": "16Gi"}, {"empty_dir": {}}, {"empty_dir": {"sizeLimit": "0"}}])

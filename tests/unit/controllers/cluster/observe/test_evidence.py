@@ -1,4 +1,4 @@
-"""What the members' hashes prove."""
+"""What the members' hashes show."""
 
 import asyncio
 from unittest.mock import AsyncMock, Mock
@@ -17,7 +17,7 @@ def voters(*hashes):
 
 
 @pytest.mark.parametrize(
-    ("hashes", "size", "verdict"),
+    ("hashes", "size", "expected"),
     [
         ((7, 7, 7), 3, (True, [])),
         ((7, 8, 7), 3, (False, ["main-1"])),
@@ -26,8 +26,8 @@ def voters(*hashes):
         ((7, None, 7), 3, (False, [])),
     ],
 )
-async def test_only_a_majority_blames_a_member_and_only_when_all_have_answered(hashes, size, verdict):
-    assert await compare_hashes(voters(*hashes), size, frozen=True) == verdict
+async def test_only_a_majority_blames_a_member_and_only_when_all_have_answered(hashes, size, expected):
+    assert await compare_hashes(voters(*hashes), size, frozen=True) == expected
 
 
 async def test_a_pass_that_is_stopped_just_as_a_call_fails_goes_no_further():

@@ -1,11 +1,11 @@
-"""From the spec as people type it to a goal, flags and objects."""
+"""From the spec as people type it to the desired state, flags and objects."""
 
 import pytest
 
 from common.api.cluster import Cluster
 from common.api.record import Record
 from common.errors import SpecError
-from common.etcd.versions import Version, image_version, stops_between
+from common.etcd.versions import Version, image_version, required_versions
 from common.kube.credentials import Credentials
 from controllers.cluster.observe.spec import read_spec
 from controllers.cluster.resources.budget import budget
@@ -59,7 +59,7 @@ def test_the_version_in_an_image(image, version):
     ],
 )
 def test_the_path_between_versions(running, wanted, stops):
-    assert len(stops_between(Version.parse(running), Version.parse(wanted))) == stops
+    assert len(required_versions(Version.parse(running), Version.parse(wanted))) == stops
 
 
 def test_an_image_in_the_pod_template_wins_and_restarts_nobody_by_itself():

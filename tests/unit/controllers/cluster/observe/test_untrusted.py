@@ -26,7 +26,7 @@ def cluster(**spec):
     ("kind", "namespace", "ours"),
     [("PodDisruptionBudget", "team", True), ("PodDisruptionBudget", "other", False), ("StatefulSet", "team", False)],
 )
-def test_the_mark_counts_only_on_the_kind_and_in_the_namespace_that_were_asked_for(kind, namespace, ours):
+def test_made_for_counts_only_on_the_kind_and_in_the_namespace_that_were_asked_for(kind, namespace, ours):
     found = {"kind": kind, "metadata": {"name": "main", "namespace": namespace, "annotations": {MADE_FOR: "main"}}}
     assert Inventory(cluster(), {("PodDisruptionBudget", "main"): found}, {}).is_ours(found) == ours
 

@@ -126,7 +126,7 @@ def test_a_lost_majority_is_only_reported_until_the_survivor_is_asked_for(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_recover_acts_on_proof_and_never_on_silence(seed):
+def test_recover_acts_on_evidence_and_never_on_silence(seed):
     world, _ = lose_majority(seed, recover=True)
     world.run()
     assert (world.record.restore.point, world.record.restore.phase) == ("survivor", "Succeeded")

@@ -202,10 +202,10 @@ def test_a_spec_that_keeps_pods_unready_stops_at_the_first_member_and_can_be_tak
     assert all(pod.ready and not pod.config for pod in world.pods.values())
 
 
-@pytest.mark.parametrize(("replicas", "from_birth"), [(1, False), (3, False), (3, True)])
+@pytest.mark.parametrize(("replicas", "at_bootstrap"), [(1, False), (3, False), (3, True)])
 @pytest.mark.parametrize("config", [UNREADY, MUTE])
-def test_members_that_all_have_such_a_spec_get_the_mended_one(config, replicas, from_birth):
-    world = World(Random(0), replicas=replicas) if from_birth else running(replicas=replicas)
+def test_members_that_all_have_such_a_spec_get_the_corrected_one(config, replicas, at_bootstrap):
+    world = World(Random(0), replicas=replicas) if at_bootstrap else running(replicas=replicas)
     ask(world, config=config)
     passes(world, 200)
     ask(world, config="")
@@ -283,7 +283,7 @@ def test_a_wrong_spec_is_named_and_stops_no_healing_scaling_or_restore():
     assert (len(world.etcd.voters), world.record.restore.phase, world.record.template) == (5, "Succeeded", template)
 
 
-def test_a_restore_waits_for_a_claim_that_cannot_be_told_of_it():
+def test_a_restore_waits_for_a_pvc_that_cannot_be_told_of_it():
     world = running()
     ask(world, requests={"restore": "latest"})
     world.run(lambda _: world.record.restore and world.applied == world.record)
@@ -309,7 +309,7 @@ def test_founding_empty_for_want_of_a_backup_warns_and_says_where_it_looked():
     assert action.warning and "s3://b/t/m/" in action.why
 
 
-def test_hibernation_waits_until_the_data_has_left_a_claim_that_is_being_deleted():
+def test_hibernation_waits_until_the_data_has_left_a_pvc_that_is_being_deleted():
     world = running(replicas=1)
     world.volumes[0].deleting = True
     ask(world, replicas=0)
@@ -321,7 +321,7 @@ def test_hibernation_waits_until_the_data_has_left_a_claim_that_is_being_deleted
 
 
 @pytest.mark.parametrize("point", ["survivor", "latest"])
-def test_no_restore_stops_a_member_whose_claim_would_go_with_its_pod(point):
+def test_no_restore_stops_a_member_whose_pvc_would_go_with_its_pod(point):
     world = running(replicas=3 if point == "survivor" else 1)
     world.volumes[0].deleting = True
     if point == "survivor":
@@ -332,7 +332,7 @@ def test_no_restore_stops_a_member_whose_claim_would_go_with_its_pod(point):
     assert world.intact(0)
 
 
-def test_a_mended_spec_reaches_members_that_keep_crashing_beside_one_that_no_node_takes():
+def test_a_corrected_spec_reaches_members_that_keep_crashing_beside_one_that_no_node_takes():
     world = running()
     world.cordoned, world.pods[0].terminating = {0}, True
     for pod in (world.pods[1], world.pods[2]):
@@ -342,17 +342,17 @@ def test_a_mended_spec_reaches_members_that_keep_crashing_beside_one_that_no_nod
     world.run(lambda _: world.has_quorum)
 
 
-def test_a_learner_that_cannot_found_a_cluster_is_passed_over_and_its_volume_kept():
+def test_a_learner_that_cannot_bootstrap_a_cluster_is_passed_over_and_its_volume_kept():
     world = one_ahead_on_a_cordoned_node()
     world.cordoned = set()
     ask_for_the_survivor(world)
-    world.run(lambda _: world.record.swap.founders == [0] and world.applied == world.record)
+    world.run(lambda _: world.record.swap.initial_members == [0] and world.applied == world.record)
     for pod in world.pods.values():
         pod.gate_config = gate_config(world.record)
     first, *others = world.observe().members
     first = replace(first, gate=replace(first.gate, damaged=True, no_vote=True, error="removed all voters"))
     record = plan(world.desired, replace(world.observe(), members=(first, *others))).record
-    assert (record.swap.founders, record.kept) == ([1], [0])
+    assert (record.swap.initial_members, record.kept) == ([1], [0])
 
 
 def test_a_record_that_missed_the_beginning_of_its_epoch_learns_it_from_the_volumes():
@@ -404,7 +404,7 @@ def test_recover_tries_again_for_a_later_loss_in_the_same_epoch():
     reaches(world, "Restored")
 
 
-def test_a_storage_class_that_does_not_exist_is_named_at_birth():
+def test_a_storage_class_that_does_not_exist_is_named_at_bootstrap():
     world = World(Random(0), storage_class="mistyped")
     world.cordoned = {0, 1, 2}
     passes(world)

@@ -1,4 +1,4 @@
-"""Births, restores and lost quorums on the model, in sequences that random runs would seldom meet."""
+"""Bootstraps, restores and lost quorums on the model, in sequences that random runs would seldom meet."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -25,7 +25,7 @@ def test_a_restore_outlasts_a_long_absence_of_the_operator():
     assert world.record.restore.phase == "Succeeded"
 
 
-def test_founders_build_while_another_still_stops_but_the_epoch_waits_for_it():
+def test_initial_members_build_while_another_still_stops_but_the_epoch_waits_for_it():
     world = running()
     epoch = world.record.epoch
     ask(world, requests={"restore": "latest"})
@@ -76,7 +76,7 @@ def test_a_build_that_keeps_failing_beside_a_silent_gate_gives_the_old_data_back
 
 
 @pytest.mark.parametrize("change", [{"replicas": 1}, {"peer_urls": [url.replace("http", "https") for url in URLS]}])
-def test_a_birth_that_changes_while_its_pods_are_pending_voids_their_permits(change):
+def test_a_bootstrap_that_changes_while_its_pods_are_pending_voids_their_permits(change):
     world = World(Random(0))
     world.run(lambda _: world.pods)
     for _ in range(10):
@@ -157,7 +157,7 @@ def test_the_last_empty_dir_with_data_is_not_given_up_for_want_of_backups():
     assert "m-2 may hold the last copy" in reaches(world, "QuorumLost").why
 
 
-def test_a_survivor_on_a_claim_that_is_being_deleted_is_not_stopped():
+def test_a_survivor_on_a_pvc_that_is_being_deleted_is_not_stopped():
     world = running(recover=True)
     for ordinal in world.pods:
         world.volumes[ordinal].deleting, world.pods[ordinal].terminating = True, ordinal > 0
@@ -174,7 +174,7 @@ def test_members_that_serve_from_empty_dirs_are_left_alone_when_their_record_is_
     assert isinstance(action, actions.Wait) and "leaves them alone" in action.why
 
 
-def test_a_restore_waits_quietly_for_an_unused_claim_that_is_slow_to_go():
+def test_a_restore_waits_quietly_for_an_unused_pvc_that_is_slow_to_go():
     world = running()
     ask(world, requests={"restore": "latest"})
     world.run(lambda action: isinstance(action, actions.SetPermits))
@@ -185,7 +185,7 @@ def test_a_restore_waits_quietly_for_an_unused_claim_that_is_slow_to_go():
 
 @pytest.mark.parametrize("missing", [True, False])
 @pytest.mark.parametrize("acted_on", [True, False])
-def test_an_answer_about_a_source_that_was_edited_founds_nothing(missing, acted_on):
+def test_an_answer_about_a_source_that_was_edited_bootstraps_nothing(missing, acted_on):
     world = World(Random(0), bootstrap=BootstrapRestore(if_missing="Empty"), origin="typo")
     reaches(world, "RestoreRequested")
     stale = world.prepared = Prepared(id=world.record.restore.id, missing=missing)
@@ -210,7 +210,7 @@ def test_a_restore_onto_empty_dirs_that_a_wrong_spec_kept_from_starting_is_built
     assert (world.record.restore.phase, world.record.epoch[0]) == ("Succeeded", "3")
 
 
-def test_an_empty_dir_founder_that_is_about_to_start_is_not_founded_anew():
+def test_an_empty_dir_initial_member_that_is_about_to_start_is_not_bootstrapped_again():
     world = World(Random(0), persistent=False, replicas=1)
     world.run(lambda _: world.record.epoch and world.pods[0].stage == "down")
     ask(world, config="another")
@@ -220,7 +220,7 @@ def test_an_empty_dir_founder_that_is_about_to_start_is_not_founded_anew():
     assert len(world.epochs) == 1
 
 
-def test_empty_dirs_are_not_founded_anew_when_one_of_them_has_served_unseen():
+def test_empty_dirs_are_not_bootstrapped_again_when_one_of_them_has_served_unseen():
     world = running(persistent=False)
     world.record = world.record.model_copy(update={"settled": False})
     for pod in (world.pods[1], world.pods[2]):
