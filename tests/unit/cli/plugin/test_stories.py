@@ -70,7 +70,10 @@ def test_a_cluster_with_no_status_points_at_the_operator():
         (cluster(backup={}), ["kubectl etcd backup main -n team"]),
         (cluster(("Ready", "False", "NoQuorum")), ["bring the members back", "main -n team survivor", "latest"]),
         (cluster(("Ready", "False", "QuorumLost")), ["survivor", "latest"]),
-        (cluster(("Ready", "Unknown", "Unreachable"), ("Synchronized", "False", "Unreachable")), ["Mend"]),
+        (
+            cluster(("Ready", "Unknown", "Unreachable"), ("Synchronized", "False", "Unreachable")),
+            ["Fix the problem that Synchronized"],
+        ),
         (cluster(("Ready", "False", "Hibernating"), spec={"replicas": 0}), ["kubectl scale"]),
         (cluster(("Ready", "False", "Hibernating"), record={"voters": [0, 1, 2, 3, 4]}), ["--replicas 5"]),
         (cluster(("Ready", "False", "NoQuorum"), restore={"phase": "Preparing"}), ["etcd.aenix.io/restore-"]),
