@@ -151,8 +151,8 @@ def test_periods_that_begin_together_end_in_batches_and_each_keeps_its_moment(mo
     assert ends() == pytest.approx(first)
 
 
-@pytest.mark.parametrize(("clock", "phase", "delay"), [(1004, 0, 6), (1004, 23, 3), (1010, 0, 10)])
-async def test_a_poll_comes_with_its_batch(worker, monkeypatch, clock, phase, delay):
+@pytest.mark.parametrize(("clock", "offset", "delay"), [(1004, 0, 6), (1004, 23, 3), (1010, 0, 10)])
+async def test_a_poll_comes_with_its_batch(worker, monkeypatch, clock, offset, delay):
     monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=Mock(return_value=clock)))
-    worker.ctx.phase = phase
+    worker.ctx.offset = offset
     assert worker.ctx.until_poll == delay
