@@ -84,11 +84,8 @@ class Gate:
 
     def _keep_building(self, config: GateConfig, permit: Permit) -> None:
         backing_off = self._failure.epoch == permit.epoch and time.monotonic() < self._failure.time + _RETRY_SECONDS
-        if (
-            self._builder.is_alive()
-            or backing_off
-            or read_marker(self._volume.staged) == DataDirMarker(config.lineage, permit.epoch)
-        ):
+        staged = DataDirMarker(config.lineage, permit.epoch)
+        if self._builder.is_alive() or backing_off or read_marker(self._volume.staged) == staged:
             return
         self._volume.tidy(config.settled)
         # In a thread, so that a restore that is called off does not keep the old data waiting.

@@ -60,9 +60,8 @@ def commit_everything(data_dir: Path) -> None:
     term, index = log_position(data_dir)
     file = _files(data_dir)[-1]
     records = _records(file)
-    state = next(
-        (HardState.FromString(record.data) for record in reversed(records) if record.type == _STATE), HardState()
-    )
+    states = [record.data for record in records if record.type == _STATE]
+    state = HardState.FromString(states[-1]) if states else HardState()
     data = HardState(term=max(term, state.term), vote=state.vote, commit=max(index, state.commit)).SerializeToString()
     record = WalRecord(type=_STATE, crc=_crc32c(data, records[-1].crc), data=data).SerializeToString()
     padding = -len(record) % 8

@@ -14,7 +14,7 @@ from backup.format.layout import segment_key
 from backup.restore.seed import build
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import encrypted_backups, namespaces, pod_like
-from tests.support.backups import EPOCH, back_up, new_keys, plan, sandbox_location
+from tests.support.backups import EPOCH, all_segments, back_up, new_keys, plan, sandbox_location
 from tests.support.etcd import etcd_cluster
 from tests.support.node import EtcdCluster, wait
 
@@ -46,7 +46,7 @@ def cost(rounds):
                     time.sleep(_WINDOW)
                     last, ended = cluster.put("mark"), time.monotonic()
                     if continuous:
-                        wait(lambda: any(s.last >= last for s in sandbox_location(cluster).catalog().segments))
+                        wait(lambda: any(s.last >= last for s in all_segments(sandbox_location(cluster).catalog())))
                         lags.append(time.monotonic() - ended)
                 finally:
                     writers.kill()

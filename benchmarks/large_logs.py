@@ -26,7 +26,7 @@ from common.etcd.client import Endpoint
 from common.units import now
 from tests.support import s3
 from tests.support.backup_loop import BackupLoop
-from tests.support.backups import EPOCH, LINEAGE, archiving, back_up, new_keys
+from tests.support.backups import EPOCH, LINEAGE, all_segments, archiving, back_up, new_keys
 from tests.support.etcd import etcd_cluster
 from tests.support.waiting import eventually
 
@@ -56,7 +56,7 @@ def delete(rounds, keys=1_000_000):
             call = delete_all(member)
             took = seconds(lambda: eventually(lambda: archiver.stored >= revision, timeout=300))
         call.cancel()
-        assert location.catalog().segments[-1].last == revision
+        assert all_segments(location.catalog())[-1].last == revision
         return took
 
     def watched(member):

@@ -98,9 +98,8 @@ def run(
 def _log_as_json(level: LogLevel) -> None:
     from pythonjsonlogger.json import JsonFormatter
 
+    formatter = JsonFormatter("%(levelname)s %(message)s", rename_fields={"levelname": "level"}, timestamp="time")
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        JsonFormatter("%(levelname)s %(message)s", rename_fields={"levelname": "level"}, timestamp="time")
-    )
+    handler.setFormatter(formatter)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("etcd-operator").setLevel(level.upper())

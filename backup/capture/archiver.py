@@ -206,9 +206,8 @@ class Archiver:
         self.following = True
         while True:
             try:
-                async with aclosing(
-                    follow(client, self._cluster_id, self._seen, tenant=self.location.tenant)
-                ) as batches:
+                feed = follow(client, self._cluster_id, self._seen, tenant=self.location.tenant)
+                async with aclosing(feed) as batches:
                     async for batch in batches:
                         await self._add(batch)
             except HistoryGap as gap:
@@ -274,10 +273,8 @@ class Archiver:
             await location.run(location.store.put, key, data)
         async with self._changed:
             if not fits:
-                self._since, self.gap = (
-                    max(self._since, last.last),
-                    f"revision {last.last} is too large for the change log",
-                )
+                self._since = max(self._since, last.last)
+                self.gap = f"revision {last.last} is too large for the change log"
             del self._pending[: len(batches)]
             self._pending_size -= sum(map(_memory_size, batches))
             self._ttls.keep(_leases(self._pending))

@@ -123,7 +123,7 @@ class _Watch:
         if reply.header.cluster_id not in (0, self._cluster_id):
             raise BackupError(f"another etcd answers at {client.endpoint.address}")
         if reply.compact_revision:
-            raise HistoryGap(f"revision {self.after + 1} was compacted before it was archived", reply.compact_revision)
+            raise self._compacted(reply.compact_revision)
         if reply.canceled:
             raise BackupError(f"etcd ended the watch: {reply.cancel_reason}")
 
@@ -132,9 +132,10 @@ class _Watch:
         try:
             await client.check_revision(self.after)
         except Compacted:
-            raise HistoryGap(
-                f"revision {self.after + 1} was compacted before it was archived", self.after + 1
-            ) from None
+            raise self._compacted(self.after + 1) from None
+
+    def _compacted(self, revision: int) -> HistoryGap:
+        return HistoryGap(f"revision {self.after + 1} was compacted before it was archived", revision)
 
 
 class _Batcher:
@@ -149,9 +150,8 @@ class _Batcher:
         if not pairs:
             return
         revisions, last = [revision for revision, _ in pairs], pairs[-1][0]
-        if set(revisions) - ({self._last} if self._parts else set()) != set(
-            range(self._last + 1, last + 1)[: len(pairs)]
-        ):
+        new = set(revisions) - ({self._last} if self._parts else set())
+        if new != set(range(self._last + 1, last + 1)[: len(pairs)]):
             raise HistoryGap(f"etcd skipped a revision after {self._last}")
         cut = revisions.index(last) if more else 0
         if cut:

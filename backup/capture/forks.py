@@ -19,10 +19,11 @@ from backup.capture.feed import HistoryGap, follow
 from backup.capture.snapshot import HASH_TIMEOUT
 from backup.catalog.location import Catalog, Location
 from backup.errors import BackupRefused
-from backup.format.layout import Fingerprint, Fork, Manifest, Segment, epoch_number
+from backup.format.layout import Fingerprint, Fork, Manifest, Segment
 from backup.format.segments import Batch, responses
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError
+from common.gate import epoch_number
 from common.units import now
 
 _REVISIONS, _SEGMENTS, _BYTES = 200, 16, 2**22  # of the log's end, compared event by event

@@ -50,9 +50,8 @@ class Snapshot:
 
     def __init__(self, endpoint: Endpoint, login: Metadata = ()) -> None:
         # This option reads the stream on the calling thread, which saves a hand-over for each 32 KiB.
-        self._channel = endpoint.sync_channel(
-            (("SingleThreadedUnaryStream", 1), ("grpc.max_receive_message_length", MAX_REPLY))
-        )
+        options = (("SingleThreadedUnaryStream", 1), ("grpc.max_receive_message_length", MAX_REPLY))
+        self._channel = endpoint.sync_channel(options)
         self._member = rpc.MaintenanceStub(self._channel)
         self._login = login
         self._cancelled = ""

@@ -6,7 +6,8 @@ from itertools import pairwise
 from backup.catalog.location import Catalog
 from backup.catalog.restore_point import furthest_point
 from backup.errors import BackupRefused
-from backup.format.layout import Fork, Manifest, epoch_number
+from backup.format.layout import Fork, Manifest
+from common.gate import epoch_number
 
 _FORKS = 100  # the newest are heeded
 
@@ -18,10 +19,8 @@ def backups_in_lineage(catalog: Catalog, lineage: str, parent: str) -> list[Mani
         return _line_of_descent(catalog, lineage, family)
     newest = {b.lineage: b for b in catalog.backups if b.reason != "safety"}
     if not newest:
-        safety = [b.name for b in catalog.backups[-3:]]
-        raise BackupRefused(
-            next(iter(catalog.unreadable.values()), f"there are only safety backups; name one: {safety}")
-        )
+        only_safety = f"there are only safety backups; name one: {[b.name for b in catalog.backups[-3:]]}"
+        raise BackupRefused(next(iter(catalog.unreadable.values()), only_safety))
     chosen = catalog.family(max(newest.values(), key=lambda b: b.time).lineage)
     choices = ", ".join(f"{b.name} (lineage {b.lineage})" for b in list(newest.values())[-5:])
     if any(not chosen & catalog.family(other) for other in newest):

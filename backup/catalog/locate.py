@@ -95,10 +95,8 @@ class Locator:
 def _confine(s3: S3, region: str, field: str, wanted: ObjectURL, ambient: str, namespace: str) -> None:
     if not ambient:
         raise SpecError(f"{field}.credentialsSecret", "is needed, because the operator runs without --ambient-s3")
-    allowed, url = (
-        "s3://" + root_key(ambient.removeprefix("s3://"), namespace, ""),
-        f"s3://{wanted.bucket}/{wanted.key}",
-    )
+    allowed = "s3://" + root_key(ambient.removeprefix("s3://"), namespace, "")
+    url = f"s3://{wanted.bucket}/{wanted.key}"
     if "/" in wanted.bucket or not is_within(url, allowed):
         raise SpecError(field, f"without a credentialsSecret only {allowed} can be used, and not {url}")
     # A request signed by the operator must go to no server of the tenant's choosing.

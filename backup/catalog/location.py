@@ -44,15 +44,6 @@ class Catalog:
     def log(self) -> Log:
         return Log(self.location.store, self.location.root)
 
-    @property
-    def segments(self) -> tuple[Segment, ...]:
-        """The whole log, however long it is."""
-        branches = self._manifests().branches()
-        return tuple(segment for branch in branches for segment in self.log.segments(branch))
-
-    def chain(self, backup: Manifest) -> list[Segment]:
-        return list(self.log.chain(backup.branch, backup.revision))
-
     def family(self, lineage: str, parent: str = "") -> set[str]:
         """A lineage and those that it descends from."""
         family = set[str]()

@@ -34,9 +34,8 @@ class Log:
 
     def segments(self, branch: str, first: int = 0, page_size: int = _PAGE) -> Iterator[Segment]:
         """Those that start at this revision or later."""
-        return self._scan(
-            f"{branch}/changes/", f"{first:019}", page_size, lambda entry: Segment.from_key(entry.key, entry.size)
-        )
+        folder = f"{branch}/changes/"
+        return self._scan(folder, f"{first:019}", page_size, lambda entry: Segment.from_key(entry.key, entry.size))
 
     def since(self, branch: str, start: int | datetime) -> Iterator[Segment]:
         """All that may have a change from then on, and a few before them."""
@@ -50,13 +49,12 @@ class Log:
         """The segments that follow a revision with none missing. They may overlap."""
         if not (oldest := self.oldest(branch)) or oldest.first > reached + 1:
             return
-        for count, segment in enumerate(self.since(branch, start := reached + 1)):
+        start = reached
+        for count, segment in enumerate(self.since(branch, start + 1)):
             if segment.first > reached + 1:
                 return
             if count > MAX_CHAIN:
-                raise BackupRefused(
-                    f"more than {MAX_CHAIN} segments follow revision {start - 1}, too many for one restore"
-                )
+                raise BackupRefused(f"more than {MAX_CHAIN} segments follow revision {start}, too many for one restore")
             if segment.last > reached:
                 yield segment
                 reached = segment.last
@@ -94,6 +92,5 @@ class Log:
             if "/" not in entry.key[len(prefix) :] and (item := parse(entry)):
                 yield item
             elif (foreign := foreign + 1) > MAX_FOREIGN:
-                raise BackupRefused(
-                    f"{self._store.url(prefix)} holds more than {MAX_FOREIGN} objects that do not belong there"
-                )
+                url = self._store.url(prefix)
+                raise BackupRefused(f"{url} holds more than {MAX_FOREIGN} objects that do not belong there")

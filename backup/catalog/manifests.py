@@ -95,9 +95,8 @@ class Manifests:
 
     def _fetch(self, entry: Entry) -> Manifest | str:
         if time.monotonic() > self._deadline:
-            raise BackupError(
-                f"cannot read the manifests under {self._store.url(self._root)} within {READING_SECONDS} s"
-            )
+            url = self._store.url(self._root)
+            raise BackupError(f"cannot read the manifests under {url} within {READING_SECONDS} s")
         if entry.size > MAX_MANIFEST:
             return f"{entry.key} is damaged: a manifest has at most {MAX_MANIFEST} bytes"
         data = self._store.get(entry.key, MAX_MANIFEST)

@@ -19,7 +19,8 @@ from backup.catalog.restore_point import (
     revision_after_gap,
 )
 from backup.errors import BackupRefused, NoBackup
-from backup.format.layout import Manifest, Segment, backup_name, epoch_number, time_of
+from backup.format.layout import Manifest, Segment, backup_name, time_of
+from common.gate import epoch_number
 
 Changes = Callable[[Iterable[Segment]], Iterator[tuple[datetime, Any]]]
 MAX_POINT = 2048  # an S3 key has up to 1,024 bytes
@@ -75,8 +76,7 @@ def resolve(
     if not catalog.backups and not catalog.unreadable:
         raise NoBackup("there is no backup")
     if isinstance(point, BackupName):
-        state = _named(point.name, catalog)
-        return _warn_if_abandoned(state, Forks(catalog.backups))
+        return _warn_if_abandoned(_named(point.name, catalog), Forks(catalog.backups))
     if point != "latest":
         catalog = catalog.around(point)
     line = backups_in_lineage(catalog, lineage, parent)
@@ -198,14 +198,12 @@ def _at_time(
     if end.time <= time:
         _refuse_unreadable(catalog, base, time)
     if end.time < time:
-        if later and (
-            later.epoch == base.epoch or (epoch_number(later.epoch) < epoch_number(base.epoch) and later.fork)
-        ):
+        went_back = later and later.fork and epoch_number(later.epoch) < epoch_number(base.epoch)
+        if later and (later.epoch == base.epoch or went_back):
             gap = base.continuous and has_gap(end, later)
         elif later and _replaced_by(time, base, later):
-            raise _uncovered(
-                f"{format_time(time)}, which is between a restore and the oldest backup after it", end, after
-            )
+            what = f"{format_time(time)}, which is between a restore and the oldest backup after it"
+            raise _uncovered(what, end, after)
         elif later and base.continuous and base.reason != "safety" and not catalog.log.oldest(base.branch):
             return end.warned("No change log follows this backup: nothing was written, or the log has been pruned.")
         else:

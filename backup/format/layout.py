@@ -169,11 +169,6 @@ def branch_name(epoch: str, fork: Fork) -> str:
     return f"{epoch}.{backup_name(fork.time)}"
 
 
-def epoch_number(epoch: str) -> int:
-    """0 for what is no epoch."""
-    return int(found[0]) if (found := re.match("[0-9]{1,9}", epoch)) else 0
-
-
 def snapshot_key(root: str, branch: str, file: str) -> str:
     return f"{root}{branch}/snapshots/{file}"
 

@@ -43,9 +43,8 @@ def signed(plan: Plan, location: Location) -> Plan:
 
     def sign(item: Download, confined: bool = True) -> Download:
         if confined and (not item.key.startswith(location.root) or ".." in item.key.split("/")):
-            raise BackupRefused(
-                f"the plan names {item.key[:200]!r}, which is not under {location.store.url(location.root)}"
-            )
+            root = location.store.url(location.root)
+            raise BackupRefused(f"the plan names {item.key[:200]!r}, which is not under {root}")
         return Download(key=item.key, url=location.store.presign(item.key))
 
     downloads = {
@@ -58,9 +57,10 @@ def signed(plan: Plan, location: Location) -> Plan:
     return plan.model_copy(update=access | downloads)
 
 
-def login_for(access: Access) -> Login:
+def login_for(access: Access, salt: bytes | None = None) -> Login:
     if password := access.password:
-        return Login(password=password, password_hash=bcrypt.hashpw(password.encode(), bcrypt.gensalt(10)).decode())
+        hashed = bcrypt.hashpw(password.encode(), salt or bcrypt.gensalt(10))
+        return Login(password=password, password_hash=hashed.decode())
     if access.certificate:
         from cryptography import x509  # 8 MiB that most backup controllers never need
 

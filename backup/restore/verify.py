@@ -53,13 +53,10 @@ def _verify(plan: Plan, seed: Path, data_dir: Path) -> VerifyResult:
             source = plan.fingerprint
             skipped = source is not None and compacted > source.compacted
             if source and not skipped:
-                found = rpc.MaintenanceStub(channel).HashKV(
-                    rpc.HashKVRequest(revision=source.revision), _TIMEOUT, login
-                )
-                if Fingerprint.of(found, source.revision) != source:
-                    raise BackupRefused(
-                        f"the restored data differs from what the source had at revision {source.revision}"
-                    )
+                at = source.revision
+                found = rpc.MaintenanceStub(channel).HashKV(rpc.HashKVRequest(revision=at), _TIMEOUT, login)
+                if Fingerprint.of(found, at) != source:
+                    raise BackupRefused(f"the restored data differs from what the source had at revision {at}")
         except grpc.RpcError as error:
             raise BackupRefused(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None
     return VerifyResult(revision=revision, checksum=checksum, keys=keys, skipped_hash=skipped, caveat=caveat)

@@ -144,14 +144,12 @@ def explained(settings: Settings, subject: str) -> Iterator[None]:
         if not hint and status in (400, 403, 404, 405) and (code != "NoSuchKey" or is_listing):
             hint = "check s3.endpoint, which must not name the bucket, s3.forcePathStyle and the credentials"
         kind = BackupError if is_transient(status) or code in _TRANSIENT_CODES else BackupRefused
-        raise kind(
-            f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else ""), code, error.operation_name
-        ) from None
+        message = f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else "")
+        raise kind(message, code, error.operation_name) from None
     except exceptions.SSLError as error:
         found = re.search(r"\[(?:SSL: )?(\w+)\]", str(error))
-        raise BackupError(
-            f"{subject}: TLS fails{f' ({found[1]})' if found else ''}; check s3.caSecret and the scheme of s3.endpoint"
-        ) from None
+        cause = f"TLS fails ({found[1]})" if found else "TLS fails"
+        raise BackupError(f"{subject}: {cause}; check s3.caSecret and the scheme of s3.endpoint") from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         hint = "s3.endpoint" + ("" if settings.bucket_in_path else " and s3.forcePathStyle")
         where = settings.url or "AWS"

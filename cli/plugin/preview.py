@@ -68,12 +68,8 @@ async def preview(session: Session, point: Point) -> Preview:
     pin = pin_for(point, state, find)
     if not all(location.opens(backup) for backup in (state.backup, state.users) if backup):
         state = state.warned("No key in the encryptionSecret opens its backup.")
-    if (
-        point == "latest"
-        and session.cluster.status.ready
-        and state.backup.branch == branch
-        and 0 < present < state.revision
-    ):
+    behind_its_backups = state.backup.branch == branch and 0 < present < state.revision
+    if point == "latest" and session.cluster.status.ready and behind_its_backups:
         # Only the operator can compare the data with the bucket.
         pin, state = "latest", state.warned(_VOLUMES_REVERTED.format(present))
     if state.caveat:
@@ -142,10 +138,8 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
 
 def _object(location: Location, point: ObjectURL) -> Preview:
     url = location.store.url(point.key)
-    entry = next(
-        (entry for entry in islice(location.store.scan(point.key, page_size=1), 1) if entry.key == point.key), None
-    )
-    if not entry:
+    entry = next(location.store.scan(point.key, page_size=1), None)
+    if not entry or entry.key != point.key:
         raise Failure(f"{url} does not exist")
     return Preview(url, f"a file of {format_bytes(entry.size)}, written at {when(entry.modified)}", "all present data")
 

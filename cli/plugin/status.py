@@ -72,10 +72,8 @@ def _summary(cluster: Cluster, lease: Json | None) -> Iterator[tuple[str, str]]:
     yield "Defrag:", running or _join(last or "none yet", _next(defrag.next_time, spec.defrag.suspend))
     if restore:
         undo = restore.safety_backup and f" Safety backup: {restore.safety_backup}"
-        yield (
-            "Restore:",
-            f"{restore.phase} ({restore.request.partition('#')[0] or 'automatic'}). {restore.message}{undo}",
-        )
+        point = restore.request.partition("#")[0] or "automatic"
+        yield "Restore:", f"{restore.phase} ({point}). {restore.message}{undo}"
     yield "Lease:", describe_lease(lease)
 
 

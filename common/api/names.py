@@ -22,6 +22,7 @@ VOLUME_PATH = "/var/run/etcd"
 DATA_DIRECTORY = "default.etcd"
 
 USER = 65532
+DEFAULT_REQUESTS = {"cpu": "50m", "memory": "256Mi"}
 CONFINED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
 CONFINED_POD = {
     "runAsNonRoot": True,

@@ -204,11 +204,8 @@ class Record(Stored):
         if not all(EPOCH.fullmatch(epoch) for epoch in (self.epoch, *epochs)):
             raise ValueError("an epoch is malformed")
         for ordinals in (self.voters, self.kept, initial_members):
-            if (
-                len(ordinals) > len(ORDINALS)
-                or not set(ordinals) <= set(ORDINALS)
-                or not 0 <= self.size <= len(ORDINALS)
-            ):
+            valid = len(ordinals) <= len(ORDINALS) and set(ordinals) <= set(ORDINALS)
+            if not (valid and 0 <= self.size <= len(ORDINALS)):
                 raise ValueError("a size or an ordinal is out of range")
         return self
 

@@ -181,9 +181,8 @@ class Kube:
             await self.request("DELETE", _path_of(target), defaults | options)
 
     async def log(self, pod: Json, **query: str) -> str:
-        return (await self.request("GET", _path_of(pod, "log"), None, "application/json", **query)).decode(
-            errors="replace"
-        )
+        text = await self.request("GET", _path_of(pod, "log"), None, "application/json", **query)
+        return text.decode(errors="replace")
 
     async def secret(self, namespace: str, name: str, field: str) -> dict[str, bytes]:
         """The data of a Secret that the spec names in `field`."""

@@ -7,14 +7,14 @@ from kubernetes.utils.quantity import parse_quantity
 
 from common.api.cluster import Cluster
 from common.api.model import Json
-from common.api.names import CONFINED, CONFINED_POD, GROUP, VOLUME_PATH
+from common.api.names import CONFINED, CONFINED_POD, DEFAULT_REQUESTS, GROUP, VOLUME_PATH
 from common.api.spec import Metadata
 from common.errors import SpecError
 from common.kube.merge import strategic_merge
 
 CONTAINER = "prove"
 PURPOSE = f"{GROUP}/job"
-_MEMBER_REQUESTS = {"cpu": "50m", "memory": "256Mi"}
+
 _FROM_THE_MEMBERS = (
     "dnsConfig",
     "dnsPolicy",
@@ -97,16 +97,14 @@ def _inherited(cluster: Cluster) -> Json:
 
 def _resources(gate: Json, etcd: Json, job_container: Json) -> Json:
     """Only CPU and memory: the gates build their data on the PVC, so a limit on other storage is not theirs."""
-    given, own = (
-        (gate if gate.get("resources") is not None else etcd).get("resources") or {},
-        job_container.get("resources") or {},
-    )
+    given = (gate if gate.get("resources") is not None else etcd).get("resources") or {}
+    own = job_container.get("resources") or {}
     requests, limits = (
-        {name: amount for name, amount in (given.get(part) or {}).items() if name in _MEMBER_REQUESTS}
+        {name: amount for name, amount in (given.get(part) or {}).items() if name in DEFAULT_REQUESTS}
         for part in ("requests", "limits")
     )
     if gate.get("resources") is None:
-        requests = {name: amount for name, amount in _MEMBER_REQUESTS.items() if name not in limits} | requests
+        requests = {name: amount for name, amount in DEFAULT_REQUESTS.items() if name not in limits} | requests
     # A request above the limit would be refused, so the inherited one of the two gives way.
     for ours, theirs, choose in ((requests, own.get("limits"), min), (limits, own.get("requests"), max)):
         for name, amount in (theirs or {}).items():

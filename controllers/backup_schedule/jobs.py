@@ -27,11 +27,10 @@ class VerifyJob:
 
     async def plan(self) -> Plan | None:
         """None also for one that was edited. A tenant can forge the checksum too, so its keys are still untrusted."""
-        secret = await self._secret()
-        if secret and not self._is_ours(secret):
-            raise BackupRefused(f"the Secret {self._name} exists and was not made by this operator")
-        if not secret:
+        if not (secret := await self._secret()):
             return None
+        if not self._is_ours(secret):
+            raise BackupRefused(f"the Secret {self._name} exists and was not made by this operator")
         try:
             packed = base64.b64decode(secret["data"][FILE])
             plan = Plan.unpack(packed)
@@ -63,9 +62,8 @@ class VerifyJob:
         job = await self._only_job(name)
         if not job:
             spec = {"backoffLimit": 0, "activeDeadlineSeconds": _DEADLINE, "template": pod}
-            job = await kube.create(
-                {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(name), "spec": spec}
-            )
+            body = {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(name), "spec": spec}
+            job = await kube.create(body)
         pods = await kube.list("Pod", cluster.namespace, {"batch.kubernetes.io/controller-uid": job["metadata"]["uid"]})
         return outcome(job, pods[0] if pods else {}, plan)
 

@@ -95,11 +95,11 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
     if not await location.run(location.lists, backup):
         raise BackupError(f"{location.store.url(location.key(backup))} was stored, but the bucket does not list it")
     if comparison.fork:
-        abandoned = (
-            f"The other history's backups, up to {head.backups[-1].name}, restore by name." if head.backups else ""
-        )
         message = f"The data does not continue its backups, as when volumes are put back: {comparison.fork.cause}."
-        await ctx.event("HistoryForked", f"{message} {backup.name} begins a new branch. {abandoned}".strip(), True)
+        message += f" {backup.name} begins a new branch."
+        if head.backups:
+            message += f" The other history's backups, up to {head.backups[-1].name}, restore by name."
+        await ctx.event("HistoryForked", message, warning=True)
     return backup
 
 
@@ -132,10 +132,8 @@ async def _examine(ctx: Context, location: Location, client: Client) -> tuple[Br
     record, archiver, running = ctx.cluster.status.record, changelog.current(ctx), await _processes(ctx)
     head = await location.run(lambda: BranchHead.of(location.catalog(), record.lineage, record.epoch))
     # A fork that was seen once stands, although a compaction may have hidden it since.
-    for branch, fork in (
-        ctx.notes.get("fork", ("", None)),
-        (archiver.branch, archiver.fork) if archiver else ("", None),
-    ):
+    from_archiver = (archiver.branch, archiver.fork) if archiver else ("", None)
+    for branch, fork in (ctx.notes.get("fork", ("", None)), from_archiver):
         if fork and branch == head.branch:
             return head, Comparison(0, fork)
     comparison = await compare(client, location, head, await has_restarted(ctx))

@@ -49,10 +49,8 @@ async def reconcile(ctx: Context) -> float | None:
         reason = "ObjectRefused" if isinstance(error, ObjectRefused) else CHANGING
         action, failed = Wait(f"{action.why if action else ''} This has to wait: {error}".strip(), reason), True
 
-    await ctx.report(
-        status.fields(ctx.cluster, seen.state, action),
-        *status.conditions(ctx.cluster, seen.desired, seen.state, action),
-    )
+    conditions = status.conditions(ctx.cluster, seen.desired, seen.state, action)
+    await ctx.report(status.fields(ctx.cluster, seen.state, action), *conditions)
     await metrics.publish(ctx, seen)
     await _return_to_service(ctx, seen)
     await nudge_starting_member(seen)

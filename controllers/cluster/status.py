@@ -73,22 +73,16 @@ def conditions(
     yield _ready_condition(desired, observed)
 
     wanted = observed.members[: cluster.spec.replicas]
-    unhealthy = [
-        f"{member.name}: {observed.problem(member).message}"
-        for member in wanted
-        if not (member.healthy and member.is_voter)
-    ]
+    unhealthy = [f"{m.name}: {observed.problem(m).message}" for m in wanted if not (m.healthy and m.is_voter)]
     if wanted and not unhealthy:
         yield ConditionUpdate("AllMembersReady", True, "AllReady", "Every member is a healthy voter.")
     else:
-        yield ConditionUpdate(
-            "AllMembersReady", False, "NotAllReady" if wanted else "Hibernating", "; ".join(unhealthy)
-        )
+        reason = "NotAllReady" if wanted else "Hibernating"
+        yield ConditionUpdate("AllMembersReady", False, reason, "; ".join(unhealthy))
 
     if action is None:
-        yield ConditionUpdate(
-            "Synchronized", True, "Synchronized" if wanted else "Hibernating", "What runs equals the spec."
-        )
+        reason = "Synchronized" if wanted else "Hibernating"
+        yield ConditionUpdate("Synchronized", True, reason, "What runs equals the spec.")
     else:
         reason = action.reason if isinstance(action, Wait) else CHANGING
         why = action.why or _BOOKKEEPING
@@ -102,18 +96,16 @@ def _ready_condition(desired: DesiredState, observed: ObservedState) -> Conditio
     if observed.quorum:
         return ConditionUpdate("Ready", True, "Quorum", "A quorum serves linearizable reads.")
     if record.phase in (Phase.NEW, Phase.BOOTSTRAPPING):
-        return ConditionUpdate(
-            "Ready", False, "Forming", "The cluster has not formed yet. The Synchronized condition says why."
-        )
+        why = "The cluster has not formed yet. The Synchronized condition says why."
+        return ConditionUpdate("Ready", False, "Forming", why)
     if record.phase == Phase.RESTORING:
         return ConditionUpdate("Ready", False, "Restoring", "The members are stopped for a restore.")
     if record.phase == Phase.HIBERNATING:
         return ConditionUpdate("Ready", False, "Hibernating", "The cluster hibernates, because spec.replicas is 0.")
     reason, why = diagnose(desired, observed)
     # Where only the operator is locked out, clients may well be served.
-    unknown = reason in ("Unreachable", "LoginRefused", "BadCertificate") and any(
-        v.pod and v.pod.ready for v in observed.voters
-    )
+    pod_is_ready = any(voter.pod and voter.pod.ready for voter in observed.voters)
+    unknown = pod_is_ready and reason in ("Unreachable", "LoginRefused", "BadCertificate")
     return ConditionUpdate("Ready", None if unknown else False, reason, why, warning=reason != "Starting")
 
 
@@ -127,11 +119,8 @@ def _member(cluster: Cluster, observed: ObservedState, member: Member) -> Member
     reason, message = ("Healthy", "") if member.healthy else observed.problem(member)
     id = f"{member.peer.id:x}" if member.peer else "" if observed.quorum else before.id
     # Neither a new member with the same name nor one that has just loaded its data has been unhealthy for long.
-    same = (before.id, before.status == "Ready", before.reason == "Starting") == (
-        id,
-        member.healthy,
-        reason == "Starting",
-    )
+    same_health = (before.status == "Ready", before.reason == "Starting") == (member.healthy, reason == "Starting")
+    same = before.id == id and same_health
     return MemberStatus(
         name=member.name,
         id=id,

@@ -75,9 +75,8 @@ def space_condition(seen: Observation) -> ConditionUpdate:
         message = f"NOSPACE: live data fills the quota of {quota}, and writes are refused; {_RAISE}."
         return ConditionUpdate(SPACE, False, "QuotaFull", message, warning=True)
     if space.alarmed:
-        return ConditionUpdate(
-            SPACE, False, "NoSpace", "NOSPACE: writes are refused until the rescue has made room.", True
-        )
+        message = "NOSPACE: writes are refused until the rescue has made room."
+        return ConditionUpdate(SPACE, False, "NoSpace", message, warning=True)
     if full := [member.name for member in space.members if member.full]:
         message = f"{', '.join(full)}: over 90% of the quota. If that is live data, {_RAISE}."
         return ConditionUpdate(SPACE, False, "NearQuota", message, warning=True)

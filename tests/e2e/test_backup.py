@@ -3,7 +3,7 @@
 import pytest
 from aetcd import rpc
 
-from tests.support.backups import new_keys, sandbox_location
+from tests.support.backups import all_segments, new_keys, sandbox_location, segments_after
 from tests.support.node import get, kill_controller, wait
 
 
@@ -66,7 +66,7 @@ def test_a_killed_controller_repeats_nothing_and_misses_no_write(cluster):
 
     def reached():
         found = sandbox_location(cluster).catalog()
-        return [segment.last for segment in found.chain(found.backups[0])][-1:] == [revision] and found
+        return [segment.last for segment in segments_after(found, found.backups[0])][-1:] == [revision] and found
 
     assert [b.reason for b in wait(reached).backups].count("request") == 1
 
@@ -84,7 +84,7 @@ def test_a_gap_is_closed_and_a_drill_replays_the_log(cluster):
     assert "do not cover" in cluster.finished("restore", f"rev:{missed}")["message"]
 
     revision = cluster.put("logged")
-    wait(lambda: sandbox_location(cluster).catalog().segments)
+    wait(lambda: all_segments(sandbox_location(cluster).catalog()))
     cluster.patch(backup={"drill": {"schedule": "* * * * *"}})
     assert f"3 keys. The hash at revision {revision} equals" in cluster.wait_for("BackupVerified")["message"]
     wait(lambda: not get("Job", cluster.namespace) and not cluster.get("Secret", "main-drill"))

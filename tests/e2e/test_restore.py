@@ -5,7 +5,7 @@ from aetcd import rpc
 
 from common.units import now
 from tests.support.apiserver import api_server
-from tests.support.backups import new_keys, sandbox_location
+from tests.support.backups import all_segments, new_keys, sandbox_location
 from tests.support.node import EtcdCluster, get, kill_controller, wait
 
 
@@ -153,7 +153,7 @@ def test_a_running_kube_apiserver_shows_deleted_objects_again(cluster, tmp_path)
         before = names()
         # A change has the time at which the log saw it, so wait until it has seen these.
         revision = cluster.put("marker")
-        wait(lambda: any(segment.last >= revision for segment in sandbox_location(cluster).catalog().segments))
+        wait(lambda: any(segment.last >= revision for segment in all_segments(sandbox_location(cluster).catalog())))
         time = now()
         server.kubectl("-n", "shop", "delete", "configmaps", "--all")
         assert names() == []

@@ -11,6 +11,7 @@ from backup.capture.archiver import Archiver
 from backup.capture.position import Position
 from backup.capture.snapshot import Origin, Snapshot
 from backup.catalog.location import Location
+from backup.catalog.manifests import Manifests
 from backup.catalog.points import parse_point, resolve
 from backup.format.envelope import Keys
 from backup.restore.planning import plan_for
@@ -27,6 +28,16 @@ EPOCH, LINEAGE = "1-abc", "first"
 
 def new_keys():
     return Keys((str(pyrage.x25519.Identity.generate()),))
+
+
+def all_segments(catalog):
+    """The whole change log, however long it is."""
+    branches = Manifests(catalog.location.store, catalog.location.root).branches()
+    return tuple(segment for branch in branches for segment in catalog.log.segments(branch))
+
+
+def segments_after(catalog, backup):
+    return list(catalog.log.chain(backup.branch, backup.revision))
 
 
 def back_up(member, location, login=(), epoch=EPOCH, **origin):

@@ -6,7 +6,7 @@ from typing import assert_never
 
 from backup.catalog.location import Location
 from backup.catalog.points import BackupName, ObjectURL, parse_point
-from backup.catalog.restore_point import RestorePoint
+from backup.catalog.restore_point import RestorePoint, at_snapshot
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Manifest
 from backup.restore.plan import Plan
@@ -104,7 +104,7 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
                 raise
             advice = "" if isinstance(error, NoLogin) else "; restore latest instead"
             raise BackupRefused(f"there is no survivor that can be read: {error}{advice}") from None
-        source = RestorePoint(backup, backup.revision, backup.time)
+        source = at_snapshot(backup)
     else:
         source = await resolve_point(ctx, point, location, restore, backoff)
     login = await location.run(same_login, (await ctx.target()).access, restore)

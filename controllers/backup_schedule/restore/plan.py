@@ -121,9 +121,9 @@ def next_action(observed: ObservedState) -> Action | None:
         return _verify(observed, plan)
     if restore.phase == "Restoring":
         return Confirm(plan)
-    if answer and not answer.error and answer.checksum in ("", plan.checksum):
-        return None if (answer.epoch, answer.safety_round) == (observed.epoch, restore.safety_round) else Answer(plan)
-    return Answer(plan)
+    answered = answer and not answer.error and answer.checksum in ("", plan.checksum)
+    current = answer and (answer.epoch, answer.safety_round) == (observed.epoch, restore.safety_round)
+    return None if answered and current else Answer(plan)
 
 
 def _verify(observed: ObservedState, plan: Plan) -> Action:
@@ -139,11 +139,8 @@ def _verify(observed: ObservedState, plan: Plan) -> Action:
         return Refuse(f"{plan.backup} now gives revision {result.revision}, and the restore is of {restore.revision}")
     if restore.phase == "Restoring" and result.checksum != restore.checksum:
         return AnnounceChecksum(result.checksum)
-    verified = {
-        "checksum": result.checksum,
-        "revision": result.revision,
-        "caveat": f"{plan.caveat} {result.caveat}".strip(),
-    }
+    caveat = f"{plan.caveat} {result.caveat}".strip()
+    verified = {"checksum": result.checksum, "revision": result.revision, "caveat": caveat}
     return SaveVerified(plan.model_copy(update=verified))
 
 

@@ -4,8 +4,6 @@ import hashlib
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-import bcrypt
-
 from backup.catalog.location import Location
 from backup.catalog.points import BackupName, CatalogPoint, resolve
 from backup.catalog.restore_point import RestorePoint
@@ -36,9 +34,4 @@ def same_state(point: CatalogPoint, location: Location, restore: Restore, record
 
 def same_login(access: Access, restore: Restore) -> Login:
     """The salt comes from the restore's random ID, so that each of its plans writes the same hash."""
-    if not access.password:
-        return login_for(access)
-    salt = f"$2b$10${hashlib.sha256(restore.id.encode()).hexdigest()[:21]}."
-    return Login(
-        password=access.password, password_hash=bcrypt.hashpw(access.password.encode(), salt.encode()).decode()
-    )
+    return login_for(access, f"$2b$10${hashlib.sha256(restore.id.encode()).hexdigest()[:21]}.".encode())

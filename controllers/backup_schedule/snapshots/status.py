@@ -47,10 +47,8 @@ async def report_unconfigured(ctx: Context) -> None:
         gauge.clear(ctx.cluster)
     unplanned = _NO_WINDOW | BackupStatus(next_time=None)
     if ctx.cluster.open_request("backup"):
-        why = "A backup was requested without spec.backup."
-        await ctx.report(
-            unplanned | end_request(ctx.cluster), ConditionUpdate(READY, False, "NotConfigured", why, True)
-        )
+        update = ConditionUpdate(READY, False, "NotConfigured", "A backup was requested without spec.backup.", True)
+        await ctx.report(unplanned | end_request(ctx.cluster), update)
     elif ctx.cluster.condition(READY).reason != "NotConfigured" or not ctx.cluster.annotation("backup"):
         await ctx.report(unplanned | BackupStatus(last_error=""), drop=(READY,))
 

@@ -54,9 +54,8 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
             await etcd.change_membership(seen, rpc_pb2.MemberRemoveRequest(ID=_id(seen, action)), Empty)
         case actions.MoveLeader():
             # No follower passes this call on, so it goes to the leader even if that one's Pod is being deleted.
-            await next(p.client for p in seen.probes.values() if p.is_leader and p.client).move_leader(
-                _id(seen, action)
-            )
+            leader = next(probe.client for probe in seen.probes.values() if probe.is_leader and probe.client)
+            await leader.move_leader(_id(seen, action))
         case actions.Downgrade():
             request = rpc_pb2.DowngradeRequest(action="ENABLE" if action.series else "CANCEL", version=action.series)
             await etcd.client(seen).send(request, timeout=15)

@@ -23,11 +23,8 @@ async def set_auth(client: Client, enabled: bool) -> None:
         return
     # A user that was made without a password can never be given one, so root is made again, and always with one.
     password = client.endpoint.access.password
-    if (
-        "root"
-        in (users := list((await client.call(rpc_pb2.AuthUserListRequest(), rpc_pb2.AuthUserListResponse)).users))
-        and password
-    ):
+    users = (await client.call(rpc_pb2.AuthUserListRequest(), rpc_pb2.AuthUserListResponse)).users
+    if "root" in users and password:
         await client.send(rpc_pb2.AuthUserDeleteRequest(name="root"))
     if "root" not in users or password:
         await client.send(rpc_pb2.AuthUserAddRequest(name="root", password=password or secrets.token_hex(24)))

@@ -76,9 +76,7 @@ async def observe(ctx: Context) -> Observation:
 async def _state(ctx: Context, inventory: Inventory, probes: dict[str, Probe]) -> ObservedState:
     cluster, status, ready = ctx.cluster, ctx.cluster.status, ctx.cluster.condition("Ready")
     record, peers = inventory.record(status.record), membership(probes.values())
-    lookups = (
-        _member(ctx, inventory, record, ordinal, probes.get(cluster.member_name(ordinal))) for ordinal in ORDINALS
-    )
+    lookups = (_member(ctx, inventory, record, i, probes.get(cluster.member_name(i))) for i in ORDINALS)
     declared_urls = [member.peer_url for member in cluster.declared_members]
     members, unknown = match_peers(await asyncio.gather(*lookups), declared_urls, peers or ())
 
@@ -87,10 +85,8 @@ async def _state(ctx: Context, inventory: Inventory, probes: dict[str, Probe]) -
     agree, size = False, sum(member.is_voter for member in members)
     if healthy and (alarms or any(member.damage == DIVERGED for member in members)):
         agree, outliers = await compare_hashes(healthy, size, frozen=bool(alarms))
-        members = [
-            replace(m, damage="its data differs from the majority's") if m.name in outliers and alarms else m
-            for m in members
-        ]
+        damage = "its data differs from the majority's"
+        members = [replace(m, damage=damage) if m.name in outliers and alarms else m for m in members]
     if not agree:  # a member that will not start beside a different peer may be the one that is right
         members = [replace(m, damage="") if m.damage == DIVERGED else m for m in members]
     return ObservedState(
@@ -116,14 +112,13 @@ async def _state(ctx: Context, inventory: Inventory, probes: dict[str, Probe]) -
 async def _member(ctx: Context, inventory: Inventory, record: Record, ordinal: int, probe: Probe | None) -> Member:
     identity, raw = record.identity(ctx.cluster.declared_members[ordinal]), inventory.pod(ordinal)
     reported = next((member for member in ctx.cluster.status.members if member.name == identity.name), None)
+    unhealthy = reported and reported.reason not in ("Healthy", "Starting")
     member = Member(
         ordinal,
         identity,
         pod=read_pod(raw, now()) if raw else None,
         pvc=read_pvc(pvc, record.lineage) if (pvc := inventory.pvc(ordinal)) else None,
-        unhealthy_since=reported.last_transition_time
-        if reported and reported.reason not in ("Healthy", "Starting")
-        else None,
+        unhealthy_since=reported.last_transition_time if reported and unhealthy else None,
     )
     if not (probe and member.pod and raw):
         return member

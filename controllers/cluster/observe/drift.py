@@ -105,9 +105,8 @@ def _member_patches(
     pvc = inventory.pvc(member.ordinal)
     if pvc and "deletionTimestamp" not in pvc["metadata"] and _may_store_record(observed, member, stored_record(pvc)):
         template = cluster.spec.storage.volume_claim_template.metadata
-        wanted = copied(
-            cluster.spec.labels | template.labels | cluster.selector, cluster.spec.annotations | template.annotations
-        )
+        labels = cluster.spec.labels | template.labels | cluster.selector
+        wanted = copied(labels, cluster.spec.annotations | template.annotations)
         wanted["annotations"][RECORD] = encode(observed.record)
         patch = metadata_patch(pvc["metadata"], wanted)
         before = pvc["metadata"].get("ownerReferences", [])

@@ -56,9 +56,8 @@ class Inventory:
 
     def _is_going(self, pvc: Json) -> bool:
         """Also with an earlier EtcdCluster of this name, whose `whenDeleted` was Delete."""
-        owners = [
-            owner["uid"] for owner in pvc["metadata"].get("ownerReferences", []) if owner["kind"] == "EtcdCluster"
-        ]
+        references = pvc["metadata"].get("ownerReferences", [])
+        owners = [owner["uid"] for owner in references if owner["kind"] == "EtcdCluster"]
         return "deletionTimestamp" in pvc["metadata"] or owners not in ([], [self.cluster.uid])
 
     def _live_pvcs(self) -> list[Json]:

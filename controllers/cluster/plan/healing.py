@@ -34,9 +34,8 @@ def _restart_gates(desired: DesiredState, observed: ObservedState) -> Action | N
         failed = pod.gate_exit and pod.permit and pod.permit.source != "join"
         other_image = pod.gate_image not in ("", observed.record.gate_image) and not outdated(observed, member)
         if failed or (other_image and pod.reason and pod.stage == "pending" and not observed.stuck_template):
-            return RestartPods(
-                f"Restarting {member.name}, whose gate has failed.", (member.ordinal,), lease=Priority.URGENT
-            )
+            why = f"Restarting {member.name}, whose gate has failed."
+            return RestartPods(why, (member.ordinal,), lease=Priority.URGENT)
     return None
 
 
@@ -101,17 +100,15 @@ def heal_membership(desired: DesiredState, observed: ObservedState) -> Action | 
         why = f"etcd has a member at {peer.url} that this operator did not add, so the operator changes no member."
         return Wait(f"{why} Remove it with: etcdctl member remove {peer.id:x}", "ForeignMember")
     if observed.corrupt_alarms and observed.hashes_agree:
-        return DisarmAlarm(
-            "Clearing the CORRUPT alarm, because every member's data has the same hash.", lease=Priority.URGENT
-        )
+        why = "Clearing the CORRUPT alarm, because every member's data has the same hash."
+        return DisarmAlarm(why, lease=Priority.URGENT)
     for member in observed.members:
         if member.peer and (why := _removal_reason(desired, observed, member)):
             if not member.is_voter or can_spare(observed, member):
                 return remove(desired, observed, member, why, Priority.URGENT)
         elif not member.peer and (why := _leftover_reason(observed, member)):
-            return DeletePVC(
-                f"Deleting the PVC and the Pod of {member.name}: {why}.", member.ordinal, lease=Priority.URGENT
-            )
+            message = f"Deleting the PVC and the Pod of {member.name}: {why}."
+            return DeletePVC(message, member.ordinal, lease=Priority.URGENT)
     if observed.corrupt_alarms:
         why = "etcd has raised a CORRUPT alarm, and no majority of members has the same data. Restore a backup."
         return Wait(why, "Corrupt")
@@ -139,9 +136,7 @@ def _overdue(desired: DesiredState, observed: ObservedState, member: Member) -> 
     slow = member.state or member.login_refused or pod.ready or (pod.stage == "running" and not pod.started)
     if not pod.terminating and (slow or not member.is_voter or observed.has_foreign_data(member)):
         return False
-    template_works = any(
-        voter.healthy and voter.pod and voter.pod.template == pod.template for voter in observed.voters
-    )
+    template_works = any(v.healthy and v.pod and v.pod.template == pod.template for v in observed.voters)
     if not pod.stuck_terminating and (not template_works or any(word in pod.reason for word in _SPEC_PROBLEMS)):
         return False
     # Time without a quorum does not count: then everyone was down.

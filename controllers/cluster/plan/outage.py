@@ -54,22 +54,16 @@ def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     needed = quorum(len(voters))
     problems = "; ".join(f"{voter.name}: {observed.problem(voter).message}" for voter in voters)
     if len(observed.survivors) < needed:
-        return (
-            "QuorumLost",
-            f"A majority of the members have lost their data. {_advice(desired, observed)} ({problems})",
-        )
+        why = "A majority of the members have lost their data."
+        return "QuorumLost", f"{why} {_advice(desired, observed)} ({problems})"
     if any(voter.login_refused for voter in voters):
-        return (
-            "LoginRefused",
-            f"etcd does not accept the password or certificate in spec.security as root's. {problems}.",
-        )
+        why = "etcd does not accept the password or certificate in spec.security as root's."
+        return "LoginRefused", f"{why} {problems}."
     if fault := desired.certificate_fault(voter.ordinal for voter in voters):
         return "BadCertificate", f"{fault}."
     if observed.operator_locked_out:
-        return (
-            "Unreachable",
-            f"The kubelet says that the members are ready, but the operator gets no answer. {problems}.",
-        )
+        why = "The kubelet says that the members are ready, but the operator gets no answer."
+        return "Unreachable", f"{why} {problems}."
     why = f"A quorum needs {needed} of the {len(voters)} members. {problems}."
     return ("NoQuorum" if observed.record.settled else "Starting"), why
 

@@ -67,11 +67,8 @@ def replacement_reason(desired: DesiredState, observed: ObservedState, member: M
 
 
 def desired_ordinals(desired: DesiredState, observed: ObservedState) -> list[int]:
-    if (
-        (desired.replicas or len(observed.record.voters)) == 1
-        and observed.member(0).is_voter
-        and replacement_reason(desired, observed, observed.member(0))
-    ):
+    first, alone = observed.member(0), (desired.replicas or len(observed.record.voters)) == 1
+    if alone and first.is_voter and replacement_reason(desired, observed, first):
         return [0, 1]  # a lone member borrows a second to hold the data meanwhile
     return list(range(desired.replicas)) or observed.record.voters
 
@@ -109,14 +106,9 @@ def remove(desired: DesiredState, observed: ObservedState, member: Member, why: 
     candidates = _healthy_others(observed, member)
     if member.is_leader and candidates:
         # Prefer one that stays, so that leadership moves only once.
-        transferee = min(
-            candidates, key=lambda voter: (bool(replacement_reason(desired, observed, voter)), voter.ordinal)
-        )
-        return MoveLeader(
-            f"Moving leadership to {transferee.name}, because {member.name} is about to leave.",
-            transferee.ordinal,
-            lease=priority,
-        )
+        transferee = min(candidates, key=lambda v: (bool(replacement_reason(desired, observed, v)), v.ordinal))
+        message = f"Moving leadership to {transferee.name}, because {member.name} is about to leave."
+        return MoveLeader(message, transferee.ordinal, lease=priority)
     return RemoveMember(f"Removing {member.name} from the membership: {why}.", member.ordinal, lease=priority)
 
 

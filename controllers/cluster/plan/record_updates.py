@@ -40,13 +40,8 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
         return None
     if record.is_restoring:
         restore = restore_changed(record, "Succeeded", "The cluster serves the restored data.")
-        return save(
-            record,
-            "The restore has succeeded: a quorum serves the restored data.",
-            "Restored",
-            restore=restore,
-            settled=True,
-        )
+        why = "The restore has succeeded: a quorum serves the restored data."
+        return save(record, why, "Restored", restore=restore, settled=True)
     # onQuorumLoss: Recover has one try for each loss, and this loss is over.
     tried = record.restore
     if tried and tried.phase == "Failed" and tried.id.startswith(f"{record.epoch}-"):
@@ -94,9 +89,8 @@ def reject_invalid_storage(desired: DesiredState, observed: ObservedState) -> Wa
         return Wait(f"spec.storage.storageClass: the class {desired.storage_class!r} does not exist.", "InvalidSpec")
     if _shrinks(desired, observed):
         size = format_bytes(parse_quantity(observed.record.volume_size))
-        return Wait(
-            f"spec.storage.size: volumes cannot shrink from {size} to {desired.volume_size}. Revert it.", "InvalidSpec"
-        )
+        why = f"spec.storage.size: volumes cannot shrink from {size} to {desired.volume_size}. Revert it."
+        return Wait(why, "InvalidSpec")
     return None
 
 

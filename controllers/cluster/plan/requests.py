@@ -22,9 +22,8 @@ def take(desired: DesiredState, observed: ObservedState) -> Action | None:
         if desired.bootstrap and not record.epoch:
             why = f"The restore annotation {value!r} is ignored, because spec.bootstrap supplies the first data."
             return save(record, why, "RestoreIgnored", handled=record.requests.add("restore", value))
-        return request_restore(
-            record, observed.token, value, f"Restoring {value!r} was requested.", cluster_uid=desired.cluster_uid
-        )
+        why = f"Restoring {value!r} was requested."
+        return request_restore(record, observed.token, value, why, cluster_uid=desired.cluster_uid)
     if restore and restore.phase == "Preparing":
         return follow_preparation(desired, observed, restore)
     if value := _open(desired, record, "restart"):

@@ -108,9 +108,8 @@ def _follow_answer(desired: DesiredState, observed: ObservedState, restore: Rest
     if observed.may_serve and not (restore.skip_safety_backup or _has_fresh_safety_backup(observed, answer)):
         return prepare_again(record)
     facts = answer.model_dump(include={"backup", "revision", "time", "caveat", "safety_backup", "lineage", "checksum"})
-    return begin_swap(
-        desired, observed, "backup", restore_changed(record, "Restoring", "Stopping the members.", **facts)
-    )
+    restoring = restore_changed(record, "Restoring", "Stopping the members.", **facts)
+    return begin_swap(desired, observed, "backup", restoring)
 
 
 def _member_error(desired: DesiredState, observed: ObservedState) -> str:
@@ -150,16 +149,14 @@ def _is_blocked(observed: ObservedState) -> bool:
 
 def _may_never_stop(member: Member) -> bool:
     """The node controller turns a lost node's Pods unready, while their containers' status stands still."""
-    pod = member.pod
-    return pod is not None and (
-        pod.stuck_terminating or bool(pod.unready_cause and not member.listens and not pod.terminating)
-    )
+    if not (pod := member.pod):
+        return False
+    return pod.stuck_terminating or bool(pod.unready_cause and not member.listens and not pod.terminating)
 
 
 def _has_fresh_safety_backup(observed: ObservedState, answer: Prepared) -> bool:
-    return bool(
-        answer.safety_backup and answer.safety_time and observed.now < answer.safety_time + _SAFETY_BACKUP_MAX_AGE
-    )
+    ended = answer.safety_time
+    return bool(answer.safety_backup and ended and observed.now < ended + _SAFETY_BACKUP_MAX_AGE)
 
 
 def prepare_again(record: Record) -> SaveRecord | None:
@@ -178,9 +175,8 @@ def _cannot_start(observed: ObservedState, member: Member) -> bool:
     if pod is None or outdated(observed, member):
         return False
     # Every member would restart on this template, and those that serve now would not come back.
-    breaks_others = (
-        pod.reason and not pod.was_ready and any(v.healthy and outdated(observed, v) for v in observed.voters)
-    )
+    old_template_works = any(voter.healthy and outdated(observed, voter) for voter in observed.voters)
+    breaks_others = pod.reason and not pod.was_ready and old_template_works
     no_node = pod.stage == "unscheduled" and observed.now > pod.created + _SCHEDULING
     return bool(breaks_others or no_node or observed.has_foreign_data(member))
 
@@ -232,16 +228,8 @@ def begin_swap(
         "survivor": f"Recovering from {observed.member(survivor[0]).name if survivor else 'the most advanced member'}.",
     }[source]
     size = max([record.size, *(ordinal + 1 for ordinal in initial_members)])
-    return save(
-        record,
-        why,
-        "Founding" if source == "empty" else "Restoring",
-        swap=swap,
-        restore=restore,
-        size=size,
-        asleep=False,
-        **changes,
-    )
+    reason = "Founding" if source == "empty" else "Restoring"
+    return save(record, why, reason, swap=swap, restore=restore, size=size, asleep=False, **changes)
 
 
 def restore_changed(

@@ -29,9 +29,8 @@ def roll(desired: DesiredState, observed: ObservedState) -> Action | None:
         return wait
     if not going:
         return None
-    if wait := wait_for(
-        observed, (v for v in observed.voters if v not in going and v.pod and not v.pod.sidecars_stable)
-    ):
+    unstable = (v for v in observed.voters if v not in going and v.pod and not v.pod.sidecars_stable)
+    if wait := wait_for(observed, unstable):
         return wait
     if not observed.has_rollout_slot:
         return Wait("Waiting for other clusters to finish their rollouts (--max-rollouts).", "Queued")

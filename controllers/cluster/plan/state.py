@@ -194,9 +194,8 @@ class ObservedState:
             return gate is not None and gate.disk == "foreign"
         if gate.home and gate.epoch == self.record.epoch and not self.record.copied_from:
             return True
-        return DataDirMarker(gate.lineage, gate.epoch).is_foreign_to(
-            DataDirMarker(self.record.lineage, self.record.epoch)
-        )
+        current = DataDirMarker(self.record.lineage, self.record.epoch)
+        return DataDirMarker(gate.lineage, gate.epoch).is_foreign_to(current)
 
     def data_loss(self, member: Member) -> str:
         """The evidence that this member's data is gone, if there is any. Not answering is no evidence."""

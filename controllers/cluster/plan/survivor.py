@@ -32,11 +32,6 @@ def choose(desired: DesiredState, observed: ObservedState) -> Action | None:
     kept = unseen + [member for member, gate in intact if (gate.log_term, gate.log_index) > logs[best.ordinal][:2]]
     listed = names(kept)
     caveat = listed and f"The volumes of {listed} may hold later writes than {best.name}'s, and are kept."
-    return begin_swap(
-        desired,
-        observed,
-        "survivor",
-        restore.model_copy(update={"caveat": caveat}),
-        [best.ordinal],
-        kept=sorted({*record.kept, *(member.ordinal for member in kept)}),
-    )
+    restore = restore.model_copy(update={"caveat": caveat})
+    ordinals = sorted({*record.kept, *(member.ordinal for member in kept)})
+    return begin_swap(desired, observed, "survivor", restore, [best.ordinal], kept=ordinals)

@@ -11,9 +11,8 @@ from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.restore import fail_restore
 from controllers.cluster.plan.state import Member, ObservedState
 
-_CHECK_INTERVAL = timedelta(
-    seconds=20
-)  # progress is written down no more often, so a quick restore pays nothing for it
+_CHECK_INTERVAL = timedelta(seconds=20)
+"""Progress is saved no more often than this, so a quick restore makes no extra writes."""
 _STOP_TIMEOUT = timedelta(minutes=2)
 _START_TIMEOUT = timedelta(minutes=10)
 _BUILD_TIMEOUT = timedelta(hours=2)
@@ -34,9 +33,8 @@ def limit(desired: DesiredState, observed: ObservedState, swap: Swap, action: Ac
         renewed = swap.model_copy(update={"since": observed.now.replace(microsecond=0), "progress": progress})
         return save(observed.record, swap=renewed)
     if observed.now > max(swap.since, observed.created) + _timeout(observed, swap):
-        return _give_up(
-            desired, observed, f"The restore makes no progress. {action.why or 'The gates do not start to build.'}"
-        )
+        cause = action.why or "The gates do not start to build."
+        return _give_up(desired, observed, f"The restore makes no progress. {cause}")
     return action
 
 

@@ -13,20 +13,15 @@ from controllers.cluster.plan.state import Member, ObservedState
 def follow_format(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
     """etcd has moved to the format of an upgrade that was reverted. The way back is now a downgrade from there."""
     record = observed.record
-    for state in (
-        voter.state for voter in observed.voters if record.version and voter.state and not voter.state.downgrading
-    ):
+    states = [voter.state for voter in observed.voters if voter.state and not voter.state.downgrading]
+    for state in states if record.version else ():
         if state.storage_series == state.version.series and state.version.minor > Version.parse(record.version).minor:
             why = f"etcd moved its data to the format of {state.version.series} before the upgrade was reverted."
             version = str(state.version)
             image = record.previous_image or f"{desired.repository}:{version}"
             changes = {"version": version, "running": version, "image": image, "own_image": False}
-            return save(
-                record,
-                f"{why} Finishing the upgrade to {version} first, and downgrading from there.",
-                "VersionChange",
-                **changes,
-            )
+            why += f" Finishing the upgrade to {version} first, and downgrading from there."
+            return save(record, why, "VersionChange", **changes)
     return None
 
 
@@ -43,13 +38,8 @@ def accept(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
         return save(record, **changes)
     if record.swap or _obstacle(desired, observed):
         return None
-    return save(
-        record,
-        f"Changing etcd from {record.version} to {wanted}.",
-        "VersionChange",
-        previous_image=record.image,
-        **changes,
-    )
+    why = f"Changing etcd from {record.version} to {wanted}."
+    return save(record, why, "VersionChange", previous_image=record.image, **changes)
 
 
 def prepare(desired: DesiredState, observed: ObservedState) -> Action | None:

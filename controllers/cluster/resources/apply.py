@@ -27,9 +27,8 @@ async def apply(ctx: Context, body: Json, found: Json | None) -> Json | None:
             await ctx.kube.delete(found, propagationPolicy="Orphan")
         return None
     # Applying cannot take away the other form of a budget, which someone else has put there.
-    if found and (
-        other := {key: None for key in _BUDGET_FORMS if key in found.get("spec", {}).keys() - body.get("spec", {})}
-    ):
+    stale = (found or {}).get("spec", {}).keys() - body.get("spec", {})
+    if found and (other := {key: None for key in _BUDGET_FORMS if key in stale}):
         found = await ctx.kube.patch(found, {"spec": other})
     version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found and kind != "Lease" else {}
     return await ctx.kube.apply(body | {"metadata": body["metadata"] | version}, ctx.owner.manager)
@@ -37,7 +36,5 @@ async def apply(ctx: Context, body: Json, found: Json | None) -> Json | None:
 
 def _needs_recreating(body: Json, found: Json) -> bool:
     wanted = body["metadata"]["annotations"][CLAIM_TEMPLATE]
-    return (
-        "deletionTimestamp" in found["metadata"]
-        or found["metadata"].get("annotations", {}).get(CLAIM_TEMPLATE) != wanted
-    )
+    metadata = found["metadata"]
+    return "deletionTimestamp" in metadata or metadata.get("annotations", {}).get(CLAIM_TEMPLATE) != wanted

@@ -52,9 +52,8 @@ def user_options(spec: Spec) -> dict[str, str]:
 
 def arguments(cluster: Cluster, record: Record) -> list[str]:
     options, tls = user_options(cluster.spec), cluster.spec.security.tls
-    flags = _defaults(Version.parse(record.version), options) | {
-        "quota-backend-bytes": str(default_quota(record.volume_size))
-    }
+    flags = _defaults(Version.parse(record.version), options)
+    flags["quota-backend-bytes"] = str(default_quota(record.volume_size))
     gates = ",".join(filter(None, (flags.get("feature-gates"), options.get("feature-gates"))))
     flags |= options | ({"feature-gates": gates} if gates else {})
 
@@ -73,10 +72,8 @@ def arguments(cluster: Cluster, record: Record) -> list[str]:
     }
     for prefix, side, secret in (("peer-", "peer", tls.peer_secret), ("", "server", tls.server_secret)):
         if secret:
-            flags |= {
-                f"{prefix}cert-file": f"{TLS_PATH}/{side}/tls.crt",
-                f"{prefix}key-file": f"{TLS_PATH}/{side}/tls.key",
-            }
+            flags[f"{prefix}cert-file"] = f"{TLS_PATH}/{side}/tls.crt"
+            flags[f"{prefix}key-file"] = f"{TLS_PATH}/{side}/tls.key"
     for prefix, side, secret in (("peer-", "peer", tls.peer_secret), ("", "client", tls.client_secret)):
         if secret:
             flags |= {f"{prefix}trusted-ca-file": f"{TLS_PATH}/{side}-ca/ca.crt", f"{prefix}client-cert-auth": "true"}

@@ -6,6 +6,7 @@ from common.api.names import (
     CLIENT_PORT,
     CONFINED,
     CONFINED_POD,
+    DEFAULT_REQUESTS,
     DRAIN_SECONDS,
     GROUP,
     MADE_FOR,
@@ -27,7 +28,6 @@ from controllers.cluster.tls.certificates import trust_annotation
 TEMPLATE = f"{GROUP}/template"
 GATE_IMAGE = f"{GROUP}/gate-image"
 """What we asked for. The Pod's own field may have been rewritten by podTemplate or a webhook."""
-_REQUESTS = {"cpu": "50m", "memory": "256Mi"}
 
 
 def live_metadata(cluster: Cluster) -> Json:
@@ -43,13 +43,14 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     try:
         spec = strategic_merge(ours, cluster.spec.pod_template.spec)
         etcd, gate = _guarded(spec, ours, "containers", "etcd"), _guarded(spec, ours, "initContainers", "gate")
-        if [v for v in spec["volumes"] if v.get("name") == "data"] != [
-            v for v in ours["volumes"] if v["name"] == "data"
-        ]:
+        own_data = [volume for volume in ours["volumes"] if volume["name"] == "data"]
+        if [volume for volume in spec["volumes"] if volume.get("name") == "data"] != own_data:
             raise SpecError("spec.podTemplate.spec.volumes", "the volume `data` comes from spec.storage")
         resources = etcd.get("resources", {})
         # A default request above the user's limit would be refused.
-        defaults = {name: amount for name, amount in _REQUESTS.items() if name not in resources.get("limits", {})}
+        defaults = {
+            name: amount for name, amount in DEFAULT_REQUESTS.items() if name not in resources.get("limits", {})
+        }
         etcd |= {"image": record.image, "resources": strategic_merge({"requests": defaults}, resources)}
     except (AttributeError, KeyError, TypeError):
         raise SpecError("spec.podTemplate.spec", "it does not have the shape of a Pod's spec") from None

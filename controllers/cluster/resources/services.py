@@ -20,9 +20,8 @@ def headless_service(cluster: Cluster) -> Json:
         "selector": cluster.selector,
         "ports": _ports(client=CLIENT_PORT, peer=PEER_PORT),
     }
-    return _service(
-        cluster.child_metadata(cluster.headless_name, cluster.spec.headless_service_template.metadata), spec
-    )
+    template = cluster.spec.headless_service_template
+    return _service(cluster.child_metadata(cluster.headless_name, template.metadata), spec)
 
 
 def _ports(**ports: int) -> list[Json]:

@@ -83,11 +83,8 @@ def signature(side: Side, certificate: x509.Certificate, issuer: x509.Certificat
     except (InvalidSignature, *UNREADABLE):
         return None
     key = issuer.public_key()
-    if (
-        hash
-        and isinstance(key, rsa.RSAPublicKey)
-        and certificate.signature_algorithm_oid == SignatureAlgorithmOID.RSASSA_PSS
-    ):
+    is_pss = certificate.signature_algorithm_oid == SignatureAlgorithmOID.RSASSA_PSS
+    if hash and is_pss and isinstance(key, rsa.RSAPublicKey):
         try:
             usual = padding.PSS(padding.MGF1(hash), hash.digest_size)
             key.verify(certificate.signature, certificate.tbs_certificate_bytes, usual, hash)

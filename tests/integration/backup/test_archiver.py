@@ -21,7 +21,7 @@ from backup.store.bucket import Store
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError
 from common.units import now
-from tests.support.backups import archiving, back_up, plan, restored
+from tests.support.backups import archiving, back_up, plan, restored, segments_after
 from tests.support.etcd import etcd_cluster
 from tests.support.s3 import proxy
 from tests.support.waiting import eventually
@@ -29,7 +29,7 @@ from tests.support.waiting import eventually
 
 def archived(location):
     catalog = location.catalog()
-    return [event.kv.mod_revision for _, event in location.changes(catalog.chain(catalog.backups[0]))]
+    return [event.kv.mod_revision for _, event in location.changes(segments_after(catalog, catalog.backups[0]))]
 
 
 def test_a_write_reaches_s3_unasked_and_a_time_finds_it(member, location, tmp_path):

@@ -13,6 +13,7 @@ from backup.errors import BackupRefused, NoBackup
 from backup.format.layout import Fork
 from cli.plugin.preview import pin_for
 from common.units import exact
+from tests.support.backups import all_segments
 from tests.support.catalogs import at, backup, catalog, changes, observation, segment
 
 TIME = datetime(2026, 1, 31, 2, 40, tzinfo=UTC)
@@ -114,7 +115,7 @@ def test_what_is_not_covered_is_refused_with_the_nearest_points(point, nearest):
 
 def test_the_window_starts_after_the_last_gap():
     assert covered_since(LOGGED, "a") == (THIRD.time, False)
-    assert covered_since(catalog(FIRST, SECOND, *LOGGED.segments[:3]), "a") == (FIRST.time, False)
+    assert covered_since(catalog(FIRST, SECOND, *all_segments(LOGGED)[:3]), "a") == (FIRST.time, False)
 
 
 def test_without_a_log_a_time_means_the_backup_before_it():
@@ -139,7 +140,7 @@ def test_latest_is_the_true_newest_and_never_a_safety_backup():
 
 def test_a_point_from_before_an_earlier_restore_is_still_reached():
     after = backup(200, clock(199.5), epoch="2", continuous=True)
-    found = catalog(*LOGGED.backups, *LOGGED.segments, after)
+    found = catalog(*LOGGED.backups, *all_segments(LOGGED), after)
     assert [find(point, found).revision for point in ("latest", at(3), 305, at(199))] == [after.revision, 13, 305, 310]
 
 
