@@ -1,6 +1,6 @@
-"""Builds a founder's data directory beside the old one.
+"""Builds an initial member's data directory beside the old one.
 
-Birth and every kind of restore go through `etcdutl snapshot restore`, so no member ever founds a cluster by itself.
+Bootstrap and every kind of restore go through `etcdutl snapshot restore`, so no member ever starts a cluster by itself.
 """
 
 import shutil
@@ -24,7 +24,7 @@ def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: 
             f"--initial-cluster={permit.founders}",
             f"--initial-advertise-peer-urls={dict(pair.split('=') for pair in permit.founders.split(','))[name]}",
             f"--initial-cluster-token={permit.epoch}",
-            "--skip-hash-check",  # a backup's has just been checked, and a database file has none
+            "--skip-hash-check",  # a backup's hash has just been checked, and a database file has none
         ]
         if permit.revision:
             with snapshot.open("rb") as file:  # etcdutl bumps from the last record

@@ -36,7 +36,7 @@ class Gate:
         self._position: tuple[int, int] | None = None
 
     def attempt(self, config: GateConfig, permit: Permit | None) -> GateStatus | None:
-        """None lets the member start."""
+        """Returns None when the member may start, and otherwise what the gate has found."""
         volume, current = self._volume, DataDirMarker(config.lineage, config.epoch)
         if config.epoch and read_marker(volume.staged) == current:
             volume.swap()
@@ -59,7 +59,7 @@ class Gate:
         staged = read_marker(volume.staged)
         marker = marker if marker and disk == "data" else DataDirMarker("", "")
         term, index = self._position or (0, 0)
-        failure = self._failure  # once, since the builder may be just about to fail
+        failure = self._failure  # read once, because the builder thread may replace it at any moment
         return GateStatus(
             pod_uid=self._pod_uid,
             epoch_seen=config.epoch,
@@ -78,7 +78,7 @@ class Gate:
         )
 
     def _other_cluster(self) -> str:
-        """A copy of a whole namespace brings its orders along, so only the data itself can tell."""
+        """Which other cluster the data belongs to. A copy of a namespace has the gate's config too, so ask the data."""
         clusters = set(map(cluster_of, self._volume.peer_urls())) if self._cluster else set()
         return "" if self._cluster in clusters else max(clusters, default="")
 
@@ -88,7 +88,7 @@ class Gate:
         if self._builder.is_alive() or backing_off or read_marker(self._volume.staged) == staged:
             return
         self._volume.tidy(config.settled)
-        # In a thread, so that a restore that is called off does not keep the old data waiting.
+        # Build in a thread, so that a cancelled restore does not keep the old data waiting.
         self._builder = threading.Thread(target=self._build, args=(config, permit), daemon=True)
         self._builder.start()
 
@@ -119,7 +119,7 @@ def _serve(latest: list[GateStatus]) -> None:
         def log_message(self, *_: object) -> None:
             pass
 
-    # Not bound by the server itself, which would look up its own name first.
+    # The server must not bind the socket itself, because it would look up its own host name first.
     server = ThreadingHTTPServer(("", METRICS_PORT), Handler, bind_and_activate=False)
     dual = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if dual else socket.AF_INET
@@ -128,7 +128,7 @@ def _serve(latest: list[GateStatus]) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # process 1 has no default for it
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # PID 1 has no default handler for it
     name, uid, namespace = os.environ["POD_NAME"], os.environ["POD_UID"], os.environ.get("MEMBER_NAMESPACE", "")
     gate = Gate(Volume(Path(VOLUME_PATH)), name, uid, Path(SEED_PATH), namespace)
     latest: list[GateStatus] = []

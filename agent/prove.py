@@ -1,4 +1,4 @@
-"""What a restore or drill Job runs: python -m agent.prove PLAN_DIRECTORY WORK_DIRECTORY VERDICT_FILE."""
+"""What a restore or drill Job runs: python -m agent.prove PLAN_DIRECTORY WORK_DIRECTORY RESULT_FILE."""
 
 import sys
 from pathlib import Path

@@ -56,12 +56,15 @@ class Volume:
         if read_marker(self.data):
             return "data" if has_log else "empty"
         expected = {self.data, self.staged, self.previous, self.unsettled, self.work, self.root / "lost+found"}
-        half_written = {self.data / "member", self.data / _MARKER_FILE}  # a gate may have died while it wrote the mark
+        half_written = {
+            self.data / "member",
+            self.data / _MARKER_FILE,
+        }  # a gate may have died while it wrote the marker
         stray = set(self.root.iterdir()) - expected or set(self.data.glob("*")) - half_written
         return "foreign" if has_log or stray else "empty"
 
     def peer_urls(self) -> list[str]:
-        """Whom etcd would dial on this data. A database that cannot be read is left for etcd to judge."""
+        """The peers that etcd would dial on this data. If the database is unreadable, etcd itself reports that."""
         try:
             with (self.data / "member/snap/db").open("rb") as file:
                 members = [json.loads(member) for _, member in Database(file).records(b"members")]

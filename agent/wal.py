@@ -56,7 +56,7 @@ def _position(data_dir: Path) -> tuple[int, int]:
 
 
 def commit_everything(data_dir: Path) -> None:
-    """For a log that has a position."""
+    """Marks every entry as committed. The log must be readable: see `log_position`."""
     term, index = log_position(data_dir)
     file = _files(data_dir)[-1]
     records = _records(file)

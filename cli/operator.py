@@ -57,7 +57,7 @@ def run(
         int, typer.Option(help="Serves /healthz, /readyz and /metrics; 0 takes a free one.")
     ] = Settings.port,
     log_level: Annotated[
-        LogLevel, typer.Option(case_sensitive=False, help="With debug, every decision is logged with its grounds.")
+        LogLevel, typer.Option(case_sensitive=False, help="With debug, every decision is logged with its inputs.")
     ] = LogLevel.info,
 ) -> None:
     """Run controllers."""
@@ -92,7 +92,7 @@ def run(
     try:
         asyncio.run(host.run(chosen, settings))
     except ConfigException as error:
-        raise SystemExit(f"etcd-operator: no way into Kubernetes: {error}") from None
+        raise SystemExit(f"etcd-operator: cannot load the Kubernetes configuration: {error}") from None
 
 
 def _log_as_json(level: LogLevel) -> None:

@@ -2,7 +2,7 @@
 
 
 class OperatorError(Exception):
-    """A failure that people should read about. Unless it is a PermanentError it is transient, and proves nothing."""
+    """A failure to report to people. Unless it is a PermanentError it is transient, and nothing may be inferred."""
 
     def __init__(self, message: str, code: int | str = 0, operation: str = "") -> None:
         """`code` is the HTTP status, the name of the gRPC status, or S3's error code."""

@@ -48,40 +48,40 @@ class Message:
 
 @dataclass(frozen=True)
 class GateConfig(Message):
-    """For all gates, in the ConfigMap."""
+    """The configuration of all of a cluster's gates. It is in the ConfigMap, under the key `orders`."""
 
     lineage: str = ""
     epoch: str = ""
     next_epoch: str = ""
-    """While there is one, no gate lets its member pass."""
+    """The epoch that is being prepared. While there is one, no gate lets its member start."""
     survey: bool = False
-    """Tell how far the log goes."""
+    """The gates must report the last term and index of their write-ahead logs."""
     settled: bool = False
 
 
 @dataclass(frozen=True)
 class Permit(Message):
-    """For one Pod, in its annotation."""
+    """Lets one gate start empty or build new data. It is in an annotation of that gate's Pod."""
 
     epoch: str
     source: Literal["join", "empty", "backup", "survivor"]
     member_id: int = 0
     series: str = ""
     founders: str = ""
-    """In the form of --initial-cluster."""
+    """The initial members, in the form of --initial-cluster."""
     revision: int = 0
     restore_id: str = ""
 
 
 @dataclass(frozen=True)
 class DataDirMarker(Message):
-    """In a data directory: whose it is."""
+    """The file in a data directory that says which cluster and epoch it belongs to."""
 
     lineage: str
     epoch: str
 
     def is_foreign_to(self, current: Self) -> bool:
-        """Another cluster's, or newer than this one remembers. Either way its volume is not ours to touch."""
+        """The data is another cluster's, or of a later epoch than the record knows. The operator must not touch it."""
         return self.lineage != current.lineage or epoch_number(self.epoch) > epoch_number(current.epoch)
 
 
@@ -99,9 +99,9 @@ class GateStatus(Message):
     log_index: int = 0
     damaged: bool = False
     no_vote: bool = False
-    """The data is a learner's or a removed member's. It may be whole, but etcd founds no cluster on it."""
+    """The data is a learner's or a removed member's. It may be intact, but etcd cannot start a new cluster on it."""
     staged: str = ""
-    """The epoch whose directory lies ready."""
+    """The epoch whose data directory is built and ready."""
     building: bool = False
     error: str = ""
     """Why the directory for the next epoch could not be built."""
@@ -116,6 +116,6 @@ def cluster_of(peer_url: str) -> str:
 
 
 def epoch_number(epoch: str) -> int:
-    """0 for what is no epoch: a manifest in a tenant's bucket can say anything."""
+    """Returns 0 for a malformed epoch, because a manifest in a tenant's bucket can hold anything."""
     found = re.match("[0-9]{1,9}", epoch)
     return int(found[0]) if found else 0

@@ -97,7 +97,7 @@ spec:
                   emptyDir:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                    description: An emptyDir volume source. It wins over a claim template.
+                    description: An emptyDir volume source. It wins over volumeClaimTemplate.
                   volumeClaimTemplate:
                     properties:
                       metadata:
@@ -337,8 +337,8 @@ spec:
                       corrupt.'
                   onQuorumLoss:
                     default: Wait
-                    description: Recover restores `survivor`, else `latest`, once a majority's data is proven gone. That can
-                      lose writes.
+                    description: Recover restores `survivor`, else `latest`, once a majority's data is known to be lost. That
+                      can lose writes.
                     enum:
                     - Wait
                     - Recover

@@ -1,1 +1,1 @@
-"""Which member to defragment, when, and the calls that do it. Nothing here knows Kubernetes."""
+"""How full a cluster is, and the etcd calls that free space. Nothing here knows Kubernetes."""

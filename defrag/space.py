@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from common.etcd.members import quorum
 
 NEAR = 0.8
-"""From this share of a limit a member is rescued, if that gives back a share of WORTH."""
+"""A member is rescued from this share of a limit on, if a defrag would free at least WORTH of that limit."""
 WORTH = 0.1
 FULL = 0.9
 _LARGEST_REQUEST = 1536 * 1024
@@ -69,7 +69,7 @@ class Space:
     alarmed: bool = False
     revision: int = 0
     overcommitted: tuple[Member, ...] = ()
-    """Known also without a quorum, which may be for this very reason."""
+    """These are known even without a quorum, because a full volume may be why there is none."""
 
     @property
     def unhealthy(self) -> list[str]:

@@ -42,10 +42,10 @@ class Archiver:
         self.lineage, self.epoch, self.branch = position.lineage, position.epoch, position.head.branch
         self.gap = self._read_error = self._write_error = ""
         self.fork: Fork | None = None
-        """Once this is set nothing more is archived: the data needs a new branch, and that a new archiver."""
+        """Once this is set, nothing more is archived: the data needs a new branch, with a new archiver."""
         self.observer = Observer(self.branch)
         self.following = False
-        """Its watch is open, on data that is known to continue the branch."""
+        """The watch is open, on data that is known to continue the branch."""
         self._base = self._seen = self._since = 0
         self._last_base: Manifest | None = None
         self._unverified_since: datetime | None = None
@@ -90,12 +90,12 @@ class Archiver:
             self._base, self._segments, self._bytes = backup.revision, 0, 0
         if self._unverified_since and backup.time > self._unverified_since:
             self._unverified_since = None
-            self._seen = self._since = max(self._seen, backup.revision)  # the writes before it may follow another past
+            self._seen = self._since = max(self._seen, backup.revision)  # earlier writes may be of another history
         self._last_base, self.observer.count = backup, 0
         self.observer.unsure |= backup.leases != 0
 
     async def observe(self) -> bool:
-        """Says whether users, roles and leases, as they are now, have been noted in S3."""
+        """Returns whether the present users, roles and leases have been recorded in S3."""
         with suppress(OperatorError):
             if self.following:
                 await self.observer.poll(self._followed, self.location, 0)
@@ -103,7 +103,7 @@ class Archiver:
         return False
 
     async def flush(self, revision: int, timeout: float) -> bool:
-        """Hurry, and say whether this revision, and all that is held, got into S3 in time."""
+        """Uploads without waiting for the interval. Returns whether this revision and the buffer reached S3 in time."""
         revision = max(revision, self._seen)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout), self._changed:
@@ -127,7 +127,7 @@ class Archiver:
         await asyncio.wait(self._tasks)
         for task in self._tasks:
             if not task.cancelled():
-                task.result()  # they end in no other way, so this raises the bug
+                task.result()  # only a bug ends a task in another way, so raise it
 
     def _move_to(self, position: Position) -> None:
         if position.base >= self._base:
@@ -146,20 +146,20 @@ class Archiver:
                 if not (members := await self._members()):
                     raise BackupError("no member answers")
                 async with asyncio.TaskGroup() as group:
-                    # A new connection, since the last may have died silently. The checks share it, to notice that.
+                    # Connect anew, as the last connection may have died silently. The checks share it, to notice that.
                     client = self._followed = Client(members[failures % len(members)].endpoint, streams=True)
                     state = await client.state()
                     self._cluster_id = self._cluster_id or state.cluster_id
                     await self._resume(client)
                     group.create_task(self._check_liveness(client))
-                    if state.leader_id:  # without one no answer comes, and the last writes must not wait for it
+                    if state.leader_id:  # without a leader no answer comes, and the last writes must not wait
                         await self._observe(client)
                     group.create_task(self._keep_observing(client))
                     await self._follow(client)
             except* OperatorError as errors:
                 self._read_error = str(errors.exceptions[0])
             self.following = False
-            if self._closing:  # a call that fails at that moment takes the place of the cancellation
+            if self._closing:  # a call that fails just then raises its error instead of the cancellation
                 raise asyncio.CancelledError
             failures = failures + 1 if caught_up_at == self._caught_up_at else 0
             await asyncio.sleep(min(_RECONNECTS.delay(failures + 1), max(1, self.interval / 2)))
@@ -187,12 +187,12 @@ class Archiver:
                 self._since = self._seen
             if position.stored and not comparison.resume and self._seen > position.head.revision:
                 self.gap = f"what etcd had at revision {position.head.revision} is compacted or cannot be compared"
-            # Going on from the present leaves a hole, which no restore crosses. Without one, a snapshot comes first.
+            # Continuing from the present leaves a gap, which no restore crosses. If there is no gap, snapshot first.
             self._unverified_since = now() if not comparison.resume and self._seen == position.head.revision else None
             self._changed.notify_all()
 
     async def _observe(self, client: Client) -> None:
-        with suppress(OperatorError):  # the writes are archived all the same, and say that this is unknown
+        with suppress(OperatorError):  # the writes are still archived, and their users are marked as unknown
             await self.observer.poll(client, self.location, 0.8 * self.interval)
 
     async def _keep_observing(self, client: Client) -> None:

@@ -20,7 +20,7 @@ from common.etcd.errors import Compacted, MessageTooLarge, etcd_error
 FLOOD_RATE = 1000  # messages a second
 MAX_MESSAGE = 160 * 2**20  # a million deleted keys of 150 bytes
 MAX_FRAGMENTED = 32 * 2**20  # of one revision
-LARGE_TIMEOUT = 15  # seconds, for the turn to take a large message and for each fragment
+LARGE_TIMEOUT = 15  # seconds to wait for a turn to receive a large message, and for each fragment
 _FLOOD = 20
 # A large message is held until its store has taken it. So the process holds two, and a tenant one of them.
 _large_messages = asyncio.Semaphore(2)
@@ -28,7 +28,7 @@ _shares = WeakValueDictionary[str, asyncio.Lock]()
 
 
 class HistoryGap(Exception):
-    """The next revision cannot be had, from any member."""
+    """No member can supply the next revision."""
 
     def __init__(self, message: str, compacted: int = 0) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ class HistoryGap(Exception):
 async def follow(
     client: Client, cluster_id: int, after: int, whole: bool = True, tenant: str = ""
 ) -> AsyncGenerator[Batch, None]:
-    """A message for each write costs both sides dearly, so a flooded watch is opened anew.
+    """Yields the changes after a revision. One message for each write is costly, so a flooded watch is reopened.
 
     etcd then counts it as behind, and within 100 ms sends all that it has missed in one message.
     Unless it has to be `whole`, the first revision may be one that a compaction has thinned out.
@@ -60,7 +60,7 @@ async def follow(
 
 
 async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator[Batch, None]:
-    """One large message. Fragments come last: etcd cuts many small events in quadratic time."""
+    """Receives one large message. Fragments are the last resort: etcd splits many small events in quadratic time."""
     with suppress(TimeoutError, MessageTooLarge):
         async with AsyncExitStack() as held:
             async with asyncio.timeout(LARGE_TIMEOUT):
@@ -79,7 +79,7 @@ async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator
 
 
 class _Watch:
-    """Remembers how far it has come, from one call to the next."""
+    """A watch that remembers its last revision, so that the next call continues from there."""
 
     def __init__(self, cluster_id: int, after: int, whole: bool, login: Metadata) -> None:
         self.after, self._cluster_id, self._whole, self._login = after, cluster_id, whole, login
@@ -128,7 +128,7 @@ class _Watch:
             raise BackupError(f"etcd ended the watch: {reply.cancel_reason}")
 
     async def _check_whole(self, client: Client) -> None:
-        """A compaction thins out the revision that it stops at, and a watch may still start there."""
+        """A compaction drops some events of the revision that it stops at, yet a watch may still start there."""
         try:
             await client.check_revision(self.after)
         except Compacted:

@@ -38,10 +38,10 @@ class BranchHead:
 
     branch: str
     backups: tuple[Manifest, ...]
-    """The one that gets furthest is the last."""
+    """Sorted by revision, the highest last."""
     segments: tuple[Segment, ...]
     superseded_by: str
-    """A later epoch of the same cluster."""
+    """A later epoch of the same cluster, if the bucket has one."""
 
     @classmethod
     def of(cls, catalog: Catalog, lineage: str, epoch: str) -> "BranchHead":
@@ -68,18 +68,18 @@ class BranchHead:
 
 @dataclass(frozen=True)
 class Comparison:
-    """How a member's data stands to a tip."""
+    """How a member's data compares with the head of a branch."""
 
     present: int
     fork: Fork | None = None
     lagging: bool = False
-    """It has less, and no quorum that could tell whether it will get more."""
+    """The member is behind the bucket, and has no quorum that could tell whether it will catch up."""
     resume: int = 0
-    """The revision from which the log may go on. 0 when nothing proves that the histories are the same."""
+    """The revision from which the log may continue. 0 unless the histories are known to be the same."""
 
 
 async def compare(client: Client, location: Location, head: BranchHead, restarted: bool = True) -> Comparison:
-    """The tip must have been read first. Members that have not `restarted` since a look cannot have other volumes."""
+    """Read `head` before this call. Members that have not `restarted` since the last one have the same volumes."""
     present, cluster_id, has_quorum = await _present(client)
     cause, shared = "", 0
     if present < head.revision:
@@ -97,7 +97,7 @@ async def compare(client: Client, location: Location, head: BranchHead, restarte
     if different:
         cause = cause or f"etcd's revision {different} is not the one in the change log"
     resume, shared = same if same == head.logged else 0, same
-    # Equal writes can follow different ones, so a short stretch of the log proves less than a hash.
+    # Equal writes can follow different ones, so a short stretch of the log is weaker evidence than a hash.
     for backup in [b for b in reversed(head.backups) if shared - _REVISIONS < b.revision <= present][:_HASHES]:
         if (equal := await _compare_hash(client, backup)) is False:
             cause, shared = cause or f"etcd's history up to revision {backup.revision} is not that of {backup.name}", 0
@@ -111,7 +111,7 @@ async def compare(client: Client, location: Location, head: BranchHead, restarte
 
 
 async def _present(client: Client) -> tuple[int, int, bool]:
-    """The revision, the cluster's ID, and whether a quorum vouches that no member has got further."""
+    """The revision, the cluster's ID, and whether a quorum confirms that no member has a later revision."""
     state = await client.state()
     if state.leader_id:
         with suppress(EtcdError):
@@ -169,7 +169,7 @@ async def _compare_log(
         except HistoryGap as gap:
             if thinned or not after < gap.compacted <= last:
                 break
-            # A compaction thins out the revision that it stops at, so that one can only speak for the data.
+            # A compaction drops events of the revision that it stops at, so a difference there shows no fork.
             after, thinned = (last - 1, last) if gap.compacted == last else (gap.compacted, 0)
         except (TimeoutError, BackupRefused):
             break

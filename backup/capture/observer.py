@@ -12,7 +12,7 @@ from backup.format.layout import UNKNOWN, Manifest, auth_state, is_known, moment
 from common.etcd.client import Client
 
 POLL = 2  # seconds
-_SILENCE = 30 * 10**6  # microseconds, after which the last answer no longer vouches for a write
+_SILENCE = 30 * 10**6  # microseconds; for a write that is later than this after the last answer, users are unknown
 
 
 class Observer:
@@ -30,7 +30,7 @@ class Observer:
         """Leases that keep ending are stored every `pace` seconds, and a change to authentication at once."""
         async with self._lock:
             asked, expected, unsure = time.time_ns() // 1000, set(self.expected), self.unsure
-            # It goes through the Raft log, so the member has also applied every lease that was granted before.
+            # This call goes through the Raft log, so the member has also applied every lease granted before it.
             status = await client.auth_status()
             changed = auth_state(status) != self.auth
             if changed or asked - self._stored >= pace * 1e6:
@@ -42,11 +42,11 @@ class Observer:
             self.asked = asked
 
     def differs_from(self, backup: Manifest) -> bool:
-        """Whether users, roles or the switch have changed since that backup."""
+        """Whether users or roles have changed since that backup, or authentication was turned on or off."""
         return is_known(self.auth) and self.auth != backup.auth and moment(self.asked) > backup.time
 
     async def admit(self, location: Location, arrived: int, revision: int) -> None:
-        """Before writes are stored for which nobody could be asked, as without a quorum."""
+        """Call this before storing writes. If etcd has not answered for long, it records the users as unknown."""
         if arrived - self.asked > _SILENCE and self.auth != UNKNOWN:
             await self._store(location, arrived, revision, UNKNOWN, set())
 

@@ -19,15 +19,15 @@ class Position:
     """The revision of the snapshot that the log follows."""
     segments: int
     bytes: int
-    """These two are of the log after it."""
+    """`segments` and `bytes` measure the log after that snapshot."""
     stored: int
     stored_time: datetime | None
     since: int
-    """The revision after which the log has no hole, as far as that matters."""
+    """The log has no gap from this revision on."""
 
     @classmethod
     def of(cls, catalog: Catalog, lineage: str, epoch: str) -> "Position":
-        """It blocks."""
+        """This reads from the bucket, so call it in a thread."""
         head = BranchHead.of(catalog, lineage, epoch)
         base = next((backup.revision for backup in reversed(head.backups) if backup.continuous), 0)
         chain = list(islice(catalog.log.chain(head.branch, base), 2 * MAX_SEGMENTS)) if base else []

@@ -38,7 +38,7 @@ class Origin:
     answers: tuple[str, ...] = ()
     continuous: bool = False
     after: datetime | None = None
-    """The time of the backup before, in whole seconds."""
+    """The time of the previous backup, in whole seconds."""
     fork: Fork | None = None
     lagging: bool = False
     drilled: bool = False
@@ -83,7 +83,7 @@ class Snapshot:
         first = next(stream, None)
         if first is None:
             raise BackupError("the snapshot failed: etcd sent nothing")
-        # The state was fixed between these two looks.
+        # etcd fixed the snapshot's state between `before` and `after`.
         after, time = self._status(), now()
         if auth != UNKNOWN and auth != self._auth():
             auth = UNKNOWN
@@ -175,7 +175,7 @@ class Snapshot:
 
 
 def _fingerprint(hashing: Any, revision: int) -> Fingerprint | None:
-    with suppress(grpc.RpcError, grpc.FutureCancelledError):  # it may be compacted, and the backup is good without
+    with suppress(grpc.RpcError, grpc.FutureCancelledError):  # the revision may be compacted; the hash is optional
         return Fingerprint.of(hashing.result(), revision)
     return None
 

@@ -49,6 +49,6 @@ class TTLs:
 
 
 async def granted_ttl(client: Client, lease: int) -> int:
-    """Events do not carry it. 0 when etcd says that the lease has ended."""
+    """Asks for a lease's TTL, which events do not carry. 0 means that the lease has ended."""
     reply = await client.call(rpc.LeaseTimeToLiveRequest(ID=lease), rpc.LeaseTimeToLiveResponse)
     return max(0, reply.grantedTTL)

@@ -9,11 +9,11 @@ from backup.errors import BackupRefused
 from backup.format.layout import Fork, Manifest
 from common.gate import epoch_number
 
-_FORKS = 100  # the newest are heeded
+_FORKS = 100  # only this many of the newest forks are considered
 
 
 def backups_in_lineage(catalog: Catalog, lineage: str, parent: str) -> list[Manifest]:
-    """The backups of a cluster and its ancestors; else the location's, if one line of descent wrote them all."""
+    """The backups of a cluster and its ancestors. If it has none, those of the location's only line of descent."""
     family = catalog.family(lineage, parent)
     if any(b.lineage in family and b.reason != "safety" for b in catalog.backups):
         return _line_of_descent(catalog, lineage, family)
@@ -53,7 +53,7 @@ class Forks:
         self._branches = list({b.branch: (b, b.fork) for b in backups if b.fork}.values())[-_FORKS:]
 
     def abandoning(self, backup: Manifest, revision: int) -> Fork | None:
-        """The fork at which this revision of the backup's branch was left behind, unless it is known to be shared."""
+        """The fork that abandoned this revision of the backup's branch. None if the revision is known to be shared."""
         for other, fork in self._branches:
             later = other.lineage == backup.lineage and other.branch != backup.branch and backup.time < fork.time
             shared = backup.epoch == other.epoch and revision <= fork.shared

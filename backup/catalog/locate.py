@@ -1,4 +1,4 @@
-"""From a spec to a place in a bucket. This is where a tenant is kept to its own Secrets and its own prefix."""
+"""Turns a spec into a location in a bucket. This is where a tenant is confined to its own Secrets and prefix."""
 
 import os
 import re
@@ -29,10 +29,10 @@ class Locator:
     cluster: Cluster
     read_secret: ReadSecret
     ambient: str | None = ""
-    """--ambient-s3. None is for a person's own process, whose cloud identity needs no confinement."""
+    """The value of --ambient-s3. It is None in the plugin, where the user's own cloud identity needs no confinement."""
 
     async def own(self, named: ObjectURL | None = None) -> Location:
-        """Where the cluster's backups go. With `named`, the way to that object by the same settings."""
+        """Where the cluster's backups go. With `named`, the same settings reach that one object instead."""
         if not (backup := self.cluster.spec.backup):
             raise SpecError(_BACKUP, "is not set, so there is no bucket")
         keys = await self._keys(backup.encryption_secret, _BACKUP)
@@ -62,12 +62,12 @@ class Locator:
             data = await self._secret(s3.credentials_secret, f"{section}.s3.credentialsSecret", *names)
             credentials = (data[names[0]], data[names[1]], data.get("AWS_SESSION_TOKEN", ""))
         elif self.ambient is not None:
-            parsed = replace(parsed, endpoint=s3.endpoint)  # the operator's own or none, and so not to be tidied
+            parsed = replace(parsed, endpoint=s3.endpoint)  # it is the operator's own or empty, so it stays as written
             _confine(s3, parsed.region, f"{section}.s3", ObjectURL(bucket, path), self.ambient, self.cluster.namespace)
         if s3.ca_secret:
             bundle = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
             try:
-                ca = certificates(bundle)  # here already, because a released gate reads nothing but plain PEM
+                ca = certificates(bundle)  # normalised here, because a released gate reads only plain PEM
             except BackupRefused as error:
                 raise SpecError(f"{section}.s3.caSecret", str(error)) from None
         settings = Settings(

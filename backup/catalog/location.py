@@ -1,4 +1,4 @@
-"""What one cluster's place in a bucket holds. The bucket alone is the catalog."""
+"""What one cluster's location in a bucket holds. The bucket is the only catalog."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -34,7 +34,7 @@ class Catalog:
     backups: tuple[Manifest, ...] = ()
     """Oldest first."""
     unreadable: dict[str, str] = field(default_factory=dict)
-    """Why, by the backup's name."""
+    """Why each backup is unreadable, by its name."""
     orphans: tuple[Entry, ...] = ()
     """Snapshots that have no manifest."""
     unread: Mapping[str, "array[int]"] = field(default_factory=dict)
@@ -54,11 +54,11 @@ class Catalog:
         return family
 
     def branch_of(self, epoch: str) -> str:
-        """Where this epoch's backups go: to the branch of its newest."""
+        """The branch that this epoch's backups go to, which is that of its newest backup."""
         return next((backup.branch for backup in reversed(self.backups) if backup.epoch == epoch), epoch)
 
     def around(self, point: datetime | int) -> Self:
-        """With the backups on either side of a time or a revision."""
+        """Returns a catalog that also has the backups on either side of a time or a revision."""
         manifests, ranges = self._manifests(), {}
         for branch, times in self.unread.items():
             if isinstance(point, int):
@@ -69,7 +69,7 @@ class Catalog:
         return self._with(manifests, ranges)
 
     def until(self, time: datetime | None, most: int = MAX_BACKUPS, lineage: str | None = None) -> Self:
-        """With all the backups up to a time and a few more, but with no more than `most` of a branch."""
+        """Returns a catalog that also has the backups up to a time and a few more, at `most` so many of each branch."""
         ranges, room = {}, MAX_BACKUPS
         for branch in self.unread.keys() & {b.branch for b in self.backups if lineage in (None, b.lineage)}:
             times = self.unread[branch]
@@ -115,13 +115,13 @@ class Catalog:
 
 @dataclass(frozen=True)
 class Location:
-    """A cluster's place in a bucket, and the keys to what lies there."""
+    """A cluster's folder in a bucket, and the keys that decrypt its objects."""
 
     store: Store
     root: str
     keys: Keys = Keys()  # noqa: RUF009 (it is frozen)
     tenant: str = ""
-    """The namespace whose share of the threads this place's calls use."""
+    """The namespace whose share of the threads this location's calls use."""
 
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs a blocking call off the event loop."""
@@ -165,7 +165,7 @@ class Location:
     def changes(self, log: Iterable[Segment]) -> Iterator[tuple[datetime, Any]]:
         """The time and the etcd Event of every change in these segments: once each, although they may overlap."""
         reached, waiting = dict[str, int](), iter(log)
-        with Pool(AT_ONCE) as pool:  # a day has thousands
+        with Pool(AT_ONCE) as pool:  # a day has thousands of segments
             while batch := list(islice(waiting, AT_ONCE)):
                 for segment, content in zip(batch, pool.map(self._content, batch), strict=True):
                     done = reached.get(segment.branch, 0)

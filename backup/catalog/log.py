@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Log:
-    """Every call blocks."""
+    """Lists the segments and observations under one root. Every call blocks."""
 
     def __init__(self, store: Store, root: str) -> None:
         self._store, self._root = store, root
@@ -29,16 +29,16 @@ class Log:
         return self._oldest[branch]
 
     def newest(self, branch: str, near: int = 0) -> list[Segment]:
-        """The last few segments, the one that gets furthest last. `near` is a guess at their revisions."""
+        """The last few segments, sorted by their last revision. `near` is a guess at their revisions."""
         return sorted(self._seek(branch, lambda _: True, near), key=lambda segment: segment.last)
 
     def segments(self, branch: str, first: int = 0, page_size: int = _PAGE) -> Iterator[Segment]:
-        """Those that start at this revision or later."""
+        """The segments that start at this revision or later."""
         folder = f"{branch}/changes/"
         return self._scan(folder, f"{first:019}", page_size, lambda entry: Segment.from_key(entry.key, entry.size))
 
     def since(self, branch: str, start: int | datetime) -> Iterator[Segment]:
-        """All that may have a change from then on, and a few before them."""
+        """The segments that may hold a change from `start` on, and a few before them."""
         if isinstance(start, int):
             before = self._seek(branch, lambda segment: segment.first <= start, start - _PROBE // 2)
         else:
@@ -64,9 +64,9 @@ class Log:
         return self._scan(f"{branch}/observations/", start, _PAGE, lambda entry: Observation.from_key(entry.key))
 
     def _seek(self, branch: str, holds: Callable[[Segment], bool], near: int) -> list[Segment]:
-        """The last few segments for which something holds that is true at the log's start, and false from then on.
+        """The last few segments for which `holds` is true. It must be true up to some segment, and false after it.
 
-        The steps grow until they pass the place, and then halve the distance.
+        This is an exponential search: the steps grow until they pass that segment, and then halve the distance.
         """
         if not (oldest := self.oldest(branch)) or not holds(oldest):
             return []

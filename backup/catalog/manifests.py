@@ -13,7 +13,7 @@ from backup.format.layout import MAX_MANIFEST, Manifest, snapshot_key
 from backup.store.bucket import Entry, Store
 from backup.store.threads import Pool
 
-MAX_BACKUPS, READING_SECONDS = 20_000, 90  # for one question
+MAX_BACKUPS, READING_SECONDS = 20_000, 90  # for one query of the catalog
 MAX_BRANCHES, MAX_OBJECTS = 1000, 1_000_000
 AT_ONCE = 8
 _OBJECT = re.compile(r"([^/]+)\.(json|db\.zst|db\.zst\.age)")
@@ -29,7 +29,7 @@ class ListedBackup:
 
 
 class Manifests:
-    """Serves one question, and keeps that within its limits. Every call blocks."""
+    """Lists and reads manifests for one query, within that query's limits. Every call blocks."""
 
     def __init__(self, store: Store, root: str) -> None:
         self._store, self._root = store, root
@@ -108,5 +108,5 @@ class Manifests:
 
 @lru_cache(maxsize=8192)
 def _cache(reader: bytes, entry: Entry) -> list[Manifest | str]:
-    """A place for what was read. The entry has the ETag, so a changed object is read again."""
+    """Returns a list for the caller to put the result in. The entry has the ETag, so a changed object is read again."""
     return []

@@ -1,4 +1,4 @@
-"""Adds to a point what events do not tell: its users, roles and switch of authentication, and its leases.
+"""Adds to a point what events do not carry: its users, roles and leases, and whether authentication is on.
 
 Only a snapshot has the passwords. So the log notes when they changed, and a later snapshot supplies them.
 """
@@ -14,7 +14,7 @@ from backup.format.layout import Observation, is_known
 
 
 def with_observations(state: RestorePoint, catalog: Catalog, point: datetime | int | None) -> RestorePoint:
-    """Without a point, all that has been observed counts."""
+    """If `point` is None, every observation counts."""
     base, time = state.backup, state.time if isinstance(point, int) else point
     if not (base.continuous or state.segments) or base.lagging:
         return state
@@ -25,7 +25,7 @@ def with_observations(state: RestorePoint, catalog: Catalog, point: datetime | i
     for count, seen in enumerate(islice(catalog.log.observations(base.branch, base.time), MAX_CHAIN), 1):
         # After an outage of the controller, an observation is made before the backlog is seen.
         known, past = is_known(seen.auth), time is None or (seen.time <= time and seen.revision <= state.revision)
-        # A revision has no one time for leases that end without a key: those that ended while it stood are gone.
+        # A lease without keys ends without a new revision. One that ended while this revision was current is gone.
         counts = seen.revision <= state.revision if isinstance(point, int) else past
         if known and counts:
             last = seen
@@ -42,7 +42,7 @@ def with_observations(state: RestorePoint, catalog: Catalog, point: datetime | i
     if time == base.time:
         uncertain = False
     leases = last if state.segments or base.leases != 0 else None
-    # The state's time then finds the same state again.
+    # Advance the state's time, so that restoring to that time finds the same state again.
     state = replace(state, leases=leases, time=max(state.time, changed, leases.time if leases else changed))
     if is_known(auth) and auth != base.auth:
         later = (b for b in reversed(catalog.backups) if b.branch == base.branch and b.auth == auth and not b.lagging)

@@ -72,7 +72,7 @@ def resolve(
     parent: str = "",
     epoch: str = "",
 ) -> RestorePoint:
-    """`changes` reads segments, at most one of them. The last three are those of the cluster that asks."""
+    """`changes` reads at most one segment. `lineage`, `parent` and `epoch` are those of the cluster that asks."""
     if not catalog.backups and not catalog.unreadable:
         raise NoBackup("there is no backup")
     if isinstance(point, BackupName):
@@ -128,14 +128,14 @@ def _latest(catalog: Catalog, backups: list[Manifest]) -> RestorePoint:
     # Without a quorum a member that lags may have given the newest snapshot, so revisions decide and not the clock.
     base = max((b for b in ordinary if b.branch == newest.branch), key=lambda b: (b.revision, b.time))
     end = furthest_point(catalog, base)
-    # In a disaster nothing better is to be had, so this is said and not refused.
+    # In a disaster there is nothing better to restore, so a gap gives a warning and not an error.
     if last := revision_after_gap(catalog, end):
         return end.warned(f"Revisions {end.revision + 1} to {last} are left out: the change log has a gap.")
     return end
 
 
 def _refuse_unreadable(catalog: Catalog, found: Manifest, until: datetime | None) -> None:
-    """An older backup must not quietly stand in for the one that was meant."""
+    """An older backup must not silently replace the unreadable one that was meant."""
     for name, why in catalog.unreadable.items():
         if name > found.name and (until is None or name <= backup_name(until)):
             raise BackupRefused(f"{why}; the newest readable backup before it is {found.name}")
@@ -167,7 +167,7 @@ def _at_revision(
 def _nearest_in_branch(
     revision: int, catalog: Catalog, branch: list[Manifest], changes: Changes
 ) -> RestorePoint | None:
-    """How near one branch, given newest first, gets to a revision. Its users are those of when it was written."""
+    """The state of one branch, given newest first, that is nearest to a revision. It has the users of that time."""
     exact = [b for b in branch if b.revision == revision == b.revision_at_most]
     first = next((at_snapshot(b) for b in exact if b.auth == exact[-1].auth), None)
     earlier = (b for b in branch if b.revision < revision and b.revision_at_most <= revision)

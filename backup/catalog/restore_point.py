@@ -20,11 +20,11 @@ class RestorePoint:
     users: Manifest | None = None
     """The backup that has this state, if `backup` does not."""
     leases: Observation | None = None
-    """The last word on which leases were alive."""
+    """The last observation of which leases were alive."""
 
     @property
     def lacks_users(self) -> bool:
-        """They are known to have changed, and no snapshot has them."""
+        """The users are known to have changed, and no snapshot has that change."""
         return bool(self.auth) and self.auth != (self.users or self.backup).auth
 
     def warned(self, caveat: str) -> "RestorePoint":
@@ -40,7 +40,7 @@ def at_snapshot(backup: Manifest) -> RestorePoint:
 
 
 def furthest_point(catalog: Catalog, backup: Manifest, target: int | datetime | None = None) -> RestorePoint:
-    """The last state that a backup and the log after it reach. The log is listed only as far as the goal."""
+    """The last state that a backup and the log after it reach. The log is listed only as far as `target`."""
     chain = list[Segment]()
     for segment in () if backup.lagging else catalog.log.chain(backup.branch, backup.revision):
         chain.append(segment)
@@ -53,7 +53,7 @@ def furthest_point(catalog: Catalog, backup: Manifest, target: int | datetime | 
 
 
 def has_gap(end: RestorePoint, later: Manifest) -> bool:
-    """Writes that the log missed, or that have been pruned from it, were made at times that nobody knows."""
+    """Whether writes are missing before `later`, because the log missed or pruned them. Their times are unknown."""
     return later.branch != end.backup.branch or later.revision > max(end.revision, end.backup.revision_at_most)
 
 

@@ -1,4 +1,4 @@
-"""What may go. Never the newest good backup, what the change log's window needs, or another lineage's."""
+"""What may be deleted: never the newest good backup, what the change log's window needs, or another lineage's data."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class Policy:
 def expired(
     catalog: Catalog, lineage: str, policy: Policy, now: datetime
 ) -> tuple[list[Manifest], list[Segment | Observation]]:
-    """Of the backups that the catalog has read, and the start of the log."""
+    """The expired backups among those that the catalog has read, and the expired start of the log."""
     own = [b for b in catalog.backups if b.lineage == lineage]
     ordinary = [b for b in own if b.reason != "safety"]
     safety = [b for b in own if b.reason == "safety"]
@@ -48,10 +48,10 @@ def expired(
     floors = {b.branch: b for b in sorted(bases, key=lambda b: (b.revision, b.time), reverse=True)}
 
     log = list[Segment | Observation]()
-    # A branch may have a log and no backup yet; whose it is, only a manifest can say.
+    # A branch may have a log and no backup yet. Only a manifest says which cluster a branch belongs to.
     for branch, last in {b.branch: b for b in own}.items():
         log += islice(_expired_log(catalog, branch, floors.get(branch), start), MAX_DELETES - len(log))
-        # So its last backup goes only with the last of its log, which would otherwise belong to nobody.
+        # So a branch's last backup is deleted only with the last of its log, which would otherwise have no owner.
         if branch not in floors and (len(log) == MAX_DELETES or _keeps_log(catalog, branch, log)):
             kept.append(last)
     names = {b.name for b in kept + bases}
@@ -102,7 +102,7 @@ def prune(catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> tupl
     with Pool(4) as pool:
         list(pool.map(store.delete, (item.key for item in log)))
     for backup in backups:
-        # The manifest first: whatever is still listed must restore.
+        # Delete the manifest first, so that every backup that is still listed can be restored.
         store.delete(location.manifest_key(backup))
         store.delete(location.key(backup))
     prefixes = tuple({f"{location.root}{b.branch}/" for b in catalog.backups if b.lineage == lineage})

@@ -1,4 +1,4 @@
-"""From when on every second can be restored. Only the part of the log that is new since the last look is listed."""
+"""The time since which every second can be restored. Only the part of the log that is new since last time is listed."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class CheckedRange(NamedTuple):
 
     @classmethod
     def of(cls, status: BackupStatus, catalog: Catalog) -> "CheckedRange | None":
-        """What status says, if that is about this place."""
+        """The range in status, if status describes this location."""
         start, end = status.recoverable_from, status.recoverable_until
         if start and end and any(backup.name == status.last_name for backup in catalog.backups):
             return cls(start - timedelta(seconds=1), end)  # status rounds it up
@@ -28,7 +28,7 @@ class CheckedRange(NamedTuple):
 
 
 def covered_since(catalog: Catalog, lineage: str, checked: CheckedRange | None = None) -> tuple[datetime | None, bool]:
-    """Up to the lineage's newest backup. Also whether another call, given this answer, may get further back."""
+    """When the window up to the lineage's newest backup starts, and whether another call may find an earlier start."""
     if checked:
         catalog = catalog.around(checked.start)
         if catalog.backups and (oldest := catalog.log.oldest(catalog.backups[-1].branch)):

@@ -2,7 +2,7 @@
 
 bbolt's format (version 2) is a B+tree of pages for each bucket, under one root tree of bucket names.
 Writing it bottom-up in one pass is what makes a replay fast and exact: no lease expires meanwhile, and
-no limit on requests applies. A real etcd judges every file that is written here before it is used.
+no limit on requests applies. A real etcd loads every file that is written here before it is used.
 """
 
 import hashlib
@@ -103,7 +103,7 @@ class Database:
 
 
 def is_database(start: bytes) -> bool:
-    """By the first 20 bytes of a file."""
+    """Tells a bbolt file by its first 20 bytes."""
     return start[_PAGE.size : _PAGE.size + 4] == _MAGIC.to_bytes(4, "little")
 
 

@@ -132,7 +132,7 @@ def _compress(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class _Pipe(io.RawIOBase):
-    """The two ends that pyrage wants. It remembers a failure, which pyrage would disguise or swallow."""
+    """The reader and the writer that pyrage needs. It keeps any exception, which pyrage would disguise or swallow."""
 
     def __init__(self, chunks: Iterator[bytes], write: Callable[[bytes], object]) -> None:
         self._chunks, self._write = chunks, write

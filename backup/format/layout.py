@@ -1,4 +1,4 @@
-"""What lies in the bucket, and under which names. docs/backup-format.md describes the same for people."""
+"""What the bucket holds, and under which names. docs/backup-format.md describes the same for people."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _OBSERVATION = re.compile(
     r"\.zst(?:\.age)?"
 )
 UNKNOWN = "unknown"
-"""In place of a state of authentication that etcd did not tell."""
+"""Stands for the state of authentication when etcd did not report it."""
 
 Reason = Literal["schedule", "request", "upgrade", "restore", "changes", "safety", "fork", "key", "auth"]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -106,13 +106,13 @@ class Manifest(Document):
     continuous: bool = False
     fingerprint: Fingerprint | None = None
     fork: Fork | None = None
-    """Every backup of a branch repeats it, so it outlives the first."""
+    """Every backup of a branch repeats the fork, so it is still known after the first is pruned."""
     lagging: bool = False
-    """Its member had no quorum and less than the bucket held. Which history that is part of, nobody can tell."""
+    """Its member had no quorum and was behind the bucket, so it is unknown which history this backup belongs to."""
     auth: Word = ""
     """See `auth_state`. Empty if the operator that took it did not follow users and roles."""
     leases: Count | None = None
-    """How many there were."""
+    """How many leases there were."""
 
     @property
     def epoch(self) -> str:
@@ -141,12 +141,12 @@ class Segment:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """What no event tells: the state of authentication and, in the object itself, which leases are alive."""
+    """What no event carries: the state of authentication and, in the object itself, which leases are alive."""
 
     key: str
     time: datetime
     unchanged_until: datetime
-    """Authentication was last seen as the observation before has it."""
+    """When authentication was last seen in the state of the previous observation."""
     revision: int
     auth: str
 
@@ -157,7 +157,7 @@ class Observation:
 
 
 def auth_state(reply: Any) -> str:
-    """From etcd's AuthStatus. Its revision counts every change to users and roles, but not the switch going on."""
+    """From etcd's AuthStatus. Its revision counts each change to users and roles, but not enabling authentication."""
     return f"{reply.authRevision}-{'on' if reply.enabled else 'off'}"
 
 

@@ -37,7 +37,7 @@ class Batch:
     """etcd's own WatchResponse."""
     leases: frozenset[int] = frozenset()
     rest: tuple[bytes, ...] = ()
-    """More of those, for a revision that is too large to be parsed at once."""
+    """Further WatchResponses, for a revision that is too large to parse at once."""
 
     @property
     def parts(self) -> tuple[bytes, ...]:
@@ -91,7 +91,7 @@ class Unsealed:
         self._key, self._chunks, self._buffer = key, self._unpack(stored, keys), bytearray()
 
     def read(self, size: int) -> bytes:
-        """Less only at the end."""
+        """Returns fewer than `size` bytes only at the end."""
         try:
             while len(self._buffer) < size and (chunk := next(self._chunks, b"")):
                 self._buffer += chunk
@@ -124,7 +124,7 @@ class Content:
         self.leases: dict[int, int] = dict(_LEASE.iter_unpack(table))
 
     def events(self) -> Iterator[tuple[int, Any]]:
-        """Each event with its time, checked to be exactly the revisions that the segment's name promises. Once only."""
+        """Yields each event with its time, and checks the revisions against the segment's name. Call it only once."""
         first, last = self._segment.first, self._segment.last
         revision = first - 1
         while head := self._source.read(_BATCH.size):

@@ -69,7 +69,7 @@ class Downloader:
                         raise BackupError(f"{subject}: the connection was cut")
             except HTTPError as error:
                 code = re.search(rb"<Code>(\w{1,64})</Code>", body := error.read(4096))
-                # A URL that has expired is signed anew.
+                # An expired URL is a transient error, because the operator signs it again.
                 transient = is_transient(error.code) or b"expired" in body.lower()
                 kind = BackupError if transient else BackupRefused
                 raise kind(f"{subject}: S3 answers {error.code} {code[1].decode() if code else ''}".strip()) from None
@@ -131,7 +131,7 @@ def _unwrap(stage: Path, target: Path, plan: Plan, limit: int) -> str:
             file.write(chunk)
     if not checksum.size:
         raise BackupRefused("it is empty")
-    # A database file is whole pages, and a snapshot has its checksum after them. etcdutl tells them apart so too.
+    # A database file is whole pages, and a snapshot adds a checksum. etcdutl tells them apart in the same way.
     if not plan.sha256 and not checksum.size % 512:
         target.replace(stage)
         snapshot_from_copy(stage, target)

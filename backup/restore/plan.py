@@ -24,7 +24,7 @@ class Download(Document):
 
 
 class Users(Document):
-    """A later snapshot, which has the users, the roles and the switch of authentication as they were at the point."""
+    """A later snapshot, which has the users, roles and state of authentication as they were at the point."""
 
     snapshot: Download
     size: int
@@ -32,11 +32,11 @@ class Users(Document):
 
 
 class Login(Document):
-    """How the operator will get into the restored data, should that have authentication on."""
+    """How the operator will log in to the restored data, if that has authentication on."""
 
     password: str = Field("", repr=False)
     password_hash: str = Field("", repr=False)
-    """Made once, so that all who follow the plan write the same bytes."""
+    """The hash is made once, so that the Job and every gate write the same bytes."""
     user: str = ""
     """The client certificate's common name."""
 
@@ -45,11 +45,11 @@ class Plan(Document):
     format: int = FORMAT
     id: str
     minor: str = Field(pattern=r"^[0-9]{1,4}\.[0-9]{1,4}$")
-    """The etcd that must load the result."""
+    """The minor version of etcd that must load the result."""
     snapshot: Download
     size: int = 0
     sha256: str = ""
-    """These two are unknown for a file that is imported."""
+    """`size` and `sha256` are unknown for an imported file."""
     segments: tuple[Download, ...] = ()
     revision: int = 0
     """Where the replay stops."""
@@ -67,9 +67,9 @@ class Plan(Document):
     lineage: str = ""
     time: str = ""
     caveat: str = ""
-    """These four are for status."""
+    """`backup`, `lineage`, `time` and `caveat` are only for status."""
     checksum: str = Field("", alias="proven")
-    """The checksum of the result that the Job has proven; a gate must arrive at the same."""
+    """The checksum of the data that the Job has verified, or empty until then. A gate must build the same data."""
 
     @property
     def digest(self) -> str:
@@ -85,7 +85,7 @@ class Plan(Document):
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        """A tenant can edit the Secret."""
+        """The input is untrusted, because a tenant can edit the Secret."""
         stream = zlib.decompressobj(wbits=31)
         try:
             data = stream.decompress(packed, MAX_UNPACKED + 1)
@@ -103,7 +103,7 @@ class Plan(Document):
 
 
 def _is_excessive(data: bytes) -> bool:
-    """Parsing takes its time by the number of values."""
+    """The time that parsing takes depends on the number of values."""
     return len(data) > MAX_UNPACKED or data.count(b",") > _MAX_VALUES
 
 
@@ -115,11 +115,11 @@ class VerifyResult(Document):
     """The digest of the plan that it followed."""
     error: str = ""
     final: bool = False
-    """Another try would end the same."""
+    """The error is permanent: another attempt would fail in the same way."""
     revision: int = 0
     checksum: str = Field("", alias="proven")
     keys: int = 0
     skipped_hash: bool = False
-    """The source's hash was of history that is compacted."""
+    """The source's hash was not compared, because it covers history that has been compacted."""
     seconds: float = 0
     caveat: str = ""

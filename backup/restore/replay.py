@@ -17,7 +17,7 @@ from backup.format.leases import LiveLeases
 from backup.format.segments import UNANSWERED, Content
 
 UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver could ask about it
-UNANSWERED_TTL = 3600  # for one that may be long: a key that goes early is lost, one that goes late is not
+UNANSWERED_TTL = 3600  # for a lease of unknown length: a key that expires early is lost, a late one is not
 
 _REVISION = struct.Struct(">qcq")  # revision, "_", position in the revision; a deletion adds "t"
 _COMPACTED = (b"scheduledCompactRev", b"finishedCompactRev")

@@ -1,4 +1,4 @@
-"""A private, short-lived etcd on loopback: the only honest judge of whether a data directory works."""
+"""A private, short-lived etcd on loopback. Only etcd itself can tell whether a data directory works."""
 
 import os
 import re
@@ -20,7 +20,7 @@ START_TIMEOUT = 900  # etcd indexes every key before it serves, which takes minu
 
 
 class ScratchError(PermanentError):
-    """etcd or etcdutl refused the data; the message is its own account of why."""
+    """etcd or etcdutl refused the data. The message quotes its reason."""
 
     @property
     def no_vote(self) -> bool:

@@ -1,4 +1,4 @@
-"""Builds the snapshot file that a plan describes. A Job proves the result; each gate then builds the same bytes."""
+"""Builds the snapshot file that a plan describes. A Job verifies the result, and each gate builds the same bytes."""
 
 import os
 import re
@@ -29,7 +29,7 @@ class Built(NamedTuple):
 
 
 def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
-    """For a gate. False until the kubelet has delivered this restore's Secret."""
+    """Builds a gate's snapshot. Returns False until the kubelet has delivered this restore's Secret."""
     try:
         plan = Plan.mounted(secret_dir)
     except FileNotFoundError:
@@ -37,12 +37,12 @@ def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
     if plan.id != restore_id or not plan.checksum:
         return False
     if build(plan, target).checksum != plan.checksum:
-        raise BackupRefused(f"{plan.snapshot.key} or its change log has changed since the restore was proven")
+        raise BackupRefused(f"{plan.snapshot.key} or its change log has changed since the restore was verified")
     return True
 
 
 def build(plan: Plan, target: Path) -> Built:
-    """Leave the state in `target`."""
+    """Writes the plan's state to `target`, as a snapshot."""
     downloader = Downloader(plan.ca)
     with tempfile.TemporaryDirectory(dir=target.parent) as directory:
         base, files = Path(directory, "base"), [Path(directory, str(n)) for n in range(len(plan.segments))]
@@ -87,7 +87,7 @@ def _auth(database: Database) -> dict[bytes, list[Record]]:
 
 
 def _later_auth(plan: Plan, downloader: Downloader, scratch: Path) -> dict[bytes, list[Record]]:
-    """That snapshot is gone again before the other comes, so the two need no more room than one."""
+    """Reads the users from the later snapshot, and deletes that, so the disk never holds both snapshots."""
     if not plan.users:
         return {}
     downloader.snapshot(plan.model_copy(update=dict(plan.users)), scratch)
@@ -122,7 +122,7 @@ def _check_version(database: Database, minor: str) -> None:
 
 
 def _with_login(auth: dict[bytes, list[Record]], login: Login) -> dict[bytes, Iterable[Record]]:
-    """Data that the operator cannot log in to would be a cluster that it cannot run."""
+    """Makes sure that the operator can log in to the restored data, or it could not run the cluster."""
     if _ENABLED not in auth[b"auth"]:
         return {}
     users = dict(auth[b"authUsers"])

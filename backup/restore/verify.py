@@ -1,4 +1,4 @@
-"""Prove, then destroy: build a plan's state, restore it with etcdutl, and ask a real etcd what it holds."""
+"""Verifies a plan before any data is replaced: builds its state, restores that, and asks a real etcd what it holds."""
 
 import time
 from pathlib import Path
@@ -46,10 +46,10 @@ def _verify(plan: Plan, seed: Path, data_dir: Path) -> VerifyResult:
             if locked and plan.login.password:
                 request = rpc.AuthenticateRequest(name="root", password=plan.login.password)
                 login.append(("token", rpc.AuthStub(channel).Authenticate(request, _TIMEOUT).token))
-            # At a fixed revision, because leases have begun to expire.
+            # Count at a fixed revision, because leases have begun to expire.
             everything = rpc.RangeRequest(key=b"\0", range_end=b"\0", count_only=True, revision=revision)
             keys = rpc.KVStub(channel).Range(everything, _TIMEOUT, login).count
-            # At a revision that it has just compacted, etcd gives its hash from before, of history that is gone.
+            # At a revision that it has just compacted, etcd returns the hash from before the compaction.
             source = plan.fingerprint
             skipped = source is not None and compacted > source.compacted
             if source and not skipped:

@@ -40,7 +40,7 @@ def address(s3: S3, field: str, last_key: str = "") -> Address:
     prefix = s3.prefix.strip()
     if folder and prefix:
         raise SpecError(f"{field}.bucket", f"write only {bucket!r} here, and the whole path in the bucket in prefix")
-    # Such a prefix has always been a folder's name. A cluster that already backs up there goes on doing so.
+    # Earlier releases took such a prefix as a folder's name. A cluster that already backs up there keeps doing so.
     if re.match(rf"(?i){_URI}|https?://", prefix) and not last_key.startswith(literal := root_key(prefix, "", "")):
         meant = _split(prefix)
         raise SpecError(

@@ -122,7 +122,7 @@ class Store:
                     )
         except BaseException:
             if upload:
-                Context().run(self._abort, upload)  # which no cancellation reaches
+                Context().run(self._abort, upload)  # in a fresh context, which no cancellation reaches
             raise
 
     def _abort(self, upload: dict[str, str]) -> None:
@@ -130,9 +130,9 @@ class Store:
             s3.abort_multipart_upload(Bucket=self.settings.bucket, **upload)
 
     def abort_uploads(self, prefix: str, before: datetime) -> None:
-        """Clear away what a killed process left open."""
+        """Aborts the multipart uploads that a killed process left open."""
         try:
-            # The whole bucket's, because MinIO takes a prefix for a whole key here.
+            # List the whole bucket's uploads, because MinIO takes a prefix for a whole key here.
             self._abort_uploads("", prefix, before)
         except BackupError:  # a policy may allow only the prefix
             self._abort_uploads(prefix, prefix, before)

@@ -1,4 +1,4 @@
-"""Puts a boto3 client's connections under the deadlines of backup.deadline."""
+"""Puts a boto3 client's connections under the deadlines of backup.store.deadline."""
 
 import logging
 import socket
@@ -34,7 +34,7 @@ def _parse_only_plain_xml(response_dict: dict[str, Any], **_: Any) -> None:
 
 class _Connection(deadline.PacedConnection):
     def _new_conn(self: Any) -> Any:
-        """One address at a time, since a name can have any number of them that do not answer."""
+        """Checks the deadline for each address, because a name can have any number of them that do not answer."""
         name = self._dns_host
         try:
             *others, last = socket.getaddrinfo(name.strip("[]"), self.port, type=socket.SOCK_STREAM)
@@ -46,7 +46,7 @@ class _Connection(deadline.PacedConnection):
                 self._dns_host = address[4][0]
                 try:
                     return super()._new_conn()  # type: ignore[misc]
-                except ConnectTimeoutError:  # also a refusal
+                except ConnectTimeoutError:  # a refused connection is one too
                     if address is last:
                         raise
         finally:

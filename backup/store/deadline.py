@@ -1,4 +1,4 @@
-"""An end to every exchange with a store, whatever the store does.
+"""A deadline for every exchange with a store, whatever the store does.
 
 A socket's timeout is for one read, so a byte now and then would hold a thread for ever. HTTP libraries offer no
 total deadline, and no way to stop a call from outside, so both are kept on the socket.
@@ -36,7 +36,7 @@ class Deadline:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """To what this thread does on any PacedSocket."""
+        """Applies the deadline to whatever this thread does on any PacedSocket."""
         token = _current.set(self)
         try:
             self.check()
@@ -100,7 +100,7 @@ class PacedSocket:
 
 
 class PacedConnection:
-    """For any subclass of http.client's connection."""
+    """A mixin for subclasses of http.client's connection."""
 
     sock: Any
 

@@ -8,7 +8,7 @@ MAX_KEY = 1024  # bytes, as in S3
 
 
 def may_escape(path: str) -> bool:
-    """To S3 a key is text, but other stores and the proxies before them decode it, tidy it and follow its dots."""
+    """Whether a path may lead out of its folder. S3 takes keys literally, but other stores and proxies resolve `..`."""
     if len(path) > MAX_KEY:
         return True
     while path != (plainer := unicodedata.normalize("NFKC", unquote(path))):

@@ -110,13 +110,13 @@ def _new_client(settings: Settings) -> Any:
 
 
 def _new_signer(settings: Settings) -> Any:
-    # The region that a real call ends up with, since the one that other makers' stores name may be no good to sign for.
+    # Use the region that a real call ends up with. The one that a non-AWS store reports may not work for signing.
     probe, logins = _new_client(settings), []
     probe.meta.events.register("before-send.s3", lambda request, **_: logins.append(request.headers["Authorization"]))
     try:
         with Deadline(2 * settings.timeout, MAX_ANSWER).applied():
             probe.head_bucket(Bucket=settings.bucket)
-    except exceptions.ClientError as error:  # a denial comes after the redirect, and is as good as a yes
+    except exceptions.ClientError as error:  # a denial comes after the redirect, so the region is known anyway
         status = error.response["ResponseMetadata"]["HTTPStatusCode"]
         if is_transient(status) and status != 501:  # a store may lack this call
             raise

@@ -9,7 +9,7 @@ from cli.plugin.commands import app
 
 
 def main() -> None:
-    # asyncio's own handler would wait for a question or a download to end. Nor need it report the exit.
+    # asyncio's own handler would wait for a prompt or a download to end, and its logger would report the exit.
     signal.signal(signal.SIGINT, lambda *_: sys.exit(130))
     logging.getLogger("asyncio").disabled = True
     app(as_typer_reads(sys.argv[1:]), prog_name="kubectl etcd")

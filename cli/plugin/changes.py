@@ -23,7 +23,7 @@ Bound = datetime | int
 
 @dataclass(frozen=True)
 class Span:
-    """Both ends belong to it."""
+    """A range of times or revisions that includes both ends."""
 
     since: Bound
     until: Bound | None = None
@@ -77,7 +77,7 @@ async def show(session: Session, prefix: str, since: str, until: str) -> None:
         first = first or change
     session.print({"items": items}, "")
 
-    # That nothing was found proves little without knowing what was searched.
+    # An empty result means little unless the user also learns what was searched.
     if not first:
         say(f"No changes found since {since}.")
     if branches and (oldest := catalog.log.oldest(branches[0])):

@@ -19,7 +19,7 @@ HEADER = f"{'REVISION':<16}   {'TIME':<27}   {'TYPE':<6}   {'BYTES':>7}   KEY"
 
 @dataclass(frozen=True)
 class Change:
-    """It has no value: those are often secrets."""
+    """One write, without its value, because values are often secrets."""
 
     revision: int
     time: datetime
@@ -37,7 +37,7 @@ class Change:
 
 
 def branches_of(catalog: Catalog, record: Record) -> list[str]:
-    """Those with a log that a restore of this cluster could use, oldest first."""
+    """The branches with a log that a restore of this cluster could use, oldest first."""
     branches = []
     with suppress(BackupRefused):
         branches = [backup.branch for backup in backups_in_lineage(catalog, record.lineage, record.parent)]

@@ -29,7 +29,7 @@ _SERIES = {
 @dataclass(frozen=True)
 class MemberMetrics:
     members: dict[str, dict[str, int]] = field(default_factory=dict)
-    """Of those that answered."""
+    """The metrics of each member that answered."""
     forbidden: bool = False
 
     @property

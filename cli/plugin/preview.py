@@ -31,7 +31,7 @@ _VOLUMES_REVERTED = (
 @dataclass(frozen=True)
 class Preview:
     pin: str
-    """Unlike `latest` or a time, it cannot come to mean something else while the user thinks."""
+    """The point to request. Unlike `latest` or a time, its meaning cannot change while the user decides."""
     source: str
     loss: str
     state: RestorePoint | None = None

@@ -35,7 +35,7 @@ class Request:
             raise BadParameter(str(error), param_hint="--timeout") from None
 
     async def make(self, session: Session, meaning: str, progress: Progress) -> bool:
-        """True when it has ended, well or not; False when it is not followed."""
+        """Returns True when the request has ended, well or not, and False with --no-wait."""
         value = f"{meaning}#{secrets.token_hex(4)}"  # each value runs only once
         await session.kube.patch(session.cluster.raw, {"metadata": {"annotations": {f"{GROUP}/{self.kind}": value}}})
         if not self.wait:

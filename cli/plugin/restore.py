@@ -19,7 +19,7 @@ async def restore(
     session: Session, text: str, dry_run: bool, yes: bool, skip_safety_backup: bool, wait: bool, timeout: str
 ) -> None:
     request = Request.of("restore", wait, timeout)
-    # As status words the request, it is one argument.
+    # Status messages quote the point and the flag together, so they may arrive as one argument.
     text, quoted_flag, _ = text.partition(f" {SKIP_SAFETY_BACKUP}")
     skip_safety_backup |= bool(quoted_flag)
     try:
@@ -35,7 +35,7 @@ async def restore(
     if skip_safety_backup:
         say("Warning: no safety backup is taken, so this restore cannot be undone.")
     elif point != "survivor":
-        say("The cluster serves until the point is proven and a safety backup has been taken. Then it stops briefly.")
+        say("The cluster serves until the point is verified and a safety backup has been taken. Then it stops briefly.")
     if not (yes or _agrees()):
         raise Failure("nothing was restored; answer y, or give --yes")
     if (await session.refresh()).status.record.epoch != epoch:
@@ -59,7 +59,7 @@ def progress(cluster: Cluster, value: str) -> str | None:
 def _check_idle(session: Session, skip_safety_backup: bool = False) -> None:
     status = session.cluster.status.restore
     if status and status.phase == "Preparing" and skip_safety_backup:
-        return  # the way out of a request that waits for its safety backup, and has stopped nothing
+        return  # this may replace a request that waits for its safety backup, and has stopped nothing
     if status and status.is_open and not session.cluster.status.restored_without_quorum:
         command = f"kubectl etcd status {session.cluster.name} {session.flags}"
         raise Failure(f"another restore is {status.phase}; see {command}")

@@ -1,4 +1,4 @@
-"""One command's way to its cluster and its bucket, and the end of a command that fails."""
+"""Connects a command to its cluster and its bucket, and reports its failure."""
 
 import asyncio
 import json
@@ -58,7 +58,7 @@ class Session:
 
     @property
     def flags(self) -> str:
-        """What makes a suggested command reach the same cluster."""
+        """The flags that make a suggested command reach the same cluster."""
         flags = {"-n": self.cluster.namespace, "--context": self.target.context, "--kubeconfig": self.target.kubeconfig}
         return " ".join(f"{flag} {shlex.quote(value)}" for flag, value in flags.items() if value)
 

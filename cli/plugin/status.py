@@ -1,4 +1,4 @@
-"""`kubectl etcd status`: the whole story on one screen."""
+"""`kubectl etcd status`: a cluster's state on one screen."""
 
 import asyncio
 from collections.abc import Iterator

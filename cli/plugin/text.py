@@ -1,4 +1,4 @@
-"""Plain text, the same on a terminal and in a pipe. Nothing that was stored can steer the terminal."""
+"""Plain text, the same on a terminal and in a pipe. Control characters in stored data are escaped."""
 
 import os
 import re

@@ -43,13 +43,13 @@ class Cluster:
 
     @property
     def stub(self) -> "Cluster":
-        """Without spec and status, for whoever must remember thousands."""
+        """A copy without spec and status, for code that keeps thousands of clusters in memory."""
         keys = ("name", "namespace", "uid", "generation", "resourceVersion")
         return Cluster({"metadata": {key: self.raw["metadata"][key] for key in keys}})
 
     @property
     def is_new(self) -> bool:
-        """No controller has reported on it. A stub does not tell."""
+        """No controller has written its status yet. This is always false for a stub."""
         return "spec" in self.raw and "status" not in self.raw
 
     @cached_property
@@ -70,7 +70,7 @@ class Cluster:
 
     @cached_property
     def requests(self) -> RequestLog:
-        """The record has the others' entries too, but a moment later."""
+        """The handled requests. The record gets those of backup and defrag a moment late, so merge them from status."""
         status = self.status
         return status.record.requests.merge({"backup": status.backup.handled, "defrag": status.defrag.handled})
 
@@ -119,7 +119,7 @@ class Cluster:
         return f"{member_name}.{self.headless_name}.{self.namespace}.svc"
 
     def declared_identity(self, name: str) -> MemberIdentity:
-        """What a member gets that is made from this spec. The record says what the existing ones have."""
+        """The identity of a member that is made from this spec. The record has those of existing members."""
         tls, host = self.spec.security.tls, self.host(name)
         return MemberIdentity(
             name=name,
@@ -130,5 +130,5 @@ class Cluster:
 
     @cached_property
     def declared_members(self) -> tuple[MemberIdentity, ...]:
-        """By ordinal."""
+        """The identity that the spec gives each ordinal."""
         return tuple(self.declared_identity(self.member_name(ordinal)) for ordinal in ORDINALS)

@@ -10,7 +10,7 @@ MADE_FOR = f"{GROUP}/made-for"
 SERVING = f"{GROUP}/serving"
 """The client Service selects it. It is "false" on a member while that is defragmented."""
 DRAIN_SECONDS = 2
-"""For a member to leave the Service. No API says when every node has followed; kube-proxy syncs once a second."""
+"""How long a member gets to leave the Service. No API says when every node has caught up; kube-proxy takes 1 s."""
 
 ORDINALS = range(9)
 """The ordinals that a member can have."""

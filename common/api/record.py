@@ -234,7 +234,7 @@ class Record(Stored):
 
     @property
     def next_epoch(self) -> str:
-        """While there is one, no gate lets its member pass."""
+        """The epoch that is being prepared. While there is one, no gate lets its member start."""
         return self.swap.epoch if self.swap else _HELD if self.copied_from else ""
 
     @property

@@ -93,7 +93,7 @@ class Storage(Model):
     when_deleted: Literal["Retain", "Delete"] = "Retain"
     """What becomes of the PVCs when the EtcdCluster is deleted."""
     empty_dir: FreeForm | None = None
-    """An emptyDir volume source. It wins over a claim template."""
+    """An emptyDir volume source. It wins over volumeClaimTemplate."""
     volume_claim_template: ClaimTemplate = ClaimTemplate()
     """The long form of storageClass and size, which win over it."""
 
@@ -128,7 +128,7 @@ class Recovery(Model):
     replace_after: Duration | None = None
     """Replace a member that is unreachable for this long. Unset: only one whose data is lost or corrupt."""
     on_quorum_loss: Literal["Wait", "Recover"] = "Wait"
-    """Recover restores `survivor`, else `latest`, once a majority's data is proven gone. That can lose writes."""
+    """Recover restores `survivor`, else `latest`, once a majority's data is known to be lost. That can lose writes."""
 
 
 class S3(Model):
@@ -283,7 +283,7 @@ class Spec(Model):
 
     @property
     def bootstrap_s3(self) -> S3 | None:
-        """This and the next fall back on spec.backup."""
+        """Like `bootstrap_encryption_secret`, this falls back on spec.backup."""
         own = self.bootstrap.restore.s3 if self.bootstrap.restore else None
         return own or (self.backup.s3 if self.backup else None)
 

@@ -12,7 +12,7 @@ CHANGING = "Changing"
 UNDER_WAY = (CHANGING, "Queued", "AwaitingBackup", "PreparingRestore")
 """The reasons of Synchronized that need nobody's help."""
 PREPARING = ("Proving", "Retrying", "Waiting")
-"""The reasons of RestorePrepared while its message is the news of a restore."""
+"""The reasons of RestorePrepared while its message tells how a restore is going."""
 
 
 class Condition(Model):
@@ -222,5 +222,5 @@ class Status(Model):
 
     @property
     def restored_without_quorum(self) -> bool:
-        """The members have the restored data and do not serve it yet. If they never do, another restore is the way."""
+        """The members have the restored data but do not serve it yet. If they never do, only another restore helps."""
         return self.record.is_restoring and not self.record.swap and not self.ready

@@ -37,7 +37,7 @@ Reply = TypeVar("Reply", bound=Message)
 
 @dataclass(frozen=True)
 class Access:
-    """How the operator gets into a cluster. Without a CA the connection is plain."""
+    """The operator's credentials for a cluster. Without a CA the connection does not use TLS."""
 
     ca: bytes | None = field(default=None, repr=False)
     certificate: bytes | None = field(default=None, repr=False)
@@ -81,7 +81,7 @@ class Client:
     async def call(self, request: Message, reply: type[Reply], timeout: float = TIMEOUT) -> Reply:
         """The unary RPC that takes this request. It logs in only when etcd asks for that."""
         access, logins = self.endpoint.access, [self._login]
-        if self._login and access.certificate:  # in place of a stale token: a new one would need a quorum
+        if self._login and access.certificate:  # if the token is stale, try the certificate: a new one needs a quorum
             logins.append(())
         for login in logins:
             try:
@@ -136,7 +136,7 @@ class Client:
         )
 
     async def peers(self, timeout: float = TIMEOUT) -> tuple[Peer, ...]:
-        """The membership, read through a quorum. So an answer also proves this member healthy and caught up."""
+        """The membership, read through a quorum. So an answer also shows that this member is healthy and caught up."""
         reply = await self.call(rpc.MemberListRequest(linearizable=True), rpc.MemberListResponse, timeout)
         return tuple(Peer(m.ID, m.name, m.peerURLs[0], m.isLearner, *m.clientURLs[:1]) for m in reply.members)
 

@@ -1,4 +1,4 @@
-"""Tells from the last words of an etcd that has exited whether its data is to blame."""
+"""Reads the log of an etcd that has exited, and tells whether its data is to blame."""
 
 import json
 import re
@@ -57,7 +57,7 @@ def message_of(line: str) -> str:
 
 
 def corruption_in(log: str) -> str:
-    """The words that prove the data lost or corrupt. Empty when there is any other explanation."""
+    """The words that show the data to be lost or corrupt. Empty when there is any other explanation."""
     words = "\n".join(fatal_lines(log))
     found = _DAMAGE.search(words[:_SEARCHED])
     return found[0][:100] if found and not (_ENVIRONMENT_ERRORS.search(words) or _DISK_TROUBLE.search(log)) else ""

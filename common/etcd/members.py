@@ -39,7 +39,7 @@ class MemberState:
     storage_series: str = ""
     """The minor version whose format the data has. 3.5 does not say."""
     quota: int = 0
-    """3.5 does not say."""
+    """The backend quota in bytes. 3.5 does not report it."""
     downgrading: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""etcd versions: how they are spelled, and which step may follow which."""
+"""etcd versions: how they are spelled, and which version may follow which."""
 
 import re
 from typing import NamedTuple, Self

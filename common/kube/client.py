@@ -149,7 +149,7 @@ class Kube:
         return [slim(kind, item) for item in json.loads(reply)["items"]]
 
     async def metadata(self, kind: str, namespace: str, selector: str) -> AsyncIterator[Json]:
-        """Of each object, a page at a time."""
+        """Yields the metadata of each object, and fetches a page at a time."""
         query = {"labelSelector": selector, "limit": str(PAGE), "continue": ""}
         while True:
             page = json.loads(await self.request("GET", _path(kind, namespace), None, "application/json", **query))

@@ -45,7 +45,7 @@ class Priority(IntEnum):
 
 
 class LeaseBusy(Exception):
-    """Someone else comes first. The message says who."""
+    """Someone else holds the Lease or is ahead in the queue. The message says who."""
 
 
 class LeaseLost(Exception):
@@ -104,7 +104,7 @@ class Lease:
     async def _acquire(self, metadata: Json, operation: str, priority: Priority, attempt: int = 1) -> Json:
         lease = await self._get(metadata)
         found, spec = (lease["metadata"], lease.get("spec", {})) if lease else (metadata, {})
-        # A standby for leadership has nobody to be fair to, and must not write for ever.
+        # Leader election uses no queue: standbys need no fairness, and must not write for ever.
         queues = bool(metadata.get("ownerReferences"))
         if queues and not is_made_for(found, metadata["ownerReferences"][0]):
             raise LeaseBusy(f"the Lease {metadata['name']} exists and was not made by this operator")

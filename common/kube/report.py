@@ -78,7 +78,7 @@ async def report(
         if update.holds or update.warning or update.type in old_conditions:
             message = f"{update.type} is {new_conditions[update.type]['status']}. {update.message}".strip()
             await emit(kube, cluster, owner, update.reason, message, update.warning)
-    # The spec stays the one that this pass has been judging.
+    # Keep the spec that this pass has been working from.
     metadata = cluster.raw["metadata"] | {"resourceVersion": written["metadata"]["resourceVersion"]}
     return Cluster(cluster.raw | {"metadata": metadata, "status": written.get("status", {})})
 
@@ -137,7 +137,7 @@ def _lookup(status: Json, path: str) -> Any:
 
 
 def _changes(patch: StatusPatch | None) -> Json:
-    """By path. At the top, a 0 or a false is kept, because /scale and kubectl show it."""
+    """The changes by path. A top-level 0 or false is kept, because /scale and kubectl show it."""
     if patch is None:
         return {}
     section, fields = _SECTIONS[type(patch)], type(patch).model_fields

@@ -105,7 +105,7 @@ def _resources(gate: Json, etcd: Json, job_container: Json) -> Json:
     )
     if gate.get("resources") is None:
         requests = {name: amount for name, amount in DEFAULT_REQUESTS.items() if name not in limits} | requests
-    # A request above the limit would be refused, so the inherited one of the two gives way.
+    # A request above the limit would be refused, so the inherited value is adjusted to the Job's own.
     for ours, theirs, choose in ((requests, own.get("limits"), min), (limits, own.get("requests"), max)):
         for name, amount in (theirs or {}).items():
             if amount is not None and ours.get(name) is not None:

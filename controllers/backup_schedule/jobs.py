@@ -26,7 +26,7 @@ class VerifyJob:
     purpose: Purpose
 
     async def plan(self) -> Plan | None:
-        """None also for one that was edited. A tenant can forge the checksum too, so its keys are still untrusted."""
+        """The saved plan, or None if it is missing or edited. It stays untrusted: a tenant can forge the checksum."""
         if not (secret := await self._secret()):
             return None
         if not self._is_ours(secret):
@@ -68,7 +68,7 @@ class VerifyJob:
         return outcome(job, pods[0] if pods else {}, plan)
 
     async def stop(self) -> None:
-        """A container that a webhook has added may never exit, and would keep its part of the quota."""
+        """Deletes the Job: a container that a webhook has added may never exit, and would keep using the quota."""
         await self._only_job("")
 
     async def clear(self) -> None:
@@ -103,26 +103,26 @@ class VerifyJob:
 
 
 def outcome(job: Json, pod: Json, plan: Plan) -> VerifyResult | str:
-    """A Job that dies without a result has shown nothing, for or against."""
+    """The Job's result, or what it waits for. A Job that dies without a result says nothing about the backup."""
     name, state = job["metadata"]["name"], container_status(pod, CONTAINER).get("state", {})
     if ended := state.get("terminated"):
         try:
-            result = VerifyResult.parse(ended.get("message", "").encode(), "the verdict")
+            result = VerifyResult.parse(ended.get("message", "").encode(), "the result")
         except BackupRefused:
             detail = ended.get("message", "").strip().rpartition("\n")[2][:300]
             if ended.get("reason") == "OOMKilled":
                 detail = "and has the gates' limits; raise the memory limit of `gate` in spec.podTemplate"
-            return VerifyResult(error=f"the Job ended without a verdict ({ended.get('reason')}) {detail}".strip())
+            return VerifyResult(error=f"the Job ended without a result ({ended.get('reason')}) {detail}".strip())
         if result.plan != plan.digest:
             return VerifyResult(error="the Job was given an earlier plan")
         # The namespace's owner can make the Pod say anything, and this goes into status.
         if not result.error and not (result.checksum and 0 <= result.revision < 2**63):
-            return VerifyResult(error="the Job's verdict has no checksum or no valid revision")
+            return VerifyResult(error="the Job's result has no checksum or no valid revision")
         return result
     for condition in job.get("status", {}).get("conditions", []):
         if condition["type"] in ("Failed", "Complete") and condition["status"] == "True":
             cause = pod.get("status", {}).get("message") or condition.get("message", "its Pod is gone")
-            return VerifyResult(error=f"the Job ended without a verdict: {cause}")
+            return VerifyResult(error=f"the Job ended without a result: {cause}")
     if not pod:
         return f"the Job {name} has no Pod yet; if that lasts, its Events say why"
     obstacles = [c.get("message") for c in pod["status"].get("conditions", []) if c.get("reason") == "Unschedulable"]

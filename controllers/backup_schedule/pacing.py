@@ -12,7 +12,7 @@ from controllers.runtime.context import Context
 
 
 def next_slot(schedule: Schedule | None, noted: datetime | None, now: datetime) -> datetime | None:
-    """The slot noted in status stands, however long ago it was, unless the schedule has changed.
+    """The slot in status stays due, however long ago it was, unless the schedule has changed.
 
     So any number of missed slots makes one run.
     """
@@ -31,7 +31,7 @@ def namespace_share(slots: int) -> int:
 
 @asynccontextmanager
 async def backup_slot(ctx: Context) -> AsyncIterator[None]:
-    """One of the --max-backups slots. The wait is cut now and then, so that status stays true meanwhile."""
+    """Holds one of the --max-backups slots. The wait ends after 30 s, so that the pass can keep status current."""
     slots, namespace = ctx.settings.max_backups, ctx.cluster.namespace
     holders = f"the other backups of namespace {namespace}, which may run {namespace_share(slots)} at a time"
     async with AsyncExitStack() as held:

@@ -40,14 +40,14 @@ def minor_of(ctx: Context) -> str:
 
 
 async def find_fork(ctx: Context, location: Location) -> Fork | None:
-    """When no member can be asked, only one that was noticed before."""
+    """Compares the cluster with the bucket. If no member can be asked, returns only a fork that was noticed before."""
     with suppress(NoSource, NoLogin, EtcdError):
         return (await _examine(ctx, location, await _source(ctx)))[1].fork
     return noticed_fork(ctx)
 
 
 def noticed_fork(ctx: Context) -> Fork | None:
-    """One that no backup has followed yet."""
+    """A fork that was noticed, and that no backup has followed yet."""
     archiver, fork = changelog.current(ctx), ctx.notes.get("fork", (None, None))[1]
     return fork or (archiver.fork if archiver else None)
 
@@ -131,7 +131,7 @@ async def _source(ctx: Context) -> Client:
 async def _examine(ctx: Context, location: Location, client: Client) -> tuple[BranchHead, Comparison]:
     record, archiver, running = ctx.cluster.status.record, changelog.current(ctx), await _processes(ctx)
     head = await location.run(lambda: BranchHead.of(location.catalog(), record.lineage, record.epoch))
-    # A fork that was seen once stands, although a compaction may have hidden it since.
+    # A fork that was seen once still counts, although a compaction may have hidden it since.
     from_archiver = (archiver.branch, archiver.fork) if archiver else ("", None)
     for branch, fork in (ctx.notes.get("fork", ("", None)), from_archiver):
         if fork and branch == head.branch:

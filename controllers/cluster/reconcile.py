@@ -21,7 +21,7 @@ _SLOW_POLL, _FAST_POLL = 3.0, 0.2
 _BOOKKEEPING_LIMIT = 8
 _DEFRAG_GRACE = 20
 _UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject", "ObjectRefused")
-"""Waits that a Secret, a quota or another's object can end, which no watch would tell of."""
+"""These waits can end through a change to a Secret, a quota or someone else's object, and no watch reports those."""
 
 
 async def reconcile(ctx: Context) -> float | None:
@@ -82,7 +82,7 @@ def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: b
     if action and action.reason in _UNWATCHED:
         ctx.forget_all(but=ctx.watched)
         return _SLOW_POLL
-    # While nothing runs there is nobody to ask, and the watches tell of all else.
+    # While no Pod runs there is no member to poll, and the watches report everything else.
     if not failed and not any(pod.get("status", {}).get("podIP") for pod in seen.inventory.own_pods):
         return None
     if not action or action.reason == "Paused":
@@ -96,7 +96,7 @@ def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: b
 async def _return_to_service(ctx: Context, seen: Observation) -> None:
     """Puts back into the Service a member that a defrag controller took out before it died."""
     pods = [pod for pod in seen.inventory.own_pods if pod["metadata"]["labels"].get(SERVING) != "true"]
-    # While it is a running defrag's doing, we would only hold up the next member's turn.
+    # Wait a while first: if a running defrag took it out, taking the Lease would only delay the next member.
     out = [pod["metadata"]["uid"] for pod in pods]
     before, since = ctx.notes.get("out of service", ([], 0.0))
     ctx.notes["out of service"] = (out, since := since if before == out else time.monotonic())

@@ -61,7 +61,7 @@ async def _compact(ctx: Context, run: DefragRun, action: plan.Compact) -> None:
 async def _defragment(ctx: Context, run: DefragRun, action: plan.Defragment) -> None:
     priority = Priority.URGENT if run.is_rescue else Priority.ROUTINE
     async with ctx.maintenance(f"defrag of {action.member}", priority), service.out_of_service(ctx, action.member):
-        # Leaving the Service takes a moment, so the look that counts comes after it.
+        # Leaving the Service takes a moment, so observe and plan again after it.
         await ctx.refresh()
         seen = await observe(ctx)
         fresh = plan.current_run(seen.state)

@@ -11,7 +11,7 @@ from controllers.runtime.context import Context
 
 @asynccontextmanager
 async def out_of_service(ctx: Context, member: str) -> AsyncIterator[None]:
-    """The only member that serves stays in: a client had better wait than be refused."""
+    """The only member that serves stays in the Service: it is better that clients wait than that they are refused."""
     pods = {pod["metadata"]["name"]: pod for pod in await ctx.pods()}
     pod = pods.pop(member, None)
     if not pod or not any(_serves(other) for other in pods.values()):

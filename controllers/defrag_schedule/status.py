@@ -84,7 +84,7 @@ def space_condition(seen: Observation) -> ConditionUpdate:
 
 
 def idle_condition(cluster: Cluster, seen: Observation) -> ConditionUpdate:
-    """Between runs the last one's outcome stands."""
+    """Between runs, the condition keeps the outcome of the last one."""
     old = cluster.condition(READY)
     if seen.spec_error:
         return ConditionUpdate(READY, False, "InvalidSpec", seen.spec_error, warning=True)

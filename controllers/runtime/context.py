@@ -45,7 +45,7 @@ class Loop:
     starts_dormant: bool = True
     """It has little to do for a new cluster, and so starts as if it had returned UNTIL_CHANGED."""
     live_conditions: tuple[str, ...] = ()
-    """Each pass judges these anew, so they turn Unknown while passes fail."""
+    """Each pass evaluates these conditions again, so they turn Unknown while passes fail."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Context:
         """Reads from Kubernetes again only after a minute, a change to the cluster, or `refresh`.
 
         A name that starts with a watched kind is also read again after a change to a child of that kind.
-        The kind alone names the list of those children, which otherwise stands for five minutes.
+        The kind alone names the list of those children, which is otherwise kept for five minutes.
         """
         if name not in self.reads:
             reads = self.reads  # so that what is forgotten meanwhile does not come back
@@ -116,7 +116,7 @@ class Context:
         return _unpack(await self.read(kind, fetch))
 
     def wrote(self, kind: str, reply: Json | None) -> None:
-        """The reply to a write takes that child's place in the list. Without one, the kind is read again."""
+        """Puts the reply to a write into the cached list of that kind. Without a reply, the kind is read again."""
         listed = self.reads.get(kind)
         if reply and listed:
             others = (child for child in _unpack(listed) if child["metadata"]["name"] != reply["metadata"]["name"])
@@ -181,7 +181,7 @@ class Context:
 
 
 def _pack(children: list[Json]) -> bytes:
-    """Takes a fraction of the memory."""
+    """Compressed, a cached list takes a fraction of the memory."""
     return zlib.compress(json.dumps(children).encode(), 1)
 
 

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from itertools import repeat
 
 POLL = 10
-"""For the members of a settled cluster."""
+"""Seconds between polls of the members of a settled cluster."""
 RESYNC = 60
-"""For what no watch tells of, such as Secrets."""
+"""Seconds between reads of what no watch reports, such as Secrets."""
 RELIST = 300
-"""For the watched kinds. A watch that has to start over misses the deletions in between."""
+"""Seconds between listings of the watched kinds. A watch that has to start over misses the deletions in between."""
 BATCH = 20
 
 
 def offsets() -> Iterator[float]:
-    """One for each cluster."""
+    """Yields an offset for each cluster. The clusters of one batch get the same."""
     while True:
         yield from repeat(random.uniform(0, RELIST), BATCH)
 

@@ -152,7 +152,7 @@ class Worker:
 
     @property
     def stuck(self) -> bool:
-        """Cancelled at its deadline, and still there."""
+        """The pass was cancelled at its deadline, and has still not ended."""
         limit = self.loop.deadline + min(self.loop.deadline, _GRACE)
         return self.pass_started is not None and time.monotonic() - self.pass_started > limit
 

@@ -1,4 +1,4 @@
-"""kopf's watches, and an audit that does not take their word for it."""
+"""kopf's watches, and a periodic listing that checks whether they still deliver."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ class Watch:
     on_cluster: Callable[[Key, Cluster | None], None]
     on_child: Callable[[Key, str], None]
     clusters: dict[Key, Cluster] = field(default_factory=dict)
-    """Only their stubs."""
+    """Only the clusters' stubs, to save memory."""
     started: bool = False
     _behind: dict[Key, int] = field(default_factory=dict)
 

@@ -55,7 +55,7 @@ async def _make_plan(ctx: Context, id: str) -> Plan:
     record, location = ctx.cluster.status.record, await locator(ctx).own()
     catalog = await location.run(location.catalog)
     point = await location.run(resolve, "latest", catalog, location.changes, now(), record.lineage, record.parent)
-    # The manifest's hash ends at the snapshot. Only the source can vouch for the changes after it.
+    # The manifest's hash ends at the snapshot. Only the live cluster has a hash of the changes after it.
     fingerprint = point.backup.fingerprint
     if (point.segments or not fingerprint) and point.backup.epoch == record.epoch:
         fingerprint = await _ask_source(ctx, point.revision) or fingerprint

@@ -112,7 +112,7 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
 
 
 async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[str, datetime | None]:
-    """Its name and when it ended. A cluster that may serve goes without one only if the request says so."""
+    """Returns its name and when it ended. A cluster that may be serving skips it only if the request says so."""
     cause = f"the request says {SKIP_SAFETY_BACKUP}"
     if not restore.skip_safety_backup:
         try:
@@ -129,9 +129,9 @@ async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> tu
 
 
 async def _snapshot_once(ctx: Context, location: Location, restore: Restore, round: int) -> tuple[Manifest, datetime]:
-    """This round's one snapshot of the present data, even if the controller dies right after taking it.
+    """Takes one snapshot of the present data for each round, even if the controller dies right after taking it.
 
-    Also when it ended; of one that is found again, only the start is known.
+    Also returns when it ended. For a snapshot that is found in the bucket, that is its start: the end is unknown.
     """
     token, epoch = digest([restore.id, round] if round else restore.id), ctx.cluster.status.record.epoch
     if backup := await backup_for(location, epoch, token):

@@ -13,7 +13,7 @@ from common.api.record import Restore
 from common.api.status import Prepared
 
 MAX_ATTEMPTS = 3
-"""The tries after which a restore of a cluster that is down does without the last changes or a safety backup."""
+"""After this many attempts, a restore of a cluster that is down goes on without the last changes or a safety backup."""
 _RESIGN_AFTER = 300  # a URL dies with the temporary credentials that signed it
 
 
@@ -36,7 +36,7 @@ class MakePlan:
 
 @dataclass(frozen=True)
 class SignPlan:
-    """Give it new URLs."""
+    """Give the plan new presigned URLs."""
 
     plan: Plan
 
@@ -49,7 +49,7 @@ class RunJob:
 @dataclass(frozen=True)
 class Wait:
     why: str
-    """Empty leaves the condition as it is."""
+    """If this is empty, the condition stays as it is."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def is_done(cluster: Cluster, restore: Restore) -> bool:
 
 
 def next_action(observed: ObservedState) -> Action | None:
-    """None when the answer stands."""
+    """Returns None when status.prepared is already up to date."""
     restore, plan, answer = observed.restore, observed.plan, observed.answer
     if not plan:
         return MakePlan()
@@ -145,7 +145,7 @@ def _verify(observed: ObservedState, plan: Plan) -> Action:
 
 
 def may_serve(cluster: Cluster) -> bool:
-    """Where only the operator is shut out, Ready is Unknown and clients may well be served."""
+    """If only the operator is locked out, Ready is Unknown and clients may still be served."""
     ready = cluster.condition("Ready")
     return cluster.status.ready or (ready.status == "Unknown" and bool(ready.reason))
 

@@ -80,7 +80,7 @@ def _follows(ctx: Context) -> bool:
 
 
 async def _back_up(ctx: Context, location: Location, reason: Reason, backoff: Backoff) -> bool:
-    """False when the restore has to do without."""
+    """Takes a backup that the point needs. Returns False when the restore has to go on without it."""
     epoch = ctx.cluster.status.record.epoch
     try:
         async with ctx.maintenance("backup", Priority.URGENT):

@@ -22,9 +22,9 @@ class Notes:
     rules: Rules
     location: Location
     generation: int = 1
-    """The generation of the spec that these two come from."""
+    """The generation of the spec that `rules` and `location` come from."""
     subject: object = None
-    """What the summary describes."""
+    """The location, epoch and mode that the summary was made for."""
     summary: CatalogSummary | None = None
     stored_at_listing: int = 0
     taken_at_listing: str | None = None

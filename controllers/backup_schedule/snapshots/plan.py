@@ -53,7 +53,7 @@ def _is_stale(observed: ObservedState) -> bool:
     since, newest, log = summary.covered_since, summary.newest, observed.log
     if summary.partial and since and observed.cluster.status.backup.recoverable_from == round_up_to_second(since):
         return True  # status has the part that was listed, so the next listing can go further back
-    # A listing made before the log had reached the newest backup shows a gap that is none.
+    # A listing from before the log reached the newest backup shows a gap that does not exist.
     return bool(log and newest and observed.stored_at_listing < newest.revision <= log.stored)
 
 
@@ -83,7 +83,7 @@ def needed_backup(observed: ObservedState) -> TakeBackup | None:
         "schedule": status.next_time and status.next_time <= observed.now,
         # A safety backup may have begun the new branch, and does not count as the newest.
         "fork": observed.fork or (newest and newest.branch != summary.branch and "." in summary.branch),
-        # Without this one, `latest` would go on meaning the data that the restore has replaced.
+        # Without this backup, `latest` would still mean the data that the restore has replaced.
         "restore": observed.summary and restored and (not newest or newest.epoch != record.epoch),
         "key": observed.key_changed,
         # No window starts at a backup that was taken without a log.

@@ -1,4 +1,4 @@
-"""What the planner of backups is told."""
+"""The inputs of the backup planner."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -49,7 +49,7 @@ class Rules:
 
 @dataclass(frozen=True)
 class CatalogSummary:
-    """The little of a catalog that is worth keeping between passes."""
+    """The few facts about a catalog that are kept between passes."""
 
     newest: Manifest | None = None
     has_backups: bool = False
@@ -117,7 +117,7 @@ class ObservedState:
     """The newest backup is encrypted to another key than the next will be."""
     may_list: bool = True
     may_back_up: bool = True
-    """These two are false while the backoff after a failure lasts."""
+    """`may_list` and `may_back_up` are false during the backoff after a failure."""
 
     @property
     def newest(self) -> Manifest | None:

@@ -59,7 +59,7 @@ def end_request(cluster: Cluster) -> BackupStatus:
 
 
 def newest_backup(observed: ObservedState, key: str) -> BackupStatus:
-    """What the newest backup settles. It is read off the manifest, so a crash before the report repeats nothing."""
+    """The fields that follow from the newest backup. They come from its manifest, so a crash repeats no backup."""
     cluster, newest, schedule = observed.cluster, observed.newest, observed.rules.schedule
     status, upgrade = cluster.status.backup, cluster.status.record.backup_for
     fork = newest.fork if newest else None

@@ -71,7 +71,7 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
 
 
 async def retain_pvcs(ctx: Context, inventory: Inventory) -> bool:
-    """True if it changed one. This waits for nothing: the EtcdCluster may be deleted next, and would take them."""
+    """Takes our owner reference off the PVCs at once, or deleting the EtcdCluster would take them. True if it did."""
     if ctx.cluster.spec.storage.when_deleted == "Delete":
         return False
     changed = False
@@ -79,7 +79,7 @@ async def retain_pvcs(ctx: Context, inventory: Inventory) -> bool:
         owners, version = pvc["metadata"].get("ownerReferences", []), pvc["metadata"]["resourceVersion"]
         if (others := [owner for owner in owners if owner["uid"] != ctx.cluster.uid]) != owners:
             patch = {"metadata": {"ownerReferences": others, "resourceVersion": version}}
-            with suppress(ObjectRefused):  # `list_writes` names a refusal
+            with suppress(ObjectRefused):  # `list_writes` reports that
                 ctx.wrote(PVC_KIND, await ctx.kube.patch(pvc, patch))
                 changed = True
     return changed

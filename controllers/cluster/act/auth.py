@@ -15,7 +15,7 @@ from controllers.runtime.context import UNTIL_CHANGED, Context
 
 
 async def set_auth(client: Client, enabled: bool) -> None:
-    """Can be repeated from any point."""
+    """Turns authentication on or off. It is safe to repeat after a failure at any point."""
     if (await client.auth_status()).enabled == enabled:
         return
     if not enabled:
@@ -51,7 +51,7 @@ def _has_login(cluster: Cluster) -> bool:
 
 
 async def _follow(ctx: Context, client: Client) -> bool:
-    """False if this member cannot tell. Root's certificate changes the password, or the old one if it is known."""
+    """Gives root the new password, logged in by certificate or old password. False if this member cannot tell."""
     access = client.endpoint.access
     try:
         await client.root_metadata()

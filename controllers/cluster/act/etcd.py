@@ -44,6 +44,6 @@ async def nudge_starting_member(seen: Observation) -> None:
 
 
 def _clients(seen: Observation) -> list[Client]:
-    """Those with a quorum, the leader first if it is healthy."""
+    """The clients of the members that have a quorum, the leader first if it is healthy."""
     probes = sorted(seen.probes.values(), key=lambda probe: (not probe.healthy, not probe.is_leader))
     return [probe.client for probe in probes if probe.peers and probe.client]

@@ -68,7 +68,7 @@ def _want(ctx: Context, inventory: Inventory, writes: Writes, body: Json) -> boo
 
 
 def _want_side_object(ctx: Context, inventory: Inventory, writes: Writes, kind: str, body: Json | None) -> None:
-    """One that is renamed goes only when its successor is there."""
+    """Wants an object that members can do without. After a rename, the old one is deleted once the new one exists."""
     key, headless = _key(body) if body else ("", ""), ("Service", ctx.cluster.headless_name)
     found = inventory.objects.get(key)
     if key == headless:
@@ -85,7 +85,7 @@ def _want_side_object(ctx: Context, inventory: Inventory, writes: Writes, kind: 
 
 
 def _keep_stateful_set(ctx: Context, inventory: Inventory, record: Record, writes: Writes) -> None:
-    """It cannot be rendered or is refused. Healing needs no more of it than its size."""
+    """The StatefulSet cannot be rendered or is refused. Healing needs only its size, so patch just that."""
     found = inventory.objects.get(("StatefulSet", ctx.cluster.name))
     if found and "deletionTimestamp" not in found["metadata"]:
         writes.stuck_template = found["spec"]["template"]["metadata"].get("annotations", {}).get(TEMPLATE, "")

@@ -38,14 +38,14 @@ async def crash_log(ctx: Context, pod: Json) -> str:
         return ""
     try:
         query = {"container": "etcd", "previous": str(not ended).lower(), "tailLines": "3000"}
-        query["limitBytes"] = str(2 * 2**20)  # a log that is cut has no fatal line, and so proves nothing
+        query["limitBytes"] = str(2 * 2**20)  # a log that is cut has no fatal line, and so is no evidence
         return await ctx.read(f"Pod log {pod['metadata']['uid']}", lambda: ctx.kube.log(pod, **query))
     except KubeError:
         return ""
 
 
 def cause_of_exit(log: str) -> str:
-    """Short enough for status, and the same at every crash."""
+    """Why etcd exited, in words that are short enough for status and the same at every crash."""
     unknown_flag = [line for line in log.splitlines() if line.startswith(("flag provided but", "invalid value"))]
     line = next(iter(unknown_flag or fatal_lines(log)), "")
     return message_of(line)[:200]

@@ -55,7 +55,7 @@ class Inventory:
         return listed and is_made_for(metadata, self.cluster.owner_reference)
 
     def _is_going(self, pvc: Json) -> bool:
-        """Also with an earlier EtcdCluster of this name, whose `whenDeleted` was Delete."""
+        """It is being deleted, or will be with an earlier EtcdCluster of this name that had `whenDeleted: Delete`."""
         references = pvc["metadata"].get("ownerReferences", [])
         owners = [owner["uid"] for owner in references if owner["kind"] == "EtcdCluster"]
         return "deletionTimestamp" in pvc["metadata"] or owners not in ([], [self.cluster.uid])
@@ -78,7 +78,7 @@ class Inventory:
         return ""
 
     def record(self, in_status: Record) -> Record:
-        """The newest copy. A PVC of another lineage has no say once the cluster has data of its own."""
+        """The newest copy of the record. A PVC of another lineage is ignored once the cluster has data of its own."""
         own = [copy for copy in (stored_record(self.config_map), in_status) if copy and copy.serial]
         on_pvcs = [copy for pvc in self._live_pvcs() if (copy := stored_record(pvc))]
         with_data = [copy for copy in own if copy.epoch] or [copy for copy in on_pvcs if copy.epoch]

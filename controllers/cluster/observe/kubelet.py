@@ -62,7 +62,7 @@ def _sidecars(pod: Json) -> list[str]:
 
 
 def _is_stable(container: Json, now: datetime) -> bool:
-    """One that exits makes its Pod ready for a moment at each start."""
+    """A sidecar that keeps exiting makes its Pod ready for a moment at each start."""
     started = container.get("state", {}).get("running", {}).get("startedAt")
     trial = _STABLE_AFTER_AN_EXIT if container.get("restartCount") else _STABLE_AFTER
     return bool(started) and now > datetime.fromisoformat(started) + trial

@@ -46,7 +46,7 @@ def minimal_spec(
 
 
 def invalidated(desired: DesiredState, error: SpecError) -> DesiredState:
-    """No new Pod could start without a Secret that it mounts."""
+    """Marks the spec as invalid. A bad TLS Secret also counts against every member, as no new Pod could mount it."""
     faults = dict.fromkeys(ORDINALS, str(error)) if error.field.startswith("spec.security.tls") else {}
     return replace(desired, invalid=str(error), certificate_faults=faults or desired.certificate_faults)
 

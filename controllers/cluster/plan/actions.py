@@ -54,7 +54,7 @@ class RestartPods(BaseAction):
     reason = "Restart"
     ordinals: tuple[int, ...]
     grace_seconds: int | None = None
-    """In place of the Pod's own. Never 0, which would not wait for the kubelet to confirm the stop."""
+    """Overrides the Pod's grace period. It is never 0, which would not wait for the kubelet to confirm the stop."""
 
 
 @dataclass(frozen=True)

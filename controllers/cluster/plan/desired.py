@@ -9,7 +9,7 @@ from common.etcd.versions import Version
 from common.kube.quantity import parse_quantity
 
 LONGEST_TEXT = 2048
-"""For what is copied into the record, which must always fit into an annotation."""
+"""The limit for text that is copied into the record, which must always fit into an annotation."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class DesiredState:
     """What is wrong with the spec. The members then stay as the record describes them, and are still healed."""
 
     def certificate_fault(self, ordinals: Iterable[int]) -> str:
-        """The first that any of these members has."""
+        """The first certificate fault that any of these members has."""
         return next((self.certificate_faults[i] for i in ordinals if i in self.certificate_faults), "")
 
 

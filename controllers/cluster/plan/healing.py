@@ -22,7 +22,7 @@ _READINESS_LAG = timedelta(minutes=1)  # a Pod on a dead node stays ready for up
 
 
 def heal_pods(desired: DesiredState, observed: ObservedState) -> Action | None:
-    """None of this needs a quorum."""
+    """Repairs Pods and permits. None of this needs a quorum."""
     return _restart_gates(desired, observed) or _withdraw_permits(observed) or _restart_unhealthy(desired, observed)
 
 
@@ -149,7 +149,7 @@ def _leftover_reason(observed: ObservedState, member: Member) -> str:
     if observed.has_foreign_data(member) or (pvc and not pvc.ours) or member.ordinal in observed.record.kept:
         return ""
     if not ((pvc and not pvc.deleting) or (pod and (pod.stuck_terminating or not pod.terminating))):
-        return ""  # it is going already
+        return ""  # it is being deleted already
     if member.ordinal >= observed.record.size:
         return "it has left the cluster" if pvc or (pod and pod.stuck_terminating) else ""
     if (pod and (pod.past_gate or pod.stuck_terminating)) or (member.gate and member.gate.disk == "data"):

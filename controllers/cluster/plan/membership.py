@@ -21,7 +21,7 @@ def resize(desired: DesiredState, observed: ObservedState) -> Action | None:
     if joiner := next_to_join(desired, observed):
         return _add(desired, observed, joiner)
     if any(serves_but_unready(voter) and outdated(observed, voter) for voter in observed.voters):
-        return None  # the rollout first, or the Service might lose its last member
+        return None  # roll out first, or the Service might lose its last member
     if extra := [voter for voter in observed.voters if voter.ordinal not in desired_ordinals(desired, observed)]:
         why = "spec.replicas was lowered"
         return wait_until_in_service(observed) or remove(desired, observed, extra[-1], why, Priority.ROUTINE)

@@ -113,7 +113,7 @@ def remove(desired: DesiredState, observed: ObservedState, member: Member, why: 
 
 
 def next_epoch(observed: ObservedState) -> str:
-    """Each attempt has its own, so nothing built for another can ever start."""
+    """Each attempt gets its own epoch, so data that was built for another attempt can never start."""
     return f"{epoch_number(observed.record.epoch) + 1}-{observed.token}"
 
 
@@ -124,6 +124,6 @@ def restarted_swap(observed: ObservedState) -> Swap | None:
 
 
 def restore_command(desired: DesiredState, record: Record, point: str) -> str:
-    """With a comment that makes the request a new one."""
+    """The command that requests this point. Its #comment makes the request differ from earlier ones."""
     request = f"{point}#{epoch_number(record.epoch)}.{len(record.handled.get('restore', []))}"
     return f"{desired.annotate} '{GROUP}/restore={request}'"

@@ -64,7 +64,7 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
 
 
 def _identity(member: Member, peer: Peer) -> MemberIdentity:
-    """As etcd has it. A member announces its client URL only once it has started."""
+    """The identity as etcd reports it. A member announces its client URL only once it has started."""
     urls = {"peer_url": peer.url, "client_url": peer.client_url or member.identity.client_url}
     fitting = {field: url for field, url in urls.items() if len(url) <= LONGEST_TEXT}
     return member.identity.model_copy(update={"id": f"{peer.id:x}", **fitting})
@@ -95,7 +95,7 @@ def reject_invalid_storage(desired: DesiredState, observed: ObservedState) -> Wa
 
 
 def _shrinks(desired: DesiredState, observed: ObservedState) -> bool:
-    """Taking back a growth that has not reached every volume is no shrinking."""
+    """Reverting an expansion that has not reached every volume does not count as shrinking."""
     sizes = [min(m.pvc.request, m.pvc.capacity) for m in observed.voters if m.pvc and m.pvc.capacity]
     if not (sizes and observed.record.epoch):
         return False

@@ -41,7 +41,7 @@ def request_restore(record: Record, id: str, value: str, why: str, **cause: Any)
 def follow_preparation(desired: DesiredState, observed: ObservedState, restore: Restore) -> Action | None:
     """None while the backup controller has not answered."""
     record, answer = observed.record, observed.prepared
-    if restore.bootstrap and (not desired.bootstrap or desired.origin != restore.origin):  # which covers the point
+    if restore.bootstrap and (not desired.bootstrap or desired.origin != restore.origin):  # origin has the point
         return save(record, restore=None)
     if why := _request_error(desired, observed, restore):
         return _refuse(record, why)
@@ -142,7 +142,7 @@ def cancel(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 
 def _is_blocked(observed: ObservedState) -> bool:
-    """By an object that the API server refuses, which Synchronized names."""
+    """Whether the restore must wait for an object that the API server refuses. Synchronized names that object."""
     stale = observed.stuck_template not in ("", observed.record.template)
     return stale or any(blocker.stops for blocker in observed.blockers)
 

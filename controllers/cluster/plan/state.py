@@ -14,7 +14,7 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class Blocker(NamedTuple):
-    """Why one object or one part of the spec is not as it should be. All that can do without it goes on."""
+    """Why one object or one part of the spec is not as it should be. Work that does not need it continues."""
 
     reason: str
     message: str
@@ -94,12 +94,12 @@ class Member:
     """What its etcd says of itself."""
     healthy: bool = False
     damage: str = ""
-    """Proof that its data is corrupt, or was wiped under the running Pod."""
+    """The evidence that its data is corrupt, or was wiped under the running Pod."""
     error: str = ""
     """Why it gave the operator no answer."""
     login_refused: bool = False
     listens: bool = False
-    """Its client port answers, if only with a refusal."""
+    """Its client port answers, if only with an error."""
     unhealthy_since: datetime | None = None
 
     @property
@@ -162,7 +162,7 @@ class ObservedState:
 
     @property
     def survivors(self) -> list[Member]:
-        """The voters whose data is not proven lost."""
+        """The voters whose data is not known to be lost."""
         return [voter for voter in self.voters if not self.data_loss(voter)]
 
     @property

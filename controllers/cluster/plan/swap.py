@@ -57,7 +57,7 @@ class Stages:
         )
 
     def _stop_members(self) -> Action | None:
-        """Those that may not come back go first, while the healthy ones still serve."""
+        """Stops the members. The unhealthy ones, which may not come back, go first, while the others still serve."""
         stop = list(filter(self._must_stop, self.observed.members))
         unhealthy = [member for member in stop if not member.healthy]
         if stop and not unhealthy and (action := self._wait_for_unhealthy() or self._renew_safety_backup()):
@@ -71,7 +71,7 @@ class Stages:
             return False
         # The Pod of an earlier release does not say which gate it was given.
         other_gate = pod.gate_image != self.record.wanted_gate_image and bool(pod.gate_image or self.swap.gate_image)
-        # One that is to be skipped must not be able to start later on the configuration from before the swap.
+        # A stalled Pod that the swap skips must not start later with the configuration from before the swap.
         stale = self._is_stalled(member) and not (self.swap.started and pod.created >= self.swap.started)
         needs_update = outdated(self.observed, member) or (other_gate and not self.observed.stuck_template)
         return pod.past_gate or stale or needs_update

@@ -77,7 +77,7 @@ def arguments(cluster: Cluster, record: Record) -> list[str]:
     for prefix, side, secret in (("peer-", "peer", tls.peer_secret), ("", "client", tls.client_secret)):
         if secret:
             flags |= {f"{prefix}trusted-ca-file": f"{TLS_PATH}/{side}-ca/ca.crt", f"{prefix}client-cert-auth": "true"}
-    # Bare ones last: a flag that does need a value would take the next argument for it.
+    # Flags without a value go last: one that does need a value would take the next argument for it.
     bare = [f"--{name}" for name, value in sorted(flags.items()) if not value]
     return [f"--{name}={value}" for name, value in sorted(flags.items()) if value] + bare
 

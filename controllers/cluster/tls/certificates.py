@@ -40,7 +40,7 @@ class _Summary(NamedTuple):
     end: datetime | None = None
     paths: tuple[tuple[_Validity, ...], ...] = ()
     issuers: frozenset[str] = frozenset()
-    """The marks of the CAs at which those paths end."""
+    """The IDs of the CAs at which those paths end."""
     is_root: bool = False
 
 
@@ -102,7 +102,7 @@ def _validity_fault(path: Iterable[_Validity]) -> str:
 
 
 def _accepts(pod: Json, side: Side, summary: _Summary) -> bool:
-    """A member that serves nothing has no say: restarting it costs nothing."""
+    """Whether this Pod trusts the issuer. One that is not ready does not count, because restarting it costs nothing."""
     loaded = pod["metadata"].get("annotations", {}).get(TRUSTS, "")
     has_a_say = side in loaded and container_status(pod, "etcd").get("ready")
     return not has_a_say or any(ca_id in loaded for ca_id in summary.issuers)
@@ -136,7 +136,7 @@ def _summary(side: Side, pair: KeyPair, trust: CABundle) -> _Summary:
 
 @memo
 def _bundle(side: Side, trust: CABundle) -> tuple[str, datetime | None]:
-    """The marks of its CAs, and when the last of them ends."""
+    """The IDs of the bundle's CAs, and when the last of them expires."""
     ca_ids, ends = [], []
     with suppress(SpecError):
         for ca in pem.certificates(trust.path, trust.bundle):

@@ -1,4 +1,4 @@
-"""The ways from a certificate up to a trusted CA."""
+"""The paths from a certificate up to a trusted CA."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

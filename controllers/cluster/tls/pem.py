@@ -24,7 +24,7 @@ def certificates(path: str, pem: bytes) -> list[x509.Certificate]:
 
 
 def check_only_certificates(path: str, pem: bytes) -> None:
-    """etcd takes every block in its file of CAs for one, and otherwise exits."""
+    """etcd parses every block in its file of CAs as a certificate, and exits if one is not."""
     for label, body in _blocks(pem):
         try:
             x509.load_der_x509_certificate(base64.b64decode(body))
