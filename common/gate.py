@@ -36,7 +36,7 @@ class Message:
             given = json.loads(text)
             message = cls(**{field.name: given[field.name] for field in fields(cls) if field.name in given})
         except (TypeError, RecursionError):
-            raise ValueError(f"this is no {cls.__name__}") from None
+            raise ValueError(f"this is not a {cls.__name__}") from None
         for field in fields(cls):
             value = getattr(message, field.name)
             if type(value) is not (field.type if field.type in (int, bool) else str):

@@ -176,7 +176,7 @@ class Archiver:
             raise BackupError(f"the backups have moved on to the branch {position.head.branch}")
         comparison = await compare(client, location, position.head)
         if comparison.lagging:
-            raise BackupError(f"{client.endpoint.address} has no quorum, and less than the bucket")
+            raise BackupError(f"{client.endpoint.address} has no quorum, and is behind the backups")
         if comparison.fork:
             self.fork, self._read_error = comparison.fork, "the history has forked"
             await asyncio.Future()
@@ -214,7 +214,7 @@ class Archiver:
                 # A snapshot may have been taken since. If that is out of reach too, the next round goes to the present.
                 present = await client.state()
                 if present.cluster_id != self._cluster_id or present.revision <= self._seen:
-                    raise BackupError(f"{gap}, and {client.endpoint.address} has nothing later") from None
+                    raise BackupError(f"{gap}, and {client.endpoint.address} has no later revision") from None
                 async with self._changed:
                     self._seen = self._since = self._base if self._base > self._seen else present.revision
                     self.gap = str(gap)

@@ -95,7 +95,7 @@ def resolve(
 
 def _warn_if_abandoned(state: RestorePoint, forks: Forks) -> RestorePoint:
     if fork := forks.abandoning(state.backup, state.revision):
-        return state.warned(f"This may be of the history that the cluster had abandoned by {format_time(fork.time)}.")
+        return state.warned(f"This may belong to a history that the cluster had abandoned by {format_time(fork.time)}.")
     return state
 
 

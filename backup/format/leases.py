@@ -31,4 +31,4 @@ def unpack(key: str, stored: bytes, keys: Keys) -> LiveLeases:
         check_format(number, key)
         if count <= MAX_ALIVE and len(table := source.read(8 * count + 1)) == 8 * count:
             return LiveLeases(frozenset(struct.unpack(f">{count}q", table)), observation.revision)
-    raise BackupRefused(f"{key} is damaged: it is no list of leases")
+    raise BackupRefused(f"{key} is damaged: it is not a list of leases")

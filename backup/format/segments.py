@@ -116,7 +116,7 @@ class Content:
         self._segment, self._source = segment, Unsealed(segment.key, stored, keys)
         head = self._source.read(_HEAD.size)
         if len(head) < _HEAD.size or not head.startswith(_MAGIC):
-            raise self._damaged("it is no change-log segment")
+            raise self._damaged("it is not a change-log segment")
         _, number, count = _HEAD.unpack(head)
         check_format(number, segment.key)
         if count > MAX_LEASES or len(table := self._source.read(count * _LEASE.size)) < count * _LEASE.size:

@@ -137,7 +137,7 @@ def _unwrap(stage: Path, target: Path, plan: Plan, limit: int) -> str:
         snapshot_from_copy(stage, target)
         return _UNCHECKED
     if not checksum.intact:
-        raise BackupRefused("it is truncated, damaged or no etcd snapshot: the checksum at its end does not match")
+        raise BackupRefused("it is truncated, damaged or not an etcd snapshot: the checksum at its end does not match")
     if plan.sha256 and checksum.of_file != plan.sha256:
         raise BackupRefused("it is not the snapshot that its manifest describes: the SHA-256 differs")
     return ""

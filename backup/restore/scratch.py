@@ -119,8 +119,8 @@ def _serves(address: str) -> bool:
 
 def _cause(log: str, exit_code: int | None) -> str:
     if exit_code == -signal.SIGKILL:
-        return "it was killed, most likely for want of memory; raise the limit in spec.podTemplate or jobPodTemplate"
-    lines = [line for line in log.splitlines() if line.strip()] or ["it said nothing"]
+        return "it was killed, probably for lack of memory; raise the limit in spec.podTemplate or jobPodTemplate"
+    lines = [line for line in log.splitlines() if line.strip()] or ["it logged nothing"]
     signs = ('"level":"fatal"', '"level":"panic"', "panic:", "Error:", "flag provided")
     line = next((line for line in lines if any(sign in line for sign in signs)), lines[-1])
     return message_of(line)[:500]

@@ -27,10 +27,10 @@ _HINTS = {
     "InvalidAccessKeyId": "check s3.credentialsSecret",
     "SignatureDoesNotMatch": "check s3.credentialsSecret",
     "ExpiredToken": "renew the session token in s3.credentialsSecret",
-    "AccessDenied": "check what the credentials may do, and s3.forcePathStyle",
+    "AccessDenied": "check the credentials' permissions, and s3.forcePathStyle",
     "AuthorizationHeaderMalformed": "check s3.region",
     "PermanentRedirect": "check s3.region and s3.forcePathStyle",
-    "413": "something on the way refuses large requests",
+    "413": "a proxy before the store refuses large requests; raise its limit",
 }
 _TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
 _session_lock = threading.Lock()

@@ -84,11 +84,11 @@ async def show(session: Session, prefix: str, since: str, until: str) -> None:
         newest = catalog.log.newest(branches[-1], oldest.first)[-1]
         say(f"The log reaches from {when(oldest.start)} to {when(newest.end)}.")
     for start, end in gaps:
-        say(f"Warning: it lacks revisions {start} to {end}.")
+        say(f"Warning: the log lacks revisions {start} to {end}.")
     for fork in dict.fromkeys(b.fork for b in catalog.backups if b.fork and b.branch in branches):
         if first and first.time < fork.time:
             affected = f"changes after revision {fork.shared} and before {when(fork.time)}"
-            say(f"Warning: {affected} may be of an abandoned history. Restore those by time.")
+            say(f"Warning: {affected} may belong to an abandoned history. Restore those by time.")
     if first:
         command = f"kubectl etcd restore {cluster.name} {session.flags} rev:N"
-        say(f"To undo a change and all after it, N is its revision less one: {command}")
+        say(f"To undo a change and all later ones, run this with its revision minus 1 as N: {command}")

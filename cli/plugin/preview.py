@@ -125,7 +125,7 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
     catalog = location.catalog()
     if not continuous or isinstance(point, BackupName) or not lags(catalog):
         return catalog
-    say("Waiting for the change log to take in the last writes.")
+    say("Waiting for the change log to archive the last writes.")
     deadline = time.monotonic() + min(parse_duration(continuous.interval).total_seconds(), 60) + 5
     while time.monotonic() < deadline:
         await asyncio.sleep(1)

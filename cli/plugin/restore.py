@@ -39,7 +39,7 @@ async def restore(
     if not (yes or _agrees()):
         raise Failure("nothing was restored; answer y, or give --yes")
     if (await session.refresh()).status.record.epoch != epoch:
-        raise Failure("the cluster was restored by someone else meanwhile; look again")
+        raise Failure("the cluster was restored by someone else meanwhile; check its state and run this again")
     _check_idle(session, skip_safety_backup)
     if await request.make(session, f"{shown.pin} {SKIP_SAFETY_BACKUP}" if skip_safety_backup else shown.pin, progress):
         _conclude(session)

@@ -69,7 +69,7 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
     await changelog.flush(ctx, 0)  # what the archiver holds may be all that shows a fork
     head, comparison = await _examine(ctx, location, client)
     if comparison.lagging and reason in ("fork", "key", "changes", "auth"):
-        raise BackupError("there is no quorum, and the member that answers has less than the bucket")
+        raise BackupError("there is no quorum, and the member that answers is behind the backups")
     branch, fork = head.branch, next((backup.fork for backup in head.backups), None)
     if comparison.fork:
         branch, fork = branch_name(record.epoch, comparison.fork), comparison.fork
@@ -98,7 +98,7 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
         message = f"The data does not continue its backups, as when volumes are put back: {comparison.fork.cause}."
         message += f" {backup.name} begins a new branch."
         if head.backups:
-            message += f" The other history's backups, up to {head.backups[-1].name}, restore by name."
+            message += f" To restore a backup of the old history, up to {head.backups[-1].name}, give its name."
         await ctx.event("HistoryForked", message, warning=True)
     return backup
 

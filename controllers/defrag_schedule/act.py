@@ -70,7 +70,8 @@ async def _defragment(ctx: Context, run: DefragRun, action: plan.Defragment) -> 
         if plan.plan(seen.state, run) != action:
             return
         run = run.model_copy(update={"member": action.member})
-        pause = " Too few members to spare one: requests pause." if len(seen.state.space.members) < 3 else ""
+        few = len(seen.state.space.members) < 3
+        pause = " With fewer than three members, requests pause." if few else ""
         await status.report_run(ctx, seen, run, "Running", f"Defragmenting {action.member}.{pause}")
         started, transferee = time.monotonic(), seen.client(action.transferee) if action.transferee else None
         try:

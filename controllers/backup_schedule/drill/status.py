@@ -36,7 +36,7 @@ async def report_pass(ctx: Context, schedule: Schedule, plan: Plan, result: Veri
     if plan.fingerprint and not result.skipped_hash:
         message += f"The hash at revision {plan.fingerprint.revision} equals the source's."
     else:
-        message += "The checksum holds; the source had no hash to compare with."
+        message += "The checksum matches. The source had no hash to compare with."
     metrics.drill_duration.set(ctx.cluster, result.seconds)
     patch = BackupStatus(next_drill_time=schedule.next_after(now()), last_drill_time=now())
     await ctx.report(patch, ConditionUpdate(VERIFIED, True, "DrillPassed", message))

@@ -18,7 +18,7 @@ from controllers.backup_schedule.restore.plan import MAX_ATTEMPTS, keeps_trying
 from controllers.backup_schedule.source import find_fork, take_snapshot
 from controllers.runtime.context import Context
 
-_BEHIND = "waiting for the change log to take in the last writes"
+_BEHIND = "waiting for the change log to archive the last writes"
 
 
 async def resolve_point(
@@ -43,7 +43,7 @@ async def resolve_point(
     ctx.forget("Pod")
     if not (archiver and await archiver.observe()) and (fork := await find_fork(ctx, location)):
         if not await _back_up(ctx, location, "fork", backoff):
-            caveat = f"This may be of an abandoned history: {fork.cause}."
+            caveat = f"This may belong to an abandoned history: {fork.cause}."
     elif spec and spec.continuous and open_ended and not await changelog.catch_up(ctx):
         if backoff.failures < MAX_ATTEMPTS:
             raise BackupError(_BEHIND)

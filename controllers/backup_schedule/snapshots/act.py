@@ -131,13 +131,13 @@ async def _prune(ctx: Context, notes: Notes, catalog: Catalog) -> Catalog:
     try:
         await location.run(location.store.abort_uploads, location.root, now() - ABANDONED_AFTER)
     except BackupError as error:
-        notes.prune_remark = f"Unfinished uploads, if there are any, stay: {error}"
+        notes.prune_remark = f"Unfinished uploads, if there are any, could not be aborted: {error}"
     ctx.check()
     try:
         left, notes.prune_due = await location.run(prune, catalog, record.lineage, notes.rules.policy, now())
         return left
     except BackupError as error:
-        notes.prune_remark = f"Expired backups stay: {error}"
+        notes.prune_remark = f"Expired backups could not be deleted: {error}"
         metrics.prune_failures.add(ctx.cluster)
         await ctx.event("PruneFailed", notes.prune_remark, warning=True)
         return await location.run(location.catalog)  # some of it may be gone

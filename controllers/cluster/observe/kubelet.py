@@ -90,7 +90,7 @@ def _problem(scheduled: Json, container: Json) -> tuple[str, str]:
     if "Image" in waiting.get("reason", ""):
         return "ImagePullFailed", f"the image {container['image']} cannot be pulled"
     if last and not last.get("exitCode"):
-        return "Exited", "etcd has ended by itself"
+        return "Exited", "etcd has exited without an error"
     if last:
         return "OOMKilled" if last.get("reason") == "OOMKilled" else "Crashing", f"exit code {last.get('exitCode')}"
     return waiting["reason"], waiting.get("message", "")[:300]

@@ -68,7 +68,7 @@ def _request_error(desired: DesiredState, observed: ObservedState, restore: Rest
     if restore.from_survivor and observed.operator_locked_out:
         return "The kubelet says that a quorum is ready. Only the operator gets no answer, so check its network."
     if restore.member and not (restore.from_survivor and desired.persistent):
-        return f"{MEMBER_OPTION} goes only with survivor, on persistent volumes."
+        return f"{MEMBER_OPTION} works only with survivor, and only on persistent volumes."
     return ""
 
 

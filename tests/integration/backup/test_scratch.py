@@ -34,5 +34,5 @@ def test_one_that_is_killed_blames_the_memory_and_not_its_last_warning(tmp_path,
     program.write_text("#!/bin/sh\necho a harmless warning; kill -9 $$\n")
     program.chmod(0o755)
     monkeypatch.setenv("ETCD_OPERATOR_BINARIES", str(tmp_path))
-    with pytest.raises(ScratchError, match="for want of memory"), scratch_etcd("3.6", tmp_path / "data"):
+    with pytest.raises(ScratchError, match="for lack of memory"), scratch_etcd("3.6", tmp_path / "data"):
         pass

@@ -168,7 +168,7 @@ def test_a_bad_object_is_refused_for_good(member, location, tmp_path):
         (good[:5000] + bytes([good[5000] ^ 1]) + good[5001:], "checksum"),
         (gzip.compress(good)[:-20], "damaged"),
         (sealed[:-20], "damaged"),
-        (b"<html>a login page</html>", "no etcd snapshot"),
+        (b"<html>a login page</html>", "not an etcd snapshot"),
     ]
     for data, cause in cases:
         result = verify(imported(location, data), tmp_path)
