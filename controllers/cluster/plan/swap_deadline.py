@@ -63,9 +63,8 @@ def _progress(swap: Swap, member: Member) -> int:
 def _timeout(observed: ObservedState, swap: Swap) -> timedelta:
     pods = [member.pod for member in observed.members if member.pod]
     initial_members = [observed.member(ordinal) for ordinal in swap.initial_members]
-    if any(
-        m.pod and m.pod.stage == "pending" and m.pod.reason.endswith(("PullFailed", "Error")) for m in initial_members
-    ):
+    pending = [m.pod for m in initial_members if m.pod and m.pod.stage == "pending"]
+    if any(pod.reason.endswith(("PullFailed", "Error")) for pod in pending):
         return _CHECK_INTERVAL
     if swap.served and any(pod.past_gate or pod.terminating or pod.stage == "unscheduled" for pod in pods):
         return _STOP_TIMEOUT
@@ -75,7 +74,10 @@ def _timeout(observed: ObservedState, swap: Swap) -> timedelta:
 
 
 def _give_up(desired: DesiredState, observed: ObservedState, why: str) -> Action | None:
-    outcome = (
-        "The old data starts again." if desired.persistent else "The emptyDirs are gone: restore the safety backup."
-    )
-    return fail_restore(observed.record, f"{why} {'The old data still serves.' if observed.quorum else outcome}")
+    if observed.quorum:
+        outcome = "The old data still serves."
+    elif desired.persistent:
+        outcome = "The old data starts again."
+    else:
+        outcome = "The emptyDirs are gone: restore the safety backup."
+    return fail_restore(observed.record, f"{why} {outcome}")
