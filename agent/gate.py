@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from agent.volume import Volume, read_marker
 from common.api.names import METRICS_PORT, VOLUME_PATH
-from common.gate import CONFIG_PATH, PERMIT_PATH, SEED_PATH, DataDirMarker, GateConfig, GateStatus, Permit, home_of
+from common.gate import CONFIG_PATH, PERMIT_PATH, SEED_PATH, DataDirMarker, GateConfig, GateStatus, Permit, cluster_of
 
 _RETRY_SECONDS = 15
 
@@ -29,21 +29,21 @@ class _Failure(NamedTuple):
 
 class Gate:
     def __init__(self, volume: Volume, name: str, pod_uid: str, seed_secret: Path, namespace: str = "") -> None:
-        self._home = namespace and f"{namespace}/{name.rpartition('-')[0]}"
+        self._cluster = namespace and f"{namespace}/{name.rpartition('-')[0]}"
         self._volume, self._name, self._pod_uid, self._seed_secret = volume, name, pod_uid, seed_secret
         self._builder = threading.Thread()
         self._failure = _Failure()
         self._position: tuple[int, int] | None = None
 
     def attempt(self, config: GateConfig, permit: Permit | None) -> GateStatus | None:
-        """None lets the member start."""
+        """Returns None when the member may start, and otherwise what the gate has found."""
         volume, current = self._volume, DataDirMarker(config.lineage, config.epoch)
         if config.epoch and read_marker(volume.staged) == current:
             volume.swap()
         disk, marker = volume.contents(), read_marker(volume.data)
-        elsewhere = self._other_home() if disk == "data" else ""
+        other_cluster = self._other_cluster() if disk == "data" else ""
         if config.epoch and not config.next_epoch:
-            if disk == "data" and marker == current and not elsewhere:
+            if disk == "data" and marker == current and not other_cluster:
                 volume.tidy(config.settled)
                 return None
             if disk == "empty" and permit and (permit.source, permit.epoch) == ("join", config.epoch):
@@ -59,7 +59,7 @@ class Gate:
         staged = read_marker(volume.staged)
         marker = marker if marker and disk == "data" else DataDirMarker("", "")
         term, index = self._position or (0, 0)
-        failure = self._failure  # once, since the builder may be just about to fail
+        failure = self._failure  # read once, because the builder thread may replace it at any moment
         return GateStatus(
             pod_uid=self._pod_uid,
             epoch_seen=config.epoch,
@@ -74,24 +74,21 @@ class Gate:
             staged=staged.epoch if staged else "",
             building=self._builder.is_alive() and any(volume.work.glob("*")),
             error=failure.cause if failure.epoch == config.next_epoch else "",
-            home=elsewhere,
+            home=other_cluster,
         )
 
-    def _other_home(self) -> str:
-        """A copy of a whole namespace brings its orders along, so only the data itself can tell."""
-        homes = set(map(home_of, self._volume.peer_urls())) if self._home else set()
-        return "" if self._home in homes else max(homes, default="")
+    def _other_cluster(self) -> str:
+        """Which other cluster the data belongs to. A copy of a namespace has the gate's config too, so ask the data."""
+        clusters = set(map(cluster_of, self._volume.peer_urls())) if self._cluster else set()
+        return "" if self._cluster in clusters else max(clusters, default="")
 
     def _keep_building(self, config: GateConfig, permit: Permit) -> None:
-        resting = self._failure.epoch == permit.epoch and time.monotonic() < self._failure.time + _RETRY_SECONDS
-        if (
-            self._builder.is_alive()
-            or resting
-            or read_marker(self._volume.staged) == DataDirMarker(config.lineage, permit.epoch)
-        ):
+        backing_off = self._failure.epoch == permit.epoch and time.monotonic() < self._failure.time + _RETRY_SECONDS
+        staged = DataDirMarker(config.lineage, permit.epoch)
+        if self._builder.is_alive() or backing_off or read_marker(self._volume.staged) == staged:
             return
         self._volume.tidy(config.settled)
-        # In a thread, so that a restore that is called off does not keep the old data waiting.
+        # Build in a thread, so that a cancelled restore does not keep the old data waiting.
         self._builder = threading.Thread(target=self._build, args=(config, permit), daemon=True)
         self._builder.start()
 
@@ -109,7 +106,7 @@ class Gate:
             self._failure = failure
 
 
-def _serve(said: list[GateStatus]) -> None:
+def _serve(latest: list[GateStatus]) -> None:
     import socket
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -117,12 +114,12 @@ def _serve(said: list[GateStatus]) -> None:
         def do_GET(self) -> None:
             self.send_response(200 if self.path == "/gate" else 503)
             self.end_headers()
-            self.wfile.write(said[0].encode().encode())
+            self.wfile.write(latest[0].encode().encode())
 
         def log_message(self, *_: object) -> None:
             pass
 
-    # Not bound by the server itself, which would look up its own name first.
+    # The server must not bind the socket itself, because it would look up its own host name first.
     server = ThreadingHTTPServer(("", METRICS_PORT), Handler, bind_and_activate=False)
     dual = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if dual else socket.AF_INET
@@ -131,10 +128,10 @@ def _serve(said: list[GateStatus]) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # process 1 has no default for it
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # PID 1 has no default handler for it
     name, uid, namespace = os.environ["POD_NAME"], os.environ["POD_UID"], os.environ.get("MEMBER_NAMESPACE", "")
     gate = Gate(Volume(Path(VOLUME_PATH)), name, uid, Path(SEED_PATH), namespace)
-    said: list[GateStatus] = []
+    latest: list[GateStatus] = []
     while True:
         config = GateConfig.decode(Path(CONFIG_PATH, "orders").read_text())
         permit = Path(PERMIT_PATH, "permit").read_text()
@@ -142,12 +139,12 @@ def main() -> None:
         if status is None:
             print(f"etcd may start, in epoch {config.epoch}.", flush=True)
             return
-        if said != [status]:
+        if latest != [status]:
             print(f"Waiting for the operator: {status.encode()}", flush=True)
-            first = not said
-            said[:] = [status]
+            first = not latest
+            latest[:] = [status]
             if first:
-                _serve(said)
+                _serve(latest)
         time.sleep(0.1)
 
 

@@ -57,7 +57,7 @@ def run(
         int, typer.Option(help="Serves /healthz, /readyz and /metrics; 0 takes a free one.")
     ] = Settings.port,
     log_level: Annotated[
-        LogLevel, typer.Option(case_sensitive=False, help="With debug, every decision is logged with its grounds.")
+        LogLevel, typer.Option(case_sensitive=False, help="With debug, every decision is logged with its inputs.")
     ] = LogLevel.info,
 ) -> None:
     """Run controllers."""
@@ -92,15 +92,14 @@ def run(
     try:
         asyncio.run(host.run(chosen, settings))
     except ConfigException as error:
-        raise SystemExit(f"etcd-operator: no way into Kubernetes: {error}") from None
+        raise SystemExit(f"etcd-operator: cannot load the Kubernetes configuration: {error}") from None
 
 
 def _log_as_json(level: LogLevel) -> None:
     from pythonjsonlogger.json import JsonFormatter
 
+    formatter = JsonFormatter("%(levelname)s %(message)s", rename_fields={"levelname": "level"}, timestamp="time")
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        JsonFormatter("%(levelname)s %(message)s", rename_fields={"levelname": "level"}, timestamp="time")
-    )
+    handler.setFormatter(formatter)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("etcd-operator").setLevel(level.upper())

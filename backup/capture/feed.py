@@ -20,7 +20,7 @@ from common.etcd.errors import Compacted, MessageTooLarge, etcd_error
 FLOOD_RATE = 1000  # messages a second
 MAX_MESSAGE = 160 * 2**20  # a million deleted keys of 150 bytes
 MAX_FRAGMENTED = 32 * 2**20  # of one revision
-PATIENCE = 15  # seconds, for the turn to take a large message and for each fragment
+LARGE_TIMEOUT = 15  # seconds to wait for a turn to receive a large message, and for each fragment
 _FLOOD = 20
 # A large message is held until its store has taken it. So the process holds two, and a tenant one of them.
 _large_messages = asyncio.Semaphore(2)
@@ -28,7 +28,7 @@ _shares = WeakValueDictionary[str, asyncio.Lock]()
 
 
 class HistoryGap(Exception):
-    """The next revision cannot be had, from any member."""
+    """No member can supply the next revision."""
 
     def __init__(self, message: str, compacted: int = 0) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ class HistoryGap(Exception):
 async def follow(
     client: Client, cluster_id: int, after: int, whole: bool = True, tenant: str = ""
 ) -> AsyncGenerator[Batch, None]:
-    """A message for each write costs both sides dearly, so a flooded watch is opened anew.
+    """Yields the changes after a revision. One message for each write is costly, so a flooded watch is reopened.
 
     etcd then counts it as behind, and within 100 ms sends all that it has missed in one message.
     Unless it has to be `whole`, the first revision may be one that a compaction has thinned out.
@@ -60,14 +60,14 @@ async def follow(
 
 
 async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator[Batch, None]:
-    """One large message. Fragments come last: etcd cuts many small events in quadratic time."""
+    """Receives one large message. Fragments are the last resort: etcd splits many small events in quadratic time."""
     with suppress(TimeoutError, MessageTooLarge):
         async with AsyncExitStack() as held:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(LARGE_TIMEOUT):
                 await held.enter_async_context(_shares.setdefault(tenant, asyncio.Lock()))
                 await held.enter_async_context(_large_messages)
-            roomy = Client(client.endpoint, streams=True, limit=MAX_MESSAGE)
-            async for batch in await held.enter_async_context(aclosing(watch.batches(roomy, once=True))):
+            large_client = Client(client.endpoint, streams=True, limit=MAX_MESSAGE)
+            async for batch in await held.enter_async_context(aclosing(watch.batches(large_client, once=True))):
                 yield batch
             return
     try:
@@ -79,7 +79,7 @@ async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator
 
 
 class _Watch:
-    """Remembers how far it has come, from one call to the next."""
+    """A watch that remembers its last revision, so that the next call continues from there."""
 
     def __init__(self, cluster_id: int, after: int, whole: bool, login: Metadata) -> None:
         self.after, self._cluster_id, self._whole, self._login = after, cluster_id, whole, login
@@ -91,23 +91,25 @@ class _Watch:
         try:
             with suppress(asyncio.InvalidStateError):  # the call has failed already, and reading says why
                 await call.write(rpc.WatchRequest(create_request=request))
-            while (message := await asyncio.wait_for(call.read(), PATIENCE if fragment else None)) is not grpc.aio.EOF:
-                arrived, goes_on = time.time_ns() // 1000, False
+            while (
+                message := await asyncio.wait_for(call.read(), LARGE_TIMEOUT if fragment else None)
+            ) is not grpc.aio.EOF:
+                arrived, continues = time.time_ns() // 1000, False
                 for reply, data, more in responses(message):
                     self._check(reply, client)
                     behind |= reply.created and reply.header.revision > self.after
                     if behind and reply.events and self._whole:
                         await self._check_whole(client)
                         behind = False
-                    goes_on |= reply.fragment
-                    for batch in batcher.add(arrived, reply.events, data, more or goes_on):
+                    continues |= reply.fragment
+                    for batch in batcher.add(arrived, reply.events, data, more or continues):
                         self.after = batch.last
                         yield batch
                     if more:
                         await asyncio.sleep(0)
-                if goes_on and batcher.size > MAX_FRAGMENTED:
+                if continues and batcher.size > MAX_FRAGMENTED:
                     raise MessageTooLarge("Watch: the fragments of one revision are too large")
-                if once and reply.events and not goes_on:
+                if once and reply.events and not continues:
                     return
             raise BackupError("etcd ended the watch")
         except DecodeError:
@@ -121,18 +123,19 @@ class _Watch:
         if reply.header.cluster_id not in (0, self._cluster_id):
             raise BackupError(f"another etcd answers at {client.endpoint.address}")
         if reply.compact_revision:
-            raise HistoryGap(f"revision {self.after + 1} was compacted before it was archived", reply.compact_revision)
+            raise self._compacted(reply.compact_revision)
         if reply.canceled:
             raise BackupError(f"etcd ended the watch: {reply.cancel_reason}")
 
     async def _check_whole(self, client: Client) -> None:
-        """A compaction thins out the revision that it stops at, and a watch may still start there."""
+        """A compaction drops some events of the revision that it stops at, yet a watch may still start there."""
         try:
             await client.check_revision(self.after)
         except Compacted:
-            raise HistoryGap(
-                f"revision {self.after + 1} was compacted before it was archived", self.after + 1
-            ) from None
+            raise self._compacted(self.after + 1) from None
+
+    def _compacted(self, revision: int) -> HistoryGap:
+        return HistoryGap(f"revision {self.after + 1} was compacted before it was archived", revision)
 
 
 class _Batcher:
@@ -147,9 +150,8 @@ class _Batcher:
         if not pairs:
             return
         revisions, last = [revision for revision, _ in pairs], pairs[-1][0]
-        if set(revisions) - ({self._last} if self._parts else set()) != set(
-            range(self._last + 1, last + 1)[: len(pairs)]
-        ):
+        new = set(revisions) - ({self._last} if self._parts else set())
+        if new != set(range(self._last + 1, last + 1)[: len(pairs)]):
             raise HistoryGap(f"etcd skipped a revision after {self._last}")
         cut = revisions.index(last) if more else 0
         if cut:

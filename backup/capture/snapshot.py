@@ -38,7 +38,7 @@ class Origin:
     answers: tuple[str, ...] = ()
     continuous: bool = False
     after: datetime | None = None
-    """The time of the backup before, in whole seconds."""
+    """The time of the previous backup, in whole seconds."""
     fork: Fork | None = None
     lagging: bool = False
     drilled: bool = False
@@ -50,9 +50,8 @@ class Snapshot:
 
     def __init__(self, endpoint: Endpoint, login: Metadata = ()) -> None:
         # This option reads the stream on the calling thread, which saves a hand-over for each 32 KiB.
-        self._channel = endpoint.sync_channel(
-            (("SingleThreadedUnaryStream", 1), ("grpc.max_receive_message_length", MAX_REPLY))
-        )
+        options = (("SingleThreadedUnaryStream", 1), ("grpc.max_receive_message_length", MAX_REPLY))
+        self._channel = endpoint.sync_channel(options)
         self._member = rpc.MaintenanceStub(self._channel)
         self._login = login
         self._cancelled = ""
@@ -84,7 +83,7 @@ class Snapshot:
         first = next(stream, None)
         if first is None:
             raise BackupError("the snapshot failed: etcd sent nothing")
-        # The state was fixed between these two looks.
+        # etcd fixed the snapshot's state between `before` and `after`.
         after, time = self._status(), now()
         if auth != UNKNOWN and auth != self._auth():
             auth = UNKNOWN
@@ -99,7 +98,7 @@ class Snapshot:
         checksum, stored = Checksum(), 0
 
         def checked() -> Iterator[bytes]:
-            for chunk in _ahead(self._chunks(chain([first], stream))):
+            for chunk in _prefetched(self._chunks(chain([first], stream))):
                 checksum.update(chunk)
                 yield chunk
             self._done.set()
@@ -176,12 +175,12 @@ class Snapshot:
 
 
 def _fingerprint(hashing: Any, revision: int) -> Fingerprint | None:
-    with suppress(grpc.RpcError, grpc.FutureCancelledError):  # it may be compacted, and the backup is good without
+    with suppress(grpc.RpcError, grpc.FutureCancelledError):  # the revision may be compacted; the hash is optional
         return Fingerprint.of(hashing.result(), revision)
     return None
 
 
-def _ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _prefetched(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Fetch the next chunk on another thread while the caller works on this one."""
     pool = ThreadPoolExecutor(1)
     try:

@@ -1,4 +1,4 @@
-"""From a spec to a place in a bucket. This is where a tenant is kept to its own Secrets and its own prefix."""
+"""Turns a spec into a location in a bucket. This is where a tenant is confined to its own Secrets and prefix."""
 
 import os
 import re
@@ -29,10 +29,10 @@ class Locator:
     cluster: Cluster
     read_secret: ReadSecret
     ambient: str | None = ""
-    """--ambient-s3. None is for a person's own process, whose cloud identity needs no confinement."""
+    """The value of --ambient-s3. It is None in the plugin, where the user's own cloud identity needs no confinement."""
 
     async def own(self, named: ObjectURL | None = None) -> Location:
-        """Where the cluster's backups go. With `named`, the way to that object by the same settings."""
+        """Where the cluster's backups go. With `named`, the same settings reach that one object instead."""
         if not (backup := self.cluster.spec.backup):
             raise SpecError(_BACKUP, "is not set, so there is no bucket")
         keys = await self._keys(backup.encryption_secret, _BACKUP)
@@ -51,9 +51,9 @@ class Locator:
     async def _open(
         self, s3: S3, section: str, namespace: str, name: str, named: ObjectURL | None, keys: Keys
     ) -> Location:
-        place = address(s3, f"{section}.s3", self.cluster.status.backup.last_key)
-        root = root_key(place.prefix, namespace, name)
-        bucket, path = named or (place.bucket, root)
+        parsed = address(s3, f"{section}.s3", self.cluster.status.backup.last_key)
+        root = root_key(parsed.prefix, namespace, name)
+        bucket, path = named or (parsed.bucket, root)
         if {".", ".."} & set(path.split("/")):
             raise SpecError(f"{section}.s3", f"the path {path!r} must not have . or .. in it")
         credentials, ca = None, ""
@@ -62,16 +62,16 @@ class Locator:
             data = await self._secret(s3.credentials_secret, f"{section}.s3.credentialsSecret", *names)
             credentials = (data[names[0]], data[names[1]], data.get("AWS_SESSION_TOKEN", ""))
         elif self.ambient is not None:
-            place = replace(place, endpoint=s3.endpoint)  # the operator's own or none, and so not to be tidied
-            _confine(s3, place.region, f"{section}.s3", ObjectURL(bucket, path), self.ambient, self.cluster.namespace)
+            parsed = replace(parsed, endpoint=s3.endpoint)  # it is the operator's own or empty, so it stays as written
+            _confine(s3, parsed.region, f"{section}.s3", ObjectURL(bucket, path), self.ambient, self.cluster.namespace)
         if s3.ca_secret:
             bundle = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
             try:
-                ca = certificates(bundle)  # here already, because a released gate reads nothing but plain PEM
+                ca = certificates(bundle)  # normalised here, because a released gate reads only plain PEM
             except BackupRefused as error:
                 raise SpecError(f"{section}.s3.caSecret", str(error)) from None
         settings = Settings(
-            bucket, place.endpoint, place.region, s3.force_path_style, credentials, ca, tenant=self.cluster.namespace
+            bucket, parsed.endpoint, parsed.region, s3.force_path_style, credentials, ca, tenant=self.cluster.namespace
         )
         return Location(Store(settings, within=path), root, keys, self.cluster.namespace)
 
@@ -95,10 +95,8 @@ class Locator:
 def _confine(s3: S3, region: str, field: str, wanted: ObjectURL, ambient: str, namespace: str) -> None:
     if not ambient:
         raise SpecError(f"{field}.credentialsSecret", "is needed, because the operator runs without --ambient-s3")
-    allowed, url = (
-        "s3://" + root_key(ambient.removeprefix("s3://"), namespace, ""),
-        f"s3://{wanted.bucket}/{wanted.key}",
-    )
+    allowed = "s3://" + root_key(ambient.removeprefix("s3://"), namespace, "")
+    url = f"s3://{wanted.bucket}/{wanted.key}"
     if "/" in wanted.bucket or not is_within(url, allowed):
         raise SpecError(field, f"without a credentialsSecret only {allowed} can be used, and not {url}")
     # A request signed by the operator must go to no server of the tenant's choosing.

@@ -1,4 +1,4 @@
-"""What one cluster's place in a bucket holds. The bucket alone is the catalog."""
+"""What one cluster's location in a bucket holds. The bucket is the only catalog."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, ParamSpec, Self, TypeVar
 
 from backup.catalog.log import Log
-from backup.catalog.manifests import AT_ONCE, MAX_BACKUPS, MAX_BRANCHES, Listed, Manifests
+from backup.catalog.manifests import AT_ONCE, MAX_BACKUPS, MAX_BRANCHES, ListedBackup, Manifests
 from backup.format import segments
 from backup.format.envelope import Keys
 from backup.format.layout import Manifest, Segment, backup_name, microseconds, moment, snapshot_key, time_of
@@ -34,7 +34,7 @@ class Catalog:
     backups: tuple[Manifest, ...] = ()
     """Oldest first."""
     unreadable: dict[str, str] = field(default_factory=dict)
-    """Why, by the backup's name."""
+    """Why each backup is unreadable, by its name."""
     orphans: tuple[Entry, ...] = ()
     """Snapshots that have no manifest."""
     unread: Mapping[str, "array[int]"] = field(default_factory=dict)
@@ -43,15 +43,6 @@ class Catalog:
     @cached_property
     def log(self) -> Log:
         return Log(self.location.store, self.location.root)
-
-    @property
-    def segments(self) -> tuple[Segment, ...]:
-        """The whole log, however long it is."""
-        branches = self._manifests().branches()
-        return tuple(segment for branch in branches for segment in self.log.segments(branch))
-
-    def chain(self, backup: Manifest) -> list[Segment]:
-        return list(self.log.chain(backup.branch, backup.revision))
 
     def family(self, lineage: str, parent: str = "") -> set[str]:
         """A lineage and those that it descends from."""
@@ -63,28 +54,28 @@ class Catalog:
         return family
 
     def branch_of(self, epoch: str) -> str:
-        """Where this epoch's backups go: to the branch of its newest."""
+        """The branch that this epoch's backups go to, which is that of its newest backup."""
         return next((backup.branch for backup in reversed(self.backups) if backup.epoch == epoch), epoch)
 
     def around(self, point: datetime | int) -> Self:
-        """With the backups on either side of a time or a revision."""
-        manifests, places = self._manifests(), {}
+        """Returns a catalog that also has the backups on either side of a time or a revision."""
+        manifests, ranges = self._manifests(), {}
         for branch, times in self.unread.items():
             if isinstance(point, int):
-                place = bisect_right(times, point, key=partial(self._revision, manifests, branch))
+                index = bisect_right(times, point, key=partial(self._revision, manifests, branch))
             else:
-                place = bisect_right(times, microseconds(point))
-            places[branch] = (max(0, place - NEAR), place + NEAR)
-        return self._with(manifests, places)
+                index = bisect_right(times, microseconds(point))
+            ranges[branch] = (max(0, index - NEAR), index + NEAR)
+        return self._with(manifests, ranges)
 
     def until(self, time: datetime | None, most: int = MAX_BACKUPS, lineage: str | None = None) -> Self:
-        """With all the backups up to a time and a few more, but with no more than `most` of a branch."""
-        places, room = {}, MAX_BACKUPS
+        """Returns a catalog that also has the backups up to a time and a few more, at `most` so many of each branch."""
+        ranges, room = {}, MAX_BACKUPS
         for branch in self.unread.keys() & {b.branch for b in self.backups if lineage in (None, b.lineage)}:
             times = self.unread[branch]
             count = min(most, room, bisect_left(times, microseconds(time)) + NEAR if time else len(times))
-            places[branch], room = (0, count), room - count
-        return self._with(self._manifests(), places)
+            ranges[branch], room = (0, count), room - count
+        return self._with(self._manifests(), ranges)
 
     def _manifests(self) -> Manifests:
         return Manifests(self.location.store, self.location.root)
@@ -98,9 +89,9 @@ class Catalog:
         found = manifests.read(islice(manifests.listed(branch, backup_name(moment(time)), page_size=4), 1))
         return next((backup.revision for backup in found.values() if isinstance(backup, Manifest)), 0)
 
-    def _with(self, manifests: Manifests, places: Mapping[str, tuple[int, int]]) -> Self:
-        wanted, unread = list[Listed](), dict(self.unread)
-        for branch, (start, end) in places.items():
+    def _with(self, manifests: Manifests, ranges: Mapping[str, tuple[int, int]]) -> Self:
+        wanted, unread = list[ListedBackup](), dict(self.unread)
+        for branch, (start, end) in ranges.items():
             if times := unread[branch][start:end]:
                 for item in manifests.listed(branch, backup_name(moment(times[0])), min(1000, 2 * len(times) + 4)):
                     if item.name > backup_name(moment(times[-1])):
@@ -110,7 +101,7 @@ class Catalog:
                 unread[branch] = unread[branch][:start] + unread[branch][end:]
         return replace(self, unread=unread).adding(manifests, wanted) if wanted else self
 
-    def adding(self, manifests: Manifests, wanted: Iterable[Listed]) -> Self:
+    def adding(self, manifests: Manifests, wanted: Iterable[ListedBackup]) -> Self:
         backups, unreadable = {self.location.manifest_key(b): b for b in self.backups}, dict(self.unreadable)
         for key, found in manifests.read(wanted).items():
             if isinstance(found, str):
@@ -124,13 +115,13 @@ class Catalog:
 
 @dataclass(frozen=True)
 class Location:
-    """A cluster's place in a bucket, and the keys to what lies there."""
+    """A cluster's folder in a bucket, and the keys that decrypt its objects."""
 
     store: Store
     root: str
     keys: Keys = Keys()  # noqa: RUF009 (it is frozen)
     tenant: str = ""
-    """The namespace whose share of the threads this place's calls use."""
+    """The namespace whose share of the threads this location's calls use."""
 
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs a blocking call off the event loop."""
@@ -146,10 +137,10 @@ class Location:
         return not backup.recipient or backup.recipient in self._recipients
 
     def catalog(self) -> Catalog:
-        manifests, wanted = Manifests(self.store, self.root), list[Listed]()
+        manifests, wanted = Manifests(self.store, self.root), list[ListedBackup]()
         orphans, unread = deque[Entry](maxlen=_MAX_ORPHANS), dict[str, "array[int]"]()
         for branch in manifests.branches():
-            recent, times, oldest = deque[Listed](), array("q"), len(wanted)
+            recent, times, oldest = deque[ListedBackup](), array("q"), len(wanted)
             for item in manifests.listed(branch):
                 if not item.manifest:
                     orphans += item.files
@@ -174,7 +165,7 @@ class Location:
     def changes(self, log: Iterable[Segment]) -> Iterator[tuple[datetime, Any]]:
         """The time and the etcd Event of every change in these segments: once each, although they may overlap."""
         reached, waiting = dict[str, int](), iter(log)
-        with Pool(AT_ONCE) as pool:  # a day has thousands
+        with Pool(AT_ONCE) as pool:  # a day has thousands of segments
             while batch := list(islice(waiting, AT_ONCE)):
                 for segment, content in zip(batch, pool.map(self._content, batch), strict=True):
                     done = reached.get(segment.branch, 0)

@@ -13,14 +13,14 @@ from backup.format.layout import MAX_MANIFEST, Manifest, snapshot_key
 from backup.store.bucket import Entry, Store
 from backup.store.threads import Pool
 
-MAX_BACKUPS, READING_SECONDS = 20_000, 90  # for one question
+MAX_BACKUPS, READING_SECONDS = 20_000, 90  # for one query of the catalog
 MAX_BRANCHES, MAX_OBJECTS = 1000, 1_000_000
 AT_ONCE = 8
 _OBJECT = re.compile(r"([^/]+)\.(json|db\.zst|db\.zst\.age)")
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ListedBackup:
     """The objects that have one backup's name."""
 
     name: str
@@ -29,7 +29,7 @@ class Listed:
 
 
 class Manifests:
-    """Serves one question, and keeps that within its limits. Every call blocks."""
+    """Lists and reads manifests for one query, within that query's limits. Every call blocks."""
 
     def __init__(self, store: Store, root: str) -> None:
         self._store, self._root = store, root
@@ -41,7 +41,7 @@ class Manifests:
         self.limit(len(folders), MAX_BRANCHES, "folders")
         return [name for folder in folders if re.fullmatch(r"\w[\w.-]*", name := folder[len(self._root) : -1])]
 
-    def listed(self, branch: str, after: str = "", page_size: int = 1000) -> Iterator[Listed]:
+    def listed(self, branch: str, after: str = "", page_size: int = 1000) -> Iterator[ListedBackup]:
         prefix = snapshot_key(self._root, branch, "")
 
         def named() -> Iterator[tuple[str, Entry]]:
@@ -54,9 +54,9 @@ class Manifests:
         for name, group in groupby(named(), lambda item: item[0]):
             entries = [entry for _, entry in group]
             manifest = entries.pop() if entries[-1].key.endswith(".json") else None
-            yield Listed(name, manifest, tuple(entries))
+            yield ListedBackup(name, manifest, tuple(entries))
 
-    def read(self, wanted: Iterable[Listed]) -> dict[str, Manifest | str]:
+    def read(self, wanted: Iterable[ListedBackup]) -> dict[str, Manifest | str]:
         """By the manifest's key, each backup or what is wrong with it."""
         items = {item.manifest.key: item for item in wanted if item.manifest}
         self._backups += len(items)
@@ -71,7 +71,7 @@ class Manifests:
         if count > most:
             raise BackupRefused(f"{self._store.url(self._root)} holds more than the {most} {what} that it may have")
 
-    def _checked(self, reader: bytes, item: Listed) -> Manifest | str:
+    def _checked(self, reader: bytes, item: ListedBackup) -> Manifest | str:
         assert item.manifest
         if not (cached := _cache(reader, item.manifest)):
             try:
@@ -95,9 +95,8 @@ class Manifests:
 
     def _fetch(self, entry: Entry) -> Manifest | str:
         if time.monotonic() > self._deadline:
-            raise BackupError(
-                f"cannot read the manifests under {self._store.url(self._root)} within {READING_SECONDS} s"
-            )
+            url = self._store.url(self._root)
+            raise BackupError(f"cannot read the manifests under {url} within {READING_SECONDS} s")
         if entry.size > MAX_MANIFEST:
             return f"{entry.key} is damaged: a manifest has at most {MAX_MANIFEST} bytes"
         data = self._store.get(entry.key, MAX_MANIFEST)
@@ -109,5 +108,5 @@ class Manifests:
 
 @lru_cache(maxsize=8192)
 def _cache(reader: bytes, entry: Entry) -> list[Manifest | str]:
-    """A place for what was read. The entry has the ETag, so a changed object is read again."""
+    """Returns a list for the caller to put the result in. The entry has the ETag, so a changed object is read again."""
     return []

@@ -19,7 +19,8 @@ from backup.catalog.restore_point import (
     revision_after_gap,
 )
 from backup.errors import BackupRefused, NoBackup
-from backup.format.layout import Manifest, Segment, backup_name, epoch_number, time_of
+from backup.format.layout import Manifest, Segment, backup_name, time_of
+from common.gate import epoch_number
 
 Changes = Callable[[Iterable[Segment]], Iterator[tuple[datetime, Any]]]
 MAX_POINT = 2048  # an S3 key has up to 1,024 bytes
@@ -71,12 +72,11 @@ def resolve(
     parent: str = "",
     epoch: str = "",
 ) -> RestorePoint:
-    """`changes` reads segments, at most one of them. The last three are those of the cluster that asks."""
+    """`changes` reads at most one segment. `lineage`, `parent` and `epoch` are those of the cluster that asks."""
     if not catalog.backups and not catalog.unreadable:
         raise NoBackup("there is no backup")
     if isinstance(point, BackupName):
-        state = _named(point.name, catalog)
-        return _unless_abandoned(state, Forks(catalog.backups))
+        return _warn_if_abandoned(_named(point.name, catalog), Forks(catalog.backups))
     if point != "latest":
         catalog = catalog.around(point)
     line = backups_in_lineage(catalog, lineage, parent)
@@ -90,12 +90,12 @@ def resolve(
     replaced = epoch and state.backup.lineage == lineage and epoch_number(state.backup.epoch) < epoch_number(epoch)
     if replaced and (point == "latest" or point >= backups[-1].time):
         state = state.warned("This is data from before the last restore: what came after it has no backup.")
-    return _unless_abandoned(state, forks)
+    return _warn_if_abandoned(state, forks)
 
 
-def _unless_abandoned(state: RestorePoint, forks: Forks) -> RestorePoint:
+def _warn_if_abandoned(state: RestorePoint, forks: Forks) -> RestorePoint:
     if fork := forks.abandoning(state.backup, state.revision):
-        return state.warned(f"This may be of the history that the cluster had abandoned by {format_time(fork.time)}.")
+        return state.warned(f"This may belong to a history that the cluster had abandoned by {format_time(fork.time)}.")
     return state
 
 
@@ -128,14 +128,14 @@ def _latest(catalog: Catalog, backups: list[Manifest]) -> RestorePoint:
     # Without a quorum a member that lags may have given the newest snapshot, so revisions decide and not the clock.
     base = max((b for b in ordinary if b.branch == newest.branch), key=lambda b: (b.revision, b.time))
     end = furthest_point(catalog, base)
-    # In a disaster nothing better is to be had, so this is said and not refused.
+    # In a disaster there is nothing better to restore, so a gap gives a warning and not an error.
     if last := revision_after_gap(catalog, end):
         return end.warned(f"Revisions {end.revision + 1} to {last} are left out: the change log has a gap.")
     return end
 
 
 def _refuse_unreadable(catalog: Catalog, found: Manifest, until: datetime | None) -> None:
-    """An older backup must not quietly stand in for the one that was meant."""
+    """An older backup must not silently replace the unreadable one that was meant."""
     for name, why in catalog.unreadable.items():
         if name > found.name and (until is None or name <= backup_name(until)):
             raise BackupRefused(f"{why}; the newest readable backup before it is {found.name}")
@@ -149,7 +149,7 @@ def _at_revision(
         branches.setdefault(backup.branch, []).append(backup)
     before, hint = list[RestorePoint](), ""
     for branch in branches.values():
-        if not (state := _toward(revision, catalog, branch, changes)):
+        if not (state := _nearest_in_branch(revision, catalog, branch, changes)):
             continue
         reached = state.revision == revision and (state.segments or state.backup.revision_at_most == revision)
         if forks.abandoning(state.backup, state.revision):
@@ -164,8 +164,10 @@ def _at_revision(
     raise BackupRefused(f"{_uncovered(f'revision {revision}', nearest, at_snapshot(after) if after else None)}{hint}")
 
 
-def _toward(revision: int, catalog: Catalog, branch: list[Manifest], changes: Changes) -> RestorePoint | None:
-    """How near one branch, given newest first, gets to a revision. Its users are those of when it was written."""
+def _nearest_in_branch(
+    revision: int, catalog: Catalog, branch: list[Manifest], changes: Changes
+) -> RestorePoint | None:
+    """The state of one branch, given newest first, that is nearest to a revision. It has the users of that time."""
     exact = [b for b in branch if b.revision == revision == b.revision_at_most]
     first = next((at_snapshot(b) for b in exact if b.auth == exact[-1].auth), None)
     earlier = (b for b in branch if b.revision < revision and b.revision_at_most <= revision)
@@ -196,14 +198,12 @@ def _at_time(
     if end.time <= time:
         _refuse_unreadable(catalog, base, time)
     if end.time < time:
-        if later and (
-            later.epoch == base.epoch or (epoch_number(later.epoch) < epoch_number(base.epoch) and later.fork)
-        ):
+        went_back = later and later.fork and epoch_number(later.epoch) < epoch_number(base.epoch)
+        if later and (later.epoch == base.epoch or went_back):
             gap = base.continuous and has_gap(end, later)
         elif later and _replaced_by(time, base, later):
-            raise _uncovered(
-                f"{format_time(time)}, which is between a restore and the oldest backup after it", end, after
-            )
+            what = f"{format_time(time)}, which is between a restore and the oldest backup after it"
+            raise _uncovered(what, end, after)
         elif later and base.continuous and base.reason != "safety" and not catalog.log.oldest(base.branch):
             return end.warned("No change log follows this backup: nothing was written, or the log has been pruned.")
         else:

@@ -1,4 +1,4 @@
-"""From when on every second can be restored. Only the part of the log that is new since the last look is listed."""
+"""The time since which every second can be restored. Only the part of the log that is new since last time is listed."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from backup.errors import BackupRefused
 from backup.format.layout import Manifest
 from common.api.status import BackupStatus
 
-_LOOKS = NEAR - 8  # stretches of the log that one call lists
+_MAX_LISTINGS = NEAR - 8  # stretches of the log that one call lists
 
 
 class CheckedRange(NamedTuple):
@@ -20,7 +20,7 @@ class CheckedRange(NamedTuple):
 
     @classmethod
     def of(cls, status: BackupStatus, catalog: Catalog) -> "CheckedRange | None":
-        """What status says, if that is about this place."""
+        """The range in status, if status describes this location."""
         start, end = status.recoverable_from, status.recoverable_until
         if start and end and any(backup.name == status.last_name for backup in catalog.backups):
             return cls(start - timedelta(seconds=1), end)  # status rounds it up
@@ -28,19 +28,19 @@ class CheckedRange(NamedTuple):
 
 
 def covered_since(catalog: Catalog, lineage: str, checked: CheckedRange | None = None) -> tuple[datetime | None, bool]:
-    """Up to the lineage's newest backup. Also whether another call, given this answer, may get further back."""
+    """When the window up to the lineage's newest backup starts, and whether another call may find an earlier start."""
     if checked:
         catalog = catalog.around(checked.start)
         if catalog.backups and (oldest := catalog.log.oldest(catalog.backups[-1].branch)):
             catalog = catalog.around(oldest.first)
-    later, looks = None, 0
+    later, listings = None, 0
     for backup in (b for b in reversed(catalog.backups) if b.lineage == lineage and not b.lagging):
         if not backup.continuous or not catalog.location.opens(backup):
             break
         if later:
-            if not is_checked(backup, later, checked) and (looks := looks + 1) > _LOOKS:
+            if not is_checked(backup, later, checked) and (listings := listings + 1) > _MAX_LISTINGS:
                 return later.time, True
-            if not joins(catalog, backup, later, checked):
+            if not log_connects(catalog, backup, later, checked):
                 break
         later = backup
     return later.time if later else None, False
@@ -50,7 +50,7 @@ def is_checked(backup: Manifest, later: Manifest, checked: CheckedRange | None) 
     return checked is not None and checked.start < backup.time and later.time <= checked.end
 
 
-def joins(catalog: Catalog, backup: Manifest, later: Manifest, checked: CheckedRange | None) -> bool:
+def log_connects(catalog: Catalog, backup: Manifest, later: Manifest, checked: CheckedRange | None) -> bool:
     """Whether the log leads from one backup to a later one."""
     if backup.branch != later.branch or later.revision <= backup.revision_at_most:
         return backup.branch == later.branch

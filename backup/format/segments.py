@@ -37,7 +37,7 @@ class Batch:
     """etcd's own WatchResponse."""
     leases: frozenset[int] = frozenset()
     rest: tuple[bytes, ...] = ()
-    """More of those, for a revision that is too large to be parsed at once."""
+    """Further WatchResponses, for a revision that is too large to parse at once."""
 
     @property
     def parts(self) -> tuple[bytes, ...]:
@@ -63,24 +63,24 @@ def responses(message: bytes) -> Iterator[tuple[Any, bytes, bool]]:
 
     Yields each with its bytes, and whether more follow. The first has the header. Raises DecodeError.
     """
-    start = place = 0
+    start = offset = 0
     while len(message) - start > PIECE_SIZE:
-        while place - start < PIECE_SIZE:
-            place = _end_of_field(message, place)
-        if place >= len(message):
+        while offset - start < PIECE_SIZE:
+            offset = _end_of_field(message, offset)
+        if offset >= len(message):
             break
-        yield rpc.WatchResponse.FromString(piece := message[start:place]), piece, True
-        start = place
+        yield rpc.WatchResponse.FromString(piece := message[start:offset]), piece, True
+        start = offset
     yield rpc.WatchResponse.FromString(piece := message[start:]), piece, False
 
 
-def _end_of_field(message: bytes, place: int) -> int:
+def _end_of_field(message: bytes, offset: int) -> int:
     """Each field of a WatchResponse is a byte that names it, a varint, and for wire type 2 that many bytes."""
     number = 0
-    for index, byte in enumerate(message[place + 1 : place + 11]):
+    for index, byte in enumerate(message[offset + 1 : offset + 11]):
         number |= (byte & 127) << 7 * index
         if byte < 128:
-            return place + 2 + index + (number if message[place] & 7 == 2 else 0)
+            return offset + 2 + index + (number if message[offset] & 7 == 2 else 0)
     raise DecodeError
 
 
@@ -91,7 +91,7 @@ class Unsealed:
         self._key, self._chunks, self._buffer = key, self._unpack(stored, keys), bytearray()
 
     def read(self, size: int) -> bytes:
-        """Less only at the end."""
+        """Returns fewer than `size` bytes only at the end."""
         try:
             while len(self._buffer) < size and (chunk := next(self._chunks, b"")):
                 self._buffer += chunk
@@ -116,7 +116,7 @@ class Content:
         self._segment, self._source = segment, Unsealed(segment.key, stored, keys)
         head = self._source.read(_HEAD.size)
         if len(head) < _HEAD.size or not head.startswith(_MAGIC):
-            raise self._damaged("it is no change-log segment")
+            raise self._damaged("it is not a change-log segment")
         _, number, count = _HEAD.unpack(head)
         check_format(number, segment.key)
         if count > MAX_LEASES or len(table := self._source.read(count * _LEASE.size)) < count * _LEASE.size:
@@ -124,7 +124,7 @@ class Content:
         self.leases: dict[int, int] = dict(_LEASE.iter_unpack(table))
 
     def events(self) -> Iterator[tuple[int, Any]]:
-        """Each event with its time, checked to be exactly the revisions that the segment's name promises. Once only."""
+        """Yields each event with its time, and checks the revisions against the segment's name. Call it only once."""
         first, last = self._segment.first, self._segment.last
         revision = first - 1
         while head := self._source.read(_BATCH.size):

@@ -69,9 +69,9 @@ class Downloader:
                         raise BackupError(f"{subject}: the connection was cut")
             except HTTPError as error:
                 code = re.search(rb"<Code>(\w{1,64})</Code>", body := error.read(4096))
-                # A URL that has expired is signed anew.
-                passing = is_transient(error.code) or b"expired" in body.lower()
-                kind = BackupError if passing else BackupRefused
+                # An expired URL is a transient error, because the operator signs it again.
+                transient = is_transient(error.code) or b"expired" in body.lower()
+                kind = BackupError if transient else BackupRefused
                 raise kind(f"{subject}: S3 answers {error.code} {code[1].decode() if code else ''}".strip()) from None
             except HTTPException as error:
                 raise BackupError(f"{subject}: {type(error).__name__}") from None
@@ -131,13 +131,13 @@ def _unwrap(stage: Path, target: Path, plan: Plan, limit: int) -> str:
             file.write(chunk)
     if not checksum.size:
         raise BackupRefused("it is empty")
-    # A database file is whole pages, and a snapshot has its checksum after them. etcdutl tells them apart so too.
+    # A database file is whole pages, and a snapshot adds a checksum. etcdutl tells them apart in the same way.
     if not plan.sha256 and not checksum.size % 512:
         target.replace(stage)
         snapshot_from_copy(stage, target)
         return _UNCHECKED
     if not checksum.intact:
-        raise BackupRefused("it is truncated, damaged or no etcd snapshot: the checksum at its end does not match")
+        raise BackupRefused("it is truncated, damaged or not an etcd snapshot: the checksum at its end does not match")
     if plan.sha256 and checksum.of_file != plan.sha256:
         raise BackupRefused("it is not the snapshot that its manifest describes: the SHA-256 differs")
     return ""

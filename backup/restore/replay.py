@@ -13,11 +13,11 @@ from aetcd import rpc
 
 from backup.errors import BackupRefused
 from backup.format.bolt import Database, Record
-from backup.format.leases import Alive
+from backup.format.leases import LiveLeases
 from backup.format.segments import UNANSWERED, Content
 
 UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver could ask about it
-UNANSWERED_TTL = 3600  # for one that may be long: a key that goes early is lost, one that goes late is not
+UNANSWERED_TTL = 3600  # for a lease of unknown length: a key that expires early is lost, a late one is not
 
 _REVISION = struct.Struct(">qcq")  # revision, "_", position in the revision; a deletion adds "t"
 _COMPACTED = (b"scheduledCompactRev", b"finishedCompactRev")
@@ -32,7 +32,7 @@ def compacted_at(database: Database) -> int:
 
 
 def replay(
-    database: Database, log: Callable[[], Iterator[Content]], until: int, compact: int, alive: Alive | None = None
+    database: Database, log: Callable[[], Iterator[Content]], until: int, compact: int, alive: LiveLeases | None = None
 ) -> dict[bytes, Iterable[Record]]:
     """The buckets that differ once the log, which is read twice, is applied and history is compacted."""
     start = revision_of(database)

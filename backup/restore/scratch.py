@@ -1,4 +1,4 @@
-"""A private, short-lived etcd on loopback: the only honest judge of whether a data directory works."""
+"""A private, short-lived etcd on loopback. Only etcd itself can tell whether a data directory works."""
 
 import os
 import re
@@ -20,7 +20,7 @@ START_TIMEOUT = 900  # etcd indexes every key before it serves, which takes minu
 
 
 class ScratchError(PermanentError):
-    """etcd or etcdutl refused the data; the message is its own account of why."""
+    """etcd or etcdutl refused the data. The message quotes its reason."""
 
     @property
     def no_vote(self) -> bool:
@@ -119,8 +119,8 @@ def _serves(address: str) -> bool:
 
 def _cause(log: str, exit_code: int | None) -> str:
     if exit_code == -signal.SIGKILL:
-        return "it was killed, most likely for want of memory; raise the limit in spec.podTemplate or jobPodTemplate"
-    lines = [line for line in log.splitlines() if line.strip()] or ["it said nothing"]
-    marks = ('"level":"fatal"', '"level":"panic"', "panic:", "Error:", "flag provided")
-    line = next((line for line in lines if any(mark in line for mark in marks)), lines[-1])
+        return "it was killed, probably for lack of memory; raise the limit in spec.podTemplate or jobPodTemplate"
+    lines = [line for line in log.splitlines() if line.strip()] or ["it logged nothing"]
+    signs = ('"level":"fatal"', '"level":"panic"', "panic:", "Error:", "flag provided")
+    line = next((line for line in lines if any(sign in line for sign in signs)), lines[-1])
     return message_of(line)[:500]

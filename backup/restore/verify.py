@@ -1,4 +1,4 @@
-"""Prove, then destroy: build a plan's state, restore it with etcdutl, and ask a real etcd what it holds."""
+"""Verifies a plan before any data is replaced: builds its state, restores that, and asks a real etcd what it holds."""
 
 import time
 from pathlib import Path
@@ -29,7 +29,7 @@ def verify(plan: Plan, directory: Path) -> VerifyResult:
 
 
 def _verify(plan: Plan, seed: Path, data_dir: Path) -> VerifyResult:
-    proven, caveat = build(plan, seed)
+    checksum, caveat = build(plan, seed)
     with seed.open("rb") as file:
         database = Database(file)
         revision, locked, compacted = revision_of(database), has_auth(database), compacted_at(database)
@@ -46,20 +46,17 @@ def _verify(plan: Plan, seed: Path, data_dir: Path) -> VerifyResult:
             if locked and plan.login.password:
                 request = rpc.AuthenticateRequest(name="root", password=plan.login.password)
                 login.append(("token", rpc.AuthStub(channel).Authenticate(request, _TIMEOUT).token))
-            # At a fixed revision, because leases have begun to expire.
+            # Count at a fixed revision, because leases have begun to expire.
             everything = rpc.RangeRequest(key=b"\0", range_end=b"\0", count_only=True, revision=revision)
             keys = rpc.KVStub(channel).Range(everything, _TIMEOUT, login).count
-            # At a revision that it has just compacted, etcd gives its hash from before, of history that is gone.
+            # At a revision that it has just compacted, etcd returns the hash from before the compaction.
             source = plan.fingerprint
             skipped = source is not None and compacted > source.compacted
             if source and not skipped:
-                found = rpc.MaintenanceStub(channel).HashKV(
-                    rpc.HashKVRequest(revision=source.revision), _TIMEOUT, login
-                )
-                if Fingerprint.of(found, source.revision) != source:
-                    raise BackupRefused(
-                        f"the restored data differs from what the source had at revision {source.revision}"
-                    )
+                at = source.revision
+                found = rpc.MaintenanceStub(channel).HashKV(rpc.HashKVRequest(revision=at), _TIMEOUT, login)
+                if Fingerprint.of(found, at) != source:
+                    raise BackupRefused(f"the restored data differs from what the source had at revision {at}")
         except grpc.RpcError as error:
             raise BackupRefused(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None
-    return VerifyResult(revision=revision, proven=proven, keys=keys, skipped_hash=skipped, caveat=caveat)
+    return VerifyResult(revision=revision, checksum=checksum, keys=keys, skipped_hash=skipped, caveat=caveat)

@@ -27,12 +27,12 @@ _HINTS = {
     "InvalidAccessKeyId": "check s3.credentialsSecret",
     "SignatureDoesNotMatch": "check s3.credentialsSecret",
     "ExpiredToken": "renew the session token in s3.credentialsSecret",
-    "AccessDenied": "check what the credentials may do, and s3.forcePathStyle",
+    "AccessDenied": "check the credentials' permissions, and s3.forcePathStyle",
     "AuthorizationHeaderMalformed": "check s3.region",
     "PermanentRedirect": "check s3.region and s3.forcePathStyle",
-    "413": "something on the way refuses large requests",
+    "413": "a proxy before the store refuses large requests; raise its limit",
 }
-_PASSING = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
+_TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
 _session_lock = threading.Lock()
 _in_use = WeakValueDictionary["Settings", Any]()
 
@@ -110,13 +110,13 @@ def _new_client(settings: Settings) -> Any:
 
 
 def _new_signer(settings: Settings) -> Any:
-    # The region that a real call ends up with, since the one that other makers' stores name may be no good to sign for.
+    # Use the region that a real call ends up with. The one that a non-AWS store reports may not work for signing.
     probe, logins = _new_client(settings), []
     probe.meta.events.register("before-send.s3", lambda request, **_: logins.append(request.headers["Authorization"]))
     try:
         with Deadline(2 * settings.timeout, MAX_ANSWER).applied():
             probe.head_bucket(Bucket=settings.bucket)
-    except exceptions.ClientError as error:  # a denial comes after the redirect, and is as good as a yes
+    except exceptions.ClientError as error:  # a denial comes after the redirect, so the region is known anyway
         status = error.response["ResponseMetadata"]["HTTPStatusCode"]
         if is_transient(status) and status != 501:  # a store may lack this call
             raise
@@ -143,15 +143,13 @@ def explained(settings: Settings, subject: str) -> Iterator[None]:
         is_listing = error.operation_name.startswith("List")
         if not hint and status in (400, 403, 404, 405) and (code != "NoSuchKey" or is_listing):
             hint = "check s3.endpoint, which must not name the bucket, s3.forcePathStyle and the credentials"
-        kind = BackupError if is_transient(status) or code in _PASSING else BackupRefused
-        raise kind(
-            f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else ""), code, error.operation_name
-        ) from None
+        kind = BackupError if is_transient(status) or code in _TRANSIENT_CODES else BackupRefused
+        message = f"{subject}: S3 answers {status} {code}" + (f"; {hint}" if hint else "")
+        raise kind(message, code, error.operation_name) from None
     except exceptions.SSLError as error:
         found = re.search(r"\[(?:SSL: )?(\w+)\]", str(error))
-        raise BackupError(
-            f"{subject}: TLS fails{f' ({found[1]})' if found else ''}; check s3.caSecret and the scheme of s3.endpoint"
-        ) from None
+        cause = f"TLS fails ({found[1]})" if found else "TLS fails"
+        raise BackupError(f"{subject}: {cause}; check s3.caSecret and the scheme of s3.endpoint") from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         hint = "s3.endpoint" + ("" if settings.bucket_in_path else " and s3.forcePathStyle")
         where = settings.url or "AWS"

@@ -23,7 +23,7 @@ Bound = datetime | int
 
 @dataclass(frozen=True)
 class Span:
-    """Both ends belong to it."""
+    """A range of times or revisions that includes both ends."""
 
     since: Bound
     until: Bound | None = None
@@ -77,18 +77,18 @@ async def show(session: Session, prefix: str, since: str, until: str) -> None:
         first = first or change
     session.print({"items": items}, "")
 
-    # That nothing was found proves little without knowing what was searched.
+    # An empty result means little unless the user also learns what was searched.
     if not first:
         say(f"No changes found since {since}.")
     if branches and (oldest := catalog.log.oldest(branches[0])):
         newest = catalog.log.newest(branches[-1], oldest.first)[-1]
         say(f"The log reaches from {when(oldest.start)} to {when(newest.end)}.")
     for start, end in gaps:
-        say(f"Warning: it lacks revisions {start} to {end}.")
+        say(f"Warning: the log lacks revisions {start} to {end}.")
     for fork in dict.fromkeys(b.fork for b in catalog.backups if b.fork and b.branch in branches):
         if first and first.time < fork.time:
-            doubtful = f"changes after revision {fork.shared} and before {when(fork.time)}"
-            say(f"Warning: {doubtful} may be of an abandoned history. Restore those by time.")
+            affected = f"changes after revision {fork.shared} and before {when(fork.time)}"
+            say(f"Warning: {affected} may belong to an abandoned history. Restore those by time.")
     if first:
         command = f"kubectl etcd restore {cluster.name} {session.flags} rev:N"
-        say(f"To undo a change and all after it, N is its revision less one: {command}")
+        say(f"To undo a change and all later ones, run this with its revision minus 1 as N: {command}")

@@ -22,7 +22,7 @@ from common.api.model import Json
 from common.units import exact, format_bytes, now, parse_duration
 
 _SHOWN = 10
-_PUT_BACK = (
+_VOLUMES_REVERTED = (
     "The cluster is only at revision {}. If its volumes were put back, "
     "the operator backs up the present data first, and restores that."
 )
@@ -31,7 +31,7 @@ _PUT_BACK = (
 @dataclass(frozen=True)
 class Preview:
     pin: str
-    """Unlike `latest` or a time, it cannot come to mean something else while the user thinks."""
+    """The point to request. Unlike `latest` or a time, its meaning cannot change while the user decides."""
     source: str
     loss: str
     state: RestorePoint | None = None
@@ -58,7 +58,7 @@ async def preview(session: Session, point: Point) -> Preview:
     if isinstance(point, ObjectURL):
         return _object(await session.location(point), point)
     location, record = await session.location(), session.cluster.status.record
-    present = (await live.vitals(session.kube, session.cluster)).revision
+    present = (await live.member_metrics(session.kube, session.cluster)).revision
     catalog = await _catalog(session.cluster, location, point, present)
 
     def find(point: CatalogPoint) -> RestorePoint:
@@ -68,14 +68,10 @@ async def preview(session: Session, point: Point) -> Preview:
     pin = pin_for(point, state, find)
     if not all(location.opens(backup) for backup in (state.backup, state.users) if backup):
         state = state.warned("No key in the encryptionSecret opens its backup.")
-    if (
-        point == "latest"
-        and session.cluster.status.ready
-        and state.backup.branch == branch
-        and 0 < present < state.revision
-    ):
+    behind_its_backups = state.backup.branch == branch and 0 < present < state.revision
+    if point == "latest" and session.cluster.status.ready and behind_its_backups:
         # Only the operator can compare the data with the bucket.
-        pin, state = "latest", state.warned(_PUT_BACK.format(present))
+        pin, state = "latest", state.warned(_VOLUMES_REVERTED.format(present))
     if state.caveat:
         say(f"Warning: {state.caveat}")
     later = islice(catalog.log.chain(branch, state.revision), _SHOWN) if state.backup.branch == branch else ()
@@ -129,7 +125,7 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
     catalog = location.catalog()
     if not continuous or isinstance(point, BackupName) or not lags(catalog):
         return catalog
-    say("Waiting for the change log to take in the last writes.")
+    say("Waiting for the change log to archive the last writes.")
     deadline = time.monotonic() + min(parse_duration(continuous.interval).total_seconds(), 60) + 5
     while time.monotonic() < deadline:
         await asyncio.sleep(1)
@@ -142,10 +138,8 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
 
 def _object(location: Location, point: ObjectURL) -> Preview:
     url = location.store.url(point.key)
-    entry = next(
-        (entry for entry in islice(location.store.scan(point.key, page_size=1), 1) if entry.key == point.key), None
-    )
-    if not entry:
+    entry = next(location.store.scan(point.key, page_size=1), None)
+    if not entry or entry.key != point.key:
         raise Failure(f"{url} does not exist")
     return Preview(url, f"a file of {format_bytes(entry.size)}, written at {when(entry.modified)}", "all present data")
 

@@ -7,7 +7,7 @@ from typer import BadParameter
 from backup.catalog.points import parse_point
 from backup.errors import BackupRefused
 from cli.plugin.preview import preview
-from cli.plugin.requests import Request, check_standing
+from cli.plugin.requests import Request, check_still_requested
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import printable, say
 from common.api.cluster import Cluster
@@ -19,7 +19,7 @@ async def restore(
     session: Session, text: str, dry_run: bool, yes: bool, skip_safety_backup: bool, wait: bool, timeout: str
 ) -> None:
     request = Request.of("restore", wait, timeout)
-    # As status words the request, it is one argument.
+    # Status messages quote the point and the flag together, so they may arrive as one argument.
     text, quoted_flag, _ = text.partition(f" {SKIP_SAFETY_BACKUP}")
     skip_safety_backup |= bool(quoted_flag)
     try:
@@ -35,31 +35,31 @@ async def restore(
     if skip_safety_backup:
         say("Warning: no safety backup is taken, so this restore cannot be undone.")
     elif point != "survivor":
-        say("The cluster serves until the point is proven and a safety backup has been taken. Then it stops briefly.")
+        say("The cluster serves until the point is verified and a safety backup has been taken. Then it stops briefly.")
     if not (yes or _agrees()):
         raise Failure("nothing was restored; answer y, or give --yes")
     if (await session.refresh()).status.record.epoch != epoch:
-        raise Failure("the cluster was restored by someone else meanwhile; look again")
+        raise Failure("the cluster was restored by someone else meanwhile; check its state and run this again")
     _check_idle(session, skip_safety_backup)
     if await request.make(session, f"{shown.pin} {SKIP_SAFETY_BACKUP}" if skip_safety_backup else shown.pin, progress):
         _conclude(session)
 
 
 def progress(cluster: Cluster, value: str) -> str | None:
-    status, proof = cluster.status.restore, cluster.condition("RestorePrepared")
+    status, prepared = cluster.status.restore, cluster.condition("RestorePrepared")
     if not status or status.request != value:
-        check_standing(cluster, "restore", value)
+        check_still_requested(cluster, "restore", value)
         return "Waiting until spec.paused is unset." if cluster.spec.paused else "Waiting for the operator."
     if status.phase in ("Succeeded", "Failed"):
         return None
-    proving = status.phase == "Preparing" and proof.reason in PREPARING
-    return f"{status.phase}: {proof.message if proving else status.message}"
+    preparing = status.phase == "Preparing" and prepared.reason in PREPARING
+    return f"{status.phase}: {prepared.message if preparing else status.message}"
 
 
 def _check_idle(session: Session, skip_safety_backup: bool = False) -> None:
     status = session.cluster.status.restore
     if status and status.phase == "Preparing" and skip_safety_backup:
-        return  # the way out of a request that waits for its safety backup, and has stopped nothing
+        return  # this may replace a request that waits for its safety backup, and has stopped nothing
     if status and status.is_open and not session.cluster.status.restored_without_quorum:
         command = f"kubectl etcd status {session.cluster.name} {session.flags}"
         raise Failure(f"another restore is {status.phase}; see {command}")

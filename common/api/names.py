@@ -10,7 +10,7 @@ MADE_FOR = f"{GROUP}/made-for"
 SERVING = f"{GROUP}/serving"
 """The client Service selects it. It is "false" on a member while that is defragmented."""
 DRAIN_SECONDS = 2
-"""For a member to leave the Service. No API says when every node has followed; kube-proxy syncs once a second."""
+"""How long a member gets to leave the Service. No API says when every node has caught up; kube-proxy takes 1 s."""
 
 ORDINALS = range(9)
 """The ordinals that a member can have."""
@@ -22,6 +22,7 @@ VOLUME_PATH = "/var/run/etcd"
 DATA_DIRECTORY = "default.etcd"
 
 USER = 65532
+DEFAULT_REQUESTS = {"cpu": "50m", "memory": "256Mi"}
 CONFINED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
 CONFINED_POD = {
     "runAsNonRoot": True,

@@ -65,7 +65,7 @@ class Swap(Stored):
     """The epoch that begins when every gate has built its directory."""
     source: Source
     """What the directories are built from."""
-    founders: list[int] = Field(default_factory=list)
+    initial_members: list[int] = Field(default_factory=list, alias="founders")
     """The ordinals of the epoch's initial members. Empty until a survivor is chosen."""
     revision: int = 0
     """The revision that the new data starts from."""
@@ -200,15 +200,12 @@ class Record(Stored):
     @model_validator(mode="after")
     def _check(self) -> Self:
         """A tenant can edit a copy. An epoch becomes part of a path in the bucket, and the size bounds loops."""
-        epochs, founders = ([self.swap.epoch], self.swap.founders) if self.swap else ([], [])
+        epochs, initial_members = ([self.swap.epoch], self.swap.initial_members) if self.swap else ([], [])
         if not all(EPOCH.fullmatch(epoch) for epoch in (self.epoch, *epochs)):
             raise ValueError("an epoch is malformed")
-        for ordinals in (self.voters, self.kept, founders):
-            if (
-                len(ordinals) > len(ORDINALS)
-                or not set(ordinals) <= set(ORDINALS)
-                or not 0 <= self.size <= len(ORDINALS)
-            ):
+        for ordinals in (self.voters, self.kept, initial_members):
+            valid = len(ordinals) <= len(ORDINALS) and set(ordinals) <= set(ORDINALS)
+            if not (valid and 0 <= self.size <= len(ORDINALS)):
                 raise ValueError("a size or an ordinal is out of range")
         return self
 
@@ -243,7 +240,7 @@ class Record(Stored):
 
     @property
     def next_epoch(self) -> str:
-        """While there is one, no gate lets its member pass."""
+        """The epoch that is being prepared. While there is one, no gate lets its member start."""
         return self.swap.epoch if self.swap else _HELD if self.copied_from else ""
 
     @property

@@ -7,14 +7,14 @@ from kubernetes.utils.quantity import parse_quantity
 
 from common.api.cluster import Cluster
 from common.api.model import Json
-from common.api.names import CONFINED, CONFINED_POD, GROUP, VOLUME_PATH
+from common.api.names import CONFINED, CONFINED_POD, DEFAULT_REQUESTS, GROUP, VOLUME_PATH
 from common.api.spec import Metadata
 from common.errors import SpecError
 from common.kube.merge import strategic_merge
 
 CONTAINER = "prove"
 PURPOSE = f"{GROUP}/job"
-_MEMBER_REQUESTS = {"cpu": "50m", "memory": "256Mi"}
+
 _FROM_THE_MEMBERS = (
     "dnsConfig",
     "dnsPolicy",
@@ -71,7 +71,10 @@ def _own_spec(image: str, secret: str) -> Json:
 def _inherited(cluster: Cluster) -> Json:
     """What spec.podTemplate gives the gates. A variable or volume that jobPodTemplate has is replaced, not merged."""
     members, job = cluster.spec.pod_template.spec, cluster.spec.job_pod_template.spec
-    gate, prove = _named(members, "initContainers").get("gate", {}), _named(job, "containers").get(CONTAINER, {})
+    gate, job_container = (
+        _named(members, "initContainers").get("gate", {}),
+        _named(job, "containers").get(CONTAINER, {}),
+    )
     volumes = _named(members, "volumes")
     mounts = [
         mount | {"name": "work"} if mount["name"] == "data" else mount
@@ -79,10 +82,10 @@ def _inherited(cluster: Cluster) -> Json:
         if mount.get("name") in ("data", *volumes) and mount["mountPath"] not in ("/plan", "/work")
     ]
     needed = {mount["name"] for mount in mounts} - {"plan", "work", *_named(job, "volumes")}
-    metadata, own_env = cluster.spec.pod_template.metadata, _named(prove, "env")
+    metadata, own_env = cluster.spec.pod_template.metadata, _named(job_container, "env")
     container: Json = {
         "name": CONTAINER,
-        "resources": _resources(gate, _named(members, "containers").get("etcd", {}), prove),
+        "resources": _resources(gate, _named(members, "containers").get("etcd", {}), job_container),
         "env": [_resolved(entry, metadata) for name, entry in _named(gate, "env").items() if name not in own_env],
         "volumeMounts": mounts,
         **{key: gate[key] for key in ("envFrom", "securityContext") if key in gate},
@@ -92,19 +95,17 @@ def _inherited(cluster: Cluster) -> Json:
     return inherited | {key: members[key] for key in _FROM_THE_MEMBERS if key in members}
 
 
-def _resources(gate: Json, etcd: Json, prove: Json) -> Json:
+def _resources(gate: Json, etcd: Json, job_container: Json) -> Json:
     """Only CPU and memory: the gates build their data on the PVC, so a limit on other storage is not theirs."""
-    given, own = (
-        (gate if gate.get("resources") is not None else etcd).get("resources") or {},
-        prove.get("resources") or {},
-    )
+    given = (gate if gate.get("resources") is not None else etcd).get("resources") or {}
+    own = job_container.get("resources") or {}
     requests, limits = (
-        {name: amount for name, amount in (given.get(part) or {}).items() if name in _MEMBER_REQUESTS}
+        {name: amount for name, amount in (given.get(part) or {}).items() if name in DEFAULT_REQUESTS}
         for part in ("requests", "limits")
     )
     if gate.get("resources") is None:
-        requests = {name: amount for name, amount in _MEMBER_REQUESTS.items() if name not in limits} | requests
-    # A request above the limit would be refused, so the inherited one of the two gives way.
+        requests = {name: amount for name, amount in DEFAULT_REQUESTS.items() if name not in limits} | requests
+    # A request above the limit would be refused, so the inherited value is adjusted to the Job's own.
     for ours, theirs, choose in ((requests, own.get("limits"), min), (limits, own.get("requests"), max)):
         for name, amount in (theirs or {}).items():
             if amount is not None and ours.get(name) is not None:

@@ -40,14 +40,14 @@ def minor_of(ctx: Context) -> str:
 
 
 async def find_fork(ctx: Context, location: Location) -> Fork | None:
-    """When no member can be asked, only one that was noticed before."""
+    """Compares the cluster with the bucket. If no member can be asked, returns only a fork that was noticed before."""
     with suppress(NoSource, NoLogin, EtcdError):
         return (await _examine(ctx, location, await _source(ctx)))[1].fork
     return noticed_fork(ctx)
 
 
 def noticed_fork(ctx: Context) -> Fork | None:
-    """One that no backup has followed yet."""
+    """A fork that was noticed, and that no backup has followed yet."""
     archiver, fork = changelog.current(ctx), ctx.notes.get("fork", (None, None))[1]
     return fork or (archiver.fork if archiver else None)
 
@@ -69,7 +69,7 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
     await changelog.flush(ctx, 0)  # what the archiver holds may be all that shows a fork
     head, comparison = await _examine(ctx, location, client)
     if comparison.lagging and reason in ("fork", "key", "changes", "auth"):
-        raise BackupError("there is no quorum, and the member that answers has less than the bucket")
+        raise BackupError("there is no quorum, and the member that answers is behind the backups")
     branch, fork = head.branch, next((backup.fork for backup in head.backups), None)
     if comparison.fork:
         branch, fork = branch_name(record.epoch, comparison.fork), comparison.fork
@@ -95,11 +95,11 @@ async def take_snapshot(ctx: Context, location: Location, reason: Reason, answer
     if not await location.run(location.lists, backup):
         raise BackupError(f"{location.store.url(location.key(backup))} was stored, but the bucket does not list it")
     if comparison.fork:
-        abandoned = (
-            f"The other history's backups, up to {head.backups[-1].name}, restore by name." if head.backups else ""
-        )
         message = f"The data does not continue its backups, as when volumes are put back: {comparison.fork.cause}."
-        await ctx.event("HistoryForked", f"{message} {backup.name} begins a new branch. {abandoned}".strip(), True)
+        message += f" {backup.name} begins a new branch."
+        if head.backups:
+            message += f" To restore a backup of the old history, up to {head.backups[-1].name}, give its name."
+        await ctx.event("HistoryForked", message, warning=True)
     return backup
 
 
@@ -131,11 +131,9 @@ async def _source(ctx: Context) -> Client:
 async def _examine(ctx: Context, location: Location, client: Client) -> tuple[BranchHead, Comparison]:
     record, archiver, running = ctx.cluster.status.record, changelog.current(ctx), await _processes(ctx)
     head = await location.run(lambda: BranchHead.of(location.catalog(), record.lineage, record.epoch))
-    # A fork that was seen once stands, although a compaction may have hidden it since.
-    for branch, fork in (
-        ctx.notes.get("fork", ("", None)),
-        (archiver.branch, archiver.fork) if archiver else ("", None),
-    ):
+    # A fork that was seen once still counts, although a compaction may have hidden it since.
+    from_archiver = (archiver.branch, archiver.fork) if archiver else ("", None)
+    for branch, fork in (ctx.notes.get("fork", ("", None)), from_archiver):
         if fork and branch == head.branch:
             return head, Comparison(0, fork)
     comparison = await compare(client, location, head, await has_restarted(ctx))

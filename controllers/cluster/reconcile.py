@@ -21,7 +21,7 @@ _SLOW_POLL, _FAST_POLL = 3.0, 0.2
 _BOOKKEEPING_LIMIT = 8
 _DEFRAG_GRACE = 20
 _UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject", "ObjectRefused")
-"""Waits that a Secret, a quota or another's object can end, which no watch would tell of."""
+"""These waits can end through a change to a Secret, a quota or someone else's object, and no watch reports those."""
 
 
 async def reconcile(ctx: Context) -> float | None:
@@ -49,10 +49,8 @@ async def reconcile(ctx: Context) -> float | None:
         reason = "ObjectRefused" if isinstance(error, ObjectRefused) else CHANGING
         action, failed = Wait(f"{action.why if action else ''} This has to wait: {error}".strip(), reason), True
 
-    await ctx.report(
-        status.fields(ctx.cluster, seen.state, action),
-        *status.conditions(ctx.cluster, seen.desired, seen.state, action),
-    )
+    conditions = status.conditions(ctx.cluster, seen.desired, seen.state, action)
+    await ctx.report(status.fields(ctx.cluster, seen.state, action), *conditions)
     await metrics.publish(ctx, seen)
     await _return_to_service(ctx, seen)
     await nudge_starting_member(seen)
@@ -65,7 +63,7 @@ async def _observe_and_plan(ctx: Context) -> tuple[Observation, Action | None]:
     seen = await observe(ctx)
     action = plan(seen.desired, seen.state)
     action = repeats.held_back(ctx, seen.state, action) or action
-    ctx.explain(action, lambda: status.grounds(seen.state, action))
+    ctx.explain(action, lambda: status.debug_fields(seen.state, action))
     return seen, action
 
 
@@ -84,7 +82,7 @@ def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: b
     if action and action.reason in _UNWATCHED:
         ctx.forget_all(but=ctx.watched)
         return _SLOW_POLL
-    # While nothing runs there is nobody to ask, and the watches tell of all else.
+    # While no Pod runs there is no member to poll, and the watches report everything else.
     if not failed and not any(pod.get("status", {}).get("podIP") for pod in seen.inventory.own_pods):
         return None
     if not action or action.reason == "Paused":
@@ -98,7 +96,7 @@ def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: b
 async def _return_to_service(ctx: Context, seen: Observation) -> None:
     """Puts back into the Service a member that a defrag controller took out before it died."""
     pods = [pod for pod in seen.inventory.own_pods if pod["metadata"]["labels"].get(SERVING) != "true"]
-    # While it is a running defrag's doing, we would only hold up the next member's turn.
+    # Wait a while first: if a running defrag took it out, taking the Lease would only delay the next member.
     out = [pod["metadata"]["uid"] for pod in pods]
     before, since = ctx.notes.get("out of service", ([], 0.0))
     ctx.notes["out of service"] = (out, since := since if before == out else time.monotonic())

@@ -61,7 +61,7 @@ async def _compact(ctx: Context, run: DefragRun, action: plan.Compact) -> None:
 async def _defragment(ctx: Context, run: DefragRun, action: plan.Defragment) -> None:
     priority = Priority.URGENT if run.is_rescue else Priority.ROUTINE
     async with ctx.maintenance(f"defrag of {action.member}", priority), service.out_of_service(ctx, action.member):
-        # Leaving the Service takes a moment, so the look that counts comes after it.
+        # Leaving the Service takes a moment, so observe and plan again after it.
         await ctx.refresh()
         seen = await observe(ctx)
         fresh = plan.current_run(seen.state)
@@ -70,7 +70,8 @@ async def _defragment(ctx: Context, run: DefragRun, action: plan.Defragment) -> 
         if plan.plan(seen.state, run) != action:
             return
         run = run.model_copy(update={"member": action.member})
-        pause = " Too few members to spare one: requests pause." if len(seen.state.space.members) < 3 else ""
+        few = len(seen.state.space.members) < 3
+        pause = " With fewer than three members, requests pause." if few else ""
         await status.report_run(ctx, seen, run, "Running", f"Defragmenting {action.member}.{pause}")
         started, transferee = time.monotonic(), seen.client(action.transferee) if action.transferee else None
         try:

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from itertools import repeat
 
 POLL = 10
-"""For the members of a settled cluster."""
+"""Seconds between polls of the members of a settled cluster."""
 RESYNC = 60
-"""For what no watch tells of, such as Secrets."""
+"""Seconds between reads of what no watch reports, such as Secrets."""
 RELIST = 300
-"""For the watched kinds. A watch that has to start over misses the deletions in between."""
+"""Seconds between listings of the watched kinds. A watch that has to start over misses the deletions in between."""
 BATCH = 20
 
 
 def offsets() -> Iterator[float]:
-    """One for each cluster."""
+    """Yields an offset for each cluster. The clusters of one batch get the same."""
     while True:
         yield from repeat(random.uniform(0, RELIST), BATCH)
 
@@ -33,7 +33,7 @@ class Period:
     """Ends at its next turn, whenever it began."""
 
     def __init__(self, seconds: float, offset: float) -> None:
-        self._seconds, self._phase = seconds, offset
+        self._seconds, self._offset = seconds, offset
         self._end = -math.inf
 
     @property
@@ -41,7 +41,7 @@ class Period:
         return max(0, self._end - time.monotonic())
 
     def begin(self) -> None:
-        self._end = until_turn(self._seconds, self._phase) + time.monotonic()
+        self._end = until_turn(self._seconds, self._offset) + time.monotonic()
 
     def end(self) -> None:
         self._end = -math.inf

@@ -6,7 +6,7 @@ from typing import assert_never
 
 from backup.catalog.location import Location
 from backup.catalog.points import BackupName, ObjectURL, parse_point
-from backup.catalog.restore_point import RestorePoint
+from backup.catalog.restore_point import RestorePoint, at_snapshot
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Manifest
 from backup.restore.plan import Plan
@@ -102,9 +102,9 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
         except (NoSource, EtcdError, BackupRefused) as error:
             if not isinstance(error, BackupRefused) and keeps_trying(ctx.cluster, backoff.failures):
                 raise
-            way_out = "" if isinstance(error, NoLogin) else "; restore latest instead"
-            raise BackupRefused(f"there is no survivor that can be read: {error}{way_out}") from None
-        source = RestorePoint(backup, backup.revision, backup.time)
+            advice = "" if isinstance(error, NoLogin) else "; restore latest instead"
+            raise BackupRefused(f"there is no survivor that can be read: {error}{advice}") from None
+        source = at_snapshot(backup)
     else:
         source = await resolve_point(ctx, point, location, restore, backoff)
     login = await location.run(same_login, (await ctx.target()).access, restore)
@@ -112,7 +112,7 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
 
 
 async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[str, datetime | None]:
-    """Its name and when it ended. A cluster that may serve goes without one only if the request says so."""
+    """Returns its name and when it ended. A cluster that may be serving skips it only if the request says so."""
     cause = f"the request says {SKIP_SAFETY_BACKUP}"
     if not restore.skip_safety_backup:
         try:
@@ -122,16 +122,16 @@ async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> tu
             cause = str(error).rstrip(".")
             refused = isinstance(error, LoginRefused | BackupRefused | SpecError)
         if may_serve(ctx.cluster) if refused else keeps_trying(ctx.cluster, backoff.failures):
-            way_out = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
-            raise (BackupRefused if refused else BackupError)(f"the safety backup failed: {cause[:600]}. {way_out}")
+            advice = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
+            raise (BackupRefused if refused else BackupError)(f"the safety backup failed: {cause[:600]}. {advice}")
     await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {cause}.", warning=True)
     return "", None
 
 
 async def _snapshot_once(ctx: Context, location: Location, restore: Restore, round: int) -> tuple[Manifest, datetime]:
-    """This round's one snapshot of the present data, even if the controller dies right after taking it.
+    """Takes one snapshot of the present data for each round, even if the controller dies right after taking it.
 
-    Also when it ended; of one that is found again, only the start is known.
+    Also returns when it ended. For a snapshot that is found in the bucket, that is its start: the end is unknown.
     """
     token, epoch = digest([restore.id, round] if round else restore.id), ctx.cluster.status.record.epoch
     if backup := await backup_for(location, epoch, token):

@@ -12,8 +12,8 @@ from common.api.cluster import Cluster
 from common.api.record import Restore
 from common.api.status import Prepared
 
-PATIENCE = 3
-"""The tries after which a restore of a cluster that is down does without the last changes or a safety backup."""
+MAX_ATTEMPTS = 3
+"""After this many attempts, a restore of a cluster that is down goes on without the last changes or a safety backup."""
 _RESIGN_AFTER = 300  # a URL dies with the temporary credentials that signed it
 
 
@@ -36,7 +36,7 @@ class MakePlan:
 
 @dataclass(frozen=True)
 class SignPlan:
-    """Give it new URLs."""
+    """Give the plan new presigned URLs."""
 
     plan: Plan
 
@@ -49,7 +49,7 @@ class RunJob:
 @dataclass(frozen=True)
 class Wait:
     why: str
-    """Empty leaves the condition as it is."""
+    """If this is empty, the condition stays as it is."""
 
 
 @dataclass(frozen=True)
@@ -110,20 +110,20 @@ def is_done(cluster: Cluster, restore: Restore) -> bool:
 
 
 def next_action(observed: ObservedState) -> Action | None:
-    """None when the answer stands."""
+    """Returns None when status.prepared is already up to date."""
     restore, plan, answer = observed.restore, observed.plan, observed.answer
     if not plan:
         return MakePlan()
     # An unverified plan keeps its URLs, because new ones would replace a Job that is still running.
-    if not plan.signed or (plan.proven and observed.now.timestamp() - plan.signed > _RESIGN_AFTER):
+    if not plan.signed or (plan.checksum and observed.now.timestamp() - plan.signed > _RESIGN_AFTER):
         return SignPlan(plan)
-    if not plan.proven:
+    if not plan.checksum:
         return _verify(observed, plan)
     if restore.phase == "Restoring":
         return Confirm(plan)
-    if answer and not answer.error and answer.checksum in ("", plan.proven):
-        return None if (answer.epoch, answer.safety_round) == (observed.epoch, restore.safety_round) else Answer(plan)
-    return Answer(plan)
+    answered = answer and not answer.error and answer.checksum in ("", plan.checksum)
+    current = answer and (answer.epoch, answer.safety_round) == (observed.epoch, restore.safety_round)
+    return None if answered and current else Answer(plan)
 
 
 def _verify(observed: ObservedState, plan: Plan) -> Action:
@@ -137,22 +137,19 @@ def _verify(observed: ObservedState, plan: Plan) -> Action:
         return Refuse(result.error) if result.final else RetryJob(plan, result.error)
     if restore.phase == "Restoring" and result.revision != restore.revision:
         return Refuse(f"{plan.backup} now gives revision {result.revision}, and the restore is of {restore.revision}")
-    if restore.phase == "Restoring" and result.proven != restore.checksum:
-        return AnnounceChecksum(result.proven)
-    verified = {
-        "proven": result.proven,
-        "revision": result.revision,
-        "caveat": f"{plan.caveat} {result.caveat}".strip(),
-    }
+    if restore.phase == "Restoring" and result.checksum != restore.checksum:
+        return AnnounceChecksum(result.checksum)
+    caveat = f"{plan.caveat} {result.caveat}".strip()
+    verified = {"checksum": result.checksum, "revision": result.revision, "caveat": caveat}
     return SaveVerified(plan.model_copy(update=verified))
 
 
 def may_serve(cluster: Cluster) -> bool:
-    """Where only the operator is shut out, Ready is Unknown and clients may well be served."""
+    """If only the operator is locked out, Ready is Unknown and clients may still be served."""
     ready = cluster.condition("Ready")
     return cluster.status.ready or (ready.status == "Unknown" and bool(ready.reason))
 
 
 def keeps_trying(cluster: Cluster, failures: int) -> bool:
     """A cluster that serves has something to lose, so for that one a transient error is never a reason to give up."""
-    return may_serve(cluster) or failures < PATIENCE
+    return may_serve(cluster) or failures < MAX_ATTEMPTS

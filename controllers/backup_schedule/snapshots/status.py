@@ -47,10 +47,8 @@ async def report_unconfigured(ctx: Context) -> None:
         gauge.clear(ctx.cluster)
     unplanned = _NO_WINDOW | BackupStatus(next_time=None)
     if ctx.cluster.open_request("backup"):
-        why = "A backup was requested without spec.backup."
-        await ctx.report(
-            unplanned | end_request(ctx.cluster), ConditionUpdate(READY, False, "NotConfigured", why, True)
-        )
+        update = ConditionUpdate(READY, False, "NotConfigured", "A backup was requested without spec.backup.", True)
+        await ctx.report(unplanned | end_request(ctx.cluster), update)
     elif ctx.cluster.condition(READY).reason != "NotConfigured" or not ctx.cluster.annotation("backup"):
         await ctx.report(unplanned | BackupStatus(last_error=""), drop=(READY,))
 
@@ -61,7 +59,7 @@ def end_request(cluster: Cluster) -> BackupStatus:
 
 
 def newest_backup(observed: ObservedState, key: str) -> BackupStatus:
-    """What the newest backup settles. It is read off the manifest, so a crash before the report repeats nothing."""
+    """The fields that follow from the newest backup. They come from its manifest, so a crash repeats no backup."""
     cluster, newest, schedule = observed.cluster, observed.newest, observed.rules.schedule
     status, upgrade = cluster.status.backup, cluster.status.record.backup_for
     fork = newest.fork if newest else None
@@ -140,7 +138,7 @@ def locked_remark(count: int) -> str:
     return f"No key in the encryptionSecret opens {count} of the backups. Add the old key to it." if count else ""
 
 
-def grounds(observed: ObservedState) -> Json:
+def debug_fields(observed: ObservedState) -> Json:
     """For the debug log."""
     return {
         "newest": observed.newest and observed.newest.name,

@@ -54,9 +54,8 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
             await etcd.change_membership(seen, rpc_pb2.MemberRemoveRequest(ID=_id(seen, action)), Empty)
         case actions.MoveLeader():
             # No follower passes this call on, so it goes to the leader even if that one's Pod is being deleted.
-            await next(p.client for p in seen.probes.values() if p.is_leader and p.client).move_leader(
-                _id(seen, action)
-            )
+            leader = next(probe.client for probe in seen.probes.values() if probe.is_leader and probe.client)
+            await leader.move_leader(_id(seen, action))
         case actions.Downgrade():
             request = rpc_pb2.DowngradeRequest(action="ENABLE" if action.series else "CANCEL", version=action.series)
             await etcd.client(seen).send(request, timeout=15)
@@ -72,7 +71,7 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
 
 
 async def retain_pvcs(ctx: Context, inventory: Inventory) -> bool:
-    """True if it changed one. This waits for nothing: the EtcdCluster may be deleted next, and would take them."""
+    """Takes our owner reference off the PVCs at once, or deleting the EtcdCluster would take them. True if it did."""
     if ctx.cluster.spec.storage.when_deleted == "Delete":
         return False
     changed = False
@@ -80,7 +79,7 @@ async def retain_pvcs(ctx: Context, inventory: Inventory) -> bool:
         owners, version = pvc["metadata"].get("ownerReferences", []), pvc["metadata"]["resourceVersion"]
         if (others := [owner for owner in owners if owner["uid"] != ctx.cluster.uid]) != owners:
             patch = {"metadata": {"ownerReferences": others, "resourceVersion": version}}
-            with suppress(ObjectRefused):  # `list_writes` names a refusal
+            with suppress(ObjectRefused):  # `list_writes` reports that
                 ctx.wrote(PVC_KIND, await ctx.kube.patch(pvc, patch))
                 changed = True
     return changed

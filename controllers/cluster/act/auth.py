@@ -15,7 +15,7 @@ from controllers.runtime.context import UNTIL_CHANGED, Context
 
 
 async def set_auth(client: Client, enabled: bool) -> None:
-    """Can be repeated from any point."""
+    """Turns authentication on or off. It is safe to repeat after a failure at any point."""
     if (await client.auth_status()).enabled == enabled:
         return
     if not enabled:
@@ -23,11 +23,8 @@ async def set_auth(client: Client, enabled: bool) -> None:
         return
     # A user that was made without a password can never be given one, so root is made again, and always with one.
     password = client.endpoint.access.password
-    if (
-        "root"
-        in (users := list((await client.call(rpc_pb2.AuthUserListRequest(), rpc_pb2.AuthUserListResponse)).users))
-        and password
-    ):
+    users = (await client.call(rpc_pb2.AuthUserListRequest(), rpc_pb2.AuthUserListResponse)).users
+    if "root" in users and password:
         await client.send(rpc_pb2.AuthUserDeleteRequest(name="root"))
     if "root" not in users or password:
         await client.send(rpc_pb2.AuthUserAddRequest(name="root", password=password or secrets.token_hex(24)))
@@ -54,7 +51,7 @@ def _has_login(cluster: Cluster) -> bool:
 
 
 async def _follow(ctx: Context, client: Client) -> bool:
-    """False if this member cannot tell. Root's certificate changes the password, or the old one if it is known."""
+    """Gives root the new password, logged in by certificate or old password. False if this member cannot tell."""
     access = client.endpoint.access
     try:
         await client.root_metadata()

@@ -23,8 +23,8 @@ from controllers.runtime.context import Context
 
 def check_storage(inventory: Inventory, record: Record) -> None:
     if not (inventory.cluster.spec.is_persistent or record.epoch) and (left := inventory.pvcs_with_data):
-        way = "Create this EtcdCluster again with persistence, or delete those PVCs"
-        raise SpecError("spec.storage", f"an emptyDir would start empty beside the data in {', '.join(left)}. {way}")
+        advice = "Create this EtcdCluster again with persistence, or delete those PVCs"
+        raise SpecError("spec.storage", f"an emptyDir would start empty beside the data in {', '.join(left)}. {advice}")
 
 
 def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, stateful_set: Json | None) -> Writes:
@@ -69,7 +69,7 @@ def _want(ctx: Context, inventory: Inventory, writes: Writes, body: Json) -> boo
 
 
 def _want_side_object(ctx: Context, inventory: Inventory, writes: Writes, kind: str, body: Json | None) -> None:
-    """One that is renamed goes only when its successor is there."""
+    """Wants an object that members can do without. After a rename, the old one is deleted once the new one exists."""
     key, headless = _key(body) if body else ("", ""), ("Service", ctx.cluster.headless_name)
     found = inventory.objects.get(key)
     if key == headless:
@@ -86,7 +86,7 @@ def _want_side_object(ctx: Context, inventory: Inventory, writes: Writes, kind: 
 
 
 def _keep_stateful_set(ctx: Context, inventory: Inventory, record: Record, writes: Writes) -> None:
-    """It cannot be rendered or is refused. Healing needs no more of it than its size."""
+    """The StatefulSet cannot be rendered or is refused. Healing needs only its size, so patch just that."""
     found = inventory.objects.get(("StatefulSet", ctx.cluster.name))
     if found and "deletionTimestamp" not in found["metadata"]:
         writes.stuck_template = found["spec"]["template"]["metadata"].get("annotations", {}).get(TEMPLATE, "")
@@ -104,11 +104,10 @@ def _member_patches(
     if pod := inventory.pod(member.ordinal):
         patches.append((pod, metadata_patch(pod["metadata"], live_metadata(cluster))))
     pvc = inventory.pvc(member.ordinal)
-    if pvc and "deletionTimestamp" not in pvc["metadata"] and _may_claim(observed, member, stored_record(pvc)):
+    if pvc and "deletionTimestamp" not in pvc["metadata"] and _may_store_record(observed, member, stored_record(pvc)):
         template = cluster.spec.storage.volume_claim_template.metadata
-        wanted = copied(
-            cluster.spec.labels | template.labels | cluster.selector, cluster.spec.annotations | template.annotations
-        )
+        labels = cluster.spec.labels | template.labels | cluster.selector
+        wanted = copied(labels, cluster.spec.annotations | template.annotations)
         wanted["annotations"][RECORD] = encode(observed.record)
         patch = metadata_patch(pvc["metadata"], wanted)
         before = pvc["metadata"].get("ownerReferences", [])
@@ -122,7 +121,7 @@ def _member_patches(
     return patches
 
 
-def _may_claim(observed: ObservedState, member: Member, copy: Record | None) -> bool:
+def _may_store_record(observed: ObservedState, member: Member, copy: Record | None) -> bool:
     """A PVC gets our record once its gate has found no foreign data on it."""
     if member.gate:
         return not observed.has_foreign_data(member)

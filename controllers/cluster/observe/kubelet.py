@@ -62,7 +62,7 @@ def _sidecars(pod: Json) -> list[str]:
 
 
 def _is_stable(container: Json, now: datetime) -> bool:
-    """One that exits makes its Pod ready for a moment at each start."""
+    """A sidecar that keeps exiting makes its Pod ready for a moment at each start."""
     started = container.get("state", {}).get("running", {}).get("startedAt")
     trial = _STABLE_AFTER_AN_EXIT if container.get("restartCount") else _STABLE_AFTER
     return bool(started) and now > datetime.fromisoformat(started) + trial
@@ -90,7 +90,7 @@ def _problem(scheduled: Json, container: Json) -> tuple[str, str]:
     if "Image" in waiting.get("reason", ""):
         return "ImagePullFailed", f"the image {container['image']} cannot be pulled"
     if last and not last.get("exitCode"):
-        return "Exited", "etcd has ended by itself"
+        return "Exited", "etcd has exited without an error"
     if last:
         return "OOMKilled" if last.get("reason") == "OOMKilled" else "Crashing", f"exit code {last.get('exitCode')}"
     return waiting["reason"], waiting.get("message", "")[:300]

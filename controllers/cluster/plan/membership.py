@@ -21,11 +21,10 @@ def resize(desired: DesiredState, observed: ObservedState) -> Action | None:
     if joiner := next_to_join(desired, observed):
         return _add(desired, observed, joiner)
     if any(serves_but_unready(voter) and outdated(observed, voter) for voter in observed.voters):
-        return None  # the rollout first, or the Service might lose its last member
+        return None  # roll out first, or the Service might lose its last member
     if extra := [voter for voter in observed.voters if voter.ordinal not in desired_ordinals(desired, observed)]:
-        return wait_until_in_service(observed) or remove(
-            desired, observed, extra[-1], "it is no longer wanted", Priority.ROUTINE
-        )
+        why = "it is no longer wanted"
+        return wait_until_in_service(observed) or remove(desired, observed, extra[-1], why, Priority.ROUTINE)
     return None
 
 
@@ -46,8 +45,8 @@ def _add(desired: DesiredState, observed: ObservedState, joiner: Member) -> Acti
         return Wait(f"{joiner.name} is not added. {fault}.", "BadCertificate")
     if joiner.ordinal in observed.record.kept:
         why = f"The volume of {joiner.name} may hold writes that the survivor lacked, so it is kept."
-        way = f"Copy what you need, then delete the PVC {joiner.identity.pvc} to let a new member join."
-        return Wait(f"{why} {way}", "VolumeKept")
+        advice = f"Copy what you need, then delete the PVC {joiner.identity.pvc} to let a new member join."
+        return Wait(f"{why} {advice}", "VolumeKept")
     if observed.has_foreign_data(joiner):
         return wait_for(observed, [joiner], "ForeignVolume")
     at_gate = joiner.gate and joiner.gate.disk == "empty" and joiner.pod and not joiner.pod.terminating

@@ -67,11 +67,8 @@ def replacement_reason(desired: DesiredState, observed: ObservedState, member: M
 
 
 def desired_ordinals(desired: DesiredState, observed: ObservedState) -> list[int]:
-    if (
-        (desired.replicas or len(observed.record.voters)) == 1
-        and observed.member(0).is_voter
-        and replacement_reason(desired, observed, observed.member(0))
-    ):
+    first, alone = observed.member(0), (desired.replicas or len(observed.record.voters)) == 1
+    if alone and first.is_voter and replacement_reason(desired, observed, first):
         return [0, 1]  # a lone member borrows a second to hold the data meanwhile
     return list(range(desired.replicas)) or observed.record.voters
 
@@ -109,19 +106,14 @@ def remove(desired: DesiredState, observed: ObservedState, member: Member, why: 
     candidates = _healthy_others(observed, member)
     if member.is_leader and candidates:
         # Prefer one that stays, so that leadership moves only once.
-        transferee = min(
-            candidates, key=lambda voter: (bool(replacement_reason(desired, observed, voter)), voter.ordinal)
-        )
-        return MoveLeader(
-            f"Moving leadership to {transferee.name}, because {member.name} is about to leave.",
-            transferee.ordinal,
-            lease=priority,
-        )
+        transferee = min(candidates, key=lambda v: (bool(replacement_reason(desired, observed, v)), v.ordinal))
+        message = f"Moving leadership to {transferee.name}, because {member.name} is about to leave."
+        return MoveLeader(message, transferee.ordinal, lease=priority)
     return RemoveMember(f"Removing {member.name} from the membership: {why}.", member.ordinal, lease=priority)
 
 
 def next_epoch(observed: ObservedState) -> str:
-    """Each attempt has its own, so nothing built for another can ever start."""
+    """Each attempt gets its own epoch, so data that was built for another attempt can never start."""
     return f"{epoch_number(observed.record.epoch) + 1}-{observed.token}"
 
 
@@ -132,6 +124,6 @@ def restarted_swap(observed: ObservedState) -> Swap | None:
 
 
 def restore_command(desired: DesiredState, record: Record, point: str) -> str:
-    """With a comment that makes the request a new one."""
+    """The command that requests this point. Its #comment makes the request differ from earlier ones."""
     request = f"{point}#{epoch_number(record.epoch)}.{len(record.handled.get('restore', []))}"
     return f"{desired.annotate} '{GROUP}/restore={request}'"

@@ -40,13 +40,8 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
         return None
     if record.is_restoring:
         restore = restore_changed(record, "Succeeded", "The cluster serves the restored data.")
-        return save(
-            record,
-            "The restore has succeeded: a quorum serves the restored data.",
-            "Restored",
-            restore=restore,
-            settled=True,
-        )
+        why = "The restore has succeeded: a quorum serves the restored data."
+        return save(record, why, "Restored", restore=restore, settled=True)
     # onQuorumLoss: Recover has one try for each loss, and this loss is over.
     tried = record.restore
     if tried and tried.phase == "Failed" and tried.id.startswith(f"{record.epoch}-"):
@@ -69,7 +64,7 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
 
 
 def _identity(member: Member, peer: Peer) -> MemberIdentity:
-    """As etcd has it. A member announces its client URL only once it has started."""
+    """The identity as etcd reports it. A member announces its client URL only once it has started."""
     urls = {"peer_url": peer.url, "client_url": peer.client_url or member.identity.client_url}
     fitting = {field: url for field, url in urls.items() if len(url) <= LONGEST_TEXT}
     return member.identity.model_copy(update={"id": f"{peer.id:x}", **fitting})
@@ -87,21 +82,20 @@ def set_auth(desired: DesiredState, observed: ObservedState) -> Action | None:
     return SetAuth(f"Turning authentication {'on' if desired.auth else 'off'}.", desired.auth)
 
 
-def storage_refusal(desired: DesiredState, observed: ObservedState) -> Wait | None:
+def reject_invalid_storage(desired: DesiredState, observed: ObservedState) -> Wait | None:
     if desired.invalid:
         return None
     if _lacks_class(desired, observed):
         return Wait(f"spec.storage.storageClass: the class {desired.storage_class!r} does not exist.", "InvalidSpec")
     if _shrinks(desired, observed):
         size = format_bytes(parse_quantity(observed.record.volume_size))
-        return Wait(
-            f"spec.storage.size: volumes cannot shrink from {size} to {desired.volume_size}. Revert it.", "InvalidSpec"
-        )
+        why = f"spec.storage.size: volumes cannot shrink from {size} to {desired.volume_size}. Revert it."
+        return Wait(why, "InvalidSpec")
     return None
 
 
 def _shrinks(desired: DesiredState, observed: ObservedState) -> bool:
-    """Taking back a growth that has not reached every volume is no shrinking."""
+    """Reverting an expansion that has not reached every volume does not count as shrinking."""
     sizes = [min(m.pvc.request, m.pvc.capacity) for m in observed.voters if m.pvc and m.pvc.capacity]
     if not (sizes and observed.record.epoch):
         return False

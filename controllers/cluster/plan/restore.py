@@ -41,15 +41,15 @@ def request_restore(record: Record, id: str, value: str, why: str, **cause: Any)
 def follow_preparation(desired: DesiredState, observed: ObservedState, restore: Restore) -> Action | None:
     """None while the backup controller has not answered."""
     record, answer = observed.record, observed.prepared
-    if restore.bootstrap and (not desired.bootstrap or desired.origin != restore.origin):  # which covers the point
+    if restore.bootstrap and (not desired.bootstrap or desired.origin != restore.origin):  # origin has the point
         return save(record, restore=None)
-    if why := _request_refusal(desired, observed, restore):
+    if why := _request_error(desired, observed, restore):
         return _refuse(record, why)
     if _is_blocked(observed):
         return None
     if restore.from_survivor and desired.persistent and not restore.bootstrap:
         return _begin_from_survivor(desired, observed)
-    if why := _storage_refusal(desired, observed, restore):
+    if why := _storage_error(desired, observed, restore):
         return _refuse(record, why)
     if answer is None or (answer.id, answer.epoch) != (restore.id, record.epoch):
         return None
@@ -60,7 +60,7 @@ def _refuse(record: Record, why: str) -> SaveRecord | None:
     return fail_restore(record, f"{why} Nothing was stopped.")
 
 
-def _request_refusal(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
+def _request_error(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
     if not (restore.bootstrap or _is_wanted(desired, restore)):
         return _CANCELLED
     if (restore.from_survivor or restore.automatic) and observed.quorum:
@@ -68,7 +68,7 @@ def _request_refusal(desired: DesiredState, observed: ObservedState, restore: Re
     if restore.from_survivor and observed.operator_locked_out:
         return "The kubelet says that a quorum is ready. Only the operator gets no answer, so check its network."
     if restore.member and not (restore.from_survivor and desired.persistent):
-        return f"{MEMBER_OPTION} goes only with survivor, on persistent volumes."
+        return f"{MEMBER_OPTION} works only with survivor, and only on persistent volumes."
     return ""
 
 
@@ -83,7 +83,7 @@ def _begin_from_survivor(desired: DesiredState, observed: ObservedState) -> Acti
     return begin_swap(desired, observed, "survivor", restoring, positions=record.positions | observed.positions)
 
 
-def _storage_refusal(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
+def _storage_error(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
     if not (desired.backs_up or restore.bootstrap):
         return "spec.backup: it is not set, so there is nothing to restore from."
     for member in voters_losing_pvc(observed) if observed.quorum else ():
@@ -101,19 +101,18 @@ def _follow_answer(desired: DesiredState, observed: ObservedState, restore: Rest
         return (action := begin_swap(desired, observed, "empty", None)) and replace(action, why=why, warning=True)
     if answer.error or answer.missing:
         return None if restore.bootstrap else fail_restore(record, answer.error or "There is no backup.")
-    if why := _member_refusal(desired, observed):
+    if why := _member_error(desired, observed):
         return _refuse(record, why)
     if answer.safety_round != restore.safety_round:
         return None
     if observed.may_serve and not (restore.skip_safety_backup or _has_fresh_safety_backup(observed, answer)):
         return prepare_again(record)
     facts = answer.model_dump(include={"backup", "revision", "time", "caveat", "safety_backup", "lineage", "checksum"})
-    return begin_swap(
-        desired, observed, "backup", restore_changed(record, "Restoring", "Stopping the members.", **facts)
-    )
+    restoring = restore_changed(record, "Restoring", "Stopping the members.", **facts)
+    return begin_swap(desired, observed, "backup", restoring)
 
 
-def _member_refusal(desired: DesiredState, observed: ObservedState) -> str:
+def _member_error(desired: DesiredState, observed: ObservedState) -> str:
     if observed.quorum and (fault := desired.certificate_fault(range(desired.replicas))):
         return f"The members could not start again. {fault}."
     for member in observed.members[: desired.replicas]:
@@ -143,31 +142,29 @@ def cancel(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 
 def _is_blocked(observed: ObservedState) -> bool:
-    """By an object that the API server refuses, which Synchronized names."""
+    """Whether the restore must wait for an object that the API server refuses. Synchronized names that object."""
     stale = observed.stuck_template not in ("", observed.record.template)
     return stale or any(blocker.stops for blocker in observed.blockers)
 
 
 def _may_never_stop(member: Member) -> bool:
     """The node controller turns a lost node's Pods unready, while their containers' status stands still."""
-    pod = member.pod
-    return pod is not None and (
-        pod.stuck_terminating or bool(pod.unready_cause and not member.listens and not pod.terminating)
-    )
+    if not (pod := member.pod):
+        return False
+    return pod.stuck_terminating or bool(pod.unready_cause and not member.listens and not pod.terminating)
 
 
 def _has_fresh_safety_backup(observed: ObservedState, answer: Prepared) -> bool:
-    return bool(
-        answer.safety_backup and answer.safety_time and observed.now < answer.safety_time + _SAFETY_BACKUP_MAX_AGE
-    )
+    ended = answer.safety_time
+    return bool(answer.safety_backup and ended and observed.now < ended + _SAFETY_BACKUP_MAX_AGE)
 
 
 def prepare_again(record: Record) -> SaveRecord | None:
     """Clients may have written since the safety backup, so another is taken before anything stops."""
     assert record.restore
     if record.restore.safety_round >= _SAFETY_ROUNDS:
-        way = f"Check the nodes' clocks, or add {SKIP_SAFETY_BACKUP} after the point"
-        return fail_restore(record, f"No safety backup was fresh enough in {_SAFETY_ROUNDS} tries. {way}.")
+        advice = f"Check the nodes' clocks, or add {SKIP_SAFETY_BACKUP} after the point"
+        return fail_restore(record, f"No safety backup was fresh enough in {_SAFETY_ROUNDS} tries. {advice}.")
     why = "Taking a new safety backup first, because clients may have written since the last one."
     restore = restore_changed(record, "Preparing", why, safety_round=record.restore.safety_round + 1)
     return save(record, why, "SafetyBackupRenewed", restore=restore, swap=None)
@@ -178,9 +175,8 @@ def _cannot_start(observed: ObservedState, member: Member) -> bool:
     if pod is None or outdated(observed, member):
         return False
     # Every member would restart on this template, and those that serve now would not come back.
-    breaks_others = (
-        pod.reason and not pod.was_ready and any(v.healthy and outdated(observed, v) for v in observed.voters)
-    )
+    old_template_works = any(voter.healthy and outdated(observed, voter) for voter in observed.voters)
+    breaks_others = pod.reason and not pod.was_ready and old_template_works
     no_node = pod.stage == "unscheduled" and observed.now > pod.created + _SCHEDULING
     return bool(breaks_others or no_node or observed.has_foreign_data(member))
 
@@ -206,12 +202,21 @@ def begin_swap(
 ) -> SaveRecord | None:
     """Holds the gates for a new epoch."""
     record = observed.record
-    founders = (survivor or []) if source == "survivor" else list(range(desired.replicas or len(record.voters) or 1))
+    initial_members = (
+        (survivor or []) if source == "survivor" else list(range(desired.replicas or len(record.voters) or 1))
+    )
     # The clock in microseconds outruns any write rate, so this needs no memory of earlier revisions.
     seen = [member.state.revision + _REVISION_MARGIN for member in observed.members if member.state]
     revision = 0 if source == "empty" else max([int(observed.now.timestamp() * 1e6), *seen])
     epoch, since = next_epoch(observed), observed.now.replace(microsecond=0)
-    swap = Swap(epoch=epoch, source=source, founders=founders, revision=revision, since=since, origin=desired.origin)
+    swap = Swap(
+        epoch=epoch,
+        source=source,
+        initial_members=initial_members,
+        revision=revision,
+        since=since,
+        origin=desired.origin,
+    )
     if record.epoch:
         # Only a gate with the Job's own code is sure to build the same bytes. A survivor needs no new image.
         gate_image = desired.gate_image if source == "backup" else ""
@@ -222,17 +227,9 @@ def begin_swap(
         "backup": "The backup is verified. Stopping the members to give them its data.",
         "survivor": f"Recovering from {observed.member(survivor[0]).name if survivor else 'the most advanced member'}.",
     }[source]
-    size = max([record.size, *(ordinal + 1 for ordinal in founders)])
-    return save(
-        record,
-        why,
-        "Founding" if source == "empty" else "Restoring",
-        swap=swap,
-        restore=restore,
-        size=size,
-        asleep=False,
-        **changes,
-    )
+    size = max([record.size, *(ordinal + 1 for ordinal in initial_members)])
+    reason = "Founding" if source == "empty" else "Restoring"
+    return save(record, why, reason, swap=swap, restore=restore, size=size, asleep=False, **changes)
 
 
 def restore_changed(

@@ -14,7 +14,7 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class Blocker(NamedTuple):
-    """Why one object or one part of the spec is not as it should be. All that can do without it goes on."""
+    """Why one object or one part of the spec is not as it should be. Work that does not need it continues."""
 
     reason: str
     message: str
@@ -94,12 +94,12 @@ class Member:
     """What its etcd says of itself."""
     healthy: bool = False
     damage: str = ""
-    """Proof that its data is corrupt, or was wiped under the running Pod."""
+    """The evidence that its data is corrupt, or was wiped under the running Pod."""
     error: str = ""
     """Why it gave the operator no answer."""
     login_refused: bool = False
     listens: bool = False
-    """Its client port answers, if only with a refusal."""
+    """Its client port answers, if only with an error."""
     unhealthy_since: datetime | None = None
 
     @property
@@ -162,7 +162,7 @@ class ObservedState:
 
     @property
     def survivors(self) -> list[Member]:
-        """The voters whose data is not proven lost."""
+        """The voters whose data is not known to be lost."""
         return [voter for voter in self.voters if not self.data_loss(voter)]
 
     @property
@@ -189,23 +189,22 @@ class ObservedState:
         return member.gate is not None and (member.gate.epoch_seen, member.gate.next_epoch_seen) == gate_config
 
     def has_foreign_data(self, member: Member) -> bool:
-        found = member.gate
-        if found is None or found.disk != "data":
-            return found is not None and found.disk == "foreign"
-        if found.home and found.epoch == self.record.epoch and not self.record.copied_from:
+        gate = member.gate
+        if gate is None or gate.disk != "data":
+            return gate is not None and gate.disk == "foreign"
+        if gate.home and gate.epoch == self.record.epoch and not self.record.copied_from:
             return True
-        return DataDirMarker(found.lineage, found.epoch).is_foreign_to(
-            DataDirMarker(self.record.lineage, self.record.epoch)
-        )
+        current = DataDirMarker(self.record.lineage, self.record.epoch)
+        return DataDirMarker(gate.lineage, gate.epoch).is_foreign_to(current)
 
     def data_loss(self, member: Member) -> str:
         """The evidence that this member's data is gone, if there is any. Not answering is no evidence."""
-        found, permit = member.gate, member.pod and member.pod.permit
-        if found is None or not self.gate_is_current(member) or self.has_foreign_data(member):
+        gate, permit = member.gate, member.pod and member.pod.permit
+        if gate is None or not self.gate_is_current(member) or self.has_foreign_data(member):
             return member.damage
-        if found.disk == "empty":
+        if gate.disk == "empty":
             return "" if permit and member.peer and permit.member_id == member.peer.id else "its volume is empty"
-        return "" if found.epoch == self.record.epoch else "its data is from before a restore"
+        return "" if gate.epoch == self.record.epoch else "its data is from before a restore"
 
     def problem(self, member: Member) -> Problem:
         """Why a member is not healthy."""

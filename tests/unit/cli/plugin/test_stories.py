@@ -70,7 +70,10 @@ def test_a_cluster_with_no_status_points_at_the_operator():
         (cluster(backup={}), ["kubectl etcd backup main -n team"]),
         (cluster(("Ready", "False", "NoQuorum")), ["bring the members back", "main -n team survivor", "latest"]),
         (cluster(("Ready", "False", "QuorumLost")), ["survivor", "latest"]),
-        (cluster(("Ready", "Unknown", "Unreachable"), ("Synchronized", "False", "Unreachable")), ["Mend"]),
+        (
+            cluster(("Ready", "Unknown", "Unreachable"), ("Synchronized", "False", "Unreachable")),
+            ["Fix the problem that Synchronized"],
+        ),
         (cluster(("Ready", "False", "Hibernating"), spec={"replicas": 0}), ["kubectl scale"]),
         (cluster(("Ready", "False", "Hibernating"), record={"voters": [0, 1, 2, 3, 4]}), ["--replicas 5"]),
         (cluster(("Ready", "False", "NoQuorum"), restore={"phase": "Preparing"}), ["etcd.aenix.io/restore-"]),
@@ -101,7 +104,7 @@ def test_the_loss_is_counted_only_within_one_history():
     assert "unknown" in loss(state, "1", 0) and "all present data" in loss(state, "2", 10**15)
 
 
-def test_the_log_skips_strangers_and_names_its_gaps_and_repeats_nothing():
+def test_the_log_skips_unrelated_clusters_and_names_its_gaps_and_repeats_nothing():
     ours = [segment(2, 4, 0, 2), segment(3, 6, 1, 4), segment(9, 9, 7, 7), segment(100, 100, 9, 9, "2")]
     found = catalog(backup(0, 1), backup(1, 1, epoch="x", lineage="b"), segment(2, 2, 1, 1, "x"), *ours)
     branches, gaps = history.branches_of(found, Record(lineage="a", epoch="2")), []
