@@ -89,7 +89,7 @@ def reject_invalid_storage(desired: DesiredState, observed: ObservedState) -> Wa
         return Wait(f"spec.storage.storageClass: the class {desired.storage_class!r} does not exist.", "InvalidSpec")
     if _shrinks(desired, observed):
         size = format_bytes(parse_quantity(observed.record.volume_size))
-        why = f"spec.storage.size: volumes cannot shrink from {size} to {desired.volume_size}. Revert it."
+        why = f"spec.storage.size: volumes do not shrink from {size} to {desired.volume_size}. Revert it."
         return Wait(why, "InvalidSpec")
     return None
 
