@@ -74,7 +74,7 @@ class Gate:
             staged=staged.epoch if staged else "",
             building=self._builder.is_alive() and any(volume.work.glob("*")),
             error=failure.cause if failure.epoch == config.next_epoch else "",
-            home=other_cluster,
+            copied_from=other_cluster,
         )
 
     def _other_cluster(self) -> str:

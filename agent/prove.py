@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
-from backup.restore.plan import Plan
+from backup.restore.plan import RestorePlan
 from backup.restore.verify import verify
 
 
 def main(plan_directory: Path, work_directory: Path, result_file: Path) -> int:
-    result = verify(Plan.mounted(plan_directory), work_directory)
+    result = verify(RestorePlan.mounted(plan_directory), work_directory)
     result_file.write_bytes(result.dump())
     print(result.error or f"restored {result.keys} keys at revision {result.revision} in {result.seconds} s")
     return 1 if result.error else 0

@@ -105,7 +105,7 @@ class GateStatus(Message):
     building: bool = False
     error: str = ""
     """Why the directory for the next epoch could not be built."""
-    home: str = ""
+    copied_from: str = ""
     """The namespace and name of the cluster whose members the data would dial, if that is not this one."""
 
 

@@ -169,6 +169,10 @@ def branch_name(epoch: str, fork: Fork) -> str:
     return f"{epoch}.{backup_name(fork.time)}"
 
 
+def began_at_fork(branch: str) -> bool:
+    return "." in branch
+
+
 def snapshot_key(root: str, branch: str, file: str) -> str:
     return f"{root}{branch}/snapshots/{file}"
 

@@ -17,7 +17,7 @@ from backup.errors import BackupError, BackupRefused, is_transient
 from backup.format.bolt import snapshot_from_copy
 from backup.format.checksum import Checksum
 from backup.format.envelope import AGE_MAGIC, CHUNK, ZIP_MAGIC, Keys, decompress, unzip
-from backup.restore.plan import Download, Plan
+from backup.restore.plan import Download, RestorePlan
 from backup.store.deadline import Deadline, DeadlineExceeded, PacedConnection
 from backup.store.trust import ca_file
 
@@ -44,7 +44,7 @@ class Downloader:
                 time.sleep(pause)
         return self._once(download, target, limit)
 
-    def snapshot(self, plan: Plan, target: Path) -> str:
+    def snapshot(self, plan: RestorePlan, target: Path) -> str:
         """Download, decrypt, decompress and verify, with at most two stages on the disk. Returns a caveat, if any."""
         limit, stage = plan.size or MAX_IMPORT, target.with_name(f"{target.name}.part")
         try:
@@ -116,7 +116,7 @@ def _in_time(subject: str, limit: int) -> Iterator[None]:
         raise BackupError(f"{subject}: {error}") from None
 
 
-def _unwrap(stage: Path, target: Path, plan: Plan, limit: int) -> str:
+def _unwrap(stage: Path, target: Path, plan: RestorePlan, limit: int) -> str:
     with stage.open("rb") as source:
         if source.read(len(AGE_MAGIC)) == AGE_MAGIC:
             source.seek(0)

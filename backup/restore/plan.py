@@ -41,7 +41,7 @@ class Login(Document):
     """The client certificate's common name."""
 
 
-class Plan(Document):
+class RestorePlan(Document):
     format: int = FORMAT
     id: str
     minor: str = Field(pattern=r"^[0-9]{1,4}\.[0-9]{1,4}$")

@@ -7,20 +7,22 @@ import bcrypt
 from backup.catalog.location import Location
 from backup.catalog.restore_point import RestorePoint
 from backup.errors import BackupRefused
-from backup.restore.plan import Download, Login, Plan, Users
+from backup.restore.plan import Download, Login, RestorePlan, Users
 from common.etcd.client import Access
 from common.units import timestamp
 
 
-def plan_for(source: RestorePoint | str, location: Location, id: str, minor: str, login: Login | None = None) -> Plan:
+def plan_for(
+    source: RestorePoint | str, location: Location, id: str, minor: str, login: Login | None = None
+) -> RestorePlan:
     """`source` may also be the key of a snapshot that has no manifest."""
     if isinstance(source, str):
-        plan = Plan(id=id, minor=minor, snapshot=Download(key=source), backup=location.store.url(source))
+        plan = RestorePlan(id=id, minor=minor, snapshot=Download(key=source), backup=location.store.url(source))
     else:
         users = None
         if later := source.users:
             users = Users(snapshot=Download(key=location.key(later)), size=later.size, sha256=later.sha256)
-        plan = Plan(
+        plan = RestorePlan(
             id=id,
             minor=minor,
             snapshot=Download(key=location.key(source.backup)),
@@ -38,7 +40,7 @@ def plan_for(source: RestorePoint | str, location: Location, id: str, minor: str
     return signed(plan.model_copy(update={"login": login or Login()}), location)
 
 
-def signed(plan: Plan, location: Location) -> Plan:
+def signed(plan: RestorePlan, location: Location) -> RestorePlan:
     """The same plan with fresh URLs and today's keys. Only an import's snapshot may lie outside the location."""
 
     def sign(item: Download, confined: bool = True) -> Download:

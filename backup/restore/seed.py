@@ -16,7 +16,7 @@ from backup.format.bolt import Database, Record, write_snapshot
 from backup.format.envelope import Keys
 from backup.format.layout import Segment
 from backup.restore.download import Downloader
-from backup.restore.plan import Login, Plan
+from backup.restore.plan import Login, RestorePlan
 from backup.restore.replay import replay, revision_of
 
 _ENABLED = (b"authEnabled", b"\1")
@@ -31,7 +31,7 @@ class Built(NamedTuple):
 def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
     """Builds a gate's snapshot. Returns False until the kubelet has delivered this restore's Secret."""
     try:
-        plan = Plan.mounted(secret_dir)
+        plan = RestorePlan.mounted(secret_dir)
     except FileNotFoundError:
         return False
     if plan.id != restore_id or not plan.checksum:
@@ -41,7 +41,7 @@ def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
     return True
 
 
-def build(plan: Plan, target: Path) -> Built:
+def build(plan: RestorePlan, target: Path) -> Built:
     """Writes the plan's state to `target`, as a snapshot."""
     downloader = Downloader(plan.ca)
     with tempfile.TemporaryDirectory(dir=target.parent) as directory:
@@ -86,7 +86,7 @@ def _auth(database: Database) -> dict[bytes, list[Record]]:
     return {name: list(database.records(name)) for name in (b"auth", b"authUsers", b"authRoles")}
 
 
-def _later_auth(plan: Plan, downloader: Downloader, scratch: Path) -> dict[bytes, list[Record]]:
+def _later_auth(plan: RestorePlan, downloader: Downloader, scratch: Path) -> dict[bytes, list[Record]]:
     """Reads the users from the later snapshot, and deletes that, so the disk never holds both snapshots."""
     if not plan.users:
         return {}
@@ -97,7 +97,7 @@ def _later_auth(plan: Plan, downloader: Downloader, scratch: Path) -> dict[bytes
     return found
 
 
-def _alive(plan: Plan, downloader: Downloader, file: Path) -> leases.LiveLeases | None:
+def _alive(plan: RestorePlan, downloader: Downloader, file: Path) -> leases.LiveLeases | None:
     if not plan.leases:
         return None
     downloader.fetch(plan.leases, file, segments.MAX_STORED)

@@ -10,7 +10,7 @@ from backup.errors import BackupRefused
 from backup.format.bolt import Database, write_snapshot
 from backup.format.layout import Fingerprint
 from backup.restore import scratch
-from backup.restore.plan import Plan, VerifyResult
+from backup.restore.plan import RestorePlan, VerifyResult
 from backup.restore.replay import compacted_at, revision_of
 from backup.restore.seed import build, has_auth
 from common.errors import OperatorError, PermanentError
@@ -19,7 +19,7 @@ from common.etcd.client import Endpoint
 _TIMEOUT = 600
 
 
-def verify(plan: Plan, directory: Path) -> VerifyResult:
+def verify(plan: RestorePlan, directory: Path) -> VerifyResult:
     started = time.monotonic()
     try:
         result = _verify(plan, directory / "seed.db", directory / "data")
@@ -28,7 +28,7 @@ def verify(plan: Plan, directory: Path) -> VerifyResult:
     return result.model_copy(update={"plan": plan.digest, "seconds": round(time.monotonic() - started, 1)})
 
 
-def _verify(plan: Plan, seed: Path, data_dir: Path) -> VerifyResult:
+def _verify(plan: RestorePlan, seed: Path, data_dir: Path) -> VerifyResult:
     checksum, caveat = build(plan, seed)
     with seed.open("rb") as file:
         database = Database(file)

@@ -55,8 +55,9 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
         return [
             (crashing, "If the spec has just changed, correct it or take the change back. The data stays."),
             (not data_is_lost, f"Try to bring the members back, which loses nothing: {describe}"),
-            (True, f"If most of them are gone for good: {restore} survivor"),
-            (cluster.spec.backup, f"If no member has data: {restore} latest"),
+            (not data_is_lost, f"If most of them are gone for good: {restore} survivor"),
+            (data_is_lost, f"If a member still has data, run this in place of the annotation: {restore} survivor"),
+            (cluster.spec.backup, f"Only if no member has data, because a backup is older: {restore} latest"),
         ]
 
     locked_out = "Make root's password or certificate in spec.security agree with etcd's. Clients may still be served."
@@ -75,13 +76,18 @@ def _maintenance_rows(cluster: Cluster, target: str) -> list[Row]:
     failing = {condition.type for condition in cluster.status.conditions if condition.status == "False"}
     small_volume = cluster.condition("SpaceAvailable").reason == "QuotaExceedsVolume"
     full = "SpaceAvailable" in failing and not small_volume
+    changing = cluster.condition("Synchronized").reason in UNDER_WAY
     spec, status = cluster.spec.backup, cluster.status.backup
     backup_fails = spec and "BackupReady" in failing
     no_backup_yet = spec and not backup_fails and cluster.status.ready and not status.last_name
     locked = spec and status.locked_backups
     return [
         (small_volume, "Raise spec.storage.size, or lower spec.options.quota-backend-bytes."),
-        (full, "Delete keys, or raise spec.options.quota-backend-bytes. The operator frees what a defrag can."),
+        (full and changing, "If you have just raised the quota, wait: the alarm ends when every member has it."),
+        (
+            full and not changing,
+            "Delete keys, or raise spec.options.quota-backend-bytes. The operator frees what a defrag can.",
+        ),
         (not spec, "Set spec.backup: this cluster has no backups."),
         (backup_fails, f"Fix the problem that BackupReady reports, then: kubectl etcd backup {target}"),
         (no_backup_yet, f"Take a first backup: kubectl etcd backup {target}"),

@@ -54,7 +54,7 @@ class Preview:
 
 async def preview(session: Session, point: Point) -> Preview:
     if point == "survivor":
-        return _survivor(session.cluster)
+        return _survivor(session.cluster, await live.member_metrics(session.kube, session.cluster))
     if isinstance(point, ObjectURL):
         return _object(await session.location(point), point)
     location, record = await session.location(), session.cluster.status.record
@@ -97,6 +97,8 @@ def pin_for(point: CatalogPoint, state: RestorePoint, find: Callable[[CatalogPoi
 
 def loss(state: RestorePoint, branch: str, present: int) -> str:
     """`present` is the cluster's revision, or 0 if that is unknown."""
+    if state.backup.branch != branch and state.backup.reason == "safety":
+        return "all present data; this safety backup undoes the restore that it was taken for, and every write since"
     if state.backup.branch != branch:  # the difference of their revisions means nothing
         return "all present data; this point is from before a restore or a fork, or from another cluster"
     if not present:
@@ -144,8 +146,12 @@ def _object(location: Location, point: ObjectURL) -> Preview:
     return Preview(url, f"a file of {format_bytes(entry.size)}, written at {when(entry.modified)}", "all present data")
 
 
-def _survivor(cluster: Cluster) -> Preview:
+def _survivor(cluster: Cluster, metrics: live.MemberMetrics) -> Preview:
     if cluster.status.ready:
         raise Failure("the cluster has a quorum, so there is nothing to recover")
-    source = "the data of the member that has got furthest, which is chosen once the members have stopped"
+    source, backup = "the newest data that any member has", cluster.status.backup
+    if furthest := [name for name in sorted(metrics.members) if metrics.of(name).get("lag") == 0]:
+        source += f"; of those that answer, {furthest[0]} has the most, up to revision {metrics.revision}"
+    if backup.last_name:
+        source += f"; the newest backup has revision {backup.last_revision}"
     return Preview("survivor", source, "any write that only the lost members had, even an acknowledged one")

@@ -36,6 +36,8 @@ async def restore(
         say("Warning: no safety backup is taken, so this restore cannot be undone.")
     elif point != "survivor":
         say("The cluster serves until the point is verified and a safety backup has been taken. Then it stops briefly.")
+    elif session.cluster.spec.is_persistent:
+        say("There is no safety backup and no undo, because the cluster continues from the data that it has.")
     if not (yes or _agrees()):
         raise Failure("nothing was restored; answer y, or give --yes")
     if (await session.refresh()).status.record.epoch != epoch:

@@ -63,7 +63,8 @@ def _summary(cluster: Cluster, lease: Json | None) -> Iterator[tuple[str, str]]:
         last = backup.last_success_time and f"{backup.last_name} ({age(backup.last_success_time)} ago)"
         yield "Backup:", _join(last or "none yet", _next(backup.next_time, spec.backup.suspend))
     if backup.recoverable_from and backup.recoverable_until:
-        yield "Change log:", f"from {timestamp(backup.recoverable_from)} to {when(backup.recoverable_until)}"
+        window = f"from {timestamp(backup.recoverable_from)} to at least {when(backup.recoverable_until)}"
+        yield "Change log:", _join(window, "and older ranges in `kubectl etcd backups`" if restore else "")
     if spec.backup and spec.backup.drill:
         last = backup.last_drill_time and f"passed {age(backup.last_drill_time)} ago"
         yield "Drill:", _join(last or "none has passed yet", _next(backup.next_drill_time, spec.backup.suspend))

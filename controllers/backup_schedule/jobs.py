@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from backup.errors import BackupRefused
-from backup.restore.plan import FILE, Plan, VerifyResult
+from backup.restore.plan import FILE, RestorePlan, VerifyResult
 from common.api.cluster import is_made_for
 from common.api.model import Json
 from common.api.names import GROUP
@@ -25,7 +25,7 @@ class VerifyJob:
     ctx: Context
     purpose: Purpose
 
-    async def plan(self) -> Plan | None:
+    async def plan(self) -> RestorePlan | None:
         """The saved plan, or None if it is missing or edited. It stays untrusted: a tenant can forge the checksum."""
         if not (secret := await self._secret()):
             return None
@@ -33,7 +33,7 @@ class VerifyJob:
             raise BackupRefused(f"the Secret {self._name} exists and was not made by this operator")
         try:
             packed = base64.b64decode(secret["data"][FILE])
-            plan = Plan.unpack(packed)
+            plan = RestorePlan.unpack(packed)
         except (BackupRefused, KeyError, OSError, EOFError):
             return None
         checksum = secret["metadata"].get("annotations", {}).get(_CHECKSUM)
@@ -44,7 +44,7 @@ class VerifyJob:
         fits_status = len(plan.backup + plan.lineage + plan.time + plan.caveat) < 8192 and 0 <= plan.revision < 2**63
         return plan if fits_status else None
 
-    async def save(self, plan: Plan) -> None:
+    async def save(self, plan: RestorePlan) -> None:
         packed, metadata = plan.pack(), self._metadata(self._name)
         metadata["annotations"] |= {_CHECKSUM: hashlib.sha256(packed).hexdigest()}
         if self.purpose == "restore":  # like the PVCs, it must outlive an EtcdCluster that is deleted and made again
@@ -53,7 +53,7 @@ class VerifyJob:
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
         await self.ctx.kube.apply(secret, self.ctx.owner.manager)
 
-    async def run(self, plan: Plan) -> VerifyResult | str:
+    async def run(self, plan: RestorePlan) -> VerifyResult | str:
         """The result for the saved plan, or what the Job is waiting for."""
         cluster, kube = self.ctx.cluster, self.ctx.kube
         pod = pod_template(cluster, self.ctx.settings.agent_image, self._metadata(self._name))
@@ -102,7 +102,7 @@ class VerifyJob:
         return is_made_for(found["metadata"], self.ctx.cluster.owner_reference)
 
 
-def outcome(job: Json, pod: Json, plan: Plan) -> VerifyResult | str:
+def outcome(job: Json, pod: Json, plan: RestorePlan) -> VerifyResult | str:
     """The Job's result, or what it waits for. A Job that dies without a result says nothing about the backup."""
     name, state = job["metadata"]["name"], container_status(pod, CONTAINER).get("state", {})
     if ended := state.get("terminated"):

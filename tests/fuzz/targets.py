@@ -17,7 +17,7 @@ from backup.errors import BackupRefused
 from backup.format import bolt, segments
 from backup.format.envelope import Keys, decompress
 from backup.format.layout import Fingerprint, Segment, moment
-from backup.restore.plan import Download, Login, Plan, VerifyResult
+from backup.restore.plan import Download, Login, RestorePlan, VerifyResult
 from common.gate import DataDirMarker, GateStatus, epoch_number
 from tests.support.etcd import etcd_cluster
 
@@ -104,18 +104,18 @@ class GateAnswer(Target):
         json.dumps(asdict(status), ensure_ascii=False).encode()
 
 
-class RestorePlan(Target):
+class PackedPlan(Target):
     def seeds(self):
         download, fingerprint = Download(key="key", url="url"), Fingerprint(revision=3, compacted=0, hash=1)
         parts = {"segments": (download,), "identities": ("id",), "login": Login(user="u"), "fingerprint": fingerprint}
-        plan = Plan(id="id", minor="3.6", snapshot=download, **parts)
+        plan = RestorePlan(id="id", minor="3.6", snapshot=download, **parts)
         return [plan.dump(), plan.pack(), VerifyResult(plan=plan.digest).dump()]
 
     def check(self, data):
         for packed in (data, gzip.compress(data, 1)):
             with suppress(BackupRefused):
-                plan = Plan.unpack(packed)
-                assert Plan.unpack(plan.pack()).digest == plan.digest
+                plan = RestorePlan.unpack(packed)
+                assert RestorePlan.unpack(plan.pack()).digest == plan.digest
         with suppress(BackupRefused):
             VerifyResult.parse(data, "the result").dump()
 
@@ -142,4 +142,4 @@ class Segments(Target):
                 moment(time)
 
 
-TARGETS = {"wal": Wal, "bolt": Bolt, "gate": GateAnswer, "plan": RestorePlan, "segments": Segments}
+TARGETS = {"wal": Wal, "bolt": Bolt, "gate": GateAnswer, "plan": PackedPlan, "segments": Segments}

@@ -139,7 +139,7 @@ def test_data_of_another_namespace_or_name_is_held_whatever_its_config_and_its_m
 ):
     built(gate, Permit("2-b", "empty", series=series, founders="m-0=https://m-0.m-headless.production.svc:2380"))
     for name, namespace in (("m-0", "copy"), ("other-0", "production")):
-        assert Gate(volume, name, "uid", tmp_path, namespace).attempt(NEXT, None).home == "production/m"
+        assert Gate(volume, name, "uid", tmp_path, namespace).attempt(NEXT, None).copied_from == "production/m"
     assert Gate(volume, "m-0", "uid", tmp_path, "production").attempt(NEXT, None) is None
 
 

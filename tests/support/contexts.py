@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from unittest.mock import AsyncMock, Mock
 
-from backup.restore.plan import Download, Plan
+from backup.restore.plan import Download, RestorePlan
 from common.api.cluster import Cluster
 from common.etcd.client import Access
 from common.etcd.target import Target
@@ -13,7 +13,7 @@ from controllers.runtime.settings import Settings
 from tests.support.catalogs import backup
 
 FIRST, SECOND = backup(0, 10, continuous=True), backup(60, 100, continuous=True)
-PLAN = Plan(id="1", minor="3.6", snapshot=Download(key="key"), backup=FIRST.name)
+PLAN = RestorePlan(id="1", minor="3.6", snapshot=Download(key="key"), backup=FIRST.name)
 PREPARING = {"restore": {"id": "1", "point": "survivor", "phase": "Preparing"}}
 
 

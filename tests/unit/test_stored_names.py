@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from backup.format.layout import Fingerprint, Fork, Manifest
-from backup.restore.plan import Download, Login, Plan, Users, VerifyResult
+from backup.restore.plan import Download, Login, RestorePlan, Users, VerifyResult
 from common.api.record import Record, Restore, Swap
 from common.gate import DataDirMarker, GateConfig, GateStatus, Permit
 from controllers.cluster.plan import actions
@@ -24,7 +24,7 @@ DOCUMENTS = {
     "manifest": Manifest,
     "manifest.fork": Fork,
     "manifest.fingerprint": Fingerprint,
-    "plan": Plan,
+    "plan": RestorePlan,
     "plan.snapshot": Download,
     "plan.users": Users,
     "plan.login": Login,

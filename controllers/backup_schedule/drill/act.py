@@ -6,7 +6,7 @@ from backup.capture.snapshot import HASH_TIMEOUT
 from backup.catalog.points import resolve
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Fingerprint
-from backup.restore.plan import Plan
+from backup.restore.plan import RestorePlan
 from backup.restore.planning import login_for, plan_for
 from common.etcd.errors import EtcdError
 from common.units import now
@@ -51,7 +51,7 @@ async def release_slot(ctx: Context) -> None:
     running_drills(ctx).pop(ctx.cluster.uid, None)
 
 
-async def _make_plan(ctx: Context, id: str) -> Plan:
+async def _make_plan(ctx: Context, id: str) -> RestorePlan:
     record, location = ctx.cluster.status.record, await locator(ctx).own()
     catalog = await location.run(location.catalog)
     point = await location.run(resolve, "latest", catalog, location.changes, now(), record.lineage, record.parent)

@@ -1,7 +1,7 @@
 """What the loop reports: the times of drills, BackupVerified and metrics."""
 
 from backup.errors import BackupRefused
-from backup.restore.plan import Plan, VerifyResult
+from backup.restore.plan import RestorePlan, VerifyResult
 from common.api.status import BackupStatus
 from common.cron import Schedule
 from common.errors import OperatorError
@@ -31,7 +31,7 @@ async def report_schedule(ctx: Context, observed: ObservedState) -> None:
         metrics.drill_passed.set(ctx.cluster, passed == "True")
 
 
-async def report_pass(ctx: Context, schedule: Schedule, plan: Plan, result: VerifyResult) -> None:
+async def report_pass(ctx: Context, schedule: Schedule, plan: RestorePlan, result: VerifyResult) -> None:
     message = f"Restored {plan.backup} up to revision {result.revision} in {result.seconds} s: {result.keys} keys. "
     if plan.fingerprint and not result.skipped_hash:
         message += f"The hash at revision {plan.fingerprint.revision} equals the source's."

@@ -9,7 +9,7 @@ from backup.catalog.points import BackupName, ObjectURL, parse_point
 from backup.catalog.restore_point import RestorePoint, at_snapshot
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Manifest
-from backup.restore.plan import Plan
+from backup.restore.plan import RestorePlan
 from backup.restore.planning import plan_for, signed
 from common.api.record import SKIP_SAFETY_BACKUP, Restore
 from common.api.status import Prepared, Status
@@ -63,9 +63,9 @@ async def act(
                 await ctx.report(None, status.unprepared("Proving", action.why))
         case actions.AnnounceChecksum():
             await ctx.report(Status(prepared=Prepared(id=restore.id, checksum=action.checksum)))
-        case actions.Confirm():
+        case actions.ReportVerified():
             await ctx.report(None, status.verified(restore, action.plan))
-        case actions.Answer():
+        case actions.BackUpAndAnswer():
             safety = ("", None) if restore.bootstrap else await _safety_backup(ctx, restore, backoff)
             if action.plan.caveat:
                 await ctx.event("RestoreIncomplete", action.plan.caveat, warning=True)
@@ -81,12 +81,12 @@ async def _source(ctx: Context, restore: Restore) -> Location:
     return await (locator(ctx).bootstrap(named) if restore.bootstrap else locator(ctx).own(named))
 
 
-async def _signed(ctx: Context, restore: Restore, plan: Plan) -> Plan:
+async def _signed(ctx: Context, restore: Restore, plan: RestorePlan) -> RestorePlan:
     location = await _source(ctx, restore)
     return await location.run(signed, plan, location)
 
 
-async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Plan:
+async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> RestorePlan:
     point, location = parse_point(restore.point), await _source(ctx, restore)
     source: RestorePoint | str
     if isinstance(point, ObjectURL):

@@ -1,13 +1,13 @@
 """The next action in the preparation of a restore. No I/O.
 
-The point is fixed in a plan, a Job verifies the plan, a safety backup is taken, and status.prepared gives the answer.
+The point is fixed in a RestorePlan, a Job verifies it, a safety backup is taken, and status.prepared gives the answer.
 The cluster controller stops no member before that answer.
 """
 
 from dataclasses import dataclass
 from datetime import datetime
 
-from backup.restore.plan import Plan, VerifyResult
+from backup.restore.plan import RestorePlan, VerifyResult
 from common.api.cluster import Cluster
 from common.api.record import Restore
 from common.api.status import Prepared
@@ -24,7 +24,7 @@ class ObservedState:
     epoch: str
     answer: Prepared | None = None
     """What status.prepared says about this restore."""
-    plan: Plan | None = None
+    plan: RestorePlan | None = None
     result: VerifyResult | str | None = None
     """The Job's result, or what the Job waits for. None until this pass has looked."""
 
@@ -38,12 +38,12 @@ class MakePlan:
 class SignPlan:
     """Give the plan new presigned URLs."""
 
-    plan: Plan
+    plan: RestorePlan
 
 
 @dataclass(frozen=True)
 class RunJob:
-    plan: Plan
+    plan: RestorePlan
 
 
 @dataclass(frozen=True)
@@ -61,37 +61,51 @@ class Refuse:
 class RetryJob:
     """The point stays as it was fixed. New URLs make it another plan, which gets another Job."""
 
-    plan: Plan
+    plan: RestorePlan
     why: str
 
 
 @dataclass(frozen=True)
 class AnnounceChecksum:
-    """The plan now builds other bytes. No gate gets it until the cluster controller has restarted all of them."""
+    """A plan that was lost and made again gives another checksum than the one that some gates have built from.
+
+    All members must have the same data, so the cluster controller first has to make every gate start again.
+    """
 
     checksum: str
 
 
 @dataclass(frozen=True)
 class SaveVerified:
-    plan: Plan
+    plan: RestorePlan
 
 
 @dataclass(frozen=True)
-class Confirm:
+class ReportVerified:
     """The members are held already, so only the condition is left to set."""
 
-    plan: Plan
+    plan: RestorePlan
 
 
 @dataclass(frozen=True)
-class Answer:
+class BackUpAndAnswer:
     """Take the safety backup, and write status.prepared."""
 
-    plan: Plan
+    plan: RestorePlan
 
 
-Action = MakePlan | SignPlan | RunJob | Wait | Refuse | RetryJob | AnnounceChecksum | SaveVerified | Confirm | Answer
+Action = (
+    MakePlan
+    | SignPlan
+    | RunJob
+    | Wait
+    | Refuse
+    | RetryJob
+    | AnnounceChecksum
+    | SaveVerified
+    | ReportVerified
+    | BackUpAndAnswer
+)
 
 
 def open_restore(cluster: Cluster) -> Restore | None:
@@ -120,13 +134,13 @@ def next_action(observed: ObservedState) -> Action | None:
     if not plan.checksum:
         return _verify(observed, plan)
     if restore.phase == "Restoring":
-        return Confirm(plan)
+        return ReportVerified(plan)
     answered = answer and not answer.error and answer.checksum in ("", plan.checksum)
     current = answer and (answer.epoch, answer.safety_round) == (observed.epoch, restore.safety_round)
-    return None if answered and current else Answer(plan)
+    return None if answered and current else BackUpAndAnswer(plan)
 
 
-def _verify(observed: ObservedState, plan: Plan) -> Action:
+def _verify(observed: ObservedState, plan: RestorePlan) -> Action:
     restore, result = observed.restore, observed.result
     if result is None:
         return RunJob(plan)

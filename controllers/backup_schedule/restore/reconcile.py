@@ -59,7 +59,7 @@ async def _prepare(ctx: Context, job: VerifyJob, restore: Restore, backoff: Back
         if not action or not (after := await act(ctx, job, observed, action, backoff)):
             break
         observed = after
-    return None if isinstance(action, plan.Confirm | plan.Answer | None) else 0.5
+    return None if isinstance(action, plan.ReportVerified | plan.BackUpAndAnswer | None) else 0.5
 
 
 async def _clean_up(ctx: Context, job: VerifyJob, restore: Restore | None) -> None:

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from backup.errors import NoBackup
-from backup.restore.plan import Plan
+from backup.restore.plan import RestorePlan
 from common.api.model import Json
 from common.api.record import Restore
 from common.api.status import Prepared, Status
@@ -19,12 +19,12 @@ def unprepared(reason: str, message: str) -> ConditionUpdate:
     return ConditionUpdate(PREPARED, False, reason, message, warning=reason in ("Retrying", "Refused"))
 
 
-def verified(restore: Restore, plan: Plan) -> ConditionUpdate:
+def verified(restore: Restore, plan: RestorePlan) -> ConditionUpdate:
     message = f"{restore.request or restore.point} is verified: {plan.backup}, at revision {plan.revision}."
     return ConditionUpdate(PREPARED, True, "Proven", message)
 
 
-def answer(observed: ObservedState, plan: Plan, safety_backup: str, safety_time: datetime | None) -> Status:
+def answer(observed: ObservedState, plan: RestorePlan, safety_backup: str, safety_time: datetime | None) -> Status:
     prepared = Prepared(
         id=observed.restore.id,
         epoch=observed.epoch,

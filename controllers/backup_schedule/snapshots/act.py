@@ -55,9 +55,9 @@ async def _refresh_catalog(ctx: Context, notes: Notes) -> None:
         summary = await location.run(CatalogSummary.of, catalog, record, ctx.cluster.status.backup)
         if archiver and archiver.branch != summary.branch:
             await changelog.stop(ctx)
-        if notes.rules.interval and record.has_data and not changelog.current(ctx):
+        if notes.config.interval and record.has_data and not changelog.current(ctx):
             position = await location.run(Position.of, catalog, record.lineage, record.epoch)
-            changelog.start(ctx, location, position, notes.rules.interval)
+            changelog.start(ctx, location, position, notes.config.interval)
     except BackupError as error:
         notes.store_error = str(error)
         notes.listings.fail()
@@ -124,7 +124,7 @@ async def _prune(ctx: Context, notes: Notes, catalog: Catalog) -> Catalog:
     if ctx.cluster.generation != notes.generation:  # the next pass prunes, by the rules that hold now
         return catalog
     record, location, notes.prune_due = ctx.cluster.status.record, notes.location, False
-    if record.has_open_restore or notes.rules.fault:  # a restore may need any of them, and days need their time zone
+    if record.has_open_restore or notes.config.fault:  # a restore may need any of them, and days need their time zone
         return catalog
     ctx.check()
     notes.prune_remark = ""
@@ -134,7 +134,7 @@ async def _prune(ctx: Context, notes: Notes, catalog: Catalog) -> Catalog:
         notes.prune_remark = f"Unfinished uploads, if there are any, could not be aborted: {error}"
     ctx.check()
     try:
-        left, notes.prune_due = await location.run(prune, catalog, record.lineage, notes.rules.policy, now())
+        left, notes.prune_due = await location.run(prune, catalog, record.lineage, notes.config.policy, now())
         return left
     except BackupError as error:
         notes.prune_remark = f"Expired backups could not be deleted: {error}"

@@ -10,7 +10,7 @@ from common.api.spec import Backup
 from common.backoff import Backoff
 from common.units import now
 from controllers.backup_schedule import changelog
-from controllers.backup_schedule.snapshots.state import CatalogSummary, LogState, ObservedState, Rules
+from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary, LogState, ObservedState
 from controllers.backup_schedule.source import forget_fork, locator, noticed_fork, taken_key
 from controllers.runtime.context import Context
 
@@ -19,7 +19,7 @@ from controllers.runtime.context import Context
 class Notes:
     """Kept between passes. The bucket and status can tell all of it again."""
 
-    rules: Rules
+    config: BackupConfig
     location: Location
     generation: int = 1
     """The generation of the spec that `rules` and `location` come from."""
@@ -42,11 +42,11 @@ class Notes:
 async def read_spec(ctx: Context, spec: Backup) -> Notes:
     """Raises SpecError or BackupError when the spec, or a Secret that it names, is wrong."""
     cluster, record = ctx.cluster, ctx.cluster.status.record
-    rules, location = Rules.of(spec), await ctx.read("location", locator(ctx).own)
-    notes: Notes = ctx.notes.setdefault("notes", Notes(rules, location))
-    notes.rules, notes.location, notes.generation = rules, location, cluster.generation
+    config, location = BackupConfig.of(spec), await ctx.read("location", locator(ctx).own)
+    notes: Notes = ctx.notes.setdefault("notes", Notes(config, location))
+    notes.config, notes.location, notes.generation = config, location, cluster.generation
     notes.attempts.reset_on_change(cluster.generation, cluster.open_request("backup"), record.backup_for, record.epoch)
-    if notes.subject != (subject := (location, record.epoch, rules.interval is None)):
+    if notes.subject != (subject := (location, record.epoch, config.interval is None)):
         notes.subject, notes.summary = subject, None
         forget_fork(ctx)
         notes.listings.reset()
@@ -60,7 +60,7 @@ def observe(ctx: Context, notes: Notes) -> ObservedState:
     return ObservedState(
         now=now(),
         cluster=ctx.cluster,
-        rules=notes.rules,
+        config=notes.config,
         summary=notes.summary,
         listing_outdated=taken_since or notes.prune_due or bool(notes.store_error),
         stored_at_listing=notes.stored_at_listing,

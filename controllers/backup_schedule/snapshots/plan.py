@@ -6,7 +6,7 @@ These do not exclude each other, so a pass asks each of RULES once, in order, wi
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from backup.format.layout import Reason
+from backup.format.layout import Reason, began_at_fork
 from common.digest import digest
 from common.units import round_up_to_second
 from controllers.backup_schedule.snapshots.state import CatalogSummary, ObservedState
@@ -43,7 +43,7 @@ Action = RefreshCatalog | CheckHistory | FlushLog | Report | TakeBackup
 
 
 def refresh_catalog(observed: ObservedState) -> RefreshCatalog | None:
-    lacks_archiver = observed.rules.interval and observed.cluster.status.record.has_data and not observed.log
+    lacks_archiver = observed.config.interval and observed.cluster.status.record.has_data and not observed.log
     return RefreshCatalog() if observed.may_list and (lacks_archiver or _is_stale(observed)) else None
 
 
@@ -58,7 +58,7 @@ def _is_stale(observed: ObservedState) -> bool:
 
 
 def check_history(observed: ObservedState) -> CheckHistory | None:
-    unwatched = observed.newest and not observed.rules.interval and not observed.fork
+    unwatched = observed.newest and not observed.config.interval and not observed.fork
     return CheckHistory() if unwatched and observed.cluster.status.record.has_data else None
 
 
@@ -71,22 +71,26 @@ def take_backup(observed: ObservedState) -> TakeBackup | None:
 
 
 def needed_backup(observed: ObservedState) -> TakeBackup | None:
-    """One backup serves every reason that there is for one, and is named for the first."""
+    """One backup serves every reason that there is for one, and is named for the first.
+
+    Each reason must turn false once its backup is the newest, or backups would repeat for ever.
+    """
     record, status = observed.cluster.status.record, observed.cluster.status.backup
     summary, newest, log = observed.summary or CatalogSummary(), observed.newest, observed.log
     request = observed.cluster.open_request("backup")
     upgrade = record.backup_for if record.backup_for != status.taken_for else ""
-    restored = summary.has_backups or (record.restore and record.restore.phase == "Succeeded")
+    has_earlier_data = summary.has_backups or (record.restore and record.restore.phase == "Succeeded")
+    epoch_has_backup = newest and newest.epoch == record.epoch
     reasons: dict[Reason, object] = {
         "request": request,
         "upgrade": upgrade,
         "schedule": status.next_time and status.next_time <= observed.now,
         # A safety backup may have begun the new branch, and does not count as the newest.
-        "fork": observed.fork or (newest and newest.branch != summary.branch and "." in summary.branch),
+        "fork": observed.fork or (newest and newest.branch != summary.branch and began_at_fork(summary.branch)),
         # Without this backup, `latest` would still mean the data that the restore has replaced.
-        "restore": observed.summary and restored and (not newest or newest.epoch != record.epoch),
+        "restore": observed.summary and has_earlier_data and not epoch_has_backup,
         "key": observed.key_changed,
-        # No window starts at a backup that was taken without a log.
+        # The log needs a backup to start from, and one that was taken while the log was off will not do.
         "changes": log and (log.needs_snapshot or (newest and not summary.covered_since)),
         "auth": log and log.auth_changed and summary.may_follow_auth(observed.now),
     }

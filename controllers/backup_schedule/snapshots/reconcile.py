@@ -29,9 +29,9 @@ async def reconcile(ctx: Context) -> float | None:
     except (SpecError, BackupError) as error:
         await status.report_invalid(ctx, str(error))
         return 5  # nothing watches the Secret that may be missing
-    schedule = notes.rules.schedule if record.epoch and not record.asleep else None
+    schedule = notes.config.schedule if record.epoch and not record.asleep else None
     await ctx.report(BackupStatus(next_time=next_slot(schedule, ctx.cluster.status.backup.next_time, now())))
-    await changelog.sync_archiver(ctx, notes.location, notes.rules.interval)
+    await changelog.sync_archiver(ctx, notes.location, notes.config.interval)
     for rule in plan.RULES:
         if action := rule(observed := observe(ctx, notes)):
             ctx.explain(action, partial(status.debug_fields, observed))

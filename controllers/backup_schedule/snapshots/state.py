@@ -21,7 +21,7 @@ _AUTH_PAUSE = Backoff(2, 600)
 
 
 @dataclass(frozen=True)
-class Rules:
+class BackupConfig:
     """spec.backup, parsed."""
 
     schedule: Schedule | None
@@ -103,7 +103,7 @@ class LogState:
 class ObservedState:
     now: datetime
     cluster: Cluster
-    rules: Rules
+    config: BackupConfig
     summary: CatalogSummary | None = None
     """None until the bucket has been listed."""
     listing_outdated: bool = False

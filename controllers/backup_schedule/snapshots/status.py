@@ -60,7 +60,7 @@ def end_request(cluster: Cluster) -> BackupStatus:
 
 def newest_backup(observed: ObservedState, key: str) -> BackupStatus:
     """The fields that follow from the newest backup. They come from its manifest, so a crash repeats no backup."""
-    cluster, newest, schedule = observed.cluster, observed.newest, observed.rules.schedule
+    cluster, newest, schedule = observed.cluster, observed.newest, observed.config.schedule
     status, upgrade = cluster.status.backup, cluster.status.record.backup_for
     fork = newest.fork if newest else None
     patch = BackupStatus(
@@ -88,7 +88,7 @@ def newest_backup(observed: ObservedState, key: str) -> BackupStatus:
 def window(observed: ObservedState, written: datetime | None) -> BackupStatus:
     """The recoverable window, unless it was `written` less than a minute ago."""
     summary, log = observed.summary, observed.log
-    if not observed.rules.interval or observed.fork:
+    if not observed.config.interval or observed.fork:
         return _NO_WINDOW
     if not summary or not log or log.broken:
         return BackupStatus()
@@ -105,7 +105,7 @@ def window(observed: ObservedState, written: datetime | None) -> BackupStatus:
 
 def is_overdue(observed: ObservedState, status: BackupStatus) -> bool:
     """Late by the grace period, or by a whole slot if that is shorter."""
-    due, schedule = status.next_time, observed.rules.schedule
+    due, schedule = status.next_time, observed.config.schedule
     return bool(schedule and due and observed.now > min(due + GRACE, schedule.next_after(due)))
 
 
@@ -122,7 +122,7 @@ def condition(
         "KeyMissing": locked and f"No key in the encryptionSecret opens {status.last_name}. A new backup is due.",
         "ChangeLogBehind": log and behind and f"The change log is behind: {log.error or 'it is catching up'}",
         "Overdue": is_overdue(observed, status) and f"The backup that was due at {due} has not been taken.",
-        "InvalidSpec": observed.rules.fault,
+        "InvalidSpec": observed.config.fault,
     }
     for reason, message in troubles.items():
         if message:

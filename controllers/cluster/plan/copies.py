@@ -18,7 +18,7 @@ def detect(desired: DesiredState, observed: ObservedState) -> Action | None:
     source = cluster_of(record.peer_url)
     if source == cluster_of(desired.peer_urls[0]):
         # The record was rebuilt here, so only the gates know. One odd volume must not stop members that run.
-        clusters = {m.gate.home for m in observed.members if m.gate and m.gate.epoch == record.epoch}
+        clusters = {m.gate.copied_from for m in observed.members if m.gate and m.gate.epoch == record.epoch}
         running = any(member.pod and member.pod.past_gate for member in observed.members)
         source = "" if running or record.copied_from else min(clusters, default="")
     if not (record.epoch and source):

@@ -42,15 +42,15 @@ def _restart_gates(desired: DesiredState, observed: ObservedState) -> Action | N
 def _withdraw_permits(observed: ObservedState) -> Action | None:
     """Takes back permits that are used or void, and wakes gates that have an old configuration."""
 
-    def holds(member: Member) -> bool:
+    def permit_is_valid(member: Member) -> bool:
         permit = member.pod and member.pod.permit
         if not permit or permit.source != "join" or permit.epoch != observed.record.epoch:
             return False
         return not observed.quorum or bool(member.peer and member.peer.id == permit.member_id and not member.peer.name)
 
-    void = [m for m in observed.members if m.pod and m.pod.permit and not m.pod.terminating and not holds(m)]
+    void = [m for m in observed.members if m.pod and m.pod.permit and not m.pod.terminating and not permit_is_valid(m)]
     behind = [m for m in observed.members if m.gate and not observed.gate_is_current(m)]
-    permits = {m.ordinal: m.pod.permit if m.pod and holds(m) else None for m in (*void, *behind)}
+    permits = {m.ordinal: m.pod.permit if m.pod and permit_is_valid(m) else None for m in (*void, *behind)}
     return SetPermits("", permits) if permits else None
 
 

@@ -64,8 +64,9 @@ def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     if observed.operator_locked_out:
         why = "The kubelet says that the members are ready, but the operator gets no answer."
         return "Unreachable", f"{why} {problems}."
-    why = f"A quorum needs {needed} of the {len(voters)} members. {problems}."
-    return ("NoQuorum" if observed.record.settled else "Starting"), why
+    if not observed.record.settled:
+        return "Starting", f"The cluster is starting on its new data. {problems}."
+    return "NoQuorum", f"A quorum needs {needed} of the {len(voters)} members. {problems}."
 
 
 def _advice(desired: DesiredState, observed: ObservedState) -> str:

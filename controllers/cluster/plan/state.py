@@ -192,7 +192,7 @@ class ObservedState:
         gate = member.gate
         if gate is None or gate.disk != "data":
             return gate is not None and gate.disk == "foreign"
-        if gate.home and gate.epoch == self.record.epoch and not self.record.copied_from:
+        if gate.copied_from and gate.epoch == self.record.epoch and not self.record.copied_from:
             return True
         current = DataDirMarker(self.record.lineage, self.record.epoch)
         return DataDirMarker(gate.lineage, gate.epoch).is_foreign_to(current)
@@ -233,7 +233,7 @@ class ObservedState:
         if pod.reason:
             return Problem(pod.reason, f"{pod.reason}: {pod.message}".rstrip(": "))
         if not pod.past_gate:
-            return Problem("Waiting", "it waits at its gate" if member.gate else "its gate has not answered")
+            return Problem("Waiting", "it waits at its gate" if member.gate else "its Pod is still starting")
         return None
 
 

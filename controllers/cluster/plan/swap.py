@@ -168,7 +168,7 @@ class Stages:
         source = record.restore.lineage if record.restore and swap.source == "backup" else ""
         return save(
             record,
-            f"Starting {names(self.initial_members)} on the new data, in epoch {swap.epoch}.",
+            f"Starting {names(self.initial_members)} on the new data.",
             "EpochBegun",
             swap=None,
             epoch=swap.epoch,

@@ -8,7 +8,7 @@ import pytest
 from aetcd import rpc
 
 from backup.format.layout import Fork, branch_name
-from backup.restore.plan import Plan
+from backup.restore.plan import RestorePlan
 from backup.restore.seed import build
 from common.units import now
 from tests.support.backups import EPOCH, archiving, back_up, plan
@@ -18,7 +18,7 @@ _IN_THE_RELEASE = """
 import json, pathlib, sys
 from backup.catalog import Location
 from backup.envelope import Keys
-from backup.plan import Plan
+from backup.plan import RestorePlan
 from backup.planning import plan_for
 from backup.points import resolve
 from backup.s3 import Settings
@@ -29,7 +29,7 @@ from common.units import now
 bucket, endpoint, credentials, root, identities, todays, target = json.load(sys.stdin)
 location = Location(Store(Settings(bucket, endpoint, credentials=tuple(credentials))), root, Keys(tuple(identities)))
 own = plan_for(resolve("latest", location.catalog(), location.changes, now()), location, "id", "3.6")
-built = [build(plan, pathlib.Path(target)) for plan in (Plan.model_validate_json(todays), own)]
+built = [build(plan, pathlib.Path(target)) for plan in (RestorePlan.model_validate_json(todays), own)]
 print(json.dumps([own.dump().decode(), *built]))
 """
 
@@ -54,6 +54,6 @@ def test_both_choose_the_live_branch_and_build_each_others_plans_to_the_same_byt
     given = json.dumps([*place, todays.dump().decode(), str(tmp_path / "theirs")])
     said = subprocess.check_output([sys.executable, "-c", _IN_THE_RELEASE], input=given, text=True, cwd=files)
     theirs, *checksums = json.loads(said)
-    theirs = Plan.model_validate_json(theirs)
+    theirs = RestorePlan.model_validate_json(theirs)
     assert (theirs.backup, theirs.revision) == (live.name, last)
     assert checksums == [build(wanted, tmp_path / "ours").checksum for wanted in (todays, theirs)]

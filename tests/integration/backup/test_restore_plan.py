@@ -8,7 +8,7 @@ from unittest.mock import AsyncMock
 import pytest
 from aetcd import rpc
 
-from backup.restore.plan import FILE, Download, Plan
+from backup.restore.plan import FILE, Download, RestorePlan
 from backup.restore.verify import verify
 from common.api.cluster import Cluster
 from common.api.names import MADE_FOR
@@ -68,7 +68,7 @@ class Restore:
         return await self.kube.get("Secret", self.cluster.namespace, "main-restore")
 
     async def plan(self):
-        return Plan.unpack(base64.b64decode((await self.secret())["data"][FILE]))
+        return RestorePlan.unpack(base64.b64decode((await self.secret())["data"][FILE]))
 
     async def edit(self, annotations=None, **changes):
         secret, packed = await self.secret(), (await self.plan()).model_copy(update=changes).pack()

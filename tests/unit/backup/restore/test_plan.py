@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from backup.catalog.location import Location
 from backup.errors import BackupRefused
 from backup.restore import plan as limits
-from backup.restore.plan import Download, Plan, Users
+from backup.restore.plan import Download, RestorePlan, Users
 from backup.restore.planning import signed
 
 OURS, THEIRS = Download(key="team/main/1/x"), Download(key="other/main/1/x")
-PLAN = Plan(id="1", minor="3.6", snapshot=OURS, sha256="0")
+PLAN = RestorePlan(id="1", minor="3.6", snapshot=OURS, sha256="0")
 
 
 def test_a_plan_that_unpacks_without_end_is_refused_in_bounded_memory(monkeypatch):
@@ -26,7 +26,7 @@ def test_a_plan_that_unpacks_without_end_is_refused_in_bounded_memory(monkeypatc
         tracemalloc.start()
         try:
             with pytest.raises(BackupRefused, match="more than it may hold"):
-                Plan.unpack(packed)
+                RestorePlan.unpack(packed)
             assert tracemalloc.get_traced_memory()[1] < 2**22
         finally:
             tracemalloc.stop()
@@ -38,7 +38,7 @@ def test_an_edited_plan_is_a_plan_or_a_refusal(inside, place, new, cut):
     data = PLAN.dump() if inside else PLAN.pack()
     data = data[:place] + new + data[place + cut :]
     with suppress(BackupRefused):
-        assert Plan.unpack(gzip.compress(data) if inside else data).format == 1
+        assert RestorePlan.unpack(gzip.compress(data) if inside else data).format == 1
 
 
 @pytest.mark.parametrize(

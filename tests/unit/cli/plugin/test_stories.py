@@ -10,7 +10,7 @@ from cli.plugin import history, restore
 from cli.plugin.advice import advise
 from cli.plugin.changes import Span
 from cli.plugin.live import MemberMetrics, parse_metrics
-from cli.plugin.preview import loss
+from cli.plugin.preview import _survivor, loss
 from cli.plugin.requests import backup_progress
 from cli.plugin.session import Failure
 from cli.plugin.status import render
@@ -79,6 +79,7 @@ def test_a_cluster_with_no_status_points_at_the_operator():
         (cluster(("Ready", "False", "NoQuorum"), restore={"phase": "Preparing"}), ["etcd.aenix.io/restore-"]),
         (cluster(("Synchronized", "False", "Paused"), spec={"paused": True}), ["spec.paused"]),
         (cluster(("Synchronized", "False", "Changing")), ["Wait"]),
+        (cluster(("Synchronized", "False", "Changing"), ("SpaceAvailable", "False")), ["Wait", "just raised"]),
         (cluster(members=[{"name": "main-1"}]), ["kubectl describe pod main-1 -n team"]),
         (cluster(("SpaceAvailable", "False"), ("BackupVerified", "False")), ["quota", "BackupVerified"]),
     ],
@@ -102,6 +103,13 @@ def test_the_loss_is_counted_only_within_one_history():
     state = RestorePoint(backup(0, 10), 12, at(1))
     assert "3 revisions" in loss(state, "1", 15) and "nothing so far" in loss(state, "1", 12)
     assert "unknown" in loss(state, "1", 0) and "all present data" in loss(state, "2", 10**15)
+    assert "undoes the restore" in loss(RestorePoint(backup(0, 10, reason="safety"), 10, at(0)), "2", 10**15)
+
+
+def test_the_preview_of_the_survivor_compares_the_members_with_the_newest_backup():
+    metrics = MemberMetrics({"main-0": {"revision": 40}, "main-1": {"revision": 42}, "main-2": {}})
+    shown = _survivor(cluster(ready=False, backup={"lastName": "b", "lastRevision": 21}), metrics).source
+    assert "main-1 has the most, up to revision 42" in shown and "backup has revision 21" in shown
 
 
 def test_the_log_skips_unrelated_clusters_and_names_its_gaps_and_repeats_nothing():

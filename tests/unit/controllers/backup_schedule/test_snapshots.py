@@ -13,7 +13,7 @@ from controllers.backup_schedule import changelog
 from controllers.backup_schedule.restore import resolving
 from controllers.backup_schedule.snapshots import act, plan, status
 from controllers.backup_schedule.snapshots.observe import Notes, observe
-from controllers.backup_schedule.snapshots.state import CatalogSummary, Rules
+from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary
 from tests.support.catalogs import at, backup, catalog, changes, segment
 from tests.support.contexts import FIRST, PREPARING, SECOND, context, place
 
@@ -29,7 +29,7 @@ def archiver(ctx, stored=10):
 def notes_of(ctx, location=None, **known):
     location = location or Mock()
     location.keys.recipient = FIRST.recipient
-    return Notes(Rules.of(ctx.cluster.spec.backup), location, **known)
+    return Notes(BackupConfig.of(ctx.cluster.spec.backup), location, **known)
 
 
 @pytest.mark.parametrize("ready", [True, False])

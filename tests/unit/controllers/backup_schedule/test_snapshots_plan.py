@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from backup.restore.plan import Download, Plan, VerifyResult
+from backup.restore.plan import Download, RestorePlan, VerifyResult
 from common.api.cluster import Cluster
 from common.api.spec import Backup
 from common.api.status import BackupStatus
@@ -20,10 +20,10 @@ from controllers.backup_schedule.members import ranked
 from controllers.backup_schedule.pacing import next_slot
 from controllers.backup_schedule.snapshots import status
 from controllers.backup_schedule.snapshots.plan import needed_backup
-from controllers.backup_schedule.snapshots.state import CatalogSummary, LogState, ObservedState, Rules
+from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary, LogState, ObservedState
 from tests.support.catalogs import at, backup
 
-HOURLY = Rules.of(Backup(s3={"bucket": "b"}, schedule="@hourly"))
+HOURLY = BackupConfig.of(Backup(s3={"bucket": "b"}, schedule="@hourly"))
 HELD = CatalogSummary(backup(0, 1), True, at(0.001))
 
 
@@ -33,8 +33,8 @@ def cluster(request="", /, record=None, spec=None, **backups):
     return Cluster({"metadata": metadata, "spec": spec or {}, "status": {"record": record, "backup": backups}})
 
 
-def state(seen, now, summary=HELD, rules=HOURLY, **more):
-    return ObservedState(now, seen, rules, summary, **more)
+def state(seen, now, summary=HELD, config=HOURLY, **more):
+    return ObservedState(now, seen, config, summary, **more)
 
 
 def need(seen, summary, now):
@@ -43,12 +43,14 @@ def need(seen, summary, now):
 
 def run(schedule, times):
     """The times at which a controller that looks at these times takes a backup."""
-    rules, due, taken = Rules(schedule, HOURLY.policy, None, ""), None, []
+    config, due, taken = BackupConfig(schedule, HOURLY.policy, None, ""), None, []
     for now in times:
         seen = cluster(nextTime=(due := next_slot(schedule, due, now)))
         if need(seen, HELD, now):
             taken.append(now)
-            due = status.newest_backup(state(seen, now, CatalogSummary(backup(0, 1, time=now)), rules), "key").next_time
+            due = status.newest_backup(
+                state(seen, now, CatalogSummary(backup(0, 1, time=now)), config), "key"
+            ).next_time
     return taken
 
 
@@ -108,7 +110,7 @@ def test_overdue_is_judged_by_the_schedule():
 def test_the_window_is_written_at_most_once_a_minute():
     def window(seen, archived, written, now):
         log = LogState(stored_time=archived)
-        return status.window(state(seen, now, rules=replace(HOURLY, interval=10), log=log), written)
+        return status.window(state(seen, now, config=replace(HOURLY, interval=10), log=log), written)
 
     patch = window(cluster(), at(5), None, at(5))
     assert (patch.recoverable_from, patch.recoverable_until) == (at(1 / 60), at(5))
@@ -126,13 +128,15 @@ def test_the_window_is_written_at_most_once_a_minute():
 )
 def test_a_bad_spec_names_its_field(spec, field):
     with pytest.raises(SpecError, match=f"spec.backup.{field}"):
-        Rules.of(Backup.model_validate({"s3": {"bucket": "b"}} | spec))
+        BackupConfig.of(Backup.model_validate({"s3": {"bucket": "b"}} | spec))
 
 
 @pytest.mark.parametrize("spec", [{"schedule": "0 0 30 2 *"}, {"timeZone": "Mars/Olympus"}])
 def test_a_bad_schedule_is_named_and_stops_only_itself(spec):
-    rules = Rules.of(Backup.model_validate({"s3": {"bucket": "b"}, "schedule": "@daily", "continuous": {}} | spec))
-    assert rules.fault.startswith(f"spec.backup.{next(iter(spec))}") and rules.interval and not rules.schedule
+    config = BackupConfig.of(
+        Backup.model_validate({"s3": {"bucket": "b"}, "schedule": "@daily", "continuous": {}} | spec)
+    )
+    assert config.fault.startswith(f"spec.backup.{next(iter(spec))}") and config.interval and not config.schedule
 
 
 def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
@@ -147,7 +151,7 @@ def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
 
 
 def test_only_a_result_on_this_very_plan_counts():
-    plan = Plan(id="1", minor="3.6", snapshot=Download(key="key"))
+    plan = RestorePlan(id="1", minor="3.6", snapshot=Download(key="key"))
 
     def outcome(message):
         state = {"terminated": {"reason": "OOMKilled", "message": message}}

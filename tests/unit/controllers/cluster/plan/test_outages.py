@@ -267,7 +267,9 @@ def test_gates_tell_of_a_copy_whose_record_was_lost_but_one_odd_volume_stops_nob
     world = running(peer_urls=COPY)
     for ordinal in range(copies):
         world.pods[ordinal].stage = "gate"
-    members = [replace(m, gate=replace(m.gate, home="production/m")) if m.gate else m for m in world.observe().members]
+    members = [
+        replace(m, gate=replace(m.gate, copied_from="production/m")) if m.gate else m for m in world.observe().members
+    ]
     action = plan(world.desired, replace(world.observe(), members=tuple(members)))
     assert action.reason == "CopiedData" if held else "not this cluster's" in action.why
 
