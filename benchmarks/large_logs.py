@@ -86,7 +86,7 @@ def window(rounds, days=30):
         ):
             _move_to(member, last)
             bucket.fill(_history(first, 24 * days + 2))
-            return process.submit(_controller, member.address, endpoint, days, first).result()
+            return process.submit(_controller, member.address, member.peer_url, endpoint, days, first).result()
 
     long, short = in_turns(rounds, lambda: trial(days), lambda: trial(1))
     (memory, stalls), (memory_floor, stall_floor) = zip(*long, strict=True), zip(*short, strict=True)
@@ -127,11 +127,13 @@ def _history(first, hours):
             yield segment_key(_ROOT, EPOCH, written, written, seen, seen, ".zst"), data
 
 
-def _controller(address, endpoint, days, first):
+def _controller(address, peer_url, endpoint, days, first):
     """In a process of its own: it takes over, backs up and prunes three times, and plans a restore to mid-window."""
 
     async def work():
-        member = SimpleNamespace(name="m0", endpoint=Endpoint(address), process=SimpleNamespace(pid=1))
+        member = SimpleNamespace(
+            name="m0", endpoint=Endpoint(address), peer_url=peer_url, process=SimpleNamespace(pid=1)
+        )
         location = Location(Store(Settings("bucket", endpoint, credentials=("any", "any", ""))), _ROOT)
         loop = BackupLoop(SimpleNamespace(setattr=setattr), [member], location, continuous=True)
         loop.raw["spec"]["backup"]["continuous"] = {"window": f"{days}d"}

@@ -15,6 +15,7 @@ from common.etcd.client import Access, Clients
 from common.etcd.target import Target, TargetMember
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.restore import resolving
+from controllers.backup_schedule.snapshots import observe
 from controllers.backup_schedule.snapshots import reconcile as backups
 from controllers.backup_schedule.snapshots.status import OWNER
 from controllers.runtime.context import Context
@@ -32,10 +33,7 @@ class BackupLoop:
             "spec": {"backup": spec | ({"continuous": {"interval": "1s"}} if continuous else {})},
             "status": {"ready": True, "record": {"serial": 1, "epoch": EPOCH, "lineage": LINEAGE, "settled": True}},
         }
-        monkeypatch.setattr(
-            "controllers.backup_schedule.snapshots.observe.locator",
-            lambda _: Mock(own=AsyncMock(side_effect=lambda: self.location)),
-        )
+        monkeypatch.setattr(observe, "locator", lambda _: Mock(own=AsyncMock(side_effect=lambda: self.location)))
         self._start()
 
     @property
