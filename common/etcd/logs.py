@@ -19,7 +19,7 @@ _DAMAGE = re.compile(
             "does not match with snapshot",
             "range failed to find revision pair",
             "walpb: .*",
-            r'proto:\s.{0,300}(illegal|wrong|unexpected|cannot parse)[^"]*',
+            r'proto:\s.{0,300}(illegal|wrong|unexpected|cannot parse|integer overflow|negative length|wiretype)[^"]*',
             "failed to find database snapshot file",
             "failed to unmarshal mvccpb.KeyValue",
             "invalid database",
@@ -34,6 +34,8 @@ _DAMAGE = re.compile(
         )
     )
 )
+# etcd "repairs" a log whose first records are damaged by cutting it off there. Its panic then does not name the cause.
+_EMPTIED_LOG = re.compile('"msg":"restarting local member".{0,100}"commit-index":0}')
 _ENVIRONMENT_ERRORS = re.compile("permission denied|read-only file system|cannot allocate|too many open files")
 # These can be mere warnings, before a fatal line that blames the data.
 _DISK_TROUBLE = re.compile("no space left|disk quota exceeded|input/output error|stale (NFS )?file handle")
@@ -59,5 +61,8 @@ def message_of(line: str) -> str:
 def corruption_in(log: str) -> str:
     """The words that show the data to be lost or corrupt. Empty when there is any other explanation."""
     words = "\n".join(fatal_lines(log))
-    found = _DAMAGE.search(words[:_SEARCHED])
-    return found[0][:100] if found and not (_ENVIRONMENT_ERRORS.search(words) or _DISK_TROUBLE.search(log)) else ""
+    if not words or _ENVIRONMENT_ERRORS.search(words) or _DISK_TROUBLE.search(log):
+        return ""
+    if found := _DAMAGE.search(words[:_SEARCHED]):
+        return found[0][:100]
+    return "the write-ahead log has lost its entries" if _EMPTIED_LOG.search(log) else ""
