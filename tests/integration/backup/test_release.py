@@ -18,7 +18,7 @@ _IN_THE_RELEASE = """
 import json, pathlib, sys
 from backup.catalog import Location
 from backup.envelope import Keys
-from backup.plan import RestorePlan
+from backup.plan import Plan
 from backup.planning import plan_for
 from backup.points import resolve
 from backup.s3 import Settings
@@ -29,7 +29,7 @@ from common.units import now
 bucket, endpoint, credentials, root, identities, todays, target = json.load(sys.stdin)
 location = Location(Store(Settings(bucket, endpoint, credentials=tuple(credentials))), root, Keys(tuple(identities)))
 own = plan_for(resolve("latest", location.catalog(), location.changes, now()), location, "id", "3.6")
-built = [build(plan, pathlib.Path(target)) for plan in (RestorePlan.model_validate_json(todays), own)]
+built = [build(plan, pathlib.Path(target)) for plan in (Plan.model_validate_json(todays), own)]
 print(json.dumps([own.dump().decode(), *built]))
 """
 
