@@ -4,6 +4,12 @@ PIP := $(BIN)/python -m pip
 SANDBOX := $(BIN)/python -m sandbox
 ETCD ?=
 RELEASE ?=
+NODES ?= 0
+# Only the command line can name a cluster of your own for the demo.
+export CONTEXT =
+export BUCKET =
+export ENDPOINT =
+export REGION =
 SEEDS ?= 1-20
 FAULTS ?= 25
 JOBS ?= 1
@@ -15,7 +21,7 @@ REQUIREMENTS := --quiet --requirement requirements-dev.txt --editable .
 # The tests start hundreds of Python processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-lower test-alone test-long lint demo bench chaos chaos-guards fuzz up down generate
+.PHONY: test test-cgroup2 test-lower test-alone test-features test-workers test-long test-nodes lint demo bench chaos chaos-guards fuzz up down generate
 
 # The tests that run alone mostly wait, so the lower tiers run beside them.
 # The sandbox starts with a release, which the first of them upgrades to this checkout.
@@ -23,11 +29,12 @@ test: $(VENV)
 	@if $(SANDBOX) check; then \
 		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
 		$(BIN)/python -m tests.support.wheelhouse && \
+		$(BIN)/python -m tests.chaos.history && \
 		release=$$($(BIN)/python -m tests.support.releases) && \
 		$(SANDBOX) down && \
 		$(MAKE) $(SIDE_BY_SIDE) lint up RELEASE=$$release ETCD="v3.5.12 $(ETCD)" && \
 		$(MAKE) $(SIDE_BY_SIDE) --output-sync test-lower test-alone && \
-		sandbox/run pytest tests/e2e -m "not alone and not long" --numprocesses 5 --maxschedchunk 1; \
+		$(MAKE) --no-print-directory test-features; \
 	else \
 		$(MAKE) lint test-lower && echo "The tests on a full node were skipped." && [ "$$CI" != true ]; \
 	fi
@@ -36,10 +43,23 @@ test-lower: $(VENV)
 	$(BIN)/pytest -ra tests/unit tests/integration
 
 test-alone:
-	sandbox/run pytest -ra tests/e2e -m alone
+	sandbox/run pytest -ra tests/e2e -m "alone and not long"
+
+test-features:
+	sandbox/run pytest tests/e2e -m "not alone and not long and not nodes" --numprocesses 5 --maxschedchunk 1
+
+test-workers: up
+	sandbox/run pytest tests/e2e -m "nodes and not long"
 
 test-long: up
-	sandbox/run pytest -ra tests/e2e -m long --numprocesses 4 --maxschedchunk 1
+	sandbox/run pytest -ra tests/e2e -m "long and not nodes" --numprocesses 4 --maxschedchunk 1
+
+test-cgroup2: $(VENV)
+	$(BIN)/python -m tests.vm
+
+test-nodes: up
+	sandbox/run pytest -ra tests/e2e -m "nodes and not alone" --numprocesses 3 --maxschedchunk 1
+	sandbox/run pytest -ra tests/e2e -m "nodes and alone"
 
 lint: $(VENV)
 	$(BIN)/ruff check
@@ -49,23 +69,30 @@ lint: $(VENV)
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build --strict
 
+ifeq ($(CONTEXT)$(BUCKET),)
 demo: up
 	sandbox/run python -m sandbox.demo
+else
+demo: $(VENV)
+	$(BIN)/python -m sandbox.demo --context="$$CONTEXT" --bucket="$$BUCKET" --endpoint="$$ENDPOINT" --region="$$REGION"
+endif
 
 bench: up
 	sandbox/run python -m benchmarks $(BENCH) --rounds $(ROUNDS)
 
 chaos: up
+	$(BIN)/python -m tests.chaos.history
 	sandbox/run python -m tests.chaos --seeds $(SEEDS) --faults $(FAULTS) --jobs $(JOBS)
 
 chaos-guards: up
+	$(BIN)/python -m tests.chaos.history
 	$(BIN)/python -m tests.chaos.guards
 
 fuzz: $(VENV)
 	$(BIN)/python -m tests.fuzz
 
 up: $(VENV)
-	@$(SANDBOX) up --release="$(RELEASE)" --etcd $(ETCD)
+	@$(SANDBOX) up --nodes=$(NODES) --release="$(RELEASE)" --etcd $(ETCD)
 
 down: $(VENV)
 	@$(SANDBOX) down

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from sandbox import install, node, source, tools
+from sandbox import install, layout, node, source, tools, workers
 from sandbox.cache import CHECKOUT, locked
 from sandbox.shell import SandboxError, say
 
@@ -15,8 +15,13 @@ def main() -> None:
     up = commands.add_parser("up", help="start the sandbox, or update a running one")
     up.add_argument("--etcd", nargs="*", default=[], metavar="VERSION", help="more etcd images to load")
     up.add_argument("--release", default="", metavar="COMMIT", help="install this commit in place of the checkout")
+    up.add_argument("--nodes", type=int, default=0, choices=range(16), metavar="N", help="add workers, at most 15")
     up.add_argument("--no-operator", action="store_true", help="the node alone")
     commands.add_parser("down", help="end it and leave nothing behind")
+    worker = commands.add_parser("node", help="cut or restore a worker's power or network")
+    worker.add_argument("action", choices=("stop", "start", "isolate", "rejoin"))
+    worker.add_argument("name", choices=layout.WORKERS, metavar="NAME", help="node-1 to node-15; start adds a new one")
+    worker.add_argument("--cut", choices=workers.CUTS, default="all", help="which traffic `isolate` drops")
     commands.add_parser("check", help="fail, with the reason, if this machine cannot run it")
     commands.add_parser("run", help="run a command inside").add_argument("words", nargs=argparse.REMAINDER)
     arguments = parser.parse_args()
@@ -31,15 +36,26 @@ def main() -> None:
                     tools.etcd(version)
                 node.start()
                 install.basics(arguments.etcd)
+                workers.add(arguments.nodes)
                 if not arguments.no_operator:
                     install.operator(files)
             say("ready; try `sandbox/run kubectl get pods -A`")
         case "down":
             with locked("sandbox"):
                 node.stop()
+        case "node" if not layout.INSIDE.exists():
+            _run_inside(sys.executable, "-P", "-m", "sandbox", *sys.argv[1:])
+        case "node" if arguments.action == "isolate":
+            workers.isolate(arguments.name, arguments.cut)
+        case "node":
+            getattr(workers, arguments.action)(arguments.name)
         case "run":
-            command = node.enter(*(arguments.words or ["bash"]))
-            os.execvpe(command[0], command, node.environment())
+            _run_inside(*(arguments.words or ["bash"]))
+
+
+def _run_inside(*words: str) -> None:
+    command = node.enter(*words)
+    os.execvpe(command[0], command, node.environment())
 
 
 if __name__ == "__main__":

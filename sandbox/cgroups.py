@@ -6,25 +6,25 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sandbox.layout import STATE
+from sandbox.layout import Node
 from sandbox.shell import SandboxError, call
 
 ROOT = Path("/sys/fs/cgroup")
 NAME = "etcd-operator-sandbox"
-RECORD = STATE / "cgroups"
 
 
-def create() -> list[Path]:
+def create(node: Node) -> list[Path]:
+    own_name = node.name if node.number else NAME
     if _unified():
         # A v2 group that holds processes, as the caller's does, cannot hand controllers down.
         if missing := {"cpu", "memory", "pids"} - set((ROOT / "cgroup.subtree_control").read_text().split()):
             raise SandboxError(f"{ROOT} does not delegate {', '.join(sorted(missing))}: use a virtual machine")
-        groups = [ROOT / NAME]
+        groups = [ROOT / own_name]
     else:
         # Below the caller's groups, so that its limits still hold. In a container the mount itself is that group.
         mounts = {ROOT / name.removeprefix("name="): own for name, own in _hierarchies().items()}
-        groups = [(mount / own if (mount / own).is_dir() else mount) / NAME for mount, own in mounts.items()]
-    RECORD.write_text("\n".join(map(str, groups)))
+        groups = [(mount / own if (mount / own).is_dir() else mount) / own_name for mount, own in mounts.items()]
+    (node.home / "cgroups").write_text("\n".join(map(str, groups)))
     for group in groups:
         group.mkdir(exist_ok=True)
         if (group / "cpuset.effective_cpus").exists():  # A v1 cpuset starts empty and admits nobody.
@@ -41,6 +41,7 @@ def mount() -> None:
         call("mount", "-t", "cgroup2", "cgroup2", ROOT)
         (ROOT / "daemons").mkdir()  # The root must be empty before the kubelet can enable controllers in it.
         (ROOT / "daemons/cgroup.procs").write_text("0")
+        (ROOT / "cgroup.subtree_control").write_text("+cpu +memory +pids")
         return
     call("mount", "-t", "tmpfs", "tmpfs", ROOT)
     for name in hierarchies:
@@ -51,9 +52,10 @@ def mount() -> None:
             (ROOT / alias).symlink_to(directory)
 
 
-def remove() -> None:
+def remove(node: Node) -> None:
     """Kill whatever is in the groups and remove them, in whichever state a crash left them."""
-    groups = RECORD.read_text().splitlines() if RECORD.exists() else []
+    record = node.home / "cgroups"
+    groups = record.read_text().splitlines() if record.exists() else []
     deadline = time.monotonic() + 60
     while left := [Path(path) for group in groups for path, _, _ in os.walk(group, topdown=False)]:
         if time.monotonic() > deadline:

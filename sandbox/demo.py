@@ -1,7 +1,10 @@
 """`make demo`: a cluster is born, backed up, defragmented, harmed and restored. Every claim is checked."""
 
+import argparse
 import json
 import os
+import secrets
+import shlex
 import subprocess
 import time
 from collections.abc import Callable
@@ -9,17 +12,20 @@ from typing import Any
 
 import yaml
 from rich.console import Console
+from rich.prompt import Confirm
 from rich.syntax import Syntax
 
 from common.units import format_bytes
 
-NAMESPACE = "demo"
+S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 KEYS = 100
 PHASES = {
     "Preparing": "A Job restores the backup elsewhere, and a safety backup is taken. The cluster still serves.",
     "Restoring": "The backup is proven. The members stop, and start on its data.",
 }
 console = Console(highlight=False, soft_wrap=True)
+scope: list[str] = []
+"""The flags that keep every call of kubectl in one namespace of one cluster."""
 
 
 def run(*command: str, input: str | None = None) -> str:
@@ -30,12 +36,13 @@ def run(*command: str, input: str | None = None) -> str:
 
 
 def kubectl(*words: str, input: str | None = None) -> str:
-    return run("kubectl", f"--namespace={NAMESPACE}", *words, input=input)
+    return run("kubectl", *scope, *words, input=input)
 
 
 def etcdctl(*words: str, input: str | None = None) -> Any:
-    endpoint = f"--endpoints=main-0.main-headless.{NAMESPACE}.svc:2379"
-    return json.loads(run("etcdctl", endpoint, "--command-timeout=30s", "--write-out=json", *words, input=input))
+    inside = ("exec", "--stdin", "main-0", "--container=etcd", "--", "etcdctl", "--command-timeout=30s")
+    answer = kubectl(*inside, "--write-out=json", *words, input=input or "")
+    return answer if words[0] == "compact" else json.loads(answer)
 
 
 def status() -> Any:
@@ -57,7 +64,7 @@ def wait_until(done: Callable[[Any], object], progress: Callable[[Any], str]) ->
     with console.status(""):
         while not done(now := status()):
             if time.monotonic() > deadline:
-                raise SystemExit(f"No end after five minutes: {said[-1]}")
+                raise SystemExit(f"No end after five minutes: {said[-1]} {failure(now, 'Synchronized')}")
             if (line := progress(now)) not in said:
                 said.append(line)
                 console.print(f"  … {line}", style="dim", markup=False)
@@ -67,6 +74,10 @@ def wait_until(done: Callable[[Any], object], progress: Callable[[Any], str]) ->
 
 def condition(now: Any, type: str) -> Any:
     return next((found for found in now.get("conditions", []) if found["type"] == type), {"status": "", "message": ""})
+
+
+def failure(now: Any, type: str) -> str:
+    return str(condition(now, type)["message"]) if condition(now, type)["status"] == "False" else ""
 
 
 def synchronized() -> Any:
@@ -84,14 +95,13 @@ def key_count() -> int:
     return int(etcdctl("get", "/app/", "--prefix", "--keys-only").get("count", 0))
 
 
-def declare() -> None:
+def declare(namespace: str, s3: dict[str, str]) -> None:
     chapter("1. Declare a cluster")
-    kubectl("delete", "namespace", NAMESPACE, "--ignore-not-found")
-    kubectl("create", "namespace", NAMESPACE)
-    keys = (f"--from-literal={key}={os.environ[key]}" for key in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"))
-    kubectl("create", "secret", "generic", "s3", *keys)
-    s3 = {"bucket": "backups", "endpoint": os.environ["S3_ENDPOINT"], "credentialsSecret": "s3"}
-    spec = {"replicas": 3, "backup": {"s3": s3}}
+    kubectl("create", "namespace", namespace)
+    keys = {key: os.environ[key] for key in (*S3_KEYS, "AWS_SESSION_TOKEN") if os.environ.get(key)}
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s3"}, "stringData": keys}
+    kubectl("create", "--filename=-", input=json.dumps(secret))
+    spec = {"replicas": 3, "backup": {"s3": s3 | {"credentialsSecret": "s3"}}}
     body = {"apiVersion": "etcd.aenix.io/v1alpha1", "kind": "EtcdCluster", "metadata": {"name": "main"}, "spec": spec}
     manifest = yaml.safe_dump(body, sort_keys=False)
     console.print(Syntax(manifest.strip(), "yaml", padding=(0, 2), background_color="default"))
@@ -107,12 +117,12 @@ def write() -> int:
         etcdctl("put", "/scratch", input="x" * 2**20)
     etcdctl("del", "/scratch")
     revision: int = etcdctl("put", "/marker", "done")["header"]["revision"]
-    run("etcdctl", f"--endpoints=main.{NAMESPACE}.svc:2379", "compact", "--physical", str(revision))
+    etcdctl("compact", "--physical", str(revision))
     check(key_count() == KEYS, f"{KEYS} keys are under /app/")
     return revision
 
 
-def schedule(revision: int) -> None:
+def schedule(revision: int, bucket: str) -> None:
     chapter("3. Schedule a backup and a defragmentation for every minute")
     bloated = file_size()
     every_minute = {"schedule": "* * * * *"}
@@ -120,9 +130,9 @@ def schedule(revision: int) -> None:
     kubectl("patch", "etcdcluster/main", "--type=merge", "--patch", json.dumps(patch))
     now = wait_until(
         lambda now: now.get("backup", {}).get("lastName") and now.get("defrag", {}).get("reclaimedBytes"),
-        lambda now: "Waiting for the full minute.",
+        lambda now: failure(now, "BackupReady") or "Waiting for the full minute.",
     )
-    check(now["backup"]["lastRevision"] >= revision, f"s3://backups/{now['backup']['lastKey']} has the keys")
+    check(now["backup"]["lastRevision"] >= revision, f"s3://{bucket}/{now['backup']['lastKey']} has the keys")
     check(
         file_size() < bloated / 2,
         f"the database file shrank from {format_bytes(bloated)} to {format_bytes(file_size())}",
@@ -148,10 +158,53 @@ def restore() -> None:
     check(etcdctl("get", "/marker")["header"]["revision"] > revision, "the revision did not go back")
 
 
-if __name__ == "__main__":
-    declare()
-    schedule(write())
+def play(namespace: str, s3: dict[str, str]) -> None:
+    declare(namespace, s3)
+    schedule(write(), s3["bucket"])
     restore()
-    console.print(
-        f"\nThe cluster still runs: try `sandbox/run kubectl etcd status main -n {NAMESPACE}`. `make down` ends it."
-    )
+
+
+def in_the_sandbox() -> None:
+    scope.append("--namespace=demo")
+    kubectl("delete", "namespace", "demo", "--ignore-not-found")
+    play("demo", {"bucket": "backups", "endpoint": os.environ["S3_ENDPOINT"]})
+    console.print("\nThe cluster still runs: try `sandbox/run kubectl etcd status main -n demo`. `make down` ends it.")
+
+
+def in_your_cluster(context: str, s3: dict[str, str]) -> None:
+    if missing := [key for key in S3_KEYS if not os.environ.get(key)]:
+        raise SystemExit(f"Set {' and '.join(missing)} to keys that may write to the bucket.")
+    namespace = f"etcd-demo-{secrets.token_hex(3)}"
+    scope.extend([f"--context={context}", f"--namespace={namespace}"])
+    if "etcdclusters.etcd.aenix.io" not in kubectl("api-resources", "--api-group=etcd.aenix.io", "--output=name"):
+        raise SystemExit(f"The operator is not installed in {context}. docs/install.md says how to install it.")
+    server, folder = kubectl("config", "view", "--minify", "-ojsonpath={..server}"), f"s3://{s3['bucket']}/{namespace}/"
+    plan = f"This creates the namespace {namespace} in {context} ({server}), with three etcd members and your S3 keys."
+    console.print(f"{plan} It writes backups to {folder}.", markup=False)
+    if not Confirm.ask("Continue?", default=False):
+        raise SystemExit("Nothing was changed.")
+    try:
+        play(namespace, s3)
+    finally:
+        removal = shlex.join(["kubectl", f"--context={context}", "delete", "namespace", namespace])
+        console.print(f"\nThe cluster keeps running until you run `{removal}`. Then delete {folder}.", markup=False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make demo", description=__doc__)
+    for name in ("context", "bucket", "endpoint", "region"):
+        parser.add_argument(f"--{name}", type=str.strip, default="")
+    s3 = {name: value for name, value in vars(parser.parse_args()).items() if value}
+    if not s3 and "SANDBOX_STATE" in os.environ:
+        in_the_sandbox()
+    elif "context" in s3 and "bucket" in s3:
+        in_your_cluster(s3.pop("context"), s3)
+    else:
+        raise SystemExit("Name both your cluster and your bucket: make demo CONTEXT=name BUCKET=name")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except EOFError:
+        raise SystemExit("\nThere was no answer, so nothing was changed.") from None

@@ -1,13 +1,15 @@
-"""The sandbox's first process. It furnishes the new namespaces and keeps the daemons alive; its death ends them all."""
+"""A node's first process. It furnishes the new namespaces and keeps the daemons alive; its death ends them all."""
 
 import fcntl
 import os
 import socket
+import sys
 import time
+import uuid
 from pathlib import Path
 
 from sandbox import api, cgroups, daemons, layout
-from sandbox.layout import NODE_IP, STATE
+from sandbox.layout import NODE_IP, Node
 from sandbox.shell import call
 
 # The kubelet overwrites these machine-wide values unless they read so already. It gets private files instead.
@@ -21,30 +23,33 @@ KUBELET_SYSCTLS = {
 }
 
 
-def main() -> None:
-    with layout.INIT.open("w") as record:
+def main(node: Node) -> None:
+    with node.init.open("w") as record:
         fcntl.flock(record, fcntl.LOCK_EX)
-        pid = Path("/proc/self").readlink()  # Still the machine's /proc, so this is the machine's number for us.
-        socket.sethostname(layout.NODE)
-        _mount()
-        _network()
-        daemons.configure()
+        pid = Path("/proc/self").readlink()  # Still the starter's /proc, so this is its number for us.
+        socket.sethostname(node.name)
+        _mount(node)
+        _network(node)
+        daemons.configure(node)
         print(pid, file=record, flush=True)
-        _supervise()
+        _supervise(node)
 
 
-def _mount() -> None:
+def _mount(node: Node) -> None:
+    if node.number:
+        call("umount", "--lazy", "/var/lib")  # the control plane's; the kernel stacks no more than two overlays
     call("mount", "-t", "proc", "proc", "/proc")
     cgroups.mount()
     call("mount", "-t", "tmpfs", "tmpfs", "/run")
-    for directory in (layout.INSIDE / "upper", layout.INSIDE / "work", STATE / "pids"):
-        directory.mkdir(parents=True)
+    for directory in (layout.INSIDE / "upper", layout.INSIDE / "work", node.home / "pids"):
+        directory.mkdir(parents=True, exist_ok=True)
     # The kubelet and the network plugins have some paths built in.
-    call("mount", "--bind", STATE / "log", "/var/log")
+    call("mount", "--bind", node.home / "log", "/var/log")
     layers = f"lowerdir=/var/lib,upperdir={layout.INSIDE}/upper,workdir={layout.INSIDE}/work"
     call("mount", "-t", "overlay", "-o", layers, "overlay", "/var/lib")
     for name, value in KUBELET_SYSCTLS.items():
         _shadow(Path("/proc/sys", name), str(value))
+    _shadow(Path("/proc/sys/kernel/random/boot_id"), str(uuid.uuid4()))
     _shadow(Path("/etc/resolv.conf").resolve(), f"nameserver {NODE_IP}\nsearch cluster.local\noptions ndots:5")
     call("mount", "--make-rshared", "/")
 
@@ -58,39 +63,41 @@ def _shadow(path: Path, text: str) -> None:
     call("mount", "--bind", private, path)
 
 
-def _network() -> None:
-    """A device that leads nowhere carries the node's address and the default route, which Service addresses need."""
+def _network(node: Node) -> None:
+    """A device that leads nowhere carries the node's address, and a default route, which Service addresses need."""
     steps = f"""link set lo up
         link add node type bridge
-        address add {NODE_IP}/32 dev node
+        address add {node.address}/32 dev node
         link set node up
-        route add default dev node
         """
+    # A worker's default route comes with its cable. Replacing one would orphan the packets that wait on it.
+    if not node.number:
+        steps += "route add default dev node\n"
     call("ip", "-batch", "-", input=steps)
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
 
 
-def _supervise() -> None:
+def _supervise(node: Node) -> None:
     running: dict[int, str] = {}
+    commands = daemons.commands(node)
     while True:
-        wanted = daemons.DAEMONS if api.ready() else daemons.FOUNDATION
-        running |= {_spawn(name): name for name in wanted if name not in running.values()}
+        wanted = commands if api.ready() else [name for name in commands if name in daemons.FOUNDATION]
+        running |= {_spawn(node, name, commands[name]): name for name in wanted if name not in running.values()}
         # As pid 1 we also collect every orphan, such as the containers' shims.
-        while pid := os.waitpid(-1, 0 if len(running) == len(daemons.DAEMONS) else os.WNOHANG)[0]:
+        while pid := os.waitpid(-1, 0 if len(running) == len(commands) else os.WNOHANG)[0]:
             if name := running.pop(pid, None):
                 print(f"{name} ended", flush=True)
                 break
         time.sleep(0.5)
 
 
-def _spawn(name: str) -> int:
-    command = daemons.DAEMONS[name]
-    log = (os.POSIX_SPAWN_OPEN, 1, str(STATE / f"log/{name}.log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+def _spawn(node: Node, name: str, command: list[str]) -> int:
+    log = (os.POSIX_SPAWN_OPEN, 1, f"{node.home}/log/{name}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
     environment = os.environ | daemons.ENVIRONMENT
     pid = os.posix_spawnp(command[0], command, environment, file_actions=[log, (os.POSIX_SPAWN_DUP2, 1, 2)])
-    (STATE / "pids" / name).write_text(str(pid))
+    (node.home / "pids" / name).write_text(str(pid))
     return pid
 
 
 if __name__ == "__main__":
-    main()
+    main(Node(int(sys.argv[1])))

@@ -1,36 +1,33 @@
 """What goes onto a running node: images, storage classes and the operator."""
 
 import json
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from sandbox import images, node, oci, tools
+from sandbox import images, node, registry, tools
 from sandbox.cache import CHECKOUT
-from sandbox.layout import STATE
+from sandbox.layout import CONTROL_PLANE, CONTROL_PLANE_TAINT
 from sandbox.manifests import NAMESPACE
 from sandbox.shell import say
 from sandbox.volumes import STORAGE_CLASSES
 
-CTR = ["ctr", "--namespace=k8s.io"]
 APPLY = ["kubectl", "apply", "--server-side", "--force-conflicts", "--filename"]
 
 
 def basics(extra_etcd: list[str]) -> None:
     versions = [*tools.ETCD_VERSIONS.values(), *extra_etcd]
-    _load([images.pause(), images.busybox(), *map(images.etcd, versions)])
+    registry.push([images.pause(), images.busybox(), *map(images.etcd, versions)])
     classes = json.dumps({"apiVersion": "v1", "kind": "List", "items": STORAGE_CLASSES})
     node.wait("the API server", lambda: node.run(*APPLY, "-", input=classes))
-    node.wait("the kubelet", lambda: [item for item in _get("nodes") if not item["spec"].get("taints")])
+    node.wait("the kubelet", lambda: is_schedulable(CONTROL_PLANE.name))
     node.wait("the controller manager", lambda: _get("serviceaccounts"))
     node.wait("DNS", lambda: node.run("getent", "hosts", "kubernetes.default.svc"))
 
 
 def operator(source: Path = CHECKOUT) -> str:
     """Install the operator, CRD and chart in `source` over whatever runs, and return the image's name."""
-    with tempfile.TemporaryDirectory(dir=STATE) as scratch:
-        image = images.operator(source, Path(scratch))
-        _load([image])
+    image = images.operator(source, registry.DIRECTORY)
+    registry.push([image])
     name = image.names[0]
     repository, tag = name.split(":")
     say(f"installing {name}")
@@ -39,6 +36,8 @@ def operator(source: Path = CHECKOUT) -> str:
     values = {
         "image": {"repository": repository, "tag": tag},
         "selector": "operator!=own",  # leaves room for a second install
+        "nodeSelector": {"kubernetes.io/hostname": CONTROL_PLANE.name},
+        "tolerations": [{"key": CONTROL_PLANE_TAINT, "operator": "Exists"}],
         "env": [{"name": "AWS_EC2_METADATA_DISABLED", "value": "true"}],
     }
     release = ["etcd-operator", source / "deploy/chart", f"--namespace={NAMESPACE}", "--create-namespace"]
@@ -48,13 +47,12 @@ def operator(source: Path = CHECKOUT) -> str:
     return name
 
 
-def _load(wanted: list[oci.Image]) -> None:
-    node.wait("containerd", lambda: node.run(*CTR, "version"))
-    loaded = node.run(*CTR, "images", "list", "--quiet").split()
-    if missing := [image for image in wanted if image.names[0] not in loaded]:
-        with tempfile.NamedTemporaryFile(dir=STATE) as archive:
-            oci.write(Path(archive.name), missing, known=node.run(*CTR, "content", "list", "--quiet").split())
-            node.run(*CTR, "images", "import", archive.name)
+def is_schedulable(name: str) -> bool:
+    """Whether that node has registered, and is ready and no longer tainted for being unready."""
+    found = json.loads(node.run("kubectl", "get", "node", name, "--output=json"))
+    ready = any((c["type"], c["status"]) == ("Ready", "True") for c in found["status"].get("conditions", []))
+    taints = {taint["key"] for taint in found["spec"].get("taints", [])}
+    return ready and not taints & {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
 
 
 def _get(kind: str, namespace: str = "default") -> Any:

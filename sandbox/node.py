@@ -1,4 +1,4 @@
-"""The node from outside: start it, run commands in it, end it."""
+"""The sandbox from outside: start it, run commands in it, end it."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ from typing import Any
 
 from sandbox import cgroups, layout, tools
 from sandbox.cache import CACHE, CHECKOUT, digest
-from sandbox.layout import STATE
+from sandbox.layout import CONTROL_PLANE, STATE, Node
 from sandbox.shell import SandboxError, call, say
 
 FINGERPRINT = STATE / "fingerprint"
@@ -20,7 +20,7 @@ SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 # The groups are joined after the fork, so that the waiting parent is in none, and before the cgroup namespace is made.
 LAUNCH = """
 for group; do echo 0 >"$group/cgroup.procs"; done
-exec unshare --net --mount --propagation=slave --cgroup --uts --ipc "$0" -m sandbox.init
+exec unshare --net --mount --propagation=slave --cgroup --uts --ipc "$0" -m sandbox.init "$NODE"
 """
 
 
@@ -39,35 +39,42 @@ def start() -> None:
     """Leave a node running that was made from this checkout's settings."""
     sources = [(CHECKOUT / f"sandbox/{name}.py").read_text() for name in ("daemons", "init", "layout", "volumes")]
     fingerprint = digest(sources, _path())
-    if _pid() and FINGERPRINT.exists() and FINGERPRINT.read_text() == fingerprint:
+    if pid_of(CONTROL_PLANE) and FINGERPRINT.exists() and FINGERPRINT.read_text() == fingerprint:
         return
     stop()
     say("starting the node")
     STATE.mkdir(mode=0o700)
-    (STATE / "log").mkdir()
-    groups = cgroups.create()
+    boot(CONTROL_PLANE)
+    FINGERPRINT.write_text(fingerprint)
+
+
+def boot(node: Node) -> str:
+    """Start a node's first process in new namespaces below the caller's, and return its pid."""
+    (node.home / "log").mkdir(parents=True, exist_ok=True)
+    groups = cgroups.create(node)
     command = ["unshare", "--pid", "--fork", "--kill-child", "sh", "-ec", LAUNCH, sys.executable, *map(str, groups)]
     variables = {"PATH": f"{_path()}:{SYSTEM_PATH}", "PYTHONPATH": str(CHECKOUT), "XDG_CACHE_HOME": str(CACHE.parent)}
-    with (STATE / "log/init.log").open("w") as log:
+    variables["KUBERNETES"] = tools.KUBERNETES
+    with (node.home / "log/init.log").open("w") as log:
         init = subprocess.Popen(
             command,
             cwd="/",
-            env=variables | {"HOME": str(STATE)},
+            env=variables | {"HOME": str(node.home), "NODE": str(node.number)},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             start_new_session=True,
             umask=0o022,
         )
-    wait("the node", lambda: _pid() or init.poll() is not None)
-    if not _pid():
-        raise SandboxError(f"the node did not start:\n{(STATE / 'log/init.log').read_text()}")
-    FINGERPRINT.write_text(fingerprint)
+    wait(node.name, lambda: pid_of(node) or init.poll() is not None)
+    if not (pid := pid_of(node)):
+        raise SandboxError(f"{node.name} did not start:\n{(node.home / 'log/init.log').read_text()}")
+    return pid
 
 
 def stop() -> None:
     """Every mount and device lives in the namespaces, which end with their processes."""
-    cgroups.remove()
+    cgroups.remove(CONTROL_PLANE)
     if STATE.exists():
         shutil.rmtree(STATE)
 
@@ -77,7 +84,7 @@ def enter(*command: object) -> list[str]:
     words = [str(word) for word in command]
     if layout.INSIDE.exists():
         return words
-    if not (pid := _pid()):
+    if not (pid := pid_of(CONTROL_PLANE)):
         raise SandboxError("not running: start it with `make up`")
     # nsenter's own --wd would keep the directory of the machine's mount namespace, where getcwd() fails.
     return ["nsenter", f"--target={pid}", "--net", "--mount", "--pid", "--uts", "env", f"--chdir={Path.cwd()}", *words]
@@ -93,6 +100,7 @@ def environment() -> dict[str, str]:
     return inherited | {
         "PATH": f"{Path(sys.executable).parent}:{_path()}:{os.environ['PATH']}",
         "KUBECONFIG": str(layout.KUBECONFIG),
+        "CONTAINERD_ADDRESS": str(CONTROL_PLANE.containerd),
         "KUBECACHEDIR": str(STATE / "kubectl"),
         "SANDBOX_STATE": str(STATE),
         "S3_ENDPOINT": f"http://{layout.S3_ADDRESS}",
@@ -107,23 +115,23 @@ def run(*command: object, **options: Any) -> str:
     return call(*enter(*command), env=environment(), **options)
 
 
-def wait(what: str, done: Callable[[], object], seconds: float = 180) -> None:
+def wait(what: str, done: Callable[[], object], seconds: float = 600) -> None:
     """Poll until `done` returns something true. A command that fails means not yet."""
     deadline, failure = time.monotonic() + seconds, ""
-    while time.monotonic() < deadline:
+    while (asked := time.monotonic()) < deadline:
         try:
             if done():
                 return
         except SandboxError as error:
             failure = f"\n{error}"
-        time.sleep(0.3)
+        time.sleep(max(0.3, time.monotonic() - asked))  # on a slow machine, polling must leave time for the work
     raise SandboxError(f"gave up waiting for {what}; the logs are in {STATE / 'log'}{failure}")
 
 
-def _pid() -> str | None:
+def pid_of(node: Node) -> str | None:
     """The first process, if it lives. Its lock says so, where a number alone could have been reused."""
     try:
-        with layout.INIT.open() as record:
+        with node.init.open() as record:
             try:
                 fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:

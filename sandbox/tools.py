@@ -14,9 +14,10 @@ from sandbox.shell import SandboxError, call, say
 
 ETCD_VERSIONS = {"3.5": "v3.5.37", "3.6": "v3.6.18", "3.7": "v3.7.5"}
 GO = ["go-nocgo 1.26.*"]
+KUBERNETES = os.environ.get("KUBERNETES") or "1.34"
 CONDA = [
-    "kubernetes-server 1.34.*",
-    "kubernetes-client 1.34.*",
+    f"kubernetes-server {KUBERNETES}.*",
+    f"kubernetes-client {KUBERNETES}.*",
     "kubernetes-helm 4.*",
     "cni-plugins 1.*",
     "coredns 1.*",
@@ -81,16 +82,15 @@ def pip() -> None:
 
 
 def _go_build(targets: dict[Path, str], version: str) -> None:
-    go = _go()
     with tempfile.TemporaryDirectory() as module:
         options = {"cwd": module, "env": os.environ | {"CGO_ENABLED": "0", "GOFLAGS": "-mod=mod", "GOWORK": "off"}}
-        call(go, "mod", "init", "build", **options)
-        call(go, "get", *(f"{package}@{version}" for package in targets.values()), **options)
+        call(go(), "mod", "init", "build", **options)
+        call(go(), "get", *(f"{package}@{version}" for package in targets.values()), **options)
         for output, package in targets.items():
-            call(go, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", output, package, **options)
+            call(go(), "build", "-buildvcs=false", "-ldflags=-s -w", "-o", output, package, **options)
 
 
-def _go() -> Path:
+def go() -> Path:
     """The machine's Go, unless it is too old for the newest etcd."""
     if (
         (own := shutil.which("go"))

@@ -1,4 +1,4 @@
-"""The provisioner of both storage classes. A volume is a directory; a claim that asks to be bounded gets a tmpfs."""
+"""The provisioner of the storage classes. A volume is a directory; a claim that asks to be bounded gets a tmpfs."""
 
 import shutil
 import threading
@@ -11,15 +11,18 @@ from urllib3.exceptions import HTTPError
 
 from common.kube.quantity import parse_quantity
 from sandbox import api
-from sandbox.layout import NODE, STATE
+from sandbox.layout import STATE
 from sandbox.shell import call
 
 Object = dict[str, Any]
 
 PROVISIONER = "sandbox.etcd.aenix.io/directory"
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
+SELECTED_NODE, HOSTNAME = "volume.kubernetes.io/selected-node", "kubernetes.io/hostname"
 BOUNDED = "sandbox.etcd.aenix.io/bounded"
 CLAIMS, VOLUMES = "/api/v1/persistentvolumeclaims", "/api/v1/persistentvolumes"
+MOVABLE = "network"
+"""The class whose volumes every node can mount."""
 DIRECTORY = STATE / "volumes"
 STORAGE_CLASSES = [
     {
@@ -31,7 +34,7 @@ STORAGE_CLASSES = [
         "reclaimPolicy": "Delete",
         "allowVolumeExpansion": expands,
     }
-    for name, default, expands in [("local-path", "true", False), ("fast", "false", True)]
+    for name, default, expands in [("local-path", "true", False), ("fast", "false", True), (MOVABLE, "false", True)]
 ]
 
 
@@ -69,7 +72,9 @@ def _reconcile() -> None:
         asked = _annotation(claim, "volume.kubernetes.io/storage-provisioner") == PROVISIONER
         if claim["status"].get("phase") == "Bound":
             _grow(claim, volumes)
-        elif asked and name not in volumes and not claim["spec"].get("volumeName"):
+        elif (
+            asked and _annotation(claim, SELECTED_NODE) and name not in volumes and not claim["spec"].get("volumeName")
+        ):
             _create(name, claim)
     for name, volume in volumes.items():
         if (volume["status"].get("phase"), volume["spec"]["persistentVolumeReclaimPolicy"]) == ("Released", "Delete"):
@@ -85,10 +90,11 @@ def _create(name: str, claim: Object) -> None:
     if _annotation(claim, BOUNDED) and not (DIRECTORY / name).is_mount():
         size = parse_quantity(claim["spec"]["resources"]["requests"]["storage"])
         call("mount", "-t", "tmpfs", "-o", f"size={size},mode=755", "tmpfs", DIRECTORY / name)
-    this_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}
+    selected = {"operator": "In", "values": [_annotation(claim, SELECTED_NODE)]}
+    where = {"operator": "Exists"} if claim["spec"]["storageClassName"] == MOVABLE else selected
     spec = {
         "local": {"path": str(DIRECTORY / name)},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [this_node]}]}},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": HOSTNAME, **where}]}]}},
         "capacity": claim["spec"]["resources"]["requests"],
         "accessModes": claim["spec"]["accessModes"],
         "storageClassName": claim["spec"]["storageClassName"],

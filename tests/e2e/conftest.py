@@ -3,11 +3,13 @@
 One that disturbs the operator itself or the node is marked `alone`.
 """
 
+import json
 import secrets
 
 import pytest
 import yaml
 
+from sandbox.layout import CONTROL_PLANE, CONTROL_PLANE_TAINT
 from tests.support.node import OPERATOR, EtcdCluster, get, kubectl
 
 _LONGEST = (
@@ -17,6 +19,13 @@ _LONGEST = (
     "test_without_quorum",
     "test_under_a_quota",
 )
+# The other tests stay clear of the workers that those marked `nodes` switch off.
+_ON_THE_CONTROL_PLANE = {
+    "scheduler.alpha.kubernetes.io/node-selector": f"kubernetes.io/hostname={CONTROL_PLANE.name}",
+    "scheduler.alpha.kubernetes.io/defaultTolerations": json.dumps(
+        [{"key": CONTROL_PLANE_TAINT, "operator": "Exists"}]
+    ),
+}
 
 
 @pytest.hookimpl(trylast=True)  # after -m has deselected
@@ -40,11 +49,9 @@ def new_namespace(request):
     def create():
         made.append(f"test-{secrets.token_hex(3)}")
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-        kubectl(
-            "create",
-            "-f-",
-            input={"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": made[-1], "labels": labels}},
-        )
+        annotations = {} if request.node.get_closest_marker("nodes") else _ON_THE_CONTROL_PLANE
+        metadata = {"name": made[-1], "labels": labels, "annotations": annotations}
+        kubectl("create", "-f-", input={"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
         return made[-1]
 
     request.node.namespaces = made
@@ -72,7 +79,9 @@ def pytest_runtest_makereport(item, call):
     if report.failed:
         report.sections.append(("the operator", kubectl("-n", OPERATOR, "get", "pods,leases", check=False)))
     for namespace in getattr(item, "namespaces", []) if report.failed else []:
-        report.sections.append((f"pods in {namespace}", kubectl("-n", namespace, "get", "pods,pvc", check=False)))
+        report.sections.append(
+            (f"pods in {namespace}", kubectl("-n", namespace, "get", "pods,pvc,nodes", "-owide", check=False))
+        )
         for name in (pod["metadata"]["name"] for pod in get("Pod", namespace)):
             log = kubectl("-n", namespace, "logs", name, "--all-containers", "--tail=30", check=False)
             report.sections.append((f"log of {name}", log))

@@ -23,6 +23,8 @@ from common.api.names import API_VERSION, GROUP, INSTANCE
 from common.etcd.client import Access, Endpoint
 from common.kube.client import api_version, plural
 from common.kube.pods import container_status
+from sandbox.layout import CONTROL_PLANE, WORKERS
+from sandbox.shell import SandboxError
 from tests.support import pki
 from tests.support.waiting import eventually
 
@@ -44,7 +46,19 @@ class Refused(Exception):
     """The API server did not do it."""
 
 
-API_ERRORS = (Refused, urllib3.exceptions.HTTPError, grpc.RpcError)
+API_ERRORS = (Refused, SandboxError, urllib3.exceptions.HTTPError, grpc.RpcError)
+
+
+def patiently(call):
+    """Repeats a call for as long as a fault, of this test or another, keeps it from an answer."""
+    deadline = time.monotonic() + 180
+    while True:
+        try:
+            return call()
+        except API_ERRORS as error:
+            if time.monotonic() > deadline:
+                raise AssertionError(str(error)) from error
+            time.sleep(1)
 
 
 def kubectl(*arguments, input=None, check=True):
@@ -101,8 +115,12 @@ def api_calls(verbs, resources):
 def process_of(pod, container):
     """The ID of a running container's first process, or None."""
     id = container_status(pod, container).get("containerID", "").rpartition("/")[2]
-    with suppress(OSError):
-        return int(Path(f"/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}/init.pid").read_text())
+    # Each node numbers its processes itself. A control group lists them by the reader's numbers.
+    worker, qos = pod["spec"].get("nodeName", "") * (pod["spec"].get("nodeName") in WORKERS), pod["status"]["qosClass"]
+    group = Path(worker, "kubepods", qos.lower() * (qos != "Guaranteed"), f"pod{pod['metadata']['uid']}", id)
+    for hierarchy in ("/sys/fs/cgroup/pids", "/sys/fs/cgroup") if id else ():
+        with suppress(OSError, ValueError):
+            return min(map(int, Path(hierarchy, group, "cgroup.procs").read_text().split()))
     return None
 
 
@@ -119,7 +137,7 @@ def kill_controller(component, hurry=True):
 
 @contextmanager
 def firewall(hook, *rules, kind="filter", priority=-1):
-    """These nftables rules hold on the node for as long as the block."""
+    """These nftables rules hold on the control plane, which routes between the workers, for as long as the block."""
     table = f"test_{secrets.token_hex(4)}"
     chain = f"type {kind} hook {hook} priority {priority}; {'; '.join(rules)};"
     subprocess.run(["nft", "-f-"], input=f"table ip {table} {{\nchain rules {{ {chain} }}\n}}\n", text=True, check=True)
@@ -202,20 +220,15 @@ class EtcdCluster:
 
     def settled(self):
         """Waits until what runs equals the spec."""
-
-        def all_ready():
-            conditions = [
-                {c["type"]: c["status"] for c in pod["status"].get("conditions", [])} for pod in self.pods().values()
-            ]
-            return all(found.get("Ready") == "True" for found in conditions)
-
-        # Status follows a fault by a moment, so the kubelet is asked too.
-        wait(
-            lambda: (
-                self.wait_for("Synchronized") and all_ready() and self.condition("Synchronized").get("status") == "True"
-            )
-        )
+        wait(lambda: self.wait_for("Synchronized") and self.is_settled())
         return self
+
+    def is_settled(self):
+        """Status follows a fault by a moment, so the kubelet is asked too."""
+        pods = ({c["type"]: c["status"] for c in pod["status"].get("conditions", [])} for pod in self.pods().values())
+        return (
+            all(pod.get("Ready") == "True" for pod in pods) and self.condition("Synchronized").get("status") == "True"
+        )
 
     def finished(self, kind, value):
         """Makes a backup, defrag or restore request, and returns that part of status once it has ended."""
@@ -239,6 +252,9 @@ class EtcdCluster:
         selector = f"{INSTANCE}={self.name},app.kubernetes.io/name=etcd"
         return {pod["metadata"]["name"]: pod for pod in get("Pod", self.namespace, selector=selector)}
 
+    def nodes(self):
+        return {name: pod["spec"].get("nodeName") for name, pod in self.pods().items()}
+
     def pod_uids(self):
         return {name: pod["metadata"]["uid"] for name, pod in self.pods().items()}
 
@@ -253,6 +269,10 @@ class EtcdCluster:
         return wait(lambda: next((m["name"] for m in self.status["members"] if m.get("role") == "Leader"), None))
 
     def volume(self, member):
+        if f"data-{member}" not in self.pvcs():
+            pod = self.get("Pod", member)
+            home = WORKERS.get(pod["spec"]["nodeName"], CONTROL_PLANE).home
+            return home / f"kubelet/pods/{pod['metadata']['uid']}/volumes/kubernetes.io~empty-dir/data"
         return Path(os.environ["SANDBOX_STATE"], "volumes", self.pvcs()[f"data-{member}"]["spec"]["volumeName"])
 
     def signal(self, member, number):

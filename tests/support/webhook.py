@@ -5,13 +5,13 @@ import json
 import ssl
 import tempfile
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from sandbox.install import CTR
-from sandbox.shell import call
+from sandbox import registry
+from sandbox.layout import CONTROL_PLANE
 from tests.support import pki
 from tests.support.node import kubectl, wait
 
@@ -41,14 +41,12 @@ def mutating_webhook(namespace):
 
     @cache
     def mirrored(image):
-        """The node cannot pull, so it is given the image under its new name."""
-        listed = call(*CTR, "images", "list", f"name=={image}").splitlines()[1:]
+        """The nodes cannot pull, so they are given the image under its new name."""
+        listed = registry.ctr(CONTROL_PLANE, "images", "list", f"name=={image}").splitlines()[1:]
         if not listed:
             return f"{MIRROR}/{namespace}/{image}"
         digest = listed[0].split()[2]
-        name = f"{MIRROR}/{namespace}/{image.rpartition(':')[0]}@{digest}"
-        call(*CTR, "images", "tag", "--force", image, name)
-        cleanup.callback(call, *CTR, "images", "remove", name)
+        registry.alias(image, f"{MIRROR}/{namespace}/{image.rpartition(':')[0]}@{digest}")
         return f"{MIRROR}/{namespace}/{image}@{digest}"
 
     def mutate(request):
@@ -70,7 +68,7 @@ def mutating_webhook(namespace):
         )
 
     ca = pki.authority("webhook")
-    with ExitStack() as cleanup, _serving(mutate, ca.issue("webhook", ["localhost"])) as port:
+    with _serving(mutate, ca.issue("webhook", ["localhost"])) as port:
         configuration = _configuration(namespace, f"https://localhost:{port}", ca)
         kubectl("create", "-f-", input=configuration)
         try:
