@@ -27,6 +27,7 @@ nav:
 - Tasks:
   - install.md
   - running.md
+  - nodes.md
   - security.md
   - backup.md
   - keep-outside.md

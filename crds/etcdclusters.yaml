@@ -333,8 +333,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration such as 30s, 10m or 1h30m
                       rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$')
-                    description: 'Replace a member that is unreachable for this long. Unset: only one whose data is lost or
-                      corrupt.'
+                    description: 'Replace a member that is unreachable for this long. Unset: only one whose data or node is
+                      gone.'
                   onQuorumLoss:
                     default: Wait
                     description: Recover restores `survivor`, else `latest`, once a majority's data is known to be lost. That
@@ -649,8 +649,8 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Initialized, Ready, AllMembersReady, Synchronized, Restoring, BackupReady, BackupVerified, RestorePrepared,
-                  DefragReady and SpaceAvailable.
+                description: Initialized, Ready, AllMembersReady, MembersSpread, Synchronized, Restoring, BackupReady, BackupVerified,
+                  RestorePrepared, DefragReady and SpaceAvailable.
                 items:
                   properties:
                     type:

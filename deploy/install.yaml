@@ -76,6 +76,7 @@ rules:
 - {"apiGroups":["etcd.aenix.io"],"resources":["etcdclusters/finalizers"],"verbs":["update"]}
 - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["get","list","watch","create","patch","delete"]}
 - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["get","list","watch","create","patch","delete"]}
+- {"apiGroups":["policy"],"resources":["poddisruptionbudgets/status"],"verbs":["patch"]}
 - {"apiGroups":[""],"resources":["configmaps","persistentvolumeclaims","services"],"verbs":["get","list","watch","create","patch","delete"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["watch","patch","delete"]}
 - {"apiGroups":[""],"resources":["pods/log"],"verbs":["get"]}
@@ -91,6 +92,8 @@ metadata:
   name: etcd-operator-system:etcd-operator-cluster:storage
 rules:
 - {"apiGroups":["storage.k8s.io"],"resources":["storageclasses"],"verbs":["get","list"]}
+- {"apiGroups":[""],"resources":["nodes"],"verbs":["get","list"]}
+- {"apiGroups":[""],"resources":["persistentvolumes"],"verbs":["get"]}
 ---
 # Source: etcd-operator/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -268,6 +271,9 @@ spec:
         runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
+      tolerations:
+      - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
         maxSkew: 1
@@ -353,6 +359,9 @@ spec:
         runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
+      tolerations:
+      - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
         maxSkew: 1
@@ -438,6 +447,9 @@ spec:
         runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
+      tolerations:
+      - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
         maxSkew: 1

@@ -126,7 +126,7 @@ class Security(Model):
 
 class Recovery(Model):
     replace_after: Duration | None = None
-    """Replace a member that is unreachable for this long. Unset: only one whose data is lost or corrupt."""
+    """Replace a member that is unreachable for this long. Unset: only one whose data or node is gone."""
     on_quorum_loss: Literal["Wait", "Recover"] = "Wait"
     """Recover restores `survivor`, else `latest`, once a majority's data is known to be lost. That can lose writes."""
 

@@ -207,7 +207,7 @@ class Status(Model):
         default_factory=list,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
-    """Initialized, Ready, AllMembersReady, Synchronized, Restoring, BackupReady, BackupVerified,
+    """Initialized, Ready, AllMembersReady, MembersSpread, Synchronized, Restoring, BackupReady, BackupVerified,
     RestorePrepared, DefragReady and SpaceAvailable."""
     backup: BackupStatus = BackupStatus()
     """The state of backups."""

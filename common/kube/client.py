@@ -169,10 +169,10 @@ class Kube:
         path = _path_of(body, subresource)
         return await self._object("PATCH", path, body, "apply-patch+yaml", fieldManager=manager, force="true")
 
-    async def patch(self, target: Json, change: Json) -> Json:
+    async def patch(self, target: Json, change: Json, subresource: str = "") -> Json:
         """A merge patch that fails on a later object of the same name."""
         change = change | {"metadata": change.get("metadata", {}) | {"uid": target["metadata"]["uid"]}}
-        return await self._object("PATCH", _path_of(target), change, "merge-patch+json")
+        return await self._object("PATCH", _path_of(target, subresource), change, "merge-patch+json")
 
     async def delete(self, target: Json, **options: Any) -> None:
         """Deletes that very object, never a later one of the same name."""

@@ -26,6 +26,11 @@ _FROM_THE_MEMBERS = (
     "serviceAccountName",
     "tolerations",
 )
+# Kubernetes would wait five minutes before it gives up a Pod on a dead node. The first toleration that matches counts.
+_LEAVE_A_DEAD_NODE = [
+    {"key": f"node.kubernetes.io/{taint}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 20}
+    for taint in ("not-ready", "unreachable")
+]
 
 
 def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
@@ -34,6 +39,10 @@ def pod_template(cluster: Cluster, image: str, secret: Json) -> Json:
     try:
         spec = strategic_merge(_own_spec(image, secret["name"]), _inherited(cluster))
         spec = strategic_merge(spec, template.spec)
+        given = spec.get("tolerations") or []  # the members' may tolerate a dead node for ever
+        spec["tolerations"] = (
+            given + _LEAVE_A_DEAD_NODE if "tolerations" in template.spec else _LEAVE_A_DEAD_NODE + given
+        )
     except (AttributeError, KeyError, TypeError, ValueError, ArithmeticError):
         raise SpecError("spec.jobPodTemplate", "it or spec.podTemplate does not have the shape of a Pod") from None
     metadata = cluster.child_metadata("", template.metadata)

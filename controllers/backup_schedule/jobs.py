@@ -65,7 +65,12 @@ class VerifyJob:
             body = {"apiVersion": "batch/v1", "kind": "Job", "metadata": self._metadata(name), "spec": spec}
             job = await kube.create(body)
         pods = await kube.list("Pod", cluster.namespace, {"batch.kubernetes.io/controller-uid": job["metadata"]["uid"]})
-        return outcome(job, pods[0] if pods else {}, plan)
+        pod = pods[0] if pods else {}
+        result = outcome(job, pod, plan)
+        if was_disrupted(job, pod) and (isinstance(result, str) or (result.error and not result.final)):
+            await kube.delete(job)
+            return f"the Job {name} lost its Pod or its node, and starts again"
+        return result
 
     async def stop(self) -> None:
         """Deletes the Job: a container that a webhook has added may never exit, and would keep using the quota."""
@@ -102,6 +107,18 @@ class VerifyJob:
         return is_made_for(found["metadata"], self.ctx.cluster.owner_reference)
 
 
+def was_disrupted(job: Json, pod: Json) -> bool:
+    """Its Pod was deleted, or its node restarted. On a dead node it would never end, nor would its Job."""
+    causes = {part.get("reason") for part in (pod.get("status", {}), *job.get("status", {}).get("conditions", []))}
+    if causes & {"Evicted", "DeadlineExceeded"}:  # it took too much disk, memory or time, and would again
+        return False
+    ended = container_status(pod, CONTAINER).get("state", {}).get("terminated", {})
+    return "deletionTimestamp" in pod.get("metadata", {}) or ended.get("reason") in (
+        "Unknown",
+        "ContainerStatusUnknown",
+    )
+
+
 def outcome(job: Json, pod: Json, plan: RestorePlan) -> VerifyResult | str:
     """The Job's result, or what it waits for. A Job that dies without a result says nothing about the backup."""
     name, state = job["metadata"]["name"], container_status(pod, CONTAINER).get("state", {})
@@ -120,7 +137,7 @@ def outcome(job: Json, pod: Json, plan: RestorePlan) -> VerifyResult | str:
             return VerifyResult(error="the Job's result has no checksum or no valid revision")
         return result
     for condition in job.get("status", {}).get("conditions", []):
-        if condition["type"] in ("Failed", "Complete") and condition["status"] == "True":
+        if condition["type"] in ("Failed", "FailureTarget", "Complete") and condition["status"] == "True":
             cause = pod.get("status", {}).get("message") or condition.get("message", "its Pod is gone")
             return VerifyResult(error=f"the Job ended without a result: {cause}")
     if not pod:

@@ -12,4 +12,5 @@ prune_failures = ClusterCounter("backup_prune_failures", "Times that expired bac
 lag = ClusterGauge("backup_change_log_lag_seconds", "Writes of at most this age may be missing from S3.")
 interval = ClusterGauge("backup_change_log_interval_seconds", "spec.backup.continuous.interval.")
 drill_passed = ClusterGauge("backup_drill_passed", "1 if the last drill passed, 0 if it failed.")
+drill_overdue = ClusterGauge("backup_drill_overdue", "1 while a scheduled drill is overdue.")
 drill_duration = ClusterGauge("backup_drill_duration_seconds", "How long the last drill took.")

@@ -50,7 +50,8 @@ async def reconcile(ctx: Context) -> float | None:
         action, failed = Wait(f"{action.why if action else ''} This has to wait: {error}".strip(), reason), True
 
     conditions = status.conditions(ctx.cluster, seen.desired, seen.state, action)
-    await ctx.report(status.fields(ctx.cluster, seen.state, action), *conditions)
+    meaningless = (status.SPREAD,) if seen.desired.replicas < 3 else ()
+    await ctx.report(status.fields(ctx.cluster, seen.state, action), *conditions, drop=meaningless)
     await metrics.publish(ctx, seen)
     await _return_to_service(ctx, seen)
     await nudge_starting_member(seen)

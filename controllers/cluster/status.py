@@ -7,14 +7,16 @@ from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.record import Phase, RestoreStatus
 from common.api.status import CHANGING, UNDER_WAY, MemberStatus, Reference, Status
+from common.etcd.members import quorum
 from common.kube.client import selector_text
 from common.kube.report import ConditionUpdate, Owner
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.outage import diagnose
-from controllers.cluster.plan.predicates import outdated
+from controllers.cluster.plan.predicates import names, outdated
 from controllers.cluster.plan.state import Member, ObservedState
 
+SPREAD = "MembersSpread"
 OWNER = Owner(
     "cluster",
     fields=(
@@ -22,7 +24,7 @@ OWNER = Owner(
         *("replicas", "currentReplicas", "updatedReplicas", "readyReplicas"),
         *("serviceName", "etcd", "labelSelector", "labels"),
     ),
-    conditions=("Initialized", "Ready", "AllMembersReady", "Synchronized", "Restoring"),
+    conditions=("Initialized", "Ready", "AllMembersReady", "Synchronized", "Restoring", SPREAD),
 )
 _BOOKKEEPING = "Updating the cluster's objects and gates."
 _ORDINARY = (*UNDER_WAY, "Paused")
@@ -70,7 +72,8 @@ def conditions(
     record = observed.record
     formed = record.settled or cluster.condition("Initialized").status == "True"
     yield ConditionUpdate("Initialized", formed, "Formed" if formed else "Forming")
-    yield _ready_condition(desired, observed)
+    yield ready_condition(desired, observed)
+    yield from spread_condition(desired, observed)
 
     wanted = observed.members[: cluster.spec.replicas]
     unhealthy = [f"{m.name}: {observed.problem(m).message}" for m in wanted if not (m.healthy and m.is_voter)]
@@ -91,7 +94,24 @@ def conditions(
     yield ConditionUpdate("Restoring", record.is_restoring, "Swapping" if record.is_restoring else "NoRestore")
 
 
-def _ready_condition(desired: DesiredState, observed: ObservedState) -> ConditionUpdate:
+def spread_condition(desired: DesiredState, observed: ObservedState) -> list[ConditionUpdate]:
+    """It stays as it is while a voter is missing, or its node is not known."""
+    placed = [(voter, voter.node) for voter in observed.voters if voter.node and voter.node.known]
+    if desired.replicas < 3 or not desired.replicas == len(placed) == len(observed.voters):
+        return []
+    for reason, places in (
+        ("QuorumOnOneNode", [f"on the node {node.name}" for _, node in placed]),
+        ("QuorumInOneZone", [node.zone and f"in the zone {node.zone}" for _, node in placed]),
+    ):
+        for place in filter(None, places):
+            if len(places) - places.count(place) < quorum(len(places)):
+                there = names(voter for (voter, _), own in zip(placed, places, strict=True) if own == place)
+                why = f"{there} are {place}, so the cluster stops if that fails."
+                return [ConditionUpdate(SPREAD, False, reason, why, warning=True)]
+    return [ConditionUpdate(SPREAD, True, "Spread", "The quorum outlasts the loss of any one node or zone.")]
+
+
+def ready_condition(desired: DesiredState, observed: ObservedState) -> ConditionUpdate:
     record = observed.record
     if observed.quorum:
         return ConditionUpdate("Ready", True, "Quorum", "A quorum serves linearizable reads.")

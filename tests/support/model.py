@@ -17,7 +17,7 @@ from common.gate import GateConfig, GateStatus, Permit
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan import actions, plan
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.state import PVC, Exit, Member, ObservedState, match_peers
+from controllers.cluster.plan.state import PVC, Exit, Member, Node, ObservedState, match_peers
 from controllers.cluster.plan.state import Pod as ObservedPod
 from controllers.cluster.resources.config_map import gate_config
 
@@ -43,6 +43,8 @@ class Volume:
     data: Data | None = None
     staged: Data | None = None
     deleting: bool = False
+    node: Node | None = None
+    """The node that a local volume is on, once something is wrong with that node."""
 
 
 @dataclass
@@ -64,6 +66,8 @@ class Pod:
     gate_crashed: datetime | None = None
     stuck: datetime | None = None
     """Since when its node has been dead. It then neither answers nor ends."""
+    hidden: bool = False
+    """Only the operator cannot reach it."""
 
 
 @dataclass
@@ -188,7 +192,10 @@ class World:
             pod = Pod(applied.template, version, self.applied_config == BROKEN, gate_config(self.record), self.now)
             pod.config, pod.gate_image, pod.synced = self.applied_config, applied.wanted_gate_image, self.now
             pod.gate_image += "@mutated" * self.mutates
-            self.pods[ordinal] = replace(pod, stage="unscheduled") if ordinal in self.cordoned else pod
+            self.pods[ordinal] = replace(pod, stage="unscheduled") if self._has_no_node(ordinal) else pod
+
+    def _has_no_node(self, ordinal):
+        return ordinal in self.cordoned or self.volumes[ordinal].node
 
     def _run_pod(self, ordinal, pod):
         data = self.data(ordinal)
@@ -196,7 +203,7 @@ class World:
         if pod.stage == "unscheduled" or self.now > pod.synced + timedelta(seconds=90):  # the kubelet's own round
             pod.gate_config, pod.synced = gate_config(self.record), self.now
         if pod.stage == "unscheduled":
-            pod.stage = "unscheduled" if ordinal in self.cordoned else "pending"
+            pod.stage = "unscheduled" if self._has_no_node(ordinal) else "pending"
         elif pod.stage == "pending" and ordinal in self.unattachable:
             pass
         elif pod.stage == "pending" and pod.gate_crashed and self.now < pod.gate_crashed + timedelta(minutes=5):
@@ -258,7 +265,7 @@ class World:
         )
 
     def answers(self, ordinal):
-        return self.up(ordinal) and self.pods[ordinal].config != MUTE
+        return self.up(ordinal) and self.pods[ordinal].config != MUTE and not self.pods[ordinal].hidden
 
     @property
     def sees_quorum(self):
@@ -273,6 +280,9 @@ class World:
         if volume and self.desired.persistent:
             seen["pvc"] = PVC(volume.storage_class, volume.size, volume.size, True, volume.deleting)
         if pod:
+            down = pod.stuck and self.now >= pod.stuck + timedelta(seconds=40)
+            seen["node"] = None if pod.stage == "unscheduled" else Node(f"node-{ordinal}", ready=not down)
+            seen["volume_node"] = volume.node
             state = {name: getattr(pod, name) for name in ("terminating", "ready", "was_ready", "permit")}
             state["reason"] = "Crashing" * (pod.stage == "down" and (pod.broken or not self._loads(pod, data)))
             state |= self._more_of(ordinal, pod)
@@ -366,7 +376,7 @@ class World:
                 pvc = self.desired.persistent and not self.volumes[ordinal].deleting
                 self.volumes[ordinal].deleting = self.desired.persistent
                 if pod and not (crash and pvc):
-                    pod.stuck = None if pod.terminating else pod.stuck  # the force delete
+                    pod.stuck = None if self._member(ordinal).is_stranded else pod.stuck  # the force delete
                     pod.terminating = True
 
     def _has_lost_writes(self, ordinal):
@@ -377,6 +387,7 @@ class World:
     def _begin_epoch(self, record):
         swap, initial = self.record.swap, {ordinal: self.volumes[ordinal].staged for ordinal in record.voters}
         assert not any(pod.stage in ("down", "running") for pod in self.pods.values()), "old members still run"
+        assert swap.source == "survivor" or len(initial) >= quorum(self.desired.replicas), "a minority founds it"
         assert swap.source != "empty" or not any(etcd.acknowledged for etcd in self.epochs.values()), "a second cluster"
         writes = max(data.writes for data in initial.values())
         if swap.source == "survivor":

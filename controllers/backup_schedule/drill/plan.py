@@ -1,7 +1,7 @@
 """Whether a drill runs now. No I/O."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from common.cron import Schedule
 
@@ -18,6 +18,14 @@ class ObservedState:
     backoff: float = 0
     """The seconds until a drill that failed may be tried again."""
     has_slot: bool = True
+
+    @property
+    def is_overdue(self) -> bool:
+        """Late by a whole slot of the schedule, but by no less than five minutes and no more than a Job may take."""
+        if not (self.schedule and self.due):
+            return False
+        slot = self.schedule.next_after(self.due) - self.due
+        return self.now > self.due + min(max(slot, timedelta(minutes=5)), timedelta(hours=2))
 
 
 @dataclass(frozen=True)

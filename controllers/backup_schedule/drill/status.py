@@ -6,7 +6,7 @@ from common.api.status import BackupStatus
 from common.cron import Schedule
 from common.errors import OperatorError
 from common.kube.report import ConditionUpdate, Owner
-from common.units import now
+from common.units import now, timestamp
 from controllers.backup_schedule import metrics
 from controllers.backup_schedule.drill.plan import ObservedState
 from controllers.runtime.context import Context
@@ -21,10 +21,17 @@ async def report_schedule(ctx: Context, observed: ObservedState) -> None:
         await ctx.report(patch, ConditionUpdate(VERIFIED, False, "InvalidSpec", observed.fault, warning=True))
     elif not observed.schedule:
         await ctx.report(patch, drop=(VERIFIED,))
+    elif observed.due and observed.is_overdue and last.reason != "DrillFailed":
+        why = f"The drill that was due at {timestamp(observed.due)} has not finished."
+        await ctx.report(patch, ConditionUpdate(VERIFIED, None, "DrillOverdue", why, warning=True))
     elif last.reason in ("", "InvalidSpec"):
         await ctx.report(patch, ConditionUpdate(VERIFIED, None, "NoDrillYet", "No drill has run yet."))
     else:
         await ctx.report(patch)
+    if observed.schedule:
+        metrics.drill_overdue.set(ctx.cluster, observed.is_overdue)
+    else:
+        metrics.drill_overdue.clear(ctx.cluster)
     if (passed := ctx.cluster.condition(VERIFIED).status) == "Unknown":
         metrics.drill_passed.clear(ctx.cluster)
     else:

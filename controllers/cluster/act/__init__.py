@@ -13,6 +13,7 @@ from common.gate import NUDGE, PEERS, PERMIT, Permit
 from common.kube.errors import ObjectRefused
 from controllers.cluster.act import etcd
 from controllers.cluster.act.auth import set_auth
+from controllers.cluster.act.budget import spend_budget
 from controllers.cluster.observe import Observation
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
 from controllers.cluster.plan import actions
@@ -38,6 +39,8 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
                 await _set_permit(ctx, _pod(seen, ordinal), permit)
         case actions.RestartPods():
             for ordinal in action.ordinals:
+                if action.rolls:
+                    await spend_budget(ctx, seen, ordinal)
                 await ctx.kube.delete(_pod(seen, ordinal), gracePeriodSeconds=action.grace_seconds)
         case actions.DeletePVC():
             await _delete_pvc_and_pod(ctx, seen, action.ordinal)
@@ -51,6 +54,7 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
         case actions.PromoteLearner():
             await etcd.change_membership(seen, rpc_pb2.MemberPromoteRequest(ID=_id(seen, action)), Empty)
         case actions.RemoveMember():
+            await spend_budget(ctx, seen, action.ordinal)
             await etcd.change_membership(seen, rpc_pb2.MemberRemoveRequest(ID=_id(seen, action)), Empty)
         case actions.MoveLeader():
             # No follower passes this call on, so it goes to the leader even if that one's Pod is being deleted.
@@ -88,9 +92,9 @@ async def retain_pvcs(ctx: Context, inventory: Inventory) -> bool:
 async def _delete_pvc_and_pod(ctx: Context, seen: Observation, ordinal: int) -> None:
     if pvc := seen.inventory.pvc(ordinal):
         await ctx.kube.delete(pvc, preconditions={key: pvc["metadata"][key] for key in ("uid", "resourceVersion")})
-    if pod := seen.state.member(ordinal).pod:
+    if (member := seen.state.member(ordinal)).pod:
         # Its ID is out of the membership, so it can do no harm if an unreachable node still runs it.
-        await ctx.kube.delete(_pod(seen, ordinal), gracePeriodSeconds=0 if pod.stuck_terminating else None)
+        await ctx.kube.delete(_pod(seen, ordinal), gracePeriodSeconds=0 if member.is_stranded else None)
 
 
 async def _set_permit(ctx: Context, pod: Json, permit: Permit | None, peers: str | None = None) -> None:

@@ -19,6 +19,7 @@ from controllers.cluster.observe.drift import check_storage, list_writes
 from controllers.cluster.observe.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log
 from controllers.cluster.observe.inventory import Inventory, take_inventory
 from controllers.cluster.observe.kubelet import read_pod, read_pvc
+from controllers.cluster.observe.nodes import with_nodes
 from controllers.cluster.observe.spec import invalidated, minimal_spec, read_spec
 from controllers.cluster.observe.writes import Writes
 from controllers.cluster.plan.desired import DesiredState
@@ -79,6 +80,8 @@ async def _state(ctx: Context, inventory: Inventory, probes: dict[str, Probe]) -
     lookups = (_member(ctx, inventory, record, i, probes.get(cluster.member_name(i))) for i in ORDINALS)
     declared_urls = [member.peer_url for member in cluster.declared_members]
     members, unknown = match_peers(await asyncio.gather(*lookups), declared_urls, peers or ())
+
+    members = await asyncio.gather(*(with_nodes(ctx, inventory, member) for member in members))
 
     healthy = [probe for probe in probes.values() if probe.healthy]
     alarms = {alarm for probe in healthy if probe.state for alarm in probe.state.alarms if alarm.kind == "CORRUPT"}

@@ -46,6 +46,11 @@ class Inventory:
     def config_map(self) -> Json | None:
         return self.objects.get(("ConfigMap", config_map_name(self.cluster)))
 
+    @property
+    def disruption_budget(self) -> Json | None:
+        budgets = (found for (kind, _), found in self.objects.items() if kind == "PodDisruptionBudget")
+        return next(filter(self.is_ours, budgets), None)
+
     def is_ours(self, found: Json) -> bool:
         """The made-for annotation names a cluster, and every namespace may have one of that name."""
         metadata = found["metadata"]

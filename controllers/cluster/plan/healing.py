@@ -124,6 +124,8 @@ def _removal_reason(desired: DesiredState, observed: ObservedState, member: Memb
         return "it is no longer wanted"
     if why := replacement_reason(desired, observed, member):
         return why
+    if (node := member.volume_node) and node.retired:
+        return f"its volume is on the node {node.name}, which {node.retired}"
     return f"it has been unreachable for over {desired.replace_after}" if _overdue(desired, observed, member) else ""
 
 
@@ -133,14 +135,20 @@ def _overdue(desired: DesiredState, observed: ObservedState, member: Member) -> 
         return False
     if member.ordinal in desired.certificate_faults:
         return False  # its successor could not join
-    slow = member.state or member.login_refused or pod.ready or (pod.stage == "running" and not pod.started)
-    if not pod.terminating and (slow or not member.is_voter or observed.has_foreign_data(member)):
-        return False
-    template_works = any(v.healthy and v.pod and v.pod.template == pod.template for v in observed.voters)
-    if not pod.stuck_terminating and (not template_works or any(word in pod.reason for word in _SPEC_PROBLEMS)):
+    if (member.state and member.state.leader_id) or ((member.state or member.login_refused) and not pod.terminating):
+        return False  # it answers, even if its node does not
+    if not (member.is_stranded or member.is_pinned or _successor_would_do_better(observed, member, pod)):
         return False
     # Time without a quorum does not count: then everyone was down.
     return observed.now - max(member.unhealthy_since, observed.quorum_since, pod.created) > desired.replace_after
+
+
+def _successor_would_do_better(observed: ObservedState, member: Member, pod: Pod) -> bool:
+    slow = pod.ready or (pod.stage == "running" and not pod.started)
+    if not pod.terminating and (slow or not member.is_voter or observed.has_foreign_data(member)):
+        return False
+    template_works = any(v.healthy and v.pod and v.pod.template == pod.template for v in observed.voters)
+    return template_works and not any(word in pod.reason for word in _SPEC_PROBLEMS)
 
 
 def _leftover_reason(observed: ObservedState, member: Member) -> str:
@@ -148,13 +156,16 @@ def _leftover_reason(observed: ObservedState, member: Member) -> str:
     pod, pvc = member.pod, member.pvc
     if observed.has_foreign_data(member) or (pvc and not pvc.ours) or member.ordinal in observed.record.kept:
         return ""
-    if not ((pvc and not pvc.deleting) or (pod and (pod.stuck_terminating or not pod.terminating))):
+    if not ((pvc and not pvc.deleting) or (pod and not pod.terminating) or member.is_stranded):
         return ""  # it is being deleted already
     if member.ordinal >= observed.record.size:
-        return "it has left the cluster" if pvc or (pod and pod.stuck_terminating) else ""
-    if (pod and (pod.past_gate or pod.stuck_terminating)) or (member.gate and member.gate.disk == "data"):
+        return "it has left the cluster" if pvc or member.is_stranded else ""
+    if (pod and pod.past_gate) or (member.gate and member.gate.disk == "data"):
         return "its data belongs to a member that has left"
-    if pod and pod.stage == "unscheduled" and pvc and pvc.mounted_before:
+    if member.is_stranded:
+        return "it is not a member, and its node does not answer"
+    retired = member.volume_node and member.volume_node.retired
+    if pod and pod.stage == "unscheduled" and pvc and (pvc.mounted_before or retired):
         return "no node can use its volume"
     if not pvc and outdated(observed, member):
         return "its Pod is outdated"

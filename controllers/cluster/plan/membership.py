@@ -44,7 +44,7 @@ def _add(desired: DesiredState, observed: ObservedState, joiner: Member) -> Acti
     if fault := desired.certificate_faults.get(joiner.ordinal):
         return Wait(f"{joiner.name} is not added. {fault}.", "BadCertificate")
     if joiner.ordinal in observed.record.kept:
-        why = f"The volume of {joiner.name} may hold writes that the survivor lacked, so it is kept."
+        why = f"The volume of {joiner.name} may hold writes that the restored data lacks, so it is kept."
         advice = f"Copy what you need, then delete the PVC {joiner.identity.pvc} to let a new member join."
         return Wait(f"{why} {advice}", "VolumeKept")
     if observed.has_foreign_data(joiner):

@@ -62,7 +62,7 @@ def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     if fault := desired.certificate_fault(voter.ordinal for voter in voters):
         return "BadCertificate", f"{fault}."
     if observed.operator_locked_out:
-        why = "The kubelet says that the members are ready, but the operator gets no answer."
+        why = "The kubelet says that a majority of the members are ready, but the operator gets no answer from them."
         return "Unreachable", f"{why} {problems}."
     if not observed.record.settled:
         return "Starting", f"The cluster is starting on its new data. {problems}."

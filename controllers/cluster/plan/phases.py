@@ -51,7 +51,7 @@ def _restoring(desired: DesiredState, observed: ObservedState) -> Action | None:
         requests.take(desired, observed)
         or stages.notice_begun_epoch()
         or stages.restart_if_outdated()
-        or swap_deadline.limit(desired, observed, stages.swap, stages.advance())
+        or swap_deadline.limit(desired, observed, stages.swap, stages.passed_over, stages.advance())
     )
 
 

@@ -1,6 +1,7 @@
 """Questions and small actions that several rules share."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 
 from common.api.names import GROUP
 from common.api.record import Record, Swap
@@ -12,6 +13,8 @@ from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.actions import Action, MoveLeader, RemoveMember, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.state import Member, ObservedState
+
+_SCHEDULING = timedelta(seconds=20)
 
 
 def names(members: Iterable[Member]) -> str:
@@ -76,6 +79,28 @@ def desired_ordinals(desired: DesiredState, observed: ObservedState) -> list[int
 def next_to_join(desired: DesiredState, observed: ObservedState) -> Member | None:
     missing = [observed.member(i) for i in desired_ordinals(desired, observed) if not observed.member(i).peer]
     return min(missing, key=lambda member: member.ordinal in observed.record.kept, default=None)
+
+
+def is_absent(desired: DesiredState, observed: ObservedState, member: Member) -> bool:
+    """It cannot build new data, and no Pod of it can be serving old data."""
+    pod, pvc, record = member.pod, member.pvc, observed.record
+    if not pod or (pvc and not pvc.ours and not record.epoch):  # that volume may hold an earlier cluster
+        return False
+    if pod.stage == "unscheduled":
+        return member.is_pinned or observed.now > pod.created + _SCHEDULING
+    held_since = record.swap and record.swap.started
+    new_empty_dir = not desired.persistent and held_since and pod.created >= held_since
+    return bool(member.node_is_down and not pod.past_gate and (new_empty_dir or not record.epoch))
+
+
+def initial_ordinals(desired: DesiredState, observed: ObservedState) -> list[int]:
+    """Who builds the data of a new epoch. A majority is enough, and the absent join later."""
+    wanted = range(desired.replicas or len(observed.record.voters) or 1)
+    absent = {member.ordinal for member in observed.members if is_absent(desired, observed, member)}
+    present, old = [ordinal for ordinal in wanted if ordinal not in absent], observed.record.voters
+    # If their Pods were deleted by force too soon, the absent could still run. They must not be a quorum.
+    enough = len(present) >= quorum(len(wanted)) and len(absent.intersection(old)) < quorum(len(old))
+    return present if enough else list(wanted)
 
 
 def can_spare(observed: ObservedState, member: Member) -> bool:

@@ -10,7 +10,7 @@ from common.api.requests import without_comment
 from common.api.status import Prepared
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import next_epoch, outdated, voters_losing_pvc
+from controllers.cluster.plan.predicates import initial_ordinals, names, next_epoch, outdated, voters_losing_pvc
 from controllers.cluster.plan.state import Member, ObservedState
 
 _SCHEDULING = timedelta(minutes=1)
@@ -115,8 +115,9 @@ def _follow_answer(desired: DesiredState, observed: ObservedState, restore: Rest
 def _member_error(desired: DesiredState, observed: ObservedState) -> str:
     if observed.quorum and (fault := desired.certificate_fault(range(desired.replicas))):
         return f"The members could not start again. {fault}."
+    needed = initial_ordinals(desired, observed)
     for member in observed.members[: desired.replicas]:
-        if observed.record.epoch and _cannot_start(observed, member):
+        if observed.record.epoch and _cannot_start(observed, member, member.ordinal in needed):
             return f"{member.name} could not start on the new data: {observed.problem(member).message}."
     for member in filter(_may_never_stop, observed.members) if observed.may_serve else ():
         advice = f"Confirm that its machine is off, run kubectl delete pod {member.name} --force, and ask again."
@@ -151,7 +152,7 @@ def _may_never_stop(member: Member) -> bool:
     """The node controller turns a lost node's Pods unready, while their containers' status stands still."""
     if not (pod := member.pod):
         return False
-    return pod.stuck_terminating or bool(pod.unready_cause and not member.listens and not pod.terminating)
+    return member.is_stranded or bool(pod.unready_cause and not member.listens and not pod.terminating)
 
 
 def _has_fresh_safety_backup(observed: ObservedState, answer: Prepared) -> bool:
@@ -170,14 +171,14 @@ def prepare_again(record: Record) -> SaveRecord | None:
     return save(record, why, "SafetyBackupRenewed", restore=restore, swap=None)
 
 
-def _cannot_start(observed: ObservedState, member: Member) -> bool:
+def _cannot_start(observed: ObservedState, member: Member, needed: bool) -> bool:
     pod = member.pod
     if pod is None or outdated(observed, member):
         return False
     # Every member would restart on this template, and those that serve now would not come back.
     old_template_works = any(voter.healthy and outdated(observed, voter) for voter in observed.voters)
-    breaks_others = pod.reason and not pod.was_ready and old_template_works
-    no_node = pod.stage == "unscheduled" and observed.now > pod.created + _SCHEDULING
+    breaks_others = pod.reason and not pod.was_ready and old_template_works and not member.is_pinned
+    no_node = needed and pod.stage == "unscheduled" and observed.now > pod.created + _SCHEDULING
     return bool(breaks_others or no_node or observed.has_foreign_data(member))
 
 
@@ -202,9 +203,7 @@ def begin_swap(
 ) -> SaveRecord | None:
     """Holds the gates for a new epoch."""
     record = observed.record
-    initial_members = (
-        (survivor or []) if source == "survivor" else list(range(desired.replicas or len(record.voters) or 1))
-    )
+    initial_members = (survivor or []) if source == "survivor" else initial_ordinals(desired, observed)
     # The clock in microseconds outruns any write rate, so this needs no memory of earlier revisions.
     seen = [member.state.revision + _REVISION_MARGIN for member in observed.members if member.state]
     revision = 0 if source == "empty" else max([int(observed.now.timestamp() * 1e6), *seen])
@@ -227,6 +226,9 @@ def begin_swap(
         "backup": "The backup is verified. Stopping the members to give them its data.",
         "survivor": f"Recovering from {observed.member(survivor[0]).name if survivor else 'the most advanced member'}.",
     }[source]
+    absent = names(member for member in observed.members[: desired.replicas] if member.ordinal not in initial_members)
+    if absent and source != "survivor":
+        why += f" There is no working node for {absent}, which will join later."
     size = max([record.size, *(ordinal + 1 for ordinal in initial_members)])
     reason = "Founding" if source == "empty" else "Restoring"
     return save(record, why, reason, swap=swap, restore=restore, size=size, asleep=False, **changes)

@@ -32,6 +32,23 @@ class Exit(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Node:
+    name: str
+    zone: str = ""
+    known: bool = True
+    """False if it could not be read."""
+    ready: bool = True
+    cordoned: bool = False
+    retired: Literal["", "has been deleted", "is out of service"] = ""
+    """An administrator or a cloud has said that it is not coming back."""
+
+    @property
+    def fault(self) -> str:
+        """Why it takes no Pod, if it takes none."""
+        return self.retired or ("is not ready" if not self.ready else "is cordoned" if self.cordoned else "")
+
+
+@dataclass(frozen=True)
 class Pod:
     stage: Literal["unscheduled", "pending", "gate", "down", "running"]
     """`down` and `running` are past the gate, and say what the kubelet says of etcd."""
@@ -86,6 +103,10 @@ class Member:
     """From the record, or from the spec for one that is not a recorded voter."""
     pod: Pod | None = None
     pvc: PVC | None = None
+    node: Node | None = None
+    """Where its Pod is."""
+    volume_node: Node | None = None
+    """The only node that can mount its volume. It is looked up only while the Pod has no working node."""
     gate: GateStatus | None = None
     """What its gate says, while that waits."""
     peer: Peer | None = None
@@ -113,6 +134,21 @@ class Member:
     @property
     def is_leader(self) -> bool:
         return self.state is not None and self.state.is_leader
+
+    @property
+    def node_is_down(self) -> bool:
+        """Its Pod's status is then stale, and the Pod may or may not be running."""
+        return self.node is not None and not self.node.ready
+
+    @property
+    def is_stranded(self) -> bool:
+        """No kubelet will confirm that its Pod has stopped."""
+        return self.pod is not None and (self.pod.stuck_terminating or self.node_is_down)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Its volume ties it to a node that takes no Pod."""
+        return self.volume_node is not None and bool(self.volume_node.fault)
 
     @property
     def in_service(self) -> bool:
@@ -167,9 +203,9 @@ class ObservedState:
 
     @property
     def operator_locked_out(self) -> bool:
-        """No voter answers the operator, yet the kubelet calls a quorum of them ready."""
-        ready = [voter for voter in self.voters if voter.pod and voter.pod.ready]
-        return not any(voter.state for voter in self.voters) and len(ready) >= quorum(len(self.voters))
+        """A quorum of the voters do not answer the operator, yet the kubelet calls them ready."""
+        hidden = [voter for voter in self.voters if voter.pod and voter.pod.ready and not voter.state]
+        return len(hidden) >= quorum(len(self.voters))
 
     @property
     def may_serve(self) -> bool:
@@ -210,6 +246,8 @@ class ObservedState:
         """Why a member is not healthy."""
         if not (pod := member.pod):
             return Problem("NoPod", "it has no Pod; if that lasts, see the StatefulSet's Events")
+        if pod.stuck_terminating and member.state:
+            return Problem("NodeSilent", "its node does not stop the deleted Pod, and etcd still runs there")
         if pod.stuck_terminating:
             advice = f"confirm that the machine is off, then run kubectl delete pod {member.name} --force"
             return Problem("NodeSilent", f"its node does not confirm that the Pod has stopped ({advice})")
@@ -227,6 +265,11 @@ class ObservedState:
         return None
 
     def _pod_problem(self, member: Member, pod: Pod) -> Problem | None:
+        if member.node and member.node_is_down and not member.state:
+            return Problem("Unreachable", f"its node {member.node.name} {member.node.fault}")
+        if pod.stage == "unscheduled" and (node := member.volume_node) and node.fault:
+            why = f"the volume of {member.identity.pvc} is on the node {node.name}, which {node.fault}"
+            return Problem(pod.reason, f"{why} (bring that node back{', or replace the member' * self.quorum})")
         unbound_class = member.pvc.storage_class if member.pvc and not member.pvc.capacity else None
         if pod.stage == "unscheduled" and unbound_class and unbound_class not in self.classes:
             return Problem(pod.reason, f"{pod.reason}: the storage class {unbound_class!r} does not exist")

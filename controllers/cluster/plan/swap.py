@@ -6,13 +6,14 @@ After it no permit to build is given again, so no initial member can start twice
 
 from datetime import timedelta
 
+from common.etcd.members import quorum
 from common.etcd.versions import Version
 from common.gate import Permit
 from common.kube.lease import Priority
 from controllers.cluster.plan import survivor
 from controllers.cluster.plan.actions import STOP_SECONDS, Action, DeletePVC, RestartPods, SetPermits, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import names, outdated, pvc_mismatch, wait_for
+from controllers.cluster.plan.predicates import initial_ordinals, is_absent, names, outdated, pvc_mismatch, wait_for
 from controllers.cluster.plan.restore import begin_swap, prepare_again
 from controllers.cluster.plan.state import Member, ObservedState
 
@@ -25,6 +26,8 @@ class Stages:
         assert observed.record.swap
         self.desired, self.observed, self.record, self.swap = desired, observed, observed.record, observed.record.swap
         self.initial_members = [observed.member(ordinal) for ordinal in self.swap.initial_members]
+        absent = (member for member in observed.members if is_absent(desired, observed, member))
+        self.passed_over = [member for member in absent if member not in self.initial_members]
 
     def notice_begun_epoch(self) -> Action | None:
         """A gate already has the new data in place, so the copies of the record that knew it are lost."""
@@ -35,7 +38,9 @@ class Stages:
     def restart_if_outdated(self) -> Action | None:
         """In another epoch, no gate keeps what it has built."""
         restore, answer = self.record.restore, self.observed.prepared
-        if self.swap.source != "survivor" and self.desired.replicas not in (0, len(self.initial_members)):
+        initial, able = set(self.swap.initial_members), set(initial_ordinals(self.desired, self.observed))
+        unfit = initial - able or len(initial) < quorum(self.desired.replicas)
+        if self.swap.source != "survivor" and self.desired.replicas and unfit:
             return begin_swap(self.desired, self.observed, self.swap.source, restore)
         # The plan was lost, and its successor gives other bytes.
         if restore and answer and answer.id == restore.id and answer.checksum not in ("", restore.checksum):
@@ -82,7 +87,7 @@ class Stages:
         return bool(waited and self.swap.started and member not in self.initial_members)
 
     def _wait_for_unhealthy(self) -> Action | None:
-        unhealthy = (member for member in self.observed.members if not member.healthy)
+        unhealthy = (member for member in self.observed.members if not (member.healthy or member in self.passed_over))
         late = (m for m in unhealthy if (m.pod and m.pod.terminating) or (m in self.initial_members and not m.gate))
         return wait_for(self.observed, late)
 
@@ -111,7 +116,8 @@ class Stages:
 
     def _wait_until_stopped(self) -> Action | None:
         """Stopped means that the kubelet said so. A Pod on an unreachable node may still serve."""
-        return wait_for(self.observed, (m for m in self.observed.members if m.pod and m.pod.terminating))
+        stopping = (m for m in self.observed.members if m.pod and m.pod.terminating and m not in self.passed_over)
+        return wait_for(self.observed, stopping)
 
     def _delete_unused_pvcs(self) -> Action | None:
         for member in self.observed.members:
@@ -134,7 +140,9 @@ class Stages:
         """A Pod that no node takes is not running. But it gets a moment while it may be the best survivor."""
         choosing = self.swap.source == "survivor" and not self.initial_members
         unscheduled = member.pod and member.pod.stage == "unscheduled"
-        skipped = unscheduled and not (choosing and self.observed.now < self.swap.since + _SCHEDULING)
+        hopeless = member.volume_node and member.volume_node.retired
+        awaited = choosing and not hopeless and self.observed.now < self.swap.since + _SCHEDULING
+        skipped = (unscheduled or member in self.passed_over) and not awaited
         present = member.ordinal < self.record.size and not (skipped or self._is_stalled(member))
         return present or member in self.initial_members
 
@@ -166,6 +174,9 @@ class Stages:
     def _begin_epoch(self) -> Action | None:
         record, swap = self.record, self.swap
         source = record.restore.lineage if record.restore and swap.source == "backup" else ""
+        # The others keep their old data beside the new. One that was passed over may have the only copy of a write.
+        safe = swap.source != "backup" or (swap.served and record.restore and record.restore.safety_backup)
+        kept = [m.ordinal for m in self.passed_over if m.ordinal in record.voters and m.pvc and not safe]
         return save(
             record,
             f"Starting {names(self.initial_members)} on the new data.",
@@ -174,6 +185,7 @@ class Stages:
             epoch=swap.epoch,
             voters=swap.initial_members,
             members=[],
+            kept=sorted({*record.kept, *kept}),
             parent=source if source not in ("", record.lineage) else record.parent,
             gate_image=record.wanted_gate_image,
             settled=False,

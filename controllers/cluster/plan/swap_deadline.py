@@ -18,11 +18,14 @@ _START_TIMEOUT = timedelta(minutes=10)
 _BUILD_TIMEOUT = timedelta(hours=2)
 
 
-def limit(desired: DesiredState, observed: ObservedState, swap: Swap, action: Action | None) -> Action | None:
+def limit(
+    desired: DesiredState, observed: ObservedState, swap: Swap, passed_over: list[Member], action: Action | None
+) -> Action | None:
     """`action`, unless the restore has failed or run out of time."""
     if action is None or isinstance(action, SaveRecord):
         return action
-    if cause := next(filter(None, (_failure(observed, swap, member) for member in observed.members)), ""):
+    members = [member for member in observed.members if member not in passed_over]
+    if cause := next(filter(None, (_failure(observed, swap, member) for member in members)), ""):
         return _give_up(desired, observed, cause)
     if isinstance(action, Wait) and action.reason in ("BuildFailed", "ForeignVolume"):
         return _give_up(desired, observed, action.why)
@@ -32,7 +35,7 @@ def limit(desired: DesiredState, observed: ObservedState, swap: Swap, action: Ac
     if (progress := sum(_progress(swap, member) for member in observed.members)) > swap.progress:
         renewed = swap.model_copy(update={"since": observed.now.replace(microsecond=0), "progress": progress})
         return save(observed.record, swap=renewed)
-    if observed.now > max(swap.since, observed.created) + _timeout(observed, swap):
+    if observed.now > max(swap.since, observed.created) + _timeout(observed, swap, members):
         cause = action.why or "The gates do not start to build."
         return _give_up(desired, observed, f"The restore makes no progress. {cause}")
     return action
@@ -43,6 +46,8 @@ def _failure(observed: ObservedState, swap: Swap, member: Member) -> str:
         return ""
     if pod.stuck_terminating and swap.served:
         return f"{member.name} does not stop: {observed.problem(member).message}."
+    if member.pvc and member.node_is_down and swap.served:  # the others still have the old data, and can serve it
+        return f"{member.name} cannot take part: {observed.problem(member).message}."
     if member.ordinal in swap.initial_members and pod.gate_exit and pod.gate_exit.time >= (swap.started or swap.since):
         return f"The gate of {member.name} has failed ({pod.gate_exit.cause}). Check its resources in spec.podTemplate."
     if member.gate and member.gate.error and not member.gate.damaged:
@@ -60,8 +65,8 @@ def _progress(swap: Swap, member: Member) -> int:
     return 3 + sum(map(bool, (permitted, gate, gate and gate.staged == swap.epoch)))
 
 
-def _timeout(observed: ObservedState, swap: Swap) -> timedelta:
-    pods = [member.pod for member in observed.members if member.pod]
+def _timeout(observed: ObservedState, swap: Swap, members: list[Member]) -> timedelta:
+    pods = [member.pod for member in members if member.pod]
     initial_members = [observed.member(ordinal) for ordinal in swap.initial_members]
     pending = [m.pod for m in initial_members if m.pod and m.pod.stage == "pending"]
     if any(pod.reason.endswith(("PullFailed", "Error")) for pod in pending):

@@ -65,6 +65,16 @@ groups:
       summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} failed its last test restore."
       runbook_url: docs/failure-modes.md#a-drill-failed
 
+  - alert: EtcdClusterDrillOverdue
+    expr: >-
+      max by (etcd_namespace, etcd_cluster) (etcd_operator_backup_drill_overdue) == 1
+      unless on (etcd_namespace, etcd_cluster) etcd_operator_backup_drill_passed == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has not finished its scheduled test restore."
+      runbook_url: docs/failure-modes.md#a-drill-is-overdue
+
   - alert: EtcdClusterSpaceShort
     # Live data, since the operator itself gives back the rest.
     expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_db_in_use_bytes / etcd_operator_db_quota_bytes) > 0.8

@@ -34,11 +34,18 @@ spec:
       {{- /* As process 1, the operator would lose a SIGTERM that comes before it has a handler. */}}
       shareProcessNamespace: true
       securityContext: {{- toYaml $v.podSecurityContext | nindent 8 }}
-      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" }}
       {{- with get $v $key }}
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
+      {{- /* Kubernetes would wait five minutes before it moves the operator off a dead node. */}}
+      tolerations:
+      {{- range $v.tolerations }}
+      - {{ toJson . }}
+      {{- end }}
+      - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
+      - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
         maxSkew: 1

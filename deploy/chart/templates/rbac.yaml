@@ -1,6 +1,8 @@
 {{- $table := .Files.Get "rules.yaml" | fromYaml }}
 {{- $election := fromYamlArray "[{apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}]" }}
 {{- $storage := fromYamlArray "[{apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list]}]" }}
+{{- $storage = concat $storage (fromYamlArray "[{apiGroups: [''], resources: [nodes], verbs: [get, list]}]") }}
+{{- $storage = concat $storage (fromYamlArray "[{apiGroups: [''], resources: [persistentvolumes], verbs: [get]}]") }}
 {{- range $component, $it := include "etcd-operator.components" . | fromYaml }}
 {{- $own := get $.Values.controllers $component | default dict }}
 ---

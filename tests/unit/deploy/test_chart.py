@@ -82,7 +82,9 @@ def test_namespaces_confine_the_rights() -> None:
     objects = render(mode="single", namespaces=["a", "123"])
     granted = rights(objects, "etcd-operator")
     assert {namespace for namespace, resource, _ in granted if resource == "secrets"} == {"a", "123"}
-    assert {resource for namespace, resource, _ in granted if namespace is None} == {"storageclasses"}
+    everywhere = {(resource, verb) for namespace, resource, verb in granted if namespace is None}
+    assert {resource for resource, _ in everywhere} == {"storageclasses", "nodes", "persistentvolumes"}
+    assert {verb for _, verb in everywhere} == {"get", "list"}
     assert {resource for namespace, resource, _ in granted if namespace == "ops"} == {"leases"}
 
 

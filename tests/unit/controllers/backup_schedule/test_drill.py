@@ -9,7 +9,7 @@ import pytest
 from backup.errors import BackupRefused
 from backup.restore.plan import VerifyResult
 from common.cron import parse_schedule
-from controllers.backup_schedule.drill import act
+from controllers.backup_schedule.drill import act, status
 from controllers.backup_schedule.drill.plan import Disable, Idle, ObservedState, RunDrill, Wait, plan
 from tests.support.catalogs import at, catalog
 from tests.support.contexts import FIRST, PLAN, SECOND, context, place
@@ -33,6 +33,23 @@ DUE = ObservedState(at(61), parse_schedule("@hourly", "UTC", "spec"), due=at(60)
 )
 def test_a_drill_runs_only_when_it_is_due_and_nothing_is_in_its_way(change, kind):
     assert type(plan(replace(DUE, **change))) is kind
+
+
+@pytest.mark.parametrize(
+    ("cron", "late", "last", "overdue"),
+    [
+        ("@daily", 119, "DrillPassed", False),
+        ("@daily", 121, "DrillPassed", True),
+        ("@daily", 121, "DrillFailed", False),
+        ("* * * * *", 4, "DrillPassed", False),
+        ("* * * * *", 6, "DrillPassed", True),
+    ],
+)
+async def test_a_drill_that_does_not_finish_stops_vouching_for_the_backups(cron, late, last, overdue):
+    ctx = context(conditions=[{"type": "BackupVerified", "status": str(last == "DrillPassed"), "reason": last}])
+    await status.report_schedule(ctx, ObservedState(at(late), parse_schedule(cron, "UTC", "spec"), due=at(0)))
+    updates = ctx.report.await_args.args[1:]
+    assert [(update.holds, update.reason) for update in updates] == [(None, "DrillOverdue")] * overdue
 
 
 @pytest.mark.parametrize("pruned", [True, False])

@@ -93,3 +93,20 @@ def test_a_result_counts_while_an_injected_container_runs_on():
 def test_a_result_that_makes_no_sense_verifies_nothing(forged):
     result = ended(VerifyResult(**forged))
     assert result.error and not result.checksum and not result.final
+
+
+@pytest.mark.parametrize(
+    ("deleted", "exit_reason", "pod_reason", "job_reason", "again"),
+    [
+        (True, "", "", "BackoffLimitExceeded", True),
+        (False, "Unknown", "", "BackoffLimitExceeded", True),
+        (True, "", "", "DeadlineExceeded", False),
+        (False, "ContainerStatusUnknown", "Evicted", "BackoffLimitExceeded", False),
+        (False, "OOMKilled", "", "BackoffLimitExceeded", False),
+    ],
+)
+def test_a_job_starts_again_unless_it_failed_by_itself(deleted, exit_reason, pod_reason, job_reason, again):
+    container = {"name": "prove", "state": {"terminated": {"reason": exit_reason}}}
+    pod = {"metadata": {"deletionTimestamp": "now"} if deleted else {}}
+    pod["status"] = {"reason": pod_reason, "containerStatuses": [container]}
+    assert jobs.was_disrupted({"status": {"conditions": [{"reason": job_reason}]}}, pod) == again

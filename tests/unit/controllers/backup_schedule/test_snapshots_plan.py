@@ -146,7 +146,7 @@ def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
     labels = seen.selector | {"app.kubernetes.io/name": "etcd-job", "etcd.aenix.io/job": "drill"}
     pod = jobs.pod_template(seen, "image", {"name": "main-drill", "labels": labels})
     assert pod["metadata"]["labels"] == labels | {"team": "a"}
-    assert pod["spec"]["tolerations"] == [{"key": "etcd"}]
+    assert pod["spec"]["tolerations"][2:] == [{"key": "etcd"}]  # after the two that take it off a dead node
     assert set(pod["spec"]["containers"][0]["resources"]) == {"requests", "limits"}
 
 

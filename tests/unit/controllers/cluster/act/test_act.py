@@ -4,13 +4,15 @@ from unittest.mock import AsyncMock, Mock, call
 import pytest
 
 from common.api.record import MemberIdentity
+from common.errors import OperatorError
 from common.etcd.errors import EtcdError, UnhealthyCluster
 from common.etcd.members import Peer
+from common.kube.errors import kube_error
 from common.units import now
 from controllers.cluster.act import act
 from controllers.cluster.act.etcd import nudge_starting_member
 from controllers.cluster.plan import actions
-from controllers.cluster.plan.state import Member, Pod
+from controllers.cluster.plan.state import Member, Node, Pod
 
 
 async def test_leadership_is_asked_of_a_leader_whose_pod_is_being_deleted():
@@ -30,7 +32,7 @@ async def test_a_leader_that_takes_a_live_peer_for_down_does_not_block_the_membe
     follower, leader = (Mock(healthy=True, is_leader=is_leader, client=AsyncMock()) for is_leader in (False, True))
     leader.client.call.side_effect = refusal
     seen = Mock(probes={"main-0": follower, "main-1": leader})
-    seen.state.member(2).peer.id = 7
+    seen.state.member(2).peer.id, seen.inventory.disruption_budget = 7, None
     with nullcontext() if asks_on else pytest.raises(EtcdError):
         await act(Mock(), seen, actions.RemoveMember("", 2))
     assert (leader.client.call.await_count, follower.client.call.await_count) == (1, asks_on)
@@ -57,13 +59,51 @@ async def test_a_started_member_that_keeps_its_port_shut_is_sent_an_entry(stage,
     assert leader.client.add_idle_entry.await_count == sends
 
 
-@pytest.mark.parametrize(("stuck", "grace"), [(True, 0), (False, None)])
-async def test_only_a_pod_whose_node_does_not_answer_is_deleted_by_force_and_after_its_pvc(stuck, grace):
+@pytest.mark.parametrize(("stuck", "node_ready", "grace"), [(True, True, 0), (False, False, 0), (False, True, None)])
+async def test_only_a_pod_whose_node_does_not_answer_is_deleted_by_force_and_after_its_pvc(stuck, node_ready, grace):
     ctx, seen, pvc = Mock(kube=AsyncMock()), Mock(), {"metadata": {"uid": "u", "resourceVersion": "7"}}
     seen.inventory.pvc.return_value = pvc
-    seen.state.member(2).pod = Pod("running", "", now(), terminating=stuck, stuck_terminating=stuck)
+    pod = Pod("running", "", now(), terminating=stuck, stuck_terminating=stuck)
+    seen.state.member.return_value = Member(2, MemberIdentity(name="main-2"), pod, node=Node("n", ready=node_ready))
     await act(ctx, seen, actions.DeletePVC("", 2))
     assert ctx.kube.delete.await_args_list == [
         call(pvc, preconditions=pvc["metadata"]),
         call(seen.inventory.pod(2), gracePeriodSeconds=grace),
     ]
+
+
+def three_voters(**status):
+    leader = Mock(healthy=True, is_leader=True, client=AsyncMock())
+    seen = Mock(probes={"main-0": leader})
+    seen.state.voters = [Mock()] * 3
+    seen.state.member(2).peer.id, seen.state.member(2).name = 7, "main-2"
+    metadata = {"name": "main", "generation": 2, "resourceVersion": "9"}
+    usual = {"observedGeneration": 2, "desiredHealthy": 2, "disruptionsAllowed": 1}
+    seen.inventory.disruption_budget = {"metadata": metadata, "status": usual | status}
+    return Mock(kube=AsyncMock()), seen, leader.client
+
+
+@pytest.mark.parametrize("action", [actions.RestartPods("", (2,), rolls=True), actions.RemoveMember("", 2)])
+@pytest.mark.parametrize("status", [{"disruptionsAllowed": 0}, {"observedGeneration": 1}, {}])
+async def test_no_voter_is_stopped_if_a_drain_may_have_spent_the_budget_first(action, status):
+    ctx, seen, etcd = three_voters(**status)
+    ctx.kube.patch.side_effect = None if status else kube_error(409, "the object has been modified")
+    with pytest.raises(OperatorError):
+        await act(ctx, seen, action)
+    assert not ctx.kube.delete.await_count and not etcd.call.await_count
+
+
+@pytest.mark.parametrize(
+    ("status", "refusal"),
+    [
+        ({}, None),
+        ({}, kube_error(403, "forbidden")),
+        ({"disruptionsAllowed": 0, "desiredHealthy": 3}, None),
+        ({"disruptionsAllowed": 0, "disruptedPods": {"main-2": "earlier"}}, None),
+    ],
+)
+async def test_a_budget_that_is_ours_or_that_nobody_can_spend_stops_no_rollout(status, refusal):
+    ctx, seen, _ = three_voters(**status)
+    ctx.kube.patch.side_effect = refusal
+    await act(ctx, seen, actions.RestartPods("", (2,), rolls=True))
+    assert (ctx.kube.delete.await_count, ctx.kube.patch.await_count) == (1, not status)

@@ -10,6 +10,7 @@ from common.etcd.members import quorum
 from common.etcd.versions import Version
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan import actions
+from controllers.cluster.plan.state import Node
 from tests.support.model import BROKEN, CLASSES, FLAPPING, UNREADY, World
 
 VERSIONS = [Version(3, 5, 37), Version(3, 6, 14), Version(3, 6, 18), Version(3, 7, 5)]
@@ -43,6 +44,9 @@ def harm(world, ordinal, how):
         pod.terminating = True
     elif how == "delete PVC":
         volume.deleting, pod.terminating = world.desired.persistent, True
+    elif how == "delete Node":
+        volume.node, pod.terminating = Node("gone", ready=False, retired="has been deleted"), True
+        volume.data, pod.stage = None, "down" if pod.stage == "running" else pod.stage
     elif volume.data:
         volume.data = replace(volume.data, corrupt=True) if how == "corrupt" else None
         pod.stage = "down" if pod.stage == "running" else pod.stage
@@ -64,7 +68,7 @@ def inject_fault(world):
     faults = (
         ["cut off"]
         + ["delete Pod"] * world.desired.persistent
-        + ["delete Pod", "delete PVC", "wipe", "corrupt"] * spare
+        + ["delete Pod", "delete PVC", "delete Node", "wipe", "corrupt"] * spare
     )
     harm(world, ordinal, world.random.choice(faults))
 

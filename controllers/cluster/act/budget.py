@@ -1,0 +1,34 @@
+"""Spends the disruption budget before a voter is stopped, so that a drain cannot take a second one.
+
+The Eviction API does the same write, and then deletes the Pod at once. That would cost an emptyDir its data even if
+etcd then refused to remove the member.
+"""
+
+from contextlib import suppress
+
+from common.errors import OperatorError
+from common.kube.errors import ObjectRefused
+from common.units import now, timestamp
+from controllers.cluster.observe import Observation
+from controllers.runtime.context import Context
+
+
+class BudgetSpent(OperatorError):
+    pass
+
+
+async def spend_budget(ctx: Context, seen: Observation, ordinal: int) -> None:
+    """Kubernetes gives it back when the Pod is ready again, or after two minutes if the Pod is never deleted."""
+    member, budget = seen.state.member(ordinal), seen.inventory.disruption_budget
+    if not (budget and member.in_service):
+        return
+    metadata, status = budget["metadata"], budget.get("status", {})
+    stops_every_drain = status.get("desiredHealthy", 0) >= len(seen.state.voters)
+    if stops_every_drain or member.name in status.get("disruptedPods", {}):
+        return
+    if status.get("observedGeneration") != metadata["generation"] or not status["disruptionsAllowed"]:
+        raise BudgetSpent(f"the disruption budget {metadata['name']} allows no further disruption")
+    spent = {"disruptionsAllowed": status["disruptionsAllowed"] - 1, "disruptedPods": {member.name: timestamp(now())}}
+    patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": spent}
+    with suppress(ObjectRefused):  # a missing permission must not stop rollouts
+        await ctx.kube.patch(budget, patch, "status")
