@@ -1,20 +1,25 @@
 """What a user does to the cluster meanwhile. Each method returns a line for the story."""
 
+import math
 import struct
+import time
 
 from tests.chaos.faults import NotNow
+from tests.chaos.node_faults import Retirement
 from tests.support.backups import sandbox_location
 from tests.support.node import wait
 
-VERSIONS = ("v3.6.18", "v3.7.5")
 CHANGES = ("size", "version", "resources", "storage_class", "backup", "defrag", "restore", "repeat_restore")
 _OPEN = ("Preparing", "Restoring")
+_SHOWS_WITHIN = 45
+"""The seconds after which a member that status still calls healthy has survived its fault."""
 
 
 class Changes:
-    def __init__(self, cluster, load, witness, violation):
+    def __init__(self, cluster, variant, load, witness, violation):
         self._cluster, self._load, self._witness, self._violation = cluster, load, witness, violation
-        self._requests, self._restores, self._doomed = {}, [], None
+        self._variant, self._requests, self._restores = variant, {}, []
+        self._doomed, self._doomed_until = None, 0.0
         self.backups_restored = 0
 
     def _patch(self, **spec):
@@ -27,17 +32,19 @@ class Changes:
         return f"{kind}: {value}"
 
     def size(self, pick):
-        return self._patch(replicas=(1, 3, 3, 5)[pick % 4])
+        return self._patch(replicas=(1 if self._variant.persistent else 3, 3, 3, 5)[pick % 4])
 
     def version(self, pick):
-        return self._patch(version=VERSIONS[pick % 2])
+        return self._patch(version=self._variant.versions[pick % 2])
 
     def resources(self, pick):
         etcd = {"name": "etcd", "resources": {"requests": {"cpu": "20m", "memory": f"{100 + pick % 100}Mi"}}}
         return self._patch(podTemplate={"spec": {"containers": [etcd]}})
 
     def storage_class(self, pick):
-        return self._patch(storage={"storageClass": ("local-path", "fast")[pick % 2]})
+        if not self._variant.persistent:
+            raise NotNow
+        return self._patch(storage={"storageClass": ("local-path", "fast", "network")[pick % 3]})
 
     def backup(self, pick):
         return self._request("backup", f"{pick}-{self._load.revision}")
@@ -80,6 +87,13 @@ class Changes:
         location.store.put(location.key(newer), original)
         return line
 
+    def follow_the_runbook(self):
+        """A restore that gives up on emptyDirs has no old data to go back to, and says what to restore instead."""
+        restore = self._cluster.status.get("restore", {})
+        lost = "restore the safety backup" in restore.get("message", "") and restore["phase"] == "Failed"
+        if lost and self._restore_has_ended() and self._cluster.condition("Ready").get("reason") == "QuorumLost":
+            self._restore(restore.get("safetyBackup") or "latest")
+
     def settle(self, _):
         wait(lambda: self.all_ended() and self._cluster.condition("Synchronized").get("status") == "True")
         return "settled"
@@ -97,14 +111,33 @@ class Changes:
         )
         return self._restore_has_ended() and all(echoed)
 
-    def may_lose_data(self, member):
-        """Whether a majority's data outlasts this member's, also if the operator takes another out just now."""
+    def _removes_nobody(self):
+        body, pvcs = self._cluster.get(), self._cluster.pvcs().values()
+        wanted = body["spec"]["storage"].get("storageClass", "local-path")
+        stays = all(pvc["spec"].get("storageClassName") == wanted for pvc in pvcs)
+        return self._variant.persistent and stays and body["spec"]["replicas"] >= body["status"]["record"]["size"]
+
+    def can_spare_node(self, node):
+        """The operator gives up a volume only while the others have a quorum. An emptyDir goes with its Pod."""
+        members = [name for name, own in self._cluster.nodes().items() if own == node]
+        if self._variant.persistent or not members:
+            return True
+        return len(members) == 1 and self.may_lose_data(members[0], may_stay=True)
+
+    def may_lose_data(self, member, may_stay=False):
+        """Whether a majority's data outlasts this member's, also if the operator takes another out just now.
+
+        Until it has been replaced no other member may lose its data, unless it `may_stay` and has proved healthy.
+        """
+        if Retirement.current():
+            return False
         ids, status = self._cluster.member_ids(), self._cluster.status
         calm = self._cluster.condition("Synchronized").get("status") == "True"
         staying = min(status["clusterSize"], self._cluster.get()["spec"]["replicas"])
-        if (self._doomed and self._doomed in ids.values()) or not self._restore_has_ended() or not ids.get(member):
+        in_doubt = self._doomed in ids.values() and not (calm and time.monotonic() > self._doomed_until)
+        if (self._doomed and in_doubt) or not self._restore_has_ended() or not ids.get(member):
             return False
-        if staying < (3 if calm else 4):
+        if staying < (3 if calm or (not may_stay and self._removes_nobody()) else 4):
             return False
-        self._doomed = ids[member]
+        self._doomed, self._doomed_until = ids[member], time.monotonic() + (_SHOWS_WITHIN if may_stay else math.inf)
         return True

@@ -3,12 +3,14 @@
 import os
 import shutil
 import signal
+import subprocess
+import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests.support.node import OPERATOR, firewall, get, kill_controller, kubectl, process_of
+from tests.support.node import OPERATOR, firewall, get, kill_controller, kubectl, patiently, process_of
 
 CONTROLLERS = ("cluster", "backup", "defrag")
 
@@ -89,11 +91,22 @@ def _s3(verdict):
     return f"tcp dport {store.port} ip saddr != {store.hostname} {verdict}"
 
 
-class Faults:
-    """Every public method is a fault. `pick` is a random number that chooses its target."""
+@contextmanager
+def _existing(*bodies):
+    everything = {"apiVersion": "v1", "kind": "List", "items": bodies}
+    try:
+        kubectl("apply", "-f-", input=everything)
+        yield
+    finally:
+        patiently(lambda: kubectl("delete", "--ignore-not-found", "-f-", input=everything))
 
-    def __init__(self, cluster, witness, may_lose_data):
+
+class Faults:
+    """Each method in `WEIGHTS` is a fault. `pick` is a random number that chooses its target."""
+
+    def __init__(self, cluster, witness, may_lose_data, persistent):
         self._cluster, self._witness, self._may_lose_data = cluster, witness, may_lose_data
+        self._persistent = persistent
 
     def _pod(self, pick):
         pods = [pod for _, pod in sorted(self._cluster.pods().items()) if "deletionTimestamp" not in pod["metadata"]]
@@ -101,11 +114,23 @@ class Faults:
             raise NotNow
         return pods[pick % len(pods)]
 
-    def _victim(self, pick):
+    def _victim(self, pick, **options):
         pod = self._pod(pick)
-        if not (process_of(pod, "etcd") and self._may_lose_data(pod["metadata"]["name"])):
+        if not (process_of(pod, "etcd") and self._may_lose_data(pod["metadata"]["name"], **options)):
             raise NotNow
         return pod, self._cluster.volume(pod["metadata"]["name"]) / "default.etcd"
+
+    def _doom(self, pod):
+        """The name of a Pod that is about to be deleted, and its emptyDir with it."""
+        if not (self._persistent or self._may_lose_data(pod["metadata"]["name"], may_stay=True)):
+            raise NotNow
+        return self._witness.excuse(pod)
+
+    def evict(self, pod):
+        name, namespace = self._doom(pod), self._cluster.namespace
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
+        kubectl("create", f"--raw={path}", "-f-", input=eviction, check=False)  # the budget may refuse
 
     @contextmanager
     def kill_controller(self, pick):
@@ -130,21 +155,21 @@ class Faults:
 
     @contextmanager
     def delete_pod(self, pick):
-        name = self._witness.excuse(self._pod(pick))
-        self._cluster.kubectl("delete", "pod", name, "--wait=false", "--ignore-not-found")
+        self._cluster.kubectl("delete", "pod", self._doom(self._pod(pick)), "--wait=false", "--ignore-not-found")
         yield
 
     @contextmanager
     def evict_pod(self, pick):
-        name, namespace = self._witness.excuse(self._pod(pick)), self._cluster.namespace
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-        path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
-        kubectl("create", f"--raw={path}", "-f-", input=eviction, check=False)  # the budget may refuse
+        self.evict(self._pod(pick))
         yield
 
     @contextmanager
     def delete_claim(self, pick):
-        self._cluster.lose_volumes(self._witness.excuse(self._victim(pick)[0]))
+        name = self._witness.excuse(self._victim(pick)[0])
+        if self._persistent:
+            self._cluster.lose_volumes(name)
+        else:
+            self._cluster.kubectl("delete", "pod", name, "--wait=false", "--ignore-not-found")
         yield
 
     @contextmanager
@@ -164,6 +189,43 @@ class Faults:
             opened.write(b"\xa5" * 16384)
             _send(process_of(pod, "etcd"), signal.SIGKILL)
         yield
+
+    @contextmanager
+    def roll_volume_back(self, pick):
+        """As when a snapshot of the volume is put back. etcd may notice that it has forgotten writes, or may not."""
+        pod, data = self._victim(pick, may_stay=True)
+        with tempfile.TemporaryDirectory() as snapshot:
+            with _frozen(process_of(pod, "etcd")):
+                subprocess.run(["cp", "--archive", "--sparse=always", data, snapshot], check=True)
+            time.sleep(2)
+            with _frozen(process_of(pod, "etcd")):
+                shutil.rmtree(data)
+                subprocess.run(["cp", "--archive", Path(snapshot, data.name), data.parent], check=True)
+                _send(process_of(pod, "etcd"), signal.SIGKILL)
+        yield
+
+    def exhaust_quota(self, pick):
+        kind = ("pods", "persistentvolumeclaims", "count/jobs.batch", "secrets")[pick % 4]
+        metadata = {"name": f"fault-{pick}", "namespace": self._cluster.namespace}
+        return _existing(
+            {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": {kind: 0}}}
+        )
+
+    def refuse_writes(self, pick):
+        kinds = ("pods", "persistentvolumeclaims", "configmaps", "statefulsets", "services", "poddisruptionbudgets")
+        rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": [kinds[pick % len(kinds)]]}
+        here = {"matchLabels": {"kubernetes.io/metadata.name": self._cluster.namespace}}
+        policy = {
+            "matchConstraints": {"namespaceSelector": here, "resourceRules": [rule]},
+            "validations": [{"expression": f"!request.userInfo.username.contains('{OPERATOR}')"}],
+        }
+        name = f"{self._cluster.namespace}-{pick}"
+        common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
+        binding = {"policyName": name, "validationActions": ["Deny"]}
+        return _existing(
+            common | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+            common | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+        )
 
     @contextmanager
     def fill_volume(self, pick):
@@ -209,7 +271,14 @@ class Faults:
         return firewall("input", _s3("meta length > 1000 reject with tcp reset"))
 
 
-NAMES = sorted(name for name in vars(Faults) if not name.startswith("_"))
-# These hit every run in the sandbox, and an operator that is always down would have no chance to do wrong.
-_SHARED = {"restart_api_server": 0.2, "kill_controller": 0.6, "freeze_controller": 0.4, "s3_down": 0.4, "s3_slow": 0.4}
-WEIGHTS = [_SHARED.get(name, 1) for name in NAMES]
+DESTRUCTIVE = ("delete_claim", "wipe_data", "corrupt_data", "roll_volume_back")
+WEIGHTS = {
+    **dict.fromkeys(("kill_member", "freeze_member", "delete_pod", "evict_pod", "fill_volume", *DESTRUCTIVE), 1),
+    **dict.fromkeys(("partition_member", "partition_operator", "s3_cut", "exhaust_quota", "refuse_writes"), 1),
+    # These hit every run in the sandbox, and an operator that is always down would have no chance to do wrong.
+    "restart_api_server": 0.2,
+    "kill_controller": 0.6,
+    "freeze_controller": 0.4,
+    "s3_down": 0.4,
+    "s3_slow": 0.4,
+}

@@ -1,12 +1,15 @@
 """The clients, and what must hold for every answer that they get."""
 
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager
 from itertools import count
 
 import grpc
 from aetcd import rpc
+
+from tests.chaos.history import Operation
 
 _TIMEOUT = 3
 _NOT_APPLIED = ("too many requests", "no leader", "failed to connect", "corrupt cluster")
@@ -20,10 +23,10 @@ class Load:
         """The keys that were written; the first with their revisions."""
         self.revision, self._clusters = 0, []
         self._counted, self._watched, self._watch = {}, 0, None
-        self.answers = Counter()
+        self.answers, self.history = Counter(), []
 
     def running(self):
-        work = (self._write, self._write, self._write, self._count, self._read, self._read, self._lease, self._follow)
+        work = (self._write, self._write, self._count, *[self._register] * 3, self._lease, self._follow)
         return in_threads(self._repeat, work, self._done, hurry=lambda: self._watch and self._watch.cancel())
 
     def _repeat(self, work):
@@ -65,8 +68,20 @@ class Load:
             raise
         self.acknowledged[key] = reply.header.revision
 
-    def _read(self, channel):
-        self._ask(rpc.KVStub(channel).Range, rpc.RangeRequest(key=b"counter"))
+    def _register(self, channel):
+        """Several threads read and write the same two keys, and keep a history for the linearizability check."""
+        kv, number, call = rpc.KVStub(channel), next(self._numbers), time.monotonic_ns()
+        key, writes, value = f"register/{number % 2}", number % 3 == 0, str(number)
+        try:
+            if writes:
+                reply = self._ask(kv.Put, rpc.PutRequest(key=key.encode(), value=value.encode()))
+            else:
+                reply = self._ask(kv.Range, rpc.RangeRequest(key=key.encode()))
+                value = reply.kvs[0].value.decode() if reply.kvs else ""
+        except grpc.RpcError:
+            self.history += [Operation(key, writes, value, call)] * writes
+            raise
+        self.history.append(Operation(key, writes, value, call, time.monotonic_ns(), reply.header.cluster_id))
 
     def _count(self, channel):
         """Compare and swap. Only this thread counts, so within one cluster the counter never falls."""

@@ -6,25 +6,34 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
 from aetcd import rpc
 
+from backup.format.bolt import Database, write_snapshot
 from backup.restore import scratch
 from common.etcd.client import Endpoint
 from common.etcd.members import quorum
 from tests.chaos import faults
 from tests.chaos.changes import CHANGES, Changes
 from tests.chaos.faults import Faults, NotNow
+from tests.chaos.history import not_linearizable
 from tests.chaos.load import Load, surviving
+from tests.chaos.node_faults import NODE_FAULTS, NodeFaults, Retirement
+from tests.chaos.variant import Variant
 from tests.chaos.witness import Witness
+from tests.support import pki
 from tests.support.backups import sandbox_location
-from tests.support.node import API_ERRORS, EtcdCluster, kubectl, wait
+from tests.support.node import API_ERRORS, EtcdCluster, kubectl, patiently, wait
+from tests.support.webhook import mutating_webhook
 
 CONVERGENCE = 900
+_PATIENCE = 30
+DESTRUCTIVE = (*faults.DESTRUCTIVE, "retire_node")
+WEIGHTS = faults.WEIGHTS | dict.fromkeys(NODE_FAULTS, 0.6)
 
 
 @dataclass(frozen=True)
@@ -39,8 +48,12 @@ def schedule(seed):
     """The same for the same seed, whatever happens. A fault that has no target then gives way to the next."""
     random = Random(seed)
     while True:
-        name = random.choice(CHANGES) if random.random() < 0.25 else random.choices(faults.NAMES, faults.WEIGHTS)[0]
-        lasts = random.uniform(16, 22) if random.random() < 0.1 else random.uniform(1, 8)  # some outlast a Lease
+        name = (
+            random.choice(CHANGES) if random.random() < 0.25 else random.choices(*zip(*WEIGHTS.items(), strict=True))[0]
+        )
+        lasts = random.uniform(1, 8)
+        if random.random() < 0.1:  # these outlast a Lease, or Kubernetes' patience with a node
+            lasts += 60 if name in NODE_FAULTS else 15
         yield Action(name, random.randrange(1000), lasts, random.uniform(0.5, 5))
 
 
@@ -50,32 +63,52 @@ class Run:
     violations: list = field(default_factory=list)
     injected: Counter = field(default_factory=Counter)
     story: list = field(default_factory=list)
+    changes: Changes | None = None
+    _ending: bool = False
 
     def play(self, count, actions=None):
         """Returns the violations. `actions` replaces the seed's schedule."""
         self.cluster = EtcdCluster(f"chaos-{self.seed}-{secrets.token_hex(2)}")
         self.witness, self._started = Witness(self.cluster, self._violation), time.monotonic()
+        self.variant = Variant() if actions else Variant.of(self.seed)
+        self._note(str(self.variant))
+        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.cluster.namespace}}
         try:
-            self._found()
-            self.load = Load(_patiently(self.cluster.endpoint), self._violation)
-            with self.witness.watching():
-                with self.load.running():
-                    wait(lambda: self.load.acknowledged)
-                    self._disturb(actions or schedule(self.seed), count)
-                    wait(lambda: self.violations or _patiently(self._converged), timeout=CONVERGENCE)
-                self.violations or self._check_the_end()
+            patiently(lambda: kubectl("apply", "-f-", input=namespace))
+            with mutating_webhook(self.cluster.namespace) if self.variant.webhook else nullcontext():
+                self._play(actions or schedule(self.seed), count)
         except AssertionError as error:
             self._violation(f"no convergence: {error}")
         if self.violations:
-            self.story += [f"Event {reason}: {message}" for reason, message in _patiently(self.cluster.events)[-60:]]
-        _patiently(lambda: kubectl("delete", "namespace", self.cluster.namespace, "--wait=false", "--ignore-not-found"))
+            self.story += [f"Event {reason}: {message}" for reason, message in patiently(self.cluster.events)[-60:]]
+        patiently(lambda: kubectl("delete", "namespace", self.cluster.namespace, "--wait=false", "--ignore-not-found"))
         return self.violations
+
+    def _play(self, actions, count):
+        Retirement.consents.add(self._can_spare_node)
+        try:
+            self._found()
+            self.load = Load(patiently(self.cluster.endpoint), self._violation)
+            self.changes = Changes(self.cluster, self.variant, self.load, self.witness, self._violation)
+            with self.witness.watching():
+                with self.load.running():
+                    wait(lambda: self.load.acknowledged)
+                    self._disturb(actions, count)
+                    wait(lambda: self.violations or patiently(self._converged), timeout=CONVERGENCE)
+                self._ending = True
+                self.violations or self._check_the_end()
+        finally:
+            Retirement.consents.remove(self._can_spare_node)
+
+    def _can_spare_node(self, node):
+        return bool(self.changes) and not self._ending and self.changes.can_spare_node(node)
 
     def summary(self):
         restores = sum(restore["phase"] == "Succeeded" for restore in self.witness.restores.values())
         load, seconds = self.load, time.monotonic() - self._started
         return (
-            f"{self.injected.total()} faults, {restores} restores, {self.changes.backups_restored} backups restored; "
+            f"{self.variant}; {self.injected.total()} faults, {restores} restores, "
+            f"{self.changes.backups_restored} backups restored; "
             f"{len(load.acknowledged)} writes acknowledged, {len(load.failed)} failed, {len(load.unknown)} unknown; "
             f"{seconds:.0f} s"
         )
@@ -88,36 +121,57 @@ class Run:
         self._note(f"VIOLATION: {text}")
 
     def _found(self):
-        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.cluster.namespace}}
-        _patiently(lambda: kubectl("apply", "-f-", input=namespace))
-        backup = {"s3": _patiently(self.cluster.s3), "continuous": {"interval": "2s"}, "schedule": "*/2 * * * *"}
+        backup = {"s3": patiently(self.cluster.s3), "continuous": {"interval": "2s"}, "schedule": "*/2 * * * *"}
         bounded = {"metadata": {"annotations": {"sandbox.etcd.aenix.io/bounded": "true"}}}
         storage = {"size": "512Mi", "volumeClaimTemplate": bounded, "whenDeleted": "Delete"}
-        _patiently(lambda: self.cluster.apply(backup=backup, storage=storage, defrag={"schedule": "*/2 * * * *"}))
-        _patiently(self.cluster.settled)
+        spec = {"backup": backup, "defrag": {"schedule": "*/2 * * * *"}, "version": self.variant.versions[0]}
+        spec["storage"] = storage if self.variant.persistent else {"persistence": False}
+        if self.variant.security != "plain":
+            spec["security"] = patiently(lambda: self.cluster.lock(pki.authority("chaos")))
+            spec["security"]["enableAuth"] = "auth" in self.variant.security
+        patiently(lambda: self.cluster.apply(**spec))
+        self._settle()
+
+    def _settle(self):
+        """Another run's fault may hold this up."""
+        wait(lambda: patiently(self.cluster.is_settled), timeout=CONVERGENCE)
+        return self.cluster
 
     def _disturb(self, actions, count):
-        self.changes = Changes(self.cluster, self.load, self.witness, self._violation)
-        harm, threads = Faults(self.cluster, self.witness, self.changes.may_lose_data), []
+        harm, threads = Faults(self.cluster, self.witness, self.changes.may_lose_data, self.variant.persistent), []
+        nodes = NodeFaults(self.cluster, harm)
         for action in actions:
             if self.injected.total() >= count or self.violations:
                 break
-            if action.name in faults.NAMES:
-                began = threading.Event()
-                threads.append(threading.Thread(target=self._inject, args=(harm, action, began)))
-                threads[-1].start()
-                began.wait()
+            patiently(self.changes.follow_the_runbook)
+            if action.name in WEIGHTS:
+                fault = getattr(nodes if action.name in NODE_FAULTS else harm, action.name)
+                if not (thread := self._begin(fault, action)):
+                    continue
+                threads.append(thread)
             else:
                 with suppress(NotNow):
-                    self._note(_patiently(lambda action=action: getattr(self.changes, action.name)(action.pick)))
+                    self._note(patiently(lambda action=action: getattr(self.changes, action.name)(action.pick)))
             time.sleep(action.gap)
         for thread in threads:
             thread.join()
         self._note("the faults have stopped")
 
-    def _inject(self, harm, action, began):
+    def _begin(self, fault, action):
+        """The thread that holds the fault. One that destroys data waits a while for a member that can be spared."""
+        waits = action.name in DESTRUCTIVE and patiently(self.cluster.get)["spec"]["replicas"] >= 3
+        deadline, before = time.monotonic() + _PATIENCE * waits, self.injected.total()
+        while True:
+            thread = threading.Thread(target=self._inject, args=(fault, action, began := threading.Event()))
+            thread.start()
+            began.wait()
+            if self.injected.total() > before or time.monotonic() > deadline:
+                return thread if self.injected.total() > before else None
+            time.sleep(1.5)
+
+    def _inject(self, fault, action, began):
         try:
-            with suppress(NotNow, *API_ERRORS), getattr(harm, action.name)(action.pick):
+            with suppress(NotNow, *API_ERRORS), fault(action.pick):
                 self.injected[action.name] += 1
                 self._note(f"{action.name} {action.pick} for {action.lasts:.0f} s")
                 began.set()
@@ -126,6 +180,7 @@ class Run:
             began.set()
 
     def _converged(self):
+        self.changes.follow_the_runbook()
         conditions = ("Synchronized", "AllMembersReady", "BackupReady", "DefragReady", "SpaceAvailable")
         return self.changes.all_ended() and all(self.cluster.condition(c).get("status") == "True" for c in conditions)
 
@@ -137,22 +192,24 @@ class Run:
             self._violation(f"the request {repeated[0]} ran twice")
         if self.load.clusters > 1 + len(done):
             self._violation(f"{self.load.clusters} clusters have served, with {len(done)} restores")
-        assert all(self.load.answers[client] for client in ("write", "read", "count", "lease", "events")), (
+        assert all(self.load.answers[client] for client in ("write", "register", "count", "lease", "events")), (
             self.load.answers
         )
+        for line in not_linearizable(self.load.history):
+            self._violation(f"the history is not linearizable: {line}")
 
         cluster = self.cluster
-        wait(lambda: not any(key.startswith("short/") for key in _patiently(cluster.keys)))
+        wait(lambda: not any(key.startswith("short/") for key in patiently(cluster.keys)))
         # A restore that says it has succeeded counts, also if the revisions that were served do not show it.
         revision = max([self.load.revision, *(first for first, _ in done)])
-        for member in _patiently(lambda: cluster.settled().pods()):
-            self._compare(member, _patiently(lambda member=member: cluster.keys(member)), done, revision)
+        for member in patiently(self._settle().pods):
+            self._compare(member, patiently(lambda member=member: cluster.keys(member)), done, revision)
         try:
-            _patiently(cluster.assert_members_agree)
+            patiently(cluster.assert_members_agree)
         except AssertionError:
             self._violation("the members' hashes differ")
         self._restore_every_backup(done)
-        if self.seed % 4 == 0 and len(_patiently(cluster.pods)) >= 3:
+        if self.seed % 4 == 0 and self.variant.persistent and len(patiently(cluster.pods)) >= 3:
             self._lose_a_majority()
 
     def _compare(self, where, keys, restores, revision):
@@ -174,6 +231,8 @@ class Run:
                     ["zstd", "-qdo", snapshot], input=location.store.get(location.key(backup), 2**30), check=True
                 )
                 scratch.restore("3.7", snapshot, data)
+                if "auth" in self.variant.security:
+                    data = _without_auth(snapshot)
                 with scratch.scratch_etcd("3.7", data) as address, Endpoint(address).sync_channel() as channel:
                     reply = rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"w/", range_end=b"w0", keys_only=True))
             self._compare(
@@ -183,28 +242,26 @@ class Run:
 
     def _lose_a_majority(self):
         """The right outcome: a diagnosis, no rollback unasked, and then every write from the survivor."""
-        cluster, pods = self.cluster, _patiently(self.cluster.pods)
-        keys, epoch = _patiently(cluster.keys), _patiently(lambda: cluster.status["record"]["epoch"])
+        cluster, pods = self.cluster, patiently(self.cluster.pods)
+        keys, epoch = patiently(cluster.keys), patiently(lambda: cluster.status["record"]["epoch"])
         victims = [
             self.witness.excuse(pods[name]) for name in Random(self.seed).sample(sorted(pods), quorum(len(pods)))
         ]
         self._note(f"losing {victims}")
-        _patiently(lambda: cluster.lose_volumes(*victims))
-        _patiently(lambda: cluster.wait_for("Ready", "False", "QuorumLost"))
-        if _patiently(lambda: cluster.status["record"]["epoch"]) != epoch:
+        patiently(lambda: cluster.lose_volumes(*victims))
+        patiently(lambda: cluster.wait_for("Ready", "False", "QuorumLost"))
+        if patiently(lambda: cluster.status["record"]["epoch"]) != epoch:
             self._violation("the cluster was founded anew unasked")
-        _patiently(lambda: cluster.finished("restore", "survivor"))
-        if _patiently(lambda: cluster.settled().keys()) != keys:
+        patiently(lambda: cluster.finished("restore", "survivor"))
+        if patiently(self._settle().keys) != keys:
             self._violation("the survivor has lost writes")
 
 
-def _patiently(call):
-    """The faults, of this run or another, hit the test's own calls too."""
-    deadline = time.monotonic() + 180
-    while True:
-        try:
-            return call()
-        except API_ERRORS as error:
-            if time.monotonic() > deadline:
-                raise AssertionError(str(error)) from error
-            time.sleep(1)
+def _without_auth(snapshot):
+    """A data directory that a client without a certificate can read."""
+    with snapshot.open("rb") as file:
+        database = Database(file)
+        buckets = {name: database.records(name) if name != b"auth" else () for name in database.buckets}
+        write_snapshot(copy := snapshot.with_name("open.db"), buckets)
+    scratch.restore("3.7", copy, data := snapshot.with_name("open"))
+    return data

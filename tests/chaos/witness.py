@@ -12,6 +12,7 @@ from common.etcd.members import quorum
 from common.kube.pods import container_status
 from tests.chaos.faults import Blindness, has_recovered
 from tests.chaos.load import in_threads
+from tests.chaos.node_faults import Retirement
 from tests.support.node import API_ERRORS
 
 _STATUS_LAG = 30
@@ -57,6 +58,9 @@ class Witness:
                 self._down.pop(name, None)
             else:
                 self._down.setdefault(name, now if fresh else float("inf"))
+        for pod in before.values() if (retired := Retirement.current()) else ():
+            if pod["spec"].get("nodeName") == retired:
+                self.excuse(pod)
         stopped = [
             name
             for name, pod in before.items()
@@ -69,7 +73,7 @@ class Witness:
                 self._violation(f"the operator stopped {name} while {sorted(down - {name})} were down")
 
     def _probe(self):
-        serves = any(_serves(pod) for pod in self._pods.values() if _runs(pod))
+        serves = any(_serves(pod, self._cluster) for pod in self._pods.values() if _runs(pod))
         said, now = self._cluster.status.get("ready", False), time.monotonic()
         if said == serves or Blindness.since(self._honest_at) or not has_recovered("cluster"):
             self._honest_at = now
@@ -98,7 +102,8 @@ def _ended(pod, later):
     return not later or later["metadata"]["uid"] != pod["metadata"]["uid"] or "deletionTimestamp" in later["metadata"]
 
 
-def _serves(pod):
-    with Endpoint(f"{pod['status']['podIP']}:2379").sync_channel() as channel, suppress(grpc.RpcError):
+def _serves(pod, cluster):
+    endpoint = Endpoint(f"{pod['status'].get('podIP')}:2379", f"{cluster.name}.{cluster.namespace}.svc", cluster.access)
+    with endpoint.sync_channel() as channel, suppress(grpc.RpcError):
         return bool(rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"truth"), timeout=2))
     return False
