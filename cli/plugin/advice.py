@@ -12,7 +12,8 @@ _CRASHES = ("Crashing", "OOMKilled", "ImagePullFailed")
 
 def advise(cluster: Cluster, flags: str) -> list[str]:
     target = f"{cluster.name} {flags}"
-    rows = _spec_rows(cluster, target) + _member_rows(cluster, target, flags) + _maintenance_rows(cluster, target)
+    rows = _spec_rows(cluster, target) + _member_rows(cluster, target, flags)
+    rows += _maintenance_rows(cluster, target, flags)
     return [advice for applies, advice in rows if applies]
 
 
@@ -72,7 +73,7 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
     return [(applies, advice) for applies, advice in rows if applies][:1]
 
 
-def _maintenance_rows(cluster: Cluster, target: str) -> list[Row]:
+def _maintenance_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
     failing = {condition.type for condition in cluster.status.conditions if condition.status == "False"}
     small_volume = cluster.condition("SpaceAvailable").reason == "QuotaExceedsVolume"
     full = "SpaceAvailable" in failing and not small_volume
@@ -81,6 +82,7 @@ def _maintenance_rows(cluster: Cluster, target: str) -> list[Row]:
     backup_fails = spec and "BackupReady" in failing
     no_backup_yet = spec and not backup_fails and cluster.status.ready and not status.last_name
     locked = spec and status.locked_backups
+    drill_pods = f"kubectl get pods {flags} -l app.kubernetes.io/instance={cluster.name},etcd.aenix.io/job=drill"
     return [
         (small_volume, "Raise spec.storage.size, or lower spec.options.quota-backend-bytes."),
         (full and changing, "If you have just raised the quota, wait: the alarm ends when every member has it."),
@@ -93,5 +95,7 @@ def _maintenance_rows(cluster: Cluster, target: str) -> list[Row]:
         (no_backup_yet, f"Take a first backup: kubectl etcd backup {target}"),
         (locked, f"No present key opens {locked} of the backups. Add the old age identity to the encryptionSecret."),
         ("BackupVerified" in failing, "Do not rely on the newest backup until you fix what BackupVerified reports."),
+        (cluster.condition("BackupVerified").reason == "DrillOverdue", f"See what holds the drill up: {drill_pods}"),
         ("DefragReady" in failing, f"Fix the problem that DefragReady reports, then: kubectl etcd defrag {target}"),
+        ("MembersSpread" in failing, "Make room on another node or zone, then replace a member that shares one."),
     ]

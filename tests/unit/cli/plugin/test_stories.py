@@ -82,6 +82,8 @@ def test_a_cluster_with_no_status_points_at_the_operator():
         (cluster(("Synchronized", "False", "Changing"), ("SpaceAvailable", "False")), ["Wait", "just raised"]),
         (cluster(members=[{"name": "main-1"}]), ["kubectl describe pod main-1 -n team"]),
         (cluster(("SpaceAvailable", "False"), ("BackupVerified", "False")), ["quota", "BackupVerified"]),
+        (cluster(("BackupVerified", "Unknown", "DrillOverdue")), ["-n team -l app.kubernetes.io/instance=main,"]),
+        (cluster(("MembersSpread", "False", "QuorumOnOneNode")), ["another node or zone"]),
     ],
 )
 def test_advice(seen, advice):
