@@ -37,8 +37,8 @@ def test_a_bad_point_fails_before_any_pod_stops(cluster):
     backup = {"s3": cluster.s3(), "encryptionSecret": cluster.secret("age", identities=new_keys().identities[0])}
     pods = cluster.apply(replicas=1, backup=backup).settled().pod_uids()
     assert "there is no backup" in cluster.finished("restore", "latest")["message"]
-    key, store = cluster.finished("backup", "now")["lastKey"], sandbox_location(cluster).store
-    store.put(f"{cluster.namespace}/truncated", store.get(key, 2**20)[:-100])
+    taken, store = cluster.finished("backup", "now"), sandbox_location(cluster).store
+    store.put(f"{cluster.namespace}/truncated", store.get(taken["lastKey"], 2**20)[:-100])
     points = {
         "2026-01-31T02:40:00": "has no zone",
         "rev:999": "nearest",
@@ -49,7 +49,8 @@ def test_a_bad_point_fails_before_any_pod_stops(cluster):
         done = cluster.finished("restore", point)
         assert done["phase"] == "Failed" and cause in done["message"]
     cluster.secret("age", identities=new_keys().identities[0])
-    assert "no key in the encryptionSecret" in cluster.finished("restore", "latest#2")["message"]
+    wait(lambda: cluster.status["backup"]["lastName"] != taken["lastName"])  # a new key brings a new backup
+    assert "no key in the encryptionSecret" in cluster.finished("restore", taken["lastName"])["message"]
     assert cluster.pod_uids() == pods
 
 
