@@ -14,7 +14,7 @@ from controllers.cluster.plan.actions import Action, MoveLeader, RemoveMember, W
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.state import Member, ObservedState
 
-_SCHEDULING = timedelta(seconds=20)
+_ABSENT_IF_UNSCHEDULED_FOR = timedelta(seconds=20)
 
 
 def names(members: Iterable[Member]) -> str:
@@ -87,7 +87,7 @@ def is_absent(desired: DesiredState, observed: ObservedState, member: Member) ->
     if not pod or (pvc and not pvc.ours and not record.epoch):  # that volume may hold an earlier cluster
         return False
     if pod.stage == "unscheduled":
-        return member.is_pinned or observed.now > pod.created + _SCHEDULING
+        return member.is_pinned or observed.now > pod.created + _ABSENT_IF_UNSCHEDULED_FOR
     held_since = record.swap and record.swap.started
     new_empty_dir = not desired.persistent and held_since and pod.created >= held_since
     return bool(member.node_is_down and not pod.past_gate and (new_empty_dir or not record.epoch))
