@@ -10,11 +10,14 @@ import signal
 import threading
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from agent.volume import Volume, read_marker
+from agent.volume import Volume, read_marker, write_marker
 from common.api.names import METRICS_PORT, VOLUME_PATH
 from common.gate import CONFIG_PATH, PERMIT_PATH, SEED_PATH, DataDirMarker, GateConfig, GateStatus, Permit, cluster_of
+
+if TYPE_CHECKING:
+    from agent.routes import Routes
 
 _RETRY_SECONDS = 15
 
@@ -34,19 +37,23 @@ class Gate:
         self._builder = threading.Thread()
         self._failure = _Failure()
         self._position: tuple[int, int] | None = None
+        self._routes: Routes | None = None
 
     def attempt(self, config: GateConfig, permit: Permit | None) -> GateStatus | None:
         """Returns None when the member may start, and otherwise what the gate has found."""
         volume, current = self._volume, DataDirMarker(config.lineage, config.epoch)
         if config.epoch and read_marker(volume.staged) == current:
             volume.swap()
-        disk, marker = volume.contents(), read_marker(volume.data)
-        other_cluster = self._other_cluster() if disk == "data" else ""
+        if self._name in config.adopting.split(",") and self._holds_unmarked_own_data():
+            write_marker(volume.data, current)
+        disk, marker, route_fault = volume.contents(), read_marker(volume.data), None
+        other_cluster = self._other_cluster(config) if disk == "data" else ""
         if config.epoch and not config.next_epoch:
             if disk == "data" and marker == current and not other_cluster:
                 volume.tidy(config.settled)
                 return None
-            if disk == "empty" and permit and (permit.source, permit.epoch) == ("join", config.epoch):
+            may_join = disk == "empty" and permit and (permit.source, permit.epoch) == ("join", config.epoch)
+            if permit and may_join and (route_fault := self._route_fault(permit)) is None:
                 volume.start_empty(current)
                 return None
         foreign = disk == "foreign" or (disk == "data" and marker and marker.is_foreign_to(current))
@@ -73,13 +80,28 @@ class Gate:
             no_vote=failure.no_vote,
             staged=staged.epoch if staged else "",
             building=self._builder.is_alive() and any(volume.work.glob("*")),
-            error=failure.cause if failure.epoch == config.next_epoch else "",
+            error=route_fault or (failure.cause if failure.epoch == config.next_epoch else ""),
             copied_from=other_cluster,
         )
 
-    def _other_cluster(self) -> str:
+    def _holds_unmarked_own_data(self) -> bool:
+        volume = self._volume
+        return volume.has_log and not read_marker(volume.data) and self._cluster in map(cluster_of, volume.peer_urls())
+
+    def _route_fault(self, permit: Permit) -> str | None:
+        """None once every route has worked. It is empty while it is too early to tell."""
+        if not permit.external_peers:
+            return None
+        from agent.routes import Routes
+
+        self._routes = self._routes or Routes(permit.external_peers.partition("=")[2].partition(":")[0], self._volume)
+        return self._routes.fault(permit.external_peers)
+
+    def _other_cluster(self, config: GateConfig) -> str:
         """Which other cluster the data belongs to. A copy of a namespace has the gate's config too, so ask the data."""
         clusters = set(map(cluster_of, self._volume.peer_urls())) if self._cluster else set()
+        if config.joining:  # a learner's data names the source's members before it names itself
+            clusters = {name for name in clusters if name.partition("/")[0] != self._cluster.partition("/")[0]}
         return "" if self._cluster in clusters else max(clusters, default="")
 
     def _keep_building(self, config: GateConfig, permit: Permit) -> None:
@@ -107,24 +129,9 @@ class Gate:
 
 
 def _serve(latest: list[GateStatus]) -> None:
-    import socket
-    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+    from agent.server import serve
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            self.send_response(200 if self.path == "/gate" else 503)
-            self.end_headers()
-            self.wfile.write(latest[0].encode().encode())
-
-        def log_message(self, *_: object) -> None:
-            pass
-
-    # The server must not bind the socket itself, because it would look up its own host name first.
-    server = ThreadingHTTPServer(("", METRICS_PORT), Handler, bind_and_activate=False)
-    dual = socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if dual else socket.AF_INET
-    server.socket = socket.create_server(("", METRICS_PORT), family=family, dualstack_ipv6=dual)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    serve(METRICS_PORT, lambda path, _: (200 if path == "/gate" else 503, latest[0].encode()))
 
 
 def main() -> None:

@@ -55,18 +55,19 @@ class Volume:
         self.unsettled = root / "unsettled.etcd"
         self.work = root / "work.etcd"
 
+    @property
+    def has_log(self) -> bool:
+        """Without a log there is no member: an etcd that found its directory wiped leaves only a blank database."""
+        return any(self.data.glob("member/wal/*.wal"))
+
     def contents(self) -> Literal["empty", "data", "foreign"]:
-        # Without a log there is no member: an etcd that found its directory wiped leaves only a blank database.
-        has_log = any(self.data.glob("member/wal/*.wal"))
         if read_marker(self.data):
-            return "data" if has_log else "empty"
+            return "data" if self.has_log else "empty"
         expected = {self.data, self.staged, self.previous, self.unsettled, self.work}
-        half_written = {
-            self.data / "member",
-            self.data / _MARKER_FILE,
-        }  # a gate may have died while it wrote the marker
+        # A gate may have died while it wrote the marker. `fixtures` has etcd's self-signed certificates.
+        half_written = {self.data / name for name in ("member", "fixtures", _MARKER_FILE)}
         stray = {*self.root.iterdir(), *self.data.glob("*")} - expected - half_written
-        return "foreign" if has_log or {path.name for path in stray} - _PLATFORM_ENTRIES else "empty"
+        return "foreign" if self.has_log or {path.name for path in stray} - _PLATFORM_ENTRIES else "empty"
 
     def peer_urls(self) -> list[str]:
         """The peers that etcd would dial on this data. If the database is unreadable, etcd itself reports that."""

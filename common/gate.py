@@ -22,6 +22,7 @@ EPOCH = re.compile(r"([0-9]{1,9}(-[0-9a-z]{1,32})?)?")
 CONFIG_PATH = "/etc/etcd-operator/state"
 PERMIT_PATH = "/etc/etcd-operator/pod"
 SEED_PATH = "/etc/etcd-operator/seed"
+TLS_PATH = "/etc/etcd/pki"
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,10 @@ class GateConfig(Message):
     survey: bool = False
     """The gates must report the last term and index of their write-ahead logs."""
     settled: bool = False
+    adopting: str = ""
+    """The members, separated by commas, whose data has no marker because the aenix operator made it."""
+    joining: bool = False
+    """The data may name peers of another cluster in this namespace."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ class Permit(Message):
     """The initial members, in the form of --initial-cluster."""
     revision: int = 0
     restore_id: str = ""
+    external_peers: str = ""
+    """Members that are not ours, as ID=URL, separated by commas. The gate checks the routes to and from each."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,7 @@ class GateStatus(Message):
     """The epoch whose data directory is built and ready."""
     building: bool = False
     error: str = ""
-    """Why the directory for the next epoch could not be built."""
+    """Why the directory for the next epoch could not be built, or which route to an external peer fails."""
     copied_from: str = ""
     """The namespace and name of the cluster whose members the data would dial, if that is not this one."""
 

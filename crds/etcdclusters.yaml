@@ -284,8 +284,7 @@ spec:
                   tls:
                     properties:
                       peerSecret:
-                        description: The members' certificate for each other (tls.crt, tls.key). Peer TLS cannot be turned
-                          on or off later.
+                        description: The members' certificate for each other (tls.crt, tls.key).
                         maxLength: 253
                         type: string
                       peerTrustedCASecret:
@@ -293,7 +292,7 @@ spec:
                         maxLength: 253
                         type: string
                       serverSecret:
-                        description: The members' certificate for clients. Client TLS cannot be turned on or off later.
+                        description: The members' certificate for clients.
                         maxLength: 253
                         type: string
                       serverTrustedCASecret:
@@ -301,14 +300,17 @@ spec:
                         maxLength: 253
                         type: string
                       clientSecret:
-                        description: The operator's own client certificate. With it, every client needs one. It cannot be
-                          removed later.
+                        description: The operator's own client certificate. With it, every client needs one.
                         maxLength: 253
                         type: string
                       clientTrustedCASecret:
                         description: 'Whom etcd trusts; clients then need a certificate. Default: clientSecret''s ca.crt.'
                         maxLength: 253
                         type: string
+                      allowPlaintext:
+                        description: The client port also serves without TLS and without certificates, while clients move
+                          to TLS or away from it.
+                        type: boolean
                     type: object
                     description: Names of Secrets, as cert-manager writes them.
                   users:
@@ -374,8 +376,6 @@ spec:
                 - message: tls.clientTrustedCASecret needs tls.clientSecret
                   rule: '!(self.?tls.?clientTrustedCASecret.orValue('''') != '''') || (self.?tls.?clientSecret.orValue('''')
                     != '''')'
-                - message: tls.clientSecret needs tls.serverSecret
-                  rule: '!(self.?tls.?clientSecret.orValue('''') != '''') || (self.?tls.?serverSecret.orValue('''') != '''')'
                 description: TLS and authentication.
               recovery:
                 properties:
@@ -654,14 +654,107 @@ spec:
                         description: 'The source''s age keys. Default: backup.encryptionSecret.'
                         maxLength: 253
                         type: string
+                      source:
+                        properties:
+                          s3:
+                            properties:
+                              bucket:
+                                description: The bucket.
+                                minLength: 1
+                                type: string
+                              key:
+                                description: The snapshot file's key.
+                                minLength: 1
+                                type: string
+                              endpoint:
+                                description: The store's URL.
+                                type: string
+                              region:
+                                description: The bucket's region.
+                                type: string
+                              forcePathStyle:
+                                type: boolean
+                                description: Put the bucket in the path, not the host name.
+                              credentialsSecretRef:
+                                properties:
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    type: string
+                                type: object
+                                description: A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+                            required:
+                            - bucket
+                            - key
+                            type: object
+                            description: A snapshot file in a bucket.
+                          pvc:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: 'Refused for a new cluster: upload the file to a bucket.'
+                        type: object
+                        description: The aenix operator's spelling of `point` and `s3`.
                     type: object
                     description: Start from a backup. The cluster never serves an empty store.
+                  join:
+                    properties:
+                      podSelector:
+                        additionalProperties:
+                          type: string
+                        description: The labels of its Pods, which must be in this namespace.
+                        maxProperties: 16
+                        minProperties: 1
+                        type: object
+                      port:
+                        default: 2379
+                        description: Their client port.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                      serverName:
+                        description: 'The name that their certificates must have. Default: each Pod''s DNS name if it has
+                          one, else its address.'
+                        maxLength: 253
+                        type: string
+                    required:
+                    - podSelector
+                    type: object
+                    description: Become members of a running etcd. Keep this until the cutover has ended.
                 type: object
+                x-kubernetes-validations:
+                - message: give either restore or join
+                  rule: '!has(self.restore) || !has(self.join)'
                 description: Read only while the cluster has never had data, so it is safe to keep in Git.
+              external:
+                properties:
+                  podSelector:
+                    additionalProperties:
+                      type: string
+                    description: The labels of its Pods, which must be in this namespace.
+                    maxProperties: 16
+                    minProperties: 1
+                    type: object
+                  port:
+                    default: 2379
+                    description: Their client port.
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  serverName:
+                    description: 'The name that their certificates must have. Default: each Pod''s DNS name if it has one,
+                      else its address.'
+                    maxLength: 253
+                    type: string
+                required:
+                - podSelector
+                type: object
+                description: Protect an etcd that someone else runs. No Pod, Service or volume is made, and `security` says
+                  how to log in.
             type: object
             x-kubernetes-validations:
             - message: 'replicas: 0 would lose the data of an emptyDir cluster'
               rule: self.replicas > 0 || self.storage.?persistence.orValue(self.?persistent.orValue(!has(self.storage.emptyDir)))
+                || self.?bootstrap.?join.hasValue()
             - message: storage.persistence is immutable
               rule: self.storage.?persistence.orValue(self.?persistent.orValue(!has(self.storage.emptyDir))) == oldSelf.storage.?persistence.orValue(oldSelf.?persistent.orValue(!has(oldSelf.storage.emptyDir)))
             - message: 'storage.emptyDir contradicts storage.persistence: true'
@@ -675,15 +768,20 @@ spec:
               rule: (self.?headlessServiceTemplate.?metadata.?name.orValue('') != '') == (oldSelf.?headlessServiceTemplate.?metadata.?name.orValue('')
                 != '') && (!(self.?headlessServiceTemplate.?metadata.?name.orValue('') != '') || self.headlessServiceTemplate.metadata.name
                 == oldSelf.headlessServiceTemplate.metadata.name)
-            - message: security.tls.peerSecret cannot be added or removed; clone the cluster with bootstrap.restore
-              rule: (self.?security.?tls.?peerSecret.orValue('') != '') == (oldSelf.?security.?tls.?peerSecret.orValue('')
-                != '')
-            - message: security.tls.serverSecret cannot be added or removed; clone the cluster with bootstrap.restore
-              rule: (self.?security.?tls.?serverSecret.orValue('') != '') == (oldSelf.?security.?tls.?serverSecret.orValue('')
-                != '')
-            - message: 'security.tls.clientSecret cannot be removed: the running members would shut the operator out'
+            - message: tls.clientSecret needs tls.serverSecret
+              rule: '!(self.?security.?tls.?clientSecret.orValue('''') != '''') || (self.?security.?tls.?serverSecret.orValue('''')
+                != '''') || has(self.external)'
+            - message: root logs in by tls.clientSecret alone; before you remove that, add rootPasswordSecret or turn enableAuth
+                off
               rule: (self.?security.?tls.?clientSecret.orValue('') != '') || !(oldSelf.?security.?tls.?clientSecret.orValue('')
+                != '') || !oldSelf.security.?enableAuth.orValue(false) || (oldSelf.?security.?rootPasswordSecret.orValue('')
                 != '')
+            - message: external cannot be added or removed; use another EtcdCluster
+              rule: has(self.external) == has(oldSelf.external)
+            - message: external excludes bootstrap
+              rule: '!has(self.external) || !(self.?bootstrap.?restore.hasValue() || self.?bootstrap.?join.hasValue())'
+            - message: 'external excludes security.users: the operator changes no user of an etcd that it does not run'
+              rule: '!has(self.external) || size(self.?security.?users.orValue([])) == 0'
             description: What should run.
             default:
               replicas: 3
@@ -1067,6 +1165,15 @@ spec:
                     type: array
                 type: object
                 description: Present with spec.maintenance.
+              adoption:
+                properties:
+                  obstacles:
+                    description: What keeps the operator from adopting the members.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                description: Present while something is in the way of an adoption.
               prepared:
                 properties:
                   id:
@@ -1237,8 +1344,103 @@ spec:
                     type: string
                     description: The class of new volumes.
                   peerUrl:
-                    description: The first member's address, whose form the membership holds.
+                    description: The first member's address, with the scheme that new Pods listen on.
                     type: string
+                  peerCertificate:
+                    description: 'What new Pods show their peers, unless the scheme implies it: https a Secret''s certificate,
+                      and http none.'
+                    enum:
+                    - ''
+                    - Secret
+                    - SelfSigned
+                    type: string
+                  tls:
+                    properties:
+                      peerSecret:
+                        description: The members' certificate for each other (tls.crt, tls.key).
+                        maxLength: 253
+                        type: string
+                      peerTrustedCASecret:
+                        description: 'Whom members trust as peers (ca.crt or tls.crt). Default: peerSecret''s ca.crt.'
+                        maxLength: 253
+                        type: string
+                      serverSecret:
+                        description: The members' certificate for clients.
+                        maxLength: 253
+                        type: string
+                      serverTrustedCASecret:
+                        description: 'Whom the operator trusts. Default: serverSecret''s ca.crt.'
+                        maxLength: 253
+                        type: string
+                      clientSecret:
+                        description: The operator's own client certificate. With it, every client needs one.
+                        maxLength: 253
+                        type: string
+                      clientTrustedCASecret:
+                        description: 'Whom etcd trusts; clients then need a certificate. Default: clientSecret''s ca.crt.'
+                        maxLength: 253
+                        type: string
+                      allowPlaintext:
+                        description: The client port also serves without TLS and without certificates, while clients move
+                          to TLS or away from it.
+                        type: boolean
+                    type: object
+                    description: The Secrets that members need. The copy in status has only those that the spec no longer
+                      names.
+                  unmanaged:
+                    description: Someone else runs the members. Status then has the only copy of the record.
+                    enum:
+                    - ''
+                    - External
+                    - Aenix
+                    type: string
+                  adopting:
+                    description: 'While an adoption is under way: the members that the aenix operator made.'
+                    items:
+                      type: string
+                    type: array
+                  inherited:
+                    properties:
+                      claim:
+                        description: The name of the claim template. It is empty on emptyDir.
+                        maxLength: 63
+                        pattern: ^[-a-z0-9]*$
+                        type: string
+                      size:
+                        description: The size of a volume, unless the spec gives one.
+                        type: string
+                      quota:
+                        description: The least quota, unless the spec gives one.
+                        type: integer
+                      compaction:
+                        description: How much history is kept, unless the spec says.
+                        maxLength: 32
+                        type: string
+                      user:
+                        description: The user who owns the files. 0 is root.
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                    type: object
+                    description: What the members keep from the aenix operator.
+                    x-kubernetes-preserve-unknown-fields: true
+                  join:
+                    properties:
+                      clusterID:
+                        description: The cluster that was joined.
+                        pattern: ^[0-9a-f]{1,16}$
+                        type: string
+                      serving:
+                        description: The client Service leads to our own members. Before that it leads to the source's.
+                        type: boolean
+                      cutover:
+                        description: The cutover has begun.
+                        type: boolean
+                    required:
+                    - clusterID
+                    type: object
+                    description: Present from the start of a join until its cutover has ended.
+                    x-kubernetes-preserve-unknown-fields: true
                   auth:
                     description: The operator has turned authentication on.
                     type: boolean

@@ -9,10 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from common.etcd.versions import NEWEST
 from sandbox.cache import CACHE, cached, digest
 from sandbox.shell import SandboxError, call, say
 
-ETCD_VERSIONS = {"3.5": "v3.5.37", "3.6": "v3.6.18", "3.7": "v3.7.5"}
+ETCD_VERSIONS = {series: str(version) for series, version in NEWEST.items()}
 GO = ["go-nocgo 1.26.*"]
 KUBERNETES = os.environ.get("KUBERNETES") or "1.34"
 CONDA = [

@@ -41,7 +41,7 @@ class Locator:
 
     async def bootstrap(self, named: ObjectURL | None = None) -> Location:
         spec = self.cluster.spec
-        if not (source := spec.bootstrap.restore):
+        if not (source := spec.bootstrap_restore):
             raise SpecError(_BOOTSTRAP, "is not set")
         if not (s3 := spec.bootstrap_s3):
             raise SpecError(f"{_BOOTSTRAP}.s3", f"is needed when there is no {_BACKUP}")

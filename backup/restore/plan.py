@@ -52,6 +52,8 @@ class KeyTarget(Document):
     """The bytes that were left under the quota before the first attempt."""
     is_retry: bool = False
     addresses: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    """For each address, the name that its certificate must have, if not that host."""
     ca: str = Field("", repr=False)
     certificate: str = Field("", repr=False)
     key: str = Field("", repr=False)

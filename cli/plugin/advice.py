@@ -1,7 +1,7 @@
 """What a person should do next, most urgent first. The causes are in the conditions, so they are not repeated."""
 
 from common.api.cluster import Cluster
-from common.api.status import AWAITING_WINDOW, UNDER_WAY
+from common.api.status import AWAITING, AWAITING_ADOPTION, AWAITING_CUTOVER, AWAITING_WINDOW, UNDER_WAY
 
 Row = tuple[object, str]
 """When the advice applies, and its text."""
@@ -36,6 +36,10 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
     describe, restore = f"kubectl describe pod {unready} {flags}", f"kubectl etcd restore {target}"
     cancel = f"kubectl annotate etcdcluster {target} etcd.aenix.io/restore-"
 
+    if (status.record.unmanaged or cluster.spec.external) and ready.status != "True":
+        return [(True, "Someone else runs the members, so repair them there, or correct how the spec reaches them.")]
+    if status.record.join and ready.status != "True":
+        return [(True, f"Bring the source's members back. If they are gone for good: {restore} survivor")]
     if phase == "Preparing" and status.record.restore and status.record.restore.bootstrap:
         held_up = cluster.condition("RestorePrepared").reason in ("Retrying", "Refused")
         fix = "Fix the problem that RestorePrepared reports. The operator then continues by itself."
@@ -69,12 +73,14 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
         ]
 
     locked_out = "Make root's password or certificate in spec.security agree with etcd's. Clients may still be served."
-    blocked = sync.status == "False" and sync.reason not in (*UNDER_WAY, "Paused", AWAITING_WINDOW)
+    blocked = sync.status == "False" and sync.reason not in (*UNDER_WAY, "Paused", "Withdrawn", *AWAITING)
     shown = "Ready" if ready.message and sync.message == ready.message else "Synchronized"
     rows: list[Row] = [
         (ready.reason == "LoginRefused", locked_out),
         (sync.reason in UNDER_WAY and not unready, "Wait: the operator is making a change."),
         (blocked, f"Fix the problem that {shown} reports. The operator then continues by itself."),
+        (sync.reason == AWAITING_ADOPTION, f"To see what an adoption changes: kubectl etcd adopt {target} --dry-run"),
+        (sync.reason == AWAITING_CUTOVER, f"When every client has moved: kubectl etcd cutover {target}"),
         (sync.reason == AWAITING_WINDOW, f"Wait for the window, or make the change now: kubectl etcd restart {target}"),
         (unready and cluster.spec.replicas, f"If a member does not become ready, see why: {describe}"),
     ]

@@ -10,7 +10,7 @@ from cli.plugin.terminal import Colour, paint
 from cli.plugin.text import age, say, table
 from common.api.cluster import Cluster
 from common.api.model import Json
-from common.api.status import AWAITING_WINDOW, UNDER_WAY
+from common.api.status import AWAITING, UNDER_WAY
 from common.kube.client import Kube
 from common.units import timestamp
 
@@ -30,7 +30,7 @@ def health(cluster: Cluster) -> tuple[str, str]:
     if ready.status != "True":
         starting = changing and ready.reason in ("Forming", "Starting", "Restoring")
         return "Changing" if starting else "Down" if ready.status == "False" else "Unknown", ready.reason
-    if synchronized.status == "False" and not changing and synchronized.reason != AWAITING_WINDOW:
+    if synchronized.status == "False" and not changing and synchronized.reason not in AWAITING:
         return "Degraded", synchronized.reason
     for condition in map(cluster.condition, _MUST_HOLD[:-1] if changing else _MUST_HOLD):
         if condition.status == "False":
@@ -77,7 +77,7 @@ def _share(space: dict[str, int]) -> float:
 def _row(cluster: Cluster, space: dict[str, int]) -> tuple[str, ...]:
     status, (state, reason) = cluster.status, health(cluster)
     ages = (age(time) if time else "-" for time in (status.backup.last_success_time, status.backup.last_drill_time))
-    members, used = f"{status.ready_replicas}/{cluster.spec.replicas}", _share(space)
+    members, used = f"{status.ready_replicas}/{cluster.wanted_voters}", _share(space)
     facts = (members, status.version or "-", f"{used:.0%}" if used >= 0 else "-")
     return cluster.namespace, cluster.name, state, reason or "-", *facts, *ages
 
@@ -86,5 +86,5 @@ def _item(cluster: Cluster) -> Json:
     status, (state, reason) = cluster.status, health(cluster)
     times = {"lastBackupTime": status.backup.last_success_time, "lastDrillTime": status.backup.last_drill_time}
     item = {"namespace": cluster.namespace, "name": cluster.name, "health": state, "reason": reason}
-    sizes = {"readyReplicas": status.ready_replicas, "replicas": cluster.spec.replicas, "version": status.version}
+    sizes = {"readyReplicas": status.ready_replicas, "replicas": cluster.wanted_voters, "version": status.version}
     return {**item, **sizes, **{key: time and timestamp(time) for key, time in times.items()}}

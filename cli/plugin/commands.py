@@ -255,6 +255,42 @@ def replace(
 
 
 @app.command()
+def adopt(
+    name: Name,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    wait: Wait = True,
+    timeout: Timeout = "0",
+    namespace: Namespace = "",
+    context: Context = "",
+    kubeconfig: Kubeconfig = "",
+    output: Output = None,
+) -> None:
+    """Take over the members of the aenix operator."""
+    from cli.plugin import moving, session
+
+    session.run(Target(name, namespace, context, kubeconfig, output), moving.adopt, dry_run, yes, wait, timeout)
+
+
+@app.command()
+def cutover(
+    name: Name,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    wait: Wait = True,
+    timeout: Timeout = "0",
+    namespace: Namespace = "",
+    context: Context = "",
+    kubeconfig: Kubeconfig = "",
+    output: Output = None,
+) -> None:
+    """Remove the members of the etcd that was joined."""
+    from cli.plugin import moving, session
+
+    session.run(Target(name, namespace, context, kubeconfig, output), moving.cutover, dry_run, yes, wait, timeout)
+
+
+@app.command()
 def ctl(
     name: Name,
     words: Annotated[list[str], Argument(metavar="-- ARGS", help="What to give to etcdctl.")],

@@ -18,9 +18,8 @@ from typer import Exit
 from cli.plugin.arguments import Format
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import say
-from cli.plugin.tunnel import best_member, forwarded
-from common.api.names import CLIENT_PORT
-from common.kube.credentials import Credentials
+from cli.plugin.tunnel import endpoints, forwarded
+from common.etcd.client import Endpoint
 
 _OURS = ("ENDPOINTS", "CACERT", "CERT", "KEY", "USER", "PASSWORD")
 
@@ -30,9 +29,10 @@ async def run(session: Session, words: list[str]) -> None:
         raise Failure("etcdctl is not on the PATH; it comes with every release of etcd")
     if session.target.output == Format.yaml:
         raise Failure("etcdctl cannot print YAML; use -o json")
-    access = (await Credentials.read(session.kube, session.cluster)).access
+    members = await endpoints(session)
+    access = (best := next(iter(members.values()))).access
     settings = {
-        "endpoints": session.cluster.declared_identity(best_member(session)).client_url,
+        "endpoints": f"{'https' if access.ca else 'http'}://{best.host}:{best.port}",
         "dial-timeout": "30s",
         "command-timeout": "30s",
         "write-out": session.target.output or "",
@@ -42,7 +42,7 @@ async def run(session: Session, words: list[str]) -> None:
     with tempfile.TemporaryDirectory() as directory:
         for flag, pem in {"cacert": access.ca, "cert": access.certificate, "key": access.key}.items():
             settings[flag] = _piped(Path(directory, flag), pem) if pem else ""
-        async with await asyncio.start_server(partial(_proxy, session), "127.0.0.1") as proxy:
+        async with await asyncio.start_server(partial(_proxy, session, members), "127.0.0.1") as proxy:
             environment = _environment(settings, words, proxy.sockets[0].getsockname()[1])
             process = await asyncio.create_subprocess_exec(etcdctl, *words, env=environment)
             try:
@@ -85,14 +85,15 @@ def _piped(path: Path, content: bytes) -> str:
     return str(path)
 
 
-async def _proxy(session: Session, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    cluster = session.cluster
-    members = {f"{cluster.host(member.name)}:{CLIENT_PORT}".encode(): member.name for member in cluster.status.members}
+async def _proxy(
+    session: Session, endpoints: dict[str, Endpoint], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    members = {f"{e.host}:{e.port}".encode(): (name, e) for name, e in reversed(endpoints.items())}
     try:
         wanted = (await reader.readuntil(b"\r\n\r\n")).split()[1]
         if wanted not in members:
             raise Failure(f"{wanted.decode(errors='replace')} is not a member of this cluster")
-        async with forwarded(session, members[wanted]) as port:
+        async with forwarded(session, *members[wanted]) as port:
             replies, requests = await asyncio.open_connection("127.0.0.1", port)
             writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
             await asyncio.gather(_copy(reader, requests), _copy(replies, writer))

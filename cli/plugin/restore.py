@@ -20,7 +20,7 @@ async def restore(
     text, quoted_flag, _ = text.partition(f" {SKIP_SAFETY_BACKUP}")
     skip_safety_backup |= bool(quoted_flag)
     point = point_of(text)
-    shown, epoch = await preview(session, point), session.cluster.status.record.epoch
+    shown, epoch = await preview(session.managed, point), session.cluster.status.record.epoch
     if dry_run:
         session.print(shown.dump(), shown.text(session))
         return

@@ -69,8 +69,21 @@ class Session:
 
     @property
     def awake(self) -> Self:
-        if not self.cluster.spec.replicas:
+        record = self.cluster.status.record
+        if not (self.cluster.spec.replicas or record.unmanaged or record.join):
             raise Failure("the cluster hibernates: spec.replicas is 0")
+        return self
+
+    @property
+    def managed(self) -> Self:
+        """For what stops members."""
+        if self.cluster.spec.external:
+            way = (
+                "For a whole restore, give etcdutl a file from kubectl etcd export; chosen keys come back with --prefix"
+            )
+            raise Failure(f"someone else runs the members, so the operator stops none. {way}")
+        if self.cluster.status.record.unmanaged:
+            raise Failure(f"the members are the aenix operator's; first run kubectl etcd adopt {self.named}")
         return self
 
     @property

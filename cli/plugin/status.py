@@ -58,7 +58,7 @@ def _summary(cluster: Cluster, lease: Json | None) -> Iterator[tuple[str, str]]:
     backup, defrag, restore = status.backup, status.defrag, status.restore
     yield "Cluster:", _join(f"{cluster.namespace}/{cluster.name}", status.version and f"etcd {status.version}")
     state = "Ready" if ready.status == "True" else ready.reason or "Unknown"
-    yield "State:", f"{state}, {status.ready_replicas} of {spec.replicas} members ready"
+    yield "State:", f"{state}, {status.ready_replicas} of {cluster.wanted_voters} members ready"
     if spec.backup:
         last = backup.last_success_time and f"{backup.last_name} ({age(backup.last_success_time)} ago)"
         yield "Backup:", _join(last or "none yet", _next(backup.next_time, spec.backup.suspend))
@@ -91,7 +91,7 @@ def describe_lease(lease: Json | None) -> str:
 
 def _members(cluster: Cluster, metrics: MemberMetrics) -> str:
     rows: list[tuple[object, ...]] = [("MEMBER", "ROLE", "STATUS", "SIZE", "IN USE", "QUOTA", "REVISION", "LAG")]
-    remarks = []
+    remarks, own = [], () if cluster.spec.external else [member.name for member in cluster.declared_members]
     for member in cluster.status.members:
         seen = metrics.of(member.name)
         sizes = (format_bytes(seen[key]) if key in seen else "-" for key in ("sizeBytes", "inUseBytes", "quotaBytes"))
@@ -99,7 +99,7 @@ def _members(cluster: Cluster, metrics: MemberMetrics) -> str:
         rows.append((member.name, member.role or "-", state, *sizes, seen.get("revision", "-"), seen.get("lag", "-")))
         if member.message:
             remarks.append(printable(f"{member.name}: {member.message}"))
-        elif member.status == "Ready" and not seen and not metrics.forbidden:
+        elif member.status == "Ready" and not seen and not metrics.forbidden and member.name in own:
             remarks.append(f"{member.name}: the API server gets no answer from its metrics port.")
     if metrics.forbidden:
         remarks.append("Sizes and lag need the permission to get pods/proxy.")

@@ -7,23 +7,30 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from cli.plugin.session import Failure, Session
-from common.api.names import CLIENT_PORT
 from common.etcd.client import Client, Endpoint
 from common.kube.credentials import Credentials
+from common.kube.target import list_external_pods, target_of
 
 
-def best_member(session: Session) -> str:
-    """A healthy follower if there is one, which leaves the leader to its work."""
-    members = sorted(session.cluster.status.members, key=lambda m: (m.status != "Ready", m.role == "Leader"))
-    if not members or not session.cluster.spec.replicas:
+async def endpoints(session: Session) -> dict[str, Endpoint]:
+    """By Pod. A healthy follower comes first if there is one, which leaves the leader to its work."""
+    cluster, kube, record = session.cluster, session.kube, session.cluster.status.record
+    own = [] if cluster.spec.external else await kube.list("Pod", cluster.namespace, cluster.selector)
+    pods, credentials = (
+        own + await list_external_pods(kube, cluster, record),
+        await Credentials.read(kube, cluster, record),
+    )
+    found = {member.name: member.endpoint for member in target_of(cluster, record, pods, credentials.access).members}
+    members = sorted(cluster.status.members, key=lambda member: (member.status != "Ready", member.role == "Leader"))
+    if not (running := {member.name: endpoint for member in members if (endpoint := found.get(member.name))}):
         raise Failure(f"the cluster has no running member; see kubectl etcd status {session.named}")
-    return members[0].name
+    return running
 
 
 @asynccontextmanager
-async def forwarded(session: Session, member: str) -> AsyncIterator[int]:
+async def forwarded(session: Session, member: str, endpoint: Endpoint) -> AsyncIterator[int]:
     """Yields a port on loopback that leads to the member's client port."""
-    command = ["port-forward", *session.flag_words, "--address=127.0.0.1", f"pod/{member}", f":{CLIENT_PORT}"]
+    command = ["port-forward", *session.flag_words, "--address=127.0.0.1", f"pod/{member}", f":{endpoint.port}"]
     try:
         process = await asyncio.create_subprocess_exec("kubectl", *command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
     except FileNotFoundError:
@@ -41,8 +48,8 @@ async def forwarded(session: Session, member: str) -> AsyncIterator[int]:
 
 @asynccontextmanager
 async def connected(session: Session) -> AsyncIterator[Client]:
-    member, access = best_member(session), (await Credentials.read(session.kube, session.cluster)).access
-    async with forwarded(session, member) as port:
-        client = Client(Endpoint(f"127.0.0.1:{port}", session.cluster.host(member), access), streams=True, limit=-1)
-        async with client.channel:
+    member, endpoint = next(iter((await endpoints(session)).items()))
+    async with forwarded(session, member, endpoint) as port:
+        local = Endpoint(f"127.0.0.1:{port}", endpoint.host, endpoint.access)
+        async with (client := Client(local, streams=True, limit=-1)).channel:
             yield client

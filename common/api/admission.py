@@ -34,12 +34,15 @@ SECURITY = rules(
         for field, needed in (
             ("peerTrustedCASecret", "peerSecret"),
             ("clientTrustedCASecret", "clientSecret"),
-            ("clientSecret", "serverSecret"),
         )
     ),
 )
+BOOTSTRAP = rules(("!has(self.restore) || !has(self.join)", "give either restore or join"))
 SPEC = rules(
-    (f"self.replicas > 0 || {_persistent('self')}", "replicas: 0 would lose the data of an emptyDir cluster"),
+    (
+        f"self.replicas > 0 || {_persistent('self')} || self.?bootstrap.?join.hasValue()",
+        "replicas: 0 would lose the data of an emptyDir cluster",
+    ),
     (f"{_persistent('self')} == {_persistent('oldSelf')}", "storage.persistence is immutable"),
     (
         f"!has(self.storage.emptyDir) || !{_persistent('self')}",
@@ -60,15 +63,23 @@ SPEC = rules(
         f" && (!{_given(f'self.{_HEADLESS}')} || self.{_HEADLESS} == oldSelf.{_HEADLESS})",
         "headlessServiceTemplate.metadata.name is immutable",
     ),
-    *(
-        (
-            f"{_given(f'self.security.tls.{field}')} == {_given(f'oldSelf.security.tls.{field}')}",
-            f"security.tls.{field} cannot be added or removed; clone the cluster with bootstrap.restore",
-        )
-        for field in ("peerSecret", "serverSecret")
+    (
+        f"!{_given('self.security.tls.clientSecret')} || {_given('self.security.tls.serverSecret')}"
+        " || has(self.external)",
+        "tls.clientSecret needs tls.serverSecret",
     ),
     (
-        f"{_given('self.security.tls.clientSecret')} || !{_given('oldSelf.security.tls.clientSecret')}",
-        "security.tls.clientSecret cannot be removed: the running members would shut the operator out",
+        f"{_given('self.security.tls.clientSecret')} || !{_given('oldSelf.security.tls.clientSecret')}"
+        f" || !oldSelf.security.?enableAuth.orValue(false) || {_given('oldSelf.security.rootPasswordSecret')}",
+        "root logs in by tls.clientSecret alone; before you remove that, add rootPasswordSecret or turn enableAuth off",
+    ),
+    ("has(self.external) == has(oldSelf.external)", "external cannot be added or removed; use another EtcdCluster"),
+    (
+        "!has(self.external) || !(self.?bootstrap.?restore.hasValue() || self.?bootstrap.?join.hasValue())",
+        "external excludes bootstrap",
+    ),
+    (
+        "!has(self.external) || size(self.?security.?users.orValue([])) == 0",
+        "external excludes security.users: the operator changes no user of an etcd that it does not run",
     ),
 )

@@ -5,9 +5,9 @@ from functools import cached_property
 
 from common.api.model import Json
 from common.api.names import API_VERSION, CLIENT_PORT, GROUP, INSTANCE, MADE_FOR, MANAGED, ORDINALS, PEER_PORT
-from common.api.record import MemberIdentity
+from common.api.record import MemberIdentity, Record
 from common.api.requests import RequestLog
-from common.api.spec import Metadata, Spec
+from common.api.spec import ExternalPods, Metadata, Spec, Storage
 from common.api.status import Condition, Status
 
 
@@ -54,7 +54,11 @@ class Cluster:
 
     @cached_property
     def spec(self) -> Spec:
-        return Spec.model_validate(self.raw.get("spec", {}))
+        """Adopted members keep their kind of volume, whatever the spec leaves to a default."""
+        spec = Spec.model_validate(self.raw.get("spec", {}))
+        if inherited := self.status.record.inherited:
+            return spec | Spec(storage=spec.storage | Storage(persistence=bool(inherited.claim)))
+        return spec
 
     @cached_property
     def status(self) -> Status:
@@ -76,6 +80,18 @@ class Cluster:
     def open_request(self, kind: str) -> str:
         """The annotation's value, unless it has been handled."""
         return "" if self.requests.has(kind, value := self.annotation(kind)) else value
+
+    def external_pods(self, record: Record) -> ExternalPods | None:
+        """Where the members are that someone else runs, for as long as there are any."""
+        return self.spec.external or (self.spec.bootstrap.join if record.join or not record.epoch else None)
+
+    @property
+    def wanted_voters(self) -> int:
+        """How many members `status.readyReplicas` should count."""
+        if self.spec.external:
+            return self.status.cluster_size
+        record = self.status.record
+        return len(record.voters) if record.join else self.spec.replicas
 
     @property
     def selector(self) -> dict[str, str]:

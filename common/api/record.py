@@ -6,13 +6,15 @@ lost, and the copy with the highest serial is the truth.
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from common.api.model import Model
 from common.api.names import ORDINALS
 from common.api.requests import RequestLog
+from common.api.spec import Tls
+from common.etcd.members import address_of
 from common.gate import EPOCH
 
 FORMAT = 1
@@ -45,6 +47,42 @@ class Phase(StrEnum):
     HIBERNATING = "Hibernating"
     COPIED = "Copied"
     """The members are held, because their volumes are a copy of another cluster's."""
+    JOINING = "Joining"
+    """The membership still has members of the etcd that was joined."""
+    UNMANAGED = "Unmanaged"
+    """Someone else runs every member: it is external, or it is the aenix operator's and awaits adoption."""
+
+
+class PeerTls(NamedTuple):
+    """How a member talks to its peers. With a certificate it can dial https, whichever scheme it listens on."""
+
+    scheme: str
+    certificate: Literal["", "Secret", "SelfSigned"]
+
+    def url(self, other: str) -> str:
+        return f"{self.scheme}://{address_of(other)}"
+
+
+class Inherited(Stored):
+    claim: str = Field("", max_length=63, pattern=r"^[-a-z0-9]*$")
+    """The name of the claim template. It is empty on emptyDir."""
+    size: str = ""
+    """The size of a volume, unless the spec gives one."""
+    quota: int = 0
+    """The least quota, unless the spec gives one."""
+    compaction: str = Field("", max_length=32)
+    """How much history is kept, unless the spec says."""
+    user: int = Field(0, ge=0, le=2**31 - 1)
+    """The user who owns the files. 0 is root."""
+
+
+class Join(Stored):
+    cluster_id: str = Field(alias="clusterID", pattern=r"^[0-9a-f]{1,16}$")
+    """The cluster that was joined."""
+    serving: bool = False
+    """The client Service leads to our own members. Before that it leads to the source's."""
+    cutover: bool = False
+    """The cutover has begun."""
 
 
 class MemberIdentity(Stored):
@@ -173,7 +211,19 @@ class Record(Stored):
     storage_class: str | None = None
     """The class of new volumes."""
     peer_url: str = ""
-    """The first member's address, whose form the membership holds."""
+    """The first member's address, with the scheme that new Pods listen on."""
+    peer_certificate: Literal["", "Secret", "SelfSigned"] = ""
+    """What new Pods show their peers, unless the scheme implies it: https a Secret's certificate, and http none."""
+    tls: Tls = Tls()
+    """The Secrets that members need. The copy in status has only those that the spec no longer names."""
+    unmanaged: Literal["", "External", "Aenix"] = ""
+    """Someone else runs the members. Status then has the only copy of the record."""
+    adopting: list[str] = Field(default_factory=list)
+    """While an adoption is under way: the members that the aenix operator made."""
+    inherited: Inherited | None = None
+    """What the members keep from the aenix operator."""
+    join: Join | None = None
+    """Present from the start of a join until its cutover has ended."""
     auth: bool = False
     """The operator has turned authentication on."""
     template: str = ""
@@ -225,12 +275,29 @@ class Record(Stored):
             return Phase.RESTORING
         if self.asleep or self.copied_from:
             return Phase.HIBERNATING if self.asleep else Phase.COPIED
+        if self.unmanaged or self.join:
+            return Phase.UNMANAGED if self.unmanaged else Phase.JOINING
         return Phase.RUNNING if self.settled else Phase.STARTING
 
     @property
     def has_data(self) -> bool:
         """There is data to back up, and it is not being replaced."""
-        return self.settled and self.phase in (Phase.RUNNING, Phase.COPIED)
+        return self.settled and self.phase in (Phase.RUNNING, Phase.COPIED, Phase.JOINING, Phase.UNMANAGED)
+
+    @property
+    def claim(self) -> str:
+        """The name of the data volume, which also begins the name of each PVC."""
+        return (self.inherited and self.inherited.claim) or "data"
+
+    @property
+    def peer_tls(self) -> PeerTls:
+        if self.peer_url.startswith("https:"):
+            return PeerTls("https", self.peer_certificate or "Secret")
+        return PeerTls("http", self.peer_certificate)
+
+    def with_peer_tls(self, tls: PeerTls, url: str) -> Self:
+        certificate = "" if tls == ("https", "Secret") else tls.certificate
+        return self.model_copy(update={"peer_url": tls.url(url), "peer_certificate": certificate})
 
     @property
     def requests(self) -> RequestLog:
@@ -239,12 +306,12 @@ class Record(Stored):
     def identity(self, declared: MemberIdentity) -> MemberIdentity:
         """The recorded identity of that member, else the one from the spec. The StatefulSet decides on the PVC."""
         recorded = next((member for member in self.members if member.name == declared.name), None)
-        return recorded.model_copy(update={"pvc": declared.pvc}) if recorded else declared
+        pvc = f"{self.claim}-{declared.name}"
+        return identity if (identity := recorded or declared).pvc == pvc else identity.model_copy(update={"pvc": pvc})
 
-    @property
-    def for_status(self) -> Self:
+    def for_status(self, declared: Tls) -> Self:
         """Helm updates no CRD, and under one that lacks these fields every write of status would be refused."""
-        return self.model_copy(update={"members": [], "outside_mesh": False})
+        return self.model_copy(update={"members": [], "outside_mesh": False, "tls": self.tls.only(*declared.lacking)})
 
     @property
     def next_epoch(self) -> str:

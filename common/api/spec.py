@@ -4,7 +4,7 @@ These models check no more than the CRD's schema does, so whatever the API serve
 What needs more thought is checked by the controller that uses it: one bad section stops no other.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, StringConstraints, WithJsonSchema
 
@@ -100,17 +100,31 @@ class Storage(Model):
 
 class Tls(Model):
     peer_secret: Name = ""
-    """The members' certificate for each other (tls.crt, tls.key). Peer TLS cannot be turned on or off later."""
+    """The members' certificate for each other (tls.crt, tls.key)."""
     peer_trusted_ca_secret: Name = Field("", alias="peerTrustedCASecret")
     """Whom members trust as peers (ca.crt or tls.crt). Default: peerSecret's ca.crt."""
     server_secret: Name = ""
-    """The members' certificate for clients. Client TLS cannot be turned on or off later."""
+    """The members' certificate for clients."""
     server_trusted_ca_secret: Name = Field("", alias="serverTrustedCASecret")
     """Whom the operator trusts. Default: serverSecret's ca.crt."""
     client_secret: Name = ""
-    """The operator's own client certificate. With it, every client needs one. It cannot be removed later."""
+    """The operator's own client certificate. With it, every client needs one."""
     client_trusted_ca_secret: Name = Field("", alias="clientTrustedCASecret")
     """Whom etcd trusts; clients then need a certificate. Default: clientSecret's ca.crt."""
+    allow_plaintext: bool = False
+    """The client port also serves without TLS and without certificates, while clients move to TLS or away from it."""
+
+    def side(self, name: str) -> tuple[str, str]:
+        """The Secret of `peer`, `server` or `client`, and the Secret with its trusted CAs."""
+        return getattr(self, f"{name}_secret"), getattr(self, f"{name}_trusted_ca_secret")
+
+    def only(self, *sides: str) -> Self:
+        names = (f"{side}{field}" for side in sides for field in ("_secret", "_trusted_ca_secret"))
+        return type(self)(**{name: getattr(self, name) for name in names})
+
+    @property
+    def lacking(self) -> list[str]:
+        return [side for side in ("peer", "server", "client") if not self.side(side)[0]]
 
 
 class Permission(Model):
@@ -250,6 +264,33 @@ class Defrag(Scheduled):
     """A scheduled run skips a member that would give back less."""
 
 
+class SecretReference(Model):
+    name: Name = ""
+    """The Secret's name."""
+
+
+class S3Source(Model):
+    bucket: str = Field(min_length=1)
+    """The bucket."""
+    key: str = Field(min_length=1)
+    """The snapshot file's key."""
+    endpoint: str = ""
+    """The store's URL."""
+    region: str = ""
+    """The bucket's region."""
+    force_path_style: bool | None = None
+    """Put the bucket in the path, not the host name."""
+    credentials_secret_ref: SecretReference = SecretReference()
+    """A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
+
+
+class RestoreSource(Model):
+    s3: S3Source | None = None
+    """A snapshot file in a bucket."""
+    pvc: FreeForm | None = None
+    """Refused for a new cluster: upload the file to a bucket."""
+
+
 class BootstrapRestore(Model):
     point: str = "latest"
     """What to restore, as in the restore annotation."""
@@ -263,11 +304,30 @@ class BootstrapRestore(Model):
     """Where the source's backups are. Default: backup.s3."""
     encryption_secret: Name = ""
     """The source's age keys. Default: backup.encryptionSecret."""
+    source: RestoreSource | None = None
+    """The aenix operator's spelling of `point` and `s3`."""
+
+
+class ExternalPods(Model):
+    pod_selector: dict[str, str] = Field(min_length=1, max_length=16)
+    """The labels of its Pods, which must be in this namespace."""
+    port: int = Field(2379, ge=1, le=65535)
+    """Their client port."""
+    server_name: Name = ""
+    """The name that their certificates must have. Default: each Pod's DNS name if it has one, else its address."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {key.strip(): value.strip() for key, value in self.pod_selector.items()}
 
 
 class Bootstrap(Model):
+    model_config = ConfigDict(json_schema_extra=admission.BOOTSTRAP)
+
     restore: BootstrapRestore | None = None
     """Start from a backup. The cluster never serves an empty store."""
+    join: ExternalPods | None = None
+    """Become members of a running etcd. Keep this until the cutover has ended."""
 
 
 class Spec(Model):
@@ -313,6 +373,8 @@ class Spec(Model):
     """Scheduled defragmentation. A member short of space is rescued also without it."""
     bootstrap: Bootstrap = Bootstrap()
     """Read only while the cluster has never had data, so it is safe to keep in Git."""
+    external: ExternalPods | None = None
+    """Protect an etcd that someone else runs. No Pod, Service or volume is made, and `security` says how to log in."""
 
     @property
     def is_persistent(self) -> bool:
@@ -325,16 +387,25 @@ class Spec(Model):
         long_form: str | None = self.storage.volume_claim_template.spec.get("storageClassName")
         return self.storage.storage_class or self.storage.class_ or long_form
 
-    @property
-    def storage_size(self) -> str:
+    def storage_size(self, default: str = "") -> str:
         requests = self.storage.volume_claim_template.spec.get("resources", {}).get("requests", {})
         limit = (self.storage.empty_dir or {}).get("sizeLimit")
-        return str(limit or self.storage.size or requests.get("storage") or "8Gi")
+        return str(limit or self.storage.size or requests.get("storage") or default or "8Gi")
+
+    @property
+    def bootstrap_restore(self) -> BootstrapRestore | None:
+        """With `source.s3` in our own spelling."""
+        restore = self.bootstrap.restore
+        if not (restore and restore.source and (file := restore.source.s3)):
+            return restore
+        store = file.model_dump(include={"bucket", "endpoint", "region", "force_path_style"})
+        s3 = S3(**store, credentials_secret=file.credentials_secret_ref.name)
+        return restore | BootstrapRestore(point=f"s3://{file.bucket.strip()}/{file.key}", s3=restore.s3 or s3)
 
     @property
     def bootstrap_s3(self) -> S3 | None:
         """Like `bootstrap_encryption_secret`, this falls back on spec.backup."""
-        own = self.bootstrap.restore.s3 if self.bootstrap.restore else None
+        own = restore.s3 if (restore := self.bootstrap_restore) else None
         return own or (self.backup.s3 if self.backup else None)
 
     @property

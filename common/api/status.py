@@ -11,7 +11,12 @@ from common.api.record import Record, RestoreStatus
 CHANGING = "Changing"
 UNDER_WAY = (CHANGING, "Queued", "AwaitingBackup", "PreparingRestore")
 """The reasons of Synchronized that need nobody's help."""
-AWAITING_WINDOW = "AwaitingWindow"
+AWAITING_WINDOW, AWAITING_ADOPTION, AWAITING_CUTOVER = AWAITING = (
+    "AwaitingWindow",
+    "AwaitingAdoption",
+    "AwaitingCutover",
+)
+"""The reasons of Synchronized with which a healthy cluster can stay for days."""
 STUCK = "MemberStuck"
 PREPARING = ("Proving", "Retrying", "Waiting")
 """The reasons of RestorePrepared while its message tells how a restore is going."""
@@ -219,6 +224,11 @@ class MaintenanceStatus(Model):
     """What waits for it."""
 
 
+class AdoptionStatus(Model):
+    obstacles: list[str] = Field(default_factory=list)
+    """What keeps the operator from adopting the members."""
+
+
 class Status(Model):
     observed_generation: int = 0
     """The generation that the cluster controller last saw."""
@@ -264,6 +274,8 @@ class Status(Model):
     """The last restore of chosen keys."""
     maintenance: MaintenanceStatus | None = None
     """Present with spec.maintenance."""
+    adoption: AdoptionStatus | None = None
+    """Present while something is in the way of an adoption."""
     prepared: Prepared | None = None
     """The backup controller's answer to a restore request."""
     record: Record = Record()

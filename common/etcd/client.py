@@ -63,6 +63,15 @@ class Endpoint:
     """The name that the certificate must have, if not that host."""
     access: Access = Access()
 
+    @property
+    def host(self) -> str:
+        """What the certificate is checked against."""
+        return self.name or self.address.rpartition(":")[0]
+
+    @property
+    def port(self) -> str:
+        return self.address.rpartition(":")[2]
+
     def sync_channel(self, options: tuple[tuple[str, Any], ...] = ()) -> Any:
         return self._channel(grpc, options)
 
@@ -152,7 +161,10 @@ class Client:
     async def peers(self, timeout: float = TIMEOUT) -> tuple[Peer, ...]:
         """The membership, read through a quorum. So an answer also shows that this member is healthy and caught up."""
         reply = await self.call(rpc.MemberListRequest(linearizable=True), rpc.MemberListResponse, timeout)
-        return tuple(Peer(m.ID, m.name, m.peerURLs[0], m.isLearner, *m.clientURLs[:1]) for m in reply.members)
+        return tuple(
+            Peer(m.ID, m.name, m.peerURLs[0], m.isLearner, next(iter(m.clientURLs), ""), tuple(m.peerURLs[1:]))
+            for m in reply.members
+        )
 
     async def auth_status(self) -> rpc_pb2.AuthStatusResponse:
         return await self.call(rpc_pb2.AuthStatusRequest(), rpc_pb2.AuthStatusResponse)

@@ -55,6 +55,10 @@ class UnhealthyCluster(EtcdError):
     """The member refuses a change of membership, because it takes a peer for down."""
 
 
+class OtherCluster(EtcdError):
+    """A Pod that a selector matches has another cluster ID."""
+
+
 class HandshakeFailed(EtcdError):
     pass
 

@@ -14,6 +14,11 @@ class Peer:
     url: str
     learner: bool
     client_url: str = ""
+    more_urls: tuple[str, ...] = ()
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return self.url, *self.more_urls
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,11 @@ class MemberState:
     def corrupt(self) -> bool:
         """An alarm without a member blames everyone."""
         return any(alarm.kind == "CORRUPT" and alarm.member_id in (0, self.id) for alarm in self.alarms)
+
+
+def address_of(url: str) -> str:
+    """A member keeps its host and port when TLS is turned on or off."""
+    return url.partition("://")[2]
 
 
 def quorum(voters: int) -> int:

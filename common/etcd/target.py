@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from common.etcd.client import Access, Client, Clients, Endpoint
-from common.etcd.errors import EtcdError
-from common.etcd.members import MemberState, Peer
+from common.etcd.client import Client, Clients, Endpoint
+from common.etcd.errors import EtcdError, OtherCluster
+from common.etcd.members import MemberState, Peer, address_of
 
 _TIMEOUT = 3.0
 
@@ -40,7 +40,9 @@ class TargetMember:
     endpoint: Endpoint | None
     """None while etcd cannot be running."""
     peer_url: str
-    """Whoever answers must have this one, with either scheme, because another etcd may have taken over the address."""
+    """Whoever answers must have this one, with either scheme, because another etcd may have taken over the address.
+
+    It is empty for a member that is not ours."""
     process: str = ""
     """It changes whenever etcd restarts."""
     terminating: bool = False
@@ -55,22 +57,28 @@ class TargetMember:
                 peers = await client.peers(_TIMEOUT)
         except EtcdError as error:
             return Probe(self.name, client, state, error=error, terminating=self.terminating)
-        if peers is not None and (state.id, _address(self.peer_url)) not in ((p.id, _address(p.url)) for p in peers):
+        if peers and self.peer_url and (state.id, address_of(self.peer_url)) not in map(_identity, peers):
             return Probe(self.name, error=EtcdError(f"another etcd answers at {self.endpoint.address}"))
         return Probe(self.name, client, state, peers, terminating=self.terminating)
 
 
-def _address(url: str) -> str:
-    return url.partition("://")[2]
+def _identity(peer: Peer) -> tuple[int, str]:
+    return peer.id, address_of(peer.url)
 
 
 @dataclass(frozen=True)
 class Target:
     members: tuple[TargetMember, ...]
-    access: Access
+    cluster_id: int = 0
+    """The ID that members which are not ours must have. Without it, they must all have the same."""
 
     async def probe(self, clients: Clients) -> list[Probe]:
-        return await asyncio.gather(*(member.probe(clients) for member in self.members))
+        probes = await asyncio.gather(*(member.probe(clients) for member in self.members))
+        pairs = zip(self.members, probes, strict=True)
+        ids = {member.name: probe.state.cluster_id for member, probe in pairs if probe.state and not member.peer_url}
+        wrong = {name for name, id in ids.items() if {id} != ({self.cluster_id} - {0} or set(ids.values()))}
+        cause = "it belongs to another etcd" if self.cluster_id else "podSelector matches the Pods of several etcds"
+        return [Probe(probe.name, error=OtherCluster(cause)) if probe.name in wrong else probe for probe in probes]
 
 
 def membership(probes: Iterable[Probe]) -> tuple[Peer, ...] | None:

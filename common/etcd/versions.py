@@ -24,9 +24,11 @@ class Version(NamedTuple):
         return f"v{self.major}.{self.minor}.{self.patch}"
 
 
-DEFAULT = Version(3, 6, 18)
+NEWEST = {"3.5": Version(3, 5, 37), "3.6": Version(3, 6, 18), "3.7": Version(3, 7, 5)}
+"""Of each supported minor version, the newest release that the operator is tested with."""
+DEFAULT = NEWEST["3.6"]
 OLDEST = Version(3, 5, 11)  # the first with /livez and /readyz
-SERIES = ("3.5", "3.6", "3.7")
+SERIES = tuple(NEWEST)
 # What every member must run before the next minor, from etcd's upgrade guides.
 MINIMUM_BEFORE_UPGRADE = {"3.5": Version(3, 5, 32), "3.6": Version(3, 6, 11)}
 

@@ -25,6 +25,7 @@ _MAX_ANSWER = 16 * 2**20
 _CONNECTIONS = 16  # each takes a third of a MiB
 _API_VERSIONS = {
     "EtcdCluster": API_VERSION,
+    "EtcdBackupSchedule": API_VERSION,  # the aenix operator's
     "StatefulSet": "apps/v1",
     "Job": "batch/v1",
     "Lease": "coordination.k8s.io/v1",

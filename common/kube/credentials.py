@@ -1,10 +1,12 @@
 """Reads the Secrets that `spec.security` names."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from common.api.cluster import Cluster
+from common.api.record import Record
+from common.api.spec import Tls
 from common.errors import SpecError
 from common.etcd.client import Access
 from common.kube.client import Kube
@@ -37,42 +39,69 @@ class Credentials:
     server_trust: CABundle | None = None
     client_trust: CABundle | None = None
     password: str = field(default="", repr=False)
+    former: Access = field(default_factory=Access)
+    """From Secrets that the spec no longer names, for the members that have yet to restart."""
+    former_fault: str = ""
 
     @property
     def access(self) -> Access:
-        certificate, key = (self.client.certificate, self.client.key) if self.client else (None, None)
-        return Access(self.server_trust.bundle if self.server_trust else None, certificate, key, self.password)
+        former = self.former
+        certificate, key = (
+            (self.client.certificate, self.client.key) if self.client else (former.certificate, former.key)
+        )
+        return Access(self.server_trust.bundle if self.server_trust else former.ca, certificate, key, self.password)
 
     @classmethod
-    async def read(cls, kube: Kube, cluster: Cluster) -> Self:
+    async def read(cls, kube: Kube, cluster: Cluster, record: Record) -> Self:
         """Raises SpecError when a Secret or a key is missing."""
-        security, tls = cluster.spec.security, cluster.spec.security.tls
-
-        async def first_of(path: str, secret: str, *keys: str) -> tuple[str, bytes]:
-            data = await kube.secret(cluster.namespace, secret, path)
-            for key in keys:
-                if data.get(key, b"").strip():
-                    return key, data[key]
-            raise SpecError(path, f"Secret {secret!r} has no {' or '.join(keys)}")
-
-        async def side(name: str, secret: str, trusted: str) -> tuple[KeyPair | None, CABundle | None]:
-            if not secret:
-                return None, None
-            path, trust_path = f"{_TLS}.{name}Secret", f"{_TLS}.{name}TrustedCASecret"
-            # One read for both halves, or a renewal could come between them.
-            data = await kube.secret(cluster.namespace, secret, path)
-            if missing := [key for key in ("tls.crt", "tls.key") if not data.get(key)]:
-                raise SpecError(path, f"Secret {secret!r} has no {missing[0]}")
-            keys = ("ca.crt", "tls.crt") if trusted else ("ca.crt",)
-            trust = CABundle(trust_path, trusted or secret, *await first_of(trust_path, trusted or secret, *keys))
-            return KeyPair(path, data["tls.crt"], data["tls.key"]), trust
-
-        peer, peer_trust = await side("peer", tls.peer_secret, tls.peer_trusted_ca_secret)
-        server, server_trust = await side("server", tls.server_secret, tls.server_trusted_ca_secret)
-        client, client_trust = await side("client", tls.client_secret, tls.client_trusted_ca_secret)
+        security, secrets = cluster.spec.security, _Secrets(kube, cluster)
+        tls, former = security.tls, record.tls.only(*security.tls.lacking)
+        try:
+            peer, peer_trust = await secrets.side("peer", former if former.peer_secret else tls)
+        except SpecError as error:
+            raise SpecError(f"{_TLS}.peerSecret", _still_needed(error)) if former.peer_secret else error from None
+        server, server_trust = await secrets.side("server", tls)
+        client, client_trust = await secrets.side("client", tls)
+        if cluster.spec.external and not server:  # no member of ours needs a server certificate
+            server_trust = await secrets.trust("server", tls) if tls.server_trusted_ca_secret else client_trust
         name = security.root_password_secret
         password = name and await read_password(kube, cluster, name, _PASSWORD)
-        return cls(peer, server, client, peer_trust, server_trust, client_trust, password)
+        credentials = cls(peer, server, client, peer_trust, server_trust, client_trust, password)
+        try:
+            ca = await secrets.trust("server", former) if former.server_secret else None
+            pair = await secrets.pair("client", former) if former.client_secret else None
+        except SpecError as error:
+            return replace(credentials, former_fault=f"{_TLS}: {_still_needed(error)}")
+        return replace(credentials, former=cls(client=pair, server_trust=ca).access)
+
+
+def _still_needed(error: SpecError) -> str:
+    return f"members need a Secret that the spec no longer names until they have restarted, so put it back ({error})"
+
+
+@dataclass(frozen=True)
+class _Secrets:
+    kube: Kube
+    cluster: Cluster
+
+    async def side(self, name: str, tls: Tls) -> tuple[KeyPair | None, CABundle | None]:
+        return (await self.pair(name, tls), await self.trust(name, tls)) if tls.side(name)[0] else (None, None)
+
+    async def pair(self, name: str, tls: Tls) -> KeyPair:
+        path, secret = f"{_TLS}.{name}Secret", tls.side(name)[0]
+        # One read for both halves, or a renewal could come between them.
+        data = await self.kube.secret(self.cluster.namespace, secret, path)
+        if missing := [key for key in ("tls.crt", "tls.key") if not data.get(key)]:
+            raise SpecError(path, f"Secret {secret!r} has no {missing[0]}")
+        return KeyPair(path, data["tls.crt"], data["tls.key"])
+
+    async def trust(self, name: str, tls: Tls) -> CABundle:
+        path, (own, trusted) = f"{_TLS}.{name}TrustedCASecret", tls.side(name)
+        data = await self.kube.secret(self.cluster.namespace, trusted or own, path)
+        for key in (keys := ("ca.crt", "tls.crt") if trusted else ("ca.crt",)):
+            if data.get(key, b"").strip():
+                return CABundle(path, trusted or own, key, data[key])
+        raise SpecError(path, f"Secret {trusted or own!r} has no {' or '.join(keys)}")
 
 
 async def read_password(kube: Kube, cluster: Cluster, secret: str, path: str) -> str:

@@ -1,16 +1,13 @@
-"""Finds etcd in a cluster's Pods."""
+"""Reads what a Pod says of its etcd."""
 
 import re
-from collections.abc import Iterable
 
-from common.api.cluster import Cluster
 from common.api.model import Json
-from common.api.names import CLIENT_PORT
-from common.etcd.client import Access, Endpoint
+from common.api.names import VOLUME_PATH
 from common.etcd.members import MemberState
-from common.etcd.target import Target, TargetMember
 
 _DEFAULT_QUOTA = 2 * 1024**3
+_FLAG = re.compile(r"(?<!\S)--?([a-z][-a-z0-9]*)(?:[= ](-?[^-\s]\S*))?")
 
 
 def container_status(pod: Json, name: str) -> Json:
@@ -24,24 +21,30 @@ def pod_address(pod: Json, port: int) -> str | None:
     return ip and (f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}")
 
 
+def lacks_gate(pod_spec: Json) -> bool:
+    """Someone else made it."""
+    return all(container["name"] != "gate" for container in pod_spec.get("initContainers", []))
+
+
+def etcd_container(pod_spec: Json) -> Json:
+    containers: list[Json] = pod_spec.get("containers") or [{"name": "etcd"}]
+    return next((container for container in containers if container["name"] == "etcd"), containers[0])
+
+
+def etcd_flags(pod_spec: Json) -> dict[str, str]:
+    """What this member runs with, which during a rollout is not what the spec says."""
+    etcd = etcd_container(pod_spec)
+    variables = (entry for entry in etcd.get("env", []) if entry["name"].startswith("ETCD_"))
+    flags = {entry["name"][5:].lower().replace("_", "-"): entry.get("value", "") for entry in variables}
+    return flags | dict(_FLAG.findall(" ".join(etcd.get("command", []) + etcd.get("args", []))))
+
+
 def quota_of(pod_spec: Json, state: MemberState | None) -> int:
-    """What this member runs with, which during a rollout is not what the spec says. 0 stands for none."""
-    etcd: Json = next((container for container in pod_spec.get("containers", []) if container["name"] == "etcd"), {})
-    words = " ".join(etcd.get("command", []) + etcd.get("args", []))
-    flags = re.findall(r"-quota-backend-bytes[= ](-?[0-9]{1,19})", words)
-    quota = int(flags[-1]) if flags else state.quota if state else 0
-    return max(0, quota or _DEFAULT_QUOTA)
+    """0 stands for none."""
+    flag = re.fullmatch(r"-?[0-9]{1,19}", etcd_flags(pod_spec).get("quota-backend-bytes", ""))
+    return max(0, (int(flag[0]) if flag else state.quota if state else 0) or _DEFAULT_QUOTA)
 
 
-def target_of(cluster: Cluster, pods: Iterable[Json], access: Access) -> Target:
-    return Target(tuple(_member(cluster, pod, access) for pod in pods), access)
-
-
-def _member(cluster: Cluster, pod: Json, access: Access) -> TargetMember:
-    """Only the spec says where to connect and whom to believe, because a tenant can edit the record."""
-    identity, endpoint = cluster.declared_identity(pod["metadata"]["name"]), None
-    # The Pod's address spares us stale DNS. The certificate is still checked against the member's own name.
-    if (address := pod_address(pod, CLIENT_PORT)) and "terminated" in container_status(pod, "gate").get("state", {}):
-        endpoint = Endpoint(address, cluster.host(identity.name), access)
-    process, terminating = container_status(pod, "etcd").get("containerID", ""), "deletionTimestamp" in pod["metadata"]
-    return TargetMember(identity.name, endpoint, identity.peer_url, process, terminating)
+def data_volume(pod_spec: Json) -> Json:
+    names = [m["name"] for m in etcd_container(pod_spec).get("volumeMounts", []) if m["mountPath"] == VOLUME_PATH]
+    return next((volume for volume in pod_spec.get("volumes", []) if volume["name"] in (names or ["data"])), {})

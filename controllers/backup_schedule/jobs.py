@@ -58,7 +58,7 @@ class VerifyJob:
     async def run(self, plan: RestorePlan) -> VerifyResult | str:
         """The result for the saved plan, or what the Job is waiting for."""
         cluster, kube = self.ctx.cluster, self.ctx.kube
-        member = min((pod["metadata"] for pod in await self.ctx.pods()), key=itemgetter("name"), default=None)
+        member = min((pod["metadata"] for pod in await self.ctx.children("Pod")), key=itemgetter("name"), default=None)
         pod = pod_template(cluster, self.ctx.settings.agent_image, self._metadata(self._name), member)
         # Another plan or template gets another Job. Its name becomes a label, which has at most 63 characters.
         name = f"{cluster.name[:41].rstrip('-.')}-{self.purpose}-{digest([cluster.uid, plan.digest, pod])[:8]}"

@@ -17,7 +17,7 @@ initialized = ClusterGauge("cluster_initialized", "1 once the cluster has formed
 synchronized = ClusterGauge("cluster_synchronized", "1 while what runs equals the spec.")
 awaiting_window = ClusterGauge("cluster_awaiting_window", "1 while a change waits for the maintenance window.")
 paused = ClusterGauge("cluster_paused", "1 while spec.paused is set.")
-wanted = ClusterGauge("members_wanted", "spec.replicas.")
+wanted = ClusterGauge("members_wanted", "How many voters there should be, which is usually spec.replicas.")
 healthy = ClusterGauge("members_ready", "Voters that serve linearizable reads.")
 restore = ClusterGauge("restore_phase", "1 for the phase of the last restore.", "phase")
 expiry = ClusterGauge("certificate_expiry_timestamp_seconds", "When a certificate ends.", "field")
@@ -30,14 +30,14 @@ async def publish(ctx: Context, seen: Observation) -> None:
     synchronized.set(cluster, cluster.condition("Synchronized").status == "True")
     awaiting_window.set(cluster, cluster.condition("Synchronized").reason == AWAITING_WINDOW)
     paused.set(cluster, cluster.spec.paused)
-    wanted.set(cluster, cluster.spec.replicas)
+    wanted.set(cluster, cluster.wanted_voters)
     healthy.set(cluster, cluster.status.ready_replicas)
     restore.clear(cluster)
     if cluster.status.restore and cluster.status.restore.phase:
         restore.set(cluster, 1, cluster.status.restore.phase)
 
     warnings = {}
-    if cluster.spec.replicas and cluster.spec.replicas % 2 == 0:
+    if cluster.spec.replicas and cluster.spec.replicas % 2 == 0 and not cluster.spec.external:
         count = cluster.spec.replicas
         warnings[f"spec.replicas: {count} members tolerate no more failures than {count - 1}."] = "EvenReplicas"
     for field, part, given in declared(cluster.raw.get("spec", {})):

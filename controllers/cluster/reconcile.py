@@ -4,13 +4,14 @@ import time
 from contextlib import suppress
 
 from common.api.names import SERVING
-from common.api.status import AWAITING_WINDOW, CHANGING
+from common.api.status import AWAITING, CHANGING
 from common.backoff import Backoff
 from common.errors import OperatorError
 from common.kube.errors import ObjectRefused, StaleObject
 from common.kube.lease import LeaseBusy
+from common.kube.pods import lacks_gate
 from controllers.cluster import metrics, rollout_slots, status
-from controllers.cluster.act import act, repeats, retain_pvcs
+from controllers.cluster.act import act, repeats, restore_inherited, retain_pvcs
 from controllers.cluster.act.etcd import end_blocking_downgrade, nudge_starting_member
 from controllers.cluster.observe import Observation, observe
 from controllers.cluster.plan import plan
@@ -20,14 +21,16 @@ from controllers.runtime.context import Context
 _SLOW_POLL, _FAST_POLL = 3.0, 0.2
 _BOOKKEEPING_LIMIT = 8
 _DEFRAG_GRACE = 20
-_UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject", "ObjectRefused")
+_UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject", "ObjectRefused", "CannotJoin")
 """These waits can end through a change to a Secret, a quota or someone else's object, and no watch reports those."""
 
 
 async def reconcile(ctx: Context) -> float | None:
     (seen, action), failed = await _observe_and_plan(ctx), False
     try:
-        if await retain_pvcs(ctx, seen.inventory):
+        if await restore_inherited(ctx, seen.state.record):
+            seen, action = await _observe_and_plan(ctx)
+        if not seen.state.aenix and await retain_pvcs(ctx, seen.inventory):
             seen, action = await _observe_and_plan(ctx)
         # Bookkeeping is no change to the cluster, so status does not flicker for it.
         for _ in range(_BOOKKEEPING_LIMIT):
@@ -50,13 +53,13 @@ async def reconcile(ctx: Context) -> float | None:
         action, failed = Wait(f"{action.why if action else ''} This has to wait: {error}".strip(), reason), True
 
     conditions = status.conditions(ctx.cluster, seen.desired, seen.state, action)
-    meaningless = (status.SPREAD,) if seen.desired.replicas < 3 else ()
+    meaningless = (status.SPREAD,) if seen.desired.replicas < 3 or seen.desired.external else ()
     await ctx.report(status.fields(ctx.cluster, seen.desired, seen.state, action), *conditions, drop=meaningless)
     await metrics.publish(ctx, seen)
     await _return_to_service(ctx, seen)
     await nudge_starting_member(seen)
     await end_blocking_downgrade(seen)
-    if action is None or action.reason == AWAITING_WINDOW:
+    if action is None or action.reason in AWAITING:
         await rollout_slots.release(ctx)
     return _next_pass(ctx, seen, action, failed)
 
@@ -85,9 +88,10 @@ def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: b
         ctx.forget_all(but=ctx.watched)
         return _SLOW_POLL
     # While no Pod runs there is no member to poll, and the watches report everything else.
-    if not failed and not any(pod.get("status", {}).get("podIP") for pod in seen.inventory.own_pods):
+    running = any(pod.get("status", {}).get("podIP") for pod in seen.inventory.own_pods)
+    if not (failed or running or ctx.cluster.external_pods(seen.state.record)):
         return None
-    if not action or action.reason in ("Paused", AWAITING_WINDOW):
+    if not action or action.reason in ("Paused", *AWAITING):
         return ctx.until_poll
     # Look often while a wait is new, and ever less often while it stays the same.
     backoff: Backoff = ctx.notes.setdefault("wait", Backoff(_FAST_POLL, _SLOW_POLL, factor=1.07))
@@ -97,7 +101,8 @@ def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: b
 
 async def _return_to_service(ctx: Context, seen: Observation) -> None:
     """Puts back into the Service a member that a defrag controller took out before it died."""
-    pods = [pod for pod in seen.inventory.own_pods if pod["metadata"]["labels"].get(SERVING) != "true"]
+    gated = (pod for pod in seen.inventory.own_pods if not lacks_gate(pod["spec"]))
+    pods = [pod for pod in gated if pod["metadata"]["labels"].get(SERVING) != "true"]
     # Wait a while first: if a running defrag took it out, taking the Lease would only delay the next member.
     out = [pod["metadata"]["uid"] for pod in pods]
     before, since = ctx.notes.get("out of service", ([], 0.0))

@@ -7,10 +7,11 @@ from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.record import Phase, RestoreStatus
 from common.api.status import (
-    AWAITING_WINDOW,
+    AWAITING,
     CHANGING,
     STUCK,
     UNDER_WAY,
+    AdoptionStatus,
     MaintenanceStatus,
     MemberStatus,
     Reference,
@@ -19,11 +20,12 @@ from common.api.status import (
 from common.etcd.members import quorum
 from common.kube.client import selector_text
 from common.kube.report import ConditionUpdate, Owner
+from controllers.cluster.plan import adoption
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.outage import diagnose
+from controllers.cluster.plan.outage import diagnose, external_outage
 from controllers.cluster.plan.predicates import names, outdated
-from controllers.cluster.plan.state import Member, ObservedState
+from controllers.cluster.plan.state import HEALTHY, ExternalMember, Member, ObservedState
 from controllers.cluster.plan.window import pending
 
 SPREAD = "MembersSpread"
@@ -32,45 +34,55 @@ OWNER = Owner(
     fields=(
         *("observedGeneration", "ready", "version", "clusterID", "clusterSize", "members", "restore", "record"),
         *("replicas", "currentReplicas", "updatedReplicas", "readyReplicas"),
-        *("serviceName", "etcd", "labelSelector", "labels", "maintenance"),
+        *("serviceName", "etcd", "labelSelector", "labels", "maintenance", "adoption"),
     ),
     conditions=("Initialized", "Ready", "AllMembersReady", "Synchronized", "Restoring", SPREAD),
 )
 _BOOKKEEPING = "Updating the cluster's objects and gates."
-_ORDINARY = (*UNDER_WAY, "Paused", AWAITING_WINDOW)
+_EXTERNAL = "Someone else runs the members, and the operator reaches them."
+_ORDINARY = (*UNDER_WAY, "Paused", "Withdrawn", *AWAITING)
 
 
 def fields(cluster: Cluster, desired: DesiredState, observed: ObservedState, action: Action | None) -> Status:
     record, pods = observed.record, [member for member in observed.members if member.pod]
-    states = [member.state for member in observed.members if member.state and (member.peer or not observed.quorum)]
-    listed = [m for m in observed.members if m.pod or m.peer or m in observed.voters]
+    external = sorted(observed.external_members, key=lambda member: member.name)
+    own = (m for m in observed.members if m.pod or m.peer or m in observed.voters)
+    listed: list[Member | ExternalMember] = [*own, *external]
+    states = [member.state for member in listed if member.state and (member.peer or not observed.quorum)]
     restore = RestoreStatus.model_validate(record.restore.model_dump()) if record.restore else None
     if restore and restore.is_open and action:
         restore = restore.model_copy(update={"message": action.why or _BOOKKEEPING})
-    return Status(
+    obstacles = adoption.obstacles(desired, observed)
+    status = Status(
         observed_generation=cluster.generation,
-        ready=observed.quorum,
+        ready=observed.serves,
         version=str(min(state.version for state in states)) if states else cluster.status.version,
         cluster_id=f"{states[0].cluster_id:x}" if states else cluster.status.cluster_id,
-        cluster_size=len(observed.voters),
+        cluster_size=len(observed.voters) + len(observed.external_voters if observed.quorum else external),
         replicas=len(pods),
         current_replicas=sum(1 for member in pods if member.pod and not member.pod.terminating),
         updated_replicas=sum(not outdated(observed, member) for member in pods),
-        ready_replicas=sum(voter.healthy for voter in observed.voters),
+        ready_replicas=sum(voter.healthy for voter in (external if desired.external else observed.voters)),
         members=[_member(cluster, observed, member) for member in listed],
+        restore=restore,
+        maintenance=_maintenance(desired, observed),
+        adoption=AdoptionStatus(obstacles=obstacles) if obstacles else None,
+    )
+    if desired.external:
+        return status
+    if not observed.aenix:  # or status has the only copy, which this pass may just have changed
+        status |= Status(record=record.for_status(cluster.spec.security.tls))
+    return status | Status(
         service_name=cluster.service_name,
         etcd=Reference(api_version="apps/v1", kind="StatefulSet", name=cluster.name),
         label_selector=selector_text(cluster.selector),
         labels=cluster.selector,
-        restore=restore,
-        record=record.for_status,
-        maintenance=_maintenance(desired, observed),
     )
 
 
 def _maintenance(desired: DesiredState, observed: ObservedState) -> MaintenanceStatus | None:
-    window = desired.window
-    return MaintenanceStatus(next_window=window.opening, pending=pending(desired, observed)) if window else None
+    window, changes = desired.window, [] if observed.record.unmanaged else pending(desired, observed)
+    return MaintenanceStatus(next_window=window.opening, pending=changes) if window else None
 
 
 def debug_fields(observed: ObservedState, action: Action | None) -> Json:
@@ -91,9 +103,11 @@ def conditions(
     yield ready_condition(desired, observed)
     yield from spread_condition(desired, observed)
 
-    wanted = observed.members[: cluster.spec.replicas]
-    unhealthy = [f"{m.name}: {observed.problem(m).message}" for m in wanted if not (m.healthy and m.is_voter)]
-    if wanted and not unhealthy:
+    own = observed.voters if desired.external or record.join else observed.members[: cluster.spec.replicas]
+    unhealthy = [f"{m.name}: {observed.problem(m).message}" for m in own if not (m.healthy and m.is_voter)]
+    unhealthy += [f"{m.name}: {m.problem.message}" for m in observed.external_members if not m.healthy]
+    wanted = own or desired.external or record.join
+    if (own or observed.external_members) and not unhealthy:
         yield ConditionUpdate("AllMembersReady", True, "AllReady", "Every member is a healthy voter.")
     else:
         reason = "NotAllReady" if wanted else "Hibernating"
@@ -101,7 +115,9 @@ def conditions(
 
     if action is None:
         reason = "Synchronized" if wanted else "Hibernating"
-        yield ConditionUpdate("Synchronized", True, reason, "What runs equals the spec.")
+        yield ConditionUpdate(
+            "Synchronized", True, reason, _EXTERNAL if desired.external else "What runs equals the spec."
+        )
     else:
         reason = action.reason if isinstance(action, Wait) else CHANGING
         why = action.why or _BOOKKEEPING
@@ -131,8 +147,11 @@ def spread_condition(desired: DesiredState, observed: ObservedState) -> list[Con
 
 def ready_condition(desired: DesiredState, observed: ObservedState) -> ConditionUpdate:
     record = observed.record
-    if observed.quorum:
+    if observed.serves:
         return ConditionUpdate("Ready", True, "Quorum", "A quorum serves linearizable reads.")
+    if desired.external or record.phase == Phase.JOINING:
+        reason, why = external_outage(observed, "spec.external" if desired.external else "spec.bootstrap.join")
+        return ConditionUpdate("Ready", False if reason == "NoQuorum" else None, reason, why, warning=True)
     if record.phase in (Phase.NEW, Phase.BOOTSTRAPPING):
         why = "The cluster has not formed yet. The Synchronized condition says why."
         return ConditionUpdate("Ready", False, "Forming", why)
@@ -147,14 +166,17 @@ def ready_condition(desired: DesiredState, observed: ObservedState) -> Condition
     return ConditionUpdate("Ready", None if unknown else False, reason, why, warning=reason != "Starting")
 
 
-def _member(cluster: Cluster, observed: ObservedState, member: Member) -> MemberStatus:
+def _member(cluster: Cluster, observed: ObservedState, member: Member | ExternalMember) -> MemberStatus:
     before = next((old for old in cluster.status.members if old.name == member.name), MemberStatus(name=""))
     role: Literal["Leader", "Member", "Learner"] | None = None
-    if member in observed.voters:
+    if member.is_voter or member in observed.voters:
         role = "Leader" if member.is_leader and member.healthy else "Member"
     elif member.peer:
         role = "Learner"
-    reason, message = ("Healthy", "") if member.healthy else observed.problem(member)
+    if isinstance(member, ExternalMember):
+        reason, message = member.problem
+    else:
+        reason, message = HEALTHY if member.healthy else observed.problem(member)
     id = f"{member.peer.id:x}" if member.peer else "" if observed.quorum else before.id
     # Neither a new member with the same name nor one that has just loaded its data has been unhealthy for long.
     same_health = (before.status == "Ready", before.reason == "Starting") == (member.healthy, reason == "Starting")

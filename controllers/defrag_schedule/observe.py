@@ -11,7 +11,7 @@ from common.cron import parse_schedule
 from common.errors import SpecError
 from common.etcd.client import Client
 from common.etcd.target import Probe, membership
-from common.kube.pods import quota_of
+from common.kube.pods import data_volume, quota_of
 from common.kube.quantity import parse_quantity
 from common.units import now
 from controllers.defrag_schedule.plan import ObservedState
@@ -38,9 +38,9 @@ class Observation:
 
 async def observe(ctx: Context) -> Observation:
     cluster, probes, next_slot, spec_error = ctx.cluster, [], None, ""
-    spec, status = cluster.spec, cluster.status
+    spec, status, pods = cluster.spec, cluster.status, []
     try:
-        probes = await ctx.probe()
+        probes, pods = await ctx.probe(), await ctx.pods()
     except SpecError as error:
         spec_error = str(error)
     pvcs = await ctx.children("PersistentVolumeClaim") if probes and spec.is_persistent else []
@@ -54,12 +54,13 @@ async def observe(ctx: Context) -> Observation:
     synchronized = cluster.condition("Synchronized")
     state = ObservedState(
         now=moment,
-        space=_space(cluster, probes, await ctx.pods(), pvcs),
+        space=_space(cluster, probes, pods, pvcs),
         status=status.defrag,
         request=cluster.open_request("defrag"),
         due=bool(next_slot and status.defrag.next_time and status.defrag.next_time <= moment),
         min_reclaim=parse_quantity(spec.defrag.min_reclaim),
         halted=_why_halted(cluster),
+        rescues="defrag" in cluster.raw.get("spec", {}) or not status.record.unmanaged,
         changing=(synchronized.status, synchronized.reason) == ("False", CHANGING),
         archived=status.backup.archived_revision if spec.backup and spec.backup.continuous else None,
     )
@@ -70,6 +71,8 @@ async def observe(ctx: Context) -> Observation:
 def _why_halted(cluster: Cluster) -> str:
     if cluster.status.record.swap:
         return "the members are getting new data"
+    if cluster.status.record.join:
+        return "the source's members have not left yet"
     if cluster.status.record.asleep:
         return "the cluster hibernates"
     return "spec.paused is set" if cluster.spec.paused else ""
@@ -103,7 +106,7 @@ def _member(probe: Probe, quota: int, volume: int) -> Member:
 
 def _volume(cluster: Cluster, pod_spec: Json, capacities: dict[str, str | None]) -> int:
     """What this member has, which can be more or less than the spec asks for. 0 stands for no known limit."""
-    data = _named(pod_spec.get("volumes", []), "data")
+    data = data_volume(pod_spec)
     size = data.get("emptyDir", {}).get("sizeLimit")
     if pvc := data.get("persistentVolumeClaim"):
         size = capacities.get(pvc["claimName"]) or cluster.status.record.volume_size
@@ -111,7 +114,3 @@ def _volume(cluster: Cluster, pod_spec: Json, capacities: dict[str, str | None])
         return parse_quantity(size or 0)
     except ValueError:
         return 0
-
-
-def _named(items: list[Json], name: str) -> Json:
-    return next((item for item in items if item["name"] == name), {})

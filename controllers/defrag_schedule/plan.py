@@ -32,6 +32,8 @@ class ObservedState:
     min_reclaim: int = 0
     halted: str = ""
     """Why nothing at all may be done."""
+    rescues: bool = True
+    """False for members that someone else runs, unless the spec has a defrag section."""
     changing: bool = False
     archived: int | None = None
     """How far the change log has come, if there is one."""
@@ -81,9 +83,9 @@ def current_run(observed: ObservedState) -> DefragRun | None:
         run = run.model_copy(update={"revision": space.revision, "compacted": [], "retry_time": rest})
     has_new_writes = space.revision > status.full_revision and observed.now >= (status.full_until or observed.now)
     # The last member's defrag makes the room that ends the alarm, and the run must still be closed.
-    if ongoing == "Alarm" or (space.alarmed and (has_new_writes or space.has_room)):
+    if observed.rescues and (ongoing == "Alarm" or (space.alarmed and (has_new_writes or space.has_room))):
         wanted = DefragRun(cause="Alarm", since=observed.now, revision=space.revision, archived=observed.archived or 0)
-    elif ongoing == "Quota" or any(member.bloated for member in space.members):
+    elif observed.rescues and (ongoing == "Quota" or any(member.bloated for member in space.members)):
         wanted = DefragRun(cause="Quota", since=observed.now)
     elif observed.request:
         wanted = DefragRun(cause="Request", since=observed.now, request=observed.request)

@@ -12,7 +12,7 @@ from controllers.runtime.context import Context
 @asynccontextmanager
 async def out_of_service(ctx: Context, member: str) -> AsyncIterator[None]:
     """The only member that serves stays in the Service: it is better that clients wait than that they are refused."""
-    pods = {pod["metadata"]["name"]: pod for pod in await ctx.pods()}
+    pods = {pod["metadata"]["name"]: pod for pod in await _own_pods(ctx)}
     pod = pods.pop(member, None)
     if not pod or not any(_serves(other) for other in pods.values()):
         yield
@@ -27,9 +27,14 @@ async def out_of_service(ctx: Context, member: str) -> AsyncIterator[None]:
 
 async def put_back(ctx: Context) -> None:
     """Returns to the Service a member that a controller took out before it died."""
-    for pod in await ctx.pods():
+    for pod in await _own_pods(ctx):
         if pod["metadata"]["labels"].get(SERVING) == "false":
             await _label(ctx, pod, "true")
+
+
+async def _own_pods(ctx: Context) -> list[Json]:
+    """The Pods of members that someone else runs are never changed."""
+    return [] if ctx.cluster.status.record.unmanaged else await ctx.children("Pod")
 
 
 async def _label(ctx: Context, pod: Json, value: str) -> None:

@@ -76,6 +76,7 @@ def space_condition(seen: Observation) -> ConditionUpdate:
         return ConditionUpdate(SPACE, False, "QuotaFull", message, warning=True)
     if space.alarmed:
         message = "NOSPACE: writes are refused until the rescue has made room."
+        message += "" if observed.rescues else " Set spec.defrag to allow a rescue."
         return ConditionUpdate(SPACE, False, "NoSpace", message, warning=True)
     if full := [member.name for member in space.members if member.full]:
         message = f"{', '.join(full)}: over 90% of the quota. If that is live data, {_RAISE}."

@@ -12,14 +12,15 @@ from typing import Any, TypeVar
 
 from common.api.cluster import Cluster
 from common.api.model import Json
+from common.api.record import Record
 from common.etcd.client import Clients
 from common.etcd.target import Probe, Target
 from common.kube import report
 from common.kube.client import Kube
 from common.kube.credentials import Credentials
 from common.kube.lease import Lease, Priority
-from common.kube.pods import target_of
 from common.kube.report import ConditionUpdate, Owner, StatusPatch
+from common.kube.target import list_external_pods, target_of
 from controllers.runtime.periods import POLL, until_turn
 from controllers.runtime.settings import Settings
 
@@ -125,14 +126,19 @@ class Context:
             self.forget(kind)
 
     async def pods(self) -> list[Json]:
-        return await self.children("Pod")
+        """Also those of members that someone else runs. Raises SpecError."""
+        own = [] if self.cluster.spec.external else await self.children("Pod")
+        return own + await list_external_pods(self.kube, self.cluster, self.cluster.status.record)
 
-    async def credentials(self) -> Credentials:
-        return await self.read("credentials", lambda: Credentials.read(self.kube, self.cluster))
+    async def credentials(self, record: Record | None = None) -> Credentials:
+        """`record` may be newer than the copy in status."""
+        record = record or self.cluster.status.record
+        former = record.tls.only(*self.cluster.spec.security.tls.lacking)
+        return await self.read(f"credentials {former}", lambda: Credentials.read(self.kube, self.cluster, record))
 
     async def target(self) -> Target:
         """All that backup and defrag know of how to reach etcd. Raises SpecError when a Secret is missing."""
-        return target_of(self.cluster, await self.pods(), (await self.credentials()).access)
+        return target_of(self.cluster, self.cluster.status.record, await self.pods(), (await self.credentials()).access)
 
     async def probe(self) -> list[Probe]:
         """Asks every member now."""

@@ -17,6 +17,9 @@ data:
     local by_reason = {
       Synchronized = "Healthy",
       AwaitingWindow = "Suspended",
+      AwaitingAdoption = "Suspended",
+      AwaitingCutover = "Suspended",
+      Withdrawn = "Suspended",
       Paused = "Suspended",
       Hibernating = "Suspended",
       Changing = "Progressing",

@@ -22,6 +22,8 @@ from sandbox.cache import CHECKOUT
 SCHEMA = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 FILES = sorted([*CHECKOUT.glob("deploy/examples/*.yaml"), *CHECKOUT.glob("tests/fixtures/**/*.yaml")])
 SERVICE_NAME = "a Service's name has at most 63 lower-case letters, digits and inner dashes"
+PODS = {"podSelector": {"app": "old"}}
+EXTERNAL = {"external": PODS}
 EMPTY_DIR = {"storage": {"emptyDir": {}}}
 # Kinds that this API server does not know: each one's version and required fields.
 THEIRS = {
@@ -87,6 +89,13 @@ NEW = [
     (tls(peerTrustedCASecret="a"), "tls.peerTrustedCASecret needs tls.peerSecret"),
     (tls(serverSecret="a", clientTrustedCASecret="a"), "tls.clientTrustedCASecret needs tls.clientSecret"),
     (tls(clientSecret="a"), "tls.clientSecret needs tls.serverSecret"),
+    ({"bootstrap": {"restore": {}, "join": PODS}}, "give either restore or join"),
+    ({"external": {"podSelector": {}}}, "spec.external.podSelector"),
+    (EXTERNAL | {"bootstrap": {"join": PODS}}, "external excludes bootstrap"),
+    (
+        EXTERNAL | users({"name": "a"}),
+        "external excludes security.users: the operator changes no user of an etcd that it does not run",
+    ),
 ]
 CHANGES = [
     ({}, EMPTY_DIR, "storage.persistence is immutable"),
@@ -95,16 +104,13 @@ CHANGES = [
     ({}, headless("a"), "headlessServiceTemplate.metadata.name is immutable"),
     (headless("a"), headless("b"), "is immutable"),
     (headless("a"), {"headlessServiceTemplate": None}, "is immutable"),
-    *(
-        (before, after, f"security.tls.{field} cannot be added or removed; clone the cluster with bootstrap.restore")
-        for field in ("peerSecret", "serverSecret")
-        for before, after in (({}, tls(**{field: "a"})), (tls(**{field: "a"}), {"security": None}))
-    ),
     (
-        tls(serverSecret="a", clientSecret="a"),
-        tls(clientSecret=None),
-        "security.tls.clientSecret cannot be removed: the running members would shut the operator out",
+        {"security": {"enableAuth": True, "tls": {"serverSecret": "a", "clientSecret": "a"}}},
+        {"security": {"rootPasswordSecret": "a", "tls": {"clientSecret": None}}},
+        "root logs in by tls.clientSecret alone; before you remove that, add rootPasswordSecret or turn enableAuth off",
     ),
+    ({}, EXTERNAL, "external cannot be added or removed; use another EtcdCluster"),
+    (EXTERNAL, {"external": None}, "external cannot be added or removed"),
 ]
 
 
@@ -131,6 +137,10 @@ def test_every_rule_has_a_case_above():
     ("before", "change"),
     [
         ({"name": "a" * 52}, {"replicas": 0}),
+        ({}, tls(peerSecret="a", serverSecret="a", clientSecret="a")),
+        (tls(peerSecret="a", serverSecret="a", clientSecret="a"), {"security": None}),
+        (EXTERNAL, tls(clientSecret="a")),
+        ({"bootstrap": {"join": PODS}} | EMPTY_DIR, {"replicas": 0}),
         ({"persistent": False}, {"persistent": None, "storage": {"persistence": False}}),
         ({"storage": {"class": "a"}}, {"storage": {"storageClass": "a", "size": 2**30}}),
         (headless(""), {"headlessServiceTemplate": None, "version": " 3.6.14 "}),
@@ -180,7 +190,7 @@ def test_a_manifest_is_taken_and_so_is_all_that_is_made_of_it(apiserver, file):
             record = Record(version=str(desired.version or "v3.6.18"), image="etcd", gate_image="agent", size=3)
             record = record.model_copy(update={"volume_size": desired.volume_size})
             made = [stateful_set(cluster, record, Credentials()), budget(cluster, record)]
-            for child in (*made, client_service(cluster), headless_service(cluster)):
+            for child in (*made, client_service(cluster, record), headless_service(cluster)):
                 assert taken(child)["kind"] == child["kind"]
             for part in filter(None, (cluster.spec.backup, cluster.spec.defrag)):
                 assert not part.schedule or parse_schedule(part.schedule, part.time_zone, "spec")

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from common.api.record import MemberIdentity, Record
+from common.api.record import MemberIdentity, PeerTls, Record
+from common.api.spec import Tls
 from common.api.status import Prepared
 from common.etcd.members import MemberState, Peer, quorum
 from common.etcd.versions import Version
@@ -25,6 +26,7 @@ CLASSES = {"plain": False, "growing": True}
 BROKEN, UNREADY, FLAPPING, MUTE = "broken", "unready", "flapping", "mute"
 """Configs under which etcd crashes, its Pod is never ready, is so for a moment only, or its client port stays shut."""
 URLS = tuple(f"http://m-{ordinal}.headless:2380" for ordinal in range(9))
+PEER_TLS = {"peer_urls": tuple(url.replace("http", "https") for url in URLS), "tls": Tls(peer_secret="peer")}
 DESIRED = DesiredState(repository="etcd", peer_urls=URLS, storage_class="plain", backs_up=True)
 
 
@@ -34,6 +36,8 @@ class Data:
     id: int
     writes: int = 0
     corrupt: bool = False
+    marked: bool = True
+    """False for data that the aenix operator made."""
 
 
 @dataclass
@@ -68,6 +72,8 @@ class Pod:
     """Since when its node has been dead. It then neither answers nor ends."""
     hidden: bool = False
     """Only the operator cannot reach it."""
+    peer_tls: PeerTls | None = None
+    peers: str = ""
 
 
 @dataclass
@@ -145,6 +151,7 @@ class World:
                     self._run_pod(ordinal, pod)
         running = [self.data(ordinal) for ordinal, pod in self.pods.items() if pod.stage == "running"]
         assert all(data.epoch == self.record.epoch for data in running if data), "replaced data serves"
+        self._check_routes()
         self.write()
         if self.has_quorum:
             self._run_leader()
@@ -152,6 +159,14 @@ class World:
             self.backup_taken_for, restore = self.record.backup_for, self.record.restore
             if not restore or not self.prepared or self._asked != (restore.id, self.record.epoch, restore.safety_round):
                 self.prepared = restore and self._prepare(restore)
+
+    def _check_routes(self):
+        pods = {o: self.pods[o] for o in (self.etcd.voters if self.etcd else ()) if self.up(o)}
+        for ordinal, called in pods.items():
+            scheme, certificate = called.peer_tls
+            assert any(url.startswith(f"{scheme}:") for url in self.etcd.peers[ordinal].urls), "no URL leads to a voter"
+            trusted = all(caller.peer_tls.certificate == certificate for caller in pods.values())
+            assert scheme == "http" or trusted, "two voters do not trust each other"
 
     @property
     def _asked(self):
@@ -191,6 +206,7 @@ class World:
             version = Version.parse(applied.version)
             pod = Pod(applied.template, version, self.applied_config == BROKEN, gate_config(self.record), self.now)
             pod.config, pod.gate_image, pod.synced = self.applied_config, applied.wanted_gate_image, self.now
+            pod.peer_tls = applied.peer_tls
             pod.gate_image += "@mutated" * self.mutates
             self.pods[ordinal] = replace(pod, stage="unscheduled") if self._has_no_node(ordinal) else pod
 
@@ -225,6 +241,9 @@ class World:
 
     def _gate_passes(self, ordinal, pod, volume):
         seen, permit = pod.gate_config, pod.permit
+        if volume.data and not volume.data.marked:
+            assert f"m-{ordinal}" in seen.adopting.split(","), "a gate takes a member's data for foreign"
+            volume.data.marked = True
         if volume.staged and volume.staged.epoch == seen.epoch:
             volume.data, volume.staged = volume.staged, None
         if seen.next_epoch:
@@ -307,6 +326,9 @@ class World:
         sidecar = pod.config in (UNREADY, FLAPPING) and self.up(ordinal) and self.has_quorum
         return {
             "gate_image": pod.gate_image,
+            "peer_tls": pod.peer_tls,
+            "peers": pod.peers,
+            "has_gate": bool(pod.template),
             "gate_exit": Exit(pod.gate_crashed, "OOMKilled")
             if pod.gate_crashed and pod.stage in ("pending", "gate")
             else None,
@@ -358,6 +380,10 @@ class World:
                 assert not any(peer.learner for peer in etcd.peers.values()), "two learners at a time"
                 etcd.peers[ordinal] = Peer(next(self.ids), "", action.peer_url, learner=True)
                 pod.permit = None if crash else Permit(self.record.epoch, "join", etcd.peers[ordinal].id)
+                pod.peers = action.peers
+            case actions.SetPeerURLs():
+                assert not any(peer.learner for peer in etcd.peers.values()), "a learner was told of other URLs"
+                etcd.peers[ordinal] = replace(etcd.peers[ordinal], url=action.urls[0], more_urls=action.urls[1:])
             case actions.PromoteLearner() if self.up(ordinal):
                 self.catch_up()
                 etcd.peers[ordinal] = replace(etcd.peers[ordinal], learner=False)
@@ -394,7 +420,7 @@ class World:
             self.etcd.rescued = writes
             known = [self.data(o).writes for o in self.etcd.peers if self.intact(o) and o not in self.never_seen]
             assert record.restore.member or writes == max(known), "not the most advanced"
-        urls = self.desired.peer_urls
+        urls = list(map(record.peer_tls.url, self.desired.peer_urls))
         peers = {ordinal: Peer(data.id, f"m-{ordinal}", urls[ordinal], False) for ordinal, data in initial.items()}
         self.epochs[record.epoch] = Etcd(Version.parse(record.version).minor, peers, writes)
 

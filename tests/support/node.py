@@ -148,6 +148,12 @@ def firewall(hook, *rules, kind="filter", priority=-1):
         subprocess.run(["nft", "delete", "table", family, table], check=True)
 
 
+def login(channel, access, **options):
+    """The metadata of root's calls."""
+    request = rpc.AuthenticateRequest(name="root", password=access.password)
+    return [("token", rpc.AuthStub(channel).Authenticate(request, **options).token)] if access.password else []
+
+
 def _condition(body, type):
     """Empty until it has been judged against the present spec."""
     found = (c for c in body.get("status", {}).get("conditions", []) if c["type"] == type)
@@ -298,7 +304,8 @@ class EtcdCluster:
 
     def call(self, stub, method, request, member=None):
         with self.endpoint(member).sync_channel() as channel:
-            return getattr(stub(channel), method)(request, timeout=60, wait_for_ready=True)
+            metadata = login(channel, self.access, timeout=60, wait_for_ready=True)
+            return getattr(stub(channel), method)(request, timeout=60, wait_for_ready=True, metadata=metadata)
 
     def put(self, key, value=b"value"):
         return self.call(rpc.KVStub, "Put", rpc.PutRequest(key=key.encode(), value=value)).header.revision

@@ -19,6 +19,11 @@ TIGHTENED = [
     "spec.headlessServiceTemplate.metadata.name: new rule *",
     "spec.podDisruptionBudgetTemplate.metadata.name: new rule *",
     "spec.security: new rule * || !has(self.users) || *",
+    # These concern new fields only, or refuse less than the rules that they replace.
+    "spec.bootstrap: new rule * || !has(self.join)",
+    "spec: new rule *has(self.external)*",
+    "spec: new rule self.replicas > 0 || * || self.?bootstrap.?join.hasValue()",
+    "spec: new rule * || !oldSelf.security.?enableAuth.orValue(false) || *",
 ]
 
 each_release = pytest.mark.parametrize("release", RELEASES)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from itertools import zip_longest
 from pathlib import Path
 
 from backup.errors import BackupRefused
@@ -40,7 +41,8 @@ async def _restore(plan: RestorePlan, directory: Path, counts: KeyCounts, show: 
         counts.total, counts.unchanged = size.puts + size.deletes, size.unchanged
         ca, certificate, key = (text.encode("latin-1") or None for text in (target.ca, target.certificate, target.key))
         access = Access(ca, certificate, key, target.password)
-        clients = [Client(Endpoint(address, access=access), limit=-1) for address in target.addresses]
+        members = zip_longest(target.addresses, target.names, fillvalue="")
+        clients = [Client(Endpoint(address, name, access), limit=-1) for address, name in members]
         writer, shown = Writer(clients, target.cluster_id, counts), 0.0
         for batch in batches(keys.writes()):
             if time.monotonic() > shown + 0.5:

@@ -111,14 +111,18 @@ async def _renewed(ctx: Context, plan: RestorePlan) -> RestorePlan:
 
 
 async def _with_access(ctx: Context, target: KeyTarget) -> KeyTarget:
-    """The Job dials names: an address may pass to another cluster's Pod."""
-    cluster, access = ctx.cluster, (await ctx.target()).access
-    leaders = {member.name for member in cluster.status.members if member.role == "Leader"}
-    voters = map(cluster.member_name, cluster.status.record.voters)
-    hosts = map(cluster.host, sorted(voters, key=lambda name: name not in leaders))  # which saves each write a hop
+    """The Job dials our own members by name: an address may pass to another cluster's Pod."""
+    cluster, own = ctx.cluster, {member.name for member in ctx.cluster.declared_members}
+    probes = sorted(await ctx.probe(), key=lambda probe: (not probe.healthy, not probe.is_leader))  # saves a hop
+    endpoints = {probe.name: probe.client.endpoint for probe in probes if probe.client}
+    if not endpoints:
+        raise BackupError("no member answers")
+    access = next(iter(endpoints.values())).access  # it differs between members while TLS is turned on or off
+    by_name = own if not cluster.spec.external else ()
+    addresses = tuple(f"{e.name}:{CLIENT_PORT}" if name in by_name else e.address for name, e in endpoints.items())
     pem = {name: (getattr(access, name) or b"").decode("latin-1") for name in ("ca", "certificate", "key")}
-    addresses = tuple(f"{host}:{CLIENT_PORT}" for host in hosts)
-    return target.model_copy(update={"addresses": addresses, "password": access.password, **pem})
+    names = tuple(endpoint.name for endpoint in endpoints.values())
+    return target.model_copy(update={"addresses": addresses, "names": names, "password": access.password, **pem})
 
 
 async def _progress(job: VerifyJob) -> KeyCounts | None:

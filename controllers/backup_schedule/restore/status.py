@@ -22,7 +22,7 @@ def unprepared(reason: str, message: str) -> ConditionUpdate:
 
 def refusal(cluster: Cluster, restore: Restore, error: PermanentError) -> ConditionUpdate:
     """Where the spec allows an empty start, the cluster controller gives the one warning."""
-    source = cluster.spec.bootstrap.restore
+    source = cluster.spec.bootstrap_restore
     allowed = restore.bootstrap and isinstance(error, NoBackup) and source and source.if_missing == "Empty"
     return ConditionUpdate(PREPARED, False, "Refused", str(error), warning=not allowed)
 

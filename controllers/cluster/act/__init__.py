@@ -9,6 +9,8 @@ from google.protobuf.empty_pb2 import Empty
 
 from common.api.model import Json
 from common.api.names import ORDINALS
+from common.api.record import Record
+from common.api.status import Status
 from common.gate import NUDGE, PEERS, PERMIT, Permit
 from common.kube.errors import ObjectRefused
 from controllers.cluster.act import etcd
@@ -26,6 +28,9 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
     record, config_map = seen.state.record, seen.inventory.config_map
     match action:
         case actions.Wait():
+            return
+        case actions.SaveRecord() if action.record.unmanaged:  # the ConfigMap of that name is someone else's
+            await ctx.report(Status(record=action.record.model_copy(update={"serial": record.serial + 1})))
             return
         case actions.SaveRecord():
             ctx.wrote("ConfigMap", await save_record(ctx, config_map, action.record))
@@ -49,17 +54,22 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
                 await ctx.kube.patch(pvc, {"spec": {"resources": {"requests": {"storage": record.volume_size}}}})
         case actions.AddLearner():
             # Killed between these two calls, we leave a learner without a permit, which is removed again.
-            permit = Permit(record.epoch, "join", await etcd.add_learner(seen, action.peer_url))
+            id = await etcd.add_learner(seen, action.peer_url)
+            permit = Permit(record.epoch, "join", id, external_peers=action.external_peers)
             await _set_permit(ctx, _pod(seen, action.ordinal), permit, action.peers)
         case actions.PromoteLearner():
             await etcd.change_membership(seen, rpc_pb2.MemberPromoteRequest(ID=_id(seen, action)), Empty)
         case actions.RemoveMember():
             await spend_budget(ctx, seen, action.ordinal)
             await etcd.change_membership(seen, rpc_pb2.MemberRemoveRequest(ID=_id(seen, action)), Empty)
+        case actions.RemoveExternal():
+            await etcd.change_membership(seen, rpc_pb2.MemberRemoveRequest(ID=action.id), Empty)
+        case actions.SetPeerURLs():
+            await etcd.client(seen).send(rpc_pb2.MemberUpdateRequest(ID=_id(seen, action), peerURLs=action.urls))
         case actions.MoveLeader():
-            # No follower passes this call on, so it goes to the leader even if that one's Pod is being deleted.
-            leader = next(probe.client for probe in seen.probes.values() if probe.is_leader and probe.client)
-            await leader.move_leader(_id(seen, action))
+            await etcd.move_leader(seen, _id(seen, action))
+        case actions.MoveLeaderToExternal():
+            await etcd.move_leader(seen, action.id)
         case actions.Downgrade():
             request = rpc_pb2.DowngradeRequest(action="ENABLE" if action.series else "CANCEL", version=action.series)
             await etcd.client(seen).send(request, timeout=15)
@@ -87,6 +97,14 @@ async def retain_pvcs(ctx: Context, inventory: Inventory) -> bool:
                 ctx.wrote(PVC_KIND, await ctx.kube.patch(pvc, patch))
                 changed = True
     return changed
+
+
+async def restore_inherited(ctx: Context, record: Record) -> bool:
+    """The spec is read with what status says was inherited, so a status that was lost comes first. True if it was."""
+    if record.inherited == ctx.cluster.status.record.inherited:
+        return False
+    await ctx.report(Status(record=record.for_status(ctx.cluster.spec.security.tls)))
+    return True
 
 
 async def _delete_pvc_and_pod(ctx: Context, seen: Observation, ordinal: int) -> None:

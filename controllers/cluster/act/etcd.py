@@ -20,6 +20,14 @@ async def add_learner(seen: Observation, peer_url: str) -> int:
     return (await change_membership(seen, request, rpc_pb2.MemberAddResponse)).member.ID
 
 
+async def move_leader(seen: Observation, member_id: int) -> None:
+    """No follower passes this call on, so it goes to the leader even if that one's Pod is being deleted."""
+    leaders = [probe.client for probe in seen.probes.values() if probe.is_leader and probe.client]
+    if not leaders:
+        raise EtcdError("the leader does not answer")
+    await leaders[0].move_leader(member_id)
+
+
 async def change_membership(seen: Observation, request: Message, reply: type[Reply]) -> Reply:
     """Each member judges the cluster's health by its own connections, and can be wrong for good.
 
@@ -39,7 +47,7 @@ async def nudge_starting_member(seen: Observation) -> None:
     It keeps its client port shut until it has applied one more entry, which an idle cluster would never send.
     """
     running = (m for m in seen.state.members if m.peer and m.peer.name and m.pod and m.pod.stage == "running")
-    if seen.state.quorum and not seen.desired.paused and any(not member.listens for member in running):
+    if seen.state.quorum and seen.may_act and any(not member.listens for member in running):
         with suppress(EtcdError):
             await client(seen).add_idle_entry(timeout=1)
 
@@ -50,7 +58,7 @@ async def end_blocking_downgrade(seen: Observation) -> None:
     Cancelling it does not raise the cluster's version: etcd waits for the learner's, and then follows the lowest.
     """
     learners = (m for m in seen.state.members if m.peer and m.peer.learner and not m.peer.name)
-    if not seen.desired.paused and any(m.pod and INCOMPATIBLE in m.pod.message for m in learners):
+    if seen.may_act and any(m.pod and INCOMPATIBLE in m.pod.message for m in learners):
         with suppress(EtcdError):  # it may have been cancelled already
             await client(seen).send(rpc_pb2.DowngradeRequest(action="CANCEL"))
 

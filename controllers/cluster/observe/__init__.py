@@ -5,6 +5,8 @@ import secrets
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from common.api.cluster import Cluster
+from common.api.model import Json
 from common.api.names import ORDINALS
 from common.api.record import Record
 from common.errors import SpecError
@@ -12,19 +14,21 @@ from common.etcd.errors import EtcdError, HandshakeFailed, LoginRefused
 from common.etcd.logs import DIVERGED, WIPED, corruption_in
 from common.etcd.target import Probe, membership
 from common.kube.credentials import Credentials
-from common.kube.pods import target_of
+from common.kube.target import list_external_pods, target_of
 from common.units import now
 from controllers.cluster import rollout_slots
+from controllers.cluster.observe.aenix import aenix_settings
 from controllers.cluster.observe.drift import check_storage, list_writes
 from controllers.cluster.observe.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log
+from controllers.cluster.observe.external import external_members
 from controllers.cluster.observe.inventory import Inventory, take_inventory
 from controllers.cluster.observe.kubelet import read_pod, read_pvc
 from controllers.cluster.observe.namespace import assigned_ids
 from controllers.cluster.observe.nodes import with_nodes
-from controllers.cluster.observe.spec import invalidated, minimal_spec, read_spec
+from controllers.cluster.observe.spec import check_source, invalidated, minimal_spec, read_spec
 from controllers.cluster.observe.writes import Writes
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.state import Member, ObservedState, match_peers
+from controllers.cluster.plan.state import ExternalMember, Member, ObservedState, match_peers
 from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.context import Context
 
@@ -40,23 +44,34 @@ class Observation:
     probes: dict[str, Probe]
     writes: Writes
 
+    @property
+    def may_act(self) -> bool:
+        return not (self.desired.paused or self.desired.external or self.state.aenix)
+
 
 async def observe(ctx: Context) -> Observation:
     cluster = ctx.cluster
-    inventory = await take_inventory(ctx)
-    invalid, members = None, None
+    inventory, record = await take_inventory(ctx)
+    invalid, members, external = None, None, []
     try:
-        credentials = ctx.notes["credentials"] = await ctx.credentials()
+        credentials = ctx.notes["credentials"] = await ctx.credentials(record)
     except SpecError as error:
         invalid, credentials = error, ctx.notes.get("credentials", Credentials())
+    try:
+        external = await list_external_pods(ctx.kube, cluster, record)
+    except SpecError as error:
+        invalid = error
     pods = inventory.own_pods
-    probes = {probe.name: probe for probe in await target_of(cluster, pods, credentials.access).probe(ctx.clients)}
-    observed = await _state(ctx, inventory, probes)
+    answers = await target_of(cluster, record, [*pods, *external], credentials.access).probe(ctx.clients)
+    probes = {probe.name: probe for probe in answers}
+    observed = await _state(ctx, inventory, record, probes, external)
     try:
         if not invalid:
             desired = read_spec(cluster, credentials, ctx.settings, pods)
-            check_storage(inventory, observed.record)
-            members = stateful_set(cluster, observed.record, credentials) if observed.record.version else None
+            if not record.epoch:
+                check_source(cluster.spec)
+            check_storage(inventory, record)
+            members = _stateful_set(cluster, record, desired, credentials)
     except SpecError as error:
         invalid = error
     if invalid:
@@ -75,18 +90,32 @@ async def observe(ctx: Context) -> Observation:
     return Observation(observed, desired, inventory, credentials, probes, writes)
 
 
-async def _state(ctx: Context, inventory: Inventory, probes: dict[str, Probe]) -> ObservedState:
+def _stateful_set(cluster: Cluster, record: Record, desired: DesiredState, credentials: Credentials) -> Json | None:
+    """Before an adoption it is never written, but what is wrong with its template must show."""
+    if record.unmanaged:
+        record = record.model_copy(update={"volume_size": desired.volume_size})
+    return stateful_set(cluster, record, credentials) if record.version and not desired.external else None
+
+
+async def _state(
+    ctx: Context, inventory: Inventory, record: Record, probes: dict[str, Probe], external_pods: list[Json]
+) -> ObservedState:
     cluster, status, ready = ctx.cluster, ctx.cluster.status, ctx.cluster.condition("Ready")
-    record, peers = inventory.record(status.record), membership(probes.values())
+    peers = membership(probes.values())
     lookups = (_member(ctx, inventory, record, i, probes.get(cluster.member_name(i))) for i in ORDINALS)
     declared_urls = [member.peer_url for member in cluster.declared_members]
-    members, unknown = match_peers(await asyncio.gather(*lookups), declared_urls, peers or ())
-
+    own_peers = () if cluster.spec.external else peers or ()
+    members, unknown = match_peers(await asyncio.gather(*lookups), declared_urls, own_peers)
+    external: tuple[ExternalMember, ...] = ()
+    if cluster.external_pods(record) or record.join:
+        others = peers and (peers if cluster.spec.external else unknown)
+        external, unknown = external_members(cluster, external_pods, probes, others), ()
     members = await asyncio.gather(*(with_nodes(ctx, inventory, member) for member in members))
 
     healthy = [probe for probe in probes.values() if probe.healthy]
     alarms = {alarm for probe in healthy if probe.state for alarm in probe.state.alarms if alarm.kind == "CORRUPT"}
     agree, size = False, sum(member.is_voter for member in members)
+    size += sum(member.is_voter for member in external)
     if healthy and (alarms or any(member.damage == DIVERGED for member in members)):
         agree, outliers = await compare_hashes(healthy, size, frozen=bool(alarms))
         damage = "its data differs from the majority's"
@@ -103,6 +132,8 @@ async def _state(ctx: Context, inventory: Inventory, probes: dict[str, Probe]) -
         quorum=peers is not None,
         quorum_since=ready.last_transition_time if ready.status == "True" else None,
         unknown_members=unknown,
+        external_members=external,
+        aenix=aenix_settings(inventory) if inventory.awaits_adoption(record) else None,
         corrupt_alarms=tuple(alarms),
         hashes_agree=agree and len(healthy) == size,
         classes=inventory.classes,

@@ -30,21 +30,25 @@ def check_storage(inventory: Inventory, record: Record) -> None:
 def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, stateful_set: Json | None) -> Writes:
     """There is no `stateful_set` while the spec is wrong, or before the record has a version."""
     cluster, record, writes = ctx.cluster, observed.record, Writes(ctx.notes.setdefault("outcomes", {}))
+    if cluster.spec.external:
+        return writes
     own = [headless_service(cluster), lease(cluster)]
-    service, disruption_budget = client_service(cluster), budget(cluster, record)
+    service, disruption_budget = client_service(cluster, record), budget(cluster, record)
     # Members that exist can do without these two. Before there are any, a name that is taken may be a mistake.
     needed = own if record.epoch else [*own, *filter(None, (service, disruption_budget))]
     names = [("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *map(_key, needed)]
     for key in (*names, *(("Pod", member.name) for member in observed.members if member.pod)):
         if key in inventory.objects and not inventory.is_ours(inventory.objects[key]):
             return Writes(foreign_object=" ".join(key))
+    if observed.aenix:
+        return writes
 
     for field, part, given in declared(cluster.raw.get("spec", {})):
         if faults := invalid(part, given):
             writes.blockers.append(Blocker("InvalidSpec", f"{field}: {min(faults.values())}."))
     # Before there is data, the report at the end of the pass will do.
-    if record.epoch and cluster.status.record != record.for_status:
-        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=record.for_status))))
+    if record.epoch and cluster.status.record != (copy := record.for_status(cluster.spec.security.tls)):
+        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=copy))))
     for member in observed.members:
         for found, patch in _member_patches(ctx, inventory, observed, member):
             if patch:
@@ -88,7 +92,9 @@ def _want_side_object(ctx: Context, inventory: Inventory, writes: Writes, kind: 
 def _keep_stateful_set(ctx: Context, inventory: Inventory, record: Record, writes: Writes) -> None:
     """The StatefulSet cannot be rendered or is refused. Healing needs only its size, so patch just that."""
     found = inventory.objects.get(("StatefulSet", ctx.cluster.name))
-    if found and "deletionTimestamp" not in found["metadata"]:
+    if inventory.has_aenix_stateful_set:  # it would start Pods without a gate
+        writes.blockers.append(Blocker("ObjectRefused", "The StatefulSet is still the aenix operator's.", "everything"))
+    elif found and "deletionTimestamp" not in found["metadata"]:
         writes.stuck_template = found["spec"]["template"]["metadata"].get("annotations", {}).get(TEMPLATE, "")
         if record.epoch and found["spec"]["replicas"] != replicas(record):
             size = {"spec": {"replicas": replicas(record)}}

@@ -1,14 +1,15 @@
 """Reads a cluster's Kubernetes objects, and finds the true record among its copies."""
 
 import asyncio
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 
 from common.api.cluster import Cluster, is_made_for
 from common.api.model import Json
 from common.api.names import ORDINALS
 from common.api.record import FORMAT, Record
+from common.kube.pods import lacks_gate
 from controllers.cluster.resources.config_map import RECORD, config_map_name, record_fault, stored_record
 from controllers.runtime.context import Context
 
@@ -22,6 +23,10 @@ class Inventory:
     objects: dict[tuple[str, str], Json]
     """By kind and name: what has our labels, and whatever else has one of our names."""
     classes: dict[str, bool]
+    claim: str = "data"
+    """What the names of the PVCs begin with."""
+    aenix_pods: Container[str] = ()
+    """The names under which a Pod counts as a member's although the aenix operator made it."""
 
     def pod(self, ordinal: int) -> Json | None:
         return self.objects.get(("Pod", self.cluster.member_name(ordinal)))
@@ -35,7 +40,7 @@ class Inventory:
         return self._named_pvc(ordinal) if self.cluster.spec.is_persistent else None
 
     def _named_pvc(self, ordinal: int) -> Json | None:
-        return self.objects.get((PVC_KIND, self.cluster.declared_members[ordinal].pvc))
+        return self.objects.get((PVC_KIND, f"{self.claim}-{self.cluster.member_name(ordinal)}"))
 
     @property
     def pvcs_with_data(self) -> list[str]:
@@ -55,7 +60,17 @@ class Inventory:
         """The made-for annotation names a cluster, and every namespace may have one of that name."""
         metadata = found["metadata"]
         listed = (found["kind"], metadata["name"]) in self.objects and metadata["namespace"] == self.cluster.namespace
-        return listed and is_made_for(metadata, self.cluster.owner_reference)
+        labelled = self.cluster.selector.items() <= metadata.get("labels", {}).items()
+        adopted = found["kind"] == "Pod" and labelled and metadata["name"] in self.aenix_pods
+        return listed and (adopted or is_made_for(metadata, self.cluster.owner_reference))
+
+    @property
+    def has_aenix_stateful_set(self) -> bool:
+        found = self.objects.get(("StatefulSet", self.cluster.name))
+        return bool(found and self.is_ours(found) and lacks_gate(found["spec"]["template"]["spec"]))
+
+    def awaits_adoption(self, record: Record) -> bool:
+        return record.unmanaged == "Aenix" or (self.has_aenix_stateful_set and not record.epoch)
 
     def _is_going(self, pvc: Json) -> bool:
         """It is being deleted, or will be with an earlier EtcdCluster of this name that had `whenDeleted: Delete`."""
@@ -93,11 +108,29 @@ def _newest(copies: Iterable[Record]) -> Record:
     return max(copies, key=lambda copy: (copy.serial, bool(copy.members)), default=Record())
 
 
-async def take_inventory(ctx: Context) -> Inventory:
+def _claim(cluster: Cluster, objects: dict[tuple[str, str], Json]) -> str:
+    """It is needed to find the PVCs, so any copy of the record may give it. It never changes."""
+    ours = {("ConfigMap", config_map_name(cluster))}
+    # A PVC must have the name that its own copy gives it.
+    copies = ((key, copy) for key, found in objects.items() if (copy := stored_record(found)) and copy.epoch)
+    claims = (c.claim for key, c in copies if key in ours or key[1].rpartition("-")[0] == f"{c.claim}-{cluster.name}")
+    return cluster.status.record.claim if cluster.status.record.epoch else next(claims, "data")
+
+
+async def take_inventory(ctx: Context) -> tuple[Inventory, Record]:
+    if ctx.cluster.spec.external:  # objects with our names may well be that etcd's own
+        return Inventory(ctx.cluster, {}, {}), ctx.cluster.status.record
+    inventory = await _read(ctx)
+    record = inventory.record(ctx.cluster.status.record)
+    every = [member.name for member in ctx.cluster.declared_members]
+    return replace(inventory, aenix_pods=every if inventory.awaits_adoption(record) else record.adopting), record
+
+
+async def _read(ctx: Context) -> Inventory:
     cluster, kube = ctx.cluster, ctx.kube
     lists = await asyncio.gather(*map(ctx.children, WATCHED))
     objects = {(found["kind"], found["metadata"]["name"]): found for found_list in lists for found in found_list}
-    budget = cluster.spec.pod_disruption_budget_template
+    budget, claim = cluster.spec.pod_disruption_budget_template, _claim(cluster, objects)
     members = cluster.declared_members[: max(cluster.spec.replicas, cluster.status.record.size)]
     names = [
         ("StatefulSet", cluster.name),
@@ -107,11 +140,12 @@ async def take_inventory(ctx: Context) -> Inventory:
         ("PodDisruptionBudget", (budget and budget.metadata.name) or cluster.name),
         ("Lease", cluster.lease_name),
         *(("Pod", member.name) for member in members),
-        *((PVC_KIND, member.pvc) for member in members if cluster.spec.is_persistent),
+        *((PVC_KIND, f"{claim}-{member.name}") for member in members if cluster.spec.is_persistent),
     ]
     missing = [key for key in names if key not in objects]
     lookups = (ctx.read(f"{kind} {name}", partial(kube.get, kind, cluster.namespace, name)) for kind, name in missing)
     fetched = await asyncio.gather(*lookups)
     objects |= {key: found for key, found in zip(missing, fetched, strict=True) if found}
     classes = await ctx.read("classes", partial(kube.list, "StorageClass")) if cluster.spec.is_persistent else []
-    return Inventory(cluster, objects, {c["metadata"]["name"]: c.get("allowVolumeExpansion", False) for c in classes})
+    expands = {found["metadata"]["name"]: found.get("allowVolumeExpansion", False) for found in classes}
+    return Inventory(cluster, objects, expands, claim)

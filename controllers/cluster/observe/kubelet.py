@@ -4,8 +4,9 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from common.api.model import Json
-from common.gate import PERMIT, Permit
-from common.kube.pods import container_status
+from common.api.record import PeerTls
+from common.gate import PEERS, PERMIT, Permit
+from common.kube.pods import container_status, etcd_flags, lacks_gate
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.state import PVC, Exit, Pod
 from controllers.cluster.resources.config_map import stored_record
@@ -21,7 +22,8 @@ def read_pod(pod: Json, now: datetime) -> Pod:
     metadata, annotations = pod["metadata"], pod["metadata"].get("annotations", {})
     conditions = {condition["type"]: condition for condition in pod.get("status", {}).get("conditions", [])}
     gate, etcd = container_status(pod, "gate"), container_status(pod, "etcd")
-    stage = _stage(conditions, gate, etcd)
+    flags, has_gate = etcd_flags(pod["spec"]), not lacks_gate(pod["spec"])
+    stage = _stage(conditions, gate, etcd) if has_gate or not etcd else "running" if _runs(etcd) else "down"
     ready, initialized = conditions.get("Ready", {}), conditions.get("Initialized", {})
     reason, message = _problem(conditions.get("PodScheduled", {}), gate if stage in ("pending", "gate") else etcd)
     unready = etcd.get("ready") and ready.get("status") != "True"
@@ -46,7 +48,21 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         gate_exit=_failed_exit(gate) if stage in ("pending", "gate") and deadline is None else None,
         unready_cause=(ready.get("message") or "its node is not ready")[:300] if unready else "",
         sidecars_stable=all(_is_stable(container_status(pod, name), now) for name in _sidecars(pod)),
+        peers=annotations.get(PEERS, ""),
+        peer_tls=_peer_tls(flags),
+        serves_tls="cert-file" in flags,
+        checks_clients="client-cert-auth" in flags,
+        has_gate=has_gate,
     )
+
+
+def _runs(container: Json) -> bool:
+    return "running" in container.get("state", {})
+
+
+def _peer_tls(flags: dict[str, str]) -> PeerTls:
+    scheme = "https" if flags.get("listen-peer-urls", "").startswith("https:") else "http"
+    return PeerTls(scheme, "Secret" if "peer-cert-file" in flags else "SelfSigned" if "peer-auto-tls" in flags else "")
 
 
 def _failed_exit(container: Json) -> Exit | None:
@@ -69,11 +85,11 @@ def _is_stable(container: Json, now: datetime) -> bool:
 
 
 def _stage(conditions: Json, gate: Json, etcd: Json) -> Literal["unscheduled", "pending", "gate", "down", "running"]:
-    if "running" in etcd.get("state", {}):
+    if _runs(etcd):
         return "running"
     if gate.get("state", {}).get("terminated", {}).get("exitCode") == 0:
         return "down"
-    if "running" in gate.get("state", {}):
+    if _runs(gate):
         return "gate"
     return "unscheduled" if conditions.get("PodScheduled", {}).get("reason") == "Unschedulable" else "pending"
 

@@ -1,6 +1,7 @@
 """Checks the spec, and reads the desired state from it."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -21,7 +22,7 @@ from controllers.cluster.resources.flags import user_options
 from controllers.cluster.tls.certificates import certificate_faults
 from controllers.runtime.settings import Settings
 
-_REQUESTS = ("restore", "restart", "replace-member", "restore-keys")
+_REQUESTS = ("restore", "restart", "replace-member", "restore-keys", "adopt", "cutover")
 _SMALLEST_VOLUME = 64 * 2**20
 _LARGEST_SPEC = 256 * 2**10  # each pass renders and hashes it, on the event loop that all clusters share
 
@@ -37,12 +38,16 @@ def minimal_spec(
         persistent=spec.is_persistent,
         gate_image=settings.agent_image,
         peer_urls=tuple(member.peer_url for member in cluster.declared_members),
+        tls=spec.security.tls,
         auth=spec.security.enable_auth,
+        has_password=bool(spec.security.root_password_secret),
+        external=spec.external is not None,
+        joins=spec.bootstrap.join is not None,
         replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
         recover=spec.recovery.on_quorum_loss == "Recover",
         backs_up=spec.backup is not None,
         requests={kind: cluster.annotation(kind) for kind in _REQUESTS},
-        certificate_faults=certificate_faults(cluster, credentials, pods),
+        certificate_faults={} if spec.external else certificate_faults(cluster, credentials, pods),
         annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
         cluster_uid=cluster.uid,
         window=read_window(spec.maintenance, now()) if spec.maintenance else None,
@@ -77,15 +82,16 @@ def read_spec(
     if version and version.minor >= 7 and (gone := [name for name in options if name.startswith("experimental-")]):
         raise SpecError(f"spec.options.{gone[0]}", f"etcd {version.series} has no --experimental flags")
     try:
-        if parse_quantity(spec.storage_size) < _SMALLEST_VOLUME:
-            raise ValueError(f"{spec.storage_size} is too small for etcd; did you mean Gi?")
+        size = spec.storage_size(inherited.size if (inherited := cluster.status.record.inherited) else "")
+        if parse_quantity(size) < _SMALLEST_VOLUME:
+            raise ValueError(f"{size} is too small for etcd; did you mean Gi?")
     except ValueError as error:
         raise SpecError("spec.storage.size", str(error)) from None
     except AttributeError:
         raise SpecError("spec.storage.volumeClaimTemplate.spec.resources", "it must hold requests.storage") from None
     if not isinstance(spec.storage_class, str | None):
         raise SpecError("spec.storage.volumeClaimTemplate.spec.storageClassName", "it must be a string")
-    point = spec.bootstrap.restore.point if spec.bootstrap.restore else ""
+    point = source.point if (source := spec.bootstrap_restore) else ""
     texts = {"image": image, "bootstrap.restore.point": point, "storage.storageClass": spec.storage_class or ""}
     if long := [name for name, text in texts.items() if len(text) > LONGEST_TEXT]:
         raise SpecError(f"spec.{long[0]}", f"it is longer than {LONGEST_TEXT} characters")
@@ -100,14 +106,27 @@ def read_spec(
         repository=settings.etcd_repository,
         config=digest([options, pod, annotations, spec.storage.empty_dir, spec.security.tls.dump(), trust]),
         storage_class=spec.storage_class,
-        volume_size=spec.storage_size,
-        bootstrap=spec.bootstrap.restore,
+        volume_size=size,
+        quota=int(options.get("quota-backend-bytes", 0)),
+        bootstrap=source,
         origin=_origin(spec),
     )
 
 
+def check_source(spec: Spec) -> None:
+    """Only for a cluster without data: an adopted one may well have begun from a PVC."""
+    source, field = spec.bootstrap.restore and spec.bootstrap.restore.source, "spec.bootstrap.restore.source"
+    if source and not source.s3:
+        advice = "Upload the snapshot file to a bucket, and name it in source.s3"
+        raise SpecError(field, f"the operator restores only from a bucket, not from a PVC. {advice}")
+    if source and source.s3 and re.search(r"#|\s--", source.s3.key):
+        raise SpecError(f"{field}.s3.key", "it cannot have # or a space before --. Copy the file to another key")
+    if source and spec.bootstrap.restore and spec.bootstrap.restore.point != "latest":
+        raise SpecError(field, "give either this or a point")
+
+
 def _origin(spec: Spec) -> str:
-    if not (source := spec.bootstrap.restore):
+    if not (source := spec.bootstrap_restore):
         return ""
     s3 = spec.bootstrap_s3
     return digest([source.point, source.namespace, source.name, s3 and s3.dump(), spec.bootstrap_encryption_secret])

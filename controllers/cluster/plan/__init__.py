@@ -6,6 +6,7 @@ Whatever it decides keeps these true, wherever the controller is killed:
 - An empty disk starts only as a learner that was added for it, or as an initial member of a new epoch.
 - A voter is disturbed only when the others hold a quorum without it. One or two members cannot, and pause.
 - A member that does not answer is never taken to have lost its data.
+- Members that are not ours stay a quorum by themselves until a cutover is requested, and only a cutover removes one.
 - Until its epoch begins a restore can be cancelled, and it gives up by itself when it makes no progress.
 """
 
@@ -13,7 +14,8 @@ from dataclasses import replace
 
 from common.api.record import Phase
 from common.api.status import AWAITING_WINDOW, CHANGING
-from controllers.cluster.plan import copies, phases, record_updates, restore, versions
+from common.etcd.members import address_of
+from controllers.cluster.plan import copies, phases, record_updates, restore, unmanaged, versions
 from controllers.cluster.plan.actions import Action, SyncResources, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.state import Blocker, ObservedState
@@ -21,6 +23,8 @@ from controllers.cluster.plan.state import Blocker, ObservedState
 
 def plan(desired: DesiredState, observed: ObservedState) -> Action | None:
     """None when what runs equals the spec. Blockers are named whenever there is nothing to do but wait."""
+    if (desired.external or observed.aenix) and not observed.unreadable_record:
+        return unmanaged.plan(desired, observed)
     action = _next_action(desired, observed)
     blockers = [Blocker("InvalidSpec", f"{desired.invalid}.")] * bool(desired.invalid) + list(observed.blockers)
     if not blockers or not isinstance(action, Wait | None):
@@ -59,9 +63,13 @@ def _must_not_act(desired: DesiredState, observed: ObservedState) -> Wait | None
 
 def _accept_spec(desired: DesiredState, observed: ObservedState) -> Action | None:
     """Several changes to the record, each building on the one before, as one write."""
-    if observed.record.epoch and desired.peer_urls[0] != observed.record.peer_url:
-        why = f"The members know each other as {observed.record.peer_url}, but the spec says {desired.peer_urls[0]}."
-        return Wait(f"{why} Revert the spec: peer TLS and the headless Service's name cannot change.", "InvalidSpec")
+    record = observed.record
+    why = f"The members know each other as {record.peer_url}, but the spec says {desired.peer_urls[0]}."
+    if record.epoch and address_of(desired.peer_urls[0]) != address_of(record.peer_url):
+        return Wait(f"{why} Revert the spec: the headless Service's name cannot change.", "InvalidSpec")
+    has_a_secret = desired.tls.peer_secret or record.tls.peer_secret
+    if record.epoch and record.peer_tls.certificate == "Secret" and not has_a_secret:
+        return Wait(f"{why} Revert the spec: peerSecret can be removed only while the members run.", "InvalidSpec")
     rules = (record_updates.follow_spec, versions.follow_format, versions.accept, record_updates.update_template_hash)
     merged = None
     for rule in (record_updates.remember_requests, *(() if desired.invalid else rules)):

@@ -70,6 +70,13 @@ class AddLearner(MemberAction):
     peer_url: str
     peers: str
     """The other members, as they are appended to its --initial-cluster."""
+    external_peers: str = ""
+
+
+@dataclass(frozen=True)
+class SetPeerURLs(MemberAction):
+    reason = "SetPeerURLs"
+    urls: tuple[str, ...]
 
 
 class PromoteLearner(MemberAction):
@@ -95,6 +102,20 @@ class ExpandPVC(MemberAction):
 
 
 @dataclass(frozen=True)
+class MoveLeaderToExternal(BaseAction):
+    reason = "Lead"
+    id: int
+
+
+@dataclass(frozen=True)
+class RemoveExternal(BaseAction):
+    """Remove a member that is not ours from the membership. Its Pod and its volume stay as they are."""
+
+    reason = "Remove"
+    id: int
+
+
+@dataclass(frozen=True)
 class Downgrade(BaseAction):
     reason = "Downgrade"
     series: str
@@ -111,7 +132,8 @@ class SetAuth(BaseAction):
     enabled: bool
 
 
-EtcdAction = AddLearner | PromoteLearner | RemoveMember | MoveLeader | Downgrade | DisarmAlarm | SetAuth
+MembershipAction = AddLearner | PromoteLearner | RemoveMember | RemoveExternal | SetPeerURLs
+EtcdAction = MembershipAction | MoveLeader | MoveLeaderToExternal | Downgrade | DisarmAlarm | SetAuth
 Action = Wait | SaveRecord | SyncResources | SetPermits | RestartPods | DeletePVC | ExpandPVC | EtcdAction
 
 

@@ -1,6 +1,7 @@
 """A cluster without data: bootstrap it, or take up the data that its volumes turn out to hold."""
 
 from common.gate import epoch_number
+from controllers.cluster.plan import join
 from controllers.cluster.plan.actions import Action, RestartPods, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.predicates import wait_for
@@ -12,6 +13,8 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     if fault := desired.certificate_fault(range(desired.replicas)):
         return Wait(f"{fault}.", "BadCertificate")
+    if desired.joins and desired.replicas:
+        return join.begin(desired, observed)
     if desired.bootstrap and desired.replicas:
         point = desired.bootstrap.point
         why = f"Bootstrapping the cluster from {point!r}, as spec.bootstrap.restore says."
@@ -22,6 +25,8 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
 def follow_source(desired: DesiredState, observed: ObservedState) -> Action | None:
     """Starts over if spec.bootstrap.restore changes while the gates build."""
     record, swap = observed.record, observed.record.swap
+    if swap and desired.joins:
+        return save(record, swap=None, restore=None)
     if not (swap and desired.bootstrap):
         return None
     if desired.origin != swap.origin:

@@ -30,6 +30,8 @@ def detect(desired: DesiredState, observed: ObservedState) -> Action | None:
         True,
         copied_from=source,
         peer_url=desired.peer_urls[0],
+        peer_certificate="",
+        join=None,
         restart=digest(desired.peer_urls[0]),  # Pods that were copied too have the original's addresses
         members=[],
         swap=None,

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from common.api.spec import BootstrapRestore
+from common.api.record import Record
+from common.api.spec import BootstrapRestore, Tls
 from common.etcd.versions import Version
 from common.kube.quantity import parse_quantity
 
@@ -39,11 +40,17 @@ class DesiredState:
     volume_size: str = "8Gi"
     peer_urls: tuple[str, ...] = ()
     """By ordinal, for members that are made from this spec."""
+    tls: Tls = field(default_factory=Tls)
+    quota: int = 0
+    """From spec.options. It is 0 if they have none."""
     auth: bool = False
+    has_password: bool = True
     replace_after: timedelta | None = None
     recover: bool = False
     """onQuorumLoss is Recover."""
     backs_up: bool = False
+    external: bool = False
+    joins: bool = False
     bootstrap: BootstrapRestore | None = None
     origin: str = ""
     """A hash of where that points, with what it inherits from spec.backup."""
@@ -67,6 +74,8 @@ class DesiredState:
         return next((self.certificate_faults[i] for i in ordinals if i in self.certificate_faults), "")
 
 
-def default_quota(volume_size: str) -> int:
+def default_quota(record: Record) -> int:
     """A restore holds three copies at once: the old data, the download and the new. The last quarter is the log's."""
-    return min(parse_quantity(volume_size) // 4, 8 * 2**30)
+    return max(
+        min(parse_quantity(record.volume_size) // 4, 8 * 2**30), record.inherited.quota if record.inherited else 0
+    )

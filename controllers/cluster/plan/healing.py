@@ -9,6 +9,7 @@ from controllers.cluster.plan.predicates import (
     can_spare,
     desired_ordinals,
     outdated,
+    peers_of,
     pvc_mismatch,
     remove,
     replacement_reason,
@@ -124,6 +125,9 @@ def _removal_reason(desired: DesiredState, observed: ObservedState, member: Memb
         return "it is no longer wanted"
     if why := replacement_reason(desired, observed, member):
         return why
+    told = member.pod and member.pod.permit and member.pod.stage != "running" and member.pod.peers
+    if told and member.peer and not member.peer.name and told != peers_of(observed, member):
+        return "the membership has changed before it could start"  # etcd would refuse its --initial-cluster
     if (node := member.volume_node) and node.retired:
         return f"its volume is on the node {node.name}, which {node.retired}"
     return f"it has been unreachable for over {desired.replace_after}" if _overdue(desired, observed, member) else ""

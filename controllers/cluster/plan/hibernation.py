@@ -13,9 +13,16 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
     # A member whose PVC is being deleted would lose it with its Pod, so it is replaced first.
     if desired.replicas or observed.record.is_restoring or voters_losing_pvc(observed):
         return None
+    if not desired.persistent:  # admission cannot know of every emptyDir, such as an adopted one
+        return None
     why = "Stopping every member, because spec.replicas is 0. The volumes stay."
     action = save(observed.record, why, "Hibernating", asleep=True)
     return action and replace(action, lease=Priority.ROUTINE)
+
+
+def reject_on_empty_dirs(desired: DesiredState) -> Wait | None:
+    why = "spec.replicas: 0 would lose the data of an emptyDir cluster, so the members keep running."
+    return None if desired.replicas or desired.persistent else Wait(why, "InvalidSpec")
 
 
 def end_or_wait(desired: DesiredState, observed: ObservedState) -> Action | None:

@@ -7,6 +7,7 @@ from controllers.cluster.plan.predicates import (
     desired_ordinals,
     next_to_join,
     outdated,
+    peers_of,
     remove,
     serves_but_unready,
     wait_for,
@@ -34,6 +35,8 @@ def _promote(observed: ObservedState, learner: Member) -> Action | None:
     pod = learner.pod
     if learner.peer and learner.peer.name and learner.listens and pod and not pod.terminating:
         return PromoteLearner(f"Promoting {learner.name} to a voter.", learner.ordinal, lease=Priority.ROUTINE)
+    if learner.gate and learner.gate.error and pod and pod.permit:
+        return wait_for(observed, [learner], "CannotJoin")
     # A busy kubelet can miss the permit, and would look at the Pod again only after more than a minute.
     if pod and pod.permit and learner.gate and learner.gate.disk == "empty":
         return SetPermits("", {learner.ordinal: pod.permit})
@@ -52,6 +55,7 @@ def _add(desired: DesiredState, observed: ObservedState, joiner: Member) -> Acti
     at_gate = joiner.gate and joiner.gate.disk == "empty" and joiner.pod and not joiner.pod.terminating
     # etcd itself refuses a new member while a voter is down.
     late = [voter for voter in observed.voters if not voter.healthy] + ([] if at_gate else [joiner])
-    peers = "".join(f",{other.name}={other.peer.url}" for other in observed.members if other.peer)
-    why, url = f"Adding {joiner.name} as a learner.", desired.peer_urls[joiner.ordinal]
-    return wait_for(observed, late) or AddLearner(why, joiner.ordinal, url, peers, lease=Priority.ROUTINE)
+    peers, external = peers_of(observed, joiner), [m.peer for m in observed.external_members if m.peer]
+    routes = ",".join(f"{peer.id:x}={peer.url}" for peer in external)
+    why, url = f"Adding {joiner.name} as a learner.", observed.record.peer_tls.url(desired.peer_urls[joiner.ordinal])
+    return wait_for(observed, late) or AddLearner(why, joiner.ordinal, url, peers, routes, lease=Priority.ROUTINE)

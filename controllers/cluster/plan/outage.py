@@ -53,7 +53,9 @@ def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     voters = observed.voters
     needed = quorum(len(voters))
     problems = "; ".join(f"{voter.name}: {observed.problem(voter).message}" for voter in voters)
-    if len(observed.survivors) < needed:
+    if not voters:
+        return "NoQuorum", "The aenix operator's StatefulSet has no Pod."
+    if len(observed.survivors) < needed and not observed.aenix:
         why = "A majority of the members have lost their data."
         return "QuorumLost", f"{why} {_advice(desired, observed)} ({problems})"
     if any(voter.login_refused for voter in voters):
@@ -67,6 +69,17 @@ def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     if not observed.record.settled:
         return "Starting", f"The cluster is starting on its new data. {problems}."
     return "NoQuorum", f"A quorum needs {needed} of the {len(voters)} members. {problems}."
+
+
+def external_outage(observed: ObservedState, field: str) -> tuple[str, str]:
+    """Like `diagnose`, for members that someone else runs."""
+    members = observed.external_members
+    if not members:
+        return "NoQuorum", f"{field}.podSelector matches no Pod in this namespace."
+    problems = "; ".join(f"{member.name}: {member.problem.message}" for member in members)
+    reasons = {member.problem.reason for member in members}
+    reason = next((reason for reason in ("LoginRefused", "Unreachable") if reason in reasons), "NoQuorum")
+    return "NoQuorum" if "NoQuorum" in reasons else reason, f"{field} leads to no quorum ({problems})."
 
 
 def _advice(desired: DesiredState, observed: ObservedState) -> str:

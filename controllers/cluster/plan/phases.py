@@ -4,12 +4,15 @@ from collections.abc import Callable
 
 from common.api.record import Phase
 from controllers.cluster.plan import (
+    adoption,
     bootstrap,
     copies,
     healing,
     hibernation,
+    join,
     membership,
     outage,
+    peer_tls,
     record_updates,
     requests,
     restore,
@@ -82,14 +85,29 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         record_updates.set_auth(desired, observed)
         or healing.heal_membership(desired, observed)
         or restore.wait_for_preparation(observed)
+        or adoption.end(observed)
+        or peer_tls.step(desired, observed)
         or membership.resize(desired, observed)
+        or peer_tls.update_urls(desired, observed)
         or versions.prepare(desired, observed)
         or rollout.roll(desired, observed)
         or window.end_requested_restart(desired, observed)
         or wait_for(observed, (member for member in observed.members[observed.record.size :] if member.pod))
         or versions.reject_unsafe_jump(desired, observed)
         or record_updates.reject_invalid_storage(desired, observed)
+        or hibernation.reject_on_empty_dirs(desired)
         or window.wait(desired, observed)
+    )
+
+
+def _joining(desired: DesiredState, observed: ObservedState) -> Action | None:
+    share = join.share(desired, observed)
+    return (
+        requests.take(desired, observed)
+        or record_updates.follow_membership(share, observed)
+        or healing.heal_pods(share, observed)
+        or restore.wait_for_preparation(observed)
+        or join.advance(share, observed)
     )
 
 
@@ -114,4 +132,5 @@ PLANNERS: dict[Phase, Callable[[DesiredState, ObservedState], Action | None]] = 
     Phase.RESTORING: _restoring,
     Phase.HIBERNATING: _hibernating,
     Phase.COPIED: _copied,
+    Phase.JOINING: _joining,
 }

@@ -94,6 +94,8 @@ def replacement_reason(desired: DesiredState, observed: ObservedState, member: M
 
 
 def desired_ordinals(desired: DesiredState, observed: ObservedState) -> list[int]:
+    if observed.record.join:  # the source's members hold the data too
+        return list(range(desired.replicas))
     first, alone = observed.member(0), (desired.replicas or len(observed.record.voters)) == 1
     leaves = replacement_reason(desired, observed, first) and not window_holds(desired, observed, first)
     if alone and first.is_voter and leaves:
@@ -104,6 +106,13 @@ def desired_ordinals(desired: DesiredState, observed: ObservedState) -> list[int
 def next_to_join(desired: DesiredState, observed: ObservedState) -> Member | None:
     missing = [observed.member(i) for i in desired_ordinals(desired, observed) if not observed.member(i).peer]
     return min(missing, key=lambda member: member.ordinal in observed.record.kept, default=None)
+
+
+def peers_of(observed: ObservedState, joiner: Member) -> str:
+    """The rest of its --initial-cluster. etcd compares only the URLs, and external names may repeat."""
+    own = ((member.name, member.peer) for member in observed.members if member.peer and member is not joiner)
+    external = ((f"{member.peer.id:x}", member.peer) for member in observed.external_members if member.peer)
+    return "".join(f",{name}={url}" for name, peer in (*own, *external) for url in peer.urls)
 
 
 def is_absent(desired: DesiredState, observed: ObservedState, member: Member) -> bool:
@@ -130,7 +139,9 @@ def initial_ordinals(desired: DesiredState, observed: ObservedState) -> list[int
 
 def can_spare(observed: ObservedState, member: Member) -> bool:
     """The other voters hold a quorum without it."""
-    return len(_healthy_others(observed, member)) >= quorum(len(observed.voters))
+    external = observed.external_voters
+    healthy = len(_healthy_others(observed, member)) + sum(voter.healthy for voter in external)
+    return healthy >= quorum(len(observed.voters) + len(external))
 
 
 def _healthy_others(observed: ObservedState, member: Member) -> list[Member]:

@@ -1,24 +1,29 @@
 """Keeps the record up to date. Every Kubernetes object is rendered from the spec and the record."""
 
 from common.api.record import MemberIdentity
+from common.api.spec import Tls
 from common.digest import digest
 from common.etcd.members import Peer
 from common.kube.quantity import parse_quantity
 from common.units import format_bytes
+from controllers.cluster.plan import peer_tls
 from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, default_quota
-from controllers.cluster.plan.predicates import next_to_join, restarted_swap
+from controllers.cluster.plan.predicates import desired_ordinals, restarted_swap
 from controllers.cluster.plan.restore import restore_changed
 from controllers.cluster.plan.state import Member, ObservedState
 
 
 def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
     record = observed.record
+    peer = record.with_peer_tls(peer_tls.initial(desired, observed), desired.peer_urls[0])
     return save(
         record,
         lineage=record.lineage or observed.token,
-        peer_url=desired.peer_urls[0],
-        swap=record.swap if desired.peer_urls[0] == record.peer_url else restarted_swap(observed),
+        peer_url=peer.peer_url,
+        peer_certificate=peer.peer_certificate,
+        tls=_secrets_in_use(desired, observed),
+        swap=record.swap if peer.peer_url == record.peer_url else restarted_swap(observed),
         size=record.size if record.epoch else desired.replicas,
         volume_size=record.volume_size if _shrinks(desired, observed) else desired.volume_size,
         storage_class=record.storage_class if _lacks_class(desired, observed) else desired.storage_class,
@@ -28,13 +33,25 @@ def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | 
     )
 
 
+def _secrets_in_use(desired: DesiredState, observed: ObservedState) -> Tls:
+    """One that the spec drops is remembered for as long as a member needs it, or the operator to reach one."""
+    record, pods = observed.record, [member.pod for member in observed.members if member.pod]
+    needs = {
+        "peer": bool(record.epoch) and record.peer_tls.certificate == "Secret",
+        "server": any(pod.serves_tls for pod in pods),
+        "client": any(pod.checks_clients for pod in pods),
+    }
+    return desired.tls.only(*needs) | record.tls.only(*filter(needs.get, desired.tls.lacking))
+
+
 def remember_requests(_: DesiredState, observed: ObservedState) -> SaveRecord | None:
     return save(observed.record, handled=observed.record.requests.merge(observed.handled_elsewhere))
 
 
 def update_template_hash(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
     record = observed.record
-    template = digest([desired.config, record.version, record.image, default_quota(record.volume_size), record.restart])
+    parts = [desired.config, record.version, record.image, default_quota(record), record.restart]
+    template = digest([*parts, record.peer_tls] if record.peer_certificate else parts)
     if template == record.template and record.epoch:
         return None
     return save(record, template=template, gate_image=desired.gate_image)
@@ -52,17 +69,18 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
     tried = record.restore
     if tried and tried.phase == "Failed" and tried.id.startswith(f"{record.epoch}-"):
         return save(record, restore=tried.model_copy(update={"id": observed.token}))
-    # One Pod beyond the membership at a time: the next to join.
-    joiner = next_to_join(desired, observed) if all(member.is_voter for member in peers) else None
+    # Pods that are yet to join wait at their gates, so that none has to be scheduled when its turn comes.
+    ordinals = (*(member.ordinal for member in peers), *desired_ordinals(desired, observed))
     versions = [voter.state.version for voter in observed.voters if voter.state]
+    all_answer = len(versions) == len(observed.voters)
     ids = [f"{member.peer.id:x}" for member in peers if member.peer]
     return save(
         record,
         settled=True,
         voters=[voter.ordinal for voter in observed.voters],
         members=[_identity(voter, voter.peer) for voter in observed.voters if voter.peer],
-        size=1 + max(member.ordinal for member in (*peers, joiner) if member),
-        running=str(min(versions)) if len(versions) == len(observed.voters) or not record.running else record.running,
+        size=1 + max(ordinals, default=-1),
+        running=str(min(versions)) if versions and (all_answer or not record.running) else record.running,
         replacing=[id for id in record.replacing if id in ids],
         positions={},
         kept=[ordinal for ordinal in record.kept if _is_still_kept(observed.member(ordinal))],
@@ -85,6 +103,8 @@ def set_auth(desired: DesiredState, observed: ObservedState) -> Action | None:
     # A wrong certificate would lock the operator out.
     if desired.auth == observed.record.auth or desired.invalid or 0 in desired.certificate_faults:
         return None
+    if desired.auth and not (desired.has_password or all(v.pod and v.pod.checks_clients for v in observed.voters)):
+        return None  # so would a member that does not ask for one yet
     return SetAuth(f"Turning authentication {'on' if desired.auth else 'off'}.", desired.auth)
 
 

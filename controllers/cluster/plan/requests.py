@@ -5,35 +5,40 @@ from common.api.requests import without_comment
 from common.digest import digest
 from controllers.cluster.plan.actions import Action, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
-from controllers.cluster.plan.restore import follow_preparation, request_restore
+from controllers.cluster.plan.restore import fail_restore, follow_preparation, request_restore
 from controllers.cluster.plan.state import ObservedState
 
 
 def take(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     restore = record.restore
-    if (value := _open(desired, record, "restore-keys")) and not record.epoch:
+    if (value := open_request(desired, record, "restore-keys")) and not record.epoch:
         why = "The restore-keys annotation is ignored, because the cluster has no data yet."
         return save(record, why, "RestoreIgnored", handled=record.requests.add("restore-keys", value))
     for kind in ("restore", "restart", "replace-member"):
-        if len(value := _open(desired, record, kind)) > LONGEST_TEXT:
+        if len(value := open_request(desired, record, kind)) > LONGEST_TEXT:
             why = f"etcd.aenix.io/{kind}: the value is longer than {LONGEST_TEXT} characters."
             return save(record, why, "RequestRefused", True, handled=record.requests.add(kind, value))
     # Restored data that gets no quorum must not stand in the way of the next restore.
     under_way = record.is_restoring and (record.swap or observed.quorum)
-    if (value := _open(desired, record, "restore")) and not under_way:
+    if (value := open_request(desired, record, "restore")) and not under_way:
         if desired.bootstrap and not record.epoch:
             why = f"The restore annotation {value!r} is ignored, because spec.bootstrap supplies the first data."
             return save(record, why, "RestoreIgnored", handled=record.requests.add("restore", value))
+        if desired.joins and not record.epoch:
+            return refuse_restore(observed, value, "spec.bootstrap.join supplies the first data.")
+        if record.join and (observed.quorum or any(member.state for member in observed.external_members)):
+            why = "A restore would split these members off the source, which still runs"
+            return refuse_restore(observed, value, f"{why}. Restore chosen keys with --prefix, or cut over first.")
         why = f"Restoring {value!r} was requested."
         return request_restore(record, observed.token, value, why, cluster_uid=desired.cluster_uid)
     if restore and restore.phase == "Preparing":
         return follow_preparation(desired, observed, restore)
-    if value := _open(desired, record, "restart"):
+    if value := open_request(desired, record, "restart"):
         changes = {"restart": digest(value), "restart_requested": desired.window is not None}
         handled = record.requests.add("restart", value)
         return save(record, "A restart was requested.", "RestartRequested", handled=handled, **changes)
-    if (value := _open(desired, record, "replace-member")) and observed.quorum:
+    if (value := open_request(desired, record, "replace-member")) and observed.quorum:
         handled = record.requests.add("replace-member", value)
         peer = next((member.peer for member in observed.members if member.name == without_comment(value)), None)
         if peer is None:
@@ -41,8 +46,20 @@ def take(desired: DesiredState, observed: ObservedState) -> Action | None:
             return save(record, why, "RequestRefused", True, handled=handled)
         why = f"Replacing {without_comment(value)} was requested."
         return save(record, why, "ReplaceRequested", replacing=[*record.replacing, f"{peer.id:x}"], handled=handled)
+    for kind, applies in (("adopt", False), ("cutover", record.join and not record.join.cutover)):
+        if (value := open_request(desired, record, kind)) and record.epoch and not applies:
+            why = f"etcd.aenix.io/{kind}: this cluster waits for no such request."
+            return save(record, why, "RequestRefused", True, handled=record.requests.add(kind, value))
     return None
 
 
-def _open(desired: DesiredState, record: Record, kind: str) -> str:
+def refuse_restore(observed: ObservedState, value: str, why: str) -> Action | None:
+    """In one write, so that the backup controller never begins to prepare it."""
+    taken = request_restore(observed.record, observed.token, value[:LONGEST_TEXT], why)
+    assert taken
+    handled = observed.record.requests.add("restore", value)
+    return fail_restore(taken.record.model_copy(update={"handled": handled}), f"{why} Nothing was stopped.")
+
+
+def open_request(desired: DesiredState, record: Record, kind: str) -> str:
     return "" if record.requests.has(kind, value := desired.requests.get(kind, "")) else value

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
-from common.api.record import MemberIdentity, Record
+from common.api.record import Inherited, MemberIdentity, PeerTls, Record
 from common.api.status import Prepared
-from common.etcd.members import Alarm, MemberState, Peer, quorum
+from common.etcd.members import Alarm, MemberState, Peer, address_of, quorum
 from common.gate import DataDirMarker, GateStatus, Permit
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
@@ -25,6 +25,9 @@ class Blocker(NamedTuple):
 class Problem(NamedTuple):
     reason: str
     message: str
+
+
+HEALTHY = Problem("Healthy", "")
 
 
 class Exit(NamedTuple):
@@ -72,6 +75,14 @@ class Pod:
     """What keeps the Pod from being ready although etcd's container is: a sidecar, a readiness gate, a lost node."""
     sidecars_stable: bool = True
     """Its sidecars, if it has any, have run for long enough to be trusted."""
+    peers: str = ""
+    """The other members that it was told of when it was added."""
+    peer_tls: PeerTls | None = None
+    serves_tls: bool = False
+    checks_clients: bool = False
+    """It asks clients for a certificate."""
+    has_gate: bool = True
+    """False if the aenix operator made it."""
 
     @property
     def past_gate(self) -> bool:
@@ -164,6 +175,36 @@ class Member:
 
 
 @dataclass(frozen=True)
+class ExternalMember:
+    """A member that someone else runs: an entry of the membership, a selected Pod, or both."""
+
+    name: str
+    peer: Peer | None = None
+    state: MemberState | None = None
+    healthy: bool = False
+    problem: Problem = HEALTHY
+    quota: int = 0
+    """0 stands for no limit."""
+
+    @property
+    def is_voter(self) -> bool:
+        return self.peer is not None and not self.peer.learner
+
+    @property
+    def is_leader(self) -> bool:
+        return self.state is not None and self.state.is_leader
+
+
+class AenixSettings(NamedTuple):
+    """What the Pods of the aenix operator run with."""
+
+    inherited: Inherited | None = None
+    image: str = ""
+    fault: str = ""
+    """Why our own Pods could not take their place."""
+
+
+@dataclass(frozen=True)
 class ObservedState:
     now: datetime
     token: str
@@ -175,6 +216,10 @@ class ObservedState:
     """A member served a linearizable read. Only then do members have a `peer`."""
     quorum_since: datetime | None = None
     unknown_members: tuple[Peer, ...] = ()
+    external_members: tuple[ExternalMember, ...] = ()
+    """Those of spec.external or of spec.bootstrap.join. There are then no unknown members."""
+    aenix: AenixSettings | None = None
+    """Present while the members are the aenix operator's."""
     corrupt_alarms: tuple[Alarm, ...] = ()
     hashes_agree: bool = False
     classes: Mapping[str, bool] = field(default_factory=dict)
@@ -206,6 +251,15 @@ class ObservedState:
         return [m for m in self.members if (m.is_voter if self.quorum else m.ordinal in self.record.voters)]
 
     @property
+    def external_voters(self) -> list[ExternalMember]:
+        return [member for member in self.external_members if member.is_voter]
+
+    @property
+    def serves(self) -> bool:
+        """A quorum serves, and it is not merely that of an etcd which has yet to be joined."""
+        return self.quorum and bool(self.record.epoch or not self.external_members)
+
+    @property
     def survivors(self) -> list[Member]:
         """The voters whose data is not known to be lost."""
         return [voter for voter in self.voters if not self.data_loss(voter)]
@@ -234,6 +288,12 @@ class ObservedState:
         if not (pod and (member.fails_to_start or pod.stage == "unscheduled")):
             return False
         return self.now > max(pod.created, member.unhealthy_since or pod.created) + _STUCK_AFTER
+
+    def awaits_cutover(self, member: Member) -> bool:
+        """A learner that could vote. With its vote, the source's members would no longer be a quorum by themselves."""
+        join, peer = self.record.join, member.peer
+        has_started = peer and peer.learner and peer.name and member.listens
+        return bool(join and not join.cutover and has_started and len(self.voters) + 1 >= len(self.external_voters))
 
     def gate_is_current(self, member: Member) -> bool:
         """The kubelet has brought its gate the present configuration."""
@@ -269,6 +329,8 @@ class ObservedState:
             return Problem("NodeSilent", f"its node does not confirm that the Pod has stopped ({advice})")
         if pod.terminating:
             return Problem("Stopping", "it is stopping")
+        if self.awaits_cutover(member):
+            return Problem("AwaitingCutover", "it stays a learner, so that the source's members are a quorum")
         return self._data_problem(member) or self._pod_problem(member, pod) or _etcd_problem(member, pod)
 
     def _data_problem(self, member: Member) -> Problem | None:
@@ -291,6 +353,8 @@ class ObservedState:
             return Problem(pod.reason, f"{pod.reason}: the storage class {unbound_class!r} does not exist")
         if pod.reason:
             return Problem(pod.reason, f"{pod.reason}: {pod.message}".rstrip(": "))
+        if member.gate and member.gate.error:
+            return Problem("Waiting", member.gate.error)
         if not pod.past_gate:
             return Problem("Waiting", "it waits at its gate" if member.gate else "its Pod is still starting")
         return None
@@ -313,11 +377,11 @@ def match_peers(
 ) -> tuple[list[Member], tuple[Peer, ...]]:
     """Gives each member its entry of etcd's membership, and returns the entries that are left.
 
-    An entry with an ordinal's own URL is that ordinal's, because Raft's messages for it reach that Pod: it may be new,
-    or its volume may have moved. Any other entry is matched by its recorded ID, whatever URL it has.
+    An entry with an ordinal's own address is that ordinal's, because Raft's messages for it reach that Pod: it may be
+    new, or its volume may have moved. Any other entry is matched by its recorded ID, whatever URL it has.
     """
-    by_url = {peer.url: peer for peer in peers}
-    located = [by_url.pop(url, None) for url in declared_urls]
-    by_id = {f"{peer.id:x}": peer for peer in by_url.values()}
+    by_id = {f"{peer.id:x}": peer for peer in peers}
+    ids = {address_of(peer.url): id for id, peer in by_id.items()}
+    located = [by_id.pop(ids.get(address_of(url), ""), None) for url in declared_urls]
     matched = [replace(m, peer=p or by_id.pop(m.identity.id, None)) for m, p in zip(members, located, strict=True)]
     return matched, tuple(by_id.values())

@@ -161,11 +161,12 @@ class Stages:
         return self._permit(idle) or Wait(f"Waiting for {names(self.initial_members)} to build the new data.")
 
     def _permit(self, members: list[Member]) -> SetPermits | None:
+        url = self.record.peer_tls.url
         permit = Permit(
             self.swap.epoch,
             self.swap.source,
             series=Version.parse(self.record.version).series,
-            founders=",".join(f"{m.name}={self.desired.peer_urls[m.ordinal]}" for m in self.initial_members),
+            founders=",".join(f"{m.name}={url(self.desired.peer_urls[m.ordinal])}" for m in self.initial_members),
             revision=self.swap.revision,
             restore_id=self.record.restore.id if self.record.restore else "",
         )
@@ -191,5 +192,7 @@ class Stages:
             settled=False,
             auth=False,
             copied_from="",
+            adopting=[],
+            join=None,
             positions={},
         )

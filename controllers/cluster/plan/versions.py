@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from common.etcd.versions import DEFAULT, Version, required_versions
+from common.etcd.versions import DEFAULT, NEWEST, Version, required_versions
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import Action, Downgrade, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
@@ -37,7 +37,7 @@ def accept(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
         return save(record, swap=record.swap if str(wanted) == record.version else restarted_swap(observed), **changes)
     if str(wanted) == record.version:
         return save(record, **changes)
-    if record.swap or _obstacle(desired, observed):
+    if record.swap or _waits_for_cutover(desired, observed) or _obstacle(desired, observed):
         return None
     why = f"Changing etcd from {record.version} to {wanted}."
     return save(record, why, "VersionChange", previous_image=record.image, **changes)
@@ -75,7 +75,15 @@ def reject_unsafe_jump(desired: DesiredState, observed: ObservedState) -> Wait |
 
 
 def _wanted(desired: DesiredState, observed: ObservedState) -> Version:
+    source = [member.state.version for member in observed.external_members if member.state]
+    if source and not (observed.record.epoch or desired.version) and (newest := NEWEST.get(min(source).series)):
+        return max(min(source), newest)
     return desired.version or Version.parse(observed.record.version or str(DEFAULT))
+
+
+def _waits_for_cutover(desired: DesiredState, observed: ObservedState) -> bool:
+    record = observed.record
+    return bool(record.join) and _wanted(desired, observed).series != Version.parse(record.version).series
 
 
 def _intermediate_versions(desired: DesiredState, observed: ObservedState) -> list[str]:
@@ -97,7 +105,7 @@ def _obstacle(
     desired: DesiredState, observed: ObservedState
 ) -> Literal["", "jump", "quorum", "backup", "format", "unknown", "window"]:
     record, wanted = observed.record, _wanted(desired, observed)
-    if str(wanted) == record.version or not record.running:
+    if str(wanted) == record.version or not record.running or (record.join and not record.voters):
         return ""
     running = Version.parse(record.running)
     if _intermediate_versions(desired, observed):

@@ -13,7 +13,9 @@ def budget(cluster: Cluster, record: Record) -> Json | None:
     if record.asleep or (given is None and record.size < 3):
         return None
     template = given or BudgetTemplate()
-    default = {} if "maxUnavailable" in template.spec else {"minAvailable": quorum(record.size)}
+    # Beside the source's members, which have a budget of their own, one of ours may go.
+    needed = max(len(record.voters) - 1, 0) if record.join else quorum(record.size)
+    default = {} if "maxUnavailable" in template.spec else {"minAvailable": needed}
     return {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",

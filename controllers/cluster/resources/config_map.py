@@ -45,7 +45,8 @@ def _read(holder: Json | None) -> Record | str | None:
 def gate_config(record: Record) -> GateConfig:
     swap = record.swap
     survey = swap is not None and swap.source == "survivor"
-    return GateConfig(record.lineage, record.epoch, record.next_epoch, survey, record.settled)
+    adopting, joining = ",".join(record.adopting), record.join is not None
+    return GateConfig(record.lineage, record.epoch, record.next_epoch, survey, record.settled, adopting, joining)
 
 
 def config_map(cluster: Cluster, record: Record) -> Json:

@@ -8,10 +8,10 @@ from common.api.record import Record
 from common.api.spec import Spec
 from common.errors import SpecError
 from common.etcd.versions import Version
+from common.gate import TLS_PATH
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.desired import default_quota
 
-TLS_PATH = "/etc/etcd/pki"
 OWNED = re.compile(
     r"name|(data|wal)-dir|config-file|force-new-cluster.*|strict-reconfig-check|discovery.*|proxy.*"
     r"|initial-(cluster.*|advertise-peer-urls)|listen-(peer|client|metrics)-urls|advertise-client-urls"
@@ -39,6 +39,8 @@ def user_options(spec: Spec) -> dict[str, str]:
             raise SpecError(field, "the value must be a string, a number or a boolean")
         value = int(value) if isinstance(value, float) and value.is_integer() else value
         text = str(value).lower() if isinstance(value, bool) else "" if value is None else str(value).strip()
+        if name == "quota-backend-bytes" and not text:  # the aenix operator's way to ask for the default
+            continue
         try:
             text = str(parse_quantity(text)) if name.endswith("-bytes") else text
         except ValueError as error:
@@ -53,28 +55,36 @@ def user_options(spec: Spec) -> dict[str, str]:
 def arguments(cluster: Cluster, record: Record) -> list[str]:
     options, tls = user_options(cluster.spec), cluster.spec.security.tls
     flags = _defaults(Version.parse(record.version), options)
-    flags["quota-backend-bytes"] = str(default_quota(record.volume_size))
+    flags["quota-backend-bytes"] = str(default_quota(record))
+    if record.inherited and record.inherited.compaction and "auto-compaction-retention" in flags:
+        flags["auto-compaction-retention"] = record.inherited.compaction
     gates = ",".join(filter(None, (flags.get("feature-gates"), options.get("feature-gates"))))
     flags |= options | ({"feature-gates": gates} if gates else {})
 
-    member = cluster.declared_identity("$(POD_NAME)")
+    member, peer = cluster.declared_identity("$(POD_NAME)"), record.peer_tls
+    peer_url = peer.url(member.peer_url)
+    # etcd tells the two apart by a connection's first bytes.
+    schemes = ("http", "https") if tls.server_secret and tls.allow_plaintext else (member.client_url.partition(":")[0],)
     flags |= {
         "name": "$(POD_NAME)",
         "data-dir": f"{VOLUME_PATH}/{DATA_DIRECTORY}",
-        "listen-client-urls": f"{member.client_url.partition(':')[0]}://0.0.0.0:{CLIENT_PORT}",
-        "listen-peer-urls": f"{member.peer_url.partition(':')[0]}://0.0.0.0:{PEER_PORT}",
+        "listen-client-urls": ",".join(f"{scheme}://0.0.0.0:{CLIENT_PORT}" for scheme in schemes),
+        "listen-peer-urls": f"{peer.scheme}://0.0.0.0:{PEER_PORT}",
         "listen-metrics-urls": f"http://0.0.0.0:{METRICS_PORT}",
         "advertise-client-urls": member.client_url,
-        "initial-advertise-peer-urls": member.peer_url,
+        "initial-advertise-peer-urls": peer_url,
         # Never `new`, and without a permit no peer to ask: on an empty directory etcd can only exit.
         "initial-cluster-state": "existing",
-        "initial-cluster": f"$(POD_NAME)={member.peer_url}$(PEERS)",
+        "initial-cluster": f"$(POD_NAME)={peer_url}$(PEERS)",
     }
-    for prefix, side, secret in (("peer-", "peer", tls.peer_secret), ("", "server", tls.server_secret)):
+    if peer.certificate == "SelfSigned":
+        flags["peer-auto-tls"] = "true"
+    peer_secret = peer.certificate == "Secret"
+    for prefix, side, secret in (("peer-", "peer", peer_secret), ("", "server", tls.server_secret)):
         if secret:
             flags[f"{prefix}cert-file"] = f"{TLS_PATH}/{side}/tls.crt"
             flags[f"{prefix}key-file"] = f"{TLS_PATH}/{side}/tls.key"
-    for prefix, side, secret in (("peer-", "peer", tls.peer_secret), ("", "client", tls.client_secret)):
+    for prefix, side, secret in (("peer-", "peer", peer_secret), ("", "client", tls.client_secret)):
         if secret:
             flags |= {f"{prefix}trusted-ca-file": f"{TLS_PATH}/{side}-ca/ca.crt", f"{prefix}client-cert-auth": "true"}
     # Flags without a value go last: one that does need a value would take the next argument for it.

@@ -17,11 +17,11 @@ from common.api.names import (
 from common.api.pods import outside_mesh, security_context
 from common.api.record import Record
 from common.errors import SpecError
-from common.gate import CONFIG_PATH, PEERS, PERMIT, PERMIT_PATH, SEED_PATH
+from common.gate import CONFIG_PATH, PEERS, PERMIT, PERMIT_PATH, SEED_PATH, TLS_PATH
 from common.kube.credentials import Credentials
 from common.kube.merge import strategic_merge
 from controllers.cluster.resources.config_map import config_map_name
-from controllers.cluster.resources.flags import OWNED, TLS_PATH, arguments
+from controllers.cluster.resources.flags import OWNED, arguments
 from controllers.cluster.resources.labels import copied
 from controllers.cluster.tls.certificates import trust_annotation
 
@@ -43,9 +43,9 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     try:
         spec = strategic_merge(ours, cluster.spec.pod_template.spec)
         etcd, gate = _guarded(spec, ours, "containers", "etcd"), _guarded(spec, ours, "initContainers", "gate")
-        own_data = [volume for volume in ours["volumes"] if volume["name"] == "data"]
-        if [volume for volume in spec["volumes"] if volume.get("name") == "data"] != own_data:
-            raise SpecError("spec.podTemplate.spec.volumes", "the volume `data` comes from spec.storage")
+        own_data = [volume for volume in ours["volumes"] if volume["name"] == record.claim]
+        if [volume for volume in spec["volumes"] if volume.get("name") == record.claim] != own_data:
+            raise SpecError("spec.podTemplate.spec.volumes", f"the volume `{record.claim}` comes from spec.storage")
         resources = etcd.get("resources", {})
         # A default request above the user's limit would be refused.
         defaults = {
@@ -80,8 +80,9 @@ def _guarded(merged: Json, ours: Json, kind: str, name: str) -> Json:
 
 
 def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
-    secrets = _tls_volumes(cluster, credentials)
-    data = {"name": "data", "mountPath": VOLUME_PATH}
+    secrets = _tls_volumes(cluster, record, credentials)
+    data = {"name": record.claim, "mountPath": VOLUME_PATH}
+    tls = {name: {"name": f"tls-{name}", "mountPath": f"{TLS_PATH}/{name}", "readOnly": True} for name in secrets}
     etcd = {
         "name": "etcd",
         "command": ["etcd"],
@@ -100,10 +101,7 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "livenessProbe": _probe("/livez", 10, 100),
         "readinessProbe": _probe("/readyz", 2, 3),
         "lifecycle": {"preStop": {"sleep": {"seconds": DRAIN_SECONDS}}},
-        "volumeMounts": [
-            data,
-            *({"name": f"tls-{name}", "mountPath": f"{TLS_PATH}/{name}", "readOnly": True} for name in secrets),
-        ],
+        "volumeMounts": [data, *tls.values()],
         "securityContext": CONFINED,
     }
     paths = {"gate-orders": CONFIG_PATH, "gate-permit": PERMIT_PATH, "gate-seed": SEED_PATH}
@@ -116,7 +114,11 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
             _field("POD_UID", "metadata.uid"),
             _field("MEMBER_NAMESPACE", "metadata.namespace"),
         ],
-        "volumeMounts": [data, *({"name": name, "mountPath": path, "readOnly": True} for name, path in paths.items())],
+        "volumeMounts": [
+            data,
+            *({"name": name, "mountPath": path, "readOnly": True} for name, path in paths.items()),
+            *(mount for name, mount in tls.items() if name.startswith("peer")),  # to check the routes in a join
+        ],
         "securityContext": CONFINED,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
@@ -135,7 +137,7 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "volumes": volumes,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,  # a Service named etcd would set ETCD_* variables
-        "securityContext": security_context(record) | {"fsGroupChangePolicy": "OnRootMismatch"},
+        "securityContext": _security_context(record),
         "topologySpreadConstraints": [
             {
                 "topologyKey": key,
@@ -148,11 +150,21 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
     }
 
 
-def _tls_volumes(cluster: Cluster, credentials: Credentials) -> dict[str, Json]:
+def _security_context(record: Record) -> Json:
+    """Adopted files stay their owner's, because not every volume obeys fsGroup."""
+    ours = security_context(record) | {"fsGroupChangePolicy": "OnRootMismatch"}
+    if not record.inherited:
+        return ours
+    user = record.inherited.user
+    return ours | {"runAsUser": user, "runAsNonRoot": bool(user)} | dict.fromkeys(("runAsGroup", "fsGroup"), user)
+
+
+def _tls_volumes(cluster: Cluster, record: Record, credentials: Credentials) -> dict[str, Json]:
     """Named keys only: a CA's Secret can hold its private key too."""
     tls, pair = cluster.spec.security.tls, [{"key": key, "path": key} for key in ("tls.crt", "tls.key")]
-    leaves = {"peer": tls.peer_secret, "server": tls.server_secret}
-    trusts = {"peer-ca": credentials.peer_trust, "client-ca": credentials.client_trust}
+    peer = (tls.peer_secret or record.tls.peer_secret) if record.peer_tls.certificate == "Secret" else ""
+    leaves = {"peer": peer, "server": tls.server_secret}
+    trusts = {"peer-ca": credentials.peer_trust if peer else None, "client-ca": credentials.client_trust}
     return {name: {"secretName": secret, "items": pair} for name, secret in leaves.items() if secret} | {
         name: {"secretName": trust.secret, "items": [{"key": trust.key, "path": "ca.crt"}]}
         for name, trust in trusts.items()

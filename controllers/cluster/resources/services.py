@@ -3,13 +3,17 @@
 from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.names import CLIENT_PORT, METRICS_PORT, PEER_PORT, SERVING
+from common.api.record import Record
 from common.kube.merge import strategic_merge
 
 
-def client_service(cluster: Cluster) -> Json:
+def client_service(cluster: Cluster, record: Record) -> Json:
     template = cluster.spec.service_template
     spec = strategic_merge({"ports": _ports(client=CLIENT_PORT, metrics=METRICS_PORT)}, template.spec)
-    spec["selector"] = cluster.selector | {SERVING: "true"}
+    spec["selector"] = cluster.selector | ({} if record.adopting else {SERVING: "true"})  # old Pods lack that label
+    if record.join and not record.join.serving and (source := cluster.spec.bootstrap.join):
+        spec["selector"] = source.labels
+        spec["ports"] = [p | {"targetPort": source.port} if p.get("name") == "client" else p for p in spec["ports"]]
     return _service(cluster.child_metadata(cluster.service_name, template.metadata), spec)
 
 

@@ -41,6 +41,6 @@ def _claim_template(cluster: Cluster, record: Record) -> Json:
     annotations = template.metadata.annotations | {LINEAGE: record.lineage}
     accepted = {"storageClassName": record.storage_class, "resources": {"requests": {"storage": record.volume_size}}}
     return {
-        "metadata": {"name": "data", "labels": template.metadata.labels, "annotations": annotations},
+        "metadata": {"name": record.claim, "labels": template.metadata.labels, "annotations": annotations},
         "spec": strategic_merge({"accessModes": ["ReadWriteOnce"]} | template.spec, accepted),
     }

@@ -14,7 +14,7 @@ from common.api.names import GROUP, ORDINALS
 from common.digest import digest
 from common.errors import SpecError
 from common.kube.credentials import CABundle, Credentials, KeyPair
-from common.kube.pods import container_status
+from common.kube.pods import container_status, etcd_flags
 from common.units import now, timestamp
 from controllers.cluster.tls import pem, rules
 from controllers.cluster.tls.chain import Chain
@@ -82,6 +82,8 @@ def _sides(credentials: Credentials) -> Iterator[tuple[Side, KeyPair, CABundle]]
 
 def _common_faults(cluster: Cluster, credentials: Credentials, pods: list[Json]) -> Iterator[str]:
     found = [(side, pair, _summary(side, pair, trust)) for side, pair, trust in _sides(credentials)]
+    if any("cert-file" in etcd_flags(pod["spec"]) for pod in pods if credentials.former_fault):
+        yield credentials.former_fault
     for side, pair, summary in found:
         yield summary.fault or min((_validity_fault(path) for path in summary.paths), key=bool)
         if side == "client" and cluster.spec.security.enable_auth and not (credentials.password or summary.is_root):

@@ -55,7 +55,7 @@ async def test_a_started_member_that_keeps_its_port_shut_is_sent_an_entry(stage,
     leader = Mock(healthy=True, is_leader=True, client=AsyncMock())
     leader.client.add_idle_entry.side_effect = EtcdError("timed out")  # which must not fail the pass
     observed = Mock(quorum=True, members=[learner])
-    await nudge_starting_member(Mock(probes={"main-0": leader}, desired=Mock(paused=paused), state=observed))
+    await nudge_starting_member(Mock(probes={"main-0": leader}, may_act=not paused, state=observed))
     assert leader.client.add_idle_entry.await_count == sends
 
 

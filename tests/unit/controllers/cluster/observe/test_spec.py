@@ -145,7 +145,9 @@ def test_a_pod_template_merges_by_key():
 
 
 def test_a_service_template_merges_ports_by_number():
-    service = client_service(cluster(serviceTemplate={"spec": {"ports": [{"port": 2379, "nodePort": 30000}]}}))
+    service = client_service(
+        cluster(serviceTemplate={"spec": {"ports": [{"port": 2379, "nodePort": 30000}]}}), Record()
+    )
     assert [(port["name"], port.get("nodePort")) for port in service["spec"]["ports"]] == [
         ("client", 30000),
         ("metrics", None),
@@ -159,7 +161,7 @@ def test_the_long_form_of_storage():
         "resources": {"requests": {"storage": "4Gi"}},
     }
     declared = cluster(storage={"volumeClaimTemplate": {"spec": long_form}})
-    assert (declared.spec.storage_class, declared.spec.storage_size) == ("slow", "4Gi")
+    assert (declared.spec.storage_class, declared.spec.storage_size()) == ("slow", "4Gi")
     record = RECORD.model_copy(update={"storage_class": "slow", "volume_size": "4Gi"})
     assert stateful_set(declared, record, Credentials())["spec"]["volumeClaimTemplates"][0]["spec"] == long_form
 

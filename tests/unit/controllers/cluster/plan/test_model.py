@@ -10,67 +10,8 @@ from common.etcd.members import quorum
 from common.etcd.versions import Version
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan import actions
-from controllers.cluster.plan.state import Node
-from tests.support.model import BROKEN, CLASSES, FLAPPING, UNREADY, World
-
-VERSIONS = [Version(3, 5, 37), Version(3, 6, 14), Version(3, 6, 18), Version(3, 7, 5)]
-
-
-def change_spec(world):
-    random, desired = world.random, world.desired
-    request = {
-        "restart": str(random.random()),
-        "replace-member": f"m-{random.randrange(5)}#{random.random()}",
-        "restore": f"latest#{random.randrange(3)}",
-    }
-    kind = random.choice(list(request))
-    choices = [
-        {"replicas": random.choice([1, 2, 3, 3, 4, 5] + [0] * desired.persistent)},
-        {"config": random.choice(["a", "b", "c", BROKEN, UNREADY, FLAPPING])},
-        {"version": random.choice(VERSIONS) if world.record.settled else desired.version},
-        {"storage_class": random.choice(list(CLASSES))},
-        {"volume_size": str(parse_quantity(desired.volume_size) + 2**30)},
-        {"replace_after": random.choice([None, timedelta(seconds=20)])},
-        {"requests": desired.requests | {kind: request[kind]}},
-    ]
-    world.desired = replace(desired, **random.choice(choices))
-
-
-def harm(world, ordinal, how):
-    pod, volume = world.pods[ordinal], world.volumes[ordinal]
-    if how == "cut off":
-        pod.cut_off = not pod.cut_off
-    elif how == "delete Pod":
-        pod.terminating = True
-    elif how == "delete PVC":
-        volume.deleting, pod.terminating = world.desired.persistent, True
-    elif how == "delete Node":
-        volume.node, pod.terminating = Node("gone", ready=False, retired="has been deleted"), True
-        volume.data, pod.stage = None, "down" if pod.stage == "running" else pod.stage
-    elif volume.data:
-        volume.data = replace(volume.data, corrupt=True) if how == "corrupt" else None
-        pod.stage = "down" if pod.stage == "running" else pod.stage
-
-
-def inject_fault(world):
-    """Any fault that leaves a majority's data."""
-    if not (world.pods and world.etcd) or world.record.swap:
-        return
-    ordinal = world.random.choice(list(world.pods))
-
-    def lasts(other):
-        going = other in world.pods and world.pods[other].terminating and not world.desired.persistent
-        return other != ordinal and world.intact(other) and not (going or world.volumes[other].deleting)
-
-    # A second member that is about to be the only one must not lose its data either.
-    voters = world.etcd.voters
-    spare = sum(map(lasts, voters)) >= quorum(len(voters)) and not world.pods[ordinal].permit
-    faults = (
-        ["cut off"]
-        + ["delete Pod"] * world.desired.persistent
-        + ["delete Pod", "delete PVC", "delete Node", "wipe", "corrupt"] * spare
-    )
-    harm(world, ordinal, world.random.choice(faults))
+from tests.support.model import World
+from tests.support.model_faults import VERSIONS, change_spec, harm, inject_fault
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -97,6 +38,7 @@ def test_the_promises_hold_through_changes_faults_and_crashes_and_the_cluster_co
             world.run()
     assert sorted(world.etcd.voters) == sorted(world.pods) == list(range(world.desired.replicas))
     assert {pod.version for pod in world.pods.values()} == {world.desired.version}
+    assert {peer.urls for peer in world.etcd.peers.values()} == {(world.desired.peer_urls[o],) for o in world.pods}
     if world.desired.persistent:
         wanted = (world.desired.storage_class, parse_quantity(world.desired.volume_size))
         assert {(v.storage_class, v.size) for v in world.volumes.values() if not v.deleting} == {wanted}

@@ -33,7 +33,7 @@ async def read(spec=None, **secrets):
     async def secret(namespace, name, field):
         return {key: value.encode() for key, value in secrets.get(name, GOOD.secret(CA)).items()}
 
-    return cluster, await Credentials.read(SimpleNamespace(secret=secret), cluster)
+    return cluster, await Credentials.read(SimpleNamespace(secret=secret), cluster, cluster.status.record)
 
 
 async def faults(spec=None, pods=(), **secrets):

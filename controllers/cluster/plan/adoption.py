@@ -1,0 +1,85 @@
+"""Taking over the aenix operator's members. One write to the record begins it, and the rest is an ordinary rollout."""
+
+from collections.abc import Iterator
+
+from common.api.names import GROUP
+from common.api.status import AWAITING_ADOPTION
+from common.digest import digest
+from common.etcd.versions import OLDEST, SERIES
+from controllers.cluster.plan.actions import Action, Wait, save
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.requests import open_request
+from controllers.cluster.plan.state import ObservedState
+
+
+def obstacles(desired: DesiredState, observed: ObservedState) -> list[str]:
+    found = (*_in_the_spec(desired, observed), *_in_the_members(desired, observed)) if observed.aenix else ()
+    return [f"{obstacle}." for obstacle in dict.fromkeys(found) if obstacle]
+
+
+def _in_the_spec(desired: DesiredState, observed: ObservedState) -> Iterator[str]:
+    yield desired.invalid or desired.certificate_fault(observed.record.voters)
+    if desired.paused:
+        yield "spec.paused is set"
+    if observed.foreign_object:
+        yield f"{observed.foreign_object} has a name that the operator needs, and belongs to something else"
+    if desired.version and observed.record.running not in ("", str(desired.version)):
+        yield f"the spec asks for etcd {desired.version}, and the members run {observed.record.running}; adopt first"
+    yield observed.aenix.fault if observed.aenix else ""
+
+
+def _in_the_members(desired: DesiredState, observed: ObservedState) -> Iterator[str]:
+    if not observed.quorum:
+        yield "no quorum answers"
+    for peer in observed.unknown_members:
+        yield f"the member at {peer.url} has no Pod of this cluster; remove it with etcdctl member remove {peer.id:x}"
+    for member in (member for member in observed.members if member.pod or member.peer):
+        if not member.in_service:
+            yield f"{member.name}: {'its Pod is not ready' if member.healthy else observed.problem(member).message}"
+        if member.state and (member.state.version < OLDEST or member.state.version.series not in SERIES):
+            yield f"etcd {member.state.version} is not supported; set the image to {OLDEST} or later"
+    pods = [voter.pod for voter in observed.voters if voter.pod]
+    versions = {voter.state.version for voter in observed.voters if voter.state}
+    if len({pod.peer_tls for pod in pods}) > 1 or len(versions) > 1:
+        yield "the members differ in their versions or their peer TLS; let the StatefulSet finish its rollout"
+    if any(pod.peer_tls and pod.peer_tls.certificate == "Secret" for pod in pods) and not desired.tls.peer_secret:
+        yield "the members have peer certificates, and spec.security.tls.peerSecret is not set"
+
+
+def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record, request = observed.record, open_request(desired, observed.record, "adopt")
+    if (found := obstacles(desired, observed)) or not request:
+        why = "The aenix operator made these members, and they are neither healed nor changed until you adopt them."
+        advice = f"In the way: {' '.join(found)}" if found else f"To do that: {desired.annotate} {GROUP}/adopt=yes"
+        return save(record, backup_for="") or Wait(f"{why} {advice}", AWAITING_ADOPTION)
+    if desired.backs_up and not record.backup_for.startswith(f"{digest(request)}@"):
+        return save(record, backup_for=f"{digest(request)}@{record.serial}")
+    if desired.backs_up and observed.backup_taken_for != record.backup_for:
+        return Wait("Waiting for a backup before the adoption; see BackupReady.", "AwaitingBackup")
+    pod = observed.voters[0].pod
+    assert observed.aenix and pod and pod.peer_tls
+    peer = record.with_peer_tls(pod.peer_tls, desired.peer_urls[0])
+    return save(
+        record,
+        "Adopting the members. The StatefulSet is replaced, and then each member restarts in turn.",
+        "Adopting",
+        unmanaged="",
+        adopting=[voter.name for voter in observed.voters],
+        handled=record.requests.add("adopt", request),
+        image=observed.aenix.image,
+        peer_url=peer.peer_url,
+        peer_certificate=peer.peer_certificate,
+        volume_size=desired.volume_size,
+        storage_class=desired.storage_class,
+        auth=desired.auth,
+        restart_requested=desired.window is not None,
+        backup_for="",
+    )
+
+
+def end(observed: ObservedState) -> Action | None:
+    """A member that has passed a gate has a marker on its data."""
+    pods = [member.pod for member in observed.members if member.pod or member.peer]
+    if not (observed.record.adopting and all(pod and pod.has_gate and pod.ready for pod in pods)):
+        return None
+    return save(observed.record, "Every member of the aenix operator has been adopted.", "AdoptionEnded", adopting=[])

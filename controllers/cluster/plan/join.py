@@ -1,0 +1,148 @@
+"""Joining a running etcd, and the cutover that removes its members.
+
+Until the cutover, the source's voters are a quorum by themselves and one of them leads. So we have one voter fewer than
+the source, and one more member waits as a learner.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from common.api.names import GROUP
+from common.api.record import Join
+from common.api.status import AWAITING_CUTOVER
+from common.etcd.members import quorum
+from common.etcd.versions import SERIES, Version
+from common.kube.lease import Priority
+from common.units import format_bytes
+from controllers.cluster.plan import healing, membership, rollout, versions
+from controllers.cluster.plan.actions import Action, MoveLeader, MoveLeaderToExternal, RemoveExternal, Wait, save
+from controllers.cluster.plan.desired import DesiredState, default_quota
+from controllers.cluster.plan.outage import external_outage
+from controllers.cluster.plan.predicates import can_spare, next_to_join, remove, wait_for, wait_until_in_service
+from controllers.cluster.plan.requests import open_request
+from controllers.cluster.plan.state import ExternalMember, ObservedState
+
+_FIELD = "spec.bootstrap.join"
+_UNREADY_LEARNERS = Version(3, 5, 19)
+
+
+def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
+    if action := _blocked(desired, observed):
+        return action
+    record, id = observed.record, next(m.state.cluster_id for m in observed.external_members if m.state)
+    changes = {"epoch": f"1-{observed.token}", "settled": True, "running": record.version}
+    why = f"Joining the etcd {id:x}, which has {len(observed.external_voters)} voters."
+    return save(record, why, "Joining", join=Join(cluster_id=f"{id:x}"), **changes)
+
+
+def share(desired: DesiredState, observed: ObservedState) -> DesiredState:
+    """With only as many members as may join now."""
+    join = observed.record.join
+    if not observed.quorum or (join and join.cutover):
+        return desired
+    return replace(desired, replicas=min(desired.replicas, len(observed.external_voters)))
+
+
+def advance(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """`desired` is the `share`."""
+    join = observed.record.join
+    assert join
+    if not observed.quorum:
+        return Wait(*reversed(external_outage(observed, _FIELD)))
+    if join.cutover and not desired.replicas:
+        return Wait("spec.replicas: the cutover has begun, and needs at least one member.", "InvalidSpec")
+    stays = desired.replicas and (join.cutover or len(observed.external_voters) > 1)
+    serving = bool(stays and observed.voters and (join.serving or any(v.in_service for v in observed.voters)))
+    return (
+        save(observed.record, join=join.model_copy(update={"serving": serving}))
+        or healing.heal_membership(desired, observed)
+        or (_cut_over if join.cutover or not observed.external_voters else _join)(desired, observed)
+    )
+
+
+def _join(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record, learners = observed.record, [m for m in observed.members if m.peer and m.peer.learner]
+    if action := _leave_the_source_in_charge(desired, observed):
+        return action
+    if not desired.replicas:
+        why = "No member of this cluster is left in the source, which is as it was. You can delete the EtcdCluster."
+        return wait_for(observed, (m for m in observed.members if m.pod)) or Wait(why, "Withdrawn")
+    if next_to_join(desired, observed) or not all(map(observed.awaits_cutover, learners)):
+        return _blocked(desired, observed) or membership.resize(desired, observed)
+    if (request := open_request(desired, record, "cutover")) and record.join:
+        changes = {"join": record.join.model_copy(update={"cutover": True})}
+        why = "A cutover was requested."
+        return save(record, why, "CutoverRequested", handled=record.requests.add("cutover", request), **changes)
+    why = f"Both Services serve the same data. Move the clients, then run: {desired.annotate} {GROUP}/cutover=yes"
+    if found := list(_obstacles(desired, observed)):
+        return Wait(f"{why} (meanwhile no member is changed, because {'; '.join(found)})", AWAITING_CUTOVER)
+    return versions.prepare(desired, observed) or rollout.roll(desired, observed) or Wait(why, AWAITING_CUTOVER)
+
+
+def _leave_the_source_in_charge(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """A leader of ours would compact the source's history by our settings, and its failure would pause the source."""
+    healthy = [voter for voter in observed.external_voters if voter.healthy]
+    if healthy and (peer := healthy[0].peer) and any(voter.is_leader for voter in observed.voters):
+        why = f"Moving leadership to {healthy[0].name}, because the source leads until the cutover."
+        return MoveLeaderToExternal(why, peer.id, lease=Priority.ROUTINE)
+    last = observed.voters[-1:]
+    if not (last and (last[0].ordinal >= desired.replicas or len(observed.voters) >= len(observed.external_voters))):
+        return None
+    if not can_spare(observed, last[0]):
+        return Wait(f"{last[0].name} has to leave, but the quorum needs it while other members are down.")
+    return remove(desired, observed, last[0], "it is no longer wanted", Priority.ROUTINE)
+
+
+def _cut_over(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """A member that is down goes first, because etcd adds none beside it. So does one that has added itself again."""
+    left = [member for member in observed.external_members if member.peer]
+    if not left:
+        return save(observed.record, "The source's members are gone. You can delete their Pods.", "CutOver", join=None)
+    is_healthy = [voter.healthy for voter in observed.voters] + [voter.healthy for voter in observed.external_voters]
+    down = [member for member in left if not member.healthy]
+    if down and sum(is_healthy) >= quorum(len(is_healthy) - down[0].is_voter):
+        return _remove(down[0])
+    if action := membership.resize(desired, observed) or wait_until_in_service(observed):
+        return action
+    if down or not observed.voters:
+        return Wait("Waiting for more members to be healthy, so that the quorum can do without the source's.")
+    if not any(voter.is_leader for voter in observed.voters):
+        first = observed.voters[0]
+        return MoveLeader(f"Moving leadership to {first.name} for the cutover.", first.ordinal, lease=Priority.ROUTINE)
+    return _remove(left[-1])
+
+
+def _remove(member: ExternalMember) -> Action:
+    assert member.peer
+    why = f"Removing {member.name} from the membership for the cutover. Its Pod and its volume stay."
+    return RemoveExternal(why, member.peer.id, lease=Priority.URGENT)
+
+
+def _blocked(desired: DesiredState, observed: ObservedState) -> Wait | None:
+    found = list(_obstacles(desired, observed))
+    return Wait(f"No member joins, because {'; '.join(found)}.", "CannotJoin") if found else None
+
+
+def _obstacles(desired: DesiredState, observed: ObservedState) -> Iterator[str]:
+    """A gate checks trust and routes, which only the new member's own Pod can do."""
+    record, source = observed.record, observed.external_members
+    if not (observed.quorum and desired.joins):
+        yield external_outage(observed, _FIELD)[1].rstrip(".") if desired.joins else f"{_FIELD} was removed"
+        return
+    yield from (f"the source's {m.name} is not healthy: {m.problem.message}" for m in source if not m.healthy)
+    if not observed.external_voters:
+        yield f"{_FIELD}.podSelector matches no voter of another etcd"
+    states, ours = [member.state for member in source if member.state], Version.parse(record.version)
+    for kind in sorted({alarm.kind for state in states for alarm in state.alarms}):
+        yield f"the source has the alarm {kind}"
+    if len(series := sorted({state.version.series for state in states})) > 1 or not set(series) <= set(SERIES):
+        yield f"the source runs etcd {' and '.join(series)}, and must run just one of {', '.join(SERIES)}"
+    elif series and {ours.series, (desired.version or ours).series} != {series[0]}:
+        yield f"the source runs etcd {series[0]}, so spec.version must be a {series[0]} release until the cutover"
+    elif ours < _UNREADY_LEARNERS:
+        yield f"before etcd {_UNREADY_LEARNERS} the Service would send clients to a learner; raise spec.version"
+    # Any member that reaches its quota raises NOSPACE for all.
+    needed = max((max(member.quota, member.state.db_size) for member in source if member.state), default=0)
+    if (quota := desired.quota or default_quota(record)) < needed:
+        advice = "raise spec.storage.size to four times that, or set spec.options.quota-backend-bytes"
+        yield f"the quota of {format_bytes(quota)} is below the source's {format_bytes(needed)}; {advice}"

@@ -1,0 +1,112 @@
+"""The model with members that are not ours: the source of a join, and the aenix operator's."""
+
+from dataclasses import replace
+
+from common.api.record import Inherited, PeerTls
+from common.etcd.members import MemberState, Peer, quorum
+from common.etcd.versions import DEFAULT
+from common.gate import GateConfig
+from common.kube.quantity import parse_quantity
+from controllers.cluster.plan import actions
+from controllers.cluster.plan.state import HEALTHY, AenixSettings, ExternalMember, Problem
+from tests.support.model import Data, Etcd, Pod, Volume, World
+
+SOURCE = 100
+"""The source's members have the ordinals from here on."""
+
+
+class Inhabited(World):
+    """etcd runs before the operator has an epoch for it."""
+
+    def populate(self, urls, peer_tls):
+        self.epochs[""] = Etcd(DEFAULT.minor)
+        for ordinal, url in urls.items():
+            self.add(ordinal, url, peer_tls)
+        self.tick(0)
+
+    def add(self, ordinal, url, peer_tls):
+        self.etcd.peers[ordinal] = peer = Peer(next(self.ids), f"m-{ordinal}", peer_tls.url(url), False)
+        data = Data(self.record.epoch, peer.id, marked=False)
+        self.volumes[ordinal] = Volume("plain", parse_quantity("8Gi"), data)
+        self.pods[ordinal] = self.foreign_pod(peer_tls)
+
+    def foreign_pod(self, peer_tls):
+        return Pod(
+            "", DEFAULT, False, GateConfig(), self.now, "running", ready=True, synced=self.now, peer_tls=peer_tls
+        )
+
+    def _begin_epoch(self, record):
+        if self.record.epoch:
+            return super()._begin_epoch(record)
+        self.epochs[record.epoch] = self.epochs.pop("")
+        for volume in (volume for volume in self.volumes.values() if volume.data):
+            volume.data.epoch = record.epoch
+        return None
+
+    def _act(self, action, crash):
+        if isinstance(action, actions.SaveRecord) and not action.record.epoch:
+            self.record = action.record
+        else:
+            super()._act(action, crash)
+
+
+class Joined(Inhabited):
+    def __init__(self, random, size=3, **desired):
+        super().__init__(random, joins=True, **desired)
+        self.quota = 2**31
+        self.populate({SOURCE + i: f"http://old-{i}:2380" for i in range(size)}, PeerTls("http", ""))
+
+    @property
+    def source(self):
+        return [ordinal for ordinal in self.etcd.peers if ordinal >= SOURCE]
+
+    def observe(self):
+        observed = super().observe()
+        if self.record.epoch and not self.record.join:
+            return observed
+        return replace(observed, unknown_members=(), external_members=tuple(map(self._external, self.source)))
+
+    def _external(self, ordinal):
+        peer, answers = self.etcd.peers[ordinal] if self.sees_quorum else None, self.answers(ordinal)
+        state = MemberState(ordinal, 1, DEFAULT, self.leader if self.has_quorum else -1) if answers else None
+        problem = HEALTHY if (healthy := answers and self.has_quorum) else Problem("NoQuorum", "it is down")
+        return ExternalMember(f"old-{ordinal}", peer, state, healthy, problem, self.quota)
+
+    def _act(self, action, crash):
+        if isinstance(action, actions.RemoveExternal | actions.MoveLeaderToExternal):
+            ordinal = next(ordinal for ordinal in self.source if self.etcd.peers[ordinal].id == action.id)
+        if isinstance(action, actions.RemoveExternal):
+            assert self.desired.requests.get("cutover"), "a member of the source is removed unasked"
+            assert ordinal != self.leader or not self.answers(ordinal), "the leader is removed"
+            self.catch_up()
+            del self.etcd.peers[ordinal], self.pods[ordinal], self.volumes[ordinal]
+        elif isinstance(action, actions.MoveLeaderToExternal):
+            self.leader = ordinal
+        else:
+            super()._act(action, crash)
+        if isinstance(action, actions.PromoteLearner) and not self.desired.requests.get("cutover"):
+            assert len(self.source) >= quorum(len(self.etcd.voters)), "the source depends on our members"
+
+
+class Aenix(Inhabited):
+    def __init__(self, random, replicas=3, **desired):
+        super().__init__(random, replicas=replicas, **desired)
+        self.peer_tls, self.size = PeerTls("https", "SelfSigned"), replicas
+        self.populate(dict(enumerate(self.desired.peer_urls[:replicas])), self.peer_tls)
+
+    def _run_stateful_set(self, ordinal):
+        if self.applied.version:
+            super()._run_stateful_set(ordinal)
+        elif ordinal < self.size and self.pods[ordinal].terminating:
+            self.pods[ordinal] = self.foreign_pod(self.peer_tls)
+
+    def observe(self):
+        observed = super().observe()
+        if self.record.epoch and not self.record.unmanaged:
+            return observed
+        return replace(observed, aenix=AenixSettings(Inherited(claim="data" * self.desired.persistent), "etcd"))
+
+    def _act(self, action, crash):
+        only_notes = isinstance(action, actions.SaveRecord) and action.record.unmanaged
+        assert self.desired.requests.get("adopt") or only_notes or isinstance(action, actions.Wait), "a change unasked"
+        super()._act(action, crash)
