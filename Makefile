@@ -23,7 +23,7 @@ REQUIREMENTS := --quiet --requirement requirements-dev.txt --editable .
 # The tests start hundreds of Python processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-cgroup2 test-lower test-alone test-features test-workers test-long test-nodes test-neighbours test-ipv6 lint demo bench chaos chaos-guards fuzz image up down generate
+.PHONY: test test-cgroup2 test-lower test-alone test-features test-workers test-long test-nodes test-moves test-neighbours test-ipv6 lint demo bench chaos chaos-guards fuzz image up down generate
 
 # The tests that run alone mostly wait, so the lower tiers run beside them.
 # The sandbox starts with a release, which the first of them upgrades to this checkout.
@@ -53,8 +53,14 @@ test-features:
 test-workers: up
 	sandbox/run pytest tests/e2e -m "nodes and not long"
 
-test-long: up
+test-long:
+	$(MAKE) up ETCD=v3.5.12
 	sandbox/run pytest -ra tests/e2e -m "long and not nodes and not alone" --numprocesses 4 --maxschedchunk 1
+
+test-moves:
+	$(MAKE) up ETCD=v3.5.12
+	sandbox/run pytest -ra tests/e2e/test_moves.py -m "not alone" --numprocesses 4 --maxschedchunk 1
+	sandbox/run pytest -ra tests/e2e/test_moves.py -m alone
 
 test-neighbours: up
 	$(BIN)/python -m tests.support.neighbours
@@ -88,7 +94,8 @@ demo: $(VENV)
 	$(BIN)/python -m sandbox.demo --context="$$CONTEXT" --bucket="$$BUCKET" --endpoint="$$ENDPOINT" --region="$$REGION"
 endif
 
-bench: up
+bench:
+	$(MAKE) up ETCD=v3.5.12
 	sandbox/run python -m benchmarks $(BENCH) --rounds $(ROUNDS)
 
 chaos: up

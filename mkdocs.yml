@@ -37,7 +37,11 @@ nav:
   - keep-outside.md
   - monitoring.md
   - rotate.md
+- Moving in:
   - migrating.md
+  - adopt.md
+  - join.md
+  - external.md
 - Concepts:
   - glossary.md
   - architecture.md

@@ -6,13 +6,14 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import backups, change_log, fleet, key_restore, large_logs, members, neighbours, pauses
+from benchmarks import backups, change_log, fleet, key_restore, large_logs, members, moves, neighbours, pauses
 from benchmarks.figures import HEADING
 
 BENCHMARKS = {
     "birth": members.birth,
     "healing": members.healing,
     "rollout": pauses.rollout,
+    "moves": moves.pauses,
     "defrag": pauses.defrag,
     "restore": pauses.restore,
     "keys": key_restore.restore,

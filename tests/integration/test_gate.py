@@ -233,3 +233,29 @@ def test_a_learners_data_says_that_it_cannot_bootstrap_a_cluster(gate, volume, t
     write_marker(volume.data, DataDirMarker("line", "1-a"))
     found = built(gate, seed("survivor"))
     assert found.damaged and found.no_vote, found.error
+
+
+@pytest.mark.parametrize(
+    ("namespace", "adopting", "passes"), [("team", "m-0,m-1", True), ("team", "m-1", False), ("other", "m-0", False)]
+)
+def test_unmarked_data_is_adopted_only_for_a_named_member_of_this_very_cluster(
+    volume, tmp_path, namespace, adopting, passes
+):
+    url = "https://m-0.m-headless.team.svc:2380"
+    with scratch_etcd("3.5", volume.data, f"--initial-cluster=scratch={url}", f"--initial-advertise-peer-urls={url}"):
+        pass
+    gate = Gate(volume, "m-0", "uid", tmp_path / "no-secret", namespace)
+    assert gate.attempt(CURRENT, None).disk == "foreign"
+    assert (gate.attempt(GateConfig("line", "1-a", adopting=adopting), None) is None) == passes
+    assert (read_marker(volume.data) is not None) == passes
+
+
+@pytest.mark.parametrize(
+    ("namespace", "joining", "passes"), [("team", True, True), ("team", False, False), ("copy", True, False)]
+)
+def test_a_learner_may_restart_on_data_that_names_only_the_source(volume, tmp_path, namespace, joining, passes):
+    url = "http://old-0.old-headless.team.svc:2380"
+    with scratch_etcd("3.6", volume.data, f"--initial-cluster=scratch={url}", f"--initial-advertise-peer-urls={url}"):
+        write_marker(volume.data, DataDirMarker("line", "1-a"))
+    gate = Gate(volume, "m-0", "uid", tmp_path / "no-secret", namespace)
+    assert (gate.attempt(GateConfig("line", "1-a", joining=joining), None) is None) == passes

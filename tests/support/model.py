@@ -164,7 +164,8 @@ class World:
         pods = {o: self.pods[o] for o in (self.etcd.voters if self.etcd else ()) if self.up(o)}
         for ordinal, called in pods.items():
             scheme, certificate = called.peer_tls
-            assert any(url.startswith(f"{scheme}:") for url in self.etcd.peers[ordinal].urls), "no URL leads to a voter"
+            urls = self.etcd.peers[ordinal].urls
+            assert any(url.startswith(f"{scheme}:") or "elsewhere" in url for url in urls), "no URL leads to a voter"
             trusted = all(caller.peer_tls.certificate == certificate for caller in pods.values())
             assert scheme == "http" or trusted, "two voters do not trust each other"
 
@@ -229,12 +230,22 @@ class World:
         elif pod.stage in ("pending", "gate"):
             pod.stage = "down" if self._gate_passes(ordinal, pod, self.volumes[ordinal]) else "gate"
         elif pod.stage == "down" and data and not data.corrupt and not pod.broken and pod.version.patch != 99:
-            pod.stage = "running" if self._loads(pod, data) else "down"
+            pod.stage = "running" if self._loads(pod, data) and self._knows_its_peers(ordinal, pod) else "down"
         pod.ready = pod.stage == "running" and self.up(ordinal) and self.has_quorum and ordinal in self.etcd.voters
         pod.ready &= pod.config != UNREADY and (
             pod.config != FLAPPING or self.now < pod.created + timedelta(seconds=14)
         )
         pod.was_ready |= pod.ready
+
+    def _knows_its_peers(self, ordinal, pod):
+        """etcd refuses to join with an --initial-cluster that is not the membership."""
+        own = self.etcd.peers.get(ordinal)
+        told = {pair.partition("=")[2] for pair in pod.peers.split(",")[1:]}
+        return (
+            not (own and told)
+            or own.name
+            or told == {url for p in self.etcd.peers.values() if p != own for url in p.urls}
+        )
 
     def _loads(self, pod, data):
         return not data or 0 <= pod.version.minor - self.epochs[data.epoch].minor <= 1
@@ -339,7 +350,8 @@ class World:
 
     def reconcile(self, crash=False):
         """One pass. With `crash`, an action of several calls gets no further than the first."""
-        action = plan(self.desired, self.observe())
+        config = self.desired.config + self.desired.tls.peer_secret  # the real hash covers the Secrets too
+        action = plan(replace(self.desired, config=config), self.observe())
         self.story.append(action)
         voters = len(self.etcd.voters) if self.has_quorum else 0
         if type(action) not in self.refused:

@@ -53,7 +53,7 @@ class Inhabited(World):
 class Joined(Inhabited):
     def __init__(self, random, size=3, **desired):
         super().__init__(random, joins=True, **desired)
-        self.quota = 2**31
+        self.settings = (2**31, False)
         self.populate({SOURCE + i: f"http://old-{i}:2380" for i in range(size)}, PeerTls("http", ""))
 
     @property
@@ -70,7 +70,7 @@ class Joined(Inhabited):
         peer, answers = self.etcd.peers[ordinal] if self.sees_quorum else None, self.answers(ordinal)
         state = MemberState(ordinal, 1, DEFAULT, self.leader if self.has_quorum else -1) if answers else None
         problem = HEALTHY if (healthy := answers and self.has_quorum) else Problem("NoQuorum", "it is down")
-        return ExternalMember(f"old-{ordinal}", peer, state, healthy, problem, self.quota)
+        return ExternalMember(f"old-{ordinal}", peer, state, healthy, problem, *self.settings)
 
     def _act(self, action, crash):
         if isinstance(action, actions.RemoveExternal | actions.MoveLeaderToExternal):
@@ -84,7 +84,7 @@ class Joined(Inhabited):
             self.leader = ordinal
         else:
             super()._act(action, crash)
-        if isinstance(action, actions.PromoteLearner) and not self.desired.requests.get("cutover"):
+        if isinstance(action, actions.PromoteLearner) and self.record.join and "cutover" not in self.desired.requests:
             assert len(self.source) >= quorum(len(self.etcd.voters)), "the source depends on our members"
 
 

@@ -7,7 +7,7 @@ from common.api.model import Json
 from common.etcd.errors import HandshakeFailed, LoginRefused, OtherCluster
 from common.etcd.members import Peer
 from common.etcd.target import Probe
-from common.kube.pods import quota_of
+from common.kube.pods import etcd_flags, quota_of
 from controllers.cluster.plan.state import HEALTHY, ExternalMember, Problem
 
 
@@ -23,8 +23,8 @@ def external_members(
         probe = probes[pod["metadata"]["name"]]
         peer = left.pop(f"{probe.state.id:x}" if probe.state else known.get(probe.name, ""), None)
         if peer or peers is None:
-            quota = quota_of(pod["spec"], probe.state)
-            members.append(ExternalMember(probe.name, peer, probe.state, probe.healthy, _problem(probe), quota))
+            settings = quota_of(pod["spec"], probe.state), etcd_flags(pod["spec"]).get("auth-token", "")[:3] == "jwt"
+            members.append(ExternalMember(probe.name, peer, probe.state, probe.healthy, _problem(probe), *settings))
     absent = Problem("NoPod", "podSelector matches no Pod that answers for it")
     members += [ExternalMember(peer.name[:253] or id, peer, problem=absent) for id, peer in left.items()]
     return tuple(sorted(members, key=lambda member: member.peer.id if member.peer else 0))

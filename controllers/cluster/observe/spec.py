@@ -108,6 +108,7 @@ def read_spec(
         storage_class=spec.storage_class,
         volume_size=size,
         quota=int(options.get("quota-backend-bytes", 0)),
+        signs_tokens=options.get("auth-token", "").startswith("jwt"),
         bootstrap=source,
         origin=_origin(spec),
     )

@@ -44,6 +44,8 @@ class DesiredState:
     quota: int = 0
     """From spec.options. It is 0 if they have none."""
     auth: bool = False
+    signs_tokens: bool = False
+    """Logins give JSON Web Tokens."""
     has_password: bool = True
     replace_after: timedelta | None = None
     recover: bool = False

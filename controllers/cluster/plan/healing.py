@@ -125,12 +125,22 @@ def _removal_reason(desired: DesiredState, observed: ObservedState, member: Memb
         return "it is no longer wanted"
     if why := replacement_reason(desired, observed, member):
         return why
-    told = member.pod and member.pod.permit and member.pod.stage != "running" and member.pod.peers
-    if told and member.peer and not member.peer.name and told != peers_of(observed, member):
-        return "the membership has changed before it could start"  # etcd would refuse its --initial-cluster
+    if why := _void_learner_reason(desired, observed, member):
+        return why
     if (node := member.volume_node) and node.retired:
         return f"its volume is on the node {node.name}, which {node.retired}"
     return f"it has been unreachable for over {desired.replace_after}" if _overdue(desired, observed, member) else ""
+
+
+def _void_learner_reason(desired: DesiredState, observed: ObservedState, member: Member) -> str:
+    peer, pod = member.peer, member.pod
+    if not (peer and peer.learner and pod):
+        return ""
+    if observed.record.peer_tls.url(desired.peer_urls[member.ordinal]) not in peer.urls:
+        return "peer TLS has changed since it was added"
+    # etcd would refuse its --initial-cluster.
+    is_misinformed = not peer.name and pod.stage != "running" and pod.peers not in ("", peers_of(observed, member))
+    return "the membership has changed before it could start" if is_misinformed and pod.permit else ""
 
 
 def _overdue(desired: DesiredState, observed: ObservedState, member: Member) -> bool:

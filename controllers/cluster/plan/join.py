@@ -141,6 +141,9 @@ def _obstacles(desired: DesiredState, observed: ObservedState) -> Iterator[str]:
         yield f"the source runs etcd {series[0]}, so spec.version must be a {series[0]} release until the cutover"
     elif ours < _UNREADY_LEARNERS:
         yield f"before etcd {_UNREADY_LEARNERS} the Service would send clients to a learner; raise spec.version"
+    # For each login at such a member, one with simple tokens would accept a token that is easy to guess.
+    if any(member.signs_tokens for member in source) and not desired.signs_tokens:
+        yield "the source signs its tokens, so spec.options.auth-token must be jwt too"
     # Any member that reaches its quota raises NOSPACE for all.
     needed = max((max(member.quota, member.state.db_size) for member in source if member.state), default=0)
     if (quota := desired.quota or default_quota(record)) < needed:

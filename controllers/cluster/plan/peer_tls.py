@@ -67,7 +67,8 @@ def _following(desired: DesiredState, observed: ObservedState) -> PeerTls | None
     is_held = desired.invalid or observed.stuck_template or desired.certificate_fault(observed.record.voters)
     if is_held or observed.record.adopting or not running <= {present, following}:
         return None
-    return following if following in running or all(voter.in_service for voter in observed.voters) else None
+    is_quiet = all(member.in_service for member in observed.members if member.peer)
+    return following if following in running or is_quiet else None
 
 
 def _running(observed: ObservedState) -> set[PeerTls]:

@@ -185,6 +185,7 @@ class ExternalMember:
     problem: Problem = HEALTHY
     quota: int = 0
     """0 stands for no limit."""
+    signs_tokens: bool = False
 
     @property
     def is_voter(self) -> bool:

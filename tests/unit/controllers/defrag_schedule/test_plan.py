@@ -59,6 +59,11 @@ def test_nothing_is_done_unasked():
     assert action(state(three())) is None
 
 
+@pytest.mark.parametrize("alarmed", [True, False])
+def test_an_etcd_that_someone_else_runs_is_not_rescued_unasked(alarmed):
+    assert action(state(three(size=95), alarmed)) and not action(state(three(size=95), alarmed, rescues=False))
+
+
 def test_a_scheduled_run_takes_the_leader_last_and_skips_those_with_little_to_give():
     members = member("a", is_leader=True), member("b", in_use=40), member("c")
     assert play(state(members, due=True)) == [Defragment("c"), Defragment("a"), Finish()]

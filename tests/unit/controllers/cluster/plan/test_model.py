@@ -41,7 +41,9 @@ def test_the_promises_hold_through_changes_faults_and_crashes_and_the_cluster_co
     assert {peer.urls for peer in world.etcd.peers.values()} == {(world.desired.peer_urls[o],) for o in world.pods}
     if world.desired.persistent:
         wanted = (world.desired.storage_class, parse_quantity(world.desired.volume_size))
-        assert {(v.storage_class, v.size) for v in world.volumes.values() if not v.deleting} == {wanted}
+        assert {
+            (v.storage_class, v.size) for o, v in world.volumes.items() if not v.deleting and o not in world.record.kept
+        } == {wanted}
     taken = [s.record.restore.request for s in world.story if getattr(s, "reason", "") == "RestoreRequested"]
     assert len(taken) == len(set(taken))
 

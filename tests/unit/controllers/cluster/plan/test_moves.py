@@ -63,6 +63,7 @@ def test_a_join_ends_in_a_cutover_or_leaves_the_source_as_it_was(seed):
     [
         (lambda world: ask(world, version=Version(3, 7, 5)), "must be a 3.6 release"),
         (lambda world: ask(world, volume_size="4Gi"), "the quota of 1.0 GiB is below the source's 2.0 GiB"),
+        (lambda world: setattr(world, "settings", (1, True)), "auth-token must be jwt"),
         (lambda world: harm(world, SOURCE, "cut off"), "the source's old-100 is not healthy"),
         (lambda world: ask(world, certificate_faults={0: "it has expired"}), "it has expired"),
     ],
@@ -103,7 +104,8 @@ def test_no_restore_splits_a_source_that_runs_and_none_is_automatic():
         del world.pods[ordinal]
     for _ in range(50):
         world.tick(1)
-        assert world.reconcile().reason == "NoQuorum"
+        last = world.reconcile()
+    assert last.reason == "NoQuorum" and len(world.epochs) == 1 and not world.record.has_open_restore
     ask(world, requests={"restore": "survivor"})
     world.run()
     assert sorted(world.etcd.peers) == [0, 1, 2] and not world.record.join
@@ -115,7 +117,7 @@ def test_a_learner_that_was_told_of_an_older_membership_is_added_again():
     ask(world, replicas=5)
     first = until(world, "Join")
     del world.etcd.peers[1]
-    assert "has changed before it could start" in world.reconcile().why or "before it" in until(world, "Remove").why
+    assert "has changed before it could start" in until(world, "Remove").why
     world.run()
     assert first.ordinal in world.etcd.voters
 

@@ -11,7 +11,7 @@ from common.api.spec import BootstrapRestore
 from common.api.status import Prepared
 from controllers.cluster.plan import actions, plan
 from controllers.cluster.resources.config_map import gate_config
-from tests.support.model import BROKEN, PEER_TLS, World
+from tests.support.model import BROKEN, URLS, World
 from tests.support.stories import ask, passes, reaches, running
 
 
@@ -75,7 +75,7 @@ def test_a_build_that_keeps_failing_beside_a_silent_gate_gives_the_old_data_back
     assert plan(world.desired, observed).reason == "RestoreFailed"
 
 
-@pytest.mark.parametrize("change", [{"replicas": 1}, PEER_TLS])
+@pytest.mark.parametrize("change", [{"replicas": 1}, {"peer_urls": [url.replace("headless", "peers") for url in URLS]}])
 def test_a_bootstrap_that_changes_while_its_pods_are_pending_voids_their_permits(change):
     world = World(Random(0))
     world.run(lambda _: world.pods)
