@@ -17,23 +17,26 @@ def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: 
     try:
         if not (snapshot := _snapshot(volume, permit, seed_secret)):
             return  # the gate tries again, with the permit that it has by then
-        built = volume.work / "built"
-        flags = [
-            f"--data-dir={built}",
-            f"--name={name}",
-            f"--initial-cluster={permit.founders}",
-            f"--initial-advertise-peer-urls={dict(pair.split('=') for pair in permit.founders.split(','))[name]}",
-            f"--initial-cluster-token={permit.epoch}",
-            "--skip-hash-check",  # a backup's hash has just been checked, and a database file has none
-        ]
-        if permit.revision:
-            with snapshot.open("rb") as file:  # etcdutl bumps from the last record
-                revision = int.from_bytes(Database(file).last_key(b"key")[:8])
-            flags += [f"--bump-revision={max(permit.revision - revision, 1)}", "--mark-compacted"]
-        etcdutl(permit.series, "snapshot", "restore", snapshot, *flags)
+        restore(snapshot, built := volume.work / "built", name, permit)
         volume.stage(built, DataDirMarker(lineage, permit.epoch))
     finally:
         shutil.rmtree(volume.work, ignore_errors=True)
+
+
+def restore(snapshot: Path, data_dir: Path, name: str, permit: Permit) -> None:
+    flags = [
+        f"--data-dir={data_dir}",
+        f"--name={name}",
+        f"--initial-cluster={permit.founders}",
+        f"--initial-advertise-peer-urls={dict(pair.split('=') for pair in permit.founders.split(','))[name]}",
+        f"--initial-cluster-token={permit.epoch}",
+        "--skip-hash-check",  # a backup's hash has just been checked, and a database file has none
+    ]
+    if permit.revision:
+        with snapshot.open("rb") as file:  # etcdutl bumps from the last record
+            revision = int.from_bytes(Database(file).last_key(b"key")[:8])
+        flags += [f"--bump-revision={max(permit.revision - revision, 1)}", "--mark-compacted"]
+    etcdutl(permit.series, "snapshot", "restore", snapshot, *flags)
 
 
 def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path | None:

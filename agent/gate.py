@@ -38,6 +38,7 @@ class Gate:
         self._failure = _Failure()
         self._position: tuple[int, int] | None = None
         self._routes: Routes | None = None
+        self._joined: Permit | None = None
 
     def attempt(self, config: GateConfig, permit: Permit | None) -> GateStatus | None:
         """Returns None when the member may start, and otherwise what the gate has found."""
@@ -55,6 +56,7 @@ class Gate:
             may_join = disk == "empty" and permit and (permit.source, permit.epoch) == ("join", config.epoch)
             if permit and may_join and (route_fault := self._route_fault(permit)) is None:
                 volume.start_empty(current)
+                self._joined = permit
                 return None
         foreign = disk == "foreign" or (disk == "data" and marker and marker.is_foreign_to(current))
         if permit and permit.epoch == config.next_epoch and not foreign:
@@ -84,6 +86,13 @@ class Gate:
             copied_from=other_cluster,
         )
 
+    def finish(self) -> None:
+        """What is left to do once the member may start."""
+        if self._joined and self._joined.client_url:
+            from agent.catch_up import catch_up
+
+            catch_up(self._volume, self._name, self._joined)
+
     def _holds_unmarked_own_data(self) -> bool:
         volume = self._volume
         return volume.has_log and not read_marker(volume.data) and self._cluster in map(cluster_of, volume.peer_urls())
@@ -109,6 +118,9 @@ class Gate:
         staged = DataDirMarker(config.lineage, permit.epoch)
         if self._builder.is_alive() or backing_off or read_marker(self._volume.staged) == staged:
             return
+        if self._volume.is_built_ahead(permit) and not self._volume.staged.exists():
+            self._volume.stage(self._volume.ahead(permit), staged)
+            return
         self._volume.tidy(config.settled)
         # Build in a thread, so that a cancelled restore does not keep the old data waiting.
         self._builder = threading.Thread(target=self._build, args=(config, permit), daemon=True)
@@ -131,7 +143,9 @@ class Gate:
 def _serve(latest: list[GateStatus]) -> None:
     from agent.server import serve
 
-    serve(METRICS_PORT, lambda path, _: (200 if path == "/gate" else 503, latest[0].encode()))
+    serve(
+        METRICS_PORT, lambda path, _: (200 if path == "/gate" else 503, "".join(status.encode() for status in latest))
+    )
 
 
 def main() -> None:
@@ -144,6 +158,8 @@ def main() -> None:
         permit = Path(PERMIT_PATH, "permit").read_text()
         status = gate.attempt(config, Permit.decode(permit) if permit else None)
         if status is None:
+            latest.clear()  # the volume is about to be empty no more
+            gate.finish()
             print(f"etcd may start, in epoch {config.epoch}.", flush=True)
             return
         if latest != [status]:

@@ -12,9 +12,9 @@ from typing import Literal
 from backup.errors import BackupRefused
 from backup.format.bolt import Database
 from common.api.names import DATA_DIRECTORY
-from common.gate import DataDirMarker
+from common.gate import DataDirMarker, Permit
 
-_MARKER_FILE = "operator.json"
+_MARKER_FILE, _PERMIT_FILE = "operator.json", "permit.json"
 # What file systems and storage appliances show in a new volume. NetApp shows its snapshots in every directory.
 _PLATFORM_ENTRIES = {
     *("lost+found", ".snapshot", ".snapshots", "~snapshot", ".snap", ".zfs", ".trashcan", ".etc"),
@@ -83,6 +83,18 @@ class Volume:
         self.data.mkdir(mode=0o700)
         write_marker(self.data, marker)
 
+    def ahead(self, permit: Permit) -> Path:
+        """Where the data directory is built while the old data still serves. Only a gate with that permit takes it."""
+        return self.work / permit.epoch / "data"
+
+    def note_built_ahead(self, permit: Permit) -> None:
+        _flush(*self.ahead(permit).rglob("*"), self.ahead(permit))
+        self.ahead(permit).with_name(_PERMIT_FILE).write_text(permit.encode())
+
+    def is_built_ahead(self, permit: Permit) -> bool:
+        note = self.ahead(permit).with_name(_PERMIT_FILE)
+        return note.exists() and note.read_text() == permit.encode() and self.ahead(permit).exists()
+
     def stage(self, built: Path, marker: DataDirMarker) -> None:
         _flush(*built.rglob("*"))
         write_marker(built, marker)
@@ -99,7 +111,8 @@ class Volume:
         _flush(self.root)
 
     def tidy(self, settled: bool) -> None:
-        (self.staged / _MARKER_FILE).unlink(missing_ok=True)  # first, so that half a directory never counts as staged
+        for note in (self.staged / _MARKER_FILE, *self.work.glob(f"*/{_PERMIT_FILE}")):
+            note.unlink(missing_ok=True)  # first, so that half a directory never counts as built
         _remove(self.staged, self.work)
         if settled:
             _remove(self.unsettled, self.previous)

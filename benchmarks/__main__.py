@@ -6,16 +6,18 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import backups, change_log, fleet, key_restore, large_logs, members, moves, neighbours, pauses
+from benchmarks import backups, change_log, fleet, key_restore, large_logs, members, moves, neighbours, pauses, restores
 from benchmarks.figures import HEADING
 
 BENCHMARKS = {
     "birth": members.birth,
+    "growth": members.growth,
     "healing": members.healing,
     "rollout": pauses.rollout,
     "moves": moves.pauses,
     "defrag": pauses.defrag,
-    "restore": pauses.restore,
+    "restore": restores.restore,
+    "sizes": restores.sizes,
     "keys": key_restore.restore,
     "backup": backups.speed,
     "memory": backups.memory,

@@ -1,8 +1,8 @@
 """How long members take to come, and to come back."""
 
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from aetcd import rpc
 
@@ -22,7 +22,25 @@ def birth(rounds):
             return seconds(lambda: cluster.apply() and wait(lambda: voters(cluster)))
 
     ours, floor = in_turns(rounds, lambda: trial(EtcdCluster), lambda: trial(Plain))
-    yield Figure("Apply to three ready members", "s", "2", ours, "a plain StatefulSet", floor)
+    yield Figure("Apply to three ready members", "s", "1.75", ours, "a plain StatefulSet", floor)
+
+
+def growth(rounds):
+    def trial(kind, grow):
+        with namespaces() as (namespace,):
+            cluster = kind(namespace).apply()
+            wait(lambda: voters(cluster))
+            time.sleep(_PEERS_SETTLE)
+            return seconds(lambda: (grow(cluster), wait(lambda: voters(cluster, 5))))
+
+    def by_script(plain):
+        for size in (4, 5):
+            plain.add(f"plain-{size - 1}", partial(plain.kubectl, "scale", "statefulset/plain", f"--replicas={size}"))
+
+    ours, floor = in_turns(
+        rounds, lambda: trial(EtcdCluster, lambda cluster: cluster.patch(replicas=5)), lambda: trial(Plain, by_script)
+    )
+    yield Figure("From three voters to five", "s", "1.25", ours, "the same steps by script", floor)
 
 
 def _make_follow(cluster, member, ids):
@@ -45,19 +63,13 @@ def healing(rounds):
         return seconds(lambda: (lose(member, before[member]), wait(lambda: voters(cluster) not in (None, before))))
 
     def by_script(member, id):
-        def done(*words):
-            return wait(lambda: (ended := plain.etcdctl("member", *words)).returncode == 0 and ended.stdout)
-
-        done("remove", f"{id:x}")
-        added = done("add", member, "--learner", f"--peer-urls={plain.url(member, 2380)}")
-        plain.lose_volumes(member)
-        done("promote", re.search(r"Member +(\w+) added", added)[1])
+        plain.member("remove", f"{id:x}")
+        plain.add(member, lambda: plain.lose_volumes(member))
 
     with namespaces() as (namespace,):
         cluster, plain = EtcdCluster(namespace).apply(), Plain(namespace).apply()
         for each in (cluster, plain):
             wait(lambda each=each: voters(each))
-        plain.kubectl("patch", "configmap/plain", "-p", '{"data": {"ETCD_INITIAL_CLUSTER_STATE": "existing"}}')
         for age, writes in (("in a new cluster", 0), (f"after {_LONG_LOG:,} writes", _LONG_LOG)):
             for each in (cluster, plain):
                 _write(each, writes)

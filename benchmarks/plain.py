@@ -1,5 +1,7 @@
 """The floor: three members in a plain StatefulSet, with the operator's image of etcd and its pace of readiness."""
 
+import json
+import re
 import subprocess
 from contextlib import suppress
 
@@ -9,7 +11,8 @@ from benchmarks.stage import as_list
 from common.api.names import INSTANCE
 from common.etcd.client import Endpoint
 from common.etcd.versions import DEFAULT
-from tests.support.node import API_ERRORS, EtcdCluster
+from common.kube.pods import pod_address
+from tests.support.node import API_ERRORS, EtcdCluster, wait
 
 
 class Plain(EtcdCluster):
@@ -34,8 +37,9 @@ class Plain(EtcdCluster):
             "volumeClaimTemplates": [{"metadata": dict(claim_metadata, name="data"), "spec": claim}],
         }
         headless = {"clusterIP": "None", "publishNotReadyAddresses": True}
+        state = {"ETCD_INITIAL_CLUSTER_STATE": "new", "ETCD_INITIAL_CLUSTER": self.founders}
         objects = [
-            ("v1", "ConfigMap", "plain", {"data": {"ETCD_INITIAL_CLUSTER_STATE": "new"}}),
+            ("v1", "ConfigMap", "plain", {"data": state}),
             ("v1", "Service", "plain", {"spec": {"selector": labels, "ports": ports[:1]}}),
             ("v1", "Service", "plain-headless", {"spec": {"selector": labels, "ports": ports, **headless}}),
             ("apps/v1", "StatefulSet", "plain", {"spec": members}),
@@ -45,7 +49,7 @@ class Plain(EtcdCluster):
         return self
 
     def _container(self):
-        flags = f"""--name=$(POD) --data-dir=/data/etcd --initial-cluster={self.founders} --snapshot-count=10000
+        flags = f"""--name=$(POD) --data-dir=/data/etcd --snapshot-count=10000
             --listen-client-urls=http://0.0.0.0:2379 --advertise-client-urls={self.url("$(POD)", 2379)}
             --listen-peer-urls=http://0.0.0.0:2380 --initial-advertise-peer-urls={self.url("$(POD)", 2380)}"""
         return {
@@ -67,14 +71,28 @@ class Plain(EtcdCluster):
         command = ["etcdctl", f"--endpoints={endpoints}", "--command-timeout=120s", *words]
         return subprocess.run(command, capture_output=True, text=True)
 
+    def member(self, *words):
+        """Repeats a change of the membership until etcd takes it."""
+        return wait(lambda: (ended := self.etcdctl("member", *words)).returncode == 0 and ended.stdout)
 
-def voters(cluster):
-    """Their IDs once there are three and the kubelet calls each Pod ready: one yardstick for both kinds of cluster."""
+    def add(self, member, start):
+        """As a learner. `start` must give it a Pod with an empty volume."""
+        added = self.member("add", member, "--learner", f"--peer-urls={self.url(member, 2380)}")
+        variables = dict(re.findall(r'(ETCD_INITIAL_CLUSTER(?:_STATE)?)="(.*)"', added))
+        self.kubectl("patch", "configmap/plain", "-p", json.dumps({"data": variables}))
+        start()
+        self.member("promote", re.search(r"Member +(\w+) added", added)[1])
+
+
+def voters(cluster, size=3):
+    """Their IDs once there are that many, each with a ready Pod and serving: one yardstick for all clusters."""
     pods = cluster.pods()
     ready = [pod for pod in pods.values() if pod["status"].get("containerStatuses", [{}])[0].get("ready")]
-    if len(ready) == 3 and not any("deletionTimestamp" in pod["metadata"] for pod in ready):
+    if len(ready) == size and not any("deletionTimestamp" in pod["metadata"] for pod in ready):
         with suppress(*API_ERRORS):
-            reply = cluster.call(rpc.ClusterStub, "MemberList", rpc.MemberListRequest(linearizable=True), min(pods))
+            for pod in ready:
+                with Endpoint(pod_address(pod, 2379)).sync_channel() as channel:
+                    reply = rpc.ClusterStub(channel).MemberList(rpc.MemberListRequest(linearizable=True), timeout=0.3)
             ids = {member.name: member.ID for member in reply.members if not member.isLearner}
-            return ids if len(ids) == 3 else None
+            return ids if len(ids) == size else None
     return None

@@ -566,6 +566,10 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a size such as 10Gi or 500M
                       rule: string(self).matches(r'^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|Ei|k|M|G|T|P|E|[eE][0-9]{1,2})?$')
+                  moveClients:
+                    description: Restart each member before its turn, so that open connections move to the others. Needs 3
+                      members on PVCs.
+                    type: boolean
                 type: object
                 description: Scheduled defragmentation. A member short of space is rescued also without it.
               bootstrap:
@@ -1560,6 +1564,54 @@ spec:
                         description: The EtcdCluster that had the request. One that is made anew without it has not withdrawn
                           it.
                         type: string
+                      staging:
+                        properties:
+                          epoch:
+                            description: The epoch that begins when every gate has built its directory.
+                            type: string
+                          source:
+                            description: What the directories are built from.
+                            enum:
+                            - empty
+                            - backup
+                            - survivor
+                            type: string
+                          founders:
+                            description: The ordinals of the epoch's initial members. Empty until a survivor is chosen.
+                            items:
+                              type: integer
+                            type: array
+                          revision:
+                            description: The revision that the new data starts from.
+                            type: integer
+                          since:
+                            description: When the swap last made progress.
+                            format: date-time
+                            type: string
+                          origin:
+                            description: A hash of where spec.bootstrap.restore pointed when the swap began.
+                            type: string
+                          started:
+                            format: date-time
+                            type: string
+                            description: When the gates were first held.
+                          served:
+                            description: The cluster was serving then.
+                            type: boolean
+                          progress:
+                            description: The furthest that the members have been seen to get.
+                            type: integer
+                          gateImage:
+                            description: The image that has verified the backup. The gates build with it, and keep it if the
+                              epoch begins.
+                            type: string
+                        required:
+                        - epoch
+                        - source
+                        - since
+                        type: object
+                        description: The swap to come. The members build its data while they still serve.
+                        x-kubernetes-preserve-unknown-fields: true
                     required:
                     - id
                     - point

@@ -80,6 +80,7 @@ rules:
 - {"apiGroups":["policy"],"resources":["poddisruptionbudgets/status"],"verbs":["patch"]}
 - {"apiGroups":[""],"resources":["configmaps","persistentvolumeclaims","services"],"verbs":["get","list","watch","create","patch","delete"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["watch","patch","delete"]}
+- {"apiGroups":[""],"resources":["pods/ephemeralcontainers"],"verbs":["patch"]}
 - {"apiGroups":[""],"resources":["namespaces","pods/log"],"verbs":["get"]}
 - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["patch"]}
 ---
@@ -112,6 +113,7 @@ rules:
 - {"apiGroups":[""],"resources":["secrets"],"verbs":["get"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
 - {"apiGroups":[""],"resources":["pods"],"verbs":["patch"]}
+- {"apiGroups":[""],"resources":["pods/eviction"],"verbs":["create"]}
 - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["list"]}
 ---
 # Source: etcd-operator/templates/rbac.yaml

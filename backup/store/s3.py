@@ -1,4 +1,7 @@
-"""boto3, set up for any maker's S3. Its failures leave here as a sentence that names the setting to check."""
+"""boto3, set up for any maker's S3. Its failures leave here as a sentence that names the setting to check.
+
+Most of it is imported late, so an operator without backups does not pay for it in memory.
+"""
 
 import os
 import re
@@ -10,13 +13,9 @@ from functools import cache, lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
-import boto3
 from botocore import exceptions
-from botocore.config import Config
-from botocore.parsers import ResponseParserError
 
 from backup.errors import BackupError, BackupRefused, is_transient, s3_answer
-from backup.store.connections import pace
 from backup.store.deadline import Deadline, DeadlineExceeded
 from backup.store.protection import Protection
 from backup.store.trust import ca_file
@@ -104,6 +103,10 @@ def _shared_client(settings: Settings) -> Any:
 
 
 def _new_client(settings: Settings) -> Any:
+    from botocore.config import Config
+
+    from backup.store.connections import pace
+
     if settings.credentials and not all(settings.credentials[:2]):
         raise BackupRefused("the S3 credentials are empty")  # boto3 would fall back on the process's own
     if not re.fullmatch("[ -~]*", "".join(settings.credentials or ())):
@@ -150,11 +153,15 @@ def _new_signer(settings: Settings) -> Any:
 
 @cache
 def _session() -> Any:
+    import boto3
+
     return boto3.Session()
 
 
 @contextmanager
 def explained(settings: Settings, subject: str) -> Iterator[None]:
+    from botocore.parsers import ResponseParserError
+
     try:
         yield
     except DeadlineExceeded as error:

@@ -9,6 +9,8 @@ MADE_FOR = f"{GROUP}/made-for"
 """Marks our objects also after they have lost their owner reference."""
 SERVING = f"{GROUP}/serving"
 """The client Service selects it. It is "false" on a member while that is defragmented."""
+TEMPLATE = f"{GROUP}/template"
+"""On a Pod: the hash of all that it must restart for."""
 DRAIN_SECONDS = 2
 """How long a member gets to leave the Service. No API says when every node has caught up; kube-proxy takes 1 s."""
 

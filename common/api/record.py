@@ -167,6 +167,8 @@ class Restore(RestoreStatus, Stored):
     """The member that a request for `survivor` names."""
     cluster_uid: str = ""
     """The EtcdCluster that had the request. One that is made anew without it has not withdrawn it."""
+    staging: Swap | None = None
+    """The swap to come. The members build its data while they still serve."""
 
     @property
     def from_survivor(self) -> bool:

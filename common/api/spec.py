@@ -262,6 +262,8 @@ class Backup(Scheduled):
 class Defrag(Scheduled):
     min_reclaim: Quantity = "32Mi"
     """A scheduled run skips a member that would give back less."""
+    move_clients: bool = False
+    """Restart each member before its turn, so that open connections move to the others. Needs 3 members on PVCs."""
 
 
 class SecretReference(Model):

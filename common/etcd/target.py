@@ -46,6 +46,8 @@ class TargetMember:
     process: str = ""
     """It changes whenever etcd restarts."""
     terminating: bool = False
+    cluster_id: str = ""
+    """If it is given, whoever answers must belong to that cluster."""
 
     async def probe(self, clients: Clients) -> Probe:
         if not self.endpoint:
@@ -53,6 +55,8 @@ class TargetMember:
         client, state, peers = clients.to(self.endpoint), None, None
         try:
             state = await client.state(_TIMEOUT)
+            if self.cluster_id not in ("", f"{state.cluster_id:x}"):
+                return Probe(self.name, error=OtherCluster("another etcd answers at its address"))
             if state.leader_id and not state.learner:
                 peers = await client.peers(_TIMEOUT)
         except EtcdError as error:
@@ -69,16 +73,14 @@ def _identity(peer: Peer) -> tuple[int, str]:
 @dataclass(frozen=True)
 class Target:
     members: tuple[TargetMember, ...]
-    cluster_id: int = 0
-    """The ID that members which are not ours must have. Without it, they must all have the same."""
 
     async def probe(self, clients: Clients) -> list[Probe]:
+        """If the members that are not ours belong to several clusters, none of them is believed."""
         probes = await asyncio.gather(*(member.probe(clients) for member in self.members))
         pairs = zip(self.members, probes, strict=True)
         ids = {member.name: probe.state.cluster_id for member, probe in pairs if probe.state and not member.peer_url}
-        wrong = {name for name, id in ids.items() if {id} != ({self.cluster_id} - {0} or set(ids.values()))}
-        cause = "it belongs to another etcd" if self.cluster_id else "podSelector matches the Pods of several etcds"
-        return [Probe(probe.name, error=OtherCluster(cause)) if probe.name in wrong else probe for probe in probes]
+        wrong, error = ids if len(set(ids.values())) > 1 else {}, OtherCluster("podSelector matches several etcds")
+        return [Probe(probe.name, error=error) if probe.name in wrong else probe for probe in probes]
 
 
 def membership(probes: Iterable[Probe]) -> tuple[Peer, ...] | None:

@@ -172,6 +172,13 @@ class Kube:
         with suppress(NotFound):
             await self.request("DELETE", _path_of(target), defaults | options)
 
+    async def evict(self, pod: Json) -> None:
+        """Like `delete`, but only if the disruption budget allows it."""
+        metadata = {key: pod["metadata"][key] for key in ("name", "namespace")}
+        options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+        await self.request("POST", _path_of(pod, "eviction"), eviction)
+
     async def log(self, pod: Json, **query: str) -> str:
         text = await self.request("GET", _path_of(pod, "log"), None, "application/json", **query)
         return text.decode(errors="replace")

@@ -16,6 +16,10 @@ def container_status(pod: Json, name: str) -> Json:
     return next((container for container in containers if container["name"] == name), {})
 
 
+def is_ready(pod: Json) -> bool:
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in pod.get("status", {}).get("conditions", []))
+
+
 def pod_address(pod: Json, port: int) -> str | None:
     ip = pod.get("status", {}).get("podIP")
     return ip and (f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 from common.api.cluster import Cluster
 from common.api.metadata import invalid
@@ -13,7 +14,7 @@ from common.errors import SpecError
 from common.etcd.client import Access, Endpoint
 from common.etcd.target import Target, TargetMember
 from common.kube.client import Kube, selector_text
-from common.kube.pods import container_status, etcd_container, etcd_flags, lacks_gate, pod_address
+from common.kube.pods import container_status, etcd_container, etcd_flags, is_ready, lacks_gate, pod_address
 
 _MOST_PODS = 20
 
@@ -42,13 +43,18 @@ def target_of(cluster: Cluster, record: Record, pods: Iterable[Json], access: Ac
     """Only the spec says where to connect and whom to believe, because a tenant can edit the record."""
     external, names = cluster.external_pods(record), {member.name for member in cluster.declared_members}
     members = [
-        _external_member(external, pod, access)
+        _external_member(external, pod, access, _expected_id(cluster, record, pod))
         if external and not _is_own(cluster, pod)
         else _member(cluster, pod, access)
         for pod in pods
         if pod["metadata"]["name"] in names or (external and not _is_own(cluster, pod))
     ]
-    return Target(tuple(members), int(record.join.cluster_id, 16) if record.join else 0)
+    return Target(tuple(members))
+
+
+def _expected_id(cluster: Cluster, record: Record, pod: Json) -> str:
+    """A restore by hand gives a new ID. But the Pod of a lost node keeps an address that may pass to someone else."""
+    return record.join.cluster_id if record.join else "" if is_ready(pod) else cluster.status.cluster_id
 
 
 def _member(cluster: Cluster, pod: Json, access: Access) -> TargetMember:
@@ -61,9 +67,10 @@ def _member(cluster: Cluster, pod: Json, access: Access) -> TargetMember:
     return _target_member(pod, endpoint, identity.peer_url)
 
 
-def _external_member(external: ExternalPods, pod: Json, access: Access) -> TargetMember:
+def _external_member(external: ExternalPods, pod: Json, access: Access, cluster_id: str) -> TargetMember:
     address = pod.get("status", {}).get("phase") == "Running" and pod_address(pod, external.port)
-    return _target_member(pod, Endpoint(address, external.server_name or _dns_name(pod), access) if address else None)
+    endpoint = Endpoint(address, external.server_name or _dns_name(pod), access) if address else None
+    return replace(_target_member(pod, endpoint), cluster_id=cluster_id)
 
 
 def _target_member(pod: Json, endpoint: Endpoint | None, peer_url: str = "") -> TargetMember:

@@ -25,7 +25,7 @@ expiry = ClusterGauge("certificate_expiry_timestamp_seconds", "When a certificat
 
 async def publish(ctx: Context, seen: Observation) -> None:
     cluster = ctx.cluster
-    ready.set(cluster, seen.state.quorum)
+    ready.set(cluster, seen.state.serves)
     initialized.set(cluster, cluster.condition("Initialized").status == "True")
     synchronized.set(cluster, cluster.condition("Synchronized").status == "True")
     awaiting_window.set(cluster, cluster.condition("Synchronized").reason == AWAITING_WINDOW)

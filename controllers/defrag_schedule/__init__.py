@@ -5,4 +5,4 @@ from controllers.defrag_schedule.status import OWNER
 from controllers.runtime.context import Controller, Loop
 from defrag.calls import LONGEST_CALL
 
-CONTROLLER = Controller("defrag", (Loop(OWNER, reconcile, deadline=2 * LONGEST_CALL + 120),))
+CONTROLLER = Controller("defrag", (Loop(OWNER, reconcile, deadline=2 * LONGEST_CALL + 240),))

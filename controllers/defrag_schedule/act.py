@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from typing import assert_never
 
 from common.api.status import DefragRun, DefragStatus
@@ -73,6 +74,13 @@ async def _defragment(ctx: Context, run: DefragRun, action: plan.Defragment) -> 
         few = len(seen.state.space.members) < 3
         pause = " With fewer than three members, requests pause." if few else ""
         await status.report_run(ctx, seen, run, "Running", f"Defragmenting {action.member}.{pause}")
+        if await service.move_clients(ctx, action.member):
+            await ctx.refresh()
+            seen, action = await observe(ctx), replace(action, transferee="")  # it has handed leadership over
+            if seen.state.space.unhealthy or not seen.state.space.members:
+                cause = "not every member was healthy after its restart"
+                await ctx.report(DefragStatus(run=plan.after_failure(run, cause, now())))
+                return
         started, transferee = time.monotonic(), seen.client(action.transferee) if action.transferee else None
         try:
             gain = await calls.defragment(seen.client(action.member), action.compact_to, transferee, ctx.check)

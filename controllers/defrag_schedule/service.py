@@ -2,11 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from common.api.model import Json
-from common.api.names import DRAIN_SECONDS, SERVING
+from common.api.names import DRAIN_SECONDS, SERVING, TEMPLATE
+from common.kube.errors import KubeError
+from common.kube.pods import is_ready
 from controllers.runtime.context import Context
+
+_RESTART_SECONDS = 100
 
 
 @asynccontextmanager
@@ -22,11 +26,44 @@ async def out_of_service(ctx: Context, member: str) -> AsyncIterator[None]:
         await asyncio.sleep(DRAIN_SECONDS)
         yield
     finally:
-        await _label(ctx, pod, "true")
+        ctx.forget_all()
+        await put_back(ctx)
+
+
+async def move_clients(ctx: Context, member: str) -> bool:
+    """etcd closes its clients' connections only when it stops, so this restarts a member that is out of service.
+
+    Returns whether it did. A restart that would lose data or bring a change of the spec forward is left out.
+    """
+    cluster, pods = ctx.cluster, {pod["metadata"]["name"]: pod for pod in await _own_pods(ctx)}
+    if not (cluster.spec.defrag.move_clients and cluster.spec.is_persistent and (old := pods.pop(member, None))):
+        return False
+    is_current = old["metadata"]["annotations"].get(TEMPLATE) == cluster.status.record.template
+    if not (is_current and len(pods) >= 2 and all(map(_serves, pods.values()))):
+        return False
+    try:
+        await ctx.kube.evict(old)
+    except KubeError:  # the budget allows no eviction now, and the defrag can do without
+        return False
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_RESTART_SECONDS):
+            while not await _is_back(ctx, old):
+                await asyncio.sleep(0.3)
+    return True
+
+
+async def _is_back(ctx: Context, old: Json) -> bool:
+    """Its successor gets the label long before it is ready, so it never enters the Service."""
+    pod = await ctx.kube.get("Pod", ctx.cluster.namespace, old["metadata"]["name"])
+    if not pod or pod["metadata"]["uid"] == old["metadata"]["uid"]:
+        return False
+    if pod["metadata"]["labels"].get(SERVING) != "false":
+        await _label(ctx, pod, "false")
+    return is_ready(pod)
 
 
 async def put_back(ctx: Context) -> None:
-    """Returns to the Service a member that a controller took out before it died."""
+    """Returns members to the Service, also one that a controller took out before it died."""
     for pod in await _own_pods(ctx):
         if pod["metadata"]["labels"].get(SERVING) == "false":
             await _label(ctx, pod, "true")
@@ -43,5 +80,5 @@ async def _label(ctx: Context, pod: Json, value: str) -> None:
 
 
 def _serves(pod: Json) -> bool:
-    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", []))
-    return ready and pod["metadata"]["labels"].get(SERVING) == "true" and "deletionTimestamp" not in pod["metadata"]
+    metadata = pod["metadata"]
+    return is_ready(pod) and metadata["labels"].get(SERVING) == "true" and "deletionTimestamp" not in metadata

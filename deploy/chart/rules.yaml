@@ -15,6 +15,7 @@ cluster:
   resources: [configmaps, persistentvolumeclaims, services]
   verbs: [get, list, watch, create, patch, delete]
 - {apiGroups: [""], resources: [pods], verbs: [watch, patch, delete]}
+- {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
 - {apiGroups: [""], resources: [namespaces, pods/log], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [patch]}
 backup:
@@ -23,4 +24,5 @@ backup:
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 defrag:
 - {apiGroups: [""], resources: [pods], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}

@@ -47,6 +47,8 @@ class Volume:
     data: Data | None = None
     staged: Data | None = None
     deleting: bool = False
+    is_new: bool = False
+    """It was made for a cluster that has data, and no gate has run on it yet."""
     node: Node | None = None
     """The node that a local volume is on, once something is wrong with that node."""
 
@@ -74,6 +76,8 @@ class Pod:
     """Only the operator cannot reach it."""
     peer_tls: PeerTls | None = None
     peers: str = ""
+    staging: tuple[str, datetime] | None = None
+    """The epoch that it builds ahead, and when that ends."""
 
 
 @dataclass
@@ -203,7 +207,8 @@ class World:
         elif volume and volume.deleting:
             del self.volumes[ordinal]
         elif wanted:
-            self.volumes.setdefault(ordinal, Volume(applied.storage_class, parse_quantity(applied.volume_size)))
+            size = parse_quantity(applied.volume_size)
+            self.volumes.setdefault(ordinal, Volume(applied.storage_class, size, is_new=applied.settled))
             version = Version.parse(applied.version)
             pod = Pod(applied.template, version, self.applied_config == BROKEN, gate_config(self.record), self.now)
             pod.config, pod.gate_image, pod.synced = self.applied_config, applied.wanted_gate_image, self.now
@@ -251,7 +256,7 @@ class World:
         return not data or 0 <= pod.version.minor - self.epochs[data.epoch].minor <= 1
 
     def _gate_passes(self, ordinal, pod, volume):
-        seen, permit = pod.gate_config, pod.permit
+        seen, permit, volume.is_new = pod.gate_config, pod.permit, False
         if volume.data and not volume.data.marked:
             assert f"m-{ordinal}" in seen.adopting.split(","), "a gate takes a member's data for foreign"
             volume.data.marked = True
@@ -291,6 +296,8 @@ class World:
             classes=CLASSES,
             drift=(self.applied, self.applied_config) != (self.record, self.desired.config),
             prepared=self.prepared,
+            is_verifying=self.record.has_open_restore
+            and not (self.prepared and self.prepared.id == self.record.restore.id),
             backup_taken_for=self.backup_taken_for,
         )
 
@@ -308,7 +315,9 @@ class World:
         self.unhealthy_since[ordinal] = None if healthy else self.unhealthy_since.get(ordinal) or self.now
         seen = {"healthy": healthy, "unhealthy_since": self.unhealthy_since[ordinal]}
         if volume and self.desired.persistent:
-            seen["pvc"] = PVC(volume.storage_class, volume.size, volume.size, True, volume.deleting)
+            seen["pvc"] = PVC(
+                volume.storage_class, volume.size, volume.size, True, volume.deleting, not volume.is_new, True
+            )
         if pod:
             down = pod.stuck and self.now >= pod.stuck + timedelta(seconds=40)
             seen["node"] = None if pod.stage == "unscheduled" else Node(f"node-{ordinal}", ready=not down)
@@ -339,6 +348,9 @@ class World:
             "gate_image": pod.gate_image,
             "peer_tls": pod.peer_tls,
             "peers": pod.peers,
+            "staging": {pod.staging[0]: "running" if self.now < pod.staging[1] else "terminated"}
+            if pod.staging
+            else {},
             "has_gate": bool(pod.template),
             "gate_exit": Exit(pod.gate_crashed, "OOMKilled")
             if pod.gate_crashed and pod.stage in ("pending", "gate")
@@ -370,6 +382,10 @@ class World:
                     "a cluster with writes is bootstrapped again"
                 )
                 self.record = action.record.model_copy(update={"serial": self.record.serial + 1})
+            case actions.StageData():
+                self.record = action.record.model_copy(update={"serial": self.record.serial + 1})
+                for ordinal in action.ordinals[: 1 if crash else None]:
+                    self.pods[ordinal].staging = (action.permit.epoch, self.now + timedelta(seconds=10))
             case actions.SyncResources():
                 self.applied, self.applied_config = self.record, self.desired.config
             case actions.SetPermits():

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import assert_never
 
 from aetcd.rpc import rpc_pb2
@@ -12,7 +13,8 @@ from common.api.names import ORDINALS
 from common.api.record import Record
 from common.api.status import Status
 from common.gate import NUDGE, PEERS, PERMIT, Permit
-from common.kube.errors import ObjectRefused
+from common.kube.errors import KubeError, ObjectRefused
+from common.kube.pods import lacks_gate
 from controllers.cluster.act import etcd
 from controllers.cluster.act.auth import set_auth
 from controllers.cluster.act.budget import spend_budget
@@ -20,6 +22,7 @@ from controllers.cluster.observe import Observation
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
 from controllers.cluster.plan import actions
 from controllers.cluster.resources.apply import save_record
+from controllers.cluster.resources.pod import staging_container
 from controllers.runtime.context import Context
 
 
@@ -42,6 +45,10 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
         case actions.SetPermits():
             for ordinal, permit in action.permits.items():
                 await _set_permit(ctx, _pod(seen, ordinal), permit)
+        case actions.StageData():
+            await save_record(ctx, config_map, action.record)
+            for pod in (_pod(seen, ordinal) for ordinal in action.ordinals):
+                await _stage(ctx, pod, action.permit)
         case actions.RestartPods():
             for ordinal in action.ordinals:
                 if action.rolls:
@@ -54,8 +61,7 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
                 await ctx.kube.patch(pvc, {"spec": {"resources": {"requests": {"storage": record.volume_size}}}})
         case actions.AddLearner():
             # Killed between these two calls, we leave a learner without a permit, which is removed again.
-            id = await etcd.add_learner(seen, action.peer_url)
-            permit = Permit(record.epoch, "join", id, external_peers=action.external_peers)
+            permit = replace(action.permit, member_id=await etcd.add_learner(seen, action.peer_url))
             await _set_permit(ctx, _pod(seen, action.ordinal), permit, action.peers)
         case actions.PromoteLearner():
             await etcd.change_membership(seen, rpc_pb2.MemberPromoteRequest(ID=_id(seen, action)), Empty)
@@ -113,6 +119,17 @@ async def _delete_pvc_and_pod(ctx: Context, seen: Observation, ordinal: int) -> 
     if (member := seen.state.member(ordinal)).pod:
         # Its ID is out of the membership, so it can do no harm if an unreachable node still runs it.
         await ctx.kube.delete(_pod(seen, ordinal), gracePeriodSeconds=0 if member.is_stranded else None)
+
+
+async def _stage(ctx: Context, pod: Json, permit: Permit) -> None:
+    if lacks_gate(pod["spec"]):
+        return
+    containers = [*pod["spec"].get("ephemeralContainers", []), staging_container(pod, ctx.settings.agent_image, permit)]
+    try:
+        await ctx.kube.patch(pod, {"spec": {"ephemeralContainers": containers}}, "ephemeralcontainers")
+    except KubeError as error:
+        why = f"{pod['metadata']['name']} builds its data only once it has stopped, which takes longer. {error}"
+        await ctx.event("StagingRefused", why, warning=True)
 
 
 async def _set_permit(ctx: Context, pod: Json, permit: Permit | None, peers: str | None = None) -> None:

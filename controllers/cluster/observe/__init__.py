@@ -140,6 +140,7 @@ async def _state(
         assigned_ids=await assigned_ids(ctx, record),
         has_rollout_slot=rollout_slots.has_rollout_slot(ctx),
         prepared=status.prepared,
+        is_verifying=cluster.condition("RestorePrepared").reason == "Proving",
         backup_taken_for=status.backup.taken_for,
         handled_elsewhere=status.handled,
     )

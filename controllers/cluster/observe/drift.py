@@ -4,6 +4,7 @@ from functools import partial
 
 from common.api.metadata import declared, invalid
 from common.api.model import Json
+from common.api.names import TEMPLATE
 from common.api.record import Record
 from common.api.status import Status
 from common.errors import SpecError
@@ -15,7 +16,7 @@ from controllers.cluster.resources.budget import budget
 from controllers.cluster.resources.config_map import RECORD, config_map, config_map_name, encode, stored_record
 from controllers.cluster.resources.labels import copied, metadata_patch
 from controllers.cluster.resources.lease import lease
-from controllers.cluster.resources.pod import TEMPLATE, live_metadata
+from controllers.cluster.resources.pod import live_metadata
 from controllers.cluster.resources.services import client_service, headless_service
 from controllers.cluster.resources.stateful_set import LINEAGE, replicas
 from controllers.runtime.context import Context

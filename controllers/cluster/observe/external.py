@@ -7,7 +7,7 @@ from common.api.model import Json
 from common.etcd.errors import HandshakeFailed, LoginRefused, OtherCluster
 from common.etcd.members import Peer
 from common.etcd.target import Probe
-from common.kube.pods import etcd_flags, quota_of
+from common.kube.pods import etcd_flags, is_ready, quota_of
 from controllers.cluster.plan.state import HEALTHY, ExternalMember, Problem
 
 
@@ -23,11 +23,23 @@ def external_members(
         probe = probes[pod["metadata"]["name"]]
         peer = left.pop(f"{probe.state.id:x}" if probe.state else known.get(probe.name, ""), None)
         if peer or peers is None:
-            settings = quota_of(pod["spec"], probe.state), etcd_flags(pod["spec"]).get("auth-token", "")[:3] == "jwt"
-            members.append(ExternalMember(probe.name, peer, probe.state, probe.healthy, _problem(probe), *settings))
+            members.append(_member(pod, probe, peer))
     absent = Problem("NoPod", "podSelector matches no Pod that answers for it")
     members += [ExternalMember(peer.name[:253] or id, peer, problem=absent) for id, peer in left.items()]
     return tuple(sorted(members, key=lambda member: member.peer.id if member.peer else 0))
+
+
+def _member(pod: Json, probe: Probe, peer: Peer | None) -> ExternalMember:
+    return ExternalMember(
+        probe.name,
+        peer,
+        probe.state,
+        probe.healthy,
+        _problem(probe),
+        quota=quota_of(pod["spec"], probe.state),
+        signs_tokens=etcd_flags(pod["spec"]).get("auth-token", "").startswith("jwt"),
+        ready=is_ready(pod),
+    )
 
 
 def _problem(probe: Probe) -> Problem:

@@ -4,13 +4,14 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from common.api.model import Json
+from common.api.names import TEMPLATE
 from common.api.record import PeerTls
 from common.gate import PEERS, PERMIT, Permit
 from common.kube.pods import container_status, etcd_flags, lacks_gate
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.state import PVC, Exit, Pod
 from controllers.cluster.resources.config_map import stored_record
-from controllers.cluster.resources.pod import GATE_IMAGE, TEMPLATE
+from controllers.cluster.resources.pod import GATE_IMAGE, STAGE
 from controllers.cluster.resources.stateful_set import LINEAGE
 
 _STUCK_AFTER = timedelta(seconds=30)
@@ -53,7 +54,14 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         serves_tls="cert-file" in flags,
         checks_clients="client-cert-auth" in flags,
         has_gate=has_gate,
+        staging=_staging(pod),
     )
+
+
+def _staging(pod: Json) -> dict[str, str]:
+    states = {c["name"]: c.get("state", {}) for c in pod.get("status", {}).get("ephemeralContainerStatuses", [])}
+    names = (container["name"] for container in pod["spec"].get("ephemeralContainers", []))
+    return {name.removeprefix(STAGE): next(iter(states.get(name, {})), "waiting") for name in names}
 
 
 def _runs(container: Json) -> bool:
@@ -121,6 +129,8 @@ def read_pvc(pvc: Json, lineage: str) -> PVC:
         capacity=parse_quantity(status.get("capacity", {}).get("storage", 0)),
         ours=lineage == (copy.lineage if copy else pvc["metadata"].get("annotations", {}).get(LINEAGE)),
         mounted_before=copy is not None,
+        provisioned=pvc["spec"].get("volumeName") == f"pvc-{pvc['metadata']['uid']}"
+        and "dataSourceRef" not in pvc["spec"],
         deleting="deletionTimestamp" in pvc["metadata"],
         awaits_restart_since=next((datetime.fromisoformat(c["lastTransitionTime"]) for c in resizing), None),
     )

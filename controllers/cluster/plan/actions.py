@@ -50,6 +50,16 @@ class SetPermits(BaseAction):
 
 
 @dataclass(frozen=True)
+class StageData(BaseAction):
+    """Save the record, then have these members' Pods build the data of that permit. A refusal is no failure."""
+
+    reason = "Staging"
+    record: Record
+    permit: Permit
+    ordinals: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class RestartPods(BaseAction):
     reason = "Restart"
     ordinals: tuple[int, ...]
@@ -70,7 +80,8 @@ class AddLearner(MemberAction):
     peer_url: str
     peers: str
     """The other members, as they are appended to its --initial-cluster."""
-    external_peers: str = ""
+    permit: Permit
+    """It lacks only the member's ID."""
 
 
 @dataclass(frozen=True)
@@ -134,7 +145,7 @@ class SetAuth(BaseAction):
 
 MembershipAction = AddLearner | PromoteLearner | RemoveMember | RemoveExternal | SetPeerURLs
 EtcdAction = MembershipAction | MoveLeader | MoveLeaderToExternal | Downgrade | DisarmAlarm | SetAuth
-Action = Wait | SaveRecord | SyncResources | SetPermits | RestartPods | DeletePVC | ExpandPVC | EtcdAction
+Action = Wait | SaveRecord | SyncResources | SetPermits | StageData | RestartPods | DeletePVC | ExpandPVC | EtcdAction
 
 
 def save(

@@ -1,6 +1,7 @@
 """Taking over the aenix operator's members. One write to the record begins it, and the rest is an ordinary rollout."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from common.api.names import GROUP
 from common.api.status import AWAITING_ADOPTION
@@ -8,6 +9,7 @@ from common.digest import digest
 from common.etcd.versions import OLDEST, SERIES
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.predicates import pvc_mismatch
 from controllers.cluster.plan.requests import open_request
 from controllers.cluster.plan.state import ObservedState
 
@@ -26,6 +28,13 @@ def _in_the_spec(desired: DesiredState, observed: ObservedState) -> Iterator[str
     if desired.version and observed.record.running not in ("", str(desired.version)):
         yield f"the spec asks for etcd {desired.version}, and the members run {observed.record.running}; adopt first"
     yield observed.aenix.fault if observed.aenix else ""
+    if observed.quorum and desired.replicas != len(observed.voters):
+        yield f"spec.replicas is {desired.replicas}, and there are {len(observed.voters)} members; adopt first"
+    storage = {"volume_size": desired.volume_size, "storage_class": desired.storage_class}
+    adopted = replace(observed, record=observed.record.model_copy(update=storage))
+    for voter in () if desired.invalid else observed.voters:
+        if why := pvc_mismatch(adopted, voter):
+            yield f"{voter.name} would be replaced, because {why}; adopt first, and change spec.storage then"
 
 
 def _in_the_members(desired: DesiredState, observed: ObservedState) -> Iterator[str]:

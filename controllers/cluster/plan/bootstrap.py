@@ -13,7 +13,7 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     if fault := desired.certificate_fault(range(desired.replicas)):
         return Wait(f"{fault}.", "BadCertificate")
-    if desired.joins and desired.replicas:
+    if desired.joins:
         return join.begin(desired, observed)
     if desired.bootstrap and desired.replicas:
         point = desired.bootstrap.point

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from common.kube.lease import Priority
+from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.actions import Action, DeletePVC, DisarmAlarm, RestartPods, SetPermits, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.predicates import (
@@ -183,4 +184,6 @@ def _leftover_reason(observed: ObservedState, member: Member) -> str:
         return "no node can use its volume"
     if not pvc and outdated(observed, member):
         return "its Pod is outdated"
+    if pvc and pvc.request < parse_quantity(observed.record.volume_size) and not observed.stuck_template:
+        return f"its volume is smaller than {observed.record.volume_size}"  # the data may not fit
     return pvc_mismatch(observed, member)

@@ -18,16 +18,17 @@ from controllers.cluster.plan import healing, membership, rollout, versions
 from controllers.cluster.plan.actions import Action, MoveLeader, MoveLeaderToExternal, RemoveExternal, Wait, save
 from controllers.cluster.plan.desired import DesiredState, default_quota
 from controllers.cluster.plan.outage import external_outage
-from controllers.cluster.plan.predicates import can_spare, next_to_join, remove, wait_for, wait_until_in_service
+from controllers.cluster.plan.predicates import next_to_join, remove, wait_for, wait_until_in_service
 from controllers.cluster.plan.requests import open_request
 from controllers.cluster.plan.state import ExternalMember, ObservedState
 
 _FIELD = "spec.bootstrap.join"
+_WITHDRAWN = Wait("The source has no member of this cluster. You can delete the EtcdCluster.", "Withdrawn")
 _UNREADY_LEARNERS = Version(3, 5, 19)
 
 
 def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
-    if action := _blocked(desired, observed):
+    if action := _blocked(desired, observed) if desired.replicas else _WITHDRAWN:
         return action
     record, id = observed.record, next(m.state.cluster_id for m in observed.external_members if m.state)
     changes = {"epoch": f"1-{observed.token}", "settled": True, "running": record.version}
@@ -37,10 +38,14 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 def share(desired: DesiredState, observed: ObservedState) -> DesiredState:
     """With only as many members as may join now."""
-    join = observed.record.join
-    if not observed.quorum or (join and join.cutover):
+    if not observed.quorum or _is_cutting_over(observed):
         return desired
     return replace(desired, replicas=min(desired.replicas, len(observed.external_voters)))
+
+
+def _is_cutting_over(observed: ObservedState) -> bool:
+    """Someone may also have removed the source's members by hand."""
+    return bool(observed.record.join and observed.record.join.cutover) or not observed.external_voters
 
 
 def advance(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -49,14 +54,14 @@ def advance(desired: DesiredState, observed: ObservedState) -> Action | None:
     assert join
     if not observed.quorum:
         return Wait(*reversed(external_outage(observed, _FIELD)))
-    if join.cutover and not desired.replicas:
+    if (cutting_over := _is_cutting_over(observed)) and not desired.replicas:
         return Wait("spec.replicas: the cutover has begun, and needs at least one member.", "InvalidSpec")
-    stays = desired.replicas and (join.cutover or len(observed.external_voters) > 1)
+    stays = desired.replicas and (cutting_over or len(observed.external_voters) > 1)
     serving = bool(stays and observed.voters and (join.serving or any(v.in_service for v in observed.voters)))
     return (
         save(observed.record, join=join.model_copy(update={"serving": serving}))
         or healing.heal_membership(desired, observed)
-        or (_cut_over if join.cutover or not observed.external_voters else _join)(desired, observed)
+        or (_cut_over if cutting_over else _join)(desired, observed)
     )
 
 
@@ -65,8 +70,7 @@ def _join(desired: DesiredState, observed: ObservedState) -> Action | None:
     if action := _leave_the_source_in_charge(desired, observed):
         return action
     if not desired.replicas:
-        why = "No member of this cluster is left in the source, which is as it was. You can delete the EtcdCluster."
-        return wait_for(observed, (m for m in observed.members if m.pod)) or Wait(why, "Withdrawn")
+        return wait_for(observed, (m for m in observed.members if m.pod)) or _WITHDRAWN
     if next_to_join(desired, observed) or not all(map(observed.awaits_cutover, learners)):
         return _blocked(desired, observed) or membership.resize(desired, observed)
     if (request := open_request(desired, record, "cutover")) and record.join:
@@ -88,7 +92,8 @@ def _leave_the_source_in_charge(desired: DesiredState, observed: ObservedState) 
     last = observed.voters[-1:]
     if not (last and (last[0].ordinal >= desired.replicas or len(observed.voters) >= len(observed.external_voters))):
         return None
-    if not can_spare(observed, last[0]):
+    others = [v.healthy for v in observed.voters[:-1]] + [voter.healthy for voter in observed.external_voters]
+    if sum(others) < quorum(len(others)):
         return Wait(f"{last[0].name} has to leave, but the quorum needs it while other members are down.")
     return remove(desired, observed, last[0], "it is no longer wanted", Priority.ROUTINE)
 
@@ -147,5 +152,5 @@ def _obstacles(desired: DesiredState, observed: ObservedState) -> Iterator[str]:
     # Any member that reaches its quota raises NOSPACE for all.
     needed = max((max(member.quota, member.state.db_size) for member in source if member.state), default=0)
     if (quota := desired.quota or default_quota(record)) < needed:
-        advice = "raise spec.storage.size to four times that, or set spec.options.quota-backend-bytes"
+        advice = "give spec.storage.size four times that, and above 8Gi also set spec.options.quota-backend-bytes"
         yield f"the quota of {format_bytes(quota)} is below the source's {format_bytes(needed)}; {advice}"

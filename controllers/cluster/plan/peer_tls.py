@@ -5,8 +5,9 @@ certificates only while they listen on http, and their scheme only while the mem
 """
 
 from common.api.record import PeerTls
+from common.etcd.members import address_of
 from common.kube.lease import Priority
-from controllers.cluster.plan.actions import Action, SetPeerURLs, save
+from controllers.cluster.plan.actions import Action, SetPeerURLs, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.state import Member, ObservedState
 
@@ -57,6 +58,15 @@ def update_urls(desired: DesiredState, observed: ObservedState) -> Action | None
         if is_ours and (wanted - urls or (urls - wanted and is_quiet)):
             why = f"Setting the peer URLs of {voter.name} to {' and '.join(sorted(wanted))}."
             return SetPeerURLs(why, voter.ordinal, tuple(sorted(wanted)), lease=Priority.ROUTINE)
+    return None
+
+
+def reject_other_urls(desired: DesiredState, observed: ObservedState) -> Wait | None:
+    """The last resort: a step may begin, and yet neither rule above has acted."""
+    for voter in observed.voters if _following(desired, observed) else ():
+        if voter.peer and address_of(voter.peer.url) != address_of(desired.peer_urls[voter.ordinal]):
+            why = f"Peer TLS cannot change while {voter.name} has the peer URL {voter.peer.url}. Replace that member."
+            return Wait(why, "ForeignMember")
     return None
 
 

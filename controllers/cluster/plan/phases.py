@@ -17,6 +17,7 @@ from controllers.cluster.plan import (
     requests,
     restore,
     rollout,
+    staging,
     swap,
     swap_deadline,
     versions,
@@ -84,6 +85,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
     return (
         record_updates.set_auth(desired, observed)
         or healing.heal_membership(desired, observed)
+        or staging.begin(desired, observed)
         or restore.wait_for_preparation(observed)
         or adoption.end(observed)
         or peer_tls.step(desired, observed)
@@ -95,6 +97,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or wait_for(observed, (member for member in observed.members[observed.record.size :] if member.pod))
         or versions.reject_unsafe_jump(desired, observed)
         or record_updates.reject_invalid_storage(desired, observed)
+        or peer_tls.reject_other_urls(desired, observed)
         or hibernation.reject_on_empty_dirs(desired)
         or window.wait(desired, observed)
     )

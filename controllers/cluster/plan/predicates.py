@@ -7,7 +7,8 @@ from common.api.names import GROUP
 from common.api.record import Record, Swap
 from common.api.status import CHANGING
 from common.etcd.members import quorum
-from common.gate import epoch_number
+from common.etcd.versions import Version
+from common.gate import Permit, epoch_number
 from common.kube.lease import Priority
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.actions import Action, MoveLeader, RemoveMember, Wait
@@ -176,6 +177,19 @@ def remove(desired: DesiredState, observed: ObservedState, member: Member, why: 
 def next_epoch(observed: ObservedState) -> str:
     """Each attempt gets its own epoch, so data that was built for another attempt can never start."""
     return f"{epoch_number(observed.record.epoch) + 1}-{observed.token}"
+
+
+def permit_for(desired: DesiredState, observed: ObservedState, swap: Swap) -> Permit:
+    record, initial_members = observed.record, map(observed.member, swap.initial_members)
+    return Permit(
+        swap.epoch,
+        swap.source,
+        series=Version.parse(record.version).series,
+        founders=",".join(f"{m.name}={record.peer_tls.url(desired.peer_urls[m.ordinal])}" for m in initial_members),
+        revision=swap.revision,
+        restore_id=record.restore.id if record.restore else "",
+        checksum=record.restore.checksum if record.restore else "",
+    )
 
 
 def restarted_swap(observed: ObservedState) -> Swap | None:

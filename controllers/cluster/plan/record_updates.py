@@ -35,13 +35,14 @@ def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | 
 
 def _secrets_in_use(desired: DesiredState, observed: ObservedState) -> Tls:
     """One that the spec drops is remembered for as long as a member needs it, or the operator to reach one."""
-    record, pods = observed.record, [member.pod for member in observed.members if member.pod]
+    record, pods = observed.record, [member.pod for member in observed.members if member.pod and observed.record.epoch]
     needs = {
         "peer": bool(record.epoch) and record.peer_tls.certificate == "Secret",
         "server": any(pod.serves_tls for pod in pods),
         "client": any(pod.checks_clients for pod in pods),
     }
-    return desired.tls.only(*needs) | record.tls.only(*filter(needs.get, desired.tls.lacking))
+    named = desired.tls.only(*needs.keys() - desired.tls.lacking)
+    return named | record.tls.only(*filter(needs.get, desired.tls.lacking))
 
 
 def remember_requests(_: DesiredState, observed: ObservedState) -> SaveRecord | None:

@@ -5,7 +5,7 @@ from common.api.requests import without_comment
 from common.digest import digest
 from controllers.cluster.plan.actions import Action, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
-from controllers.cluster.plan.restore import fail_restore, follow_preparation, request_restore
+from controllers.cluster.plan.restore import WOULD_SPLIT, fail_restore, follow_preparation, request_restore
 from controllers.cluster.plan.state import ObservedState
 
 
@@ -27,9 +27,8 @@ def take(desired: DesiredState, observed: ObservedState) -> Action | None:
             return save(record, why, "RestoreIgnored", handled=record.requests.add("restore", value))
         if desired.joins and not record.epoch:
             return refuse_restore(observed, value, "spec.bootstrap.join supplies the first data.")
-        if record.join and (observed.quorum or any(member.state for member in observed.external_members)):
-            why = "A restore would split these members off the source, which still runs"
-            return refuse_restore(observed, value, f"{why}. Restore chosen keys with --prefix, or cut over first.")
+        if observed.source_may_run:
+            return refuse_restore(observed, value, WOULD_SPLIT)
         why = f"Restoring {value!r} was requested."
         return request_restore(record, observed.token, value, why, cluster_uid=desired.cluster_uid)
     if restore and restore.phase == "Preparing":

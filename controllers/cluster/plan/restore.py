@@ -5,19 +5,23 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Literal
 
-from common.api.record import MEMBER_OPTION, SKIP_SAFETY_BACKUP, Record, Restore, Source, Swap
+from common.api.record import MEMBER_OPTION, SKIP_SAFETY_BACKUP, Record, Restore, Source
 from common.api.requests import without_comment
 from common.api.status import Prepared
+from controllers.cluster.plan import staging
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import initial_ordinals, names, next_epoch, outdated, voters_losing_pvc
+from controllers.cluster.plan.predicates import initial_ordinals, names, outdated, voters_losing_pvc
 from controllers.cluster.plan.state import Member, ObservedState
 
 _SCHEDULING = timedelta(minutes=1)
-_REVISION_MARGIN = 10_000_000
 _SAFETY_BACKUP_MAX_AGE = timedelta(minutes=2)
 """How old a safety backup may be when the gates are held."""
 _SAFETY_ROUNDS = 5
+WOULD_SPLIT = (
+    "A restore would split these members off the source, which still runs."
+    " Restore chosen keys with --prefix, or cut over first."
+)
 _CANCELLED = "The restore was cancelled, because its request was removed or replaced."
 
 
@@ -63,6 +67,8 @@ def _refuse(record: Record, why: str) -> SaveRecord | None:
 def _request_error(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
     if not (restore.bootstrap or _is_wanted(desired, restore)):
         return _CANCELLED
+    if observed.source_may_run:
+        return WOULD_SPLIT
     if (restore.from_survivor or restore.automatic) and observed.quorum:
         return "The cluster has a quorum, so there is nothing to recover."
     if restore.from_survivor and observed.operator_locked_out:
@@ -103,7 +109,7 @@ def _follow_answer(desired: DesiredState, observed: ObservedState, restore: Rest
         return None if restore.bootstrap else fail_restore(record, answer.error or "There is no backup.")
     if why := _member_error(desired, observed):
         return _refuse(record, why)
-    if answer.safety_round != restore.safety_round:
+    if answer.safety_round != restore.safety_round or staging.unfinished(observed):
         return None
     if observed.may_serve and not (restore.skip_safety_backup or _has_fresh_safety_backup(observed, answer)):
         return prepare_again(record)
@@ -134,6 +140,8 @@ def cancel(desired: DesiredState, observed: ObservedState) -> Action | None:
     record, restore = observed.record, observed.record.restore
     if not (record.swap and record.epoch and restore and not restore.bootstrap):
         return None
+    if observed.source_may_run:
+        return fail_restore(record, f"{WOULD_SPLIT} The old data stays.")
     if _is_wanted(desired, restore):
         return save(record, restore=restore.model_copy(update={"cluster_uid": desired.cluster_uid}))
     inherited = restore.cluster_uid != desired.cluster_uid and not desired.requests.get("restore")
@@ -189,6 +197,8 @@ def wait_for_preparation(observed: ObservedState) -> Wait | None:
         return None
     if _is_blocked(observed):
         return Wait("The restore waits until that is resolved.")
+    if not observed.is_verifying and (building := staging.unfinished(observed)):
+        return Wait(f"Waiting for {names(building)} to build the restored data beside the old.", "PreparingRestore")
     cause = observed.prepared.error if observed.prepared and observed.prepared.id == restore.id else ""
     return Wait(f"Waiting for the backup controller to verify {restore.point!r}. {cause}".strip(), "PreparingRestore")
 
@@ -204,22 +214,12 @@ def begin_swap(
     """Holds the gates for a new epoch."""
     record = observed.record
     initial_members = (survivor or []) if source == "survivor" else initial_ordinals(desired, observed)
-    # The clock in microseconds outruns any write rate, so this needs no memory of earlier revisions.
-    seen = [member.state.revision + _REVISION_MARGIN for member in observed.members if member.state]
-    revision = 0 if source == "empty" else max([int(observed.now.timestamp() * 1e6), *seen])
-    epoch, since = next_epoch(observed), observed.now.replace(microsecond=0)
-    swap = Swap(
-        epoch=epoch,
-        source=source,
-        initial_members=initial_members,
-        revision=revision,
-        since=since,
-        origin=desired.origin,
-    )
+    swap = staging.new_swap(desired, observed, source, initial_members)
+    restore = restore and restore.model_copy(update={"staging": None})  # another attempt gets another epoch
     if record.epoch:
         # Only a gate with the Job's own code is sure to build the same bytes. A survivor needs no new image.
         gate_image = desired.gate_image if source == "backup" else ""
-        started, served = (record.swap.started, record.swap.served) if record.swap else (since, observed.may_serve)
+        started, served = (record.swap.started, record.swap.served) if record.swap else (swap.since, observed.may_serve)
         swap = swap.model_copy(update={"started": started, "served": served, "gate_image": gate_image})
     why = {
         "empty": "Bootstrapping an empty cluster.",

@@ -50,7 +50,7 @@ def roll(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 def _grow(desired: DesiredState, observed: ObservedState) -> Action | None:
     size = observed.record.volume_size
-    staying = (voter for voter in observed.voters if not replacement_reason(desired, observed, voter))
+    staying = (m for m in observed.members if m.peer and not replacement_reason(desired, observed, m))
     small = [(v, v.pvc) for v in staying if v.pvc and 0 < v.pvc.capacity < parse_quantity(size)]
     for voter, pvc in small:
         if pvc.request < parse_quantity(size):

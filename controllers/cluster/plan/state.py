@@ -83,6 +83,8 @@ class Pod:
     """It asks clients for a certificate."""
     has_gate: bool = True
     """False if the aenix operator made it."""
+    staging: Mapping[str, str] = field(default_factory=dict)
+    """By epoch, the state of the container that builds its data ahead."""
 
     @property
     def past_gate(self) -> bool:
@@ -99,6 +101,8 @@ class PVC:
     """It carries this cluster's record or was made for its lineage, and no gate has found it foreign."""
     deleting: bool = False
     mounted_before: bool = True
+    provisioned: bool = False
+    """Its volume was made for it, from nothing."""
     awaits_restart_since: datetime | None = None
 
     @property
@@ -186,6 +190,8 @@ class ExternalMember:
     quota: int = 0
     """0 stands for no limit."""
     signs_tokens: bool = False
+    ready: bool = False
+    """The kubelet says so of its Pod."""
 
     @property
     def is_voter(self) -> bool:
@@ -243,6 +249,8 @@ class ObservedState:
     has_rollout_slot: bool = True
     prepared: Prepared | None = None
     """The backup controller's answer to a restore request."""
+    is_verifying: bool = False
+    """It has saved the restore's plan, and a Job is at work on that."""
     backup_taken_for: str = ""
     handled_elsewhere: Mapping[str, list[str]] = field(default_factory=dict)
     """The other controllers' requests, which the record must remember too."""
@@ -259,6 +267,12 @@ class ObservedState:
     def serves(self) -> bool:
         """A quorum serves, and it is not merely that of an etcd which has yet to be joined."""
         return self.quorum and bool(self.record.epoch or not self.external_members)
+
+    @property
+    def source_may_run(self) -> bool:
+        """A restore would then make a second cluster. The operator alone may be shut out, so the kubelet counts too."""
+        signs = (m.state or m.ready or m.problem.reason == "LoginRefused" for m in self.external_members)
+        return self.record.join is not None and (self.quorum or any(signs))
 
     @property
     def survivors(self) -> list[Member]:

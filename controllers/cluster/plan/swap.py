@@ -7,13 +7,19 @@ After it no permit to build is given again, so no initial member can start twice
 from datetime import timedelta
 
 from common.etcd.members import quorum
-from common.etcd.versions import Version
-from common.gate import Permit
 from common.kube.lease import Priority
 from controllers.cluster.plan import survivor
 from controllers.cluster.plan.actions import STOP_SECONDS, Action, DeletePVC, RestartPods, SetPermits, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import initial_ordinals, is_absent, names, outdated, pvc_mismatch, wait_for
+from controllers.cluster.plan.predicates import (
+    initial_ordinals,
+    is_absent,
+    names,
+    outdated,
+    permit_for,
+    pvc_mismatch,
+    wait_for,
+)
 from controllers.cluster.plan.restore import begin_swap, prepare_again
 from controllers.cluster.plan.state import Member, ObservedState
 
@@ -161,15 +167,7 @@ class Stages:
         return self._permit(idle) or Wait(f"Waiting for {names(self.initial_members)} to build the new data.")
 
     def _permit(self, members: list[Member]) -> SetPermits | None:
-        url = self.record.peer_tls.url
-        permit = Permit(
-            self.swap.epoch,
-            self.swap.source,
-            series=Version.parse(self.record.version).series,
-            founders=",".join(f"{m.name}={url(self.desired.peer_urls[m.ordinal])}" for m in self.initial_members),
-            revision=self.swap.revision,
-            restore_id=self.record.restore.id if self.record.restore else "",
-        )
+        permit = permit_for(self.desired, self.observed, self.swap)
         return SetPermits("", {member.ordinal: permit for member in members}) if members else None
 
     def _begin_epoch(self) -> Action | None:

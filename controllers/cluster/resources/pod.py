@@ -12,12 +12,13 @@ from common.api.names import (
     METRICS_PORT,
     PEER_PORT,
     SERVING,
+    TEMPLATE,
     VOLUME_PATH,
 )
 from common.api.pods import outside_mesh, security_context
 from common.api.record import Record
 from common.errors import SpecError
-from common.gate import CONFIG_PATH, PEERS, PERMIT, PERMIT_PATH, SEED_PATH, TLS_PATH
+from common.gate import CONFIG_PATH, PEERS, PERMIT, PERMIT_PATH, SEED_PATH, TLS_PATH, Permit
 from common.kube.credentials import Credentials
 from common.kube.merge import strategic_merge
 from controllers.cluster.resources.config_map import config_map_name
@@ -25,9 +26,21 @@ from controllers.cluster.resources.flags import OWNED, arguments
 from controllers.cluster.resources.labels import copied
 from controllers.cluster.tls.certificates import trust_annotation
 
-TEMPLATE = f"{GROUP}/template"
 GATE_IMAGE = f"{GROUP}/gate-image"
 """What we asked for. The Pod's own field may have been rewritten by podTemplate or a webhook."""
+STAGE = "stage-"
+
+
+def staging_container(pod: Json, image: str, permit: Permit) -> Json:
+    """An ephemeral container shares the Pod's node, volume and SELinux label, as no other Pod is sure to."""
+    gate = next(container for container in pod["spec"]["initContainers"] if container["name"] == "gate")
+    return {
+        "name": f"{STAGE}{permit.epoch}",
+        "image": image,
+        "command": ["python", "-m", "agent.stage", permit.encode().replace("$", "$$")],
+        "volumeMounts": [mount for mount in gate["volumeMounts"] if not {"subPath", "subPathExpr"} & mount.keys()],
+        **{key: gate[key] for key in ("env", "envFrom", "securityContext", "imagePullPolicy") if key in gate},
+    }
 
 
 def live_metadata(cluster: Cluster) -> Json:

@@ -95,6 +95,14 @@ async def test_pods_of_several_etcds_are_not_believed(ids, joined, believed):
     assert [found.healthy for found in await target.probe(Mock(to=client))] == believed
 
 
+@pytest.mark.parametrize(("ready", "expected"), [("True", ""), ("False", "abc")])
+def test_only_a_ready_pod_may_answer_for_a_new_cluster_id(ready, expected):
+    pod = theirs()
+    pod["status"]["conditions"] = [{"type": "Ready", "status": ready}]
+    cluster = Cluster(cluster_of(EXTERNAL).raw | {"status": {"clusterID": "abc"}})
+    assert target_of(cluster, Record(), [pod], TLS).members[0].cluster_id == expected
+
+
 async def listed(spec, pods):
     async def each(*arguments):
         assert arguments == ("Pod", "team", "app=old")

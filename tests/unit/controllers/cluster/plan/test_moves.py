@@ -78,9 +78,57 @@ def test_nothing_joins_while_a_check_fails(change, cause):
 def test_a_source_that_shrinks_stays_a_quorum_by_itself():
     world = Joined(Random(0))
     until(world, "AwaitingCutover")
-    del world.etcd.peers[world.source[-1]]
+    for left in ([0, SOURCE, SOURCE + 1], [SOURCE]):
+        world.catch_up()
+        del world.etcd.peers[world.source[-1]]
+        until(world, "AwaitingCutover")
+        assert sorted(world.etcd.voters) == left
+
+
+def test_a_source_that_is_removed_by_hand_never_gets_our_clients_back():
+    world = Joined(Random(0))
     until(world, "AwaitingCutover")
-    assert sorted(world.etcd.voters) == [0, SOURCE, SOURCE + 1]
+    world.catch_up()
+    world.etcd.peers = {ordinal: peer for ordinal, peer in world.etcd.peers.items() if ordinal < SOURCE}
+    world.run(lambda action: action is None or (world.record.join and not world.record.join.serving))
+    assert not world.record.join and sorted(world.etcd.voters) == [0, 1, 2]
+
+
+def test_a_join_that_cannot_begin_can_be_corrected_or_withdrawn():
+    world = Joined(Random(0), volume_size="1Gi", storage_class="growing")
+    world.run(lambda _: len(world.volumes) == 6)
+    ask(world, replicas=0)
+    until(world, "Withdrawn")
+    ask(world, replicas=3, volume_size="8Gi")
+    until(world, "Join")
+    assert world.volumes[0].size == 2**33
+
+
+@pytest.mark.parametrize("moment", ["RestoreRequested", "Restoring"])
+def test_a_restore_ends_when_the_source_comes_back(moment):
+    world = Joined(Random(0))
+    until(world, "AwaitingCutover")
+    world.catch_up()
+    for reason in (moment, "RestoreFailed"):
+        for ordinal in world.source:
+            harm(world, ordinal, "cut off")
+        ask(world, requests={"restore": "latest"})
+        action = until(world, reason)
+    assert "split" in action.why and until(world, "AwaitingCutover") and len(world.epochs) == 1
+
+
+def test_peer_tls_that_cannot_change_is_not_called_synchronized():
+    world = World(Random(0))
+    world.run()
+    world.etcd.peers[1] = replace(world.etcd.peers[1], url="http://elsewhere:2380")
+    ask(world, **PEER_TLS)
+    assert "m-1 has the peer URL http://elsewhere" in until(world, "ForeignMember").why
+
+
+def test_a_secret_that_means_nothing_stays_out_of_status():
+    world = World(Random(0), tls=(tls := Tls(server_trusted_ca_secret="ca")))
+    world.run()
+    assert "tls" not in world.record.for_status(tls).dump()
 
 
 def test_a_cutover_removes_a_dead_member_and_one_that_adds_itself_again():
@@ -145,6 +193,8 @@ def test_an_adoption_waits_for_its_request_and_then_keeps_every_write(seed):
     [
         (lambda world: ask(world, version=Version(3, 7, 5)), "adopt first"),
         (lambda world: ask(world, invalid="spec.options.name: no"), "spec.options.name"),
+        (lambda world: ask(world, volume_size="20Gi"), "m-0 would be replaced"),
+        (lambda world: ask(world, replicas=1), "there are 3 members"),
         (lambda world: ask(world, paused=True), "spec.paused"),
         (lambda world: harm(world, 1, "cut off"), "m-1: it does not answer"),
         (lambda world: setattr(world.pods[0], "version", Version(3, 6, 1)), "differ in their versions"),

@@ -227,3 +227,16 @@ def test_empty_dirs_are_not_bootstrapped_again_when_one_of_them_has_served_unsee
         pod.stage, pod.broken, pod.was_ready = "down", True, False
     ask(world, config="mended")
     assert "Rebirth" not in [getattr(action, "reason", "") for action in passes(world)]
+
+
+@pytest.mark.parametrize(("change", "reused"), [({}, True), ({"replicas": 5}, False)])
+def test_members_serve_until_they_have_built_the_data_and_the_swap_takes_it_if_it_fits(change, reused):
+    world = World(Random(0))
+    world.run()
+    ask(world, requests={"restore": "latest"})
+    while not isinstance(staged := world.reconcile(), actions.StageData):
+        assert len(world.story) < 200
+    ask(world, **change)
+    world.run(lambda _: world.record.swap)
+    assert all(world.now >= pod.staging[1] for pod in world.pods.values()) and not world.record.restore.staging
+    assert (world.record.swap.epoch == staged.permit.epoch) == reused

@@ -1,0 +1,71 @@
+"""Builds a member's next data directory while its etcd still serves: python -m agent.stage PERMIT.
+
+It runs as an ephemeral container of the member's Pod, and only saves time. If it fails, the gate builds the data. So it
+gives way to etcd when memory or the volume runs short.
+"""
+
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from agent.build import restore
+from agent.volume import Volume
+from backup.restore.plan import RestorePlan
+from backup.restore.seed import build
+from common.api.names import VOLUME_PATH
+from common.gate import SEED_PATH, Permit
+
+_PLAN_SECONDS = 15
+_LEAST_ROOM, _MOST_ROOM = 2**28, 2**30
+
+
+def stage(volume: Volume, name: str, permit: Permit, seed_secret: Path) -> str:
+    """Returns why it gave up, if it did."""
+    volume.tidy(settled=True)  # the operator starts this only beside a quorum
+    room = min(max(shutil.disk_usage(volume.root).total // 10, _LEAST_ROOM), _MOST_ROOM)
+    builder = multiprocessing.get_context("fork").Process(target=_build, args=(volume, name, permit, seed_secret))
+    builder.start()
+    assert builder.pid
+    os.setpgid(builder.pid, builder.pid)
+    while builder.is_alive() and shutil.disk_usage(volume.root).free > room:
+        builder.join(0.02)
+    if builder.exitcode == 0:
+        return ""
+    cause = "The volume has too little room" if builder.is_alive() else "The data could not be built"
+    with suppress(ProcessLookupError):
+        os.killpg(builder.pid, signal.SIGKILL)
+    builder.join()
+    shutil.rmtree(volume.ahead(permit).parent, ignore_errors=True)
+    return f"{cause}, so that is left to the gate."
+
+
+def _build(volume: Volume, name: str, permit: Permit, seed_secret: Path) -> None:
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    os.nice(10)
+    (data_dir := volume.ahead(permit)).parent.mkdir(parents=True)
+    checksum = build(_plan(seed_secret, permit), snapshot := data_dir.with_name("snapshot")).checksum
+    restore(snapshot, data_dir, name, permit)
+    snapshot.unlink()
+    volume.note_built_ahead(replace(permit, checksum=checksum))
+
+
+def _plan(seed_secret: Path, permit: Permit) -> RestorePlan:
+    deadline = time.monotonic() + _PLAN_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(FileNotFoundError):
+            if (plan := RestorePlan.mounted(seed_secret)).id == permit.restore_id:
+                return plan
+        time.sleep(0.1)
+    raise TimeoutError("the kubelet has not delivered the restore's plan")
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # PID 1 has no default handler for it
+    given = Permit.decode(sys.argv[1])
+    sys.exit(stage(Volume(Path(VOLUME_PATH)), os.environ["POD_NAME"], given, Path(SEED_PATH)) or 0)

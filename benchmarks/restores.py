@@ -1,0 +1,81 @@
+"""How long a restore takes, and for how much of that no write is acknowledged."""
+
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from urllib.request import urlretrieve
+
+import grpc
+from aetcd import rpc
+
+from benchmarks.figures import Figure, in_turns, seconds
+from benchmarks.pauses import filled, longest_pauses
+from benchmarks.stage import fill, namespaces
+from tests.support.backups import sandbox_location
+from tests.support.node import EtcdCluster, wait
+
+_PROBE_TIMEOUT = 0.5  # so that a write that hangs does not hide the end of a downtime
+
+
+def _by_operator(cluster, backup):
+    """The downtime, and the time from the request until a write is acknowledged again."""
+
+    def ask():
+        assert cluster.finished("restore", f"{backup['lastName']}#{time.time_ns()}")["phase"] == "Succeeded"
+
+    started = time.monotonic()
+    times = min(longest_pauses(cluster, ask, _PROBE_TIMEOUT)), time.monotonic() - started
+    wait(lambda: cluster.settled().status["backup"]["lastRevision"] > cluster.status["restore"]["revision"])
+    return times
+
+
+def restore(rounds):
+    def build(member):
+        packed, data = volumes[member] / "db.zst", volumes[member] / "etcd"
+        urlretrieve(sandbox_location(cluster).store.presign(backup["lastKey"]), packed)
+        subprocess.run(["zstd", "-qdf", "--rm", packed], check=True)
+        flags = f"""--name={member} --initial-cluster={plain.founders}
+            --initial-advertise-peer-urls={plain.url(member, 2380)}"""
+        command = ["etcdutl", "snapshot", "restore", packed.with_suffix(""), f"--data-dir={data}", *flags.split()]
+        subprocess.run(command, check=True, capture_output=True)
+
+    def serves():
+        with plain.endpoint().sync_channel() as channel, suppress(grpc.RpcError):
+            return rpc.KVStub(channel).Put(rpc.PutRequest(key=b"pulse"), timeout=_PROBE_TIMEOUT)
+        return None
+
+    def start():
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(build, plain.members))
+        plain.kubectl("scale", "statefulset/plain", "--replicas=3")
+        wait(serves, pause=0.02)
+
+    def by_hand():
+        plain.kubectl("scale", "statefulset/plain", "--replicas=0")
+        wait(lambda: not plain.pods())
+        for volume in volumes.values():
+            shutil.rmtree(volume / "etcd")
+        return seconds(start)
+
+    with namespaces() as (namespace,):
+        cluster, plain = filled(namespace)
+        backup, volumes = cluster.finished("backup", "now"), {member: plain.volume(member) for member in plain.members}
+        ours, floor = in_turns(rounds, lambda: _by_operator(cluster, backup), by_hand)
+    (downtimes, totals), what = zip(*ours, strict=True), "download, `etcdutl`, a plain start"
+    yield Figure("Downtime of a 400 MB restore", "s", "0.6", downtimes, what, floor)
+    yield Figure("That restore, from its request to serving", "s", "2", totals, what, floor)
+
+
+def sizes(rounds):
+    """One member, on a disk: three of 2 GB would measure how long two cores take to load them all."""
+
+    def downtimes(megabytes):
+        with namespaces() as (namespace,):
+            cluster = EtcdCluster(namespace)
+            fill(cluster.apply(replicas=1, backup={"s3": cluster.s3()}, storage={"size": "16Gi"}).settled(), megabytes)
+            backup = cluster.finished("backup", "now")
+            return [_by_operator(cluster, backup)[0] for _ in range(rounds)]
+
+    yield Figure("Downtime of a 2 GB restore of one member", "s", "1.5", downtimes(2000), "at 20 MB", downtimes(20))

@@ -1,0 +1,56 @@
+"""A restore's data is built beside the old while the members still serve, so that the stop is only a rename.
+
+Nothing depends on it. A gate takes that data only if it matches its own permit, and otherwise builds its own.
+"""
+
+from datetime import timedelta
+
+from common.api.record import Source, Swap
+from controllers.cluster.plan.actions import StageData
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.predicates import initial_ordinals, names, next_epoch, permit_for
+from controllers.cluster.plan.state import Member, ObservedState
+
+_REVISION_MARGIN = 10_000_000
+_TO_START, _TO_BUILD = timedelta(minutes=1), timedelta(hours=2)
+
+
+def new_swap(desired: DesiredState, observed: ObservedState, source: Source, initial_members: list[int]) -> Swap:
+    """With the epoch that was built ahead, if that still fits."""
+    restore, seen = observed.record.restore, [member.state.revision for member in observed.members if member.state]
+    # The clock in microseconds outruns any write rate, so this needs no memory of earlier revisions.
+    revision = max([int(observed.now.timestamp() * 1e6), *(revision + _REVISION_MARGIN for revision in seen)])
+    epoch, staged = next_epoch(observed), restore and restore.staging
+    fits = staged and (staged.source, staged.initial_members) == (source, initial_members)
+    if staged and fits and seen and staged.revision > max(seen) + _REVISION_MARGIN // 10:
+        epoch, revision = staged.epoch, staged.revision
+    return Swap(
+        epoch=epoch,
+        source=source,
+        initial_members=initial_members,
+        revision=0 if source == "empty" else revision,
+        since=observed.now.replace(microsecond=0),
+        origin=desired.origin,
+    )
+
+
+def begin(desired: DesiredState, observed: ObservedState) -> StageData | None:
+    """Call it only with a quorum. An emptyDir would go with its Pod."""
+    record, restore = observed.record, observed.record.restore
+    if not (restore and restore.phase == "Preparing" and observed.is_verifying and desired.persistent):
+        return None
+    swap = new_swap(desired, observed, "backup", initial_ordinals(desired, observed))
+    members = [member for member in map(observed.member, swap.initial_members) if member.in_service]
+    if restore.staging or not members:
+        return None
+    changed = record.model_copy(update={"restore": restore.model_copy(update={"staging": swap})})
+    why = f"Building the restored data beside the old on {names(members)}."
+    return StageData(why, changed, permit_for(desired, observed, swap), tuple(member.ordinal for member in members))
+
+
+def unfinished(observed: ObservedState) -> list[Member]:
+    if not (observed.quorum and observed.record.restore and (swap := observed.record.restore.staging)):
+        return []
+    states = ("waiting", "running") if observed.now < swap.since + _TO_START else ("running",)
+    serving = (member for member in observed.members if member.in_service and observed.now < swap.since + _TO_BUILD)
+    return [member for member in serving if member.pod and member.pod.staging.get(swap.epoch) in states]
