@@ -6,7 +6,20 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import backups, change_log, fleet, key_restore, large_logs, members, moves, neighbours, pauses, restores
+from benchmarks import (
+    backups,
+    change_log,
+    cron_line,
+    fleet,
+    footprint,
+    key_restore,
+    large_logs,
+    members,
+    moves,
+    neighbours,
+    pauses,
+    restores,
+)
 from benchmarks.figures import HEADING
 
 BENCHMARKS = {
@@ -26,6 +39,8 @@ BENCHMARKS = {
     "delete": large_logs.delete,
     "window": large_logs.window,
     "neighbours": neighbours.beside_tenants,
+    "single": footprint.single,
+    "cron": cron_line.hundred,
     "idle": fleet.idle,
     "fleet": fleet.thousand,
 }

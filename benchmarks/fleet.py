@@ -34,8 +34,8 @@ def _children(body):
     """What the operator would make of it, but unknown to the operator."""
     cluster = Cluster(body | {"metadata": body["metadata"] | {"uid": "none"}})
     record = Record(size=3, version=str(DEFAULT), image="etcd", gate_image="gate", volume_size="8Gi")
-    made = [config_map(cluster, record), headless_service(cluster), client_service(cluster), budget(cluster, record)]
-    for child in (*made, lease(cluster), stateful_set(cluster, record, Credentials())):
+    made = [config_map(cluster, record), headless_service(cluster), client_service(cluster, record)]
+    for child in (*made, budget(cluster, record), lease(cluster), stateful_set(cluster, record, Credentials())):
         del child["metadata"]["ownerReferences"]
         yield json.loads(json.dumps(child).replace(json.dumps(MANAGED)[1:-1], '"by": "hand"'))
 
@@ -119,11 +119,11 @@ def thousand(rounds):
 
     what, floor = "EtcdClusters to all their children", "`kubectl apply --server-side`"
     hundred, theirs = in_turns(rounds, lambda: trial(100, True), lambda: trial(100, False))
-    yield Figure(f"100 {what}", "s", "1.5", hundred, floor, theirs)
+    yield Figure(f"100 {what}", "s", "1.4", hundred, floor, theirs)
 
     theirs, controllers = [trial(1000, False)], Controller.restarted(*CONTROLLERS)
     with _fleet(1000, True) as (elapsed, places):
-        yield Figure(f"1,000 {what}", "s", "1.5", [elapsed], floor, theirs)
+        yield Figure(f"1,000 {what}", "s", "1.4", [elapsed], floor, theirs)
         yield Figure("The same", "s", "10", [elapsed], "100 of them", hundred)
         for place in places:
             wait(lambda place=place: len(get("Pod", place)) == 3 * _PER_NAMESPACE, timeout=1200)

@@ -33,6 +33,9 @@ def namespaces(count=1):
         yield names
     finally:
         kubectl("delete", "namespace", *names, "--wait=false")
+        if count <= 2:  # members that all stop at once would each take their whole grace period
+            for name in names:
+                kubectl("-n", name, "delete", "etcdclusters,statefulsets,pods", "--all", "--now", "--wait=false")
         for name in names:
             wait(lambda name=name: not (get("Pod", name) or get("PersistentVolumeClaim", name)), timeout=1200)
 

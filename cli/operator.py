@@ -69,7 +69,7 @@ def run(
     if ambient_s3 and not ambient_s3.startswith("s3://"):
         raise typer.BadParameter("write it like s3://bucket/prefix", param_hint="--ambient-s3")
 
-    import asyncio
+    import uvloop
 
     from common.kube.config import BadKubeconfig
     from controllers.runtime import host
@@ -91,7 +91,7 @@ def run(
     )
     chosen = [importlib.import_module(f"controllers.{_PACKAGES[name]}").CONTROLLER for name in names]
     try:
-        asyncio.run(host.run(chosen, settings))
+        uvloop.run(host.run(chosen, settings))
     except BadKubeconfig as error:
         raise SystemExit(f"etcd-operator: {error}") from None
 

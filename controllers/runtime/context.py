@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import math
+import time
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import asynccontextmanager
@@ -93,6 +94,20 @@ class Context:
             return fetched
         found: T = self.reads[name]
         return found
+
+    async def read_shared(self, name: str, fetch: Callable[[], Awaitable[T]]) -> T:
+        """Like `read`, for what many clusters ask for. Those that ask within a second get the same answer."""
+
+        async def recent() -> T:
+            second, answers = self.shared.get("recent reads", (0, {}))
+            if second != (now := int(time.monotonic())):
+                self.shared["recent reads"] = (now, answers := {})
+            if name not in answers:
+                answers[name] = await fetch()
+            found: T = answers[name]
+            return found
+
+        return await self.read(name, recent)
 
     def forget(self, *kinds: str) -> None:
         self.reads = {name: found for name, found in self.reads.items() if name.split()[0] not in kinds}

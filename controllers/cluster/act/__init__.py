@@ -36,7 +36,9 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
             await ctx.report(Status(record=action.record.model_copy(update={"serial": record.serial + 1})))
             return
         case actions.SaveRecord():
-            ctx.wrote("ConfigMap", await save_record(ctx, config_map, action.record))
+            sent, reply = await save_record(ctx, config_map, action.record)
+            seen.writes.note_written(sent, reply)
+            ctx.wrote("ConfigMap", reply)
             return
         case actions.SyncResources():
             for kind, call in seen.writes.calls:

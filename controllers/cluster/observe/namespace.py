@@ -17,7 +17,11 @@ async def assigned_ids(ctx: Context, record: Record) -> tuple[int, int]:
         except KubeError:
             return None
 
-    namespace = await ctx.read("namespace", read) if record.pod_user or not record.epoch else None
+    namespace = (
+        await ctx.read_shared(f"namespace {ctx.cluster.namespace}", read)
+        if record.pod_user or not record.epoch
+        else None
+    )
     return (namespace and ids_of(namespace)) or (record.pod_user, record.pod_group)
 
 

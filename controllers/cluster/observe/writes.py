@@ -52,6 +52,10 @@ class Writes:
             self.calls.append((kind, partial(self._attempt, what, kind, wanted, found, write, last.backoff)))
         return not last.blocker
 
+    def note_written(self, wanted: Json, reply: Json) -> None:
+        """For an object that was written by other means, so that it is not written again."""
+        self.outcomes[f"write {wanted['kind']} {wanted['metadata']['name']}"] = Outcome(_fingerprint(wanted, reply))
+
     async def _attempt(
         self, what: str, kind: str, wanted: Json, found: Json | None, write: Write, backoff: Backoff
     ) -> Json | None:

@@ -11,10 +11,12 @@ _NOT_YET = {"metadata": {"resourceVersion": "1"}}
 _BUDGET_FORMS = ("minAvailable", "maxUnavailable")
 
 
-async def save_record(ctx: Context, found: Json | None, record: Record) -> Json | None:
-    """Fails if anyone else has saved one since the ConfigMap was `found`."""
+async def save_record(ctx: Context, found: Json | None, record: Record) -> tuple[Json, Json]:
+    """Fails if anyone else has saved one since the ConfigMap was `found`. Returns what was sent, and the reply."""
     body = config_map(ctx.cluster, record.model_copy(update={"serial": record.serial + 1}))
-    return await apply(ctx, body, found or _NOT_YET)
+    reply = await apply(ctx, body, found or _NOT_YET)
+    assert reply
+    return body, reply
 
 
 async def apply(ctx: Context, body: Json, found: Json | None) -> Json | None:
