@@ -25,7 +25,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-cgroup2 test-lower test-alone test-features test-workers test-long test-nodes test-moves test-neighbours test-ipv6 lint demo bench chaos chaos-guards fuzz image up down generate
 
-# The tests that run alone mostly wait, so the lower tiers run beside them.
+# The tests that run alone mostly wait, so the lower tiers run beside them. So do those that wait for a dead node.
 # The sandbox starts with a release, which the first of them upgrades to this checkout.
 test: $(VENV)
 	@if $(SANDBOX) check; then \
@@ -36,7 +36,7 @@ test: $(VENV)
 		$(SANDBOX) down && \
 		$(MAKE) $(SIDE_BY_SIDE) lint up RELEASE=$$release ETCD="v3.5.12 $(ETCD)" && \
 		$(MAKE) $(SIDE_BY_SIDE) --output-sync test-lower test-alone && \
-		$(MAKE) --no-print-directory test-features; \
+		$(MAKE) $(SIDE_BY_SIDE) --output-sync test-features test-workers; \
 	else \
 		$(MAKE) lint test-lower && echo "The tests on a full node were skipped." && [ "$$CI" != true ]; \
 	fi
@@ -50,7 +50,7 @@ test-alone:
 test-features:
 	sandbox/run pytest tests/e2e -m "not alone and not long and not nodes" --numprocesses 5 --maxschedchunk 1
 
-test-workers: up
+test-workers:
 	sandbox/run pytest tests/e2e -m "nodes and not long"
 
 test-long:

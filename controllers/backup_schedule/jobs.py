@@ -18,6 +18,7 @@ from controllers.backup_schedule.job_pod import CONTAINER, PURPOSE, pod_template
 from controllers.runtime.context import Context
 
 Purpose = Literal["restore", "drill", "restore-keys"]
+LOST = "the Job lost its Pod or its node, and starts again"
 _CHECKSUM = f"{GROUP}/plan-checksum"
 _DEADLINE = 2 * 3600
 
@@ -72,7 +73,7 @@ class VerifyJob:
         result = outcome(job, pod, plan)
         if was_disrupted(job, pod) and (isinstance(result, str) or (result.error and not result.final)):
             await kube.delete(job)
-            return f"the Job {name} lost its Pod or its node, and starts again"
+            return LOST
         return result
 
     async def running_pods(self) -> list[Json]:

@@ -23,9 +23,10 @@ from common.kube.report import ConditionUpdate, Owner
 from controllers.cluster.plan import adoption
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.member import HEALTHY, ExternalMember, Member
 from controllers.cluster.plan.outage import diagnose, external_outage
 from controllers.cluster.plan.predicates import names, outdated
-from controllers.cluster.plan.state import HEALTHY, ExternalMember, Member, ObservedState
+from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.window import pending
 
 SPREAD = "MembersSpread"

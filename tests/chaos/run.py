@@ -34,7 +34,7 @@ from tests.support.webhook import mutating_webhook
 CONVERGENCE = 900
 _PATIENCE, _DESTRUCTIVE_SHARE = 120, 0.12
 DESTRUCTIVE = (*faults.DESTRUCTIVE, "retire_node")
-WEIGHTS = faults.WEIGHTS | dict.fromkeys(NODE_FAULTS, 0.6)
+WEIGHTS = faults.WEIGHTS | dict.fromkeys(NODE_FAULTS, 0.6) | {"retire_node": 2}
 _SHARED = (*faults.SHARED, *NODE_FAULTS)
 
 

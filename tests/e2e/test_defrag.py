@@ -146,3 +146,16 @@ def test_a_run_waits_for_an_ill_member_and_resumes_after_a_crash(cluster):
         assert cluster.finished("defrag", "now")["reclaimedBytes"] > 9 * MIB  # the crash may hide one of three
     assert turns(cluster) == [first, second, leader]
     assert max(sizes(cluster)) < 2 * MIB and not out_of_service(cluster)
+
+
+@pytest.mark.long
+def test_with_move_clients_each_member_restarts_out_of_the_service_before_its_turn(cluster):
+    before = cluster.apply(defrag={"moveClients": True}).settled().pod_uids()
+    with cluster.writing():
+        cluster.finished("defrag", "now")
+    assert sorted(turns(cluster)) == sorted(before) and not out_of_service(cluster)
+    assert not set(before.values()) & set(cluster.settled().pod_uids().values())
+
+    before = cluster.patch(podDisruptionBudgetTemplate={"spec": {"minAvailable": 3}}).settled().pod_uids()
+    cluster.finished("defrag", "again")
+    assert len(turns(cluster)) == 6 and cluster.pod_uids() == before

@@ -7,6 +7,7 @@ from common.units import now
 from tests.support.apiserver import api_server
 from tests.support.backups import all_segments, new_keys, sandbox_location
 from tests.support.node import EtcdCluster, get, kill_controller, wait
+from tests.support.policies import refusing
 
 
 def restore(cluster, point):
@@ -178,3 +179,18 @@ def test_once_and_equal_on_all_members_with_controllers_killed_at_each_action(cl
     cluster.assert_members_agree()
     assert cluster.status["record"]["epoch"].startswith("2-")
     assert [b.reason for b in sandbox_location(cluster).catalog().backups].count("safety") == 1
+
+
+@pytest.mark.long
+def test_the_data_is_built_while_the_members_serve_or_else_by_their_gates(cluster):
+    def built_by_the_gate():
+        return '"building": true' in cluster.kubectl("logs", "main-0", "-c", "gate")
+
+    cluster.apply(replicas=1, backup={"s3": cluster.s3()}).settled().put("kept")
+    name = cluster.finished("backup", "now")["lastName"]
+    restore(cluster, name)
+    assert "Staging" in dict(cluster.events()) and not built_by_the_gate()
+    attempt = ("patch", "pod/main-0", "--subresource=ephemeralcontainers", "--type=merge", "-p", '{"spec": {}}')
+    with refusing(cluster.namespace, "pods/ephemeralcontainers", *attempt):
+        restore(cluster, f"{name}#2")
+    assert "StagingRefused" in dict(cluster.events()) and built_by_the_gate() and cluster.keys() == {"kept"}

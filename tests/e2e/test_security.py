@@ -17,7 +17,8 @@ from aetcd.rpc import auth_pb2, rpc_pb2
 
 from common.kube.pods import pod_address
 from tests.support import pki
-from tests.support.node import OPERATOR, get, kubectl, wait
+from tests.support.node import OPERATOR, get, wait
+from tests.support.policies import refusing
 
 TLS = {"peerSecret": "peer", "serverSecret": "server", "clientSecret": "client"}
 
@@ -150,29 +151,8 @@ def test_a_locked_cluster_is_scaled_backed_up_defragmented_given_a_new_ca_and_re
 @contextmanager
 def stale_dns(cluster):
     """No EndpointSlice of this namespace can change."""
-    metadata, version = {"name": cluster.namespace}, "admissionregistration.k8s.io/v1"
-    rule = {"apiGroups": ["discovery.k8s.io"], "apiVersions": ["*"], "resources": ["*"], "operations": ["*"]}
-    here = {"matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}}
-    specs = {
-        "ValidatingAdmissionPolicy": {
-            "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
-            "validations": [{"expression": "false", "message": "frozen"}],
-        },
-        "ValidatingAdmissionPolicyBinding": {"policyName": cluster.namespace, "validationActions": ["Deny"]},
-    }
-    items = [{"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec} for kind, spec in specs.items()]
-    policy = {"apiVersion": "v1", "kind": "List", "items": items}
-
-    def frozen():
-        return "frozen" in cluster.kubectl("label", "endpointslices", "--all", "a=b", "--dry-run=server", check=False)
-
-    kubectl("create", "-f-", input=policy)
-    try:
-        wait(frozen)
+    with refusing(cluster.namespace, "endpointslices", "label", "endpointslices", "--all", "a=b"):
         yield
-    finally:
-        kubectl("delete", "-f-", input=policy)
-    wait(lambda: not frozen())
     reread(cluster)  # a change to the Service ends the EndpointSlice controller's backoff
 
 

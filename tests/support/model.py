@@ -18,8 +18,9 @@ from common.gate import GateConfig, GateStatus, Permit
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan import actions, plan
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.state import PVC, Exit, Member, Node, ObservedState, match_peers
-from controllers.cluster.plan.state import Pod as ObservedPod
+from controllers.cluster.plan.member import PVC, Exit, Member, Node, match_peers
+from controllers.cluster.plan.member import Pod as ObservedPod
+from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.resources.config_map import gate_config
 
 CLASSES = {"plain": False, "growing": True}

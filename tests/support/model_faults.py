@@ -7,7 +7,7 @@ from common.api.spec import Tls
 from common.etcd.members import quorum
 from common.etcd.versions import Version
 from common.kube.quantity import parse_quantity
-from controllers.cluster.plan.state import Node
+from controllers.cluster.plan.member import Node
 from tests.support.model import BROKEN, CLASSES, FLAPPING, PEER_TLS, UNREADY, URLS
 
 VERSIONS = [Version(3, 5, 37), Version(3, 6, 14), Version(3, 6, 18), Version(3, 7, 5)]

@@ -20,7 +20,7 @@ from common.errors import SpecError
 from common.kube.errors import Conflict, KubeError
 from common.kube.lease import Priority
 from common.kube.pods import quota_of
-from controllers.backup_schedule.jobs import VerifyJob
+from controllers.backup_schedule.jobs import LOST, VerifyJob
 from controllers.backup_schedule.key_restore import status
 from controllers.backup_schedule.restore.resolving import backup_for, resolve_point
 from controllers.backup_schedule.source import locator, minor_of, take_snapshot
@@ -51,13 +51,15 @@ async def run(ctx: Context, job: VerifyJob, restore: KeyRestoreStatus, backoff: 
     if restore.phase == "Preparing":
         await status.update(ctx, "Starting the Job.", phase="Restoring", undo=plan.target.found.backup)
     result = await job.run(plan)
+    if result == LOST:  # it may have written, which the next attempt must know
+        await job.save(await _renewed(ctx, plan))
     if isinstance(result, str):
         counts = await _progress(job)
         await status.update(ctx, "Writing the keys." if counts else f"Reading the point: {result}.", counts)
     elif not result.error:
         await status.succeed(ctx, result.counts or KeyCounts(), plan.caveat)
     elif result.final:
-        began = plan.target.is_retry or bool(result.counts and result.counts.total)
+        began = plan.target.is_retry or bool(restore.total or (result.counts and result.counts.total))
         await status.fail(ctx, result.error, result.counts, may_have_written=began)
     else:
         await job.save(await _renewed(ctx, plan))

@@ -10,7 +10,8 @@ from common.api.status import Status
 from common.errors import SpecError
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
 from controllers.cluster.observe.writes import Writes
-from controllers.cluster.plan.state import Blocker, Member, ObservedState
+from controllers.cluster.plan.member import Member
+from controllers.cluster.plan.state import Blocker, ObservedState
 from controllers.cluster.resources.apply import apply
 from controllers.cluster.resources.budget import budget
 from controllers.cluster.resources.config_map import RECORD, config_map, config_map_name, encode, stored_record

@@ -8,7 +8,7 @@ from common.etcd.errors import HandshakeFailed, LoginRefused, OtherCluster
 from common.etcd.members import Peer
 from common.etcd.target import Probe
 from common.kube.pods import etcd_flags, is_ready, quota_of
-from controllers.cluster.plan.state import HEALTHY, ExternalMember, Problem
+from controllers.cluster.plan.member import HEALTHY, ExternalMember, Problem
 
 
 def external_members(

@@ -9,7 +9,7 @@ from common.api.record import PeerTls
 from common.gate import PEERS, PERMIT, Permit
 from common.kube.pods import container_status, etcd_flags, lacks_gate
 from common.kube.quantity import parse_quantity
-from controllers.cluster.plan.state import PVC, Exit, Pod
+from controllers.cluster.plan.member import PVC, Exit, Pod
 from controllers.cluster.resources.config_map import stored_record
 from controllers.cluster.resources.pod import GATE_IMAGE, STAGE
 from controllers.cluster.resources.stateful_set import LINEAGE

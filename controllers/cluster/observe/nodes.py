@@ -11,7 +11,7 @@ from common.api.model import Json
 from common.kube.client import Kube
 from common.kube.errors import KubeError
 from controllers.cluster.observe.inventory import Inventory
-from controllers.cluster.plan.state import Member, Node
+from controllers.cluster.plan.member import Member, Node
 from controllers.runtime.context import Context
 
 _NAMES_A_NODE = re.compile(r"(hostname|node|nodename|nodeid)$")

@@ -6,6 +6,7 @@ from common.kube.lease import Priority
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.actions import Action, DeletePVC, DisarmAlarm, RestartPods, SetPermits, Wait
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.member import Member, Pod
 from controllers.cluster.plan.predicates import (
     can_spare,
     desired_ordinals,
@@ -15,7 +16,7 @@ from controllers.cluster.plan.predicates import (
     remove,
     replacement_reason,
 )
-from controllers.cluster.plan.state import Member, ObservedState, Pod
+from controllers.cluster.plan.state import ObservedState
 
 # A new volume would fix none of these.
 _SPEC_PROBLEMS = ("Image", "ContainerConfigError", "CreateContainerError", "RunContainerError", "OOMKilled")

@@ -17,10 +17,11 @@ from common.units import format_bytes
 from controllers.cluster.plan import healing, membership, rollout, versions
 from controllers.cluster.plan.actions import Action, MoveLeader, MoveLeaderToExternal, RemoveExternal, Wait, save
 from controllers.cluster.plan.desired import DesiredState, default_quota
+from controllers.cluster.plan.member import ExternalMember
 from controllers.cluster.plan.outage import external_outage
 from controllers.cluster.plan.predicates import next_to_join, remove, wait_for, wait_until_in_service
 from controllers.cluster.plan.requests import open_request
-from controllers.cluster.plan.state import ExternalMember, ObservedState
+from controllers.cluster.plan.state import ObservedState
 
 _FIELD = "spec.bootstrap.join"
 _WITHDRAWN = Wait("The source has no member of this cluster. You can delete the EtcdCluster.", "Withdrawn")

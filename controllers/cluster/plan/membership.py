@@ -7,6 +7,7 @@ from common.gate import Permit
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import Action, AddLearner, PromoteLearner, SetPermits, Wait
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import (
     desired_ordinals,
     next_to_join,
@@ -17,7 +18,7 @@ from controllers.cluster.plan.predicates import (
     wait_for,
     wait_until_in_service,
 )
-from controllers.cluster.plan.state import Member, ObservedState
+from controllers.cluster.plan.state import ObservedState
 
 
 def resize(desired: DesiredState, observed: ObservedState) -> Action | None:

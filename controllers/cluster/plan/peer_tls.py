@@ -9,7 +9,8 @@ from common.etcd.members import address_of
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import Action, SetPeerURLs, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.state import Member, ObservedState
+from controllers.cluster.plan.member import Member
+from controllers.cluster.plan.state import ObservedState
 
 _OFF, _ON, _SELF_SIGNED = PeerTls("http", ""), PeerTls("https", "Secret"), PeerTls("https", "SelfSigned")
 _ON_BUT_HTTP, _SELF_SIGNED_BUT_HTTP = PeerTls("http", "Secret"), PeerTls("http", "SelfSigned")

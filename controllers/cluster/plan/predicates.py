@@ -13,7 +13,8 @@ from common.kube.lease import Priority
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.actions import Action, MoveLeader, RemoveMember, Wait
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.state import Member, ObservedState
+from controllers.cluster.plan.member import Member
+from controllers.cluster.plan.state import ObservedState
 
 _ABSENT_IF_UNSCHEDULED_FOR = timedelta(seconds=20)
 _ONLINE_GROWTH = timedelta(minutes=3)

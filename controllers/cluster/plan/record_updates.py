@@ -9,9 +9,10 @@ from common.units import format_bytes
 from controllers.cluster.plan import peer_tls
 from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, default_quota
+from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import desired_ordinals, restarted_swap
 from controllers.cluster.plan.restore import restore_changed
-from controllers.cluster.plan.state import Member, ObservedState
+from controllers.cluster.plan.state import ObservedState
 
 
 def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:

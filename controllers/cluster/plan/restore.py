@@ -11,8 +11,9 @@ from common.api.status import Prepared
 from controllers.cluster.plan import staging
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import initial_ordinals, names, outdated, voters_losing_pvc
-from controllers.cluster.plan.state import Member, ObservedState
+from controllers.cluster.plan.state import ObservedState
 
 _SCHEDULING = timedelta(minutes=1)
 _SAFETY_BACKUP_MAX_AGE = timedelta(minutes=2)

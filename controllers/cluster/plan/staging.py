@@ -8,8 +8,9 @@ from datetime import timedelta
 from common.api.record import Source, Swap
 from controllers.cluster.plan.actions import StageData
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import initial_ordinals, names, next_epoch, permit_for
-from controllers.cluster.plan.state import Member, ObservedState
+from controllers.cluster.plan.state import ObservedState
 
 _REVISION_MARGIN = 10_000_000
 _TO_START, _TO_BUILD = timedelta(minutes=1), timedelta(hours=2)

@@ -11,6 +11,7 @@ from common.kube.lease import Priority
 from controllers.cluster.plan import survivor
 from controllers.cluster.plan.actions import STOP_SECONDS, Action, DeletePVC, RestartPods, SetPermits, Wait, save
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import (
     initial_ordinals,
     is_absent,
@@ -21,7 +22,7 @@ from controllers.cluster.plan.predicates import (
     wait_for,
 )
 from controllers.cluster.plan.restore import begin_swap, prepare_again
-from controllers.cluster.plan.state import Member, ObservedState
+from controllers.cluster.plan.state import ObservedState
 
 _SCHEDULING = timedelta(minutes=2)
 _SAFETY_BACKUP_LASTS = timedelta(minutes=3)

@@ -6,8 +6,9 @@ from common.etcd.versions import DEFAULT, NEWEST, Version, required_versions
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import Action, Downgrade, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import never_started, outdated, restarted_swap
-from controllers.cluster.plan.state import Member, ObservedState
+from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.window import holds_version
 
 

@@ -12,7 +12,7 @@ from common.units import now
 from controllers.cluster.act import act
 from controllers.cluster.act.etcd import nudge_starting_member
 from controllers.cluster.plan import actions
-from controllers.cluster.plan.state import Member, Node, Pod
+from controllers.cluster.plan.member import Member, Node, Pod
 
 
 async def test_leadership_is_asked_of_a_leader_whose_pod_is_being_deleted():

@@ -6,7 +6,7 @@ from common.api.record import MemberIdentity
 from common.kube.errors import kube_error
 from common.units import now
 from controllers.cluster.observe.nodes import node_pin, with_nodes
-from controllers.cluster.plan.state import Member, Node, Pod
+from controllers.cluster.plan.member import Member, Node, Pod
 
 
 def affinity(*terms):

@@ -8,7 +8,7 @@ import pytest
 
 from controllers.cluster import status
 from controllers.cluster.plan import actions, plan
-from controllers.cluster.plan.state import Node
+from controllers.cluster.plan.member import Node
 from tests.support.model import World
 from tests.support.stories import ask, passes, reaches, running
 
