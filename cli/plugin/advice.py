@@ -39,7 +39,8 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
     if (status.record.unmanaged or cluster.spec.external) and ready.status != "True":
         return [(True, "Someone else runs the members, so repair them there, or correct how the spec reaches them.")]
     if status.record.join and ready.status != "True":
-        return [(True, f"Bring the source's members back. If they are gone for good: {restore} survivor")]
+        point = "survivor" if status.record.voters else "latest"
+        return [(True, f"Bring the source's members back. If they are gone for good: {restore} {point}")]
     if phase == "Preparing" and status.record.restore and status.record.restore.bootstrap:
         held_up = cluster.condition("RestorePrepared").reason in ("Retrying", "Refused")
         fix = "Fix the problem that RestorePrepared reports. The operator then continues by itself."

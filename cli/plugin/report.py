@@ -16,7 +16,7 @@ from cli.plugin.session import Session
 from cli.plugin.terminal import progress_bar
 from cli.plugin.text import printable, say
 from common.api.model import Json
-from common.api.names import GROUP, INSTANCE, MANAGED
+from common.api.names import GROUP, INSTANCE, MANAGED, STAGE
 from common.kube.errors import KubeError
 from common.kube.pods import container_status
 from common.units import now
@@ -70,7 +70,8 @@ async def _contents(session: Session, missing: list[str]) -> AsyncIterator[tuple
         names |= {item["metadata"]["name"] for item in found}
         yield f"{kind}s.yaml", _as_yaml(list(found))
         for pod in found if kind == "Pod" else ():
-            for container in _OUR_CONTAINERS:
+            staging = (c["name"] for c in pod["spec"].get("ephemeralContainers", []) if c["name"].startswith(STAGE))
+            for container in (*_OUR_CONTAINERS, *staging):
                 async for log in logs(pod, container):
                     yield log
     events = await allowed("Events are", kube.list("Event", cluster.namespace))

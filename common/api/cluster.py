@@ -89,7 +89,7 @@ class Cluster:
     def wanted_voters(self) -> int:
         """How many members `status.readyReplicas` should count."""
         if self.spec.external:
-            return self.status.cluster_size
+            return max(self.status.cluster_size, 1)  # without a quorum the size is unknown, and an alert must fire
         record = self.status.record
         return len(record.voters) if record.join else self.spec.replicas
 

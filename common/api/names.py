@@ -11,6 +11,8 @@ SERVING = f"{GROUP}/serving"
 """The client Service selects it. It is "false" on a member while that is defragmented."""
 TEMPLATE = f"{GROUP}/template"
 """On a Pod: the hash of all that it must restart for."""
+STAGE = "stage-"
+"""With an epoch, this names the ephemeral container that builds its data."""
 DRAIN_SECONDS = 2
 """How long a member gets to leave the Service. No API says when every node has caught up; kube-proxy takes 1 s."""
 

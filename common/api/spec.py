@@ -356,7 +356,7 @@ class Spec(Model):
     pod_template: Template = Template()
     """Merged into the member Pods, whose containers are `etcd` and `gate`."""
     job_pod_template: Template = Template()
-    """Merged into the Pods of restore and drill Jobs, which inherit the gates' resources and settings."""
+    """Merged into the Pods of every restore and drill Job, which inherit the gates' resources and settings."""
     service_template: ServiceTemplate = ServiceTemplate()
     """Merged into the client Service."""
     headless_service_template: HeadlessServiceTemplate = HeadlessServiceTemplate()
@@ -372,7 +372,7 @@ class Spec(Model):
     backup: Backup | None = None
     """Backups to S3."""
     defrag: Defrag = Defrag()
-    """Scheduled defragmentation. A member short of space is rescued also without it."""
+    """Scheduled defragmentation. A member short of space is rescued also without it, unless someone else runs it."""
     bootstrap: Bootstrap = Bootstrap()
     """Read only while the cluster has never had data, so it is safe to keep in Git."""
     external: ExternalPods | None = None

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from common.etcd.client import Client, Clients, Endpoint
+from common.etcd.client import Access, Client, Clients, Endpoint
 from common.etcd.errors import EtcdError, OtherCluster
 from common.etcd.members import MemberState, Peer, address_of
 
@@ -73,6 +73,7 @@ def _identity(peer: Peer) -> tuple[int, str]:
 @dataclass(frozen=True)
 class Target:
     members: tuple[TargetMember, ...]
+    access: Access
 
     async def probe(self, clients: Clients) -> list[Probe]:
         """If the members that are not ours belong to several clusters, none of them is believed."""

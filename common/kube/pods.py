@@ -12,7 +12,8 @@ _FLAG = re.compile(r"(?<!\S)--?([a-z][-a-z0-9]*)(?:[= ](-?[^-\s]\S*))?")
 
 def container_status(pod: Json, name: str) -> Json:
     status = pod.get("status", {})
-    containers = status.get("containerStatuses", []) + status.get("initContainerStatuses", [])
+    kinds = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
+    containers = (container for kind in kinds for container in status.get(kind, []))
     return next((container for container in containers if container["name"] == name), {})
 
 

@@ -49,7 +49,7 @@ def target_of(cluster: Cluster, record: Record, pods: Iterable[Json], access: Ac
         for pod in pods
         if pod["metadata"]["name"] in names or (external and not _is_own(cluster, pod))
     ]
-    return Target(tuple(members))
+    return Target(tuple(members), access)
 
 
 def _expected_id(cluster: Cluster, record: Record, pod: Json) -> str:

@@ -59,7 +59,7 @@ async def _make_plan(ctx: Context, id: str) -> RestorePlan:
     fingerprint = point.backup.fingerprint
     if (point.segments or not fingerprint) and point.backup.epoch == record.epoch:
         fingerprint = await _ask_source(ctx, point.revision) or fingerprint
-    login = await location.run(login_for, (await ctx.credentials()).access)
+    login = await location.run(login_for, (await ctx.target()).access)
     plan = await location.run(plan_for, point, location, id, minor_of(ctx), login)
     return plan.model_copy(update={"fingerprint": fingerprint})
 

@@ -107,7 +107,7 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Restor
         source = at_snapshot(backup)
     else:
         source = await resolve_point(ctx, point, location, backoff, restore.bootstrap)
-    login = await location.run(same_login, (await ctx.credentials()).access, restore)
+    login = await location.run(same_login, (await ctx.target()).access, restore)
     return await location.run(plan_for, source, location, restore.id, minor_of(ctx), login)
 
 

@@ -4,14 +4,14 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from common.api.model import Json
-from common.api.names import TEMPLATE
+from common.api.names import STAGE, TEMPLATE
 from common.api.record import PeerTls
 from common.gate import PEERS, PERMIT, Permit
 from common.kube.pods import container_status, etcd_flags, lacks_gate
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.member import PVC, Exit, Pod
 from controllers.cluster.resources.config_map import stored_record
-from controllers.cluster.resources.pod import GATE_IMAGE, STAGE
+from controllers.cluster.resources.pod import GATE_IMAGE
 from controllers.cluster.resources.stateful_set import LINEAGE
 
 _STUCK_AFTER = timedelta(seconds=30)
@@ -59,9 +59,10 @@ def read_pod(pod: Json, now: datetime) -> Pod:
 
 
 def _staging(pod: Json) -> dict[str, str]:
-    states = {c["name"]: c.get("state", {}) for c in pod.get("status", {}).get("ephemeralContainerStatuses", [])}
     names = (container["name"] for container in pod["spec"].get("ephemeralContainers", []))
-    return {name.removeprefix(STAGE): next(iter(states.get(name, {})), "waiting") for name in names}
+    return {
+        name.removeprefix(STAGE): next(iter(container_status(pod, name).get("state", {})), "waiting") for name in names
+    }
 
 
 def _runs(container: Json) -> bool:

@@ -12,6 +12,7 @@ from common.api.names import (
     METRICS_PORT,
     PEER_PORT,
     SERVING,
+    STAGE,
     TEMPLATE,
     VOLUME_PATH,
 )
@@ -28,7 +29,6 @@ from controllers.cluster.tls.certificates import trust_annotation
 
 GATE_IMAGE = f"{GROUP}/gate-image"
 """What we asked for. The Pod's own field may have been rewritten by podTemplate or a webhook."""
-STAGE = "stage-"
 
 
 def staging_container(pod: Json, image: str, permit: Permit) -> Json:

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from common.api.status import UNDER_WAY
 from controllers.cluster.status import _ORDINARY
 from sandbox import tools
 from sandbox.cache import CHECKOUT
@@ -30,10 +31,7 @@ def status(reason, generation=2, backups="True"):
         (status("Synchronized", backups="False"), "Degraded"),
         (status("Hibernating"), "Suspended"),
         (status("NoQuorum"), "Degraded"),
-        *(
-            (status(reason), "Suspended" if reason in ("Paused", "AwaitingWindow") else "Progressing")
-            for reason in _ORDINARY
-        ),
+        *((status(reason), "Progressing" if reason in UNDER_WAY else "Suspended") for reason in _ORDINARY),
     ],
 )
 def test_health_follows_the_conditions(status, expected):

@@ -123,5 +123,6 @@ def test_a_gate_that_still_waits_is_reminded_of_its_permit():
     world = running()
     ask(world, replicas=4)
     world.run(lambda action: isinstance(action, actions.AddLearner))
+    world.pods[3].stage = "gate"  # it has started, and has not seen the permit
     world.reconcile()  # the record takes note
     assert plan(world.desired, world.observe()) == actions.SetPermits("", {3: world.pods[3].permit})

@@ -238,5 +238,5 @@ def test_members_serve_until_they_have_built_the_data_and_the_swap_takes_it_if_i
         assert len(world.story) < 200
     ask(world, **change)
     world.run(lambda _: world.record.swap)
-    assert all(world.now >= pod.staging[1] for pod in world.pods.values()) and not world.record.restore.staging
+    assert all(world.now >= world.pods[o].staging[1] for o in staged.ordinals) and not world.record.restore.staging
     assert (world.record.swap.epoch == staged.permit.epoch) == reused
