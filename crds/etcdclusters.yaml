@@ -188,7 +188,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
-                description: Merged into the Pods of restore and drill Jobs, which inherit the gates' resources and settings.
+                description: Merged into the Pods of every restore and drill Job, which inherit the gates' resources and settings.
               serviceTemplate:
                 properties:
                   metadata:
@@ -571,7 +571,8 @@ spec:
                       members on PVCs.
                     type: boolean
                 type: object
-                description: Scheduled defragmentation. A member short of space is rescued also without it.
+                description: Scheduled defragmentation. A member short of space is rescued also without it, unless someone
+                  else runs it.
               bootstrap:
                 properties:
                   restore:
