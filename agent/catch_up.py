@@ -50,7 +50,7 @@ def _flags(volume: Volume, name: str, own_url: str, permit: Permit, tls: Path) -
         f"--advertise-client-urls={permit.client_url}",
         "--quota-backend-bytes=-1",  # a member that reached its quota would raise the alarm for all
         "--log-level=error",
-        *(certificates if (tls / "peer").exists() else ["--peer-auto-tls"] * (scheme == "https")),
+        *(certificates if (tls / "peer").exists() else ["--peer-auto-tls"] * ("https://" in permit.founders)),
     ]
 
 

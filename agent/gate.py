@@ -119,6 +119,7 @@ class Gate:
         if self._builder.is_alive() or backing_off or read_marker(self._volume.staged) == staged:
             return
         if self._volume.is_built_ahead(permit) and not self._volume.staged.exists():
+            self._volume.drop_replaced(config.settled)
             self._volume.stage(self._volume.ahead(permit), staged)
             return
         self._volume.tidy(config.settled)

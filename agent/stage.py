@@ -14,10 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from agent.build import restore
 from agent.volume import Volume
-from backup.restore.plan import RestorePlan
-from backup.restore.seed import build
 from common.api.names import VOLUME_PATH
 from common.gate import SEED_PATH, Permit
 
@@ -27,8 +24,11 @@ _LEAST_ROOM, _MOST_ROOM = 2**28, 2**30
 
 def stage(volume: Volume, name: str, permit: Permit, seed_secret: Path) -> str:
     """Returns why it gave up, if it did."""
-    volume.tidy(settled=True)  # the operator starts this only beside a quorum
-    room = min(max(shutil.disk_usage(volume.root).total // 10, _LEAST_ROOM), _MOST_ROOM)
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    volume.tidy(settled=False)  # nothing is verified yet, so what an earlier restore replaced stays
+    # If the restore is cancelled, what was built stays for a while. A defragmentation must still have room then.
+    room = sum(file.stat().st_size for file in volume.data.glob("member/snap/db"))
+    room += min(max(shutil.disk_usage(volume.root).total // 10, _LEAST_ROOM), _MOST_ROOM)
     builder = multiprocessing.get_context("fork").Process(target=_build, args=(volume, name, permit, seed_secret))
     builder.start()
     assert builder.pid
@@ -46,23 +46,20 @@ def stage(volume: Volume, name: str, permit: Permit, seed_secret: Path) -> str:
 
 
 def _build(volume: Volume, name: str, permit: Permit, seed_secret: Path) -> None:
-    Path("/proc/self/oom_score_adj").write_text("1000")
     os.nice(10)
+    from agent.build import restore
+    from backup.restore.seed import build, mounted_plan
+
+    deadline = time.monotonic() + _PLAN_SECONDS
+    while not (plan := mounted_plan(seed_secret, permit.restore_id)):
+        if time.monotonic() > deadline:
+            raise TimeoutError("the kubelet has not delivered the restore's plan")
+        time.sleep(0.1)
     (data_dir := volume.ahead(permit)).parent.mkdir(parents=True)
-    checksum = build(_plan(seed_secret, permit), snapshot := data_dir.with_name("snapshot")).checksum
+    checksum = build(plan, snapshot := data_dir.with_name("snapshot")).checksum
     restore(snapshot, data_dir, name, permit)
     snapshot.unlink()
     volume.note_built_ahead(replace(permit, checksum=checksum))
-
-
-def _plan(seed_secret: Path, permit: Permit) -> RestorePlan:
-    deadline = time.monotonic() + _PLAN_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(FileNotFoundError):
-            if (plan := RestorePlan.mounted(seed_secret)).id == permit.restore_id:
-                return plan
-        time.sleep(0.1)
-    raise TimeoutError("the kubelet has not delivered the restore's plan")
 
 
 if __name__ == "__main__":

@@ -114,5 +114,8 @@ class Volume:
         for note in (self.staged / _MARKER_FILE, *self.work.glob(f"*/{_PERMIT_FILE}")):
             note.unlink(missing_ok=True)  # first, so that half a directory never counts as built
         _remove(self.staged, self.work)
+        self.drop_replaced(settled)
+
+    def drop_replaced(self, settled: bool) -> None:
         if settled:
             _remove(self.unsettled, self.previous)

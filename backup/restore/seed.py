@@ -31,13 +31,17 @@ class Built(NamedTuple):
     """What could not be checked of the source."""
 
 
-def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
-    """Builds a gate's snapshot. Returns False until the kubelet has delivered this restore's Secret."""
+def mounted_plan(secret_dir: Path, restore_id: str) -> RestorePlan | None:
+    """None until the kubelet has delivered this restore's Secret."""
     try:
-        plan = RestorePlan.mounted(secret_dir)
+        return plan if (plan := RestorePlan.mounted(secret_dir)).id == restore_id else None
     except FileNotFoundError:
-        return False
-    if plan.id != restore_id or not plan.checksum:
+        return None
+
+
+def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
+    """Builds a gate's snapshot. Returns False until there is a plan that has been verified."""
+    if not ((plan := mounted_plan(secret_dir, restore_id)) and plan.checksum):
         return False
     if build(plan, target).checksum != plan.checksum:
         raise BackupRefused(f"{plan.snapshot.key} or its change log has changed since the restore was verified")

@@ -260,10 +260,10 @@ class Record(Stored):
     @model_validator(mode="after")
     def _check(self) -> Self:
         """A tenant can edit a copy. An epoch becomes part of a path in the bucket, and the size bounds loops."""
-        epochs, initial_members = ([self.swap.epoch], self.swap.initial_members) if self.swap else ([], [])
-        if not all(EPOCH.fullmatch(epoch) for epoch in (self.epoch, *epochs)):
+        swaps = [swap for swap in (self.swap, self.restore and self.restore.staging) if swap]
+        if not all(EPOCH.fullmatch(epoch) for epoch in (self.epoch, *(swap.epoch for swap in swaps))):
             raise ValueError("an epoch is malformed")
-        for ordinals in (self.voters, self.kept, initial_members):
+        for ordinals in (self.voters, self.kept, *(swap.initial_members for swap in swaps)):
             valid = len(ordinals) <= len(ORDINALS) and set(ordinals) <= set(ORDINALS)
             if not (valid and 0 <= self.size <= len(ORDINALS)):
                 raise ValueError("a size or an ordinal is out of range")

@@ -74,10 +74,11 @@ async def _defragment(ctx: Context, run: DefragRun, action: plan.Defragment) -> 
         few = len(seen.state.space.members) < 3
         pause = " With fewer than three members, requests pause." if few else ""
         await status.report_run(ctx, seen, run, "Running", f"Defragmenting {action.member}.{pause}")
-        if not run.is_rescue and await service.move_clients(ctx, action.member):
+        if not (run.is_rescue or run.failures) and await service.move_clients(ctx, action.member):
             await ctx.refresh()
             seen, action = await observe(ctx), replace(action, transferee="")  # it has handed leadership over
             if seen.state.space.unhealthy or not seen.state.space.members:
+                status.failures.add(ctx.cluster)
                 cause = "not every member was healthy after its restart"
                 await ctx.report(DefragStatus(run=plan.after_failure(run, cause, now())))
                 return

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from common.api.model import Json
-from common.api.names import DRAIN_SECONDS, SERVING, TEMPLATE
+from common.api.names import DRAIN_SECONDS, SERVING
 from common.kube.errors import KubeError
 from common.kube.pods import is_ready
 from controllers.runtime.context import Context
@@ -33,13 +33,14 @@ async def out_of_service(ctx: Context, member: str) -> AsyncIterator[None]:
 async def move_clients(ctx: Context, member: str) -> bool:
     """etcd closes its clients' connections only when it stops, so this restarts a member that is out of service.
 
-    Returns whether it did. A restart that would lose data or bring a change of the spec forward is left out.
+    Returns whether it did. It does so only while nothing is wrong or pending, or the member might not come back.
     """
     cluster, pods = ctx.cluster, {pod["metadata"]["name"]: pod for pod in await _own_pods(ctx)}
     if not (cluster.spec.defrag.move_clients and cluster.spec.is_persistent and (old := pods.pop(member, None))):
         return False
-    is_current = old["metadata"]["annotations"].get(TEMPLATE) == cluster.status.record.template
-    if not (is_current and len(pods) >= 2 and all(map(_serves, pods.values()))):
+    condition = cluster.condition("Synchronized")
+    is_in_order = (condition.status, condition.observed_generation) == ("True", cluster.generation)
+    if not (is_in_order and len(pods) >= 2 and all(map(_serves, pods.values()))):
         return False
     try:
         await ctx.kube.evict(old)

@@ -52,7 +52,7 @@ async def run(ctx: Context, job: VerifyJob, restore: KeyRestoreStatus, backoff: 
         await status.update(ctx, "Starting the Job.", phase="Restoring", undo=plan.target.found.backup)
     result = await job.run(plan)
     if result == LOST:  # it may have written, which the next attempt must know
-        await job.save(await _renewed(ctx, plan))
+        await job.save(plan.model_copy(update={"target": plan.target.model_copy(update={"is_retry": True})}))
     if isinstance(result, str):
         counts = await _progress(job)
         await status.update(ctx, "Writing the keys." if counts else f"Reading the point: {result}.", counts)

@@ -7,7 +7,7 @@ from common.api.model import Json
 from common.api.names import STAGE, TEMPLATE
 from common.api.record import PeerTls
 from common.gate import PEERS, PERMIT, Permit
-from common.kube.pods import container_status, etcd_flags, lacks_gate
+from common.kube.pods import container_status, etcd_container, etcd_flags, lacks_gate
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.member import PVC, Exit, Pod
 from controllers.cluster.resources.config_map import stored_record
@@ -28,6 +28,7 @@ def read_pod(pod: Json, now: datetime) -> Pod:
     ready, initialized = conditions.get("Ready", {}), conditions.get("Initialized", {})
     reason, message = _problem(conditions.get("PodScheduled", {}), gate if stage in ("pending", "gate") else etcd)
     unready = etcd.get("ready") and ready.get("status") != "True"
+    limits = etcd_container(pod["spec"]).get("resources", {}).get("limits", {})
     deadline = metadata.get("deletionTimestamp")
     try:
         permit = Permit.decode(annotations[PERMIT])
@@ -54,6 +55,7 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         serves_tls="cert-file" in flags,
         checks_clients="client-cert-auth" in flags,
         has_gate=has_gate,
+        shields_etcd=pod.get("status", {}).get("qosClass") == "Guaranteed" or "memory" not in limits,
         staging=_staging(pod),
     )
 

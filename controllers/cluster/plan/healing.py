@@ -3,13 +3,13 @@
 from datetime import timedelta
 
 from common.kube.lease import Priority
-from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.actions import Action, DeletePVC, DisarmAlarm, RestartPods, SetPermits, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member, Pod
 from controllers.cluster.plan.predicates import (
     can_spare,
     desired_ordinals,
+    is_too_small,
     outdated,
     peers_of,
     pvc_mismatch,
@@ -140,6 +140,8 @@ def _void_learner_reason(desired: DesiredState, observed: ObservedState, member:
         return ""
     if observed.record.peer_tls.url(desired.peer_urls[member.ordinal]) not in peer.urls:
         return "peer TLS has changed since it was added"
+    if member.is_stranded and not peer.name:
+        return "its node has stopped answering before it could start"
     # etcd would refuse its --initial-cluster.
     is_misinformed = not peer.name and pod.stage != "running" and pod.peers not in ("", peers_of(observed, member))
     return "the membership has changed before it could start" if is_misinformed and pod.permit else ""
@@ -185,6 +187,6 @@ def _leftover_reason(observed: ObservedState, member: Member) -> str:
         return "no node can use its volume"
     if not pvc and outdated(observed, member):
         return "its Pod is outdated"
-    if pvc and pvc.request < parse_quantity(observed.record.volume_size) and not observed.stuck_template:
+    if pvc and is_too_small(observed, pvc) and not observed.stuck_template:
         return f"its volume is smaller than {observed.record.volume_size}"  # the data may not fit
     return pvc_mismatch(observed, member)

@@ -71,6 +71,8 @@ class Pod:
     """It asks clients for a certificate."""
     has_gate: bool = True
     """False if the aenix operator made it."""
+    shields_etcd: bool = True
+    """Another container in it could not get etcd killed for lack of memory."""
     staging: Mapping[str, str] = field(default_factory=dict)
     """By epoch, the state of the container that builds its data ahead."""
 

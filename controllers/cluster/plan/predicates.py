@@ -13,7 +13,7 @@ from common.kube.lease import Priority
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.actions import Action, MoveLeader, RemoveMember, Wait
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.member import Member
+from controllers.cluster.plan.member import PVC, Member
 from controllers.cluster.plan.state import ObservedState
 
 _ABSENT_IF_UNSCHEDULED_FOR = timedelta(seconds=20)
@@ -69,6 +69,10 @@ def voters_losing_pvc(observed: ObservedState) -> list[Member]:
     return [v for v in deleting if v.pod and not v.pod.terminating and not observed.data_loss(v)]
 
 
+def is_too_small(observed: ObservedState, pvc: PVC) -> bool:
+    return max(pvc.request, pvc.capacity) < parse_quantity(observed.record.volume_size)
+
+
 def pvc_mismatch(observed: ObservedState, member: Member) -> str:
     """Why its PVC must be replaced, if it must."""
     pvc, record = member.pvc, observed.record
@@ -81,7 +85,7 @@ def pvc_mismatch(observed: ObservedState, member: Member) -> str:
     if record.storage_class is not None and pvc.storage_class != record.storage_class:
         return f"its PVC does not have the storage class {record.storage_class}"
     can_grow = pvc.capacity and observed.classes.get(pvc.storage_class or "")
-    if max(pvc.request, pvc.capacity) < parse_quantity(record.volume_size) and not can_grow:
+    if is_too_small(observed, pvc) and not can_grow:
         return f"its volume cannot grow to {record.volume_size} in place"
     return ""
 

@@ -18,6 +18,7 @@ from controllers.cluster.plan.state import ObservedState
 _SCHEDULING = timedelta(minutes=1)
 _SAFETY_BACKUP_MAX_AGE = timedelta(minutes=2)
 """How old a safety backup may be when the gates are held."""
+_SAFETY_BACKUP_AFTER_STAGING = timedelta(seconds=8)
 _SAFETY_ROUNDS = 5
 WOULD_SPLIT = (
     "A restore would split these members off the source, which still runs."
@@ -165,8 +166,14 @@ def _may_never_stop(member: Member) -> bool:
 
 
 def _has_fresh_safety_backup(observed: ObservedState, answer: Prepared) -> bool:
-    ended = answer.safety_time
-    return bool(answer.safety_backup and ended and observed.now < ended + _SAFETY_BACKUP_MAX_AGE)
+    ended, restore = answer.safety_time, observed.record.restore
+    # The first one may be from long before the members had built their data.
+    age = (
+        _SAFETY_BACKUP_AFTER_STAGING
+        if restore and restore.staging and not restore.safety_round
+        else _SAFETY_BACKUP_MAX_AGE
+    )
+    return bool(answer.safety_backup and ended and observed.now < ended + age)
 
 
 def prepare_again(record: Record) -> SaveRecord | None:
@@ -243,4 +250,6 @@ def restore_changed(
 
 
 def fail_restore(record: Record, why: str) -> SaveRecord | None:
-    return save(record, why, "RestoreFailed", True, restore=restore_changed(record, "Failed", why), swap=None)
+    return save(
+        record, why, "RestoreFailed", True, restore=restore_changed(record, "Failed", why, staging=None), swap=None
+    )

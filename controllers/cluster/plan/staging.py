@@ -41,7 +41,7 @@ def begin(desired: DesiredState, observed: ObservedState) -> StageData | None:
     if not (restore and restore.phase == "Preparing" and observed.is_verifying and desired.persistent):
         return None
     swap = new_swap(desired, observed, "backup", initial_ordinals(desired, observed))
-    members = [member for member in map(observed.member, swap.initial_members) if member.in_service]
+    members = [m for m in map(observed.member, swap.initial_members) if m.in_service and m.pod and m.pod.shields_etcd]
     if restore.staging or not members:
         return None
     changed = record.model_copy(update={"restore": restore.model_copy(update={"staging": swap})})

@@ -66,4 +66,5 @@ def test_it_gives_up_before_the_volume_of_the_serving_etcd_is_full(volume):
 
 def test_it_leaves_nothing_behind_when_the_backup_is_gone(volume, location):
     location.store.put(plan(location).snapshot.key, b"damaged")
-    assert "could not be built" in stage(volume) and not list(volume.work.glob("*"))
+    volume.previous.mkdir()
+    assert "could not be built" in stage(volume) and not list(volume.work.glob("*")) and volume.previous.exists()
