@@ -25,7 +25,9 @@ def allow_root(namespace):
 
 
 def _ready(path, port):
-    return {"readinessProbe": {"httpGet": {"path": path, "port": port}, "periodSeconds": 1}}
+    """With a request, or a busy machine would starve it beside our own members."""
+    probe = {"httpGet": {"path": path, "port": port}, "periodSeconds": 1, "timeoutSeconds": 5}
+    return {"readinessProbe": probe, "resources": {"requests": {"cpu": "50m"}}}
 
 
 def _secret_volumes(**secrets):
