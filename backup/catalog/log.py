@@ -34,6 +34,8 @@ class Log:
 
     def segments(self, branch: str, first: int = 0, page_size: int = _PAGE) -> Iterator[Segment]:
         """The segments that start at this revision or later."""
+        if not branch:  # a manifest without status has no epoch, and MinIO refuses a path with an empty part
+            return iter(())
         folder = f"{branch}/changes/"
         return self._scan(folder, f"{first:019}", page_size, lambda entry: Segment.from_key(entry.key, entry.size))
 

@@ -41,10 +41,10 @@ class Burst:
         return {"time": exact(self.first.time), "deletes": self.deletes, "namespace": self.namespace} | choice
 
     def __str__(self) -> str:
-        keys = f"{self.deletes} key{'s' * (self.deletes > 1)}"
+        keys = "1 key was" if self.deletes == 1 else f"{self.deletes} keys were"
         where = f" under {escape(self.prefix)}" if self.prefix else ""
-        where = f" of the Kubernetes namespace {self.namespace}{where}" if self.namespace else where
-        return f"From {timestamp(self.first.time)} on, {keys}{where} were deleted. The point before is {self.point}."
+        where = f" from the Kubernetes namespace {self.namespace}{where}" if self.namespace else where
+        return f"From {timestamp(self.first.time)} on, {keys} deleted{where}. The point before is {self.point}."
 
 
 @dataclass

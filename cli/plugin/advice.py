@@ -98,7 +98,9 @@ def _maintenance_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
     no_backup_yet = spec and not backup_fails and cluster.status.ready and not status.last_name
     locked = spec and status.locked_backups
     drill_pods = f"kubectl get pods {flags} -l app.kubernetes.io/instance={cluster.name},etcd.aenix.io/job=drill"
+    restores_keys = cluster.status.restore_keys and cluster.status.restore_keys.phase in ("Preparing", "Restoring")
     return [
+        (restores_keys, "Wait for the key restore. If its Job cannot start, correct spec.jobPodTemplate."),
         (small_volume, "Raise spec.storage.size, or lower spec.options.quota-backend-bytes."),
         (full and changing, "If you have just raised the quota, wait: the alarm ends when every member has it."),
         (

@@ -79,14 +79,18 @@ def _adopting(cluster: Cluster, value: str) -> str | None:
     if cluster.requests.has("adopt", value):
         return until_settled(cluster) or ("" if cluster.status.record.adopting else None)
     check_still_requested(cluster, "adopt", value)
-    waits = cluster.status.adoption or cluster.status.record.backup_for
-    return cluster.condition("Synchronized").message if waits else "Waiting for the operator."
+    condition = cluster.condition("Synchronized")
+    waits = cluster.status.adoption or condition.reason == "AwaitingBackup"
+    return condition.message if waits else "Waiting for the operator."
 
 
 async def cutover(session: Session, dry_run: bool, yes: bool, wait: bool, timeout: str) -> None:
     request, cluster = Request.of("cutover", wait, timeout), session.cluster
+    if not (join := cluster.status.record.join) or join.cutover:
+        raise Failure("the cutover is already under way" if join else "this cluster is not part of another etcd")
     if (condition := cluster.condition("Synchronized")).reason != AWAITING_CUTOVER:
-        raise Failure(f"this cluster does not await a cutover. {condition.message}")
+        again = f"Keep the source running, and run this again when status shows {AWAITING_CUTOVER}."
+        raise Failure(f"the cutover was not requested, because the cluster is not ready. {condition.message} {again}")
     own = {member.name for member in cluster.declared_members}
     leaving = [member.name for member in cluster.status.members if member.name not in own]
     steps = [

@@ -39,7 +39,8 @@ class Request:
 
     @property
     def _noun(self) -> str:
-        return {"restore-keys": "key restore", "replace-member": "replacement"}.get(self.kind, self.kind)
+        nouns = {"restore-keys": "key restore", "replace-member": "replacement", "adopt": "adoption"}
+        return nouns.get(self.kind, self.kind)
 
     async def make(self, session: Session, meaning: str, progress: Progress) -> bool:
         return await self.send(session, f"{meaning}#{secrets.token_hex(4)}", progress)  # each value runs only once

@@ -58,7 +58,8 @@ def _summary(cluster: Cluster, lease: Json | None) -> Iterator[tuple[str, str]]:
     backup, defrag, restore = status.backup, status.defrag, status.restore
     yield "Cluster:", _join(f"{cluster.namespace}/{cluster.name}", status.version and f"etcd {status.version}")
     state = "Ready" if ready.status == "True" else ready.reason or "Unknown"
-    yield "State:", f"{state}, {status.ready_replicas} of {cluster.wanted_voters} members ready"
+    counts = cluster.wanted_voters and f"{status.ready_replicas} of {cluster.wanted_voters} members ready"
+    yield "State:", _join(state, counts or "")
     if spec.backup:
         last = backup.last_success_time and f"{backup.last_name} ({age(backup.last_success_time)} ago)"
         yield "Backup:", _join(last or "none yet", _next(backup.next_time, spec.backup.suspend))

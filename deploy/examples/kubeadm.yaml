@@ -12,7 +12,7 @@ spec:
   backup:
     schedule: "0 * * * *"
     s3: {bucket: backups, credentialsSecret: s3}
-    encryptionSecret: backup-keys
+    encryptionSecret: age
     continuous: {}
     drill: {}
   defrag:

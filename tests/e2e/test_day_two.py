@@ -1,5 +1,6 @@
 """The maintenance window, a stuck member, and the plugin's commands for a cluster that runs."""
 
+import json
 import tarfile
 from functools import partial
 
@@ -67,7 +68,9 @@ def test_a_kept_backup_outlives_retention_and_is_exported_when_the_cluster_is_go
     assert {item["name"]: item["kept"] for item in data("backups", "main")["items"]} == {kept: True, newest: False}
     assert keys.recipient[:12] in run("backups", "main").stdout
 
-    (manifest := tmp_path / "main.yaml").write_text(cluster.kubectl("get", "etcdcluster/main", "secret/age", "-oyaml"))
+    saved = json.loads(cluster.kubectl("get", "etcdcluster/main", "secret/age", "-ojson"))
+    del saved["items"][0]["status"]  # as in a manifest that is kept in git
+    (manifest := tmp_path / "main.yaml").write_text(json.dumps(saved))
     run("export", "main", kept, "-o", tmp_path / "kept.db")
     run("keep", "main", kept, "--release")
     newest = data("backup", "main")["lastName"]

@@ -95,7 +95,7 @@ def test_one_of_two_control_planes_gets_its_namespace_back_while_the_other_is_se
 
             def advice():
                 said = run("changes", "main", "--prefix", "/tenant-a/").stderr
-                return "3 keys of the Kubernetes namespace shop" in said and said
+                return "3 keys were deleted from the Kubernetes namespace shop" in said and said
 
             command = wait(advice).partition("while the cluster serves: kubectl etcd ")[2].partition("\n")[0]
             result = plugin(*shlex.split(command), input="y\n")

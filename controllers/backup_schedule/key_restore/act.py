@@ -55,7 +55,9 @@ async def run(ctx: Context, job: VerifyJob, restore: KeyRestoreStatus, backoff: 
         await job.save(plan.model_copy(update={"target": plan.target.model_copy(update={"is_retry": True})}))
     if isinstance(result, str):
         counts = await _progress(job)
-        await status.update(ctx, "Writing the keys." if counts else f"Reading the point: {result}.", counts)
+        await status.update(
+            ctx, "Writing the keys." if counts else f"Reading the point: {result}".rstrip(".") + ".", counts
+        )
     elif not result.error:
         await status.succeed(ctx, result.counts or KeyCounts(), plan.caveat)
     elif result.final:

@@ -62,4 +62,5 @@ def _problem(probe: Probe) -> Problem:
     if isinstance(probe.error, HandshakeFailed):
         name = probe.client.endpoint.host
         return Problem("Unreachable", f"the TLS handshake fails; it needs a trusted certificate for {name}")
-    return Problem("Unreachable", "it does not answer; check the port, and that spec.security has its TLS")
+    port = probe.client.endpoint.port
+    return Problem("Unreachable", f"it does not answer on port {port}; check that, and that spec.security has its TLS")

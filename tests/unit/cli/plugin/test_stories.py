@@ -83,6 +83,8 @@ def test_a_cluster_with_no_status_points_at_the_operator():
         (cluster(members=[{"name": "main-1"}]), ["kubectl describe pod main-1 -n team"]),
         (cluster(("SpaceAvailable", "False"), ("BackupVerified", "False")), ["quota", "BackupVerified"]),
         (cluster(("BackupVerified", "Unknown", "DrillOverdue")), ["-n team -l app.kubernetes.io/instance=main,"]),
+        (cluster(restoreKeys={"phase": "Restoring"}), ["spec.jobPodTemplate"]),
+        (cluster(restoreKeys={"phase": "Succeeded"}), []),
         (cluster(("MembersSpread", "False", "QuorumOnOneNode")), ["another node or zone"]),
     ],
 )
