@@ -9,7 +9,6 @@ from common.backoff import Backoff
 from common.errors import OperatorError
 from common.kube.errors import ObjectRefused, StaleObject
 from common.kube.lease import LeaseBusy
-from common.kube.pods import lacks_gate
 from controllers.cluster import metrics, rollout_slots, status
 from controllers.cluster.act import act, repeats, restore_inherited, retain_pvcs
 from controllers.cluster.act.etcd import end_blocking_downgrade, nudge_starting_member
@@ -100,9 +99,9 @@ def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: b
 
 
 async def _return_to_service(ctx: Context, seen: Observation) -> None:
-    """Puts back into the Service a member that a defrag controller took out before it died."""
-    gated = (pod for pod in seen.inventory.own_pods if not lacks_gate(pod["spec"]))
-    pods = [pod for pod in gated if pod["metadata"]["labels"].get(SERVING) != "true"]
+    """Puts back into the Service a member that a controller took out before it died."""
+    managed = [] if seen.state.aenix or seen.state.record.unmanaged else seen.inventory.own_pods
+    pods = [pod for pod in managed if pod["metadata"]["labels"].get(SERVING) != "true"]
     # Wait a while first: if a running defrag took it out, taking the Lease would only delay the next member.
     out = [pod["metadata"]["uid"] for pod in pods]
     before, since = ctx.notes.get("out of service", ([], 0.0))

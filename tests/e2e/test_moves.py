@@ -9,7 +9,7 @@ import pytest
 import yaml
 from aetcd import rpc
 
-from common.api.names import INSTANCE
+from common.api.names import INSTANCE, SERVING
 from common.etcd.client import Access
 from common.kube.pods import container_status, etcd_flags
 from sandbox.cache import CHECKOUT
@@ -68,6 +68,7 @@ def test_an_aenix_cluster_is_left_alone_and_backed_up_and_then_adopted_in_place(
         with steps(cluster, "Adopting", "Restart", "AdoptionEnded"):
             run("adopt", "main", "--yes", "--no-wait")
             wait(lambda: cluster.status["updatedReplicas"] and cluster.status["readyReplicas"] == 3)
+            assert SERVING in cluster.get("Service")["spec"]["selector"], "or an old Pod stops while it gets clients"
             # An old Pod reads the aenix operator's ConfigMap at each start.
             if old := [name for name, pod in cluster.pods().items() if "initContainers" not in pod["spec"]]:
                 cluster.signal(old[0], signal.SIGKILL)

@@ -1,5 +1,6 @@
 """Carries out one action."""
 
+import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +10,7 @@ from aetcd.rpc import rpc_pb2
 from google.protobuf.empty_pb2 import Empty
 
 from common.api.model import Json
-from common.api.names import ORDINALS
+from common.api.names import DRAIN_SECONDS, ORDINALS, SERVING
 from common.api.record import Record
 from common.api.status import Status
 from common.gate import NUDGE, PEERS, PERMIT, Permit
@@ -55,6 +56,7 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
             for ordinal in action.ordinals:
                 if action.rolls:
                     await spend_budget(ctx, seen, ordinal)
+                    await _drain_aenix_pod(ctx, seen, ordinal)
                 await ctx.kube.delete(_pod(seen, ordinal), gracePeriodSeconds=action.grace_seconds)
         case actions.DeletePVC():
             await _delete_pvc_and_pod(ctx, seen, action.ordinal)
@@ -113,6 +115,14 @@ async def restore_inherited(ctx: Context, record: Record) -> bool:
         return False
     await ctx.report(Status(record=record.for_status(ctx.cluster.spec.security.tls)))
     return True
+
+
+async def _drain_aenix_pod(ctx: Context, seen: Observation, ordinal: int) -> None:
+    """It has no preStop hook, so it would stop while the Service still sends it clients, and they would hang."""
+    if lacks_gate((pod := _pod(seen, ordinal))["spec"]) and len(seen.state.voters) > 1:
+        await ctx.kube.patch(pod, {"metadata": {"labels": {SERVING: "false"}}})
+        await asyncio.sleep(DRAIN_SECONDS)
+        ctx.check()
 
 
 async def _delete_pvc_and_pod(ctx: Context, seen: Observation, ordinal: int) -> None:

@@ -4,7 +4,7 @@ from functools import partial
 
 from common.api.metadata import declared, invalid
 from common.api.model import Json
-from common.api.names import TEMPLATE
+from common.api.names import SERVING, TEMPLATE
 from common.api.record import Record
 from common.api.status import Status
 from common.errors import SpecError
@@ -35,7 +35,8 @@ def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, sta
     if cluster.spec.external:
         return writes
     own = [headless_service(cluster), lease(cluster)]
-    service, disruption_budget = client_service(cluster, record), budget(cluster, record)
+    labelled = not (record.adopting and any(SERVING not in pod["metadata"]["labels"] for pod in inventory.own_pods))
+    service, disruption_budget = client_service(cluster, record, labelled), budget(cluster, record)
     # Members that exist can do without these two. Before there are any, a name that is taken may be a mistake.
     needed = own if record.epoch else [*own, *filter(None, (service, disruption_budget))]
     names = [("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *map(_key, needed)]
@@ -110,7 +111,10 @@ def _member_patches(
 ) -> list[tuple[Json, Json]]:
     cluster, patches = ctx.cluster, []
     if pod := inventory.pod(member.ordinal):
-        patches.append((pod, metadata_patch(pod["metadata"], live_metadata(cluster))))
+        patch = metadata_patch(pod["metadata"], live_metadata(cluster))
+        if observed.record.adopting and SERVING not in pod["metadata"]["labels"]:
+            patch["labels"] = patch.get("labels", {}) | {SERVING: "true"}
+        patches.append((pod, patch))
     pvc = inventory.pvc(member.ordinal)
     if pvc and "deletionTimestamp" not in pvc["metadata"] and _may_store_record(observed, member, stored_record(pvc)):
         template = cluster.spec.storage.volume_claim_template.metadata

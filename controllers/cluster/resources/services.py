@@ -7,10 +7,10 @@ from common.api.record import Record
 from common.kube.merge import strategic_merge
 
 
-def client_service(cluster: Cluster, record: Record) -> Json:
+def client_service(cluster: Cluster, record: Record, pods_are_labelled: bool = True) -> Json:
     template = cluster.spec.service_template
     spec = strategic_merge({"ports": _ports(client=CLIENT_PORT, metrics=METRICS_PORT)}, template.spec)
-    spec["selector"] = cluster.selector | ({} if record.adopting else {SERVING: "true"})  # old Pods lack that label
+    spec["selector"] = cluster.selector | ({SERVING: "true"} if pods_are_labelled else {})
     if record.join and not record.join.serving and (source := cluster.spec.bootstrap.join):
         spec["selector"] = source.labels
         spec["ports"] = [p | {"targetPort": source.port} if p.get("name") == "client" else p for p in spec["ports"]]
