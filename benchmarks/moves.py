@@ -5,7 +5,7 @@ import time
 from benchmarks.figures import Figure, in_turns
 from benchmarks.pauses import CLIENTS, longest_pauses
 from benchmarks.stage import namespaces
-from common.api.names import INSTANCE
+from common.api.names import DRAIN_SECONDS, INSTANCE
 from tests.support import pki, sources
 from tests.support.node import EtcdCluster, wait
 
@@ -15,7 +15,9 @@ def _trial(prepare):
 
     def run():
         with namespaces() as (namespace,):
-            return longest_pauses(*prepare(EtcdCluster(namespace)))
+            served, work = prepare(EtcdCluster(namespace))
+            time.sleep(DRAIN_SECONDS)  # or the pause would be kube-proxy's first look at the new Service
+            return longest_pauses(served, work)
 
     return run
 
