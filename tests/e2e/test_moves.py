@@ -11,7 +11,7 @@ from aetcd import rpc
 
 from common.api.names import INSTANCE, SERVING
 from common.etcd.client import Access
-from common.kube.pods import container_status, etcd_flags
+from common.kube.pods import container_status, etcd_flags, is_ready
 from sandbox.cache import CHECKOUT
 from tests.support import pki, sources
 from tests.support.backups import sandbox_location
@@ -67,11 +67,11 @@ def test_an_aenix_cluster_is_left_alone_and_backed_up_and_then_adopted_in_place(
         volumes = {name: pvc["spec"]["volumeName"] for name, pvc in cluster.pvcs().items()}
         with steps(cluster, "Adopting", "Restart", "AdoptionEnded"):
             run("adopt", "main", "--yes", "--no-wait")
-            wait(lambda: cluster.status["updatedReplicas"] and cluster.status["readyReplicas"] == 3)
+            wait(lambda: any("initContainers" in pod["spec"] and is_ready(pod) for pod in cluster.pods().values()))
             assert SERVING in cluster.get("Service")["spec"]["selector"], "or an old Pod stops while it gets clients"
-            # An old Pod reads the aenix operator's ConfigMap at each start.
+            # An old Pod reads the aenix operator's ConfigMap at each start. The leader stays old the longest.
             if old := [name for name, pod in cluster.pods().items() if "initContainers" not in pod["spec"]]:
-                cluster.signal(old[0], signal.SIGKILL)
+                cluster.signal(leader if (leader := cluster.leader()) in old else old[0], signal.SIGKILL)
             wait(lambda: "AdoptionEnded" in dict(cluster.events()))
         cluster.settled()
     assert (cluster.member_ids(), cluster.endpoint().address) == (ids, address)
