@@ -3,6 +3,7 @@ from unittest.mock import AsyncMock, Mock, call
 
 import pytest
 
+from common.api.names import DRAIN_SECONDS, SERVING
 from common.api.record import MemberIdentity
 from common.errors import OperatorError
 from common.etcd.errors import EtcdError, UnhealthyCluster
@@ -76,6 +77,7 @@ def three_voters(**status):
     leader = Mock(healthy=True, is_leader=True, client=AsyncMock())
     seen = Mock(probes={"main-0": leader})
     seen.state.voters = [Mock()] * 3
+    seen.inventory.pod.return_value = {"spec": {"initContainers": [{"name": "gate"}]}}
     seen.state.member(2).peer.id, seen.state.member(2).name = 7, "main-2"
     metadata = {"name": "main", "generation": 2, "resourceVersion": "9"}
     usual = {"observedGeneration": 2, "desiredHealthy": 2, "disruptionsAllowed": 1}
@@ -107,3 +109,13 @@ async def test_a_budget_that_is_ours_or_that_nobody_can_spend_stops_no_rollout(s
     ctx.kube.patch.side_effect = refusal
     await act(ctx, seen, actions.RestartPods("", (2,), rolls=True))
     assert (ctx.kube.delete.await_count, ctx.kube.patch.await_count) == (1, not status)
+
+
+@pytest.mark.parametrize("voters", [1, 3])
+async def test_an_aenix_pod_leaves_the_service_before_it_stops_unless_it_is_alone(voters, monkeypatch):
+    ctx, seen, _ = three_voters(desiredHealthy=3)
+    seen.state.voters, seen.inventory.pod.return_value = [Mock()] * voters, (pod := {"spec": {}})
+    monkeypatch.setattr("asyncio.sleep", ctx.kube.sleep)
+    await act(ctx, seen, actions.RestartPods("", (2,), rolls=True))
+    drain = [call.patch(pod, {"metadata": {"labels": {SERVING: "false"}}}), call.sleep(DRAIN_SECONDS)]
+    assert ctx.kube.mock_calls == [*drain * (voters > 1), call.delete(pod, gracePeriodSeconds=None)]
