@@ -1,7 +1,9 @@
 """Random histories on a real etcd, restored to random revisions, must give the source's state at each."""
 
 import random
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import grpc
 import pytest
@@ -91,8 +93,8 @@ class History:
 @settings(max_examples=2, suppress_health_check=list(HealthCheck), phases=list(Phase)[:3])
 @given(history=st.lists(steps, min_size=8, max_size=25), seed=st.integers())
 @example(history=EVERYTHING, seed=1)
-def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path_factory, minor, history, seed):
-    directory = tmp_path_factory.mktemp("history")
+def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path, minor, history, seed):
+    directory = Path(tempfile.mkdtemp(dir=tmp_path))
     location = Location(Store(minio.new_bucket()), "team/main/", new_keys())
     with etcd_cluster(directory / "source", minor, flags=["--max-txn-ops=5000"]) as (source,):
         source.put(b"first")
