@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -12,20 +13,22 @@ from sandbox.cache import digest
 from sandbox.layout import CONTROL_PLANE, STATE, WORKERS, Node
 
 DIRECTORY = STATE / "images"
+NODES = (CONTROL_PLANE, *WORKERS.values())
 
 
-def push(images: list[oci.Image]) -> None:
+def push(images: list[oci.Image], nodes: Iterable[Node] = NODES) -> None:
+    """Returns when those of `nodes` that run have the images. A node that is starting may take minutes."""
     DIRECTORY.mkdir(exist_ok=True)
     for image in images:
         draft = DIRECTORY / f"{digest(image.names)}.draft"
         draft.write_bytes(pickle.dumps(image))
         draft.rename(draft.with_suffix(".image"))
     with ThreadPoolExecutor() as pool:
-        list(pool.map(pull, _running_nodes()))
+        list(pool.map(pull, filter(node.pid_of, nodes)))
 
 
-def alias(name: str, other: str) -> None:
-    push([replace(image, names=[other]) for image in _images() if name in image.names])
+def alias(name: str, other: str, nodes: Iterable[Node]) -> None:
+    push([replace(image, names=[other]) for image in _images() if name in image.names], nodes)
 
 
 def pull(target: Node) -> None:
@@ -40,10 +43,6 @@ def pull(target: Node) -> None:
 
 def _images() -> list[oci.Image]:
     return [pickle.loads(file.read_bytes()) for file in DIRECTORY.glob("*.image")]
-
-
-def _running_nodes() -> list[Node]:
-    return list(filter(node.pid_of, (CONTROL_PLANE, *WORKERS.values())))
 
 
 def ctr(target: Node, *words: object) -> str:

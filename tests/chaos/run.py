@@ -18,6 +18,7 @@ from backup.format.bolt import Database, write_snapshot
 from backup.restore import scratch
 from common.etcd.client import Endpoint
 from common.etcd.members import quorum
+from sandbox.registry import NODES
 from tests.chaos import faults
 from tests.chaos.changes import CHANGES, Changes
 from tests.chaos.faults import Faults, NotNow
@@ -81,7 +82,7 @@ class Run:
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.cluster.namespace}}
         try:
             patiently(lambda: kubectl("apply", "-f-", input=namespace))
-            with mutating_webhook(self.cluster.namespace) if self.variant.webhook else nullcontext():
+            with mutating_webhook(self.cluster.namespace, NODES) if self.variant.webhook else nullcontext():
                 self._play(actions or schedule(self.seed, self.jobs), count)
         except AssertionError as error:
             self._violation(f"no convergence: {error}")

@@ -7,6 +7,7 @@ import pytest
 from aetcd import rpc
 from aetcd.rpc import auth_pb2, rpc_pb2
 
+from sandbox.layout import CONTROL_PLANE
 from tests.support import pki
 from tests.support.archive import backups, contents
 from tests.support.backups import new_keys
@@ -39,7 +40,7 @@ def admitted(cluster):
         body = {"apiVersion": "v1", "kind": kind, "metadata": {"name": "tenant"}, "spec": spec}
         cluster.kubectl("create", "-f-", input=body)
     cluster.kubectl("wait", "resourcequota/tenant", "--for=jsonpath={.status.used.pods}=0", "--timeout=4m")
-    with mutating_webhook(cluster.namespace) as pods:
+    with mutating_webhook(cluster.namespace, [CONTROL_PLANE]) as pods:
         yield pods
 
 

@@ -32,10 +32,11 @@ SIDECAR = {
 
 
 @contextmanager
-def mutating_webhook(namespace):
+def mutating_webhook(namespace, nodes):
     """In this namespace, each new Pod gets a sidecar that never ends, and each image a mirror and a digest.
 
     The sidecar comes first, as Linkerd's does. Yields the list of the Pods that were admitted, as they were made.
+    `nodes` are those where the Pods may run. Waiting for any other could outlast the API server's patience.
     """
     admitted, lock = [], threading.Lock()
 
@@ -46,7 +47,7 @@ def mutating_webhook(namespace):
         if not listed:
             return f"{MIRROR}/{namespace}/{image}"
         digest = listed[0].split()[2]
-        registry.alias(image, f"{MIRROR}/{namespace}/{image.rpartition(':')[0]}@{digest}")
+        registry.alias(image, f"{MIRROR}/{namespace}/{image.rpartition(':')[0]}@{digest}", nodes)
         return f"{MIRROR}/{namespace}/{image}@{digest}"
 
     def mutate(request):
