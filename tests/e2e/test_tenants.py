@@ -64,7 +64,8 @@ def creating_objects(server):
             yield
         finally:
             done.set()
-        assert len(server.kubectl("get", "configmaps", "-oname").stdout.split()) == creating.result() > 0
+    # Leaving the pool has waited for the last write.
+    assert len(server.kubectl("get", "configmaps", "-oname").stdout.split()) == creating.result() > 0
 
 
 def test_one_of_two_control_planes_gets_its_namespace_back_while_the_other_is_served(cluster, tmp_path):
