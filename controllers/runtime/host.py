@@ -104,7 +104,7 @@ class Host:
 
 
 async def run(controllers: Sequence[Controller], settings: Settings) -> None:
-    # Passes make many objects and hardly any cycles. By default the collector would walk every cluster's far too often.
+    # Passes make many objects and few cycles. By default the collector would walk every cluster's far too often.
     gc.freeze()
     gc.set_threshold(20_000)
     # The API server stores JSON that is 10,000 levels deep, and one such spec would fail every listing and watch.

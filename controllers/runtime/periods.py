@@ -7,7 +7,6 @@ import math
 import random
 import time
 from collections.abc import Iterator
-from itertools import repeat
 
 POLL = 10
 """Seconds between polls of the members of a settled cluster."""
@@ -19,9 +18,10 @@ BATCH = 20
 
 
 def offsets() -> Iterator[float]:
-    """Yields an offset for each cluster. The clusters of one batch get the same."""
+    """Yields an offset for each cluster. A batch polls together, and its costlier reads fall on different polls."""
     while True:
-        yield from repeat(random.uniform(0, RELIST), BATCH)
+        first = random.uniform(0, RELIST)
+        yield from (first + POLL * place for place in range(BATCH))
 
 
 def until_turn(seconds: float, offset: float) -> float:

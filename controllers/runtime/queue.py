@@ -1,6 +1,7 @@
 """A task for each cluster and loop: one pass at a time, bursts coalesced, and no cluster waits for another."""
 
 import asyncio
+import contextvars
 import logging
 import time
 from contextlib import suppress
@@ -43,7 +44,8 @@ class Worker:
         self._dormant = loop.starts_dormant and ctx.cluster.is_new
         self._generation_passed = 0
         self._latest: Cluster | None = None
-        self.task = asyncio.create_task(self._work())
+        # The caller's context holds kopf's whole event, which the task would keep for as long as the cluster lives.
+        self.task = asyncio.create_task(self._work(), context=contextvars.Context())
 
     async def _work(self) -> None:
         try:
@@ -103,6 +105,7 @@ class Worker:
         if delay == UNTIL_CHANGED:
             self.ctx.cluster, self.ctx.reads = self.ctx.cluster.stub, {}
             return delay
+        self.ctx.cluster = Cluster(self.ctx.cluster.raw)  # parsed, it takes more than three times the memory
         return min(RESYNC if delay is None else delay, self._reads.left)
 
     async def _refresh(self) -> None:

@@ -1,6 +1,7 @@
 """What a pass reads again, and what it may keep."""
 
 import asyncio
+import contextvars
 from collections import Counter
 from itertools import islice
 from unittest.mock import AsyncMock, Mock
@@ -11,7 +12,7 @@ from common.api.cluster import Cluster
 from common.kube.errors import KubeError
 from common.kube.report import Owner
 from controllers.runtime.context import UNTIL_CHANGED, Context, Controller, Loop
-from controllers.runtime.periods import BATCH, Period, offsets
+from controllers.runtime.periods import BATCH, POLL, RELIST, RESYNC, Period, offsets
 from controllers.runtime.queue import Queue, Worker
 from controllers.runtime.settings import Settings
 
@@ -133,7 +134,37 @@ async def test_a_loop_that_starts_dormant_takes_the_watchs_copy_of_a_new_cluster
     assert kube.get.called == asks
 
 
-def test_periods_that_begin_together_end_in_batches_and_each_keeps_its_moment(monkeypatch):
+async def test_a_worker_does_not_keep_the_event_that_started_it():
+    event, seen = contextvars.ContextVar("event", default=None), asyncio.Queue()
+    loop = Loop(Owner("toy"), AsyncMock(side_effect=lambda _: seen.put_nowait(event.get())))
+    kube = AsyncMock(get=AsyncMock(return_value=BODY))
+    queue = Queue(Controller("toy", (loop,)), Settings("me", "image"), kube, kube)
+    event.set(BODY)
+    queue.track(Cluster(BODY))
+    assert await seen.get() is None
+    await queue.close()
+
+
+async def test_a_waiting_worker_keeps_its_cluster_unparsed(worker):
+    parsed = worker.ctx.cluster.spec
+    worker.ctx.refresh = AsyncMock()
+    worker.wake("Pod")
+    await worker.passes.get()
+    assert worker.ctx.cluster.spec == parsed
+    assert worker.ctx.cluster.spec is not parsed
+
+
+@pytest.mark.parametrize(("seconds", "together"), [(POLL, BATCH), (RESYNC, 4), (RELIST, 1)])
+def test_a_batch_polls_together_and_spreads_its_reads(monkeypatch, seconds, together):
+    monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=Mock(return_value=1000)))
+    monkeypatch.setattr("controllers.runtime.periods.random", Mock(uniform=Mock(return_value=123)))
+    periods = [Period(seconds, offset) for offset in islice(offsets(), BATCH)]
+    for period in periods:
+        period.begin()
+    assert max(Counter(period.left for period in periods).values()) == together
+
+
+def test_periods_that_begin_together_end_apart_and_each_keeps_its_moment(monkeypatch):
     clock = Mock(return_value=1000)
     monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=clock))
     periods = [Period(60, offset) for offset in islice(offsets(), 600 * BATCH)]
@@ -145,7 +176,6 @@ def test_periods_that_begin_together_end_in_batches_and_each_keeps_its_moment(mo
 
     first = ends()
     assert {left // 10 for left in first} == set(range(6))
-    assert set(Counter(first).values()) == {BATCH}
     clock.return_value += 120
     assert not any(period.left for period in periods)
     assert ends() == pytest.approx(first)
