@@ -16,6 +16,7 @@ from aetcd import rpc
 
 from backup.format.bolt import Database, write_snapshot
 from backup.restore import scratch
+from backup.restore.replay import UNANSWERED_TTL
 from common.etcd.client import Endpoint
 from common.etcd.members import quorum
 from sandbox.registry import NODES
@@ -88,6 +89,8 @@ class Run:
             self._violation(f"no convergence: {error}")
         if self.violations:
             self.story += [f"Event {reason}: {message}" for reason, message in patiently(self.cluster.events)[-60:]]
+            self.story.append(self.cluster.kubectl("get", "pods,pvc,jobs", "-owide", check=False))
+            self.story.append(self.cluster.kubectl("get", "etcdcluster", "-oyaml", check=False))
         patiently(lambda: kubectl("delete", "namespace", self.cluster.namespace, "--wait=false", "--ignore-not-found"))
         return self.violations
 
@@ -219,7 +222,7 @@ class Run:
             self._violation(f"the history is not linearizable: {line}")
 
         cluster = self.cluster
-        wait(lambda: not any(key.startswith("short/") for key in patiently(cluster.keys)))
+        wait(lambda: not patiently(lambda: _expiring_keys(cluster, restored=bool(done))))
         # A restore that says it has succeeded counts, also if the revisions that were served do not show it.
         revision = max([self.load.revision, *(first for first, _ in done)])
         for member in patiently(self._settle().pods):
@@ -275,6 +278,13 @@ class Run:
         patiently(lambda: cluster.finished("restore", "survivor"))
         if patiently(self._settle().keys) != keys:
             self._violation("the survivor has lost writes")
+
+
+def _expiring_keys(cluster, restored):
+    """A restore gives an hour to a lease whose TTL no member told the change log, so its key may stay."""
+    kvs = cluster.call(rpc.KVStub, "Range", rpc.RangeRequest(key=b"short/", range_end=b"short0")).kvs
+    ttls = (cluster.call(rpc.LeaseStub, "LeaseTimeToLive", rpc.LeaseTimeToLiveRequest(ID=kv.lease)) for kv in kvs)
+    return [reply.ID for reply in ttls if not (restored and reply.grantedTTL == UNANSWERED_TTL)]
 
 
 def _without_auth(snapshot):
