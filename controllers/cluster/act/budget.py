@@ -6,6 +6,7 @@ etcd then refused to remove the member.
 
 from contextlib import suppress
 
+from common.api.model import Json
 from common.errors import OperatorError
 from common.kube.errors import ObjectRefused
 from common.units import now, timestamp
@@ -23,12 +24,23 @@ async def spend_budget(ctx: Context, seen: Observation, ordinal: int) -> None:
     if not (budget and member.in_service):
         return
     metadata, status = budget["metadata"], budget.get("status", {})
+    disrupted = status.get("disruptedPods", {})
     stops_every_drain = status.get("desiredHealthy", 0) >= len(seen.state.voters)
-    if stops_every_drain or member.name in status.get("disruptedPods", {}):
+    if stops_every_drain or member.name in disrupted:
         return
     if status.get("observedGeneration") != metadata["generation"] or not status["disruptionsAllowed"]:
+        # Our last entry is left over if etcd refused that removal and the plan has turned to another member.
+        name, noted = ctx.notes.get("disrupted", (None, None))
+        if (name, noted) in disrupted.items():
+            await _patch_status(ctx, budget, {"disruptedPods": {name: None}})
         raise BudgetSpent(f"the disruption budget {metadata['name']} allows no further disruption")
-    spent = {"disruptionsAllowed": status["disruptionsAllowed"] - 1, "disruptedPods": {member.name: timestamp(now())}}
-    patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": spent}
+    noted = timestamp(now())
+    spent = {"disruptionsAllowed": status["disruptionsAllowed"] - 1, "disruptedPods": {member.name: noted}}
+    await _patch_status(ctx, budget, spent)
+    ctx.notes["disrupted"] = (member.name, noted)
+
+
+async def _patch_status(ctx: Context, budget: Json, status: Json) -> None:
+    patch = {"metadata": {"resourceVersion": budget["metadata"]["resourceVersion"]}, "status": status}
     with suppress(ObjectRefused):  # a missing permission must not stop rollouts
         await ctx.kube.patch(budget, patch, "status")

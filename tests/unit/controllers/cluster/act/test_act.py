@@ -82,7 +82,7 @@ def three_voters(**status):
     metadata = {"name": "main", "generation": 2, "resourceVersion": "9"}
     usual = {"observedGeneration": 2, "desiredHealthy": 2, "disruptionsAllowed": 1}
     seen.inventory.disruption_budget = {"metadata": metadata, "status": usual | status}
-    return Mock(kube=AsyncMock()), seen, leader.client
+    return Mock(kube=AsyncMock(), notes={}), seen, leader.client
 
 
 @pytest.mark.parametrize("action", [actions.RestartPods("", (2,), rolls=True), actions.RemoveMember("", 2)])
@@ -109,6 +109,22 @@ async def test_a_budget_that_is_ours_or_that_nobody_can_spend_stops_no_rollout(s
     ctx.kube.patch.side_effect = refusal
     await act(ctx, seen, actions.RestartPods("", (2,), rolls=True))
     assert (ctx.kube.delete.await_count, ctx.kube.patch.await_count) == (1, not status)
+
+
+@pytest.mark.parametrize("ours", [True, False])
+async def test_the_budget_spent_on_a_member_that_stayed_is_given_back_for_the_next_but_an_evictions_is_not(ours):
+    ctx, seen, etcd = three_voters()
+    etcd.call.side_effect = UnhealthyCluster("unhealthy")
+    with pytest.raises(UnhealthyCluster):
+        await act(ctx, seen, actions.RemoveMember("", 2))
+    budget, patch, _ = ctx.kube.patch.await_args.args
+    budget["status"] |= patch["status"] | ({} if ours else {"disruptedPods": {"main-2": "2020-01-01T00:00:00Z"}})
+    ctx.kube.reset_mock()
+    seen.state.member(1).name = "main-1"
+    with pytest.raises(OperatorError, match="disruption budget"):
+        await act(ctx, seen, actions.RestartPods("", (1,), rolls=True))
+    given_back = {"metadata": {"resourceVersion": "9"}, "status": {"disruptedPods": {"main-2": None}}}
+    assert ctx.kube.mock_calls == [call.patch(budget, given_back, "status")] * ours
 
 
 @pytest.mark.parametrize("voters", [1, 3])
