@@ -63,8 +63,8 @@ def test_an_idle_cluster_causes_no_writes_also_when_its_manifest_is_applied_agai
         return writes, {(kind, metadata["name"]): metadata["resourceVersion"] for kind, metadata in found}
 
     def looks():
-        """Only the cluster controller lists storage classes, once for each fresh look."""
-        return api_calls("LIST", "storageclasses")
+        """Each fresh look asks for the disruption budget that one member lacks. No two looks share that answer."""
+        return api_calls("GET", "poddisruptionbudgets")
 
     seen = looks()
     wait(lambda: looks() > seen)
