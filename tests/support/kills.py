@@ -9,7 +9,9 @@ from tests.support.node import get, kill_controller, wait
 @contextmanager
 def killed_after(cluster, *reasons):
     """Kills the controller behind each Event that has one of these reasons, as soon as it appears."""
-    done, seen = threading.Event(), {}
+    # An earlier Event must cause no kill: that could fall between the first action and its Event, and lose the Event.
+    earlier = (event for event in get("Event", cluster.namespace) if event["reason"] in reasons)
+    done, seen = threading.Event(), {event["metadata"]["uid"]: event["reason"] for event in earlier}
 
     def kill():
         while not done.wait(0.1):
