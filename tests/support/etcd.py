@@ -62,6 +62,11 @@ class Member:
         self.process.kill()
         self.process.wait()
 
+    def halt(self, signal):
+        """Returns once it is dead or frozen. Until then a leader may still answer, and swallow the next write."""
+        self.process.send_signal(signal)
+        os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
+
     def copy_volume(self):
         """As a CSI snapshot would. Returns the function that puts the copy back."""
         copy = Path(tempfile.mkdtemp(dir=self.data_dir.parent), "copy")

@@ -51,7 +51,7 @@ def test_it_moves_on_when_its_member_dies_or_freezes(location, tmp_path, harm):
         back_up(followed, location, continuous=True)
         with archiving(members, location) as archiver:
             archiver.catch_up(followed.put(b"before"))
-            followed.process.send_signal(harm)
+            followed.halt(harm)
             eventually(other.serves)
             archiver.catch_up(other.put(b"after"))
     assert archived(location) == [2, 3]

@@ -156,7 +156,7 @@ async def test_a_member_that_lags_without_a_quorum_is_no_fork(start, tmp_path):
         tmp_path / "source", size=3, flags=["--heartbeat-interval=50", "--election-timeout=500"]
     ) as members:
         laggard, *others = sorted(members, key=lambda member: status(member).leader == status(member).header.member_id)
-        laggard.process.send_signal(signal.SIGSTOP)
+        laggard.halt(signal.SIGSTOP)
         last = max(others[0].put(b"key", bytes(2**20)) for _ in range(16))  # more than its sockets hold
         loop = start(*others, continuous=False)
         whole = await loop.back_up()
