@@ -700,7 +700,11 @@ spec:
                         type: object
                         description: The aenix operator's spelling of `point` and `s3`.
                     type: object
-                    description: Start from a backup. The cluster never serves an empty store.
+                    description: Start from a backup. A cluster that has done so before, and was lost since, gets its own
+                      newest state.
+                  empty:
+                    description: Start empty although the cluster's folder holds backups, or cannot be listed.
+                    type: boolean
                   join:
                     properties:
                       podSelector:
@@ -729,6 +733,8 @@ spec:
                 x-kubernetes-validations:
                 - message: give either restore or join
                   rule: '!has(self.restore) || !has(self.join)'
+                - message: empty excludes restore and join
+                  rule: '!self.?empty.orValue(false) || !(has(self.restore) || has(self.join))'
                 description: Read only while the cluster has never had data, so it is safe to keep in Git.
               external:
                 properties:
@@ -974,11 +980,22 @@ spec:
                     format: date-time
                     type: string
                     description: The time of the last change that has been archived. It is updated at most once a minute.
+                  timeline:
+                    description: The timeline that the cluster writes.
+                    type: string
+                  witnesses:
+                    description: Hashes of the etcd processes that are known to have that timeline's data.
+                    items:
+                      type: string
+                    type: array
+                  emptyFolder:
+                    description: 'For a new cluster: a hash of where its backups go, if a complete listing shows none there.'
+                    type: string
                   forkTime:
                     format: date-time
                     type: string
-                    description: When the data was found not to continue its backups, as after volumes were put back. A new
-                      branch began then.
+                    description: When the timeline began, if the data contradicted the one before, as after volumes were put
+                      back.
                   forkCause:
                     description: What showed that.
                     type: string
@@ -1098,11 +1115,17 @@ spec:
                     description: When the restored state was archived. After an outage of the change log, that is later than
                       it was written.
                     type: string
+                  timeline:
+                    description: The timeline that has the restored state.
+                    type: string
                   caveat:
-                    description: Why the restored state may be older than the one that was asked for.
+                    description: What could not be checked of the restored state, or the loss that the request accepted.
                     type: string
                   safetyBackup:
-                    description: The backup that undoes this restore.
+                    description: The backup of the replaced data. It was taken before the last writes, which `undo` has too.
+                    type: string
+                  undo:
+                    description: The point that undoes this restore, with every acknowledged write.
                     type: string
                   message:
                     description: What is happening, or why it failed.
@@ -1193,15 +1216,24 @@ spec:
                   caveat:
                     description: How the verified state may differ from the one that was asked for.
                     type: string
+                  needsChoice:
+                    description: The error lists several histories, and a person has to choose one.
+                    type: boolean
                   missing:
                     description: A complete listing shows no backup.
                     type: boolean
                   backup:
                     description: The backup that the request resolved to.
                     type: string
-                  lineage:
-                    description: That backup's lineage.
+                  folder:
+                    description: The address of the folder that has that backup.
                     type: string
+                  timeline:
+                    description: The timeline that has it.
+                    type: string
+                  highestRevision:
+                    description: The highest revision that the cluster, or one that it takes the place of, has archived.
+                    type: integer
                   revision:
                     description: The revision of the verified snapshot.
                     type: integer
@@ -1209,20 +1241,29 @@ spec:
                     description: The time of the verified state.
                     type: string
                   safetyBackup:
-                    description: The backup that undoes this restore.
+                    description: The backup of the present data.
                     type: string
                   checksum:
                     description: The checksum of the verified data.
                     type: string
-                  safetyTime:
-                    format: date-time
-                    type: string
-                    description: When that backup ended.
-                  safetyRound:
-                    description: Answers record.restore.safetyRound.
+                  safetyRevision:
+                    description: The safety backup's revision.
                     type: integer
                 type: object
                 description: The backup controller's answer to a restore request.
+              sealed:
+                properties:
+                  id:
+                    description: The request in record.seal that this answers.
+                    type: string
+                  point:
+                    description: The restore point that has every acknowledged write. The members take no more.
+                    type: string
+                  error:
+                    description: Why there is no such point yet, after several attempts.
+                    type: string
+                type: object
+                description: The backup controller's answer to record.seal.
               record:
                 properties:
                   format:
@@ -1234,13 +1275,45 @@ spec:
                   lineage:
                     description: Identifies the cluster across restores. It is set at bootstrap.
                     type: string
-                  parent:
-                    description: The lineage that the data came from, if another.
-                    type: string
                   epoch:
                     description: Names the data that may serve. It is new at bootstrap and at each restore, and empty before
                       the bootstrap.
                     type: string
+                  began:
+                    properties:
+                      source:
+                        description: What the data was built from.
+                        enum:
+                        - empty
+                        - backup
+                        - survivor
+                        type: string
+                      time:
+                        description: When the epoch began.
+                        format: date-time
+                        type: string
+                      request:
+                        description: The restore point that was asked for.
+                        type: string
+                      folder:
+                        description: The address of the folder that has the restored state.
+                        type: string
+                      timeline:
+                        description: The timeline that has it.
+                        type: string
+                      revision:
+                        description: Its revision there.
+                        type: integer
+                      ownFolder:
+                        description: 'For a cluster''s first data: a hash of where its backups went. It takes the place of
+                          what that folder held.'
+                        type: string
+                    required:
+                    - source
+                    - time
+                    type: object
+                    description: Where this epoch's data came from. The backup controller writes that into its first timeline.
+                    x-kubernetes-preserve-unknown-fields: true
                   settled:
                     description: This epoch has had a quorum, so the data that it replaced can go.
                     type: boolean
@@ -1292,6 +1365,9 @@ spec:
                     type: object
                     description: Present while the members are held at their gates to get new data.
                     x-kubernetes-preserve-unknown-fields: true
+                  revisionCeiling:
+                    description: No revision that the cluster is known to have served is as high as this.
+                    type: integer
                   voters:
                     description: The voters' ordinals, as last seen.
                     items:
@@ -1499,6 +1575,22 @@ spec:
                   backupFor:
                     description: Asks the backup controller for a backup before a change of version.
                     type: string
+                  seal:
+                    properties:
+                      id:
+                        description: Tells this request from any other.
+                        type: string
+                      since:
+                        description: When it was made.
+                        format: date-time
+                        type: string
+                    required:
+                    - id
+                    - since
+                    type: object
+                    description: Asks the backup controller to stop the writes and to archive the last one, because the members
+                      will stop.
+                    x-kubernetes-preserve-unknown-fields: true
                   restore:
                     properties:
                       request:
@@ -1522,11 +1614,18 @@ spec:
                         description: When the restored state was archived. After an outage of the change log, that is later
                           than it was written.
                         type: string
+                      timeline:
+                        description: The timeline that has the restored state.
+                        type: string
                       caveat:
-                        description: Why the restored state may be older than the one that was asked for.
+                        description: What could not be checked of the restored state, or the loss that the request accepted.
                         type: string
                       safetyBackup:
-                        description: The backup that undoes this restore.
+                        description: The backup of the replaced data. It was taken before the last writes, which `undo` has
+                          too.
+                        type: string
+                      undo:
+                        description: The point that undoes this restore, with every acknowledged write.
                         type: string
                       message:
                         description: What is happening, or why it failed.
@@ -1537,8 +1636,8 @@ spec:
                       point:
                         description: The request without its comment.
                         type: string
-                      lineage:
-                        description: The lineage of the restored data.
+                      folder:
+                        description: The address of the folder that has the restored state.
                         type: string
                       automatic:
                         description: 'onQuorumLoss: Recover made the request.'
@@ -1555,9 +1654,9 @@ spec:
                       checksum:
                         description: The checksum of the data that the gates build.
                         type: string
-                      safetyRound:
-                        description: How often the safety backup was asked for again, because it had grown old.
-                        type: integer
+                      needsUndo:
+                        description: The cluster was serving, so its data is replaced only once `undo` is set.
+                        type: boolean
                       member:
                         description: The member that a request for `survivor` names.
                         type: string

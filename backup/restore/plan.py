@@ -100,10 +100,15 @@ class RestorePlan(Document):
     fingerprint: Fingerprint | None = None
     """What a drill compares the result with."""
     backup: str = ""
-    lineage: str = ""
+    timeline: str = ""
+    highest_revision: Count = 0
     time: str = ""
     caveat: str = ""
-    """`backup`, `lineage`, `time` and `caveat` are only for status."""
+    """The fields from `backup` to `caveat` are only for status."""
+    folder: str = ""
+    """The address of the folder that has the objects. It is empty for an imported file."""
+    accepts_loss: bool = False
+    """The request accepts a state that is known to differ from its point."""
     checksum: str = Field("", alias="proven")
     """The checksum of the data that the Job has verified, or empty until then. A gate must build the same data."""
 

@@ -37,7 +37,10 @@ SECURITY = rules(
         )
     ),
 )
-BOOTSTRAP = rules(("!has(self.restore) || !has(self.join)", "give either restore or join"))
+BOOTSTRAP = rules(
+    ("!has(self.restore) || !has(self.join)", "give either restore or join"),
+    ("!self.?empty.orValue(false) || !(has(self.restore) || has(self.join))", "empty excludes restore and join"),
+)
 SPEC = rules(
     (
         f"self.replicas > 0 || {_persistent('self')} || self.?bootstrap.?join.hasValue()",

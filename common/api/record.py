@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from common.api.model import Model
 from common.api.names import ORDINALS
-from common.api.requests import RequestLog
+from common.api.requests import PointOptions, RequestLog
 from common.api.spec import Tls
 from common.etcd.members import address_of
 from common.gate import EPOCH
@@ -121,6 +121,30 @@ class Swap(Stored):
     """The image that has verified the backup. The gates build with it, and keep it if the epoch begins."""
 
 
+class Seal(Stored):
+    id: str
+    """Tells this request from any other."""
+    since: datetime
+    """When it was made."""
+
+
+class Beginning(Stored):
+    source: Source
+    """What the data was built from."""
+    time: datetime
+    """When the epoch began."""
+    request: str = ""
+    """The restore point that was asked for."""
+    folder: str = ""
+    """The address of the folder that has the restored state."""
+    timeline: str = ""
+    """The timeline that has it."""
+    revision: int = 0
+    """Its revision there."""
+    own_folder: str = ""
+    """For a cluster's first data: a hash of where its backups went. It takes the place of what that folder held."""
+
+
 class RestoreStatus(Model):
     request: str = ""
     """The restore annotation's value."""
@@ -132,10 +156,14 @@ class RestoreStatus(Model):
     """The revision of the restored state, before the bump."""
     time: str = ""
     """When the restored state was archived. After an outage of the change log, that is later than it was written."""
+    timeline: str = ""
+    """The timeline that has the restored state."""
     caveat: str = ""
-    """Why the restored state may be older than the one that was asked for."""
+    """What could not be checked of the restored state, or the loss that the request accepted."""
     safety_backup: str = ""
-    """The backup that undoes this restore."""
+    """The backup of the replaced data. It was taken before the last writes, which `undo` has too."""
+    undo: str = ""
+    """The point that undoes this restore, with every acknowledged write."""
     message: str = ""
     """What is happening, or why it failed."""
 
@@ -149,8 +177,8 @@ class Restore(RestoreStatus, Stored):
     """Tells this restore from any other."""
     point: str
     """The request without its comment."""
-    lineage: str = ""
-    """The lineage of the restored data."""
+    folder: str = ""
+    """The address of the folder that has the restored state."""
     automatic: bool = False
     """onQuorumLoss: Recover made the request."""
     bootstrap: bool = False
@@ -161,8 +189,8 @@ class Restore(RestoreStatus, Stored):
     """The request says to do without a safety backup."""
     checksum: str = ""
     """The checksum of the data that the gates build."""
-    safety_round: int = 0
-    """How often the safety backup was asked for again, because it had grown old."""
+    needs_undo: bool = False
+    """The cluster was serving, so its data is replaced only once `undo` is set."""
     member: str = ""
     """The member that a request for `survivor` names."""
     cluster_uid: str = ""
@@ -172,7 +200,7 @@ class Restore(RestoreStatus, Stored):
 
     @property
     def from_survivor(self) -> bool:
-        return self.point.lower() == "survivor"
+        return PointOptions.parse(self.point).point.lower() == "survivor"
 
 
 class Record(Stored):
@@ -182,14 +210,16 @@ class Record(Stored):
     """Counts the record's changes."""
     lineage: str = ""
     """Identifies the cluster across restores. It is set at bootstrap."""
-    parent: str = ""
-    """The lineage that the data came from, if another."""
     epoch: str = ""
     """Names the data that may serve. It is new at bootstrap and at each restore, and empty before the bootstrap."""
+    began: Beginning | None = None
+    """Where this epoch's data came from. The backup controller writes that into its first timeline."""
     settled: bool = False
     """This epoch has had a quorum, so the data that it replaced can go."""
     swap: Swap | None = None
     """Present while the members are held at their gates to get new data."""
+    revision_ceiling: int = 0
+    """No revision that the cluster is known to have served is as high as this."""
     voters: list[int] = Field(default_factory=list)
     """The voters' ordinals, as last seen."""
     members: list[MemberIdentity] = Field(default_factory=list)
@@ -252,6 +282,8 @@ class Record(Stored):
     """The ordinals whose volumes may hold writes that the survivor lacked. Only a person deletes those."""
     backup_for: str = ""
     """Asks the backup controller for a backup before a change of version."""
+    seal: Seal | None = None
+    """Asks the backup controller to stop the writes and to archive the last one, because the members will stop."""
     restore: Restore | None = None
     """The last restore."""
     handled: dict[str, list[str]] = Field(default_factory=dict)
@@ -283,8 +315,9 @@ class Record(Stored):
 
     @property
     def has_data(self) -> bool:
-        """There is data to back up, and it is not being replaced."""
-        return self.settled and self.phase in (Phase.RUNNING, Phase.COPIED, Phase.JOINING, Phase.UNMANAGED)
+        """There is data to back up, and it is not being replaced or put to sleep."""
+        phases = (Phase.RUNNING, Phase.COPIED, Phase.JOINING, Phase.UNMANAGED)
+        return self.settled and self.phase in phases and not self.seal
 
     @property
     def claim(self) -> str:

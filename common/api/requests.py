@@ -1,10 +1,14 @@
 """Requests by annotation. Each value of an annotation runs once."""
 
+import re
 from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 from common.digest import digest
 
 _REMEMBERED = 500
+TIMELINE_OPTION = "--timeline"
+ACCEPT_LOSS = "--accept-loss"
 
 
 class RequestLog(dict[str, list[str]]):
@@ -27,3 +31,19 @@ class RequestLog(dict[str, list[str]]):
 def without_comment(value: str) -> str:
     """What follows a # only makes a request new."""
     return value.partition("#")[0].strip()
+
+
+class PointOptions(NamedTuple):
+    """A restore point, apart from the options that may follow it wherever a point is given."""
+
+    point: str
+    timeline: str
+    accepts_loss: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        point, accepted = re.subn(rf"(?i)\s{ACCEPT_LOSS}(?!\S)", "", without_comment(text))
+        timeline = re.search(rf"(?i)\s{TIMELINE_OPTION}[=\s]\s*(\S+)", point)
+        if timeline:
+            point = point.replace(timeline[0], "")
+        return cls(point.strip(), timeline[1].lower() if timeline else "", bool(accepted))

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, StringConstraints, WithJsonSchema
 from common.api import admission
 from common.api.metadata import Annotations, Labels
 from common.api.model import FreeForm, Model, rules
+from common.digest import digest
 from common.units import DURATION, QUANTITY
 
 Quantity = Annotated[
@@ -209,6 +210,11 @@ class S3(Model):
     object_lock: ObjectLock | None = None
     """Locks every object, and reads past deletions and overwrites. The bucket must have Object Lock enabled."""
 
+    @property
+    def place(self) -> str:
+        """A hash of where this leads, whatever keys open it."""
+        return digest([self.endpoint, self.bucket, self.prefix])
+
 
 class Retention(Model):
     keep_last: int = Field(0, ge=0)
@@ -327,7 +333,9 @@ class Bootstrap(Model):
     model_config = ConfigDict(json_schema_extra=admission.BOOTSTRAP)
 
     restore: BootstrapRestore | None = None
-    """Start from a backup. The cluster never serves an empty store."""
+    """Start from a backup. A cluster that has done so before, and was lost since, gets its own newest state."""
+    empty: bool = False
+    """Start empty although the cluster's folder holds backups, or cannot be listed."""
     join: ExternalPods | None = None
     """Become members of a running etcd. Keep this until the cutover has ended."""
 
@@ -409,6 +417,12 @@ class Spec(Model):
         """Like `bootstrap_encryption_secret`, this falls back on spec.backup."""
         own = restore.s3 if (restore := self.bootstrap_restore) else None
         return own or (self.backup.s3 if self.backup else None)
+
+    @property
+    def bootstrap_request(self) -> str:
+        """What bootstrap.restore asks for. Like a request by annotation, it runs once."""
+        source = self.bootstrap_restore
+        return f"{source.namespace}/{source.name} {source.point.strip()}" if source else ""
 
     @property
     def bootstrap_encryption_secret(self) -> str:

@@ -18,6 +18,7 @@ AWAITING_WINDOW, AWAITING_ADOPTION, AWAITING_CUTOVER = AWAITING = (
 )
 """The reasons of Synchronized with which a healthy cluster can stay for days."""
 STUCK = "MemberStuck"
+BACKUPS_EXIST = "BackupsExist"
 PREPARING = ("Proving", "Retrying", "Waiting")
 """The reasons of RestorePrepared while its message tells how a restore is going."""
 
@@ -100,8 +101,14 @@ class BackupStatus(RunStatus):
     """The start of the time that the change log covers."""
     recoverable_until: datetime | None = None
     """The time of the last change that has been archived. It is updated at most once a minute."""
+    timeline: str = ""
+    """The timeline that the cluster writes."""
+    witnesses: list[str] = Field(default_factory=list)
+    """Hashes of the etcd processes that are known to have that timeline's data."""
+    empty_folder: str = ""
+    """For a new cluster: a hash of where its backups go, if a complete listing shows none there."""
     fork_time: datetime | None = None
-    """When the data was found not to continue its backups, as after volumes were put back. A new branch began then."""
+    """When the timeline began, if the data contradicted the one before, as after volumes were put back."""
     fork_cause: str = ""
     """What showed that."""
     locked_backups: int = 0
@@ -161,24 +168,37 @@ class Prepared(Model):
     """Why the restore cannot be done."""
     caveat: str = ""
     """How the verified state may differ from the one that was asked for."""
+    needs_choice: bool = False
+    """The error lists several histories, and a person has to choose one."""
     missing: bool = False
     """A complete listing shows no backup."""
     backup: str = ""
     """The backup that the request resolved to."""
-    lineage: str = ""
-    """That backup's lineage."""
+    folder: str = ""
+    """The address of the folder that has that backup."""
+    timeline: str = ""
+    """The timeline that has it."""
+    highest_revision: int = 0
+    """The highest revision that the cluster, or one that it takes the place of, has archived."""
     revision: int = 0
     """The revision of the verified snapshot."""
     time: str = ""
     """The time of the verified state."""
     safety_backup: str = ""
-    """The backup that undoes this restore."""
+    """The backup of the present data."""
     checksum: str = ""
     """The checksum of the verified data."""
-    safety_time: datetime | None = None
-    """When that backup ended."""
-    safety_round: int = 0
-    """Answers record.restore.safetyRound."""
+    safety_revision: int = 0
+    """The safety backup's revision."""
+
+
+class Sealed(Model):
+    id: str = ""
+    """The request in record.seal that this answers."""
+    point: str = ""
+    """The restore point that has every acknowledged write. The members take no more."""
+    error: str = ""
+    """Why there is no such point yet, after several attempts."""
 
 
 class KeyRestoreStatus(Model):
@@ -278,6 +298,8 @@ class Status(Model):
     """Present while something is in the way of an adoption."""
     prepared: Prepared | None = None
     """The backup controller's answer to a restore request."""
+    sealed: Sealed | None = None
+    """The backup controller's answer to record.seal."""
     record: Record = Record()
     """What the cluster controller must remember. A copy is on every PVC."""
 

@@ -13,7 +13,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError, Message
 
 from common.etcd.errors import AuthNotEnabled, EtcdError, LoginRefused, etcd_error
-from common.etcd.members import Alarm, MemberState, Peer
+from common.etcd.members import FENCE, Alarm, MemberState, Peer
 from common.etcd.messages_pb2 import StatusAdditions
 from common.etcd.versions import Version
 
@@ -141,7 +141,8 @@ class Client:
     async def state(self, timeout: float = TIMEOUT) -> MemberState:
         reply = await self.call(rpc.StatusRequest(), rpc.StatusResponse, timeout)
         added = StatusAdditions.FromString(reply.SerializeToString())
-        alarms = re.findall(r"(?:memberID:\s*(\d+)\s+)?alarm:\s*(\w+)", "\n".join(reply.errors))
+        listed = re.findall(r"(?:memberID:\s*(\d+)\s+)?alarm:\s*(\w+)", "\n".join(reply.errors))
+        alarms = frozenset(Alarm(int(member or 0), kind) for member, kind in listed)
         return MemberState(
             id=reply.header.member_id,
             cluster_id=reply.header.cluster_id,
@@ -152,10 +153,11 @@ class Client:
             db_size=reply.dbSize,
             db_size_in_use=reply.dbSizeInUse,
             learner=reply.isLearner,
-            alarms=frozenset(Alarm(int(member or 0), kind) for member, kind in alarms),
+            alarms=alarms - {FENCE},
             storage_series=added.storage_version.rpartition(".")[0],
             quota=added.db_size_quota,
             downgrading=added.downgrade_info.enabled,
+            fenced=FENCE in alarms,
         )
 
     async def peers(self, timeout: float = TIMEOUT) -> tuple[Peer, ...]:
@@ -182,6 +184,10 @@ class Client:
     async def add_idle_entry(self, timeout: float = TIMEOUT) -> None:
         """Listing the alarms goes through the Raft log, and changes nothing."""
         await self.send(rpc.AlarmRequest(action="GET"), timeout)
+
+    async def fence(self) -> None:
+        """Once this has returned, this member has applied the last write that any member will acknowledge."""
+        await self.send(rpc.AlarmRequest(action="ACTIVATE", memberID=FENCE.member_id, alarm=FENCE.kind))
 
     async def disarm(self, alarm: Alarm) -> None:
         await self.send(rpc.AlarmRequest(action="DEACTIVATE", memberID=alarm.member_id, alarm=alarm.kind))

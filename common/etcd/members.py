@@ -27,6 +27,10 @@ class Alarm:
     kind: str
 
 
+FENCE = Alarm(0x5EA1, "CORRUPT")
+"""Makes every member refuse writes and serve reads, which no other call of etcd does. No member has this ID."""
+
+
 @dataclass(frozen=True)
 class MemberState:
     """What a member says of itself."""
@@ -46,6 +50,8 @@ class MemberState:
     quota: int = 0
     """The backend quota in bytes. 3.5 does not report it."""
     downgrading: bool = False
+    fenced: bool = False
+    """The operator has stopped the writes with FENCE, which is left out of `alarms`."""
 
     @property
     def is_leader(self) -> bool:

@@ -44,6 +44,11 @@ def etcd_flags(pod_spec: Json) -> dict[str, str]:
     return flags | dict(_FLAG.findall(" ".join(etcd.get("command", []) + etcd.get("args", []))))
 
 
+def serves_v2(pod_spec: Json) -> bool:
+    """etcd 3.5 keeps the keys of its v2 API outside the database, so no snapshot has them."""
+    return etcd_flags(pod_spec).get("enable-v2", "false").lower() in ("", "1", "t", "true")
+
+
 def quota_of(pod_spec: Json, state: MemberState | None) -> int:
     """0 stands for none."""
     flag = re.fullmatch(r"-?[0-9]{1,19}", etcd_flags(pod_spec).get("quota-backend-bytes", ""))

@@ -8,6 +8,7 @@ from common.api.model import Json
 from common.api.record import Phase, RestoreStatus
 from common.api.status import (
     AWAITING,
+    BACKUPS_EXIST,
     CHANGING,
     STUCK,
     UNDER_WAY,
@@ -101,7 +102,10 @@ def conditions(
     record = observed.record
     formed = record.settled or cluster.condition("Initialized").status == "True"
     yield ConditionUpdate("Initialized", formed, "Formed" if formed else "Forming")
-    yield ready_condition(desired, observed)
+    if isinstance(action, Wait) and action.reason == BACKUPS_EXIST:
+        yield ConditionUpdate("Ready", False, BACKUPS_EXIST, action.why, warning=True)
+    else:
+        yield ready_condition(desired, observed)
     yield from spread_condition(desired, observed)
 
     own = observed.voters if desired.external or record.join else observed.members[: cluster.spec.replicas]

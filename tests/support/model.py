@@ -11,8 +11,8 @@ from itertools import count
 
 from common.api.record import MemberIdentity, PeerTls, Record
 from common.api.spec import Tls
-from common.api.status import Prepared
-from common.etcd.members import MemberState, Peer, quorum
+from common.api.status import Prepared, Sealed
+from common.etcd.members import FENCE, MemberState, Peer, quorum
 from common.etcd.versions import Version
 from common.gate import GateConfig, GateStatus, Permit
 from common.kube.quantity import parse_quantity
@@ -87,6 +87,9 @@ class Etcd:
     peers: dict[int, Peer] = field(default_factory=dict)
     acknowledged: int = 0
     downgrading: bool = False
+    fenced: bool = False
+    archived: int = 0
+    """How many of its writes the bucket has."""
     rescued: float = math.inf
     """How many of its writes a survivor took into the next epoch."""
 
@@ -109,6 +112,7 @@ class World:
         self.never_seen, self.mutates = set(), False
         """Members that the operator cannot know of, and whether a webhook changes even our annotations."""
         self.safety_backups, self.watched_since = True, self.now
+        self.sealed, self.seals, self.empty_folder = None, True, ""
 
     # etcd
 
@@ -133,7 +137,7 @@ class World:
 
     def write(self):
         """Reaches a bare quorum, and not every member."""
-        if self.has_quorum:
+        if self.has_quorum and not self.etcd.fenced:
             up = list(filter(self.up, self.etcd.voters))
             assert max(self.data(ordinal).writes for ordinal in up) == self.etcd.acknowledged, "a write is lost"
             self.etcd.acknowledged += 1
@@ -162,8 +166,10 @@ class World:
             self._run_leader()
         if self.random.random() < chance:
             self.backup_taken_for, restore = self.record.backup_for, self.record.restore
-            if not restore or not self.prepared or self._asked != (restore.id, self.record.epoch, restore.safety_round):
+            answered = restore and self.prepared and self._asked == (restore.id, self.record.epoch)
+            if not (answered and (self.prepared.safety_backup or restore.bootstrap)):
                 self.prepared = restore and self._prepare(restore)
+            self._seal()
 
     def _check_routes(self):
         pods = {o: self.pods[o] for o in (self.etcd.voters if self.etcd else ()) if self.up(o)}
@@ -176,12 +182,24 @@ class World:
 
     @property
     def _asked(self):
-        return self.prepared.id, self.prepared.epoch, self.prepared.safety_round
+        return self.prepared.id, self.prepared.epoch
 
     def _prepare(self, restore):
-        safety = {"safety_backup": "s", "safety_time": self.now} if self.safety_backups and self.has_quorum else {}
-        asked = {"id": restore.id, "epoch": self.record.epoch, "safety_round": restore.safety_round}
-        return Prepared(backup="b", revision=1, **asked, **safety)
+        answer = Prepared(id=restore.id, epoch=self.record.epoch, backup="b", revision=1, checksum="c")
+        states = [self.data(ordinal).writes for ordinal in range(9) if self.etcd and self.answers(ordinal)]
+        if not (self.safety_backups and states and restore.phase == "Preparing"):
+            return answer
+        self.etcd.archived = max(self.etcd.archived, *states)
+        return answer | Prepared(safety_backup="s", safety_revision=max(states))
+
+    @property
+    def _answer_to_seal(self):
+        return self.sealed if self.sealed and self.record.seal and self.sealed.id == self.record.seal.id else None
+
+    def _seal(self):
+        if self.seals and self.record.seal and self.sees_quorum and not self._answer_to_seal:
+            self.etcd.fenced, self.etcd.archived = True, self.etcd.acknowledged
+            self.sealed = Sealed(id=self.record.seal.id, point="s+log")
 
     def _run_leader(self):
         etcd = self.etcd
@@ -300,6 +318,8 @@ class World:
             is_verifying=self.record.has_open_restore
             and not (self.prepared and self.prepared.id == self.record.restore.id),
             backup_taken_for=self.backup_taken_for,
+            sealed=self._answer_to_seal,
+            empty_folder=self.empty_folder,
         )
 
     def answers(self, ordinal):
@@ -336,7 +356,7 @@ class World:
             seen["damage"] = "its data is corrupt" if data or not pod.permit else ""
         if self.etcd and self.answers(ordinal):
             extra = {"storage_series": f"3.{self.etcd.minor}", "downgrading": self.etcd.downgrading}
-            extra["raft_index"] = data.writes
+            extra |= {"raft_index": data.writes, "revision": data.writes, "fenced": self.etcd.fenced}
             seen["state"] = MemberState(ordinal, 1, pod.version, self.leader if self.has_quorum else -1, **extra)
         declared = MemberIdentity(
             name=f"m-{ordinal}", peer_url=self.desired.peer_urls[ordinal], pvc=f"data-m-{ordinal}"
@@ -352,6 +372,7 @@ class World:
             "staging": {pod.staging[0]: "running" if self.now < pod.staging[1] else "terminated"}
             if pod.staging
             else {},
+            "serves_v2": pod.config == "enable-v2",
             "has_gate": bool(pod.template),
             "gate_exit": Exit(pod.gate_crashed, "OOMKilled")
             if pod.gate_crashed and pod.stage in ("pending", "gate")
@@ -399,6 +420,8 @@ class World:
             case actions.Downgrade():
                 if all(map(self.up, etcd.peers)):
                     etcd.minor, etcd.downgrading = etcd.minor + (-1 if action.series else 1), bool(action.series)
+            case actions.DisarmAlarm() if FENCE in action.alarms:
+                etcd.fenced = False
             case actions.MemberAction():
                 self._act_on_member(action, action.ordinal, crash)
 
@@ -439,11 +462,18 @@ class World:
         beyond = data and not data.corrupt and data.writes > self.epochs[data.epoch].rescued
         return beyond and not volume.deleting
 
+    def _destroyed(self, record):
+        """The last write on the volumes that this new epoch overwrites, if the operator knew of it."""
+        known = (o for o in self.etcd.voters if self.intact(o) and o not in (*record.kept, *self.never_seen))
+        return max((self.data(ordinal).writes for ordinal in known if self.record.settled), default=0)
+
     def _begin_epoch(self, record):
         swap, initial = self.record.swap, {ordinal: self.volumes[ordinal].staged for ordinal in record.voters}
         assert not any(pod.stage in ("down", "running") for pod in self.pods.values()), "old members still run"
         assert swap.source == "survivor" or len(initial) >= quorum(self.desired.replicas), "a minority founds it"
         assert swap.source != "empty" or not any(etcd.acknowledged for etcd in self.epochs.values()), "a second cluster"
+        if swap.source == "backup" and self.etcd and not self.record.restore.skip_safety_backup:
+            assert self.record.restore.from_survivor or self._destroyed(record) <= self.etcd.archived, "no undo"
         writes = max(data.writes for data in initial.values())
         if swap.source == "survivor":
             self.etcd.rescued = writes

@@ -84,7 +84,7 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
             request = rpc_pb2.DowngradeRequest(action="ENABLE" if action.series else "CANCEL", version=action.series)
             await etcd.client(seen).send(request, timeout=15)
         case actions.DisarmAlarm():
-            for alarm in seen.state.corrupt_alarms:
+            for alarm in action.alarms:
                 await etcd.client(seen).disarm(alarm)
         case actions.SetAuth():
             await set_auth(etcd.client(seen), action.enabled)

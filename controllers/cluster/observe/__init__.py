@@ -123,6 +123,7 @@ async def _state(
         members = [replace(m, damage=damage) if m.name in outliers and alarms else m for m in members]
     if not agree:  # a member that will not start beside a different peer may be the one that is right
         members = [replace(m, damage="") if m.damage == DIVERGED else m for m in members]
+    backup_ready = cluster.condition("BackupReady")
     return ObservedState(
         now=now(),
         token=secrets.token_hex(4),
@@ -143,6 +144,9 @@ async def _state(
         prepared=status.prepared,
         is_verifying=cluster.condition("RestorePrepared").reason == "Proving",
         backup_taken_for=status.backup.taken_for,
+        backup_ready=backup_ready if backup_ready.observed_generation == cluster.generation else None,
+        empty_folder=status.backup.empty_folder,
+        sealed=status.sealed if status.sealed and record.seal and status.sealed.id == record.seal.id else None,
         handled_elsewhere=status.handled,
     )
 

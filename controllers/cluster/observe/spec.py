@@ -46,6 +46,9 @@ def minimal_spec(
         replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
         recover=spec.recovery.on_quorum_loss == "Recover",
         backs_up=spec.backup is not None,
+        own_folder=spec.backup.s3.place if spec.backup else "",
+        starts_empty=spec.bootstrap.empty,
+        bootstrap_request=spec.bootstrap_request,
         requests={kind: cluster.annotation(kind) for kind in _REQUESTS},
         certificate_faults={} if spec.external else certificate_faults(cluster, credentials, pods),
         annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
@@ -128,10 +131,11 @@ def check_source(spec: Spec) -> None:
 
 
 def _origin(spec: Spec) -> str:
-    if not (source := spec.bootstrap_restore):
+    if not spec.bootstrap_restore:
         return ""
     s3 = spec.bootstrap_s3
-    return digest([source.point, source.namespace, source.name, s3 and s3.dump(), spec.bootstrap_encryption_secret])
+    own_folder = spec.backup and spec.backup.s3.place
+    return digest([spec.bootstrap_request, s3 and s3.dump(), spec.bootstrap_encryption_secret, own_folder])
 
 
 def _containers(pod: Mapping[str, object]) -> list[dict[str, object]]:

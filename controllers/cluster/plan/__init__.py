@@ -15,7 +15,7 @@ from dataclasses import replace
 from common.api.record import Phase
 from common.api.status import AWAITING_WINDOW, CHANGING
 from common.etcd.members import address_of
-from controllers.cluster.plan import copies, phases, record_updates, restore, unmanaged, versions
+from controllers.cluster.plan import copies, phases, record_updates, restore, seal, unmanaged, versions
 from controllers.cluster.plan.actions import Action, SyncResources, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.state import Blocker, ObservedState
@@ -41,7 +41,11 @@ def _next_action(desired: DesiredState, observed: ObservedState) -> Action | Non
     record = observed.record
     if observed.unreadable_record:
         return Wait(observed.unreadable_record, "RecordUnreadable")
-    if action := restore.cancel(desired, observed) or _must_not_act(desired, observed):
+    if (
+        action := restore.cancel(desired, observed)
+        or seal.release(desired, observed)
+        or _must_not_act(desired, observed)
+    ):
         return action
     if desired.invalid and not record.epoch:
         return None

@@ -6,6 +6,7 @@ from typing import Any
 from common.api.names import DRAIN_SECONDS
 from common.api.record import Record
 from common.api.status import CHANGING
+from common.etcd.members import Alarm
 from common.gate import Permit
 from common.kube.lease import Priority
 
@@ -133,8 +134,10 @@ class Downgrade(BaseAction):
     """Empty cancels the downgrade."""
 
 
+@dataclass(frozen=True)
 class DisarmAlarm(BaseAction):
     reason = "Disarm"
+    alarms: tuple[Alarm, ...]
 
 
 @dataclass(frozen=True)

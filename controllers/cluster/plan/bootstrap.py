@@ -1,7 +1,8 @@
 """A cluster without data: bootstrap it, or take up the data that its volumes turn out to hold."""
 
+from common.api.status import BACKUPS_EXIST
 from common.gate import epoch_number
-from controllers.cluster.plan import join
+from controllers.cluster.plan import deletions, join
 from controllers.cluster.plan.actions import Action, RestartPods, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.predicates import wait_for
@@ -19,7 +20,22 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
         point = desired.bootstrap.point
         why = f"Bootstrapping the cluster from {point!r}, as spec.bootstrap.restore says."
         return request_restore(record, observed.token, point, why, bootstrap=True, origin=desired.origin)
-    return begin_swap(desired, observed, "empty", record.restore) if desired.replicas else None
+    if not desired.replicas:
+        return None
+    if not deletions.may_start_empty(desired, observed):
+        return _wait_for_decision(observed)
+    return begin_swap(desired, observed, "empty", record.restore)
+
+
+def _wait_for_decision(observed: ObservedState) -> Wait:
+    backups = observed.backup_ready
+    if not (backups and backups.status == "False"):
+        return Wait("Waiting for the backup controller to look for backups of an earlier cluster of this name.")
+    if backups.reason == BACKUPS_EXIST:
+        return Wait(backups.message, BACKUPS_EXIST)
+    why = "The cluster does not start, because its folder cannot be listed and may hold the backups of a lost cluster."
+    advice = "Mend that, or set spec.bootstrap.empty: true to start empty all the same."
+    return Wait(f"{why} {advice} {backups.message}", "StoreUnavailable")
 
 
 def follow_source(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -27,6 +43,8 @@ def follow_source(desired: DesiredState, observed: ObservedState) -> Action | No
     record, swap = observed.record, observed.record.swap
     if swap and desired.joins:
         return save(record, swap=None, restore=None)
+    if swap and swap.source == "empty" and not (desired.bootstrap or deletions.may_start_empty(desired, observed)):
+        return save(record, swap=None)
     if not (swap and desired.bootstrap):
         return None
     if desired.origin != swap.origin:

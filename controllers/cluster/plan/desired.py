@@ -53,6 +53,11 @@ class DesiredState:
     recover: bool = False
     """onQuorumLoss is Recover."""
     backs_up: bool = False
+    own_folder: str = ""
+    """A hash of where the backups go."""
+    starts_empty: bool = False
+    """spec.bootstrap.empty is set."""
+    bootstrap_request: str = ""
     external: bool = False
     joins: bool = False
     bootstrap: BootstrapRestore | None = None

@@ -104,7 +104,7 @@ def heal_membership(desired: DesiredState, observed: ObservedState) -> Action | 
         return Wait(f"{why} Remove it with: etcdctl member remove {peer.id:x}", "ForeignMember")
     if observed.corrupt_alarms and observed.hashes_agree:
         why = "Clearing the CORRUPT alarm, because every member's data has the same hash."
-        return DisarmAlarm(why, lease=Priority.URGENT)
+        return DisarmAlarm(why, observed.corrupt_alarms, lease=Priority.URGENT)
     for member in observed.members:
         if member.peer and (why := _removal_reason(desired, observed, member)):
             if not member.is_voter or can_spare(observed, member):

@@ -2,21 +2,27 @@
 
 from dataclasses import replace
 
+from common.api.status import Sealed
 from common.kube.lease import Priority
+from controllers.cluster.plan import seal
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import names, voters_losing_pvc
+from controllers.cluster.plan.predicates import names, should_hibernate
 from controllers.cluster.plan.state import ObservedState
 
 
 def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
-    # A member whose PVC is being deleted would lose it with its Pod, so it is replaced first.
-    if desired.replicas or observed.record.is_restoring or voters_losing_pvc(observed):
+    if not should_hibernate(desired, observed):
         return None
-    if not desired.persistent:  # admission cannot know of every emptyDir, such as an adopted one
-        return None
+    can_seal = desired.backs_up and observed.quorum and observed.record.settled
+    if can_seal and (action := seal.before_hibernation(observed)):
+        return action
     why = "Stopping every member, because spec.replicas is 0. The volumes stay."
-    action = save(observed.record, why, "Hibernating", asleep=True)
+    answer = observed.sealed or Sealed(error="The backup controller does not answer.")
+    unsealed = can_seal and not answer.point
+    if unsealed:
+        why += f" Only they have the last writes, which could not be archived. {answer.error}"
+    action = save(observed.record, why, "Hibernating", unsealed, asleep=True, seal=None)
     return action and replace(action, lease=Priority.ROUTINE)
 
 
@@ -28,5 +34,9 @@ def reject_on_empty_dirs(desired: DesiredState) -> Wait | None:
 def end_or_wait(desired: DesiredState, observed: ObservedState) -> Action | None:
     if desired.replicas or observed.record.is_restoring:
         return save(observed.record, "Starting the members again after hibernation.", "Waking", asleep=False)
+    restore = observed.record.restore
+    if restore and restore.is_open and not restore.skip_safety_backup:
+        why = "Starting the members, so that their data is backed up before the restore replaces it."
+        return save(observed.record, why, "Waking", asleep=False)
     running = [member for member in observed.members if member.pod]
     return Wait(f"Waiting for {names(running)} to stop.") if running else None

@@ -69,6 +69,7 @@ class Pod:
     serves_tls: bool = False
     checks_clients: bool = False
     """It asks clients for a certificate."""
+    serves_v2: bool = False
     has_gate: bool = True
     """False if the aenix operator made it."""
     shields_etcd: bool = True

@@ -23,7 +23,7 @@ def start_over(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 def respond(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
-    if action := restore.wait_for_preparation(observed):
+    if action := restore.wait_for_preparation(desired, observed):
         return action
     # A record that was read from a PVC can be older than the last growth.
     sizes = (m.ordinal + 1 for m in observed.members if m.pvc and m.pvc.ours and m.pvc.capacity and not m.pvc.deleting)

@@ -33,7 +33,7 @@ def _new(desired: DesiredState, observed: ObservedState) -> Action | None:
     return (
         bootstrap.recover_record(desired, observed)
         or requests.take(desired, observed)
-        or restore.wait_for_preparation(observed)
+        or restore.wait_for_preparation(desired, observed)
         or bootstrap.begin(desired, observed)
     )
 
@@ -86,7 +86,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         record_updates.set_auth(desired, observed)
         or healing.heal_membership(desired, observed)
         or staging.begin(desired, observed)
-        or restore.wait_for_preparation(observed)
+        or restore.wait_for_preparation(desired, observed)
         or adoption.end(observed)
         or peer_tls.step(desired, observed)
         or membership.resize(desired, observed)
@@ -109,7 +109,7 @@ def _joining(desired: DesiredState, observed: ObservedState) -> Action | None:
         requests.take(desired, observed)
         or record_updates.follow_membership(share, observed)
         or healing.heal_pods(share, observed)
-        or restore.wait_for_preparation(observed)
+        or restore.wait_for_preparation(desired, observed)
         or join.advance(share, observed)
     )
 
@@ -118,7 +118,7 @@ def _hibernating(desired: DesiredState, observed: ObservedState) -> Action | Non
     return (
         requests.take(desired, observed)
         or hibernation.end_or_wait(desired, observed)
-        or restore.wait_for_preparation(observed)
+        or restore.wait_for_preparation(desired, observed)
     )
 
 

@@ -69,6 +69,12 @@ def voters_losing_pvc(observed: ObservedState) -> list[Member]:
     return [v for v in deleting if v.pod and not v.pod.terminating and not observed.data_loss(v)]
 
 
+def should_hibernate(desired: DesiredState, observed: ObservedState) -> bool:
+    """A member whose PVC is being deleted would lose it with its Pod, and so would one on an emptyDir."""
+    keeps_data = desired.persistent and not voters_losing_pvc(observed)
+    return keeps_data and not (desired.replicas or observed.record.has_open_restore)
+
+
 def is_too_small(observed: ObservedState, pvc: PVC) -> bool:
     return max(pvc.request, pvc.capacity) < parse_quantity(observed.record.volume_size)
 

@@ -6,24 +6,21 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from common.api.record import MEMBER_OPTION, SKIP_SAFETY_BACKUP, Record, Restore, Source
-from common.api.requests import without_comment
-from common.api.status import Prepared
-from controllers.cluster.plan import staging
+from common.api.requests import ACCEPT_LOSS, PointOptions, without_comment
+from common.api.status import BACKUPS_EXIST, Prepared
+from controllers.cluster.plan import deletions, staging
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
-from controllers.cluster.plan.predicates import initial_ordinals, names, outdated, voters_losing_pvc
+from controllers.cluster.plan.predicates import initial_ordinals, names, outdated, restore_command, voters_losing_pvc
 from controllers.cluster.plan.state import ObservedState
 
 _SCHEDULING = timedelta(minutes=1)
-_SAFETY_BACKUP_MAX_AGE = timedelta(minutes=2)
-"""How old a safety backup may be when the gates are held."""
-_SAFETY_BACKUP_AFTER_STAGING = timedelta(seconds=8)
-_SAFETY_ROUNDS = 5
 WOULD_SPLIT = (
     "A restore would split these members off the source, which still runs."
     " Restore chosen keys with --prefix, or cut over first."
 )
+_FACTS = {"backup", "folder", "timeline", "revision", "time", "caveat", "safety_backup", "checksum"}
 _CANCELLED = "The restore was cancelled, because its request was removed or replaced."
 
 
@@ -41,7 +38,7 @@ def request_restore(record: Record, id: str, value: str, why: str, **cause: Any)
         **cause,
     )
     handled = record.handled if restore.automatic or restore.bootstrap else record.requests.add("restore", value)
-    return save(record, why, "RestoreRequested", restore=restore, swap=None, handled=handled)
+    return save(record, why, "RestoreRequested", restore=restore, swap=None, seal=None, handled=handled)
 
 
 def follow_preparation(desired: DesiredState, observed: ObservedState, restore: Restore) -> Action | None:
@@ -77,6 +74,10 @@ def _request_error(desired: DesiredState, observed: ObservedState, restore: Rest
         return "The kubelet says that a quorum is ready. Only the operator gets no answer, so check its network."
     if restore.member and not (restore.from_survivor and desired.persistent):
         return f"{MEMBER_OPTION} works only with survivor, and only on persistent volumes."
+    has_v2_keys = observed.record.epoch and any(member.pod.serves_v2 for member in observed.members if member.pod)
+    if has_v2_keys and not PointOptions.parse(restore.point).accepts_loss:
+        command = restore_command(desired, observed.record, f"{restore.point} {ACCEPT_LOSS}")
+        return f"The members serve the v2 API, whose keys are in no backup. To give those keys up, run: {command}."
     return ""
 
 
@@ -111,12 +112,11 @@ def _follow_answer(desired: DesiredState, observed: ObservedState, restore: Rest
         return None if restore.bootstrap else fail_restore(record, answer.error or "There is no backup.")
     if why := _member_error(desired, observed):
         return _refuse(record, why)
-    if answer.safety_round != restore.safety_round or staging.unfinished(observed):
+    if staging.unfinished(observed) or deletions.not_backed_up(desired, observed, restore, answer):
         return None
-    if observed.may_serve and not (restore.skip_safety_backup or _has_fresh_safety_backup(observed, answer)):
-        return prepare_again(record)
-    facts = answer.model_dump(include={"backup", "revision", "time", "caveat", "safety_backup", "lineage", "checksum"})
-    restoring = restore_changed(record, "Restoring", "Stopping the members.", **facts)
+    facts = answer.model_dump(include=_FACTS)
+    needs_undo = observed.quorum and not restore.skip_safety_backup
+    restoring = restore_changed(record, "Restoring", "Stopping the members.", needs_undo=needs_undo, **facts)
     return begin_swap(desired, observed, "backup", restoring)
 
 
@@ -165,28 +165,6 @@ def _may_never_stop(member: Member) -> bool:
     return member.is_stranded or bool(pod.unready_cause and not member.listens and not pod.terminating)
 
 
-def _has_fresh_safety_backup(observed: ObservedState, answer: Prepared) -> bool:
-    ended, restore = answer.safety_time, observed.record.restore
-    # The first one may be from long before the members had built their data.
-    age = (
-        _SAFETY_BACKUP_AFTER_STAGING
-        if restore and restore.staging and not restore.safety_round
-        else _SAFETY_BACKUP_MAX_AGE
-    )
-    return bool(answer.safety_backup and ended and observed.now < ended + age)
-
-
-def prepare_again(record: Record) -> SaveRecord | None:
-    """Clients may have written since the safety backup, so another is taken before anything stops."""
-    assert record.restore
-    if record.restore.safety_round >= _SAFETY_ROUNDS:
-        advice = f"Check the nodes' clocks, or add {SKIP_SAFETY_BACKUP} after the point"
-        return fail_restore(record, f"No safety backup was fresh enough in {_SAFETY_ROUNDS} tries. {advice}.")
-    why = "Taking a new safety backup first, because clients may have written since the last one."
-    restore = restore_changed(record, "Preparing", why, safety_round=record.restore.safety_round + 1)
-    return save(record, why, "SafetyBackupRenewed", restore=restore, swap=None)
-
-
 def _cannot_start(observed: ObservedState, member: Member, needed: bool) -> bool:
     pod = member.pod
     if pod is None or outdated(observed, member):
@@ -198,7 +176,7 @@ def _cannot_start(observed: ObservedState, member: Member, needed: bool) -> bool
     return bool(breaks_others or no_node or observed.has_foreign_data(member))
 
 
-def wait_for_preparation(observed: ObservedState) -> Wait | None:
+def wait_for_preparation(desired: DesiredState, observed: ObservedState) -> Wait | None:
     """Rollouts and scaling wait for a restore."""
     restore = observed.record.restore
     if not (restore and restore.phase == "Preparing"):
@@ -207,8 +185,22 @@ def wait_for_preparation(observed: ObservedState) -> Wait | None:
         return Wait("The restore waits until that is resolved.")
     if not observed.is_verifying and (building := staging.unfinished(observed)):
         return Wait(f"Waiting for {names(building)} to build the restored data beside the old.", "PreparingRestore")
-    cause = observed.prepared.error if observed.prepared and observed.prepared.id == restore.id else ""
-    return Wait(f"Waiting for the backup controller to verify {restore.point!r}. {cause}".strip(), "PreparingRestore")
+    answer = observed.prepared if observed.prepared and observed.prepared.id == restore.id else Prepared()
+    if answer.checksum and (members := deletions.not_backed_up(desired, observed, restore, answer)):
+        return _wait_for_safety_backup(desired, observed, restore, members)
+    why = f"Waiting for the backup controller to verify {restore.point!r}. {answer.error}".strip()
+    return Wait(why, BACKUPS_EXIST if answer.needs_choice and not observed.record.epoch else "PreparingRestore")
+
+
+def _wait_for_safety_backup(
+    desired: DesiredState, observed: ObservedState, restore: Restore, members: list[Member]
+) -> Wait:
+    why = f"The restore waits for a safety backup, because {names(members)} may hold writes that no backup has."
+    skipping = restore_command(desired, observed.record, f"{restore.point} {SKIP_SAFETY_BACKUP}")
+    if not observed.quorum:
+        survivor = restore_command(desired, observed.record, "survivor")
+        why += f" To keep those writes, bring the members back, or first run: {survivor}."
+    return Wait(f"{why} To give them up, run: {skipping}", "AwaitingSafetyBackup")
 
 
 def begin_swap(
@@ -250,6 +242,6 @@ def restore_changed(
 
 
 def fail_restore(record: Record, why: str) -> SaveRecord | None:
-    return save(
-        record, why, "RestoreFailed", True, restore=restore_changed(record, "Failed", why, staging=None), swap=None
-    )
+    # An emptyDir that was stopped is gone, and then only the undo has its last writes.
+    restore = restore_changed(record, "Failed", why, staging=None)
+    return save(record, why, "RestoreFailed", True, restore=restore, swap=None, seal=None)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from common.api.record import Inherited, Record
-from common.api.status import Prepared
+from common.api.status import Condition, Prepared, Sealed
 from common.etcd.members import Alarm, Peer, quorum
 from common.gate import DataDirMarker
 from controllers.cluster.plan.member import ExternalMember, Member, Pod, Problem
@@ -73,6 +73,12 @@ class ObservedState:
     is_verifying: bool = False
     """It has saved the restore's plan, and a Job is at work on that."""
     backup_taken_for: str = ""
+    backup_ready: Condition | None = None
+    """That condition, if it is about the present spec."""
+    empty_folder: str = ""
+    """A hash of the folder in which the backup controller has found no backup."""
+    sealed: Sealed | None = None
+    """Its answer to the record's present request for a seal."""
     handled_elsewhere: Mapping[str, list[str]] = field(default_factory=dict)
     """The other controllers' requests, which the record must remember too."""
 
@@ -109,6 +115,11 @@ class ObservedState:
     @property
     def may_serve(self) -> bool:
         return self.quorum or self.operator_locked_out
+
+    @property
+    def fenced(self) -> bool:
+        """The members have a quorum, and refuse writes because the backup controller has told them to."""
+        return self.quorum and any(member.state.fenced for member in self.members if member.state)
 
     @property
     def positions(self) -> dict[str, int]:

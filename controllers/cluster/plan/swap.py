@@ -6,9 +6,10 @@ After it no permit to build is given again, so no initial member can start twice
 
 from datetime import timedelta
 
+from common.api.record import Beginning
 from common.etcd.members import quorum
 from common.kube.lease import Priority
-from controllers.cluster.plan import survivor
+from controllers.cluster.plan import seal, survivor
 from controllers.cluster.plan.actions import STOP_SECONDS, Action, DeletePVC, RestartPods, SetPermits, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
@@ -21,11 +22,10 @@ from controllers.cluster.plan.predicates import (
     pvc_mismatch,
     wait_for,
 )
-from controllers.cluster.plan.restore import begin_swap, prepare_again
+from controllers.cluster.plan.restore import begin_swap
 from controllers.cluster.plan.state import ObservedState
 
 _SCHEDULING = timedelta(minutes=2)
-_SAFETY_BACKUP_LASTS = timedelta(minutes=3)
 
 
 class Stages:
@@ -72,7 +72,10 @@ class Stages:
         """Stops the members. The unhealthy ones, which may not come back, go first, while the others still serve."""
         stop = list(filter(self._must_stop, self.observed.members))
         unhealthy = [member for member in stop if not member.healthy]
-        if stop and not unhealthy and (action := self._wait_for_unhealthy() or self._renew_safety_backup()):
+        if stop and not unhealthy and (action := self._wait_for_unhealthy()):
+            return action
+        others_serve = unhealthy and self.observed.quorum
+        if not others_serve and (action := seal.before_restore(self.observed)):
             return action
         ordinals = tuple(member.ordinal for member in unhealthy or stop)
         why = f"Stopping {names(unhealthy or stop)} to replace the data."
@@ -97,12 +100,6 @@ class Stages:
         unhealthy = (member for member in self.observed.members if not (member.healthy or member in self.passed_over))
         late = (m for m in unhealthy if (m.pod and m.pod.terminating) or (m in self.initial_members and not m.gate))
         return wait_for(self.observed, late)
-
-    def _renew_safety_backup(self) -> Action | None:
-        restore, swap = self.record.restore, self.swap
-        fresh = swap.started and self.observed.now < swap.started + _SAFETY_BACKUP_LASTS
-        covered = not restore or (swap.served and (fresh or restore.skip_safety_backup))
-        return None if covered else prepare_again(self.record)
 
     def _permit_early(self) -> Action | None:
         """Building changes nothing, so a gate need not wait for the other members."""
@@ -173,9 +170,8 @@ class Stages:
 
     def _begin_epoch(self) -> Action | None:
         record, swap = self.record, self.swap
-        source = record.restore.lineage if record.restore and swap.source == "backup" else ""
         # The others keep their old data beside the new. One that was passed over may have the only copy of a write.
-        safe = swap.source != "backup" or (swap.served and record.restore and record.restore.safety_backup)
+        safe = swap.source != "backup" or (record.restore and record.restore.undo)
         kept = [m.ordinal for m in self.passed_over if m.ordinal in record.voters and m.pvc and not safe]
         return save(
             record,
@@ -186,7 +182,11 @@ class Stages:
             voters=swap.initial_members,
             members=[],
             kept=sorted({*record.kept, *kept}),
-            parent=source if source not in ("", record.lineage) else record.parent,
+            began=self._beginning(),
+            seal=None,
+            handled=record.handled
+            if record.epoch
+            else record.requests.add("bootstrap", self.desired.bootstrap_request),
             gate_image=record.wanted_gate_image,
             settled=False,
             auth=False,
@@ -195,3 +195,11 @@ class Stages:
             join=None,
             positions={},
         )
+
+    def _beginning(self) -> Beginning:
+        own_folder = "" if self.record.epoch else self.desired.own_folder
+        began = Beginning(source=self.swap.source, time=self.observed.now, own_folder=own_folder)
+        if self.swap.source == "empty" or not (restore := self.record.restore):
+            return began
+        restored = restore.model_dump(include={"folder", "timeline", "revision"})
+        return began.model_copy(update={"request": restore.point, **restored})

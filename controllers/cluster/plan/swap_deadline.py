@@ -85,5 +85,6 @@ def _give_up(desired: DesiredState, observed: ObservedState, why: str) -> Action
     elif desired.persistent:
         outcome = "The old data starts again."
     else:
-        outcome = "The emptyDirs are gone: restore the safety backup."
+        restore = observed.record.restore
+        outcome = f"The emptyDirs are gone: restore {(restore and restore.undo) or 'the safety backup'}."
     return fail_restore(observed.record, f"{why} {outcome}")

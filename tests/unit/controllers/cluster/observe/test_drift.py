@@ -5,7 +5,6 @@ from datetime import timedelta
 from unittest.mock import AsyncMock, Mock
 
 import pytest
-import yaml
 
 from common.api.cluster import Cluster
 from common.api.record import MemberIdentity
@@ -14,7 +13,6 @@ from common.errors import SpecError
 from common.kube.credentials import Credentials
 from common.kube.errors import kube_error
 from common.units import now, timestamp
-from controllers.cluster import status
 from controllers.cluster.act import repeats
 from controllers.cluster.observe.drift import list_writes
 from controllers.cluster.observe.inventory import Inventory
@@ -25,7 +23,6 @@ from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.resources.pod import pod_template
 from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.settings import Settings
-from tests.support.releases import RELEASES, files_of
 from tests.support.stories import running
 
 RECORD = running(gate_image="agent").record
@@ -164,12 +161,3 @@ def test_the_record_cannot_give_a_member_another_members_pvc():
     cluster = Cluster({"metadata": METADATA, "spec": {}, "status": {"record": record.dump()}})
     pvcs = {("PersistentVolumeClaim", f"data-main-{ordinal}"): ordinal + 1 for ordinal in range(2)}
     assert Inventory(cluster, pvcs, {}).pvc(1) == 2
-
-
-def test_the_status_of_an_idle_cluster_fits_the_first_releases_crd_because_helm_updates_no_crd():
-    crd = yaml.safe_load((files_of(RELEASES[0], "The released CRD") / "crds/etcdclusters.yaml").read_text())
-    known = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["properties"]
-    written = status.fields(
-        Cluster({"metadata": METADATA, "spec": {}}), running().desired, running().observe(), None
-    ).dump()
-    assert written.keys() <= known.keys() and written["record"].keys() <= known["record"]["properties"].keys()

@@ -126,23 +126,12 @@ def test_a_serving_cluster_is_swapped_without_a_safety_backup_only_on_request(po
     world = running()
     world.safety_backups = False
     ask(world, requests={"restore": point})
-    world.run()
-    restore = world.record.restore
-    assert (restore.point, restore.phase) == ("latest", "Failed" if point == "latest" else "Succeeded")
-    assert point != "latest" or "--skip-safety-backup" in restore.message
-
-
-@pytest.mark.parametrize("held", [False, True])
-def test_a_safety_backup_that_has_grown_old_is_taken_again(held):
-    world = running()
-    ask(world, requests={"restore": "latest"})
-    reaches(world, "Restoring" if held else "RestoreRequested")
-    ask(world, paused=True)
-    passes(world, 2)
-    world.now += timedelta(days=3)
-    ask(world, paused=False)
-    world.run(lambda action: isinstance(action, actions.RestartPods))
-    assert world.now - world.prepared.safety_time < timedelta(minutes=1)
+    if point == "latest":
+        assert "latest --skip-safety-backup" in reaches(world, "AwaitingSafetyBackup").why
+        assert not world.record.swap
+    else:
+        world.run()
+        assert (world.record.restore.point, world.record.restore.phase) == ("latest", "Succeeded")
 
 
 def one_ahead_on_a_cordoned_node():

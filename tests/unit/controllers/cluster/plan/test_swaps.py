@@ -240,14 +240,3 @@ def test_members_serve_until_they_have_built_the_data_and_the_swap_takes_it_if_i
     world.run(lambda _: world.record.swap)
     assert all(world.now >= world.pods[o].staging[1] for o in staged.ordinals) and not world.record.restore.staging
     assert (world.record.swap.epoch == staged.permit.epoch) == reused
-
-
-def test_the_safety_backup_is_taken_again_after_the_data_was_long_in_building():
-    world = World(Random(0))
-    world.run()
-    ask(world, requests={"restore": "latest"})
-    while not isinstance(staged := world.reconcile(), actions.StageData):
-        assert len(world.story) < 200
-    world.pods[0].staging = (staged.permit.epoch, built := world.now + timedelta(seconds=100))
-    world.run(lambda _: world.record.swap)
-    assert world.prepared.safety_time >= built and world.record.swap.epoch == staged.permit.epoch

@@ -1,0 +1,57 @@
+"""Before serving members stop on purpose, the backup controller fences them and archives their last write.
+
+Only this controller decides that they stop, so it also lifts the fence whenever they go on instead.
+"""
+
+from datetime import timedelta
+
+from common.api.record import Seal
+from common.etcd.members import FENCE
+from controllers.cluster.plan.actions import Action, DisarmAlarm, Wait, save
+from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.predicates import should_hibernate
+from controllers.cluster.plan.state import ObservedState
+
+_HIBERNATION_WAITS = timedelta(minutes=10)
+_WAITING = "Waiting for the backup controller to archive the last writes."
+
+
+def release(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record = observed.record
+    if record.seal and (desired.paused or not (record.swap or should_hibernate(desired, observed))):
+        restore = record.restore
+        if restore and record.swap and observed.quorum:  # later writes would be missing from it
+            restore = restore.model_copy(update={"undo": ""})
+        return save(record, seal=None, restore=restore)
+    if observed.fenced and not (record.seal or record.asleep):
+        return DisarmAlarm("Letting the members take writes again.", (FENCE,))
+    return None
+
+
+def before_restore(observed: ObservedState) -> Action | None:
+    """None once the members may stop."""
+    record, restore, answer = observed.record, observed.record.restore, observed.sealed
+    if not (record.epoch and restore) or restore.skip_safety_backup or restore.from_survivor:
+        return None
+    if not observed.quorum:
+        lost = restore.needs_undo and not restore.undo
+        return Wait("The quorum was lost before the last writes were archived.") if lost else None
+    if not record.seal or (answer and answer.point and not observed.fenced):
+        return save(record, seal=_new(observed), restore=restore.model_copy(update={"needs_undo": True, "undo": ""}))
+    if not (answer and answer.point):
+        return Wait(f"{_WAITING} {answer.error if answer else ''}".strip())
+    return save(record, restore=restore.model_copy(update={"undo": answer.point}))
+
+
+def before_hibernation(observed: ObservedState) -> Action | None:
+    """The volumes stay, so a store that fails does not keep the members running."""
+    record = observed.record
+    if not record.seal:
+        return save(record, seal=_new(observed))
+    if observed.sealed or observed.now > record.seal.since + _HIBERNATION_WAITS:
+        return None
+    return Wait(_WAITING, "AwaitingBackup")
+
+
+def _new(observed: ObservedState) -> Seal:
+    return Seal(id=observed.token, since=observed.now.replace(microsecond=0))
