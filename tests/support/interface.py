@@ -49,17 +49,12 @@ def metrics(old, new):
 
 
 def reasons(released, new):
-    """A reason is still given if a controller spells it out, other than to test for it, or has a step of that name."""
-    given, bases = set(), {}
-    for file in (file for package in ("controllers", "defrag", "common") for file in (new / package).rglob("*.py")):
-        tree = ast.parse(file.read_text())
-        given |= set(_strings(tree))
-        classes = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.bases)
-        bases |= {node.name: ast.unparse(node.bases[0]) for node in classes}
-    steps = {"Step"}  # the first release named Events after these classes
-    while more := {name for name, base in bases.items() if base in steps} - steps:
-        steps |= more
-    return [f"{reason} is gone" for reason in released if reason not in given | steps]
+    """A reason is still given if a controller spells it out, other than to test for it."""
+    given = set()
+    for package in ("controllers", "defrag", "common"):
+        for file in (new / package).rglob("*.py"):
+            given |= set(_strings(ast.parse(file.read_text())))
+    return [f"{reason} is gone" for reason in released if reason not in given]
 
 
 def _strings(node):

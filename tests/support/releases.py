@@ -5,7 +5,7 @@ import pytest
 from sandbox import images, source
 from sandbox.cache import CHECKOUT
 
-RELEASES = ["26fc955"]
+RELEASES = ["c09aafa"]
 
 
 def is_available(release):

@@ -14,17 +14,7 @@ from tests.support.releases import RELEASES, files_of
 
 # Validation that is tighter on purpose, because what it refuses could never work. Each entry is a line of the
 # comparison's output, in which * stands for any text, such as "spec.security.tls.*Secret: new pattern *".
-TIGHTENED = [
-    "spec.serviceTemplate.metadata.name: new rule *",
-    "spec.headlessServiceTemplate.metadata.name: new rule *",
-    "spec.podDisruptionBudgetTemplate.metadata.name: new rule *",
-    "spec.security: new rule * || !has(self.users) || *",
-    # These concern new fields only, or refuse less than the rules that they replace.
-    "spec.bootstrap: new rule * || !has(self.join)",
-    "spec: new rule *has(self.external)*",
-    "spec: new rule self.replicas > 0 || * || self.?bootstrap.?join.hasValue()",
-    "spec: new rule * || !oldSelf.security.?enableAuth.orValue(false) || *",
-]
+TIGHTENED = []
 
 each_release = pytest.mark.parametrize("release", RELEASES)
 
@@ -64,7 +54,9 @@ def test_every_reason_is_still_given(release):
 # The rest shows that the comparisons can fail. It edits a copy of the first release, whose text never changes.
 
 CRD, VALUES = "crds/etcdclusters.yaml", "deploy/chart/values.schema.json"
-OPERATOR, PLUGIN = "cli/operator.py", "cli/plugin/commands.py"
+OPERATOR = "cli/operator.py"
+PLUGIN = "cli/plugin/commands.py"
+ARGUMENTS = "cli/plugin/arguments.py"
 
 
 @pytest.fixture
@@ -101,6 +93,8 @@ def test_a_break_of_the_crd_is_found(edited):
         "spec.backup.s3: required was ['bucket'] and is ['region']",
         "spec.bootstrap.restore.s3.region: new pattern x",
         "spec.bootstrap.restore.s3: required was ['bucket'] and is ['region']",
+        "spec.bootstrap.restore.source.s3.region: new pattern x",
+        "spec.bootstrap.restore.source.s3: required was ['bucket', 'key'] and is ['region', 'key']",
         "spec.recovery.onQuorumLoss: enum was ['Wait', 'Recover'] and is ['Wait', 'Heal']",
         "spec.replicas: maximum was 9 and is 7",
     ]
@@ -124,9 +118,11 @@ def test_a_break_of_a_command_is_found(edited):
         (OPERATOR, "def run(\n", "def run(\n    needed: Annotated[str, typer.Option()],\n"),
         (PLUGIN, "def defrag(", "def defragment("),
         (PLUGIN, '= "1h"', '= "2h"'),
-        (PLUGIN, ', "-y"', ""),
+        (ARGUMENTS, ', "-y"', ""),
     )
-    assert interface.commands(files(RELEASES[0]), copy) == [
+    found = interface.commands(files(RELEASES[0]), copy)
+    # Several commands share -y, and one of them shows it.
+    assert [line for line in found if ": -y " not in line or " restore: " in line] == [
         "etcd-operator run: --leader-namespace from $POD_NAMESPACE is gone",
         "etcd-operator run: --needed is now needed",
         "kubectl-etcd changes: --since by default 1h is gone",
@@ -138,8 +134,8 @@ def test_a_break_of_a_command_is_found(edited):
 
 def test_a_break_of_a_metric_is_found(edited):
     copy = edited(
-        ("controllers/cluster/signals.py", '"members_ready"', '"members_healthy"'),
-        ("controllers/cluster/signals.py", ', "phase")', ', "step")'),
+        ("controllers/cluster/metrics.py", '"members_ready"', '"members_healthy"'),
+        ("controllers/cluster/metrics.py", ', "phase")', ', "step")'),
         ("controllers/defrag_schedule/status.py", 'ClusterCounter("defrag_failures"', 'ClusterGauge("defrag_failures"'),
     )
     assert sorted(interface.metrics(files(RELEASES[0]), copy)) == [
@@ -151,8 +147,12 @@ def test_a_break_of_a_metric_is_found(edited):
 
 def test_a_renamed_reason_is_found_also_while_other_code_tests_for_it(edited):
     copy = edited(
-        ("controllers/cluster/steps.py", "class Lead(", "class MoveLeader("),
+        ("controllers/cluster/plan/actions.py", '"Lead"', '"MoveLeader"'),
         ("controllers/cluster/plan/rollout.py", '"Queued"', '"Lined"'),
         ("controllers/cluster/plan/__init__.py", '"Paused"', '"Suspended"'),
     )
-    assert interface.reasons(reasons_of(RELEASES[0]), copy) == ["Paused is gone", "Queued is gone", "Lead is gone"]
+    assert sorted(interface.reasons(reasons_of(RELEASES[0]), copy)) == [
+        "Lead is gone",
+        "Paused is gone",
+        "Queued is gone",
+    ]
