@@ -5,14 +5,26 @@ import shutil
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import lru_cache
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
 from html import unescape
+from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from pathlib import Path
-from typing import Any
-from urllib.error import HTTPError
-from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request, build_opener, getproxies
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+from urllib.error import HTTPError, URLError
+from urllib.request import (
+    HTTPDefaultErrorHandler,
+    HTTPErrorProcessor,
+    HTTPHandler,
+    HTTPRedirectHandler,
+    HTTPSHandler,
+    OpenerDirector,
+    ProxyHandler,
+    Request,
+    UnknownHandler,
+    getproxies,
+)
 
 from backup.errors import BackupError, BackupRefused, is_transient, s3_answer
 from backup.format.bolt import snapshot_from_copy
@@ -23,9 +35,14 @@ from backup.store.deadline import Deadline, DeadlineExceeded, PacedConnection
 from backup.store.trust import ca_file
 from common.proxy import proxy_for
 
+if TYPE_CHECKING:  # a gate does without the catalog and the S3 client
+    from backup.catalog.location import Location
+
 MAX_IMPORT = 64 * 2**30
 _PAUSES = (0.5, 2, 5)
 _TIMEOUT = 30
+_FIRST_BYTES = 64
+_MAGIC_BY_SUFFIX = {".age": AGE_MAGIC, ".zst": b"\x28\xb5\x2f\xfd"}
 _UNCHECKED = (
     "The file is a copy of a member's database and has no checksum. Its pages were checked, but damage inside a value"
     " would not be noticed, and writes that were only in that member's write-ahead log are missing."
@@ -61,31 +78,84 @@ class Downloader:
     def _once(self, download: Download, target: Path, limit: int) -> None:
         # A Pod that was given a proxy of its own decides for itself.
         proxy = proxy_for(download.url) if getproxies().keys() & {"http", "https"} else self._proxy
-        subject, opener = f"cannot download {download.key}", _opener(self._ca, proxy, target.parent)
-        with target.open("wb") as file, _in_time(subject, limit):
+        subject = f"cannot download {download.key}"
+        opener = _opener(self._ca, proxy, target.parent)
+        with (
+            target.open("wb") as file,
+            _exchange(subject, download.url, _TIMEOUT, limit),
+            opener.open(download.url, timeout=_TIMEOUT) as reply,
+        ):
             try:
-                with opener.open(download.url, timeout=_TIMEOUT) as reply:
-                    while (reply.length or 0) + file.tell() <= limit and (chunk := reply.read(CHUNK)):
-                        file.write(chunk)
-                    if (reply.length or 0) + file.tell() > limit:
-                        raise BackupRefused(f"{subject}: it is larger than the {limit} bytes that it may have")
-                    if reply.length:
-                        raise BackupError(f"{subject}: the connection was cut")
-            except HTTPError as error:
-                body = error.read(4096).decode(errors="replace")
-                code, said = re.search(r"<Code>([\w.]{1,64})<", body), re.search(r"<Message>([^<]*)", body)
-                # The operator signs an expired URL again. MinIO forgets temporary keys once they have expired.
-                forgotten = "security-token=" in download.url.lower() and "InvalidAccessKeyId" in body
-                transient = is_transient(error.code) or "expired" in body.lower() or forgotten
-                kind = BackupError if transient else BackupRefused
-                answer = s3_answer(error.code, code[1] if code else "", unescape(said[1]) if said else "")
-                raise kind(f"{subject}: {answer}") from None
-            except HTTPException as error:
-                raise BackupError(f"{subject}: {type(error).__name__}") from None
-            except OSError as error:
+                while (reply.length or 0) + file.tell() <= limit and (chunk := reply.read(CHUNK)):
+                    file.write(chunk)
+            except OSError:
                 if shutil.disk_usage(target.parent).free < CHUNK:
                     raise BackupRefused(f"{subject}: no space is left in {target.parent}") from None
-                raise BackupError(f"{subject}: {getattr(error, 'reason', error)}") from None
+                raise
+            if (reply.length or 0) + file.tell() > limit:
+                raise BackupRefused(f"{subject}: it is larger than the {limit} bytes that it may have")
+            if reply.length:
+                raise BackupError(f"{subject}: the connection was cut")
+
+
+def check_readable(location: "Location", key: str) -> None:
+    """Reads an object's first bytes as a restore would. It blocks, tries once, and raises BackupError."""
+    settings = location.store.settings
+    subject = f"a restore could not download {location.store.url(key)}"
+    url = location.store.presign(key)
+    # The S3 client needs the temporary directory for the same CA, so that one is writable.
+    opener = _opener(settings.ca, settings.download_proxy, None)
+    request = Request(url, headers={"Range": f"bytes=0-{_FIRST_BYTES - 1}"})
+    with _exchange(subject, url, settings.timeout, _FIRST_BYTES):
+        try:
+            with opener.open(request, timeout=settings.timeout) as reply:
+                start = reply.read(_FIRST_BYTES)  # a store may ignore the range
+                if len(start) < _FIRST_BYTES and reply.length:
+                    raise BackupError(f"{subject}: the connection was cut")
+        except HTTPError as error:
+            if error.code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                raise
+            error.close()
+            start = b""  # only an empty object lacks its first byte
+    if not start.startswith(_MAGIC_BY_SUFFIX.get(PurePosixPath(key).suffix, b"")):
+        raise BackupRefused(f"{subject}: the answer is not what was stored; check s3.endpoint and any proxy before it")
+
+
+@contextmanager
+def _exchange(subject: str, url: str, timeout: float, limit: int) -> Iterator[None]:
+    """Puts one request under a deadline, and turns each way in which it fails into a BackupError."""
+    try:
+        with Deadline(2 * timeout, 2 * limit + 4 * CHUNK).applied():  # the rest is for headers and chunks
+            try:
+                yield
+            except HTTPError as error:
+                raise _refusal(subject, url, error) from None
+    except DeadlineExceeded as error:
+        raise BackupError(f"{subject}: {error}") from None
+    except HTTPException as error:
+        raise BackupError(f"{subject}: {type(error).__name__}") from None
+    except OSError as error:
+        cause = error.reason if isinstance(error, URLError) else error
+        hint = "; check s3.caSecret and the scheme of s3.endpoint" if isinstance(cause, ssl.SSLError) else ""
+        raise BackupError(f"{subject}: {cause}{hint}") from None
+    except ValueError:  # its text may quote the URL
+        raise BackupRefused(f"{subject}: its address, or one that the store redirects to, is malformed") from None
+
+
+def _refusal(subject: str, url: str, error: HTTPError) -> BackupError:
+    body = ""
+    with error, suppress(OSError, HTTPException):  # the status says enough
+        body = error.read(4096).decode(errors="replace")
+    code = re.search(r"<Code>([\w.]{1,64})<", body)
+    said = re.search(r"<Message>([^<]*)", body)
+    answer = s3_answer(error.code, code[1] if code else "", unescape(said[1]) if said else "")
+    # The operator signs an expired URL again. MinIO forgets temporary keys once they have expired.
+    forgotten = "security-token=" in url.lower() and "InvalidAccessKeyId" in body
+    if is_transient(error.code) or "expired" in body.lower() or forgotten:
+        return BackupError(f"{subject}: {answer}")
+    if error.code == HTTPStatus.FORBIDDEN:
+        answer += "; the store, and any proxy before it, must let these keys read with a presigned URL"
+    return BackupRefused(f"{subject}: {answer}")
 
 
 class _Http(PacedConnection, HTTPConnection):
@@ -98,7 +168,7 @@ class _Https(PacedConnection, HTTPSConnection):
 
 class _Handler(HTTPHandler, HTTPSHandler):
     def __init__(self, context: ssl.SSLContext) -> None:
-        super().__init__()
+        super().__init__(context=context)  # since Python 3.12 it would otherwise load the system's CAs
         self._tls = context
 
     def http_open(self, request: Request) -> Any:
@@ -108,20 +178,32 @@ class _Handler(HTTPHandler, HTTPSHandler):
         return self.do_open(_Https, request, context=self._tls)
 
 
+def _opener(ca: str, proxy: str, writable: Path | None) -> OpenerDirector:
+    """It speaks only HTTP. urllib's usual one would follow a redirect to FTP, where no deadline applies."""
+    opener = OpenerDirector()
+    for handler in (
+        ProxyHandler(dict.fromkeys(("http", "https"), proxy) if proxy else {}),
+        _Handler(_private_trust(ca, writable) if ca else _system_trust()),
+        HTTPErrorProcessor(),
+        HTTPRedirectHandler(),
+        HTTPDefaultErrorHandler(),
+        UnknownHandler(),
+    ):
+        opener.add_handler(handler)
+    return opener
+
+
+@cache
+def _system_trust() -> ssl.SSLContext:
+    """Loading the system's CAs takes longer than a request."""
+    return ssl.create_default_context()
+
+
 @lru_cache(maxsize=1)
-def _opener(ca: str, proxy: str, writable: Path) -> OpenerDirector:
-    proxies = ProxyHandler(dict.fromkeys(("http", "https"), proxy) if proxy else {})
-    with ca_file(ca, writable) if ca else nullcontext() as trusted:
-        return build_opener(proxies, _Handler(ssl.create_default_context(cafile=trusted.name if trusted else None)))
-
-
-@contextmanager
-def _in_time(subject: str, limit: int) -> Iterator[None]:
-    try:
-        with Deadline(2 * _TIMEOUT, 2 * limit + 4 * CHUNK).applied():  # the rest is for headers and chunks
-            yield
-    except DeadlineExceeded as error:
-        raise BackupError(f"{subject}: {error}") from None
+def _private_trust(ca: str, writable: Path | None) -> ssl.SSLContext:
+    """A restore uses one for thousands of segments. More would keep the bundles of tenants alive."""
+    with ca_file(ca, writable) as trusted:
+        return ssl.create_default_context(cafile=trusted.name)
 
 
 def _unwrap(stage: Path, target: Path, plan: RestorePlan, limit: int) -> str:

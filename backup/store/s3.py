@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any
+from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
 from botocore import exceptions
@@ -42,6 +43,7 @@ _TOPICS = {
     r"object.?lock|retention|retain": "check s3.objectLock, and that the bucket has Object Lock enabled",
 }
 _TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _session_lock = threading.Lock()
 _in_use = WeakValueDictionary["Settings", Any]()
 
@@ -72,10 +74,15 @@ class Settings:
 
     @property
     def proxy(self) -> str:
-        """The same for backups and for downloads."""
+        """The one that the environment gives for this store."""
         region = self.region or (not self.credentials and _session().region_name) or "us-east-1"
         at_aws = f"https://s3.{region}.amazonaws.com"
         return proxy_for(self.url or ambient_endpoint() or at_aws)
+
+    @property
+    def download_proxy(self) -> str:
+        """The one that a restore's plan names. urllib speaks no TLS to a proxy."""
+        return self.proxy if self.proxy.startswith("http://") else ""
 
 
 def ambient_endpoint() -> str:
@@ -131,8 +138,23 @@ def _new_client(settings: Settings) -> Any:
     with _session_lock:
         s3 = _session().client("s3", region, endpoint_url=settings.url or None, config=config, **options)
     pace(s3)
+    s3.meta.events.register("before-sign.s3", _spell_host_as_signed)
     s3.ca_file = trusted  # boto3 takes a CA only by path, so the file must live as long as the client
     return s3
+
+
+def _spell_host_as_signed(request: Any, **_: Any) -> None:
+    """A signature covers the host in lower case and without a default port, but clients send what the URL has.
+
+    Every call and every presigned URL passes here, wherever its endpoint came from.
+    """
+    url = urlsplit(request.url)
+    host = (url.hostname or "").removesuffix(".")  # urllib3 sends no final dot, and no certificate has one
+    if ":" in host:
+        host = f"[{host}]"
+    if url.port not in (None, _DEFAULT_PORTS.get(url.scheme)):
+        host = f"{host}:{url.port}"
+    request.url = url._replace(netloc=host).geturl()
 
 
 def _new_signer(settings: Settings) -> Any:

@@ -57,8 +57,8 @@ def moto():
 
 
 @contextmanager
-def minio(directory, **variables):
-    address = f"127.0.0.1:{free_ports(1)[0]}"
+def minio(directory, address="", **variables):
+    address = address or f"127.0.0.1:{free_ports(1)[0]}"
     environment = {
         "MINIO_ROOT_USER": KEY_ID,
         "MINIO_ROOT_PASSWORD": SECRET,
@@ -123,7 +123,7 @@ class Proxy:
 
 
 @contextmanager
-def proxy(s3, certificate=None, host="127.0.0.1"):
+def proxy(s3, certificate=None, host="127.0.0.1", port=0):
     """`certificate` is a file with a certificate and its key, to serve TLS."""
     state, ending = Proxy(host), threading.Event()
 
@@ -166,7 +166,7 @@ def proxy(s3, certificate=None, host="127.0.0.1"):
                 self.wfile.write(body[: len(body) // 2] if cut else body)
             self.close_connection = cut
 
-    server = ThreadingHTTPServer((host, 0), Handler)
+    server = ThreadingHTTPServer((host, port), Handler)
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate)
@@ -213,11 +213,13 @@ def dripping(head=b"", drop=b"x", pause=10.0, host="127.0.0.1", certificate=None
             server.shutdown()
 
 
-def self_signed(path):
-    """Writes a certificate for 127.0.0.1 with its key, and returns the certificate."""
+def self_signed(path, *names):
+    """Writes a certificate for 127.0.0.1 and these names with its key, and returns the certificate."""
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=store")
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now() - timedelta(1), now() + timedelta(1))
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    address = x509.SubjectAlternativeName(
+        [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), *map(x509.DNSName, names)]
+    )
     ca = builder.add_extension(address, False).sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
     path.write_bytes(ca + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     return ca.decode()
