@@ -23,7 +23,8 @@ class Member:
     is_leader: bool = False
     size: int = 0
     in_use: int = 0
-    quota: int = 0
+    quota: int | None = 0
+    """None if it is unknown."""
     volume: int = 0
     """The size of its volume. For this and the quota, 0 stands for no limit."""
 
@@ -35,7 +36,7 @@ class Member:
     @property
     def overcommitted(self) -> bool:
         """The volume would be full before the quota raises an alarm."""
-        return (self.quota or math.inf) > self.capacity
+        return self.quota is not None and (self.quota or math.inf) > self.capacity
 
     @property
     def fits_a_copy(self) -> bool:
@@ -48,7 +49,7 @@ class Member:
 
     @property
     def full(self) -> bool:
-        return self.size >= FULL * self.quota > 0
+        return self.size >= FULL * (self.quota or 0) > 0
 
     @property
     def bloated(self) -> bool:
@@ -59,6 +60,8 @@ class Member:
     @property
     def has_room(self) -> bool:
         """Under a tiny quota one request can raise the alarm long before the member is full."""
+        if self.quota is None:  # only a rescue can tell, and that passes over a member that is not healthy
+            return not self.healthy
         return not self.quota or not (self.full or self.quota - self.size < min(_LARGEST_REQUEST, self.quota / 2))
 
 
@@ -78,6 +81,17 @@ class Space:
     @property
     def has_room(self) -> bool:
         return bool(self.members) and all(member.has_room for member in self.members)
+
+    @property
+    def unknown_quota(self) -> list[str]:
+        return [member.name for member in self.members if member.healthy and member.quota is None]
+
+    def has_gained_room(self, reclaimed: int) -> bool:
+        """Where a quota is unknown, the size at which etcd raised the alarm stands in for it."""
+        if not all(member.has_room or member.quota is None for member in self.members):
+            return False
+        size = sum(member.size for member in self.members)
+        return bool(self.unknown_quota) and size < FULL * (size + reclaimed)
 
     def can_spare_one(self) -> bool:
         """One or two members never can, and there a defrag is a short pause."""

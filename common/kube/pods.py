@@ -44,10 +44,33 @@ def etcd_flags(pod_spec: Json) -> dict[str, str]:
     return flags | dict(_FLAG.findall(" ".join(etcd.get("command", []) + etcd.get("args", []))))
 
 
+def known_quota(pod_spec: Json, state: MemberState | None) -> int | None:
+    """0 stands for none. None means unknown: etcd 3.5 does not report its quota, and its Pod may not show it."""
+    if state and state.quota:
+        return max(0, state.quota)
+    flags = etcd_flags(pod_spec)
+    if "config-file" in flags:  # etcd then ignores every other flag and variable
+        return None
+    if "quota-backend-bytes" not in flags:
+        return _DEFAULT_QUOTA if _shows_every_flag(pod_spec) else None
+    if not re.fullmatch(r"-?[0-9]{1,19}", flags["quota-backend-bytes"]):
+        return None
+    return max(0, int(flags["quota-backend-bytes"]) or _DEFAULT_QUOTA)
+
+
 def quota_of(pod_spec: Json, state: MemberState | None) -> int:
-    """0 stands for none."""
-    flag = re.fullmatch(r"-?[0-9]{1,19}", etcd_flags(pod_spec).get("quota-backend-bytes", ""))
-    return max(0, (int(flag[0]) if flag else state.quota if state else 0) or _DEFAULT_QUOTA)
+    """The least quota for a member that joins or replaces this one. Where that is unknown, it is etcd's default."""
+    quota = known_quota(pod_spec, state)
+    return _DEFAULT_QUOTA if quota is None else quota
+
+
+def _shows_every_flag(pod_spec: Json) -> bool:
+    """A script or a ConfigMap can give etcd more than the Pod shows."""
+    etcd = etcd_container(pod_spec)
+    if not pod_spec or etcd.get("envFrom"):
+        return False
+    words = " ".join(etcd.get("command", []) + etcd.get("args", [])).split()
+    return not etcd.get("command") or any(word.rpartition("/")[2] == "etcd" for word in words)
 
 
 def data_volume(pod_spec: Json) -> Json:

@@ -11,7 +11,7 @@ from common.cron import parse_schedule
 from common.errors import SpecError
 from common.etcd.client import Client
 from common.etcd.target import Probe, membership
-from common.kube.pods import data_volume, quota_of
+from common.kube.pods import data_volume, known_quota
 from common.kube.quantity import parse_quantity
 from common.units import now
 from controllers.defrag_schedule.plan import ObservedState
@@ -82,7 +82,7 @@ def _space(cluster: Cluster, probes: list[Probe], pods: list[Json], pvcs: list[J
     capacities = {pvc["metadata"]["name"]: pvc.get("status", {}).get("capacity", {}).get("storage") for pvc in pvcs}
     specs = defaultdict(dict, {pod["metadata"]["name"]: pod["spec"] for pod in pods})
     observed = {
-        p.name: _member(p, quota_of(specs[p.name], p.state), _volume(cluster, specs[p.name], capacities))
+        p.name: _member(p, known_quota(specs[p.name], p.state), _volume(cluster, specs[p.name], capacities))
         for p in probes
     }
     by_id = {probe.state.id: observed[probe.name] for probe in probes if probe.state}
@@ -97,7 +97,7 @@ def _space(cluster: Cluster, probes: list[Probe], pods: list[Json], pvcs: list[J
     )
 
 
-def _member(probe: Probe, quota: int, volume: int) -> Member:
+def _member(probe: Probe, quota: int | None, volume: int) -> Member:
     if not (state := probe.state):
         return Member(probe.name, healthy=False, quota=quota, volume=volume)
     healthy = probe.healthy and not state.corrupt

@@ -114,7 +114,7 @@ def plan(observed: ObservedState, run: DefragRun) -> Action:
         return Wait(f"{run.member} has not recovered from its defragmentation")
     left = [m for m in space.members if m.healthy and m.name not in run.done and _needs(m, run, observed.min_reclaim)]
     if not left:
-        return Finish()
+        return DisarmAlarm() if run.cause == "Alarm" and space.has_gained_room(run.reclaimed_bytes) else Finish()
     member = min(left, key=lambda member: (member.is_leader, member.name))
     if not space.can_spare_one():
         return Wait(f"{space.unhealthy[0]} is not healthy, and the quorum cannot spare another member")

@@ -70,8 +70,14 @@ def space_condition(seen: Observation) -> ConditionUpdate:
         return ConditionUpdate(SPACE, False, "QuotaExceedsVolume", message, warning=True)
     if not space.members:
         return ConditionUpdate(SPACE, None, "NoAnswer", seen.spec_error or "No quorum answers.")
+    if space.alarmed and observed.status.full_revision and space.unknown_quota:
+        message = (
+            "NOSPACE: the rescue made too little room, and writes are refused. Delete keys, or raise "
+            "quota-backend-bytes in etcd's own configuration and then run etcdctl alarm disarm."
+        )
+        return ConditionUpdate(SPACE, False, "QuotaFull", message, warning=True)
     if space.alarmed and observed.status.full_revision and not space.has_room:
-        quota = format_bytes(min(member.quota for member in space.members if not member.has_room))
+        quota = format_bytes(min(member.quota or 0 for member in space.members if not member.has_room))
         message = f"NOSPACE: live data fills the quota of {quota}, and writes are refused; {_RAISE}."
         return ConditionUpdate(SPACE, False, "QuotaFull", message, warning=True)
     if space.alarmed:
@@ -81,6 +87,12 @@ def space_condition(seen: Observation) -> ConditionUpdate:
     if full := [member.name for member in space.members if member.full]:
         message = f"{', '.join(full)}: over 90% of the quota. If that is live data, {_RAISE}."
         return ConditionUpdate(SPACE, False, "NearQuota", message, warning=True)
+    if space.unknown_quota:
+        message = (
+            f"There is no alarm, but the quota of {', '.join(space.unknown_quota)} is unknown: etcd reports it only "
+            "from 3.6 on, and the Pod does not show it. Watch etcd's metric etcd_server_quota_backend_bytes."
+        )
+        return ConditionUpdate(SPACE, None, "QuotaUnknown", message)
     return ConditionUpdate(SPACE, True, "BelowQuota", "Every member that answers is under 90% of its quota.")
 
 

@@ -19,7 +19,7 @@ from common.digest import digest
 from common.errors import SpecError
 from common.kube.errors import Conflict, KubeError
 from common.kube.lease import Priority
-from common.kube.pods import quota_of
+from common.kube.pods import known_quota
 from controllers.backup_schedule.jobs import LOST, VerifyJob
 from controllers.backup_schedule.key_restore import status
 from controllers.backup_schedule.restore.resolving import backup_for, resolve_point
@@ -84,7 +84,7 @@ async def _make_plan(ctx: Context, restore: KeyRestoreStatus, backoff: Backoff) 
         raise BackupError("no member has a quorum")
     if any(alarm.kind == "NOSPACE" for state in states.values() for alarm in state.alarms):
         raise BackupRefused("etcd refuses writes, because it has reached its quota; see SpaceAvailable")
-    quotas = {name: quota_of(pods.get(name, {}), state) for name, state in states.items()}
+    quotas = {name: known_quota(pods.get(name, {}), state) for name, state in states.items()}
     rooms = (int(FULL * quota) - states[name].db_size_in_use for name, quota in quotas.items() if quota)
     safety = await _safety_backup(ctx, own, restore)
     target = KeyTarget(
