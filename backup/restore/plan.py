@@ -70,8 +70,15 @@ class KeyCounts(BaseModel):
     unchanged: Count = 0
     conflicts: Count = 0
     expired: Count = 0
+    leased: Count = 0
+    too_large: Count = 0
     examples: list[str] = Field(default_factory=list)
     """The first keys with a conflict."""
+    is_complete: bool = False
+    """Every key has been dealt with, so no write is in doubt."""
+
+    def for_status(self) -> dict[str, int]:
+        return self.model_dump(exclude={"examples", "is_complete"})
 
 
 class RestorePlan(Document):

@@ -17,6 +17,7 @@ from cli.plugin.activity import Activity
 from cli.plugin.history import Change
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import say, when
+from common.api.key_request import KeyRequest
 from common.keys import escape, unescape
 from common.units import now, parse_duration
 
@@ -99,8 +100,10 @@ async def show(session: Session, prefix: str, since: str, until: str) -> None:
     for burst in activity.bursts:
         say(str(burst))
         if burst.prefix:
-            command = session.restore_command(burst.point, [escape(burst.prefix)], burst.globs)
-            say(f"  To bring them back while the cluster serves: {command} --only-missing")
+            request = KeyRequest(
+                point=burst.point, prefixes=[escape(burst.prefix)], match=burst.globs, only_missing=True
+            )
+            say(f"  To bring them back while the cluster serves: {session.restore_command(request)}")
     if first and not activity.bursts:
-        command = session.restore_command("rev:N", [prefix] * bool(prefix), [])
+        command = session.restore_command(KeyRequest(point="rev:N", prefixes=[prefix] if prefix else []))
         say(f"To undo a change and all later ones, run this with its revision minus 1 as N: {command}")

@@ -138,12 +138,19 @@ def restore(
         Argument(metavar="POINT", help="latest, a backup's name, a time, rev:N, s3://bucket/key or survivor."),
     ],
     prefix: Annotated[
-        list[str] | None, Option(help="Restore only these keys, while the cluster serves. It can be repeated.")
+        list[str] | None,
+        Option(help="Restore the keys with this prefix, while the cluster serves. It can be repeated."),
     ] = None,
     match: Annotated[
         list[str] | None, Option(help="Of those, only the keys that match this glob. It can be repeated.")
     ] = None,
-    only_missing: Annotated[bool, Option("--only-missing", help="Of those, only the keys that are gone.")] = False,
+    key: Annotated[
+        list[str] | None, Option(help="Restore exactly this key, while the cluster serves. It can be repeated.")
+    ] = None,
+    only_missing: Annotated[bool, Option("--only-missing", help="Only the chosen keys that are gone.")] = False,
+    leased: Annotated[
+        bool, Option("--leased", help="Also the chosen keys that have or had a lease, such as locks.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     skip_safety_backup: Annotated[
@@ -162,15 +169,18 @@ def restore(
 
     target = Target(name, namespace, context, kubeconfig, output, s3_endpoint)
     text = " ".join(point)  # a time with a space for its T arrives in pieces unless it is quoted
-    if prefix:
+    if match and not prefix:
+        raise BadParameter("--match narrows a --prefix, so give one")
+    if prefix or key:
         from cli.plugin import restore_keys
 
         if skip_safety_backup:
             raise BadParameter("a restore of keys cannot do without one", param_hint="--skip-safety-backup")
-        choice = {"prefixes": prefix, "match": match or "", "onlyMissing": only_missing}
+        options = {"prefixes": prefix, "match": match, "keys": key, "onlyMissing": only_missing, "leased": leased}
+        choice = {name: value for name, value in options.items() if value}
         session.run(target, restore_keys.restore, text, choice, dry_run, yes, wait, timeout)
-    elif match or only_missing:
-        raise BadParameter("--match and --only-missing narrow a --prefix, so give one")
+    elif only_missing or leased:
+        raise BadParameter("--only-missing and --leased are for chosen keys, so give a --prefix or a --key")
     else:
         from cli.plugin import restore
 

@@ -1,4 +1,4 @@
-"""`kubectl etcd restore --prefix`: show what would be written, ask, request, follow."""
+"""`kubectl etcd restore` with --prefix or --key: show what would be written, ask, request, follow."""
 
 import json
 import secrets
@@ -7,6 +7,7 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
+from aetcd import rpc
 from typer import BadParameter
 
 from backup.restore.keys.diff import Diff, diff
@@ -18,7 +19,7 @@ from cli.plugin.terminal import agrees, progress_bar
 from cli.plugin.text import printable, say, table
 from cli.plugin.tunnel import connected
 from common.api.cluster import Cluster
-from common.api.key_request import KIND, KeyRequest
+from common.api.key_request import KIND, LAST_REVISION, KeyRequest
 from common.api.model import Json
 from common.errors import SpecError
 from common.etcd import ranges
@@ -27,7 +28,11 @@ from common.keys import escape, unescape
 _SHOWN = 20
 _HOW = (
     "The cluster serves throughout. The keys are written in batches, not in one transaction. "
-    "A key that a client changes meanwhile, or whose lease has ended, is left alone."
+    "A key that a client has changed since this list was made, or whose lease has ended, is left alone."
+)
+_LEASED = (
+    "Keys that have or had a lease are left alone, because they may be locks. "
+    "--leased writes them too, but nothing brings back a key whose lease has ended or was revoked."
 )
 
 
@@ -38,12 +43,16 @@ async def restore(
     _request(choice, text)  # so that a wrong choice is refused at once
     _check_idle(session)
     pin, plan = await stored_point(session.awake, text, keys_only=True)
-    wanted, epoch = _request(choice, pin), session.cluster.status.record.epoch
+    _request(choice | {"unchangedSince": LAST_REVISION}, pin)  # there must be room for that, and for the undo's point
+    wanted = _request(choice, pin)
+    epoch = session.cluster.status.record.epoch
     if dry_run or not yes:
         shown = await _preview(session, wanted, plan, None if dry_run else _SHOWN)
-        if not shown["put"] + shown["delete"] + shown["unchanged"]:
+        if not shown["put"] + shown["delete"] + shown["unchanged"] + shown["leased"]:
             hint = " A prefix is no glob, but --match is." * any("*" in prefix for prefix in wanted.prefixes)
             say(f"Warning: the point has no key that matches this choice.{hint}")
+        if shown["leased"]:
+            say(_LEASED)
         if dry_run:
             session.print(shown, _text(session, shown))
             return
@@ -54,18 +63,23 @@ async def restore(
         say(_HOW)
         if not agrees("Restore these keys?"):
             raise Failure("nothing was restored; answer y, or give --yes")
+        wanted = wanted.model_copy(update={"unchanged_since": shown["unchangedSince"]})
     if (await session.refresh()).status.record.epoch != epoch:
         raise Failure("the cluster was restored by someone else meanwhile; check its state and run this again")
     _check_idle(session)
-    if await request.send(session, json.dumps(wanted.dump()), _progress, _share):
+    if await request.send(session, _compact(wanted.dump()), _progress, _share):
         _conclude(session, wanted)
 
 
 def _request(choice: Json, point: str) -> KeyRequest:
     try:
-        return KeyRequest.parse(json.dumps(choice | {"point": point, "id": secrets.token_hex(4)}))
+        return KeyRequest.parse(_compact(choice | {"point": point, "id": secrets.token_hex(4)}))
     except SpecError as error:
         raise BadParameter(str(error).removeprefix(f"{KIND}: ")) from None
+
+
+def _compact(request: Json) -> str:
+    return json.dumps(request, separators=(",", ":"))
 
 
 def _check_idle(session: Session) -> None:
@@ -77,19 +91,24 @@ def _check_idle(session: Session) -> None:
 async def _preview(session: Session, request: KeyRequest, plan: RestorePlan, most: int | None) -> Json:
     with tempfile.TemporaryDirectory() as directory, diff(request, Path(directory)) as keys:
         with progress_bar("Downloading the point"):
-            revision = keys.load("wanted", plan)
-        await _read_cluster(session, request, keys)
+            revision = keys.load_point(plan)
+        present = await _read_cluster(session, request, keys)
         size = keys.size()
         writes = [
             {"type": "DELETE" if write.value is None else "PUT", "key": escape(write.key), "exists": bool(write.found)}
-            for write in islice(keys.writes(), most)
+            for write in islice((write for write in keys.writes() if not write.spared), most)
         ]
-    counts = {"put": size.puts, "delete": size.deletes, "unchanged": size.unchanged}
-    return {"point": request.point, "revision": revision, **counts, "writes": writes}
+    counts = {"put": size.puts, "delete": size.deletes, "unchanged": size.unchanged, "leased": size.leased}
+    return {"point": request.point, "revision": revision, "unchangedSince": present, **counts, "writes": writes}
 
 
-async def _read_cluster(session: Session, request: KeyRequest, keys: Diff) -> None:
+async def _read_cluster(session: Session, request: KeyRequest, keys: Diff) -> int:
+    """Returns a revision from before the first read. A key that is unchanged since then is as it was read."""
     async with connected(session) as client:
+        start = await client.call(rpc.RangeRequest(key=b"\0", count_only=True), rpc.RangeResponse)
+        for key in request.keys:
+            reply = await client.call(rpc.RangeRequest(key=unescape(key)), rpc.RangeResponse)
+            keys.apply("found", reply.kvs)
         done, prefixes = 0, set(map(unescape, request.prefixes))
         total = sum([await ranges.count(client, prefix) for prefix in prefixes])
         with progress_bar("Reading the present keys") as advance:
@@ -97,10 +116,13 @@ async def _read_cluster(session: Session, request: KeyRequest, keys: Diff) -> No
                 async for page in ranges.pages(client, prefix):
                     keys.apply("found", page)
                     advance(done := done + len(page), total)
+    return int(start.header.revision)
 
 
 def _text(session: Session, shown: Json) -> str:
     counts = f"{shown['put']} to put, {shown['delete']} to delete, {shown['unchanged']} unchanged"
+    if shown["leased"]:
+        counts += f", {shown['leased']} left alone for their leases"
     rows = [
         ("Cluster:", session.place),
         ("Point:", f"{shown['point']}, revision {shown['revision']}"),
@@ -127,9 +149,10 @@ def _share(cluster: Cluster) -> tuple[int, int]:
 def _conclude(session: Session, request: KeyRequest) -> None:
     status = session.cluster.status.restore_keys
     assert status
+    outcome, has_undo, _ = status.message.partition(" To undo")
+    if status.phase == "Succeeded":
+        session.print(session.cluster.raw["status"]["restoreKeys"], printable(outcome))
+    if has_undo or status.put + status.deleted:
+        say(f"To undo it, and any later write to those keys: {session.restore_command(request.undo(status.undo))}")
     if status.phase == "Failed":
-        raise Failure(f"the restore failed: {status.message}")
-    session.print(session.cluster.raw["status"]["restoreKeys"], printable(status.message.partition(" To undo")[0]))
-    if status.put + status.deleted:
-        command = session.restore_command(status.undo, request.prefixes, request.globs)
-        say(f"To undo it, and any later write to those keys: {command}")
+        raise Failure(f"the restore failed: {outcome}")

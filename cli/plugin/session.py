@@ -18,6 +18,7 @@ from cli.plugin.arguments import Format, Target
 from cli.plugin.files import ManifestFile
 from cli.plugin.text import say
 from common.api.cluster import Cluster
+from common.api.key_request import KeyRequest
 from common.api.model import Json
 from common.errors import OperatorError
 from common.kube.client import Kube
@@ -104,9 +105,15 @@ class Session:
     def named(self) -> str:
         return f"{self.cluster.name} {self.flags}"
 
-    def restore_command(self, point: str, prefixes: list[str], globs: list[str]) -> str:
-        options = [*(f"--prefix={shlex.quote(p)}" for p in prefixes), *(f"--match={shlex.quote(g)}" for g in globs)]
-        return " ".join(["kubectl etcd restore", self.named, point, *options])
+    def restore_command(self, request: KeyRequest) -> str:
+        words = ["kubectl etcd restore", self.named, request.point]
+        if request.only_missing:
+            words.append("--only-missing")
+        if request.leased:
+            words.append("--leased")
+        for option, values in (("--prefix", request.prefixes), ("--match", request.globs), ("--key", request.keys)):
+            words += [f"{option}={shlex.quote(value)}" for value in values]
+        return " ".join(words)
 
     def print(self, data: Json, text: str) -> None:
         print_result(self.target.output, data, text)

@@ -204,6 +204,10 @@ class KeyRestoreStatus(Model):
     """How many keys were left alone because a client changed them meanwhile."""
     expired: int = 0
     """How many keys were left out because their lease has ended."""
+    leased: int = 0
+    """How many keys were left alone because they have or had a lease, and the request does not say `leased`."""
+    too_large: int = 0
+    """How many keys were left out because etcd refuses a request of their size."""
     undo: str = ""
     """The point that undoes it."""
     message: str = ""

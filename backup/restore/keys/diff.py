@@ -9,7 +9,10 @@ from typing import Literal, NamedTuple
 from aetcd import rpc
 
 from backup.errors import BackupRefused
+from backup.format.bolt import Database
+from backup.restore.download import Downloader
 from backup.restore.plan import RestorePlan
+from backup.restore.replay import compacted_at
 from backup.restore.seed import history
 from common.api.key_request import KeyRequest
 
@@ -19,8 +22,28 @@ _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA page_size = 32768;
 CREATE TABLE wanted (key BLOB PRIMARY KEY, created, revision, lease, value);
 CREATE TABLE found (key BLOB PRIMARY KEY, created, revision, lease, value);
+CREATE TABLE changed (key BLOB PRIMARY KEY);
 CREATE INDEX creation ON wanted (created);
 """
+# Every key that differs is in one of these two views. `spared` says why it is not to be written.
+_VIEWS = """
+CREATE VIEW puts AS
+SELECT key, w.value, w.lease, coalesce(f.revision, 0) AS found, w.created, CASE
+    WHEN NOT {leased} AND (w.lease OR f.lease) THEN 'leased'
+    WHEN key IN changed THEN 'changed'
+    ELSE '' END AS spared
+FROM wanted w LEFT JOIN found f USING (key)
+WHERE f.key IS NULL OR (NOT {only_missing} AND (w.value, w.lease) != (f.value, f.lease));
+
+CREATE VIEW deletes AS
+SELECT key, NULL AS value, 0 AS lease, revision AS found, CASE
+    WHEN NOT {leased} AND found.lease THEN 'leased'
+    WHEN key IN changed THEN 'changed'
+    ELSE '' END AS spared
+FROM found
+WHERE NOT {only_missing} AND key NOT IN (SELECT key FROM wanted);
+"""
+_WRITE = "SELECT key, value, lease, found, spared"
 
 
 class Write(NamedTuple):
@@ -30,27 +53,55 @@ class Write(NamedTuple):
     lease: int
     found: int
     """The revision at which the key was last changed, or 0 if it does not exist."""
+    spared: Literal["", "leased", "changed"] = ""
+    """Why it is only counted: the key has or had a lease, or was written after `unchangedSince`."""
 
 
 class Size(NamedTuple):
     puts: int
     deletes: int
     unchanged: int
+    leased: int
     bytes: int
 
 
 class Diff:
     def __init__(self, database: sqlite3.Connection, request: KeyRequest, directory: Path) -> None:
-        self._database, self._chosen, self._directory = database, request.chooser(), directory
-        differs = "" if request.only_missing else "OR (w.value, w.lease) != (f.value, f.lease)"
-        self._puts = f"FROM wanted w LEFT JOIN found f USING (key) WHERE (f.key IS NULL {differs})"
-        self._deletes = f"FROM found WHERE {not request.only_missing} AND key NOT IN (SELECT key FROM wanted)"
+        self._database = database
+        self._chosen = request.chooser()
+        self._since = request.unchanged_since
+        self._directory = directory
+        database.executescript(_SCHEMA + _VIEWS.format(leased=request.leased, only_missing=request.only_missing))
 
-    def load(self, side: Side, plan: RestorePlan) -> int:
-        """Downloads one state, and returns its revision."""
+    def load_point(self, plan: RestorePlan) -> int:
+        """Downloads the wanted state, and returns its revision."""
         with history(plan, self._directory) as (revision, changes):
-            self.apply(side, changes)
+            self.apply("wanted", changes)
         return revision
+
+    def load_safety_backup(self, plan: RestorePlan) -> None:
+        """Downloads the state that was found. Call it after `load_point`."""
+        path = self._directory / "safety.db"
+        Downloader(plan.ca, plan.proxy).snapshot(plan, path)
+        with path.open("rb") as file:
+            snapshot = Database(file)
+            self.apply("found", self._noting_changes(snapshot))
+            compacted = compacted_at(snapshot)
+        path.unlink()
+        # A compaction keeps the revision of every key that exists, but no trace of a deletion.
+        if self._since and compacted > self._since and self._count("puts WHERE NOT found AND spared = ''"):
+            raise BackupRefused(
+                f"etcd has compacted its history past revision {self._since}, so it cannot tell which keys were "
+                "deleted after that; run the command again, or give a later unchangedSince"
+            )
+
+    def _noting_changes(self, snapshot: Database) -> Iterator[rpc.KeyValue]:
+        """Only a record's position has the revision of a deletion."""
+        for position, record in snapshot.records(b"key"):
+            kv = rpc.KeyValue.FromString(record)
+            if self._since and int.from_bytes(position[:8]) > self._since and self._chosen(kv.key):
+                self._database.execute("REPLACE INTO changed VALUES (?)", (kv.key,))
+            yield kv
 
     def apply(self, side: Side, changes: Iterable[rpc.KeyValue]) -> None:
         """A change without a version is a deletion, as in etcd's own records."""
@@ -63,20 +114,26 @@ class Diff:
         self._database.execute(f"DELETE FROM {side} WHERE value IS NULL")
 
     def size(self) -> Size:
-        puts, stored = self._one(f"SELECT count(*), total(length(w.key) + length(w.value)) {self._puts}")
-        deletes, tombstones = self._one(f"SELECT count(*), total(length(key)) {self._deletes}")
-        (wanted,) = self._one("SELECT count(*) FROM wanted")
-        return Size(puts, deletes, wanted - puts, int(stored + tombstones) + _OVERHEAD * (puts + deletes))
+        puts, stored = self._one("SELECT count(*), total(length(key) + length(value)) FROM puts WHERE spared = ''")
+        deletes, tombstones = self._one("SELECT count(*), total(length(key)) FROM deletes WHERE spared = ''")
+        return Size(
+            puts=puts,
+            deletes=deletes,
+            unchanged=self._count("wanted") - self._count("puts"),
+            leased=self._count("puts WHERE spared = 'leased'") + self._count("deletes WHERE spared = 'leased'"),
+            bytes=int(stored + tombstones) + _OVERHEAD * (puts + deletes),
+        )
 
     def writes(self) -> Iterator[Write]:
-        """What destroys something comes first, where a preview shows it.
+        """Also those that are spared. What destroys something comes first, where a preview shows it.
 
         Keys come back in the order of their creation, because Kubernetes deletes an object whose owner is missing.
         """
-        puts = f"SELECT key, w.value, w.lease, coalesce(f.revision, 0) {self._puts}"
-        overwrites, missing = (f"{puts} AND f.key IS {found} ORDER BY w.created" for found in ("NOT NULL", "NULL"))
-        for query in (f"SELECT key, NULL, 0, revision {self._deletes}", overwrites, missing):
-            yield from map(Write._make, self._database.execute(query))
+        for source in ("deletes", "puts WHERE found ORDER BY created", "puts WHERE NOT found ORDER BY created"):
+            yield from map(Write._make, self._database.execute(f"{_WRITE} FROM {source}"))
+
+    def _count(self, source: str) -> int:
+        return self._one(f"SELECT count(*) FROM {source}")[0]
 
     def _one(self, query: str) -> tuple[int, ...]:
         return tuple(self._database.execute(query).fetchone())
@@ -86,7 +143,6 @@ class Diff:
 def diff(request: KeyRequest, directory: Path) -> Iterator[Diff]:
     try:
         with closing(sqlite3.connect(directory / "keys.sqlite")) as database:
-            database.executescript(_SCHEMA)
             yield Diff(database, request, directory)
     except sqlite3.OperationalError as error:
         raise BackupRefused(f"cannot keep the chosen keys in {directory}: {error}") from None

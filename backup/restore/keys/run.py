@@ -30,9 +30,9 @@ async def _restore(plan: RestorePlan, directory: Path, counts: KeyCounts, show: 
     target = plan.target
     assert target
     with diff(KeyRequest.parse(target.request), directory) as keys:
-        counts.revision = keys.load("wanted", plan)
+        counts.revision = keys.load_point(plan)
         # A backup, and not the cluster, says how the keys were found: a later attempt must see the very same.
-        keys.load("found", target.found)
+        keys.load_safety_backup(target.found)
         size = keys.size()
         if size.puts + size.deletes and target.room is not None and _SLACK * size.bytes > target.room:
             need, room = format_bytes(_SLACK * size.bytes), format_bytes(max(0, target.room))
@@ -49,3 +49,14 @@ async def _restore(plan: RestorePlan, directory: Path, counts: KeyCounts, show: 
                 show(counts)
                 shown = time.monotonic()
             await writer.write(batch)
+    counts.is_complete = True
+    if counts.too_large:
+        raise BackupRefused(
+            f"{counts.too_large} keys are too large for etcd's max-request-bytes, such as {writer.too_large}. "
+            "The other keys were restored. Raise that limit, and request the restore again"
+        )
+    if counts.expired and not counts.put + counts.deleted:
+        raise BackupRefused(
+            f"nothing came back: {counts.expired} keys had leases that have ended or were revoked, and no restore of "
+            "keys brings a lease back. The applications that held those leases must write their keys again"
+        )

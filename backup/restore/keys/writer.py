@@ -29,6 +29,8 @@ class Writer:
     clients: list[Client]
     cluster_id: int
     counts: KeyCounts
+    too_large: str = ""
+    """The first key that etcd has refused for its size."""
     _answered: float = 0
     _alive: dict[int, bool] = field(default_factory=dict)
 
@@ -39,7 +41,9 @@ class Writer:
                 return await self._attempt(self.clients[0], batch)
             except (RequestTooLarge, MessageTooLarge):
                 if len(batch) == 1:
-                    raise BackupRefused(f"{_shown(batch[0])} is larger than etcd's max-request-bytes") from None
+                    self.counts.too_large += 1
+                    self.too_large = self.too_large or _shown(batch[0])
+                    return None
                 await self.write(batch[: len(batch) // 2])
                 return await self.write(batch[len(batch) // 2 :])
             except NoSpace:
@@ -58,16 +62,28 @@ class Writer:
         for lease in {write.lease for write in batch} - self._alive.keys():
             request = rpc.LeaseTimeToLiveRequest(ID=lease)
             self._alive[lease] = not lease or (await client.call(request, rpc.LeaseTimeToLiveResponse)).TTL >= 0
-        living = [write for write in batch if self._alive[write.lease]]
-        conflicts = []
-        if not (await self._send(client, _together(rpc.TxnRequest(), living))).succeeded:
-            replies = (reply.response_txn for reply in (await self._send(client, _each_alone(living))).responses)
-            conflicts = [write for write, reply in zip(living, replies, strict=True) if not _is_written(write, reply)]
-        counts, written = self.counts, [write for write in living if write not in conflicts]
-        deleted = sum(write.value is None for write in written)
-        counts.put, counts.deleted = counts.put + len(written) - deleted, counts.deleted + deleted
-        counts.conflicts, counts.expired = counts.conflicts + len(conflicts), counts.expired + len(batch) - len(living)
-        counts.examples = [*counts.examples, *map(_shown, conflicts)][:_EXAMPLES]
+        due = [write for write in batch if self._alive[write.lease] and not write.spared]
+        conflicts = set[bytes]()
+        if due and not (await self._send(client, _together(rpc.TxnRequest(), due))).succeeded:
+            replies = (reply.response_txn for reply in (await self._send(client, _each_alone(due))).responses)
+            conflicts = {write.key for write, reply in zip(due, replies, strict=True) if not _is_written(write, reply)}
+        for write in batch:
+            self._count(write, write.spared == "changed" or write.key in conflicts)
+
+    def _count(self, write: Write, has_conflict: bool) -> None:
+        counts = self.counts
+        has_ended = not self._alive[write.lease]
+        if has_conflict:
+            counts.conflicts += 1
+            counts.examples = [*counts.examples, _shown(write)][:_EXAMPLES]
+        elif write.spared == "leased" and (write.found or not has_ended):  # a key that went with its lease has expired
+            counts.leased += 1
+        elif has_ended:
+            counts.expired += 1
+        elif write.value is None:
+            counts.deleted += 1
+        else:
+            counts.put += 1
 
     async def _send(self, client: Client, request: rpc.TxnRequest) -> rpc.TxnResponse:
         if time.monotonic() > self._answered + _TRUSTED_SECONDS:
@@ -96,7 +112,7 @@ def batches(writes: Iterable[Write]) -> Iterator[list[Write]]:
 
 
 def _together(request: rpc.TxnRequest, writes: list[Write]) -> rpc.TxnRequest:
-    for key, value, lease, found in writes:
+    for key, value, lease, found, _ in writes:
         request.compare.add(key=key, target=rpc.Compare.MOD, mod_revision=found)
         if value is None:
             request.success.add().request_delete_range.key = key
@@ -121,4 +137,5 @@ def _is_written(write: Write, reply: rpc.TxnResponse) -> bool:
 
 
 def _shown(write: Write) -> str:
-    return escape(write.key)[:100]
+    """Cut by bytes, because Kubernetes keeps only 4096 of the Job's result."""
+    return escape(write.key).encode()[:100].decode(errors="ignore")

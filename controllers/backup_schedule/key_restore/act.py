@@ -61,8 +61,9 @@ async def run(ctx: Context, job: VerifyJob, restore: KeyRestoreStatus, backoff: 
     elif not result.error:
         await status.succeed(ctx, result.counts or KeyCounts(), plan.caveat)
     elif result.final:
-        began = plan.target.is_retry or bool(restore.total or (result.counts and result.counts.total))
-        await status.fail(ctx, result.error, result.counts, may_have_written=began)
+        last = result.counts or KeyCounts()
+        began = last.put + last.deleted if last.is_complete else restore.total + last.total
+        await status.fail(ctx, result.error, last, may_have_written=plan.target.is_retry or bool(began))
     else:
         await job.save(await _renewed(ctx, plan))
         raise BackupError(result.error)

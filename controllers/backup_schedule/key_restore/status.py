@@ -1,13 +1,18 @@
 """What the loop reports: status.restoreKeys, and an Event at the start and the end."""
 
+from contextlib import suppress
 from typing import Any
 
 from backup.restore.plan import KeyCounts
+from common.api.key_request import KeyRequest
 from common.api.status import KeyRestoreStatus, Status
+from common.errors import SpecError
 from common.kube.report import Owner
 from controllers.runtime.context import Context
 
 OWNER = Owner("restore-keys", ("restoreKeys",))
+_LONGEST_CAUSE = 1700  # leaves room for the undo
+_LEASED = "because they have or had a lease, as locks do; to write those too, request it again with leased."
 
 
 def current(ctx: Context) -> KeyRestoreStatus:
@@ -19,22 +24,25 @@ async def update(ctx: Context, message: str, counts: KeyCounts | None = None, **
     """An attempt counts from 0 again, and status keeps the furthest."""
     restore = current(ctx)
     if counts and counts.revision and counts.put + counts.deleted >= restore.put + restore.deleted:
-        changes |= counts.model_dump(exclude={"examples"})
+        changes |= counts.for_status()
     await ctx.report(Status(restore_keys=restore.model_copy(update={"message": message[:2000], **changes})))
 
 
 async def succeed(ctx: Context, counts: KeyCounts, caveat: str) -> None:
     left = ", ".join(counts.examples) + " and more" * (counts.conflicts > len(counts.examples))
+    spared = counts.conflicts + counts.expired + counts.leased
     sentences = (
         f"Put {counts.put} and deleted {counts.deleted} keys, as they were at revision {counts.revision}.",
-        not counts.total + counts.unchanged and "No key matches the choice.",
+        not counts.total + counts.unchanged + spared and "No key matches the choice.",
         counts.conflicts and f"Clients changed {counts.conflicts} keys meanwhile, which were left alone: {left}.",
         counts.expired and f"{counts.expired} keys were left out, because their leases have ended.",
+        counts.leased and f"{counts.leased} keys were left alone, {_LEASED}",
         caveat,
-        counts.put + counts.deleted and _undo(current(ctx)),
     )
-    message = " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
-    await update(ctx, message, phase="Succeeded", **counts.model_dump(exclude={"examples"}))
+    message = " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)[:_LONGEST_CAUSE]
+    if counts.put + counts.deleted:
+        message += f" {_undo(current(ctx))}"
+    await update(ctx, message, phase="Succeeded", **counts.for_status())
     await ctx.event("KeysRestored", message, warning=bool(counts.conflicts))
 
 
@@ -42,9 +50,18 @@ async def fail(ctx: Context, why: str, counts: KeyCounts | None = None, may_have
     restore = current(ctx)
     partly = may_have_written and restore.phase == "Restoring"
     outcome = f"Some keys may have been written. {_undo(restore)}" if partly else "No key was written."
-    await update(ctx, message := f"{why[:1500].rstrip('.')}. {outcome}", counts, phase="Failed")
+    await update(ctx, message := f"{why[:_LONGEST_CAUSE].rstrip('.')}. {outcome}", counts, phase="Failed")
     await ctx.event("KeyRestoreFailed", message, warning=True)
 
 
 def _undo(restore: KeyRestoreStatus) -> str:
-    return f"To undo it, and any later write to them, restore the same keys from {restore.undo}."
+    words = [f"To undo it, and any later write to them, restore the same keys from {restore.undo}"]
+    with suppress(SpecError):  # someone may have edited status or the plan
+        request = KeyRequest.parse(restore.request)
+        if request.leased:
+            words.append("with leased")
+        if request.only_missing:
+            words.append("without onlyMissing")
+        if request.unchanged_since:
+            words.append("without unchangedSince")
+    return ", ".join(words) + "."

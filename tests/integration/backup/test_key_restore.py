@@ -1,8 +1,10 @@
 """What the Job of a key restore does to a real etcd, from a real bucket."""
 
 import json
-from contextlib import suppress
+import shlex
+from contextlib import nullcontext, suppress
 from itertools import count
+from unittest.mock import AsyncMock, patch
 
 import pytest
 from aetcd import rpc
@@ -10,10 +12,15 @@ from aetcd import rpc
 from backup.restore.keys import writer
 from backup.restore.keys.run import restore_keys
 from backup.restore.plan import KeyTarget
+from cli.plugin import restore_keys as command
+from cli.plugin.arguments import Target
+from cli.plugin.session import Session
 from common.etcd import ranges
 from common.etcd.client import Client
 from tests.support.backups import archiving, back_up, plan
 from tests.support.etcd import etcd_cluster
+from tests.support.plugin import plugin
+from tests.unit.cli.plugin.test_stories import cluster
 
 
 class Killed(BaseException):
@@ -40,7 +47,7 @@ def values(member):
 
 def numbers(result):
     assert not result.error
-    return result.counts.model_dump(exclude={"revision", "total"}, exclude_defaults=True)
+    return result.counts.model_dump(exclude={"revision", "total", "is_complete"}, exclude_defaults=True)
 
 
 @pytest.fixture
@@ -69,6 +76,8 @@ def accident(member, location):
         ({"match": "*n*e*"}, {b"/a/gone", b"/a/changed", b"/a/new"}, {"put": 2, "deleted": 1}),
         ({"match": ["*/gone", r"*/\xff"]}, {b"/a/gone", b"/a/x/\xff"}, {"put": 2}),
         ({"prefixes": ["/c/", "/a/x", "/a/x/"]}, {b"/a/x/\xff"}, {"put": 1}),
+        ({"prefixes": [], "keys": ["/a", "/a/ne", "/a/changed"]}, {b"/a", b"/a/changed"}, {"put": 2}),
+        ({"match": "*/new", "keys": [r"/a/x/\xff"]}, {b"/a/new", b"/a/x/\xff"}, {"put": 1, "deleted": 1}),
     ],
 )
 async def test_only_the_chosen_keys_are_written_and_the_undo_undoes_it(
@@ -129,8 +138,147 @@ async def test_a_point_in_the_log_is_restored_and_no_key_outlives_its_lease(memb
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(writer, "_together", just_before_the_write)
-        assert numbers(await run(prepared(member, location, f"rev:{point}"), tmp_path)) == {"put": 1, "expired": 2}
+        wanted = prepared(member, location, f"rev:{point}", leased=True)
+        assert numbers(await run(wanted, tmp_path)) == {"put": 1, "expired": 2}
     assert [(kv.key, kv.lease) for kv in member.contents()] == [(b"/a/alive", alive)]
+
+
+@pytest.fixture
+def locks(member, location):
+    """The point, after which a lock was released, one was taken, and two keys gained and lost a lease."""
+    session = member.leases.LeaseGrant(rpc.LeaseGrantRequest(TTL=600)).ID
+    for key, lease in ((b"/a/released", session), (b"/a/lost", session), (b"/a/gained", 0), (b"/a/plain", 0)):
+        member.put(key, b"old", lease)
+    point = back_up(member, location).name
+    member.delete(b"/a/released")
+    for key, lease in ((b"/a/held", session), (b"/a/lost", 0), (b"/a/gained", session), (b"/a/plain", 0)):
+        member.put(key, b"new", lease)
+    return point
+
+
+async def test_keys_that_have_or_had_a_lease_are_left_alone_and_counted(member, location, tmp_path, locks):
+    before = values(member)
+    result = await run(prepared(member, location, locks), tmp_path)
+    assert values(member) == before | {b"/a/plain": b"old"}
+    assert numbers(result) == {"put": 1, "leased": 4}
+
+
+@pytest.mark.parametrize("leased", [False, True])
+async def test_undoing_the_revocation_of_a_lease_fails_plainly(member, location, tmp_path, leased):
+    lease = member.leases.LeaseGrant(rpc.LeaseGrantRequest(TTL=600)).ID
+    member.put(b"/a/key", b"old", lease)
+    point = back_up(member, location).name
+    member.leases.LeaseRevoke(rpc.LeaseRevokeRequest(ID=lease))
+    result = await run(prepared(member, location, point, **({"leased": True} if leased else {})), tmp_path)
+    assert "ended or were revoked" in result.error
+    assert (result.final, result.counts.expired, values(member)) == (True, 1, {})
+
+
+async def test_a_key_that_etcd_refuses_holds_up_no_other(member, location, tmp_path):
+    # The names are as long in the Job's result as names can be, and Kubernetes cuts that at 4096 bytes.
+    large = [f"/a/{'🔑' * 200}{number}".encode() for number in range(12)]
+    for key in large:
+        member.put(key, b"x" * 20_000)
+    member.put(b"/a/small", b"old")
+    point = back_up(member, location).name
+    member.delete(b"/a/", b"/a0")
+    for key in large:
+        member.put(key + b"-new")
+    member.flags.append("--max-request-bytes=10000")
+    member.restart()
+    wanted = prepared(member, location, point)
+    for key in large:
+        member.put(key + b"-new", b"client")
+    result = await run(wanted, tmp_path)
+    assert values(member).get(b"/a/small") == b"old"
+    assert result.final and "12 keys" in result.error and "max-request-bytes" in result.error
+    assert len(result.dump()) < 4096
+
+
+@pytest.fixture
+def through_the_plugin(member, location, tmp_path, monkeypatch):
+    """Runs `kubectl etcd restore` on the member, and returns the Job's result. `meanwhile` runs before the "y"."""
+    results = []
+    session = Session(Target("main", "team", "", "", None), "test", None, cluster())
+    session.refresh = AsyncMock(side_effect=lambda: session.cluster)
+
+    async def stored_point(session, text, keys_only):
+        return text, plan(location, text)
+
+    async def send(request, session, value, *_):
+        choice = {"prefixes": []} | json.loads(value)
+        wanted = prepared(member, location, choice.pop("point"), **choice)
+        results.append(await run(wanted, tmp_path))
+        counts = results[-1].counts.model_dump()
+        session.cluster = cluster(restoreKeys=counts | {"phase": "Succeeded", "undo": wanted.target.found.backup})
+        return True
+
+    async def restore(words, meanwhile=lambda: None):
+        def agrees(question):
+            meanwhile()
+            return True
+
+        monkeypatch.setattr(command, "agrees", agrees)
+        with patch("cli.plugin.session.run") as started:
+            plugin(*words)
+        _, work, *arguments = started.call_args.args
+        await work(session, *arguments)
+        return results[-1]
+
+    monkeypatch.setattr(command, "stored_point", stored_point)
+    monkeypatch.setattr(command, "connected", lambda _: nullcontext(Client(member.endpoint)))
+    monkeypatch.setattr(command.Request, "send", send)
+    return restore
+
+
+async def test_only_what_the_preview_showed_is_changed(member, accident, through_the_plugin):
+    member.put(b"/a/same", b"old")
+
+    def meanwhile():
+        member.put(b"/a/created", b"client")
+        member.put(b"/a/changed", b"client")
+        member.delete(b"/a/same")
+
+    result = await through_the_plugin(["restore", "main", accident, "--prefix=/a/"], meanwhile)
+    found = {key: value for key, value in values(member).items() if key.startswith(b"/a/")}
+    restored = {b"/a/gone": b"old", b"/a/empty": b"", b"/a/x/\xff": b"old"}
+    assert found == restored | {b"/a/created": b"client", b"/a/changed": b"client"}
+    assert sorted(result.counts.examples) == ["/a/changed", "/a/created", "/a/same"]
+
+
+async def test_a_compaction_that_hides_a_deletion_after_the_preview_stops_the_restore(
+    member, accident, through_the_plugin
+):
+    def meanwhile():
+        member.delete(b"/a/same")
+        member.compact(member.put(b"/b/other"))
+
+    revision = member.revision()
+    result = await through_the_plugin(["restore", "main", accident, "--prefix=/a/"], meanwhile)
+    assert member.revision() == revision + 2
+    assert result.final and "compacted" in result.error
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--prefix=/a/"],
+        ["--prefix=/a/", "--leased"],
+        ["--key=/a/held", "--key=/a/released", "--leased"],
+        ["--key=/a/released", "--leased", "--only-missing"],
+        ["--key=/a/plain", "--prefix=/a/", "--match=*/lost", "--leased"],
+    ],
+)
+async def test_the_printed_undo_undoes_it(member, locks, through_the_plugin, capsys, options):
+    def state():
+        return [(kv.key, kv.value, kv.lease) for kv in member.contents()]
+
+    before = state()
+    await through_the_plugin(["restore", "main", locks, *options])
+    assert state() != before
+    undo = capsys.readouterr().err.rpartition(": kubectl etcd ")[2]
+    await through_the_plugin(shlex.split(undo))
+    assert state() == before
 
 
 @pytest.mark.parametrize("version", ["3.5", "3.7"])

@@ -109,9 +109,15 @@ def test_a_manifest_needs_a_kubeconfig_only_for_the_secrets_that_it_lacks(tmp_pa
 @pytest.mark.parametrize(
     ("request_", "cause"),
     [
-        ({"prefixes": []}, "empty prefix"),
+        ({"prefixes": []}, "no key is chosen"),
         ({"prefixes": ["/a/", ""]}, "empty prefix"),
         ({"prefixes": ["/a/"], "match": [""]}, "match: "),
+        ({"prefixes": ["/a/"], "match": []}, "match: .* leave it out"),
+        ({"prefixes": ["/a/"], "match": ""}, "match: .* leave it out"),
+        ({"keys": []}, "no key is chosen"),
+        ({"keys": [""]}, "keys: "),
+        ({"keys": ["/a"], "match": "*"}, "match narrows"),
+        ({"keys": ["/a"], "unchangedSince": 0}, "unchangedSince: "),
         ({"prefixes": "/a/"}, "prefixes: Input should be a valid array"),
         ({"prefixes": ["/a/"], "matches": "x"}, "'matches' is none of"),
         ({"prefixes": ["a" * 9000]}, "8192"),
