@@ -48,8 +48,10 @@ class KeyTarget(Document):
     found: "RestorePlan"
     """The safety backup. A key that has changed since then is left alone."""
     cluster_id: int
+    epoch: str = ""
+    """Of the data that is written to. The safety backup undoes nothing in other data."""
     room: int | None
-    """The bytes that were left under the quota before the first attempt."""
+    """The bytes that were left under the quota before the first attempt, if there is a quota and it is known."""
     is_retry: bool = False
     addresses: tuple[str, ...] = ()
     names: tuple[str, ...] = ()

@@ -50,7 +50,7 @@ class VerifyJob:
     async def save(self, plan: RestorePlan) -> None:
         packed, metadata = plan.pack(), self._metadata(self._name)
         metadata["annotations"] |= {_CHECKSUM: hashlib.sha256(packed).hexdigest()}
-        if self.purpose == "restore":  # like the PVCs, it must outlive an EtcdCluster that is deleted and made again
+        if self.purpose != "drill":  # like the PVCs, it must outlive an EtcdCluster that is deleted and made again
             del metadata["ownerReferences"]
         data = {FILE: base64.b64encode(packed).decode()}
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}

@@ -36,7 +36,7 @@ async def take(ctx: Context, request: str) -> None:
         if parse_point((parsed := KeyRequest.parse(request)).point) == "survivor":
             raise BackupRefused("survivor is no point to restore keys from")
     except (BackupRefused, SpecError) as error:
-        await status.fail(ctx, str(error))
+        await status.fail(ctx, restore, str(error))
     else:
         await ctx.event("KeyRestoreRequested", f"Restoring keys from {parsed.point!r} was requested.")
 
@@ -63,7 +63,7 @@ async def run(ctx: Context, job: VerifyJob, restore: KeyRestoreStatus, backoff: 
     elif result.final:
         last = result.counts or KeyCounts()
         began = last.put + last.deleted if last.is_complete else restore.total + last.total
-        await status.fail(ctx, result.error, last, may_have_written=plan.target.is_retry or bool(began))
+        await status.fail(ctx, status.current(ctx), result.error, last, plan.target.is_retry or bool(began))
     else:
         await job.save(await _renewed(ctx, plan))
         raise BackupError(result.error)
@@ -92,6 +92,7 @@ async def _make_plan(ctx: Context, restore: KeyRestoreStatus, backoff: Backoff) 
         request=restore.request,
         found=await own.run(plan_for, at_snapshot(safety), own, restore.id, plan.minor),
         cluster_id=next(iter(states.values())).cluster_id,
+        epoch=restore.epoch,
         room=min(rooms, default=None),
     )
     return plan.model_copy(update={"target": await _with_access(ctx, target)})

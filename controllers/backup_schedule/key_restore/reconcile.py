@@ -1,4 +1,4 @@
-"""One pass: plan one action from the EtcdCluster, and carry it out."""
+"""One pass: plan one action, and carry it out."""
 
 from typing import assert_never
 
@@ -10,12 +10,13 @@ from common.etcd.errors import EtcdError
 from common.kube.errors import ObjectRefused
 from common.kube.lease import LeaseBusy
 from controllers.backup_schedule.jobs import VerifyJob
-from controllers.backup_schedule.key_restore import act, plan, status
+from controllers.backup_schedule.key_restore import act, observe, plan, status
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
 
 async def reconcile(ctx: Context) -> float | None:
-    job, action = VerifyJob(ctx, "restore-keys"), plan.next_action(ctx.cluster)
+    job = VerifyJob(ctx, "restore-keys")
+    action = plan.next_action(ctx.cluster, await observe.interrupted(ctx, job))
     ctx.explain(action, dict)
     last = ctx.cluster.status.restore_keys
     if last and not last.is_open and ctx.notes.get("cleaned up") != last.id:
@@ -34,7 +35,7 @@ async def reconcile(ctx: Context) -> float | None:
             await job.stop()
             if await job.running_pods():  # an undo that began now would miss its last writes
                 return 0.5
-            await status.fail(ctx, action.why)
+            await status.fail(ctx, action.restore, action.why)
         case plan.Run():
             return await _run(ctx, job, action)
         case _:
@@ -54,7 +55,7 @@ async def _run(ctx: Context, job: VerifyJob, action: plan.Run) -> float:
         raise
     except (BackupRefused, SpecError) as error:
         await job.stop()
-        await status.fail(ctx, str(error))
+        await status.fail(ctx, status.current(ctx), str(error))
     except (BackupError, EtcdError, ObjectRefused) as error:
         await status.update(ctx, f"Trying again: {error}. To give up, remove the annotation.")
         return backoff.fail()

@@ -5,6 +5,7 @@ from typing import Any
 
 from backup.restore.plan import KeyCounts
 from common.api.key_request import KeyRequest
+from common.api.model import Json
 from common.api.status import KeyRestoreStatus, Status
 from common.errors import SpecError
 from common.kube.report import Owner
@@ -21,8 +22,13 @@ def current(ctx: Context) -> KeyRestoreStatus:
 
 
 async def update(ctx: Context, message: str, counts: KeyCounts | None = None, **changes: Any) -> None:
+    await _report(ctx, current(ctx), message, counts, changes)
+
+
+async def _report(
+    ctx: Context, restore: KeyRestoreStatus, message: str, counts: KeyCounts | None, changes: Json
+) -> None:
     """An attempt counts from 0 again, and status keeps the furthest."""
-    restore = current(ctx)
     if counts and counts.revision and counts.put + counts.deleted >= restore.put + restore.deleted:
         changes |= counts.for_status()
     await ctx.report(Status(restore_keys=restore.model_copy(update={"message": message[:2000], **changes})))
@@ -46,15 +52,19 @@ async def succeed(ctx: Context, counts: KeyCounts, caveat: str) -> None:
     await ctx.event("KeysRestored", message, warning=bool(counts.conflicts))
 
 
-async def fail(ctx: Context, why: str, counts: KeyCounts | None = None, may_have_written: bool = True) -> None:
-    restore = current(ctx)
+async def fail(
+    ctx: Context, restore: KeyRestoreStatus, why: str, counts: KeyCounts | None = None, may_have_written: bool = True
+) -> None:
     partly = may_have_written and restore.phase == "Restoring"
     outcome = f"Some keys may have been written. {_undo(restore)}" if partly else "No key was written."
-    await update(ctx, message := f"{why[:_LONGEST_CAUSE].rstrip('.')}. {outcome}", counts, phase="Failed")
+    message = f"{why[:_LONGEST_CAUSE].rstrip('.')}. {outcome}".rstrip()
+    await _report(ctx, restore, message, counts, {"phase": "Failed"})
     await ctx.event("KeyRestoreFailed", message, warning=True)
 
 
 def _undo(restore: KeyRestoreStatus) -> str:
+    if not restore.undo:
+        return ""
     words = [f"To undo it, and any later write to them, restore the same keys from {restore.undo}"]
     with suppress(SpecError):  # someone may have edited status or the plan
         request = KeyRequest.parse(restore.request)

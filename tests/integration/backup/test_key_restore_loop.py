@@ -1,0 +1,95 @@
+"""The loop that restores keys, on a real API server, etcd and bucket. No Job runs, and nothing collects garbage."""
+
+import json
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+
+from common.api.record import Record
+from common.api.status import Status
+from common.digest import digest
+from common.etcd.client import Access, Clients
+from common.etcd.target import Target, TargetMember
+from common.kube.lease import Lease
+from common.kube.report import Owner, report
+from controllers.backup_schedule import source
+from controllers.backup_schedule.jobs import VerifyJob
+from controllers.backup_schedule.key_restore import act
+from controllers.backup_schedule.key_restore.reconcile import LOOP
+from controllers.runtime.context import Context
+from controllers.runtime.settings import Settings
+from tests.support.backups import EPOCH, LINEAGE, back_up
+from tests.support.etcd import etcd_cluster
+
+
+@pytest.fixture
+def apply(kube, create_cluster, location, monkeypatch):
+    for module in (act, source):
+        monkeypatch.setattr(module, "locator", lambda _: Mock(own=AsyncMock(return_value=location)))
+
+    async def apply(member, request, annotated=True, epoch=EPOCH):
+        """An EtcdCluster whose record knows the request."""
+        cluster = await create_cluster(backup={"s3": {"bucket": "unused"}})
+        if annotated:
+            await kube.patch(cluster.raw, {"metadata": {"annotations": {"etcd.aenix.io/restore-keys": request}}})
+        record = Record(
+            serial=1, epoch=epoch, lineage=LINEAGE, settled=True, handled={"restore-keys": [digest(request)]}
+        )
+        cluster = await report(
+            kube, cluster, Owner("cluster", ("record", "ready")), Status(record=record, ready=True), []
+        )
+        ctx = Context(cluster, LOOP.owner, Settings("me", "image"), kube, Clients(), Lease(kube, "me", 15), {})
+        target = Target((TargetMember("bare", member.endpoint, member.peer_url),), Access())
+        ctx.target = AsyncMock(return_value=target)
+        return ctx
+
+    return apply
+
+
+async def passes(ctx, count):
+    for _ in range(count):
+        await ctx.refresh()
+        await LOOP.reconcile(ctx)
+    return ctx.cluster.status.restore_keys
+
+
+async def begin(ctx, request):
+    await act.take(ctx, request)
+    begun = await passes(ctx, 1)
+    assert begun.phase == "Restoring", begun.message
+    return begun
+
+
+@pytest.mark.parametrize(("annotated", "epoch"), [(True, EPOCH), (False, EPOCH), (True, "1-other")])
+async def test_a_key_restore_whose_cluster_is_made_again_fails_with_its_undo(
+    apply, kube, namespace, member, location, annotated, epoch
+):
+    request = json.dumps({"point": back_up(member, location).name, "prefixes": ["/a/"], "leased": True})
+    first = await apply(member, request)
+    begun = await begin(first, request)
+    secret = await kube.get("Secret", namespace, "main-restore-keys")
+    await kube.delete(first.cluster.raw)
+
+    second = await apply(member, request, annotated, epoch)
+    ended = await passes(second, 3)
+    assert (ended.phase, ended.request) == ("Failed", request)
+    assert "EtcdCluster was deleted" in ended.message
+    if epoch == EPOCH:
+        assert ended.undo == begun.undo
+        assert f"from {begun.undo}, with leased" in ended.message
+    else:
+        assert not ended.undo
+        assert "To undo" not in ended.message
+    assert "ownerReferences" not in secret["metadata"]
+    assert not await kube.get("Secret", namespace, "main-restore-keys")
+    assert not await kube.list("Job", namespace, {})
+
+
+async def test_a_quota_in_a_configuration_file_refuses_no_key_restore(apply, location, tmp_path):
+    with etcd_cluster(tmp_path / "source", "3.5") as (member,):
+        request = json.dumps({"point": back_up(member, location).name, "prefixes": ["/a/"]})
+        ctx = await apply(member, request)
+        etcd = {"name": "etcd", "command": ["etcd", "--config-file=/config"]}
+        ctx.pods = AsyncMock(return_value=[{"metadata": {"name": "bare"}, "spec": {"containers": [etcd]}}])
+        await begin(ctx, request)
+    assert (await VerifyJob(ctx, "restore-keys").plan()).target.room is None
