@@ -48,7 +48,7 @@ async def succeed(ctx: Context, counts: KeyCounts, caveat: str) -> None:
     message = " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)[:_LONGEST_CAUSE]
     if counts.put + counts.deleted:
         message += f" {_undo(current(ctx))}"
-    await update(ctx, message, phase="Succeeded", **counts.for_status())
+    await update(ctx, message, None, phase="Succeeded", **counts.for_status())
     await ctx.event("KeysRestored", message, warning=bool(counts.conflicts))
 
 
