@@ -1,97 +1,257 @@
-"""Makes an accident visible in the change log: writes and deletes over time, and the bursts of deletes."""
+"""Makes an accident visible in the change log: writes and deletes over time, and the bursts of deletes.
 
-import glob
+The log does not say who deleted a key, or why. A burst is what one action most likely removed: a Kubernetes namespace
+or custom resource definition with its objects, or else keys of one family that went in quick succession. In doubt,
+deletes stay in bursts of their own, because a key that comes back unasked can be a revoked right.
+"""
+
 import re
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from heapq import nlargest
+from functools import cached_property, reduce
+from itertools import groupby
 
 from cli.plugin.history import Change
-from common.api.model import Json
 from common.keys import escape, shared_prefix
-from common.units import exact, timestamp
+from common.units import timestamp
 
-_PAUSE = timedelta(seconds=5)
-_PLAIN = (b"", b"")
-_NAMESPACE = re.compile(rb"(.*/)namespaces/([a-z0-9-]+)", re.DOTALL)
-_WIDTH, _LEVELS, _BURSTS = 60, " ▁▂▃▄▅▆▇█", 3
+_SECOND = timedelta(seconds=1)
+_PAUSE = 5 * _SECOND
+_SKEW = 2 * _SECOND  # Kubernetes stores whole seconds, by another clock
+_DEFINITIONS = b"apiextensions.k8s.io/customresourcedefinitions"
+_HOLDER = re.compile(rb".*/(namespaces|" + re.escape(_DEFINITIONS) + rb")/([-.a-z0-9]+)", re.DOTALL)
+_EVENT = re.compile(rb".*/events/[^/]+/[^/]+", re.DOTALL)
+_CROWD = 3  # fewer deletes in quick succession happen by chance
+_WIDTH = 60
+_LEVELS = " ▁▂▃▄▅▆▇█"
 
 
-@dataclass
+@dataclass(frozen=True)
+class Life:
+    """What the listed span shows of a key before it is deleted."""
+
+    put: Change | None = None
+    """The last write before its deletion began."""
+    mark: Change | None = None
+    """The first write in which Kubernetes has marked the object for deletion."""
+
+
+@dataclass(frozen=True)
+class Deletion:
+    change: Change
+    life: Life
+    holder: Change | None
+    """The mark of the namespace or definition that took the key with it."""
+    leased: bool
+
+    @property
+    def key(self) -> bytes:
+        return self.change.key
+
+    @property
+    def first(self) -> Change:
+        """The first change to undo."""
+        return self.holder or self.life.mark or self.change
+
+
+@dataclass(frozen=True)
 class Burst:
-    first: Change
-    """The first change to undo."""
-    prefix: bytes
-    end: datetime
-    deletes: int = 0
-    namespace: str = ""
+    deletions: list[Deletion]
+    """In the order in which they began."""
+    obstacle: str = ""
+    """Why no command can be trusted to undo it, and what to do."""
+
+    @property
+    def first(self) -> Change:
+        return self.deletions[0].first
 
     @property
     def point(self) -> str:
         return f"rev:{self.first.revision - 1}"
 
-    @property
-    def globs(self) -> list[str]:
-        root = glob.escape(escape(self.prefix))
-        return [f"{root}*/{self.namespace}/*", f"{root}namespaces/{self.namespace}"] if self.namespace else []
+    @cached_property
+    def prefix(self) -> bytes:
+        keys = {deletion.key for deletion in self.deletions}
+        return min(keys) if len(keys) == 1 else directory(shared_prefix(min(keys), max(keys)))
 
-    def dump(self) -> Json:
-        choice = {"point": self.point, "prefix": escape(self.prefix), "match": self.globs}
-        return {"time": exact(self.first.time), "deletes": self.deletes, "namespace": self.namespace} | choice
+    @property
+    def namespace(self) -> str:
+        return self._holder(b"namespaces")
+
+    @property
+    def definition(self) -> str:
+        return self._holder(_DEFINITIONS)
+
+    def _holder(self, kind: bytes) -> str:
+        found = _HOLDER.fullmatch(self.first.key)
+        return found[2].decode() if found and found[1] == kind and self.deletions[0].holder else ""
+
+    @property
+    def leased(self) -> int:
+        return sum(deletion.leased for deletion in self.deletions)
+
+    @property
+    def weight(self) -> tuple[bool, int, int]:
+        """Speed counts before size, because routine deletes add up to more than most accidents."""
+        times = sorted(deletion.first.time for deletion in self.deletions if not deletion.leased)
+        in_a_second = (bisect_left(times, time + _SECOND) - index for index, time in enumerate(times))
+        return bool(self.deletions[0].holder) and len(times) > 1, max(in_a_second, default=0), len(times)
+
+    def steps(self) -> dict[int, list[bytes]]:
+        """The keys to bring back, by revision. A key that was written during the burst needs a later one."""
+        steps = defaultdict[int, list[bytes]](list)
+        seen = set[bytes]()
+        revision = 0
+        for deletion in self.deletions:
+            if deletion.leased or deletion.key in seen:
+                continue
+            seen.add(deletion.key)
+            put = deletion.life.put
+            if not revision or (put and put.revision > revision):
+                revision = deletion.first.revision - 1
+            steps[revision].append(deletion.key)
+        return steps
 
     def __str__(self) -> str:
-        keys = "1 key was" if self.deletes == 1 else f"{self.deletes} keys were"
+        keys = "1 key was" if len(self.deletions) == 1 else f"{len(self.deletions)} keys were"
         where = f" under {escape(self.prefix)}" if self.prefix else ""
-        where = f" from the Kubernetes namespace {self.namespace}{where}" if self.namespace else where
+        if self.namespace:
+            where = f" from the Kubernetes namespace {self.namespace}{where}"
+        if self.definition:
+            where = f" with the definition {self.definition}{where}"
         return f"From {timestamp(self.first.time)} on, {keys} deleted{where}. The point before is {self.point}."
 
 
 @dataclass
 class Activity:
     prefix: bytes = b""
-    """Of the keys that are listed."""
+    """Of the keys that are listed. A namespace or a definition counts whole, if one of its keys is listed."""
     seconds: dict[str, Counter[int]] = field(default_factory=lambda: {"PUT": Counter(), "DELETE": Counter()})
-    _ended: list[Burst] = field(default_factory=list)
-    _open: dict[tuple[bytes, bytes], Burst] = field(default_factory=dict)
-    """By the root and the name of a namespace, or `_PLAIN` for all other deletes."""
+    deletions: list[Deletion] = field(default_factory=list)
+    _lives: dict[bytes, Life] = field(default_factory=dict)
+    _kubernetes: set[bytes] = field(default_factory=lambda: {b"/registry/"})
+    """The first part of the keys of each API server that has been seen."""
+    _start: datetime | None = None
 
     def add(self, change: Change) -> None:
-        """Kubernetes marks a namespace first and deletes its key last. Those two count also if they are not listed."""
-        found = _NAMESPACE.fullmatch(change.key)
-        if found and change.terminating:
-            self._open.setdefault((found[1], found[2]), Burst(change, found[1], change.time, 0, found[2].decode()))
+        self._start = self._start or change.time
         if change.key.startswith(self.prefix):
             self.seconds[change.type][int(change.time.timestamp())] += 1
-            if change.type == "DELETE":
-                burst = self._namespace_of(change) or self._plain_burst(change)
-                burst.deletes, burst.end = burst.deletes + 1, change.time
-        if found and change.type == "DELETE":
-            self._end((found[1], found[2]))
+        if change.encoding:
+            self._kubernetes.add(_leading(change.key, 1))
+        life = self._lives.get(change.key, Life())
+        if change.type == "DELETE":
+            self._note_deletion(change, life)
+        elif change.marked:
+            self._lives[change.key] = Life(life.put, life.mark or change)
+        else:
+            self._lives[change.key] = Life(change)
 
-    def _namespace_of(self, change: Change) -> Burst | None:
-        """Its own key ends with its name. That of an object in it has a kind before the name, and a name after it."""
-        if found := _NAMESPACE.fullmatch(change.key):
-            return self._open.get((found[1], found[2]))
-        parts = change.key.split(b"/", 12)
-        roots = (b"/".join(parts[:length]) + b"/" for length in range(1, len(parts) - 2))
-        return next(filter(None, (self._open.get((root, parts[-2])) for root in roots)), None)
+    def _note_deletion(self, change: Change, life: Life) -> None:
+        began = (life.mark or change).revision
+        marks = (self._lives.get(key, Life()).mark for key in _holders(change.key))
+        earlier = (mark for mark in marks if mark and mark.revision <= began)
+        holder = min(earlier, key=lambda mark: mark.revision, default=None)
+        self._lives.pop(change.key, None)
+        last = life.mark or life.put
+        if holder and last and last.created > holder.revision:  # it came and went during the deletion
+            return
+        # An Event ends with its lease an hour after its last write, so that write is seldom in the span.
+        leased = last.leased if last else self._is_kubernetes(change.key) and bool(_EVENT.fullmatch(change.key))
+        self.deletions.append(Deletion(change, life, holder, leased))
 
-    def _plain_burst(self, change: Change) -> Burst:
-        if _PLAIN in self._open and change.time - self._open[_PLAIN].end > _PAUSE:
-            self._end(_PLAIN)
-        burst = self._open.setdefault(_PLAIN, Burst(change, change.key, change.time))
-        shared = shared_prefix(burst.prefix, change.key)
-        burst.prefix = shared if shared == change.key else max(shared[: shared.rfind(b"/") + 1], self.prefix, key=len)
-        return burst
-
-    def _end(self, key: tuple[bytes, bytes]) -> None:
-        if key in self._open:
-            self._ended = _largest([*self._ended, self._open.pop(key)])
-
-    @property
     def bursts(self) -> list[Burst]:
-        return _largest([*self._ended, *self._open.values()])
+        """The likeliest accident first."""
+        held = defaultdict[Change, list[Deletion]](list)
+        for deletion in self.deletions:
+            if deletion.holder:
+                held[deletion.holder].append(deletion)
+        groups = [group for group in held.values() if any(map(self._is_listed, group))]
+        runs = [
+            part for family in self._families() for run in _runs(family, _PAUSE) for part in _apart_from_routine(run)
+        ]
+        groups += self._across_namespaces(runs)
+        bursts = [Burst(group, self._obstacle(group)) for group in groups]
+        return sorted(bursts, key=lambda burst: burst.weight, reverse=True)
+
+    def _families(self) -> Iterator[list[Deletion]]:
+        """The deletes of one transaction stay together."""
+        families = defaultdict[bytes, list[Deletion]](list)
+        loose = (deletion for deletion in self.deletions if not deletion.holder and self._is_listed(deletion))
+        for _, group in groupby(loose, key=lambda deletion: deletion.change.revision):
+            transaction = list(group)
+            families[self.family(reduce(shared_prefix, (deletion.key for deletion in transaction)))] += transaction
+        for family in families.values():
+            yield sorted(family, key=lambda deletion: deletion.first.revision)
+
+    def family(self, key: bytes) -> bytes:
+        """For Kubernetes that is one kind in one namespace, and otherwise the first two parts of the key."""
+        return directory(key) if self._is_kubernetes(key) else _leading(key, 2)
+
+    def _across_namespaces(self, runs: list[list[Deletion]]) -> list[list[Deletion]]:
+        """Joins what `kubectl delete --all-namespaces` leaves: quick runs of one kind, each right after the other."""
+        joined = []
+        latest: dict[bytes, list[Deletion]] = {}
+        for run in sorted(runs, key=lambda run: run[0].first.revision):
+            kind = directory(directory(run[0].key)[:-1])
+            is_quick = len(run) > 1 and len(_runs(run, _SECOND / 2)) == 1
+            if not (is_quick and self._is_kubernetes(kind) and kind != _leading(kind, 1)):
+                joined.append(run)
+            elif kind in latest and timedelta() <= run[0].first.time - latest[kind][-1].first.time <= _SECOND:
+                latest[kind] += run
+                latest[kind].sort(key=lambda deletion: deletion.first.revision)
+            else:
+                latest[kind] = run
+                joined.append(run)
+        return joined
+
+    def _obstacle(self, deletions: list[Deletion]) -> str:
+        holder = deletions[0].holder
+        if holder and all(deletion.key != holder.key for deletion in deletions):
+            return (
+                f"Kubernetes had not finished deleting {escape(holder.key)} by the last of these changes, and would "
+                "delete again what comes back. Run this again when it has, without --until."
+            )
+        revisions = Counter(deletion.change.revision for deletion in deletions)
+        for deletion in deletions:
+            # Kubernetes deletes one key at a time, so a larger transaction is not its work.
+            if revisions[deletion.change.revision] > 1 or (holder and deletion.key != holder.key):
+                continue
+            if obstacle := self._unseen_mark(deletion):
+                return obstacle
+        return ""
+
+    def _unseen_mark(self, deletion: Deletion) -> str:
+        """At a point after its mark, an object would come back only to be deleted again."""
+        put = deletion.life.put
+        mark = deletion.life.mark
+        key = escape(deletion.key)
+        is_holder = self._is_kubernetes(deletion.key) and _HOLDER.fullmatch(deletion.key)
+        if put and is_holder and put.encoding == "encrypted":
+            return (
+                f"{key} is encrypted, so the plugin cannot see which write began its deletion. "
+                "Find that PUT in the list, and restore the revision before it."
+            )
+        if put:
+            return ""
+        assert self._start
+        if mark and mark.marked and mark.marked < self._start - _SKEW:
+            return f"The deletion of {key} began before these changes. Give an earlier --since."
+        if is_holder and not mark:
+            return (
+                f"These changes do not show when the deletion of {key} began. Give an earlier --since. "
+                "If it was deleted in etcd and not through Kubernetes, restore it with --key."
+            )
+        return ""
+
+    def _is_listed(self, deletion: Deletion) -> bool:
+        return deletion.key.startswith(self.prefix)
+
+    def _is_kubernetes(self, key: bytes) -> bool:
+        return _leading(key, 1) in self._kubernetes
 
     def chart(self) -> list[str]:
         if not (times := [second for counts in self.seconds.values() for second in counts]):
@@ -106,6 +266,66 @@ class Activity:
         return [*lines, f"The columns are {step} s each, from {timestamp(datetime.fromtimestamp(start, UTC))}."]
 
 
-def _largest(bursts: list[Burst]) -> list[Burst]:
-    """A namespace goes first, because routine deletes can add up to more."""
-    return nlargest(_BURSTS, (b for b in bursts if b.deletes), key=lambda b: (bool(b.namespace), b.deletes))
+def directory(key: bytes) -> bytes:
+    return key[: key.rfind(b"/") + 1]
+
+
+def _leading(key: bytes, parts: int) -> bytes:
+    """Up to that many directories of the key."""
+    slashes = parts + key.startswith(b"/")
+    return key.removesuffix(key.split(b"/", slashes)[-1])
+
+
+def _holders(key: bytes) -> Iterator[bytes]:
+    """The keys of the namespace and the definition whose deletion would take this key along.
+
+    Under its root, an object is at KIND/[NAMESPACE/]NAME or at GROUP/KIND/[NAMESPACE/]NAME. Only a group has a dot.
+    """
+    if _HOLDER.fullmatch(key):
+        yield key
+    parts = key.split(b"/")
+    for depth in (3, 4):
+        if len(parts) <= depth:
+            return
+        root = parts[:-depth]
+        head = parts[-depth]
+        has_group = b"." in head
+        if has_group:
+            yield b"/".join([*root, _DEFINITIONS, parts[1 - depth] + b"." + head])
+        namespaced_depth = 4 if has_group or head == b"services" else 3  # services/specs/ and services/endpoints/
+        if depth == namespaced_depth:
+            yield b"/".join([*root, b"namespaces", parts[-2]])
+
+
+def _runs(deletions: list[Deletion], pause: timedelta) -> list[list[Deletion]]:
+    runs: list[list[Deletion]] = []
+    for deletion in deletions:
+        if runs and deletion.first.time - runs[-1][-1].first.time <= pause:
+            runs[-1].append(deletion)
+        else:
+            runs.append([deletion])
+    return runs
+
+
+def _apart_from_routine(run: list[Deletion]) -> list[list[Deletion]]:
+    """Splits off the crowds of deletes that are ten times as fast as those around them."""
+    times = [deletion.first.time for deletion in run]
+    if len(run) <= _CROWD:
+        return [run]
+    pace = min(last - first for first, last in zip(times, times[_CROWD - 1 :], strict=False)) / (_CROWD - 1)
+    # A short pause may be a client that stalled, unless many deletes trickle like that.
+    for pause, least in ((_SECOND / 10, 5), (_SECOND, 1)):
+        crowded = [deletion for part in _runs(run, max(pause, 10 * pace)) if len(part) >= _CROWD for deletion in part]
+        crowds = []
+        routine = []
+        done = 0
+        for crowd in _runs(crowded, _PAUSE):
+            start = bisect_left(times, crowd[0].first.time)
+            end = bisect_left(times, crowd[-1].first.time + timedelta.resolution)
+            routine += run[done:start]
+            crowds.append(run[start:end])
+            done = end
+        routine += run[done:]
+        if len(routine) >= least:
+            return [*crowds, routine]
+    return [run]

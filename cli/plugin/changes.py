@@ -1,5 +1,6 @@
 """`kubectl etcd changes`: which keys were written when."""
 
+import glob
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,15 +14,19 @@ from backup.catalog.points import parse_point
 from backup.errors import BackupRefused
 from backup.format.layout import Segment
 from cli.plugin import history
-from cli.plugin.activity import Activity
+from cli.plugin.activity import Activity, Burst
 from cli.plugin.history import Change
 from cli.plugin.session import Failure, Session
+from cli.plugin.suggestion import requests_for
 from cli.plugin.text import say, when
 from common.api.key_request import KeyRequest
+from common.api.model import Json
 from common.keys import escape, unescape
-from common.units import now, parse_duration
+from common.units import exact, now, parse_duration
 
 Bound = datetime | int
+_BURSTS = 5
+_COMMANDS = 10
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,9 @@ async def show(session: Session, prefix: str, since: str, until: str) -> None:
         else:
             print(change if first else f"{history.HEADER}\n{change}")
         first = first or change
-    session.print({"items": items, "bursts": [burst.dump() for burst in activity.bursts]}, "")
+    bursts = activity.bursts()
+    suggested = [(burst, [] if burst.obstacle else requests_for(burst, activity)) for burst in bursts[:_BURSTS]]
+    session.print({"items": items, "bursts": [_dump(session, *pair) for pair in suggested]}, "")
     for line in activity.chart():
         say(line)
 
@@ -97,13 +104,46 @@ async def show(session: Session, prefix: str, since: str, until: str) -> None:
         if first and first.time < fork.time:
             affected = f"changes after revision {fork.shared} and before {when(fork.time)}"
             say(f"Warning: {affected} may belong to an abandoned history. Restore those by time.")
-    for burst in activity.bursts:
-        say(str(burst))
-        if burst.prefix:
-            request = KeyRequest(
-                point=burst.point, prefixes=[escape(burst.prefix)], match=burst.globs, only_missing=True
-            )
-            say(f"  To bring them back while the cluster serves: {session.restore_command(request)}")
-    if first and not activity.bursts:
+    for burst, requests in suggested:
+        _suggest(session, burst, requests)
+    if len(bursts) > _BURSTS:
+        say(f"There are {len(bursts) - _BURSTS} more bursts. To see them, narrow --prefix, --since or --until.")
+    if first and not bursts:
         command = session.restore_command(KeyRequest(point="rev:N", prefixes=[prefix] if prefix else []))
         say(f"To undo a change and all later ones, run this with its revision minus 1 as N: {command}")
+
+
+def _suggest(session: Session, burst: Burst, requests: list[KeyRequest]) -> None:
+    say(str(burst))
+    if burst.obstacle:
+        say(f"  {burst.obstacle}")
+    if len(requests) > _COMMANDS:
+        say(f"  It takes {len(requests)} commands to bring them back, which -o json lists.")
+    else:
+        for index, request in enumerate(requests):
+            lead = "And then" if index else "To bring them back while the cluster serves"
+            say(f"  {lead}: {session.restore_command(request)}")
+    if any(request.prefixes for request in requests):
+        say("  They are too many to name. A prefix also brings back what is deleted under it after these changes.")
+    if burst.leased:
+        say(
+            f"  {burst.leased} of them had a lease, and are left out. "
+            "--leased brings such a key back, unless its lease has ended or was revoked."
+        )
+
+
+def _dump(session: Session, burst: Burst, requests: list[KeyRequest]) -> Json:
+    exact_keys = [glob.escape(key) for request in requests for key in request.keys]
+    prefixes = [glob.escape(prefix) + "*" for request in requests for prefix in request.prefixes]
+    return {
+        "time": exact(burst.first.time),
+        "deletes": len(burst.deletions),
+        "leased": burst.leased,
+        "namespace": burst.namespace,
+        "definition": burst.definition,
+        "point": burst.point,
+        "prefix": escape(burst.prefix),
+        "match": exact_keys + prefixes,
+        "commands": [session.restore_command(request) for request in requests],
+        "obstacle": burst.obstacle,
+    }

@@ -12,6 +12,7 @@ from typer import BadParameter
 
 from backup.restore.keys.diff import Diff, diff
 from backup.restore.plan import RestorePlan
+from cli.plugin.history import marked_at
 from cli.plugin.preview import stored_point
 from cli.plugin.requests import Request, check_still_requested
 from cli.plugin.session import Failure, Session
@@ -94,10 +95,16 @@ async def _preview(session: Session, request: KeyRequest, plan: RestorePlan, mos
             revision = keys.load_point(plan)
         present = await _read_cluster(session, request, keys)
         size = keys.size()
+        marked = sum(1 for write in keys.writes() if not write.spared and marked_at(write.value or b""))
         writes = [
             {"type": "DELETE" if write.value is None else "PUT", "key": escape(write.key), "exists": bool(write.found)}
             for write in islice((write for write in keys.writes() if not write.spared), most)
         ]
+    if marked:
+        say(
+            f"Warning: Kubernetes was already deleting {marked} of these objects at this point, and would delete them "
+            "again. Choose a point from before their deletion began."
+        )
     counts = {"put": size.puts, "delete": size.deletes, "unchanged": size.unchanged, "leased": size.leased}
     return {"point": request.point, "revision": revision, "unchangedSince": present, **counts, "writes": writes}
 

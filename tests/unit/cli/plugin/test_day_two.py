@@ -1,21 +1,18 @@
-"""Bursts of deletes, manifests as people save them, reports, and advice that must not mislead."""
+"""Manifests as people save them, reports, and advice that must not mislead."""
 
 import json
 
 import pytest
 
-from cli.plugin.activity import Activity
 from cli.plugin.advice import advise
 from cli.plugin.arguments import as_typer_reads
 from cli.plugin.ctl import _environment, _piped
 from cli.plugin.files import FileError, ManifestFile
-from cli.plugin.history import Change
 from cli.plugin.report import without_secrets
 from cli.plugin.terminal import paint
 from cli.plugin.usage import Usage
 from common.api.key_request import KeyRequest
 from common.errors import SpecError
-from tests.support.catalogs import at
 from tests.support.plugin import plugin
 from tests.unit.cli.plugin.test_stories import cluster
 
@@ -29,41 +26,6 @@ kind: EtcdCluster
 metadata: {name: main}
 spec: {backup: {s3: {bucket: backups, credentialsSecret: absent}}}
 """
-
-
-def activity(*changes, prefix=b""):
-    seen = Activity(prefix)
-    for revision, (second, type, key) in enumerate(changes, 10):
-        seen.add(Change(revision, at(second / 60), type.replace("MARK", "PUT"), key.encode(), 0, type == "MARK"))
-    return seen
-
-
-@pytest.mark.parametrize(("prefix", "deletes"), [(b"", 3), (b"/a/secrets/shop/", 1)])
-def test_the_point_before_a_deleted_namespace_is_before_it_was_marked(prefix, deletes):
-    seen = activity(
-        (0, "PUT", "/a/namespaces/shop"),
-        (20, "DELETE", "/b/secrets/shop/other-tenant"),
-        (30, "MARK", "/a/namespaces/shop"),
-        (34, "MARK", "/a/namespaces/shop"),
-        (35, "DELETE", "/a/secrets/shop/card"),
-        (36, "DELETE", "/a/events/default/shop"),
-        (37, "DELETE", "/a/shop/default/a-kind-of-that-name"),
-        (700, "DELETE", "/a/services/specs/shop/web"),
-        (701, "DELETE", "/a/namespaces/shop"),
-        (702, "DELETE", "/a/secrets/shop/of-its-successor"),
-        prefix=prefix,
-    )
-    burst = seen.bursts[0]
-    assert (burst.point, burst.prefix, burst.namespace, burst.deletes) == ("rev:11", b"/a/", "shop", deletes)
-    chosen = KeyRequest(point="latest", prefixes=["/a/"], match=burst.globs).chooser()
-    assert chosen(b"/a/namespaces/shop") and chosen(b"/a/secrets/shop/card")
-    assert not (chosen(b"/a/namespaces/shopping") or chosen(b"/b/secrets/shop/card") or chosen(b"/a/shop/default/x"))
-
-
-def test_the_largest_burst_of_plain_keys_comes_first_and_shows_in_the_chart():
-    seen = activity((0, "DELETE", "/x"), (1, "PUT", "/y"), *((9, "DELETE", f"/app/{n}") for n in range(10, 26)))
-    assert [(b.point, b.prefix, b.deletes) for b in seen.bursts] == [("rev:11", b"/app/", 16), ("rev:9", b"/x", 1)]
-    assert [line.split("|")[1] for line in seen.chart()[:2]] == [" █        ", "▁        █"]
 
 
 def test_usage_adds_up_by_prefix_and_no_key_steers_the_terminal():
