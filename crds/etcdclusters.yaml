@@ -1149,6 +1149,13 @@ spec:
                   expired:
                     description: How many keys were left out because their lease has ended.
                     type: integer
+                  leased:
+                    description: How many keys were left alone because they have or had a lease, and the request does not
+                      say `leased`.
+                    type: integer
+                  tooLarge:
+                    description: How many keys were left out because etcd refuses a request of their size.
+                    type: integer
                   undo:
                     description: The point that undoes it.
                     type: string
