@@ -259,6 +259,15 @@ async def test_a_compaction_that_hides_a_deletion_after_the_preview_stops_the_re
     assert result.final and "compacted" in result.error
 
 
+async def test_the_preview_warns_of_an_object_that_would_be_deleted_again(member, location, through_the_plugin, capsys):
+    metadata = {"uid": "1", "deletionTimestamp": "2030-01-01T00:00:00Z"}
+    member.put(b"/a/object", json.dumps({"apiVersion": "v1", "metadata": metadata}).encode())
+    point = back_up(member, location).name
+    member.delete(b"/a/object")
+    await through_the_plugin(["restore", "main", point, "--key=/a/object"])
+    assert "already deleting 1 of these objects" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "options",
     [
