@@ -23,6 +23,20 @@ from tests.support.node import get, kill_controller, kubectl, wait, watch
 from tests.support.plugin import plugin, plugin_json
 
 EXAMPLE = (CHECKOUT / "deploy/examples/shared-tenants.yaml").read_text()
+DEFINITION = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "shop.example.com"},
+    "spec": {
+        "group": "example.com",
+        "scope": "Namespaced",
+        "names": {"plural": "shop", "kind": "Stall"},
+        "versions": [
+            {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+        ],
+    },
+}
+STALL = {"apiVersion": "example.com/v1", "kind": "Stall", "metadata": {"name": "tea", "namespace": "shopping"}}
 
 
 @contextmanager
@@ -88,22 +102,32 @@ def test_one_of_two_control_planes_gets_its_namespace_back_while_the_other_is_se
             found = a.kubectl("get", "-n", "shop", "secrets,configmaps", "-ojson").stdout
             return [(item["metadata"]["uid"], item["data"]) for item in json.loads(found)["items"]]
 
+        def paste(accident):
+            def advice():
+                said = run("changes", "main", "--prefix", "/tenant-a/").stderr
+                line = said.partition(accident)[2].partition("\n")[2].partition("\n")[0]
+                return line.partition("while the cluster serves: kubectl etcd ")[2]
+
+            return plugin(*shlex.split(wait(advice)), input="y\n")
+
         before = shop()
         with creating_objects(b):
             a.kubectl("delete", "namespace", "shop")
             a.kubectl("-n", "shopping", "delete", "configmap", "prices")
             assert not shop()
-
-            def advice():
-                said = run("changes", "main", "--prefix", "/tenant-a/").stderr
-                return "3 keys were deleted from the Kubernetes namespace shop" in said and said
-
-            command = wait(advice).partition("while the cluster serves: kubectl etcd ")[2].partition("\n")[0]
-            result = plugin(*shlex.split(command), input="y\n")
+            result = paste("3 keys were deleted from the Kubernetes namespace shop")
             assert "3 to put, 0 to delete" in result.stderr and "/tenant-a/secrets/shop/card" in result.stderr
             wait(lambda: shop() == before)
         assert a.kubectl("get", "namespace", "shop", "-ojsonpath={.status.phase}").stdout == "Active"
         assert not a.kubectl("get", "-n", "shopping", "configmaps", "-oname").stdout
+
+        a.kubectl("create", "--filename=-", input=json.dumps(DEFINITION))
+        a.kubectl("wait", "--for=condition=Established", "crd/shop.example.com")
+        a.kubectl("create", "--filename=-", input=json.dumps(STALL))
+        a.kubectl("delete", "crd/shop.example.com")
+        paste("the definition shop.example.com")
+        wait(lambda: "tea" in a.kubectl("get", "--raw=/apis/example.com/v1/shop", check=False).stdout)
+        assert not a.kubectl("get", "crd/shop.example.com", "-ojsonpath={.metadata.deletionTimestamp}").stdout
     assert cluster.pod_uids() == pods
 
     secrets = "/tenant-a/secrets/"
@@ -166,8 +190,9 @@ def test_a_key_restore_is_refused_with_its_cause_can_be_cancelled_and_runs_once(
 
 @pytest.mark.long
 @pytest.mark.alone
-def test_a_key_restore_outlives_its_controller_and_its_pod(cluster):
-    cluster.apply(replicas=1, backup={"s3": cluster.s3()}).settled()
+def test_a_key_restore_outlives_its_controller_and_its_pod_and_its_undo_outlives_the_cluster(cluster):
+    spec = {"replicas": 1, "backup": {"s3": cluster.s3()}}
+    cluster.apply(**spec).settled()
     for start in range(0, 30_000, 125):
         puts = [rpc.RequestOp(request_put=rpc.PutRequest(key=b"/a/%d" % n)) for n in range(start, start + 125)]
         cluster.call(rpc.KVStub, "Txn", rpc.TxnRequest(success=puts))
@@ -180,6 +205,17 @@ def test_a_key_restore_outlives_its_controller_and_its_pod(cluster):
     done = reached(cluster, request, ("Succeeded", "Failed"))
     assert (done["phase"], done["put"], done.get("conflicts")) == ("Succeeded", len(keys), None)
     assert cluster.keys() == keys
+
+    cluster.call(rpc.KVStub, "DeleteRange", rpc.DeleteRangeRequest(key=b"/a/", range_end=b"/a0"))
+    begun = restore_keys(cluster, ("Restoring",), point=name, id="second")
+    wait(cluster.keys, pause=0.05)
+    cluster.kubectl("delete", "etcdcluster", "main", "--cascade=foreground")
+    cluster.apply({"restore-keys": begun["request"]}, **spec).settled()
+    ended = reached(cluster, begun["request"], ("Succeeded", "Failed"))
+    assert (ended["phase"], ended["undo"]) == ("Failed", begun["undo"])
+    assert "EtcdCluster was deleted" in ended["message"]
+    assert restore_keys(cluster, point=ended["undo"])["deleted"] > 0
+    assert not cluster.keys()
 
 
 @pytest.mark.long
