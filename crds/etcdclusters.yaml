@@ -988,6 +988,14 @@ spec:
                     items:
                       type: string
                     type: array
+                  listedFolder:
+                    description: A hash of the folder that has the newest backup.
+                    type: string
+                  lostTime:
+                    format: date-time
+                    type: string
+                    description: When backups were found missing from the bucket. The next requested or scheduled backup clears
+                      it.
                   emptyFolder:
                     description: 'For a new cluster: a hash of where its backups go, if a complete listing shows none there.'
                     type: string
@@ -1171,6 +1179,13 @@ spec:
                     type: integer
                   expired:
                     description: How many keys were left out because their lease has ended.
+                    type: integer
+                  leased:
+                    description: How many keys were left alone because they have or had a lease, and the request does not
+                      say `leased`.
+                    type: integer
+                  tooLarge:
+                    description: How many keys were left out because etcd refuses a request of their size.
                     type: integer
                   undo:
                     description: The point that undoes it.

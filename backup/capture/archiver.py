@@ -1,37 +1,38 @@
 """The change log's writer: one watch in, segments out, and a small buffer between them.
 
 While S3 is down the buffer fills and the watch is no longer read, so etcd's own history holds the backlog.
-If a compaction takes that away, the log goes on from the present and asks for a snapshot. Nothing here needs
-remembering: a restore only follows revisions that have no hole, and each connection starts from the bucket.
+If a compaction takes that away, the log goes on from the present and asks for a snapshot. A restore only
+follows revisions that have no hole, and changes from a backlog are marked as late, because their times are unknown.
 """
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
-from datetime import datetime
+from dataclasses import replace
 
 from backup.capture.feed import HistoryGap, follow
-from backup.capture.forks import compare
 from backup.capture.observer import POLL, Observer
 from backup.capture.position import MAX_SEGMENTS, Position
+from backup.capture.proof import Source, prove
 from backup.capture.ttls import TTLs
 from backup.catalog.location import Location
+from backup.catalog.succession import Proof
 from backup.errors import BackupError
 from backup.format import segments
-from backup.format.layout import Fork, Manifest, moment, segment_key
+from backup.format.layout import Manifest, Segment, microseconds, moment, segment_key
 from backup.format.segments import MAX_STORED, TARGET_SIZE, Batch
 from common.backoff import Backoff
 from common.errors import OperatorError
 from common.etcd.client import Client
-from common.units import now
 
 BUFFER = 4 * TARGET_SIZE
 MAX_REVISIONS, MAX_BYTES = 1_000_000, 256 * 2**20  # beyond these a replay would be slow
 _BATCH_OVERHEAD = 400  # what Python spends on one, beside its data
+_STALL = 1  # seconds for which the watch may go unread before what waits in it counts as a backlog
 _RECONNECTS, _UPLOADS = Backoff(0.1, 10), Backoff(0.5, 10)
 
-Members = Callable[[], Awaitable[Sequence[Client]]]
+Members = Callable[[], Awaitable[Sequence[Source]]]
 
 
 class Archiver:
@@ -39,22 +40,30 @@ class Archiver:
 
     def __init__(self, location: Location, position: Position, interval: float, members: Members) -> None:
         self.location, self.interval, self._members = location, interval, members
-        self.lineage, self.epoch, self.branch = position.lineage, position.epoch, position.head.branch
+        self.timeline = position.head.timeline
         self.gap = self._read_error = self._write_error = ""
-        self.fork: Fork | None = None
-        """Once this is set, nothing more is archived: the data needs a new branch, with a new archiver."""
-        self.observer = Observer(self.branch)
+        self.unproven: Proof | None = None
+        """Once this is set, nothing more is archived: the data needs a new timeline, with a new archiver."""
+        self.observer = Observer(self.timeline.id)
         self.following = False
-        """The watch is open, on data that is known to continue the branch."""
-        self._base = self._seen = self._since = 0
+        """The watch is open, on data that is known to continue the timeline."""
+        self.stored = self._seen = position.stored
+        self.stored_time = position.head.segment.end if position.head.segment else None
+        self._head = position.head
+        self._base = position.base
+        self._since = position.since
+        self._segments = position.segments
+        self._bytes = position.bytes
         self._last_base: Manifest | None = None
-        self._unverified_since: datetime | None = None
-        self._move_to(position)
+        self._quiet_until = microseconds(position.quiet_until)
+        """What has not been seen yet is known to have been written after this microsecond."""
+        self._backlog = 0
+        """The revisions up to this one were written while the watch was not being read."""
         self._pending: list[Batch] = []
         self._pending_size = self._cluster_id = 0
         self._ttls = TTLs(lambda: self._followed)
         self._followed: Client
-        self._caught_up_at = time.time()
+        self._caught_up_at = self._watched_since = time.time()
         self._wanted = 0
         self._closing = False
         self._changed = asyncio.Condition()
@@ -68,7 +77,7 @@ class Archiver:
     @property
     def broken(self) -> bool:
         """What is being archived follows no snapshot, so it cannot be restored yet."""
-        return self._base < self._since or bool(self._unverified_since or self.fork)
+        return self._base < self._since or not self._base or bool(self.unproven)
 
     @property
     def lag(self) -> float:
@@ -84,13 +93,12 @@ class Archiver:
         return not any(task.done() for task in self._tasks)
 
     def based_on(self, backup: Manifest) -> None:
-        if not backup.continuous or backup.lagging or backup.branch != self.branch or backup == self._last_base:
+        if not backup.continuous or backup.lagging or backup.timeline != self.timeline.id or backup == self._last_base:
             return
+        backups = sorted({*self._head.backups, backup}, key=lambda known: (known.revision, known.time))
+        self._head = replace(self._head, backups=tuple(backups[-3:]))
         if backup.revision > self._base:
             self._base, self._segments, self._bytes = backup.revision, 0, 0
-        if self._unverified_since and backup.time > self._unverified_since:
-            self._unverified_since = None
-            self._seen = self._since = max(self._seen, backup.revision)  # earlier writes may be of another history
         self._last_base, self.observer.count = backup, 0
         self.observer.unsure |= backup.leases != 0
 
@@ -109,14 +117,19 @@ class Archiver:
             async with asyncio.timeout(timeout), self._changed:
                 self._wanted = max(self._wanted, revision)
                 self._changed.notify_all()
-                await self._changed.wait_for(lambda: self._seen >= revision and not self._holds(revision))
-                return True
+                await self._changed.wait_for(lambda: self.unproven or self._has_stored(revision))
+                return self._has_stored(revision)
         return False
 
     async def close(self) -> None:
         self._closing = True
-        self._tasks[0].cancel()
         try:
+            # An idle log stores nothing, so only this shows later that nobody wrote up to now.
+            with suppress(OperatorError, TimeoutError):
+                async with asyncio.timeout(2):
+                    if self.following:
+                        await self.observer.poll(self._followed, self.location, 0, always=True)
+            self._tasks[0].cancel()
             if self._ttls.asked and not await self.flush(0, 3):  # the members may be gone, and the writes matter more
                 self._ttls.give_up()
             await self.flush(0, 3)
@@ -129,11 +142,8 @@ class Archiver:
             if not task.cancelled():
                 task.result()  # only a bug ends a task in another way, so raise it
 
-    def _move_to(self, position: Position) -> None:
-        if position.base >= self._base:
-            self._base, self._segments, self._bytes = position.base, position.segments, position.bytes
-        self.stored, self.stored_time = position.stored, position.stored_time
-        self._seen, self._since = position.stored, position.since
+    def _has_stored(self, revision: int) -> bool:
+        return self._seen >= revision and not self._holds(revision)
 
     def _holds(self, revision: int) -> bool:
         return bool(self._pending) and self._pending[0].first <= revision
@@ -147,10 +157,11 @@ class Archiver:
                     raise BackupError("no member answers")
                 async with asyncio.TaskGroup() as group:
                     # Connect anew, as the last connection may have died silently. The checks share it, to notice that.
-                    client = self._followed = Client(members[failures % len(members)].endpoint, streams=True)
+                    source = members[failures % len(members)]
+                    client = self._followed = Client(source.client.endpoint, streams=True)
                     state = await client.state()
-                    self._cluster_id = self._cluster_id or state.cluster_id
-                    await self._resume(client)
+                    await self._resume(replace(source, client=client))
+                    self._cluster_id = state.cluster_id
                     group.create_task(self._check_liveness(client))
                     if state.leader_id:  # without a leader no answer comes, and the last writes must not wait
                         await self._observe(client)
@@ -164,32 +175,24 @@ class Archiver:
             failures = failures + 1 if caught_up_at == self._caught_up_at else 0
             await asyncio.sleep(min(_RECONNECTS.delay(failures + 1), max(1, self.interval / 2)))
 
-    async def _resume(self, client: Client) -> None:
+    async def _resume(self, source: Source) -> None:
         """While there was no connection, the volumes may have been put back to an earlier state."""
         async with self._changed:
             self._wanted = max(self._wanted, self._seen)
             self._changed.notify_all()
             await self._changed.wait_for(lambda: not self._pending)
-        location = self.location
-        position = await location.run(lambda: Position.of(location.catalog(), self.lineage, self.epoch))
-        if position.head.branch != self.branch:
-            raise BackupError(f"the backups have moved on to the branch {position.head.branch}")
-        comparison = await compare(client, location, position.head)
-        if comparison.lagging:
-            raise BackupError(f"{client.endpoint.address} has no quorum, and is behind the backups")
-        if comparison.fork:
-            self.fork, self._read_error = comparison.fork, "the history has forked"
+        proof = await prove(source, self.location, self._head)
+        if proof.lagging:
+            raise BackupError(f"{source.client.endpoint.address} has no quorum, and is behind the backups")
+        if not proof.continues:
+            async with self._changed:
+                self.unproven, self._read_error = proof, "the data is not known to continue its timeline"
+                self._changed.notify_all()
             await asyncio.Future()
-        async with self._changed:
-            self._move_to(position)
-            self._seen = comparison.resume if position.stored and comparison.resume else comparison.present
-            if self._seen != position.stored:
-                self._since = self._seen
-            if position.stored and not comparison.resume and self._seen > position.head.revision:
-                self.gap = f"what etcd had at revision {position.head.revision} is compacted or cannot be compared"
-            # Continuing from the present leaves a gap, which no restore crosses. If there is no gap, snapshot first.
-            self._unverified_since = now() if not comparison.resume and self._seen == position.head.revision else None
-            self._changed.notify_all()
+        if not 0 < self._seen <= proof.present:  # the log has not begun, or had skipped to a revision that is gone
+            async with self._changed:
+                self._seen = self._since = self._head.revision if self._base else proof.present
+                self._changed.notify_all()
 
     async def _observe(self, client: Client) -> None:
         with suppress(OperatorError):  # the writes are still archived, and their users are marked as unknown
@@ -201,15 +204,16 @@ class Archiver:
             await self._observe(client)
 
     async def _follow(self, client: Client) -> None:
-        while self._unverified_since:
-            await asyncio.sleep(0.1)
+        await self._note_backlog(client)
         self.following = True
         while True:
             try:
-                feed = follow(client, self._cluster_id, self._seen, tenant=self.location.tenant)
+                feed = follow(client, self._cluster_id, self._seen, self.location.tenant)
                 async with aclosing(feed) as batches:
                     async for batch in batches:
-                        await self._add(batch)
+                        await self._add(self._dated(batch))
+                        if time.time() - batch.time / 1e6 > _STALL:
+                            await self._note_backlog(client)
             except HistoryGap as gap:
                 # A snapshot may have been taken since. If that is out of reach too, the next round goes to the present.
                 present = await client.state()
@@ -219,6 +223,22 @@ class Archiver:
                     self._seen = self._since = self._base if self._base > self._seen else present.revision
                     self.gap = str(gap)
                     self._changed.notify_all()
+
+    async def _note_backlog(self, client: Client) -> None:
+        asked = time.time()
+        self._backlog, self._watched_since = (await client.state()).revision, asked
+
+    def _dated(self, batch: Batch) -> Batch:
+        """Marks a batch that may have waited: in a backlog, or while this process could not keep up."""
+        unchecked = batch.time / 1e6 - max(self._caught_up_at, self._watched_since)
+        if batch.first <= self._backlog or unchecked > 2 * self._pause + 2 * _STALL:
+            return replace(batch, written_after=min(self._quiet_until, batch.time))
+        self._quiet_until = batch.time
+        return batch
+
+    @property
+    def _pause(self) -> float:
+        return min(max(0.5, self.interval / 4), 10)
 
     async def _add(self, batch: Batch) -> None:
         async with self._changed:
@@ -234,13 +254,14 @@ class Archiver:
     async def _check_liveness(self, client: Client) -> None:
         """A watch on a frozen or cut-off member is silent, just like one on an idle cluster."""
         while True:
-            asked, pause = time.time(), min(max(0.5, self.interval / 4), 10)
+            asked, pause = time.time(), self._pause
             state = await client.state(max(pause, 2))
             await asyncio.sleep(pause)
             if not state.leader_id:
                 raise BackupError("the member that is followed has no leader")
             if self._seen >= state.revision:
                 self._caught_up_at, self._read_error = asked, ""
+                self._quiet_until = max(self._quiet_until, int(asked * 1e6))
 
     def _is_urgent(self) -> bool:
         return self._pending_size >= TARGET_SIZE or self._holds(self._wanted)
@@ -264,15 +285,16 @@ class Archiver:
     async def _store(self, batches: list[Batch]) -> None:
         location, first, last = self.location, batches[0], batches[-1]
         leases = await self._ttls.of(_leases(batches))
-        key = segment_key(
-            location.root, self.branch, first.first, last.last, first.time, last.time, location.keys.suffix
-        )
+        start, suffix, late = first.written_after or first.time, location.keys.suffix, bool(first.written_after)
+        key = segment_key(location.root, self.timeline.id, first.first, last.last, start, last.time, suffix, late)
         data = await location.run(segments.pack, batches, leases, location.keys)
         await self.observer.admit(location, first.time, first.first)
         if fits := len(data) <= MAX_STORED:
             await location.run(location.store.put, key, data)
         async with self._changed:
-            if not fits:
+            if fits:
+                self._head = replace(self._head, segment=Segment.from_key(key, len(data)))
+            else:
                 self._since = max(self._since, last.last)
                 self.gap = f"revision {last.last} is too large for the change log"
             del self._pending[: len(batches)]
@@ -294,7 +316,11 @@ def _memory_size(batch: Batch) -> int:
 def _next_segment(pending: list[Batch]) -> list[Batch]:
     batches, size = pending[:1], _memory_size(pending[0])
     for batch in pending[1:]:
-        if size >= TARGET_SIZE or batch.first != batches[-1].last + 1:
+        if (
+            size >= TARGET_SIZE
+            or batch.first != batches[-1].last + 1
+            or batch.written_after != batches[-1].written_after
+        ):
             break
         batches.append(batch)
         size += _memory_size(batch)

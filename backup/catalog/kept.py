@@ -29,5 +29,5 @@ def release_mark(location: Location, name: str) -> None:
 
 
 def _key(location: Location, name: str) -> str:
-    """No branch's name starts with a dot."""
+    """No timeline's name starts with a dot."""
     return f"{location.root}.kept/{name}"

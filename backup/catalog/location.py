@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -11,11 +11,14 @@ from itertools import islice
 from typing import Any, ParamSpec, Self, TypeVar
 
 from backup.catalog.log import Log
-from backup.catalog.manifests import AT_ONCE, MAX_BACKUPS, MAX_BRANCHES, ListedBackup, Manifests
+from backup.catalog.manifests import AT_ONCE, MAX_BACKUPS, ListedBackup, Manifests
+from backup.catalog.timelines import Timeline, read_timelines
+from backup.errors import BackupRefused
 from backup.format import segments
 from backup.format.envelope import Keys
 from backup.format.layout import Manifest, Segment, backup_name, microseconds, moment, snapshot_key, time_of
 from backup.store.bucket import Entry, Store
+from backup.store.paths import is_within
 from backup.store.threads import Pool, in_thread
 
 RECENT, NEAR = 200, 32
@@ -27,7 +30,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Catalog:
     """A long window has many thousands of backups. So a catalog begins with the oldest and the recent ones of each
-    branch, and a question adds those that it needs. Its methods and its log call the store, and block.
+    timeline, and a question adds those that it needs. Its methods and its log call the store, and block.
     """
 
     location: "Location"
@@ -38,67 +41,68 @@ class Catalog:
     orphans: tuple[Entry, ...] = ()
     """Snapshots that have no manifest."""
     unread: Mapping[str, "array[int]"] = field(default_factory=dict)
-    """By branch, the times of the other backups, in microseconds."""
+    """By timeline, the times of the other backups, in microseconds."""
+    timelines: Mapping[str, Timeline] = field(default_factory=dict)
+    """By ID, the oldest first."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.backups or self.unreadable)
 
     @cached_property
     def log(self) -> Log:
         return Log(self.location.store, self.location.root)
 
-    def family(self, lineage: str, parent: str = "") -> set[str]:
-        """A lineage and those that it descends from."""
-        family = set[str]()
-        for name in (lineage, parent):
-            while name and name not in family:
-                family.add(name)
-                name = self._parents.get(name, "")
-        return family
-
-    def branch_of(self, epoch: str) -> str:
-        """The branch that this epoch's backups go to, which is that of its newest backup."""
-        return next((backup.branch for backup in reversed(self.backups) if backup.epoch == epoch), epoch)
+    def of(self, timeline: str) -> list[Manifest]:
+        """The backups that are known to belong to a timeline, oldest first."""
+        return self._by_timeline.get(timeline, [])
 
     def around(self, point: datetime | int) -> Self:
         """Returns a catalog that also has the backups on either side of a time or a revision."""
         manifests, ranges = self._manifests(), {}
-        for branch, times in self.unread.items():
+        for timeline, times in self.unread.items():
             if isinstance(point, int):
-                index = bisect_right(times, point, key=partial(self._revision, manifests, branch))
+                index = bisect_right(times, point, key=partial(self._revision, manifests, timeline))
             else:
                 index = bisect_right(times, microseconds(point))
-            ranges[branch] = (max(0, index - NEAR), index + NEAR)
+            ranges[timeline] = (max(0, index - NEAR), index + NEAR)
         return self._with(manifests, ranges)
 
-    def until(self, time: datetime | None, most: int = MAX_BACKUPS, lineage: str | None = None) -> Self:
-        """Returns a catalog that also has the backups up to a time and a few more, at `most` so many of each branch."""
+    def until(self, time: datetime | None, most: int = MAX_BACKUPS, only: Container[str] | None = None) -> Self:
+        """Returns a catalog that also has the backups up to a time and a few more: `most` of each timeline."""
         ranges, room = {}, MAX_BACKUPS
-        for branch in self.unread.keys() & {b.branch for b in self.backups if lineage in (None, b.lineage)}:
-            times = self.unread[branch]
+        for timeline in (id for id in self.unread if only is None or id in only):
+            times = self.unread[timeline]
             count = min(most, room, bisect_left(times, microseconds(time)) + NEAR if time else len(times))
-            ranges[branch], room = (0, count), room - count
+            ranges[timeline], room = (0, count), room - count
         return self._with(self._manifests(), ranges)
 
     def _manifests(self) -> Manifests:
         return Manifests(self.location.store, self.location.root)
 
     @cached_property
-    def _parents(self) -> dict[str, str]:
-        return {backup.lineage: backup.parent for backup in self.backups if backup.parent}
+    def _by_timeline(self) -> dict[str, list[Manifest]]:
+        found = dict[str, list[Manifest]]()
+        for backup in self.backups:
+            if not backup.lagging:
+                found.setdefault(backup.timeline, []).append(backup)
+        return found
 
     @staticmethod
-    def _revision(manifests: Manifests, branch: str, time: int) -> int:
-        found = manifests.read(islice(manifests.listed(branch, backup_name(moment(time)), page_size=4), 1))
+    def _revision(manifests: Manifests, timeline: str, time: int) -> int:
+        found = manifests.read(islice(manifests.listed(timeline, backup_name(moment(time)), page_size=4), 1))
         return next((backup.revision for backup in found.values() if isinstance(backup, Manifest)), 0)
 
     def _with(self, manifests: Manifests, ranges: Mapping[str, tuple[int, int]]) -> Self:
         wanted, unread = list[ListedBackup](), dict(self.unread)
-        for branch, (start, end) in ranges.items():
-            if times := unread[branch][start:end]:
-                for item in manifests.listed(branch, backup_name(moment(times[0])), min(1000, 2 * len(times) + 4)):
+        for timeline, (start, end) in ranges.items():
+            if times := unread[timeline][start:end]:
+                for item in manifests.listed(timeline, backup_name(moment(times[0])), min(1000, 2 * len(times) + 4)):
                     if item.name > backup_name(moment(times[-1])):
                         break
                     wanted.append(item)
                     manifests.limit(len(wanted), 2 * MAX_BACKUPS, "backups near one point")
-                unread[branch] = unread[branch][:start] + unread[branch][end:]
+                unread[timeline] = unread[timeline][:start] + unread[timeline][end:]
         return replace(self, unread=unread).adding(manifests, wanted) if wanted else self
 
     def adding(self, manifests: Manifests, wanted: Iterable[ListedBackup]) -> Self:
@@ -108,7 +112,6 @@ class Catalog:
                 unreadable[key.rpartition("/")[2].removesuffix(".json")] = found
             else:
                 backups[key] = found
-        manifests.limit(len({backup.lineage for backup in backups.values()}), MAX_BRANCHES, "lineages")
         ordered = sorted(backups.values(), key=lambda backup: (backup.time, backup.revision))
         return replace(self, backups=tuple(ordered), unreadable=unreadable)
 
@@ -122,16 +125,41 @@ class Location:
     keys: Keys = Keys()  # noqa: RUF009 (it is frozen)
     tenant: str = ""
     """The namespace whose share of the threads this location's calls use."""
+    folder: str = ""
+    """Its address, unless it is where the cluster's own backups go."""
+    source: "Location | None" = field(default=None, compare=False)
+    """The other folder that spec.bootstrap.restore names."""
+    reach: str = ""
+    """The part of the bucket in which these settings may open other folders."""
+
+    @property
+    def url(self) -> str:
+        return self.store.url(self.root)
+
+    def at(self, folder: str) -> "Location":
+        """The folder that a timeline or a plan names, with the settings that the spec has for its bucket."""
+        known = [location for location in (self, self.source) if location]
+        for location in known:
+            if location.folder == folder:
+                return location
+        keys = Keys(tuple(dict.fromkeys(identity for location in known for identity in location.keys.identities)))
+        for location in known:
+            root = folder.removeprefix(location.store.url(""))
+            if root != folder and root.endswith("/") and is_within(root, location.reach):
+                return replace(
+                    location, store=replace(location.store, within=root), root=root, keys=keys, folder=folder
+                )
+        raise BackupRefused(f"the spec has no keys for {folder[:300]}; name that folder in spec.bootstrap.restore")
 
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs a blocking call off the event loop."""
         return await in_thread(self.tenant, partial(function, *args, **kwargs))
 
     def key(self, backup: Manifest) -> str:
-        return snapshot_key(self.root, backup.branch, backup.file)
+        return snapshot_key(self.root, backup.timeline, backup.file)
 
     def manifest_key(self, backup: Manifest) -> str:
-        return snapshot_key(self.root, backup.branch, f"{backup.name}.json")
+        return snapshot_key(self.root, backup.timeline, f"{backup.name}.json")
 
     def opens(self, backup: Manifest) -> bool:
         return not backup.recipient or backup.recipient in self._recipients
@@ -139,9 +167,10 @@ class Location:
     def catalog(self) -> Catalog:
         manifests, wanted = Manifests(self.store, self.root), list[ListedBackup]()
         orphans, unread = deque[Entry](maxlen=_MAX_ORPHANS), dict[str, "array[int]"]()
-        for branch in manifests.branches():
+        folders = manifests.folders()
+        for timeline in folders:
             recent, times, oldest = deque[ListedBackup](), array("q"), len(wanted)
-            for item in manifests.listed(branch):
+            for item in manifests.listed(timeline):
                 if not item.manifest:
                     orphans += item.files
                     continue
@@ -154,13 +183,18 @@ class Location:
                 manifests.limit(len(wanted) + len(recent), 2 * MAX_BACKUPS, "recent backups")
             wanted += recent
             if times:
-                unread[branch] = times
-        return Catalog(self, orphans=tuple(orphans), unread=unread).adding(manifests, wanted)
+                unread[timeline] = times
+        catalog = Catalog(self, orphans=tuple(orphans), unread=unread).adding(manifests, wanted)
+        return replace(catalog, timelines=read_timelines(manifests, folders, catalog.backups))
+
+    def put(self, timeline: str, name: str, data: bytes = b"") -> None:
+        """Stores a timeline's header, its seal or a mark."""
+        self.store.put(f"{self.root}{timeline}/{name}", data)
 
     def lists(self, backup: Manifest) -> bool:
         manifests = Manifests(self.store, self.root)
-        found = manifests.read(islice(manifests.listed(backup.branch, backup.name, page_size=4), 1))
-        return backup in found.values() and backup.branch in manifests.branches()
+        found = manifests.read(islice(manifests.listed(backup.timeline, backup.name, page_size=4), 1))
+        return backup in found.values() and backup.timeline in manifests.folders()
 
     def changes(self, log: Iterable[Segment]) -> Iterator[tuple[datetime, Any]]:
         """The time and the etcd Event of every change in these segments: once each, although they may overlap."""
@@ -168,9 +202,9 @@ class Location:
         with Pool(AT_ONCE) as pool:  # a day has thousands of segments
             while batch := list(islice(waiting, AT_ONCE)):
                 for segment, content in zip(batch, pool.map(self._content, batch), strict=True):
-                    done = reached.get(segment.branch, 0)
+                    done = reached.get(segment.timeline, 0)
                     yield from ((moment(at), event) for at, event in content.events() if event.kv.mod_revision > done)
-                    reached[segment.branch] = max(done, segment.last)
+                    reached[segment.timeline] = max(done, segment.last)
 
     def _content(self, segment: Segment) -> segments.Content:
         return segments.Content(segment, self.store.get(segment.key, segments.MAX_STORED), self.keys)

@@ -5,17 +5,21 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import groupby, islice
+from typing import Any, TypeVar
 
+from backup.catalog.format1 import Manifest1
 from backup.errors import BackupError, BackupRefused
-from backup.format.layout import MAX_MANIFEST, Manifest, snapshot_key
+from backup.format.layout import MAX_MANIFEST, Document, Manifest, snapshot_key
+from backup.format.timeline import is_id
 from backup.store.bucket import Entry, Store
 from backup.store.threads import Pool
 
 MAX_BACKUPS, READING_SECONDS = 20_000, 90  # for one query of the catalog
-MAX_BRANCHES, MAX_OBJECTS = 1000, 1_000_000
+MAX_TIMELINES, MAX_OBJECTS = 1000, 1_000_000
 AT_ONCE = 8
+D = TypeVar("D", bound=Document)
 _OBJECT = re.compile(r"([^/]+)\.(json|db\.zst|db\.zst\.age)")
 
 
@@ -36,13 +40,18 @@ class Manifests:
         self._objects = self._backups = 0
         self._deadline = 0.0
 
-    def branches(self) -> list[str]:
-        folders = list(islice(self._store.folders(self._root), MAX_BRANCHES + 1))
-        self.limit(len(folders), MAX_BRANCHES, "folders")
+    def folders(self) -> list[str]:
+        folders = list(islice(self._store.folders(self._root), MAX_TIMELINES + 1))
+        self.limit(len(folders), MAX_TIMELINES, "folders")
         return [name for folder in folders if re.fullmatch(r"\w[\w.-]*", name := folder[len(self._root) : -1])]
 
-    def listed(self, branch: str, after: str = "", page_size: int = 1000) -> Iterator[ListedBackup]:
-        prefix = snapshot_key(self._root, branch, "")
+    def named(self, timeline: str, start: str) -> Iterator[tuple[str, Entry]]:
+        """The objects of a timeline whose names start so, with those names."""
+        folder = f"{self._root}{timeline}/"
+        return ((entry.key.removeprefix(folder), entry) for entry in self._store.scan(folder + start))
+
+    def listed(self, timeline: str, after: str = "", page_size: int = 1000) -> Iterator[ListedBackup]:
+        prefix = snapshot_key(self._root, timeline, "")
 
         def named() -> Iterator[tuple[str, Entry]]:
             for entry in self._store.scan(prefix, prefix + after, page_size=page_size):
@@ -61,52 +70,61 @@ class Manifests:
         items = {item.manifest.key: item for item in wanted if item.manifest}
         self._backups += len(items)
         self.limit(self._backups, 2 * MAX_BACKUPS, "recent backups")
-        self._deadline = self._deadline or time.monotonic() + READING_SECONDS
-        # The cache must not keep a tenant's CA bundles alive, nor serve whoever has other credentials.
-        reader = hashlib.sha256(repr(vars(self._store.settings)).encode()).digest()
         with Pool(AT_ONCE) as pool:
-            return dict(zip(items, pool.map(partial(self._checked, reader), items.values()), strict=True))
+            return dict(zip(items, pool.map(self._checked, items.values()), strict=True))
 
     def limit(self, count: int, most: int, what: str) -> None:
         if count > most:
             raise BackupRefused(f"{self._store.url(self._root)} holds more than the {most} {what} that it may have")
 
-    def _checked(self, reader: bytes, item: ListedBackup) -> Manifest | str:
-        assert item.manifest
-        if not (cached := _cache(reader, item.manifest)):
+    def document(self, kind: type[D], entry: Entry, limit: int = MAX_MANIFEST) -> D | str:
+        """The object's content, or what is wrong with it."""
+        if not (cached := _cache(self._reader, entry)):
             try:
-                cached.append(self._fetch(item.manifest))
+                cached.append(self._fetch(kind, entry, limit))
             except BackupRefused as error:
                 if error.code == "NoSuchKey":
-                    raise BackupError(f"{item.manifest.key} was deleted during the listing") from None
+                    raise BackupError(f"{entry.key} was deleted during the listing") from None
                 if error.code == "InvalidObjectState":  # a lifecycle rule has moved it to cold storage
                     return str(error)
                 raise
-        if isinstance(backup := cached[0], str):
+        found: D | str = cached[0]
+        return found
+
+    @cached_property
+    def _reader(self) -> bytes:
+        """The cache must not keep a tenant's CA bundles alive, nor serve whoever has other credentials."""
+        return hashlib.sha256(repr(vars(self._store.settings)).encode()).digest()
+
+    def _checked(self, item: ListedBackup) -> Manifest | str:
+        assert item.manifest
+        kind = Manifest if is_id(item.manifest.key.removeprefix(self._root)) else Manifest1
+        if isinstance(backup := self.document(kind, item.manifest), str):
             return backup
-        if snapshot_key(self._root, backup.branch, f"{backup.name}.json") != item.manifest.key:
+        if snapshot_key(self._root, backup.timeline, f"{backup.name}.json") != item.manifest.key:
             return f"{item.manifest.key} is the manifest of another backup"
-        key = snapshot_key(self._root, backup.branch, backup.file)
+        key = snapshot_key(self._root, backup.timeline, backup.file)
         file = next((file for file in item.files if file.key == key), None)
         if not file or file.size != backup.stored_size:
             has = f"has {file.size} bytes instead of {backup.stored_size}" if file else "is missing"
             return f"backup {item.name} is damaged: {key} {has}"
         return backup
 
-    def _fetch(self, entry: Entry) -> Manifest | str:
+    def _fetch(self, kind: type[D], entry: Entry, limit: int) -> D | str:
+        self._deadline = self._deadline or time.monotonic() + READING_SECONDS
         if time.monotonic() > self._deadline:
             url = self._store.url(self._root)
             raise BackupError(f"cannot read the manifests under {url} within {READING_SECONDS} s")
-        if entry.size > MAX_MANIFEST:
-            return f"{entry.key} is damaged: a manifest has at most {MAX_MANIFEST} bytes"
-        data = self._store.get(entry.key, MAX_MANIFEST)
+        if entry.size > limit:
+            return f"{entry.key} is damaged: it may have at most {limit} bytes"
+        data = self._store.get(entry.key, limit)
         try:
-            return Manifest.parse(data, entry.key)
+            return kind.parse(data, entry.key)
         except BackupRefused as error:
             return str(error)[:1500]
 
 
 @lru_cache(maxsize=8192)
-def _cache(reader: bytes, entry: Entry) -> list[Manifest | str]:
+def _cache(reader: bytes, entry: Entry) -> list[Any]:
     """Returns a list for the caller to put the result in. The entry has the ETag, so a changed object is read again."""
     return []

@@ -27,14 +27,14 @@ class CheckedRange(NamedTuple):
         return None
 
 
-def covered_since(catalog: Catalog, lineage: str, checked: CheckedRange | None = None) -> tuple[datetime | None, bool]:
-    """When the window up to the lineage's newest backup starts, and whether another call may find an earlier start."""
+def covered_since(catalog: Catalog, timeline: str, checked: CheckedRange | None = None) -> tuple[datetime | None, bool]:
+    """When the window up to the timeline's newest backup starts, and whether another call may find an earlier start."""
     if checked:
         catalog = catalog.around(checked.start)
-        if catalog.backups and (oldest := catalog.log.oldest(catalog.backups[-1].branch)):
+        if oldest := catalog.log.oldest(timeline):
             catalog = catalog.around(oldest.first)
     later, listings = None, 0
-    for backup in (b for b in reversed(catalog.backups) if b.lineage == lineage and not b.lagging):
+    for backup in reversed(catalog.of(timeline)):
         if not backup.continuous or not catalog.location.opens(backup):
             break
         if later:
@@ -52,10 +52,10 @@ def is_checked(backup: Manifest, later: Manifest, checked: CheckedRange | None) 
 
 def log_connects(catalog: Catalog, backup: Manifest, later: Manifest, checked: CheckedRange | None) -> bool:
     """Whether the log leads from one backup to a later one."""
-    if backup.branch != later.branch or later.revision <= backup.revision_at_most:
-        return backup.branch == later.branch
+    if backup.timeline != later.timeline or later.revision <= backup.revision_at_most:
+        return backup.timeline == later.timeline
     if is_checked(backup, later, checked):  # since then, only its start can have been pruned
-        oldest = catalog.log.oldest(backup.branch)
+        oldest = catalog.log.oldest(backup.timeline)
         return oldest is not None and oldest.first <= backup.revision + 1
     try:
         return not has_gap(furthest_point(catalog, backup, later.revision), later)

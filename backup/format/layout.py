@@ -11,10 +11,14 @@ from pydantic.alias_generators import to_camel
 
 from backup.errors import BackupRefused
 
-FORMAT = 1
+FORMAT = 2
+FIRST_FORMAT = 1
+"""Segments, observations and plans have not changed since, so they keep this number."""
 MAX_MANIFEST = 64 * 2**10
 _YEAR_1970 = datetime(1970, 1, 1, tzinfo=UTC)
-_SEGMENT = re.compile(r"(?:.*/)?([^/]+)/changes/([0-9]{19})-([0-9]{19})-([0-9]{16})-([0-9]{16})\.log\.zst(?:\.age)?")
+_SEGMENT = re.compile(
+    r"(?:.*/)?([^/]+)/changes/([0-9]{19})-([0-9]{19})-([0-9]{16})-([0-9]{16})(\.late)?\.log\.zst(?:\.age)?"
+)
 _OBSERVATION = re.compile(
     r"(?:.*/)?[^/]+/observations/([0-9]{16})-([0-9]{16})-([0-9]{19})-([0-9]{1,20}-on|[0-9]{1,20}-off|unknown)"
     r"\.zst(?:\.age)?"
@@ -22,7 +26,20 @@ _OBSERVATION = re.compile(
 UNKNOWN = "unknown"
 """Stands for the state of authentication when etcd did not report it."""
 
-Reason = Literal["schedule", "request", "upgrade", "restore", "changes", "safety", "fork", "key", "auth", "lock"]
+Reason = Literal[
+    "schedule",
+    "request",
+    "upgrade",
+    "restore",
+    "changes",
+    "safety",
+    "fork",
+    "timeline",
+    "hibernation",
+    "key",
+    "auth",
+    "lock",
+]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 # A tenant can write to its bucket, so whatever a manifest holds is short, and no part of a key leads upwards.
 Word = Annotated[str, Field(max_length=128)]
@@ -71,15 +88,6 @@ class Fingerprint(Document):
         return cls(revision=revision, compacted=max(reply.compact_revision, 0), hash=reply.hash)
 
 
-class Fork(Document):
-    """Why a branch was begun: the cluster's data no longer continued what the bucket held."""
-
-    time: Time
-    cause: str = Field(max_length=300)
-    shared: Count = 0
-    """The last revision that both histories are known to have in common."""
-
-
 class Manifest(Document):
     """Written after its snapshot, which makes the backup exist."""
 
@@ -90,10 +98,7 @@ class Manifest(Document):
     reason: Word
     answers: tuple[Word, ...] = Field((), max_length=8)
     """Hashes of the requests that it was taken for."""
-    branch: KeyPart = Field(alias="epoch")
-    """Its folder, within which a revision means one state. A reader that knows no branches takes each for an epoch."""
-    lineage: Word
-    parent: Word = ""
+    timeline: KeyPart
     cluster_id: Word = ""
     etcd_version: Word = ""
     revision: Count
@@ -105,8 +110,6 @@ class Manifest(Document):
     recipient: Word = ""
     continuous: bool = False
     fingerprint: Fingerprint | None = None
-    fork: Fork | None = None
-    """Every backup of a branch repeats the fork, so it is still known after the first is pruned."""
     lagging: bool = False
     """Its member had no quorum and was behind the bucket, so it is unknown which history this backup belongs to."""
     auth: Word = ""
@@ -116,29 +119,28 @@ class Manifest(Document):
     locked_until: Time | None = None
     """Object Lock keeps it at least this long."""
 
-    @property
-    def epoch(self) -> str:
-        return self.branch.partition(".")[0]
-
 
 @dataclass(frozen=True, slots=True)
 class Segment:
     """A piece of the change log. Its key says all this, so a listing is enough to plan a restore."""
 
     key: str
-    branch: str
+    timeline: str
     first: int
     last: int
     start: datetime
     end: datetime
     size: int = 0
+    late: bool = False
+    """Its changes were read from a backlog. They were made at unknown times between `start` and `end`."""
 
     @classmethod
     def from_key(cls, key: str, size: int) -> Self | None:
         found = _SEGMENT.fullmatch(key)
         if not found or int(found[2]) > int(found[3]):
             return None
-        return cls(key, found[1], int(found[2]), int(found[3]), moment(int(found[4])), moment(int(found[5])), size)
+        start, end = moment(int(found[4])), moment(int(found[5]))
+        return cls(key, found[1], int(found[2]), int(found[3]), start, end, size, late=bool(found[6]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,24 +169,18 @@ def is_known(auth: str) -> bool:
     return auth not in ("", UNKNOWN)
 
 
-def branch_name(epoch: str, fork: Fork) -> str:
-    return f"{epoch}.{backup_name(fork.time)}"
+def snapshot_key(root: str, timeline: str, file: str) -> str:
+    return f"{root}{timeline}/snapshots/{file}"
 
 
-def began_at_fork(branch: str) -> bool:
-    return "." in branch
+def segment_key(
+    root: str, timeline: str, first: int, last: int, start: int, end: int, suffix: str, late: bool = False
+) -> str:
+    return f"{root}{timeline}/changes/{first:019}-{last:019}-{start:016}-{end:016}{'.late' * late}.log{suffix}"
 
 
-def snapshot_key(root: str, branch: str, file: str) -> str:
-    return f"{root}{branch}/snapshots/{file}"
-
-
-def segment_key(root: str, branch: str, first: int, last: int, start: int, end: int, suffix: str) -> str:
-    return f"{root}{branch}/changes/{first:019}-{last:019}-{start:016}-{end:016}.log{suffix}"
-
-
-def observation_key(root: str, branch: str, time: int, unchanged: int, revision: int, auth: str, suffix: str) -> str:
-    return f"{root}{branch}/observations/{time:016}-{unchanged:016}-{revision:019}-{auth}{suffix}"
+def observation_key(root: str, timeline: str, time: int, unchanged: int, revision: int, auth: str, suffix: str) -> str:
+    return f"{root}{timeline}/observations/{time:016}-{unchanged:016}-{revision:019}-{auth}{suffix}"
 
 
 def backup_name(time: datetime) -> str:
@@ -213,5 +209,5 @@ def check_format(number: object, what: str) -> None:
         raise BackupRefused(
             f"{what} has format {number}, and this operator reads format {FORMAT}: upgrade the operator"
         )
-    if number != FORMAT:
+    if number not in (FIRST_FORMAT, FORMAT):
         raise BackupRefused(f"{what} is damaged: it names no known format")

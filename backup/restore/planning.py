@@ -6,19 +6,28 @@ import bcrypt
 
 from backup.catalog.location import Location
 from backup.catalog.restore_point import RestorePoint
-from backup.errors import BackupRefused
+from backup.errors import BackupRefused, ChoiceNeeded, Option
 from backup.restore.plan import Download, Login, RestorePlan, Users
+from common.api.requests import ACCEPT_LOSS, TIMELINE_OPTION
 from common.etcd.client import Access
 from common.units import timestamp
 
 
 def plan_for(
-    source: RestorePoint | str, location: Location, id: str, minor: str, login: Login | None = None
+    source: RestorePoint | str,
+    location: Location,
+    id: str,
+    minor: str,
+    login: Login | None = None,
+    accepts_loss: bool = False,
 ) -> RestorePlan:
     """`source` may also be the key of a snapshot that has no manifest."""
     if isinstance(source, str):
         plan = RestorePlan(id=id, minor=minor, snapshot=Download(key=source), backup=location.store.url(source))
     else:
+        if not accepts_loss:
+            refuse_loss(source)
+        location = source.location or location
         for locked in (backup for backup in (source.backup, source.users) if backup and not location.opens(backup)):
             why = f"backup {locked.name} needs the age key {locked.recipient}"
             raise BackupRefused(f"{why}; add that key's identity to the encryptionSecret")
@@ -36,15 +45,24 @@ def plan_for(
             users=users,
             leases=Download(key=source.leases.key) if source.leases else None,
             backup=source.backup.name,
-            lineage=source.backup.lineage,
+            timeline=source.backup.timeline,
+            folder=location.folder,
+            accepts_loss=accepts_loss,
             time=timestamp(source.time),
-            caveat=source.caveat,
+            caveat=source.loss or source.caveat,
         )
     return signed(plan.model_copy(update={"login": login or Login()}), location)
 
 
+def refuse_loss(state: RestorePoint) -> None:
+    if state.loss:
+        point = f"{state.spelling} {TIMELINE_OPTION}={state.backup.timeline} {ACCEPT_LOSS}"
+        raise ChoiceNeeded(state.loss.rstrip("."), [Option(point, "To restore the keys with those users")])
+
+
 def signed(plan: RestorePlan, location: Location) -> RestorePlan:
     """The same plan with fresh URLs and today's keys. Only an import's snapshot may lie outside the location."""
+    location = location.at(plan.folder)
     own = [item for item in (*plan.segments, plan.users and plan.users.snapshot, plan.leases) if item]
     for item in own + [plan.snapshot] * bool(plan.sha256):
         if not item.key.startswith(location.root) or ".." in item.key.split("/"):
@@ -61,7 +79,7 @@ def signed(plan: RestorePlan, location: Location) -> RestorePlan:
         "users": plan.users and plan.users.model_copy(update={"snapshot": sign(plan.users.snapshot)}),
         "leases": plan.leases and sign(plan.leases),
     }
-    proxy = settings.proxy if settings.proxy.startswith("http://") else ""  # urllib speaks no TLS to a proxy
+    proxy = settings.download_proxy
     access = {"ca": settings.ca, "proxy": proxy, "identities": location.keys.identities, "signed": time.time()}
     return plan.model_copy(update=access | downloads)
 

@@ -15,6 +15,7 @@ from backup.errors import BackupRefused
 from backup.format.bolt import Database, Record
 from backup.format.leases import LiveLeases
 from backup.format.segments import UNANSWERED, Content
+from common.api.requests import ACCEPT_LOSS
 
 UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver could ask about it
 UNANSWERED_TTL = 3600  # for a lease of unknown length: a key that expires early is lost, a late one is not
@@ -32,17 +33,22 @@ def compacted_at(database: Database) -> int:
 
 
 def replay(
-    database: Database, log: Callable[[], Iterator[Content]], until: int, compact: int, alive: LiveLeases | None = None
+    database: Database,
+    log: Callable[[], Iterator[Content]],
+    until: int,
+    compact: int,
+    alive: LiveLeases | None = None,
+    may_guess: bool = True,
 ) -> dict[bytes, Iterable[Record]]:
     """The buckets that differ once the log, which is read twice, is applied and history is compacted."""
     start = revision_of(database)
     if start > until:
         raise BackupRefused(f"the snapshot is at revision {start}, after the wanted {until}")
     compact = max(compact, compacted_at(database))
-    leases = dict(database.records(b"lease"))
+    leases, guessed = dict(database.records(b"lease")), set[int]()
 
     def records() -> Iterator[Record]:
-        return chain(database.records(b"key"), _appended(log(), start, until, leases))
+        return chain(database.records(b"key"), _appended(log(), start, until, leases, guessed))
 
     live: dict[bytes, bytes] = {}
     attached, newer = dict[bytes, int](), set[int]()
@@ -53,12 +59,15 @@ def replay(
                 live[kv.key] = revision
             else:
                 live.pop(kv.key, None)
-        if alive and kv.lease:
+        if kv.lease:
             attached[kv.key] = kv.lease
-            if number > alive.revision:
+            if alive and number > alive.revision:
                 newer.add(kv.lease)
         elif attached:
             attached.pop(kv.key, None)
+    if not may_guess and (unknown := guessed.intersection(attached.values())):
+        why = f"etcd never told the change log the TTL of {len(unknown)} of the leases that keys have at this point"
+        raise BackupRefused(f"{why}. To give those leases an hour, add {ACCEPT_LOSS} after the point")
     if alive:
         # A lease that still has a key ended after the point, and one that was used later may be a new one.
         staying = alive.leases | newer | set(attached.values())
@@ -81,12 +90,14 @@ def replay(
 
 def changes(database: Database, log: Iterator[Content], until: int) -> Iterator[rpc.KeyValue]:
     """Every record of the snapshot and then of the log, oldest first. A deletion has only its key."""
-    for _, value in chain(database.records(b"key"), _appended(log, revision_of(database), until, None)):
+    for _, value in chain(database.records(b"key"), _appended(log, revision_of(database), until, None, set())):
         yield rpc.KeyValue.FromString(value)
 
 
-def _appended(log: Iterator[Content], revision: int, until: int, leases: dict[bytes, bytes] | None) -> Iterator[Record]:
-    """The records after `revision`. Adds the leases that they need to `leases`."""
+def _appended(
+    log: Iterator[Content], revision: int, until: int, leases: dict[bytes, bytes] | None, guessed: set[int]
+) -> Iterator[Record]:
+    """The records after `revision`. Adds the leases that they need to `leases`, and notes whose TTLs it `guessed`."""
     for content in log:
         done, position = revision, 0
         for _, event in content.events():
@@ -107,6 +118,7 @@ def _appended(log: Iterator[Content], revision: int, until: int, leases: dict[by
                     guess = UNANSWERED_TTL if ttl == UNANSWERED else UNKNOWN_TTL
                     stored = rpc.LeaseGrantRequest(TTL=kv.lease, ID=ttl if ttl > 0 else guess)
                     leases[lease] = stored.SerializeToString()
+                    (guessed.add if ttl == UNANSWERED else guessed.discard)(kv.lease)
             yield key, kv.SerializeToString()
     if revision < until:
         raise BackupRefused(f"the change log ends at revision {revision}, before the wanted {until}")

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option, Typer
 
 from cli.plugin.arguments import (
+    AcceptLoss,
     Context,
     DryRun,
     Endpoint,
@@ -16,11 +17,13 @@ from cli.plugin.arguments import (
     Output,
     Outputs,
     Target,
+    Timeline,
     Timeout,
     Wait,
     Yes,
     file_and_format,
     name_unless_file,
+    point_text,
 )
 from cli.version import add_version
 
@@ -79,12 +82,36 @@ def backups(
 
 
 @app.command()
+def timelines(
+    name: NameOrFile = "",
+    file: File = "",
+    abandon: Annotated[
+        str, Option(metavar="ID", help="Say that the cluster which wrote this timeline is gone for good.")
+    ] = "",
+    s3_endpoint: Endpoint = "",
+    namespace: Namespace = "",
+    context: Context = "",
+    kubeconfig: Kubeconfig = "",
+    output: Output = None,
+) -> None:
+    """Show the timelines in the bucket as a tree."""
+    from cli.plugin import session, timelines
+
+    target = Target(name_unless_file(name, file), namespace, context, kubeconfig, output, s3_endpoint, file)
+    if abandon:
+        session.run(target, timelines.abandon, abandon)
+    else:
+        session.run(target, timelines.show)
+
+
+@app.command()
 def changes(
     name: NameOrFile = "",
     file: File = "",
     prefix: Annotated[str, Option(help=_PREFIX)] = "",
     since: Annotated[str, Option(help=f"From when: {_BOUND}.")] = "1h",
     until: Annotated[str, Option(help="Until when, in the same forms.")] = "",
+    timeline: Timeline = "",
     s3_endpoint: Endpoint = "",
     namespace: Namespace = "",
     context: Context = "",
@@ -95,7 +122,7 @@ def changes(
     from cli.plugin import changes, session
 
     target = Target(name_unless_file(name, file), namespace, context, kubeconfig, output, s3_endpoint, file)
-    session.run(target, changes.show, prefix, since, until)
+    session.run(target, changes.show, prefix, since, until, timeline)
 
 
 @app.command()
@@ -135,17 +162,28 @@ def restore(
     name: Name,
     point: Annotated[
         list[str],
-        Argument(metavar="POINT", help="latest, a backup's name, a time, rev:N, s3://bucket/key or survivor."),
+        Argument(
+            metavar="POINT", help="latest, a backup's name, NAME+log, a time, rev:N, s3://bucket/key or survivor."
+        ),
     ],
     prefix: Annotated[
-        list[str] | None, Option(help="Restore only these keys, while the cluster serves. It can be repeated.")
+        list[str] | None,
+        Option(help="Restore the keys with this prefix, while the cluster serves. It can be repeated."),
     ] = None,
     match: Annotated[
         list[str] | None, Option(help="Of those, only the keys that match this glob. It can be repeated.")
     ] = None,
-    only_missing: Annotated[bool, Option("--only-missing", help="Of those, only the keys that are gone.")] = False,
+    key: Annotated[
+        list[str] | None, Option(help="Restore exactly this key, while the cluster serves. It can be repeated.")
+    ] = None,
+    only_missing: Annotated[bool, Option("--only-missing", help="Only the chosen keys that are gone.")] = False,
+    leased: Annotated[
+        bool, Option("--leased", help="Also the chosen keys that have or had a lease, such as locks.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
+    timeline: Timeline = "",
+    accept_loss: AcceptLoss = False,
     skip_safety_backup: Annotated[
         bool, Option("--skip-safety-backup", help="Do not back up the present data first. There is then no undo.")
     ] = False,
@@ -161,16 +199,19 @@ def restore(
     from cli.plugin import session
 
     target = Target(name, namespace, context, kubeconfig, output, s3_endpoint)
-    text = " ".join(point)  # a time with a space for its T arrives in pieces unless it is quoted
-    if prefix:
+    text = point_text(point, timeline, accept_loss)
+    if match and not prefix:
+        raise BadParameter("--match narrows a --prefix, so give one")
+    if prefix or key:
         from cli.plugin import restore_keys
 
         if skip_safety_backup:
             raise BadParameter("a restore of keys cannot do without one", param_hint="--skip-safety-backup")
-        choice = {"prefixes": prefix, "match": match or "", "onlyMissing": only_missing}
+        options = {"prefixes": prefix, "match": match, "keys": key, "onlyMissing": only_missing, "leased": leased}
+        choice = {name: value for name, value in options.items() if value}
         session.run(target, restore_keys.restore, text, choice, dry_run, yes, wait, timeout)
-    elif match or only_missing:
-        raise BadParameter("--match and --only-missing narrow a --prefix, so give one")
+    elif only_missing or leased:
+        raise BadParameter("--only-missing and --leased are for chosen keys, so give a --prefix or a --key")
     else:
         from cli.plugin import restore
 
@@ -184,6 +225,8 @@ def export(
     ],
     outputs: Outputs = None,
     file: File = "",
+    timeline: Timeline = "",
+    accept_loss: AcceptLoss = False,
     s3_endpoint: Endpoint = "",
     namespace: Namespace = "",
     context: Context = "",
@@ -196,7 +239,7 @@ def export(
     if not (point and path):
         raise BadParameter("write it like: export main latest -o snapshot.db")
     target = Target(name_unless_file(name, file), namespace, context, kubeconfig, output, s3_endpoint, file)
-    session.run(target, export.export, " ".join(point), path)
+    session.run(target, export.export, point_text(point, timeline, accept_loss), path)
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import sys
 
-from cli.plugin.preview import point_of, preview
+from cli.plugin.preview import offering, point_of, preview
 from cli.plugin.requests import Request, check_still_requested
 from cli.plugin.session import Failure, Session
 from cli.plugin.terminal import agrees
@@ -17,10 +17,11 @@ async def restore(
 ) -> None:
     request = Request.of("restore", wait, timeout)
     # Status messages quote the point and the flag together, so they may arrive as one argument.
-    text, quoted_flag, _ = text.partition(f" {SKIP_SAFETY_BACKUP}")
-    skip_safety_backup |= bool(quoted_flag)
+    skip_safety_backup |= f" {SKIP_SAFETY_BACKUP}" in text
+    text = text.replace(f" {SKIP_SAFETY_BACKUP}", "")
     point = point_of(text)
-    shown, epoch = await preview(session.managed, point), session.cluster.status.record.epoch
+    with offering(lambda other: f"kubectl etcd restore {session.named} {other}"):
+        shown, epoch = await preview(session.managed, text), session.cluster.status.record.epoch
     if dry_run:
         session.print(shown.dump(), shown.text(session))
         return
@@ -69,5 +70,8 @@ def _conclude(session: Session) -> None:
     session.print(cluster.raw["status"]["restore"], printable(status.message))
     if status.caveat:
         say(f"Warning: {status.caveat}")
-    if status.safety_backup:
-        say(f"To undo it: kubectl etcd restore {cluster.name} {session.flags} {status.safety_backup}")
+    command = f"kubectl etcd restore {cluster.name} {session.flags}"
+    if status.undo:
+        say(f"To undo it: {command} {status.undo}")
+    elif status.safety_backup:
+        say(f"There was no quorum, so the old data's last writes may be missing from: {command} {status.safety_backup}")

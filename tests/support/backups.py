@@ -4,16 +4,19 @@ import asyncio
 import os
 import threading
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import pyrage
 
 from backup.capture.archiver import Archiver
 from backup.capture.position import Position
+from backup.capture.proof import Source
 from backup.capture.snapshot import Origin, Snapshot
 from backup.catalog.location import Location
-from backup.catalog.manifests import Manifests
-from backup.catalog.points import parse_point, resolve
+from backup.catalog.resolution import resolve
+from backup.catalog.succession import Identity
 from backup.format.envelope import Keys
+from backup.format.timeline import HEADER, Header, Writer
 from backup.restore.planning import plan_for
 from backup.restore.seed import build
 from backup.store.bucket import Store
@@ -23,7 +26,8 @@ from common.units import now
 from tests.support.etcd import etcd_cluster
 from tests.support.waiting import eventually
 
-EPOCH, LINEAGE = "1-abc", "first"
+EPOCH, LINEAGE, TIMELINE = "1-abc", "first", "t0000000001"
+BEGAN = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def new_keys():
@@ -32,21 +36,34 @@ def new_keys():
 
 def all_segments(catalog):
     """The whole change log, however long it is."""
-    branches = Manifests(catalog.location.store, catalog.location.root).branches()
-    return tuple(segment for branch in branches for segment in catalog.log.segments(branch))
+    return tuple(segment for id in catalog.timelines for segment in catalog.log.segments(id))
 
 
 def segments_after(catalog, backup):
-    return list(catalog.log.chain(backup.branch, backup.revision))
+    return list(catalog.log.chain(backup.timeline, backup.revision))
 
 
-def back_up(member, location, login=(), epoch=EPOCH, **origin):
-    return Snapshot(member.endpoint, login).take(location, Origin(**{"branch": epoch, "lineage": LINEAGE} | origin))
+def begin(location):
+    """Stores the header of the one timeline that most tests need."""
+    writer = Writer(uid="1", lineage=LINEAGE, epoch=EPOCH, since=BEGAN)
+    if not next(location.store.scan(f"{location.root}{TIMELINE}/{HEADER}"), None):
+        location.put(TIMELINE, HEADER, Header(id=TIMELINE, began=BEGAN, cause="bootstrap", writer=writer).dump())
 
 
-def plan(location, point="latest", minor="3.6", login=None):
-    resolved = resolve(parse_point(point), location.catalog(), location.changes, now())
-    return plan_for(resolved, location, "id", minor, login)
+def position(location):
+    begin(location)
+    catalog = location.catalog()
+    return Position.of(catalog, catalog.timelines[TIMELINE])
+
+
+def back_up(member, location, login=(), **origin):
+    backup = Snapshot(member.endpoint, login).take(location, Origin(TIMELINE, **origin))
+    begin(location)
+    return backup
+
+
+def plan(location, point="latest", minor="3.6", login=None, accepts_loss=False):
+    return plan_for(resolve(point, location.catalog(), Identity(), now()), location, "id", minor, login, accepts_loss)
 
 
 @contextmanager
@@ -59,7 +76,7 @@ def restored(plan, directory):
 
 
 @contextmanager
-def archiving(members, location, interval=0.2):
+def archiving(members, location, interval=0.2, witnessed=True):
     """An Archiver on a thread of its own, with a blocking `catch_up(revision)`, and `note()` for users and leases."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
@@ -69,12 +86,12 @@ def archiving(members, location, interval=0.2):
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
     async def start():
-        clients = [Client(member.endpoint) for member in members]
+        clients = [Source(Client(member.endpoint), witnessed) for member in members]
 
         async def find():
             return clients
 
-        return Archiver(location, Position.of(location.catalog(), LINEAGE, EPOCH), interval, find)
+        return Archiver(location, position(location), interval, find)
 
     async def drain():
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)

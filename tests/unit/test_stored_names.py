@@ -5,7 +5,9 @@ from dataclasses import fields, is_dataclass
 import pytest
 import yaml
 
-from backup.format.layout import Fingerprint, Fork, Manifest
+from backup.catalog.format1 import Fork, Manifest1
+from backup.format.layout import Fingerprint, Manifest
+from backup.format.timeline import Header, Parent, Seal, Stretch, Writer
 from backup.restore.plan import Download, Login, RestorePlan, Users, VerifyResult
 from common.api.record import Record, Restore, Swap
 from common.gate import DataDirMarker, GateConfig, GateStatus, Permit
@@ -21,8 +23,14 @@ DOCUMENTS = {
     "permit": Permit,
     "operator.json": DataDirMarker,
     "gate-status": GateStatus,
+    "format-1.manifest": Manifest1,
+    "format-1.manifest.fork": Fork,
+    "header": Header,
+    "header.writer": Writer,
+    "header.parent": Parent,
+    "header.history": Stretch,
+    "seal": Seal,
     "manifest": Manifest,
-    "manifest.fork": Fork,
     "manifest.fingerprint": Fingerprint,
     "plan": RestorePlan,
     "plan.snapshot": Download,

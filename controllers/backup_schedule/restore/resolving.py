@@ -1,77 +1,85 @@
-"""What a restore asks of the catalog: the state that its point means, and the backup that was taken for it."""
+"""What a restore asks of the catalog: the state that its point means once the bucket has caught up."""
 
 from contextlib import suppress
 from datetime import datetime
 
 from backup.catalog.location import Location
-from backup.catalog.points import BackupName, CatalogPoint, resolve
+from backup.catalog.points import BackupName, parse_point
+from backup.catalog.resolution import resolve
 from backup.catalog.restore_point import RestorePoint
-from backup.errors import BackupError, BackupRefused, NoBackup
-from backup.format.layout import Manifest, Reason
-from common.api.record import Record
+from backup.catalog.succession import Identity
+from backup.errors import BackupError, BackupRefused
+from backup.format.layout import Reason
+from common.api.requests import PointOptions
 from common.backoff import Backoff
 from common.etcd.errors import EtcdError
 from common.kube.lease import Priority
 from common.units import now
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.restore.plan import MAX_ATTEMPTS, keeps_trying
-from controllers.backup_schedule.source import find_fork, take_snapshot
+from controllers.backup_schedule.source import NoLogin, NoSource
+from controllers.backup_schedule.writer import Standing, examine, take_snapshot
 from controllers.runtime.context import Context
 
 _BEHIND = "waiting for the change log to archive the last writes"
 
 
-async def resolve_point(
-    ctx: Context, point: CatalogPoint, location: Location, backoff: Backoff, bootstrap: bool = False
-) -> RestorePoint:
-    record, spec = ctx.cluster.status.record, ctx.cluster.spec.backup
+async def resolve_point(ctx: Context, text: str, location: Location, backoff: Backoff) -> RestorePoint:
+    point, spec = parse_point(text), ctx.cluster.spec.backup
 
-    async def find() -> tuple[RestorePoint, bool]:
-        return await location.run(_find, point, location, record)
+    async def find(time: datetime | None = None, present: int = 0) -> RestorePoint:
+        identity = Identity.of(ctx.cluster)
+        return await location.run(lambda: resolve(text, location.catalog(), identity, time or now(), present))
 
-    if bootstrap or isinstance(point, BackupName):
-        return (await find())[0]
-    state, open_ended, archiver = None, True, changelog.current(ctx)
-    if point != "latest":
+    is_fixed = isinstance(point, BackupName) and not point.with_log
+    if is_fixed or not ctx.cluster.status.record.epoch:
+        return await find()
+    # After a fork that nobody has noticed yet, a revision would mean the wrong history.
+    if isinstance(point, datetime) or (point != "latest" and _follows(ctx)) or PointOptions.parse(text).timeline:
         with suppress(BackupRefused):  # it may be a moment ago, with the last writes before it still on their way to S3
-            state, open_ended = await find()
-        # After a fork that nobody has noticed yet, a revision would mean the wrong history.
-        if state and not (open_ended or state.lacks_users) and (isinstance(point, datetime) or _follows(ctx)):
-            return state
+            state = await find()
+            is_open_ended = point == "latest" and state.backup.timeline == ctx.cluster.status.backup.timeline
+            if not (state.lacks_users or is_open_ended):
+                return state
 
-    caveat = ""
-    ctx.forget("Pod")
-    if not (archiver and await archiver.observe()) and (fork := await find_fork(ctx, location)):
-        if not await _back_up(ctx, location, "fork", backoff):
-            caveat = f"This may belong to an abandoned history: {fork.cause}."
-    elif spec and spec.continuous and open_ended and not await changelog.catch_up(ctx):
+    asked, standing = now(), await _standing(ctx, location)
+    proof = standing.proof if standing else None
+    if standing and standing.timeline and proof and not (proof.continues or proof.lagging):
+        await _back_up(ctx, location, "fork" if proof.contradiction else "timeline")
+    elif spec and spec.continuous and not await _has_caught_up(ctx, standing):
+        if point == "latest" or isinstance(point, BackupName):
+            advice = f"; to do without them, restore {await find()}" if backoff.failures >= MAX_ATTEMPTS else ""
+            raise BackupError(_BEHIND + advice)
         if backoff.failures < MAX_ATTEMPTS:
             raise BackupError(_BEHIND)
-        state, open_ended = await find()
-        if open_ended and state.backup.epoch == record.epoch:
-            if keeps_trying(ctx.cluster, backoff.failures):
-                raise BackupError(f"{_BEHIND}; to do without them, restore {state}")
-            caveat = f"The change log was behind, so writes after revision {state.revision} may be left out."
-    state = (await find())[0]
+    present = proof.present if standing and proof and proof.continues and standing.member.probe.peers else 0
+    state = await find(asked, present)
     # The users are still those of the point, so a snapshot can supply them.
-    has_users = archiver and (archiver.branch, archiver.observer.auth) == (state.backup.branch, state.auth)
-    if state.lacks_users and has_users and await _back_up(ctx, location, "auth", backoff):
-        state = (await find())[0]
-    return state.warned(caveat)
+    archiver = changelog.current(ctx)
+    has_users = archiver and (archiver.timeline.id, archiver.observer.auth) == (state.backup.timeline, state.auth)
+    if state.lacks_users and has_users:
+        try:
+            await _back_up(ctx, location, "auth")
+        except BackupError as error:
+            if not isinstance(error, BackupRefused) and keeps_trying(ctx.cluster, backoff.failures):
+                raise
+        state = await find(asked, present)
+    return state
 
 
-def _find(point: CatalogPoint, location: Location, record: Record) -> tuple[RestorePoint, bool]:
-    """The state, and whether writes that are not archived yet could change it."""
-    catalog = location.catalog()
-    try:
-        state = resolve(point, catalog, location.changes, now(), record.lineage, record.parent, record.epoch)
-    except NoBackup:
-        raise NoBackup(f"there is no backup under {location.store.url(location.root)}") from None
-    if not isinstance(point, datetime):
-        return state, point == "latest"
-    ends = [backup.time for backup in catalog.backups if backup.epoch == record.epoch]
-    ends += [segment.end for segment in catalog.log.newest(catalog.branch_of(record.epoch), state.revision)]
-    return state, all(point > end for end in ends)
+async def _standing(ctx: Context, location: Location) -> Standing | None:
+    """None if no member can be asked, and the bucket is all that there is to go by."""
+    with suppress(NoSource, NoLogin):
+        return await examine(ctx, location)
+    return None
+
+
+async def _has_caught_up(ctx: Context, standing: Standing | None) -> bool:
+    """Whether the bucket has all that the members which answer have."""
+    if await changelog.catch_up(ctx):
+        return True
+    proof = standing.proof if standing else None
+    return bool(proof and (proof.lagging or (proof.continues and proof.shared >= proof.present)))
 
 
 def _follows(ctx: Context) -> bool:
@@ -79,21 +87,13 @@ def _follows(ctx: Context) -> bool:
     return archiver is not None and archiver.following
 
 
-async def _back_up(ctx: Context, location: Location, reason: Reason, backoff: Backoff) -> bool:
-    """Takes a backup that the point needs. Returns False when the restore has to go on without it."""
+async def _back_up(ctx: Context, location: Location, reason: Reason) -> None:
+    """Takes a backup that the point needs."""
     epoch = ctx.cluster.status.record.epoch
     try:
         async with ctx.maintenance("backup", Priority.URGENT):
-            if ctx.cluster.status.record.epoch != epoch or not ctx.cluster.status.record.has_data:
-                return False
-            await take_snapshot(ctx, location, reason, ())
-            return True
+            if ctx.cluster.status.record.epoch == epoch and ctx.cluster.status.record.has_data:
+                await take_snapshot(ctx, location, reason, ())
     except (BackupError, EtcdError) as error:
-        if isinstance(error, BackupRefused) or not keeps_trying(ctx.cluster, backoff.failures):
-            return False
-        raise BackupError(f"the point needs a new backup first, and that failed: {error}") from None
-
-
-async def backup_for(location: Location, epoch: str, token: str) -> Manifest | None:
-    backups = (await location.run(location.catalog)).backups
-    return next((backup for backup in backups if token in backup.answers and backup.epoch == epoch), None)
+        kind = BackupRefused if isinstance(error, BackupRefused) else BackupError
+        raise kind(f"the point needs a new backup first, and that failed: {error}") from None

@@ -13,7 +13,7 @@ from controllers.backup_schedule.snapshots import plan, status
 from controllers.backup_schedule.snapshots.act import act
 from controllers.backup_schedule.snapshots.observe import Notes, observe, read_spec
 from controllers.backup_schedule.snapshots.state import ObservedState
-from controllers.backup_schedule.source import taken_key
+from controllers.backup_schedule.writer import written_key
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
 
@@ -40,7 +40,7 @@ async def reconcile(ctx: Context) -> float | None:
 
 
 async def cleanup(ctx: Context) -> None:
-    ctx.shared.pop(taken_key(ctx), None)
+    ctx.shared.pop(written_key(ctx), None)
     await changelog.stop(ctx)
 
 
