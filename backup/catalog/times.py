@@ -60,7 +60,8 @@ def _on_timeline(
         raise uncovered(f"{what}, which is between the end of a timeline and the oldest backup after it", None, after)
     assumed = leg.timeline.assumed_watched
     # Without a change log, a time means the last backup before it.
-    needs_evidence = time > base.time and (base.continuous or (assumed is not None and time > assumed))
+    is_backlog = bool(state.segments) and state.segments[-1].late
+    needs_evidence = (time > state.time or is_backlog) and (base.continuous or (assumed is not None and time > assumed))
     if needs_evidence and not (_was_watched(time, leg, state, following) or _was_idle(time, leg, state, live)):
         if following:
             next_write = f"rev:{state.revision + 1} (written before {format_time(following.end)})"

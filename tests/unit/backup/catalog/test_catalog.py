@@ -99,10 +99,11 @@ def test_a_log_that_is_still_locked_keeps_a_backup_of_its_timeline_and_causes_no
     log = [segment(n, n, n, n) for n in range(2, 5)]
     place = location(backup(0, 1), backup(1, 1), *log, backup(30, 30, epoch="2"))
     place.store.locked = {log[-1].key}
-    left, more, _ = prune(place.catalog(), cluster(), Policy(Retention(keep_last=1)), at(99))
+    later = at(30) + retention.SAFETY_KEPT
+    left, more, _ = prune(place.catalog(), cluster(), Policy(Retention(keep_last=1)), later)
     assert ([b.time for b in left.backups], more) == ([at(1), at(30)], False)
     place.store.locked = set()
-    assert len(prune(place.catalog(), cluster(), Policy(Retention(keep_last=1)), at(99)).left.backups) == 1
+    assert len(prune(place.catalog(), cluster(), Policy(Retention(keep_last=1)), later).left.backups) == 1
     assert len(place.store.objects) == 2
 
 

@@ -193,7 +193,7 @@ def test_a_time_at_which_the_controller_was_down_is_refused_with_the_revisions_o
 def test_a_rebuild_does_not_choose_between_forks(fork):
     rehearsal = [backup(minutes, 99, lineage="r", parent="a", epoch="r") for minutes in (10, 30)]
     assert find("latest", catalog(FIRST, *rehearsal)).backup == rehearsal[-1]
-    with pytest.raises(BackupRefused, match="2 histories.*--timeline=r"):
+    with pytest.raises(BackupRefused, match=r"2 histories.*--timeline=r"):
         find("latest", catalog(FIRST, fork, *rehearsal))
 
 
