@@ -124,15 +124,14 @@ class Archiver:
     async def close(self) -> None:
         self._closing = True
         try:
-            # An idle log stores nothing, so only this shows later that nobody wrote up to now.
-            with suppress(OperatorError, TimeoutError):
+            with suppress(TimeoutError):
                 async with asyncio.timeout(2):
-                    if self.following:
-                        await self.observer.poll(self._followed, self.location, 0, always=True)
+                    await self.observe()
             self._tasks[0].cancel()
             if self._ttls.asked and not await self.flush(0, 3):  # the members may be gone, and the writes matter more
                 self._ttls.give_up()
             await self.flush(0, 3)
+            await self._store_last_answer()
         finally:
             self._ttls.give_up()
             for task in self._tasks:
@@ -172,6 +171,7 @@ class Archiver:
             self.following = False
             if self._closing:  # a call that fails just then raises its error instead of the cancellation
                 raise asyncio.CancelledError
+            await self._store_last_answer()
             failures = failures + 1 if caught_up_at == self._caught_up_at else 0
             await asyncio.sleep(min(_RECONNECTS.delay(failures + 1), max(1, self.interval / 2)))
 
@@ -197,6 +197,11 @@ class Archiver:
     async def _observe(self, client: Client) -> None:
         with suppress(OperatorError):  # the writes are still archived, and their users are marked as unknown
             await self.observer.poll(client, self.location, 0.8 * self.interval)
+
+    async def _store_last_answer(self) -> None:
+        with suppress(BackupError, TimeoutError):
+            async with asyncio.timeout(3):
+                await self.observer.store_last_answer(self.location)
 
     async def _keep_observing(self, client: Client) -> None:
         while True:

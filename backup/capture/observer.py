@@ -24,9 +24,10 @@ class Observer:
         self.unsure = True
         """A snapshot or an earlier log may have leases that are not among those."""
         self._timeline, self._stored = timeline, 0
+        self._revision = 0
         self._lock = asyncio.Lock()
 
-    async def poll(self, client: Client, location: Location, pace: float, always: bool = False) -> None:
+    async def poll(self, client: Client, location: Location, pace: float) -> None:
         """Leases that keep ending are stored every `pace` seconds, and a change to authentication at once."""
         async with self._lock:
             asked, expected, unsure = time.time_ns() // 1000, set(self.expected), self.unsure
@@ -36,10 +37,16 @@ class Observer:
             if changed or asked - self._stored >= pace * 1e6:
                 reply = await client.call(rpc_pb2.LeaseLeasesRequest(), rpc_pb2.LeaseLeasesResponse)
                 alive = await location.run(_ids, reply) if reply.leases else set()
-                if changed or always or unsure or not expected <= alive:
+                if changed or unsure or not expected <= alive:
                     await self._store(location, asked, status.header.revision, auth_state(status), alive)
                 self.expected, self.unsure = (self.expected - expected) | alive, self.unsure and not unsure
-            self.asked = asked
+            self.asked, self._revision = asked, status.header.revision
+
+    async def store_last_answer(self, location: Location) -> None:
+        """An idle log stores nothing, so only this shows later that nobody had written by then."""
+        async with self._lock:
+            if self.asked > self._stored and is_known(self.auth):
+                await self._store(location, self.asked, self._revision, self.auth, self.expected)
 
     def differs_from(self, backup: Manifest) -> bool:
         """Whether users or roles have changed since that backup, or authentication was turned on or off."""

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import AsyncMock, Mock
+from uuid import uuid4
 
 from backup.restore.planning import login_for, plan_for
 from common.api.cluster import Cluster
@@ -12,7 +13,8 @@ from common.api.status import BackupStatus
 from common.backoff import Backoff
 from common.etcd.client import Access, Clients
 from common.etcd.target import Target, TargetMember
-from controllers.backup_schedule import changelog
+from common.units import now
+from controllers.backup_schedule import changelog, sealing
 from controllers.backup_schedule.restore import resolving
 from controllers.backup_schedule.snapshots import observe
 from controllers.backup_schedule.snapshots import reconcile as backups
@@ -32,7 +34,7 @@ class BackupLoop:
             "spec": {"backup": spec | ({"continuous": {"interval": "1s"}} if continuous else {})},
             "status": {"ready": True, "record": {"serial": 1, "epoch": EPOCH, "lineage": LINEAGE, "settled": True}},
         }
-        monkeypatch.setattr(observe, "locator", lambda _: Mock(own=AsyncMock(side_effect=lambda: self.location)))
+        monkeypatch.setattr(observe, "locator", lambda ctx: Mock(own=AsyncMock(return_value=ctx.loop.location)))
         self._start()
 
     @property
@@ -43,10 +45,33 @@ class BackupLoop:
     def backups(self):
         return self.location.catalog().backups
 
+    @property
+    def is_archiving(self):
+        archiver = changelog.current(self.ctx)
+        is_current = archiver and archiver.timeline.id == self.status.timeline
+        return bool(is_current and archiver.following and not archiver.broken)
+
     async def run(self):
         """One pass."""
         self.ctx.cluster, self.ctx.reads = Cluster(self.raw), {}
         await backups.reconcile(self.ctx)
+
+    async def relist(self):
+        """A pass that lists the bucket, as one does every few minutes."""
+        if notes := self.ctx.notes.get("notes"):
+            notes.listed = None
+        await self.run()
+
+    async def seal(self, cause):
+        """As the cluster controller asks for it before a restore or a hibernation. The writes stay fenced."""
+        record = self.raw["status"]["record"]
+        swap = {"epoch": "99-next", "source": "backup", "since": now()} if cause == "restore" else None
+        self.raw["status"]["record"] = record | {"seal": {"id": uuid4().hex, "since": now()}, "swap": swap}
+        try:
+            ctx = self.context()
+            return await sealing._seal(ctx, self.location, ctx.cluster.status.record.seal.id)
+        finally:
+            self.raw["status"]["record"] = record
 
     async def until(self, condition, patience=60):
         async with asyncio.timeout(patience):
@@ -90,6 +115,7 @@ class BackupLoop:
             self.events.append((reason, message))
 
         ctx.report, ctx.event, ctx.target, ctx.pods = report, event, self._target, AsyncMock(return_value=[])
+        ctx.loop = self
         ctx.refresh, ctx.maintenance = AsyncMock(), lambda *_, **__: nullcontext()
         return ctx
 
@@ -99,7 +125,7 @@ class BackupLoop:
 
     async def _target(self):
         members = [
-            TargetMember(m.name, replace(m.endpoint, access=self.access), m.peer_url, process=str(m.process.pid))
+            TargetMember(m.name, replace(m.endpoint, access=self.access), "", process=str(m.process.pid))
             for m in self.members
         ]
         return Target(tuple(members), self.access)

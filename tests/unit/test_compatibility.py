@@ -14,7 +14,17 @@ from tests.support.releases import RELEASES, files_of
 
 # Validation that is tighter on purpose, because what it refuses could never work. Each entry is a line of the
 # comparison's output, in which * stands for any text, such as "spec.security.tls.*Secret: new pattern *".
-TIGHTENED = []
+TIGHTENED = [
+    "spec.bootstrap: new rule !self.?empty.orValue(false) || *",
+    # The controllers' notes to each other, which no page of the manual describes.
+    "status.prepared.lineage is gone",
+    "status.prepared.safety* is gone",
+    "status.record.parent is gone",
+    "status.record.restore.lineage is gone",
+    "status.record.restore.safetyRound is gone",
+]
+# Reasons of what no longer happens. CHANGELOG.md names each.
+RETIRED = ["SafetyBackupRenewed"]
 
 each_release = pytest.mark.parametrize("release", RELEASES)
 
@@ -25,7 +35,7 @@ def files(release):
 
 def reasons_of(release):
     lines = (CHECKOUT / f"tests/fixtures/reasons-{release}.txt").read_text().splitlines()
-    return [word for line in lines if not line.startswith("#") for word in line.split()]
+    return [word for line in lines if not line.startswith("#") for word in line.split() if word not in RETIRED]
 
 
 @each_release

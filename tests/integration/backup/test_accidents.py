@@ -4,17 +4,19 @@ import json
 import shlex
 from datetime import timedelta
 from types import SimpleNamespace
-from unittest.mock import AsyncMock, Mock, patch
+from unittest.mock import AsyncMock, patch
 
 import pytest
 from aetcd import rpc
 
-from cli.plugin import changes, history
+from backup.catalog.location import Location
+from cli.plugin import changes
 from cli.plugin.arguments import Target
 from cli.plugin.session import Session
 from common.api.key_request import KeyRequest
 from common.units import now
 from tests.support.apiserver import api_server
+from tests.support.catalogs import backup, location
 from tests.support.etcd import etcd_cluster
 from tests.support.plugin import plugin
 from tests.unit.cli.plugin.test_stories import cluster
@@ -50,8 +52,8 @@ def suggest(tenant, capsys):
 
     async def suggest():
         session = Session(Target("main", "team", "", "", None), "test", None, cluster(spec=spec))
-        session.location = AsyncMock(return_value=Mock(changes=log, catalog=lambda: Mock(backups=[])))
-        with patch.object(history, "branches_of", return_value=[]):
+        session.location = AsyncMock(return_value=location(backup(0, 1)))
+        with patch.object(Location, "changes", lambda _, segments: log(segments)):
             await changes.show(session, "/tenant/", f"rev:{start}", "")
         return capsys.readouterr().err
 

@@ -197,8 +197,8 @@ def test_a_damaged_backup_is_never_passed_over_for_an_older_one(member, location
     location.store.put(location.key(newest), b"short")
     with pytest.raises(BackupRefused, match=f"has 5 bytes instead of.*before it is {older.name}"):
         plan(location)
-    location.store.put(location.manifest_key(newest), b'{"format": 2}')
-    with pytest.raises(BackupRefused, match="has format 2, and this operator reads format 1"):
+    location.store.put(location.manifest_key(newest), b'{"format": 3}')
+    with pytest.raises(BackupRefused, match="has format 3, and this operator reads format 2"):
         plan(location)
     assert plan(location, older.name).backup == older.name
 

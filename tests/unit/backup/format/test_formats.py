@@ -15,12 +15,13 @@ from aetcd import rpc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from backup.catalog.format1 import Manifest1
 from backup.errors import BackupRefused
 from backup.format import segments
 from backup.format.bolt import Database, write_snapshot
 from backup.format.checksum import Checksum
 from backup.format.envelope import Keys
-from backup.format.layout import Manifest, Segment, segment_key
+from backup.format.layout import Segment, segment_key
 from backup.store.paths import root_key
 from tests.support.backups import new_keys
 from tests.support.catalogs import backup, segment
@@ -63,8 +64,8 @@ def test_a_damaged_segment(edits, layer):
 
 
 def test_a_segment_of_a_later_format_is_refused_by_name():
-    with pytest.raises(BackupRefused, match="has format 2"):
-        read(zstandard.compress(b"etcd-changes\0\0\0\2\0\0\0\0"))
+    with pytest.raises(BackupRefused, match="has format 3"):
+        read(zstandard.compress(b"etcd-changes\0\0\0\3\0\0\0\0"))
 
 
 def test_a_segment_that_unpacks_without_end_is_refused_in_bounded_memory():
@@ -83,7 +84,7 @@ def test_a_segment_that_unpacks_without_end_is_refused_in_bounded_memory():
 @given(st.integers(1, 2**62), st.integers(0, 1000), st.integers(0, 10**16 - 1), st.sampled_from([".zst", ".zst.age"]))
 def test_a_segments_key_tells_its_revisions(first, more, time, suffix):
     found = Segment.from_key(segment_key("a/b/", "1-x", first, first + more, time, time, suffix), 0)
-    assert (found.branch, found.first, found.last) == ("1-x", first, first + more)
+    assert (found.timeline, found.first, found.last) == ("1-x", first, first + more)
 
 
 @pytest.mark.parametrize("prefix", ["a/b", "/a/b/", " a//b "])
@@ -94,20 +95,20 @@ def test_a_prefix_with_or_without_slashes(prefix):
 @given(damage)
 def test_a_damaged_manifest(edits):
     with suppress(BackupRefused):
-        assert Manifest.parse(damaged(backup(0, 1).dump(), edits), "it").format == 1
+        assert Manifest1.parse(damaged(backup(0, 1).dump(), edits), "it").format == 1
 
 
 @pytest.mark.parametrize("data", [b"", b"[]", b"null", b"[" * 60000, b'{"format": "1"}', b'{"format": 1}', b"\xff"])
 def test_what_is_no_manifest_is_refused(data):
     with pytest.raises(BackupRefused, match="damaged"):
-        Manifest.parse(data, "it")
+        Manifest1.parse(data, "it")
 
 
 def test_a_manifest_may_gain_fields_but_not_point_elsewhere():
     fields = json.loads(backup(0, 1).dump())
-    assert Manifest.parse(json.dumps(fields | {"new": 1}).encode(), "it") == backup(0, 1)
+    assert Manifest1.parse(json.dumps(fields | {"new": 1}).encode(), "it") == backup(0, 1)
     with pytest.raises(BackupRefused, match="file"):
-        Manifest.parse(json.dumps(fields | {"file": "../../other/file"}).encode(), "it")
+        Manifest1.parse(json.dumps(fields | {"file": "../../other/file"}).encode(), "it")
 
 
 @given(st.lists(st.binary(max_size=80), min_size=1).filter(any), st.integers(0, 32))

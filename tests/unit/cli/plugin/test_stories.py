@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from backup.catalog.restore_point import RestorePoint
-from cli.plugin import history, restore
+from cli.plugin import restore
 from cli.plugin.advice import advise
 from cli.plugin.changes import Span
 from cli.plugin.live import MemberMetrics, parse_metrics
@@ -15,7 +15,6 @@ from cli.plugin.requests import backup_progress
 from cli.plugin.session import Failure
 from cli.plugin.status import render
 from common.api.cluster import Cluster
-from common.api.record import Record
 from common.digest import digest
 from common.keys import escape, unescape
 from common.units import now, timestamp
@@ -118,15 +117,14 @@ def test_the_preview_of_the_survivor_compares_the_members_with_the_newest_backup
 
 def test_the_log_skips_unrelated_clusters_and_names_its_gaps_and_repeats_nothing():
     ours = [segment(2, 4, 0, 2), segment(3, 6, 1, 4), segment(9, 9, 7, 7), segment(100, 100, 9, 9, "2")]
-    found = catalog(backup(0, 1), backup(1, 1, epoch="x", lineage="b"), segment(2, 2, 1, 1, "x"), *ours)
-    branches, gaps = history.branches_of(found, Record(lineage="a", epoch="2")), []
-    assert list(Span(0).segments(found, branches, gaps)) == ours and gaps == [(7, 8)]
+    restored = backup(8, 99, epoch="2")
+    found = catalog(backup(0, 1), backup(1, 1, epoch="x", lineage="b"), segment(2, 2, 1, 1, "x"), restored, *ours)
+    gaps = []
 
     def revisions(span):
-        read = history.read(found.location, span.segments(found, branches, []))
-        return [change.revision for change in read if span.holds(change)]
+        return [change.revision for change in span.changes(span.legs(found, found.timelines["2"]), gaps)]
 
-    assert revisions(Span(0)) == [2, 3, 4, 5, 6, 9, 100]
+    assert revisions(Span(0)) == [2, 3, 4, 5, 6, 9, 100] and gaps == [(7, 8)]
     assert revisions(Span(4, at(7))) == [4, 5, 6, 9] and revisions(Span(at(3), 6)) == [5, 6]
 
 

@@ -21,11 +21,12 @@ from controllers.backup_schedule.pacing import next_slot
 from controllers.backup_schedule.snapshots import status
 from controllers.backup_schedule.snapshots.plan import needed_backup
 from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary, LogState, ObservedState
-from tests.support.catalogs import at, backup
+from tests.support.catalogs import at, backup, catalog
 
 HOURLY = BackupConfig.of(Backup(s3={"bucket": "b"}, schedule="@hourly"))
 LOCK = {"mode": "Governance", "duration": "720h"}
-HELD = CatalogSummary(backup(0, 1), True, at(0.001))
+OWN = replace(catalog(backup(0, 1)).timelines["1"], stored=True)
+HELD = CatalogSummary(OWN, backup(0, 1), True, at(0.001))
 
 
 def cluster(request="", /, record=None, spec=None, **backups):
@@ -50,7 +51,7 @@ def run(schedule, times):
         if need(seen, HELD, now):
             taken.append(now)
             due = status.newest_backup(
-                state(seen, now, CatalogSummary(backup(0, 1, time=now)), config), "key"
+                state(seen, now, CatalogSummary(OWN, backup(0, 1, time=now)), config), "key"
             ).next_time
     return taken
 
@@ -98,7 +99,7 @@ def test_a_changed_schedule_applies_at_once():
         (cluster("now", handled=[digest("now")]), None),
         (cluster(record={"backupFor": "v3.7"}), "upgrade"),
         (cluster(record={"backupFor": "v3.7"}, takenFor="v3.7"), None),
-        (cluster(record={"epoch": "2"}), "restore"),
+        (cluster("now", record={"seal": {"id": "1", "since": at(0)}}), None),
         (cluster("now", record={"asleep": True}), None),
         (cluster("now", record={"swap": {"epoch": "2", "source": "backup", "since": at(0)}}), None),
     ],
@@ -108,6 +109,26 @@ def test_why_a_backup_is_needed(seen, reason):
     assert (needed and needed.why) == reason
 
 
+def test_data_that_has_no_open_timeline_with_a_backup_gets_one_at_once():
+    restored = cluster(record={"epoch": "2", "restore": {"id": "1", "point": "latest", "phase": "Succeeded"}})
+    assert need(restored, replace(HELD, timeline=None), at(1)).why == "restore"
+    assert need(cluster(), replace(HELD, timeline=replace(OWN, stored=False)), at(1)).why == "timeline"
+
+
+def test_a_new_cluster_is_told_of_the_backups_in_its_folder_and_of_each_way_on():
+    new = cluster(record={"epoch": ""}, spec={"backup": {"s3": {"bucket": "b"}}})
+    found = status.condition(state(new, at(1), CatalogSummary(has_backups=True)), BackupStatus())
+    assert (found.holds, found.reason) == (False, "BackupsExist")
+    assert '{"restore":{"point":"latest"}}' in found.message and '{"empty":true}' in found.message
+    assert not status._empty_folder(state(new, at(1), CatalogSummary(has_backups=True)), "")
+    assert not status._empty_folder(state(new, at(1), CatalogSummary()), "S3 answers 403")
+    assert status._empty_folder(state(new, at(1), CatalogSummary()), "") == new.spec.backup.s3.place
+
+
+def test_v2_keys_are_named():
+    assert status.condition(state(cluster(), at(1), serves_v2=True), BackupStatus(last_name="b")).reason == "V2Keys"
+
+
 def test_a_new_cluster_waits_for_its_first_slot():
     assert need(cluster(), CatalogSummary(), at(1)) is None
 
@@ -115,7 +136,7 @@ def test_a_new_cluster_waits_for_its_first_slot():
 def test_a_backup_that_was_never_reported_settles_all_that_it_was_taken_for():
     seen = cluster("now", {"backupFor": "v3.7"}, nextTime=at(60), lastError="403")
     taken = backup(61, 5, answers=need(seen, HELD, at(61)).answers)
-    after = seen.status.backup | status.newest_backup(state(seen, at(62), CatalogSummary(taken)), "key")
+    after = seen.status.backup | status.newest_backup(state(seen, at(62), CatalogSummary(OWN, taken)), "key")
     assert (after.request, after.taken_for, after.next_time, after.last_error) == ("now", "v3.7", at(120), "")
     assert need(cluster("now", {"backupFor": "v3.7"}, **after.dump()), HELD, at(62)) is None
 
