@@ -46,6 +46,7 @@ nav:
   - glossary.md
   - architecture.md
   - how-backups-work.md
+  - timelines.md
   - space.md
   - threat-model.md
 - Reference:
