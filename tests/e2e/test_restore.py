@@ -27,7 +27,7 @@ def test_to_a_revision_then_undone_then_to_one_from_before_both(cluster):
     # The interval is far from over, so the restore has to hurry the log.
     done = restore(cluster, f"rev:{second}")
     assert cluster.keys() == {"first", "second"} and cluster.put("after") > served
-    restore(cluster, done["safetyBackup"])
+    restore(cluster, done["undo"])
     assert cluster.keys() == {"second"}
     assert restore(cluster, f"rev:{first}")["revision"] == first
     assert cluster.keys() == {"first"}
@@ -67,7 +67,7 @@ def test_without_quorum_and_in_hibernation(cluster):
 
     cluster.patch(replicas=0)
     wait(lambda: not cluster.pods())
-    assert not restore(cluster, name).get("safetyBackup")
+    assert not restore(cluster, f"{name} --skip-safety-backup").get("safetyBackup")
     assert cluster.patch(replicas=3).settled().keys() == {"kept"}
     assert "SafetyBackupSkipped" in dict(cluster.events())
 

@@ -50,15 +50,29 @@ def go_on(*stories):
 def plain(cluster, old_image):
     archive = Archive(cluster.apply(replicas=3, backup={"s3": cluster.s3()}).settled())
     cluster.put("kept")
-    archive.back_up()
+    name = archive.back_up()
     cluster.finished("defrag", "old")
     yield from undisturbed(cluster, archive)
 
     processes = traces(cluster)["processes"]
+    crons = {"backup": {"schedule": "* * * * *"}, "defrag": {"schedule": "* * * * *", "minReclaim": 0}}
+    before = cluster.status["defrag"]["lastSuccessTime"]
     with cluster.writing():
-        cluster.patch(replicas=4).settled()
+        cluster.patch(replicas=4, **crons).settled()
+        wait(lambda: backups(cluster, "schedule") and cluster.status["defrag"]["lastSuccessTime"] > before)
     assert gates(cluster) == [old_image] * 4
     assert traces(cluster)["processes"].items() > processes.items()
+
+    cluster.patch(replicas=3, backup={"suspend": True}, defrag={"suspend": True}).settled()
+    with cluster.writing() as acknowledged:
+        cluster.request("restore", name).wait_for("Ready", "False", "Restoring")
+        replaced = set(acknowledged)
+        undo = cluster.finished("restore", name)["undo"]
+        acknowledged.clear()
+    assert {key for key in cluster.settled().keys() if not key.startswith(("w/", "agreement"))} == {"kept"}
+    assert not replaced & cluster.keys()
+    assert cluster.finished("restore", undo)["phase"] == "Succeeded"
+    assert replaced and replaced <= cluster.settled().keys()
 
 
 def locked(cluster, old_image):
@@ -153,6 +167,7 @@ def undisturbed(cluster, archive):
     touch(cluster).settled()
     for condition in ("BackupReady", "DefragReady"):
         cluster.wait_for(condition)
+    wait(lambda: backups(cluster)[-1]["timeline"] == cluster.status["backup"].get("timeline"))
     archive.assert_restores(*archive.points)
     assert traces(cluster) == before
 

@@ -85,6 +85,7 @@ def needed_backup(observed: ObservedState) -> TakeBackup | None:
     # A cluster that began empty in an empty folder waits for its schedule. Any other must show what it has now.
     has_past = summary.has_backups or status.lost_time or (record.began and record.began.source != "empty")
     lacks_backup = observed.summary and not summary.is_backed_up and (has_past or observed.config.interval)
+    lacks_backup = lacks_backup and observed.cluster.status.ready  # members that are waking up cannot give one yet
     cause = summary.timeline.header.cause if summary.timeline else ""
     is_restored = cause in ("restore", "rebuild", "clone") or (not summary.timeline and record.restore)
     reasons: dict[Reason, object] = {

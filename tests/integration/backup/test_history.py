@@ -1,8 +1,10 @@
 """A restore gives the data of its point: after a fork, with users and leases, and through a change of key."""
 
 import asyncio
+import shutil
 import signal
-from contextlib import nullcontext
+import subprocess
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import grpc
@@ -376,3 +378,87 @@ async def test_retention_that_is_corrected_during_a_backup_counts(start, member,
     monkeypatch.setattr("controllers.backup_schedule.snapshots.act.take_snapshot", corrected_meanwhile)
     await loop.back_up()
     assert len(loop.backups) == 2
+
+
+async def test_a_time_at_which_the_controller_was_down_is_refused_and_one_before_it_is_not(start, member, built):
+    loop = start(member)
+    await loop.back_up()
+    before = member.put(b"before")
+    await loop.archive()
+    watched = now()
+    await loop.stop()
+    member.put(b"during")
+    unwatched = now()
+    member.put(b"later")
+    await loop.until(lambda: loop.is_archiving)
+    await loop.archive()
+    with pytest.raises(BackupRefused, match=f"not being kept; nearest: rev:{before} .* and rev:{before + 1}"):
+        await loop.plan(unwatched.isoformat())
+    assert built(await loop.plan(watched.isoformat())) == {b"before"}
+    assert built(await loop.plan(now().isoformat())) == {b"before", b"during", b"later"}
+
+
+@pytest.mark.parametrize("token", ["etcd-cluster", "another"])
+async def test_the_manuals_whole_restore_of_an_external_etcd_begins_a_timeline(start, member, built, tmp_path, token):
+    loop = start(member)
+    await loop.back_up()
+    good = member.put(b"good")
+    member.put(b"damage")
+    await loop.archive()
+    build(await loop.plan(f"rev:{good}"), point := tmp_path / "point.db", for_operator=False)
+    restore = [member.binaries / "etcdutl", "snapshot", "restore", point, f"--data-dir={member.data_dir}"]
+    restore += [f"--name={member.name}", f"--initial-advertise-peer-urls={member.peer_url}"]
+    restore += [f"--initial-cluster={member.name}={member.peer_url}", f"--initial-cluster-token={token}"]
+    restore += ["--bump-revision=1000000000", "--mark-compacted"]
+    member.restart(lambda: (shutil.rmtree(member.data_dir), subprocess.run(restore, check=True, capture_output=True)))
+    member.put(b"after")
+    with pytest.raises(BackupRefused, match="the change log has not reached"):
+        plan(loop.location, now().isoformat())
+
+    first = loop.status.timeline
+    await loop.until(lambda: loop.status.timeline != first and loop.is_archiving)
+    member.put(b"logged")
+    await loop.archive()
+    assert built(plan(loop.location)) == {b"good", b"after", b"logged"}
+    assert built(await loop.plan(f"latest --timeline={first}")) == {b"good", b"damage"}
+
+
+@pytest.mark.parametrize("part", ["/", "/changes/", "/snapshots/"])
+async def test_what_goes_missing_from_the_bucket_is_reported_and_made_good(start, member, built, location, part):
+    loop = start(member)
+    await loop.back_up()
+    keys = write(member, b"key", 3)
+    await loop.archive()
+    await loop.relist()
+    assert loop.condition.holds
+    for entry in [entry for entry in location.store.scan(location.root) if part in entry.key]:
+        location.store.delete(entry.key)
+    await loop.relist()
+    await loop.until(lambda: loop.is_archiving)
+    await loop.archive()
+    assert loop.condition.reason == "BackupsLost" and built(plan(location)) == keys
+    await loop.back_up()
+    assert loop.condition.holds
+
+
+@pytest.mark.parametrize("minor", ["3.5", "3.6", "3.7"])
+@pytest.mark.parametrize("compacts", [False, True])
+async def test_a_seal_has_every_acknowledged_write_without_a_change_log(start, built, tmp_path, minor, compacts):
+    def keep_writing():
+        with suppress(grpc.RpcError):
+            while True:
+                member.put(key := b"%d" % len(acknowledged))
+                acknowledged.add(key)
+
+    with etcd_cluster(tmp_path / "source", minor) as (member,):
+        loop, acknowledged = start(member, continuous=False), write(member, b"first", 1)
+        await loop.back_up()
+        acknowledged |= write(member, b"then", 3)
+        if compacts:
+            member.compact(member.revision())
+        writing = asyncio.create_task(asyncio.to_thread(keep_writing))
+        seal = await loop.seal("restore")
+        await writing
+        assert seal.revision == member.revision() and member.contents()
+    wanted = plan(loop.location, seal.point, "3.7")
+    assert built(wanted) == acknowledged and not built(wanted, b"alarm")

@@ -32,7 +32,9 @@ HELD = CatalogSummary(OWN, backup(0, 1), True, at(0.001))
 def cluster(request="", /, record=None, spec=None, **backups):
     metadata = {"name": "main", "namespace": "team", "uid": "1", "annotations": {"etcd.aenix.io/backup": request}}
     record = {"epoch": "1", "lineage": "a", "settled": True} | (record or {})
-    return Cluster({"metadata": metadata, "spec": spec or {}, "status": {"record": record, "backup": backups}})
+    return Cluster(
+        {"metadata": metadata, "spec": spec or {}, "status": {"record": record, "backup": backups, "ready": True}}
+    )
 
 
 def state(seen, now, summary=HELD, config=HOURLY, **more):
