@@ -9,10 +9,12 @@ from common.units import format_bytes
 from controllers.cluster.plan import peer_tls
 from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, default_quota
-from controllers.cluster.plan.member import Member
+from controllers.cluster.plan.member import ExternalMember, Member
 from controllers.cluster.plan.predicates import desired_ordinals, restarted_swap
 from controllers.cluster.plan.restore import restore_changed
 from controllers.cluster.plan.state import ObservedState
+
+_REVISION_STEP = 10**9
 
 
 def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
@@ -85,8 +87,16 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
         running=str(min(versions)) if versions and (all_answer or not record.running) else record.running,
         replacing=[id for id in record.replacing if id in ids],
         positions={},
+        revision_ceiling=_revision_ceiling(observed),
         kept=[ordinal for ordinal in record.kept if _is_still_kept(observed.member(ordinal))],
     )
+
+
+def _revision_ceiling(observed: ObservedState) -> int:
+    """It rises in large steps, so that writes to etcd seldom cause a write to the record."""
+    members: list[Member | ExternalMember] = [*observed.members, *observed.external_members]
+    highest = max((member.state.revision for member in members if member.state), default=0)
+    return max(observed.record.revision_ceiling, (highest // _REVISION_STEP + 1) * _REVISION_STEP)
 
 
 def _identity(member: Member, peer: Peer) -> MemberIdentity:

@@ -82,3 +82,13 @@ def test_volumes_that_were_bound_crosswise_cost_no_other_member_its_data():
     ask(world, requests={"replace-member": "m-1"})
     world.run()
     assert world.data(2) is kept and len(world.etcd.voters) == 3
+
+
+def test_the_revision_ceiling_stays_above_every_revision_and_never_falls():
+    world = running()
+    assert world.record.revision_ceiling == 10**9
+    for revision, ceiling in ((10**9 - 1000, 10**9), (10**9, 2 * 10**9), (5, 2 * 10**9)):
+        world.etcd.acknowledged = revision
+        world.catch_up()
+        world.run()
+        assert world.record.revision_ceiling == ceiling
