@@ -83,6 +83,8 @@ class Join(Stored):
     """The client Service leads to our own members. Before that it leads to the source's."""
     cutover: bool = False
     """The cutover has begun."""
+    forgotten: bool = False
+    """The source was last seen with a membership that has none of our members, and the operator did not remove them."""
 
 
 class MemberIdentity(Stored):
@@ -279,7 +281,9 @@ class Record(Stored):
     positions: dict[str, int] = Field(default_factory=dict)
     """While there is no quorum: the Raft index that each member is known to have reached."""
     kept: list[int] = Field(default_factory=list)
-    """The ordinals whose volumes may hold writes that the survivor lacked. Only a person deletes those."""
+    """The ordinals whose volumes may hold writes that the cluster lacks. Only a person deletes those."""
+    discardable: list[int] = Field(default_factory=list)
+    """The ordinals whose volumes may go once they are out of the membership. It is written before a removal."""
     backup_for: str = ""
     """Asks the backup controller for a backup before a change of version."""
     seal: Seal | None = None
@@ -295,7 +299,7 @@ class Record(Stored):
         swaps = [swap for swap in (self.swap, self.restore and self.restore.staging) if swap]
         if not all(EPOCH.fullmatch(epoch) for epoch in (self.epoch, *(swap.epoch for swap in swaps))):
             raise ValueError("an epoch is malformed")
-        for ordinals in (self.voters, self.kept, *(swap.initial_members for swap in swaps)):
+        for ordinals in (self.voters, self.kept, self.discardable, *(swap.initial_members for swap in swaps)):
             valid = len(ordinals) <= len(ORDINALS) and set(ordinals) <= set(ORDINALS)
             if not (valid and 0 <= self.size <= len(ORDINALS)):
                 raise ValueError("a size or an ordinal is out of range")
@@ -317,6 +321,8 @@ class Record(Stored):
     def has_data(self) -> bool:
         """There is data to back up, and it is not being replaced or put to sleep."""
         phases = (Phase.RUNNING, Phase.COPIED, Phase.JOINING, Phase.UNMANAGED)
+        if self.join and self.join.forgotten:  # the etcd that answers does not have this cluster's data
+            return False
         return self.settled and self.phase in phases and not self.seal
 
     @property

@@ -25,7 +25,7 @@ from controllers.cluster.plan import adoption
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import HEALTHY, ExternalMember, Member
-from controllers.cluster.plan.outage import diagnose, external_outage
+from controllers.cluster.plan.outage import diagnose, external_outage, join_outage
 from controllers.cluster.plan.predicates import names, outdated
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.window import pending
@@ -155,8 +155,9 @@ def ready_condition(desired: DesiredState, observed: ObservedState) -> Condition
     if observed.serves:
         return ConditionUpdate("Ready", True, "Quorum", "A quorum serves linearizable reads.")
     if desired.external or record.phase == Phase.JOINING:
-        reason, why = external_outage(observed, "spec.external" if desired.external else "spec.bootstrap.join")
-        return ConditionUpdate("Ready", False if reason == "NoQuorum" else None, reason, why, warning=True)
+        reason, why = external_outage(observed, "spec.external") if desired.external else join_outage(desired, observed)
+        is_down = reason in ("NoQuorum", "QuorumLost")
+        return ConditionUpdate("Ready", False if is_down else None, reason, why, warning=True)
     if record.phase in (Phase.NEW, Phase.BOOTSTRAPPING):
         why = "The cluster has not formed yet. The Synchronized condition says why."
         return ConditionUpdate("Ready", False, "Forming", why)

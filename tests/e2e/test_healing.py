@@ -4,9 +4,11 @@ import os
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import grpc
 import pytest
+from aetcd import rpc
 
 from tests.support.node import firewall, wait
 
@@ -56,6 +58,20 @@ def test_each_member_loses_its_data_in_another_way(cluster):
         replaced(cluster, "main-1", wipe)
         replaced(cluster, "main-2", corrupt)
         replaced(cluster, "main-0", lambda: cluster.request("replace-member", "main-0"))
+
+
+@pytest.mark.long
+def test_a_member_that_is_removed_by_hand_joins_again(cluster):
+    cluster.apply().settled()
+    victim = next(name for name in cluster.pods() if name != cluster.leader())
+    request = rpc.MemberRemoveRequest(ID=int(cluster.member_ids()[victim], 16))
+
+    def remove():
+        with suppress(grpc.RpcError):  # etcd refuses until its members have been connected for five seconds
+            return cluster.call(rpc.ClusterStub, "MemberRemove", request, cluster.leader())
+
+    with cluster.writing():
+        replaced(cluster, victim, lambda: wait(remove))
 
 
 def test_a_member_whose_data_silently_differs_is_replaced(cluster):

@@ -16,7 +16,7 @@ from common.etcd.members import FENCE, MemberState, Peer, quorum
 from common.etcd.versions import Version
 from common.gate import GateConfig, GateStatus, Permit
 from common.kube.quantity import parse_quantity
-from controllers.cluster.plan import actions, plan
+from controllers.cluster.plan import actions, deletions, plan
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import PVC, Exit, Member, Node, match_peers
 from controllers.cluster.plan.member import Pod as ObservedPod
@@ -39,6 +39,8 @@ class Data:
     corrupt: bool = False
     marked: bool = True
     """False for data that the aenix operator made."""
+    expelled: bool = False
+    """Its peers have told it that it was removed."""
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Volume:
     staged: Data | None = None
     deleting: bool = False
     is_new: bool = False
-    """It was made for a cluster that has data, and no gate has run on it yet."""
+    """No gate has run on it yet."""
     node: Node | None = None
     """The node that a local volume is on, once something is wrong with that node."""
 
@@ -113,6 +115,7 @@ class World:
         """Members that the operator cannot know of, and whether a webhook changes even our annotations."""
         self.safety_backups, self.watched_since = True, self.now
         self.sealed, self.seals, self.empty_folder = None, True, ""
+        self.lost_lineage = ""
 
     # etcd
 
@@ -227,7 +230,7 @@ class World:
             del self.volumes[ordinal]
         elif wanted:
             size = parse_quantity(applied.volume_size)
-            self.volumes.setdefault(ordinal, Volume(applied.storage_class, size, is_new=applied.settled))
+            self.volumes.setdefault(ordinal, Volume(applied.storage_class, size, is_new=True))
             version = Version.parse(applied.version)
             pod = Pod(applied.template, version, self.applied_config == BROKEN, gate_config(self.record), self.now)
             pod.config, pod.gate_image, pod.synced = self.applied_config, applied.wanted_gate_image, self.now
@@ -300,6 +303,12 @@ class World:
 
     # The controller
 
+    def lose_record(self):
+        """The EtcdCluster is made again over its volumes, and they have no copy."""
+        self.lost_lineage = self.record.lineage
+        self.record = self.applied = Record()
+        self.pods.clear()
+
     def observe(self):
         peers = self.etcd.peers.values() if self.sees_quorum else ()
         members, unknown = match_peers(list(map(self._member, range(9))), self.desired.peer_urls, peers)
@@ -348,12 +357,18 @@ class World:
             state |= self._more_of(ordinal, pod)
             seen["pod"] = ObservedPod(pod.stage, pod.template, pod.created, started=pod.stage == "running", **state)
         if pod and pod.stage == "gate" and not pod.terminating and not pod.cut_off:
-            found = {"disk": "data", "lineage": self.record.lineage, "epoch": data.epoch} if data else {}
+            found = (
+                {"disk": "data", "lineage": self.lost_lineage or self.record.lineage, "epoch": data.epoch}
+                if data
+                else {}
+            )
             found |= {"log_index": data.writes, "damaged": data.corrupt} if data else {}
             staged = volume.staged.epoch if volume.staged else ""
             seen["gate"] = GateStatus("", pod.gate_config.epoch, pod.gate_config.next_epoch, staged=staged, **found)
         if pod and pod.stage == "down" and not pod.broken and (data is None or data.corrupt):
             seen["damage"] = "its data is corrupt" if data or not pod.permit else ""
+        if pod and data and pod.stage in ("down", "running"):
+            seen["expelled"] = data.expelled
         if self.etcd and self.answers(ordinal):
             extra = {"storage_series": f"3.{self.etcd.minor}", "downgrading": self.etcd.downgrading}
             extra |= {"raft_index": data.writes, "revision": data.writes, "fenced": self.etcd.fenced}
@@ -398,7 +413,7 @@ class World:
         etcd = self.etcd
         match action:
             case actions.SaveRecord():
-                if action.record.epoch not in (self.record.epoch, ""):
+                if action.record.epoch not in (*self.epochs, ""):
                     self._begin_epoch(action.record)
                 assert action.record.epoch or not etcd or not etcd.acknowledged, (
                     "a cluster with writes is bootstrapped again"
@@ -431,6 +446,8 @@ class World:
             case actions.AddLearner():
                 assert not any(peer.learner for peer in etcd.peers.values()), "two learners at a time"
                 etcd.peers[ordinal] = Peer(next(self.ids), "", action.peer_url, learner=True)
+                if not crash and (noting := deletions.before_permit(self.record, ordinal)):
+                    self._act(noting, crash)
                 pod.permit = None if crash else Permit(self.record.epoch, "join", etcd.peers[ordinal].id)
                 pod.peers = action.peers
             case actions.SetPeerURLs():

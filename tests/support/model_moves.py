@@ -8,6 +8,7 @@ from common.etcd.versions import DEFAULT
 from common.gate import GateConfig
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan import actions
+from controllers.cluster.plan.join import without_stranger
 from controllers.cluster.plan.member import HEALTHY, ExternalMember, Problem
 from controllers.cluster.plan.state import AenixSettings
 from tests.support.model import Data, Etcd, Pod, Volume, World
@@ -55,17 +56,36 @@ class Joined(Inhabited):
     def __init__(self, random, size=3, **desired):
         super().__init__(random, joins=True, **desired)
         self.settings = (2**31, False)
+        self.empty_source = {}
+        """The membership of a source that has come back empty. Nothing that `etcd` holds is on it."""
         self.populate({SOURCE + i: f"http://old-{i}:2380" for i in range(size)}, PeerTls("http", ""))
 
     @property
     def source(self):
         return [ordinal for ordinal in self.etcd.peers if ordinal >= SOURCE]
 
+    def restart_source_empty(self):
+        """It has its old IDs, which etcd derives from the names."""
+        self.empty_source = {ordinal: self.etcd.peers[ordinal] for ordinal in self.source}
+        for ordinal in self.source:
+            del self.pods[ordinal], self.volumes[ordinal]
+
+    def go_on_with_the_empty_source(self):
+        self.epochs[self.record.epoch] = Etcd(DEFAULT.minor)
+        for ordinal, peer in self.empty_source.items():
+            self.add(ordinal, peer.url, PeerTls("http", ""))
+        self.empty_source = {}
+
     def observe(self):
         observed = super().observe()
         if self.record.epoch and not self.record.join:
             return observed
-        return replace(observed, unknown_members=(), external_members=tuple(map(self._external, self.source)))
+        observed = replace(observed, unknown_members=(), external_members=tuple(map(self._external, self.source)))
+        if self.empty_source:
+            state = MemberState(SOURCE, 1, DEFAULT, SOURCE)
+            source = (ExternalMember(peer.name, peer, state, True, ready=True) for peer in self.empty_source.values())
+            observed = replace(observed, quorum=True, external_members=tuple(source))
+        return without_stranger(observed)
 
     def _external(self, ordinal):
         peer, answers = self.etcd.peers[ordinal] if self.sees_quorum else None, self.answers(ordinal)

@@ -162,7 +162,7 @@ def chart(namespace):
     return old
 
 
-def plain(namespace, ca=None, size=3, self_signed=False):
+def plain(namespace, ca=None, size=3, self_signed=False, persistent=True):
     """With `ca`, its peers have mutual TLS."""
     old, scheme = Source(namespace, size=size), "https" if ca or self_signed else "http"
     volumes, mounts = _secret_volumes(**{"peer": peer_secret(old, ca)} if ca else {})
@@ -184,7 +184,9 @@ def plain(namespace, ca=None, size=3, self_signed=False):
         "volumeMounts": [{"name": "data", "mountPath": "/data"}, *mounts],
         **_ready("/readyz", 2379),
     }
-    return old.create({"containers": [etcd], "volumes": volumes})
+    if not persistent:
+        volumes.append({"name": "data", "emptyDir": {}})
+    return old.create({"containers": [etcd], "volumes": volumes}, claim="data" if persistent else "")
 
 
 def peer_secret(cluster, issuer, *trusted):

@@ -21,7 +21,7 @@ from controllers.cluster.act.auth import set_auth
 from controllers.cluster.act.budget import spend_budget
 from controllers.cluster.observe import Observation
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
-from controllers.cluster.plan import actions
+from controllers.cluster.plan import actions, deletions
 from controllers.cluster.resources.apply import save_record
 from controllers.cluster.resources.pod import staging_container
 from controllers.runtime.context import Context
@@ -64,8 +64,10 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
             if pvc := seen.inventory.pvc(action.ordinal):
                 await ctx.kube.patch(pvc, {"spec": {"resources": {"requests": {"storage": record.volume_size}}}})
         case actions.AddLearner():
-            # Killed between these two calls, we leave a learner without a permit, which is removed again.
+            # Killed between these calls, we leave a learner without a permit, which is removed again.
             permit = replace(action.permit, member_id=await etcd.add_learner(seen, action.peer_url))
+            if noting := deletions.before_permit(record, action.ordinal):
+                await save_record(ctx, config_map, noting.record)
             await _set_permit(ctx, _pod(seen, action.ordinal), permit, action.peers)
         case actions.PromoteLearner():
             await etcd.change_membership(seen, rpc_pb2.MemberPromoteRequest(ID=_id(seen, action)), Empty)

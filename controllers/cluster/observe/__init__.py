@@ -19,7 +19,7 @@ from common.units import now
 from controllers.cluster import rollout_slots
 from controllers.cluster.observe.aenix import aenix_settings
 from controllers.cluster.observe.drift import check_storage, list_writes
-from controllers.cluster.observe.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log
+from controllers.cluster.observe.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log, was_expelled
 from controllers.cluster.observe.external import external_members
 from controllers.cluster.observe.inventory import Inventory, take_inventory
 from controllers.cluster.observe.kubelet import read_pod, read_pvc
@@ -28,6 +28,7 @@ from controllers.cluster.observe.nodes import with_nodes
 from controllers.cluster.observe.spec import check_source, invalidated, minimal_spec, read_spec
 from controllers.cluster.observe.writes import Writes
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.join import without_stranger
 from controllers.cluster.plan.member import ExternalMember, Member, match_peers
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.resources.stateful_set import stateful_set
@@ -65,7 +66,7 @@ async def observe(ctx: Context) -> Observation:
     pods = inventory.own_pods
     answers = await target_of(cluster, record, [*pods, *external], credentials.access).probe(ctx.clients)
     probes = {probe.name: probe for probe in answers}
-    observed = await _state(ctx, inventory, record, probes, external)
+    observed = without_stranger(await _state(ctx, inventory, record, probes, external))
     try:
         if not invalid:
             desired = read_spec(cluster, credentials, ctx.settings, pods)
@@ -102,7 +103,9 @@ async def _state(
     ctx: Context, inventory: Inventory, record: Record, probes: dict[str, Probe], external_pods: list[Json]
 ) -> ObservedState:
     cluster, status, ready = ctx.cluster, ctx.cluster.status, ctx.cluster.condition("Ready")
-    peers = membership(probes.values())
+    # Our own members are believed first, because no gate keeps the others from starting a cluster of their own.
+    own_probes = [probes[pod["metadata"]["name"]] for pod in inventory.own_pods]
+    peers = membership(own_probes) or membership(probes.values())
     lookups = (_member(ctx, inventory, record, i, probes.get(cluster.member_name(i))) for i in ORDINALS)
     declared_urls = [member.peer_url for member in cluster.declared_members]
     own_peers = () if cluster.spec.external else peers or ()
@@ -173,7 +176,8 @@ async def _member(ctx: Context, inventory: Inventory, record: Record, ordinal: i
             damage = "" if pod.permit else "its data directory was wiped"
         elif damage not in ("", DIVERGED):
             damage = f"its data is corrupt ({damage})"
-        member = replace(member, damage=damage, pod=replace(pod, message=cause_of_exit(log) or pod.message))
+        pod = replace(pod, message=cause_of_exit(log) or pod.message)
+        member = replace(member, damage=damage, expelled=was_expelled(log), pod=pod)
     return replace(
         member,
         state=probe.state,

@@ -31,10 +31,10 @@ async def ask_gate(pod: Json) -> GateStatus | None:
 
 
 async def crash_log(ctx: Context, pod: Json) -> str:
-    """The end of the log of an etcd that has exited with an error."""
+    """The end of the log of an etcd that has exited. One that was removed exits without an error."""
     etcd = container_status(pod, "etcd")
     ended = etcd.get("state", {}).get("terminated")
-    if not (ended or etcd.get("lastState", {}).get("terminated", {})).get("exitCode"):
+    if not (ended or etcd.get("lastState", {}).get("terminated")):
         return ""
     try:
         query = {"container": "etcd", "previous": str(not ended).lower(), "tailLines": "3000"}
@@ -42,6 +42,11 @@ async def crash_log(ctx: Context, pod: Json) -> str:
         return await ctx.read(f"Pod log {pod['metadata']['uid']}", lambda: ctx.kube.log(pod, **query))
     except KubeError:
         return ""
+
+
+def was_expelled(log: str) -> bool:
+    """etcd says this only when it has applied its own removal, or a peer has its ID among the removed ones."""
+    return "the member has been permanently removed from the cluster" in log
 
 
 def cause_of_exit(log: str) -> str:

@@ -52,6 +52,7 @@ def minimal_spec(
         requests={kind: cluster.annotation(kind) for kind in _REQUESTS},
         certificate_faults={} if spec.external else certificate_faults(cluster, credentials, pods),
         annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
+        kubectl=f"kubectl -n {cluster.namespace}",
         cluster_uid=cluster.uid,
         window=read_window(spec.maintenance, now()) if spec.maintenance else None,
     )

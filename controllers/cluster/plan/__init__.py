@@ -2,7 +2,7 @@
 
 Whatever it decides keeps these true, wherever the controller is killed:
 
-- A PVC is deleted only when a linearizable read has just shown that its ordinal is not in the membership.
+- A volume is deleted only when its ordinal is not in the membership, and `deletions` has evidence that it may go.
 - An empty disk starts only as a learner that was added for it, or as an initial member of a new epoch.
 - A voter is disturbed only when the others hold a quorum without it. One or two members cannot, and pause.
 - A member that does not answer is never taken to have lost its data.
@@ -15,7 +15,7 @@ from dataclasses import replace
 from common.api.record import Phase
 from common.api.status import AWAITING_WINDOW, CHANGING
 from common.etcd.members import address_of
-from controllers.cluster.plan import copies, phases, record_updates, restore, seal, unmanaged, versions
+from controllers.cluster.plan import copies, deletions, phases, record_updates, restore, seal, unmanaged, versions
 from controllers.cluster.plan.actions import Action, SyncResources, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.state import Blocker, ObservedState
@@ -55,7 +55,8 @@ def _next_action(desired: DesiredState, observed: ObservedState) -> Action | Non
         return SyncResources("")
     if any(blocker.stops == "everything" for blocker in observed.blockers) and record.phase != Phase.RESTORING:
         return None
-    return phases.PLANNERS[record.phase](desired, observed)
+    action = phases.PLANNERS[record.phase](desired, observed)
+    return deletions.write_down(observed, action) or action
 
 
 def _must_not_act(desired: DesiredState, observed: ObservedState) -> Wait | None:

@@ -74,6 +74,7 @@ def recover_record(desired: DesiredState, observed: ObservedState) -> Action | N
     lineage, epoch = max(markers, key=lambda marker: epoch_number(marker[1]))
     voters = [m.ordinal for m in observed.members if m.pvc]
     changes = {"lineage": lineage, "epoch": epoch, "voters": voters, "size": max(record.size, *(v + 1 for v in voters))}
+    changes["kept"] = deletions.kept_without_record(observed, epoch)
     handled = record.requests.add("restore", desired.requests.get("restore", ""))
     if keys := desired.requests.get("restore-keys"):
         handled = handled.add("restore-keys", keys)

@@ -69,6 +69,8 @@ class DesiredState:
     """By ordinal: why that member could not work with the certificates as they are."""
     annotate: str = ""
     """The kubectl command that sets an annotation on this cluster, for messages."""
+    kubectl: str = "kubectl"
+    """With the cluster's namespace, for messages."""
     cluster_uid: str = ""
     window: Window | None = None
     invalid: str = ""

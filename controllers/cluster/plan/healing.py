@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from common.kube.lease import Priority
+from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, DeletePVC, DisarmAlarm, RestartPods, SetPermits, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member, Pod
@@ -33,6 +34,8 @@ def _restart_gates(desired: DesiredState, observed: ObservedState) -> Action | N
     """After a restore that was given up, a gate that failed must not keep the old data waiting out its backoff."""
     for member in observed.members:
         if not (pod := member.pod) or pod.terminating or pod.past_gate or not desired.persistent:
+            continue
+        if not deletions.may_delete_pod(desired, member):
             continue
         failed = pod.gate_exit and pod.permit and pod.permit.source != "join"
         other_image = pod.gate_image not in ("", observed.record.gate_image) and not outdated(observed, member)
@@ -75,7 +78,7 @@ def _restart_may_help(desired: DesiredState, observed: ObservedState, member: Me
     if suspect and pod.was_ready and (observed.quorum or not crash_loops):
         return False  # Its old template has worked, and the new one has not yet.
     if observed.quorum and not member.peer and pod.past_gate:
-        return False  # Already removed from etcd: heal_membership() deletes this Pod with its PVC.
+        return False  # It is out of the membership, so it goes with its PVC or is kept.
     return not member.damage and not (pod.stage == "running" and member.ordinal in desired.certificate_faults)
 
 
@@ -86,9 +89,7 @@ def _restart_is_safe(desired: DesiredState, observed: ObservedState, member: Mem
         harmless = pod.stage != "running" or not (member.state or member.login_refused or pod.ready)
     unhealthy = (member, *(voter for voter in observed.voters if not voter.healthy))
     harmless |= all(_client_port_is_shut(observed, other) and outdated(observed, other) for other in unhealthy)
-    keeps_data = desired.persistent and not (member.pvc and member.pvc.deleting)
-    has_no_data = pod.stage in ("unscheduled", "pending") and not pod.was_ready  # a reboot runs the gate again
-    return harmless and (keeps_data or has_no_data)
+    return harmless and deletions.may_delete_pod(desired, member)
 
 
 def _client_port_is_shut(observed: ObservedState, member: Member) -> bool:
@@ -109,7 +110,7 @@ def heal_membership(desired: DesiredState, observed: ObservedState) -> Action | 
         if member.peer and (why := _removal_reason(desired, observed, member)):
             if not member.is_voter or can_spare(observed, member):
                 return remove(desired, observed, member, why, Priority.URGENT)
-        elif not member.peer and (why := _leftover_reason(observed, member)):
+        elif deletions.may_discard(observed, member) and (why := _leftover_reason(observed, member)):
             message = f"Deleting the PVC and the Pod of {member.name}: {why}."
             return DeletePVC(message, member.ordinal, lease=Priority.URGENT)
     if observed.corrupt_alarms:
@@ -172,8 +173,6 @@ def _successor_would_do_better(observed: ObservedState, member: Member, pod: Pod
 def _leftover_reason(observed: ObservedState, member: Member) -> str:
     """Why the PVC and Pod of an ordinal that is not in the membership must be deleted, if they must."""
     pod, pvc = member.pod, member.pvc
-    if observed.has_foreign_data(member) or (pvc and not pvc.ours) or member.ordinal in observed.record.kept:
-        return ""
     if not ((pvc and not pvc.deleting) or (pod and not pod.terminating) or member.is_stranded):
         return ""  # it is being deleted already
     if member.ordinal >= observed.record.size:

@@ -7,12 +7,12 @@ from common.kube.lease import Priority
 from controllers.cluster.plan import seal
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import names, should_hibernate
+from controllers.cluster.plan.predicates import names
 from controllers.cluster.plan.state import ObservedState
 
 
 def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
-    if not should_hibernate(desired, observed):
+    if not seal.should_hibernate(desired, observed):
         return None
     can_seal = desired.backs_up and observed.quorum and observed.record.settled
     if can_seal and (action := seal.before_hibernation(observed)):

@@ -14,11 +14,11 @@ from common.etcd.members import quorum
 from common.etcd.versions import SERIES, Version
 from common.kube.lease import Priority
 from common.units import format_bytes
-from controllers.cluster.plan import healing, membership, rollout, versions
+from controllers.cluster.plan import deletions, healing, membership, rollout, versions
 from controllers.cluster.plan.actions import Action, MoveLeader, MoveLeaderToExternal, RemoveExternal, Wait, save
 from controllers.cluster.plan.desired import DesiredState, default_quota
-from controllers.cluster.plan.member import ExternalMember
-from controllers.cluster.plan.outage import external_outage
+from controllers.cluster.plan.member import ExternalMember, Problem
+from controllers.cluster.plan.outage import external_outage, join_outage
 from controllers.cluster.plan.predicates import next_to_join, remove, wait_for, wait_until_in_service
 from controllers.cluster.plan.requests import open_request
 from controllers.cluster.plan.state import ObservedState
@@ -32,9 +32,38 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
     if action := _blocked(desired, observed) if desired.replicas else _WITHDRAWN:
         return action
     record, id = observed.record, next(m.state.cluster_id for m in observed.external_members if m.state)
-    changes = {"epoch": f"1-{observed.token}", "settled": True, "running": record.version}
+    epoch = f"1-{observed.token}"
+    changes = {
+        "epoch": epoch,
+        "settled": True,
+        "running": record.version,
+        "discardable": deletions.unneeded_in(observed, epoch, staying=()),
+    }
     why = f"Joining the etcd {id:x}, which has {len(observed.external_voters)} voters."
     return save(record, why, "Joining", join=Join(cluster_id=f"{id:x}"), **changes)
+
+
+def without_stranger(observed: ObservedState) -> ObservedState:
+    """A source that has lost its data comes back under its old cluster ID and member IDs, but without our members.
+
+    Its quorum is not this cluster's, so nothing may be concluded from it.
+    """
+    if not (observed.record.join and observed.quorum) or any(member.peer for member in observed.members):
+        return observed
+    if all(member.ordinal in observed.record.kept for member in deletions.in_doubt(observed)):
+        return observed
+    problem = Problem("NoQuorum", "its membership has none of this cluster's members")
+    source = tuple(replace(member, peer=None, healthy=False, problem=problem) for member in observed.external_members)
+    return replace(observed, quorum=False, forgotten=True, external_members=source, corrupt_alarms=())
+
+
+def follow_source(observed: ObservedState) -> Action | None:
+    """It is written down, because it stays true while that etcd is down, and because no backup may be taken of it."""
+    join = observed.record.join
+    assert join
+    if not (observed.quorum or observed.forgotten):
+        return None
+    return save(observed.record, join=join.model_copy(update={"forgotten": observed.forgotten}))
 
 
 def share(desired: DesiredState, observed: ObservedState) -> DesiredState:
@@ -54,7 +83,8 @@ def advance(desired: DesiredState, observed: ObservedState) -> Action | None:
     join = observed.record.join
     assert join
     if not observed.quorum:
-        return Wait(*reversed(external_outage(observed, _FIELD)))
+        reason, why = join_outage(desired, observed)
+        return Wait(why, reason)
     if (cutting_over := _is_cutting_over(observed)) and not desired.replicas:
         return Wait("spec.replicas: the cutover has begun, and needs at least one member.", "InvalidSpec")
     stays = desired.replicas and (cutting_over or len(observed.external_voters) > 1)

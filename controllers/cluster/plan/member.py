@@ -96,10 +96,6 @@ class PVC:
     """Its volume was made for it, from nothing."""
     awaits_restart_since: datetime | None = None
 
-    @property
-    def has_been_used(self) -> bool:
-        return self.mounted_before and not self.deleting
-
 
 @dataclass(frozen=True)
 class Member:
@@ -123,6 +119,8 @@ class Member:
     healthy: bool = False
     damage: str = ""
     """The evidence that its data is corrupt, or was wiped under the running Pod."""
+    expelled: bool = False
+    """Its etcd has exited, because the cluster has told it that it was removed."""
     error: str = ""
     """Why it gave the operator no answer."""
     login_refused: bool = False

@@ -10,6 +10,8 @@ from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import (
     desired_ordinals,
+    discard_command,
+    names,
     next_to_join,
     outdated,
     peers_of,
@@ -34,6 +36,13 @@ def resize(desired: DesiredState, observed: ObservedState) -> Action | None:
     return None
 
 
+def wait_for_kept(desired: DesiredState, members: list[Member]) -> Wait | None:
+    if not members:
+        return None
+    why = f"The data of {names(members)} is kept. It is not in the membership, and may have writes that etcd lacks."
+    return Wait(f"{why} Copy what you need, and then run: {discard_command(desired, members)}", "VolumeKept")
+
+
 def _promote(observed: ObservedState, learner: Member) -> Action | None:
     # It has a name once it has started. Its permit is withdrawn by then, so no voter ever has one.
     # Promoted, it is ready for the Service, and etcd may open its client port seconds after it has caught up.
@@ -52,9 +61,7 @@ def _add(desired: DesiredState, observed: ObservedState, joiner: Member) -> Acti
     if fault := desired.certificate_faults.get(joiner.ordinal):
         return Wait(f"{joiner.name} is not added. {fault}.", "BadCertificate")
     if joiner.ordinal in observed.record.kept:
-        why = f"The volume of {joiner.name} may hold writes that the restored data lacks, so it is kept."
-        advice = f"Copy what you need, then delete the PVC {joiner.identity.pvc} to let a new member join."
-        return Wait(f"{why} {advice}", "VolumeKept")
+        return wait_for_kept(desired, [joiner])
     if observed.has_foreign_data(joiner):
         return wait_for(observed, [joiner], "ForeignVolume")
     # etcd itself refuses a new member while a voter is down.

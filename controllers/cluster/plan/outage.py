@@ -1,19 +1,20 @@
 """Without a quorum: say exactly why, and touch no data unless `onQuorumLoss: Recover` allows it."""
 
+from common.api.names import CLIENT_PORT
 from common.api.status import CHANGING
 from common.etcd.members import quorum
 from common.gate import epoch_number
-from controllers.cluster.plan import restore
+from controllers.cluster.plan import deletions, restore
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import never_started, outdated, restore_command
+from controllers.cluster.plan.predicates import discard_command, names, restore_command
 from controllers.cluster.plan.state import ObservedState
 
 
 def start_over(desired: DesiredState, observed: ObservedState) -> Action | None:
     """A wrong spec kept members on emptyDirs from ever starting, and their next Pods will have no data."""
     record = observed.record
-    if desired.persistent or not _never_served(observed):
+    if not deletions.may_start_over(desired, observed):
         return None
     if epoch_number(record.epoch) == 1:
         why = "Bootstrapping again with the new spec, because no member has ever served."
@@ -82,6 +83,27 @@ def external_outage(observed: ObservedState, field: str) -> tuple[str, str]:
     return "NoQuorum" if "NoQuorum" in reasons else reason, f"{field} leads to no quorum ({problems})."
 
 
+def join_outage(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
+    join = observed.record.join
+    holders = deletions.in_doubt(observed)
+    if not (join and join.forgotten and holders):
+        return external_outage(observed, "spec.bootstrap.join")
+    why = (
+        f"The source no longer has {names(holders)} as members, and the operator did not remove them."
+        " If it has come back empty, they have the only copy of the data, so keep clients away from the source."
+    )
+    survivor = restore_command(desired, observed.record, "survivor")
+    if observed.survivors and desired.persistent:
+        keep = f"To go on with their data, run: {survivor}."
+    elif observed.survivors and desired.backs_up:
+        keep = f"To go on with their data, stop the source's Pods and run: {survivor}."
+    else:
+        forward = f"{desired.kubectl} port-forward {holders[0].name} {CLIENT_PORT}"
+        keep = f"To keep their data, run {forward} and then etcdctl snapshot save etcd.db, and restore that file."
+    give_up = f"Only if the source has all of the data, join it again with: {discard_command(desired, holders)}"
+    return "QuorumLost", f"{why} {keep} {give_up}"
+
+
 def _advice(desired: DesiredState, observed: ObservedState) -> str:
     if point := _recovery_point(desired, observed):
         return f"To recover, which can lose the latest writes: {restore_command(desired, observed.record, point)}"
@@ -94,10 +116,3 @@ def _recovery_point(desired: DesiredState, observed: ObservedState) -> str:
     if observed.survivors and (desired.persistent or desired.backs_up):
         return "survivor"
     return "latest" if desired.backs_up else ""
-
-
-def _never_served(observed: ObservedState) -> bool:
-    if any(voter.state or (voter.pod and voter.pod.was_ready) for voter in observed.voters):
-        return False  # etcd answers only once it has had a quorum
-    others = [voter for voter in observed.voters if not (never_started(voter) and outdated(observed, voter))]
-    return len(others) < quorum(len(observed.voters))

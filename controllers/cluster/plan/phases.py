@@ -7,6 +7,7 @@ from controllers.cluster.plan import (
     adoption,
     bootstrap,
     copies,
+    deletions,
     healing,
     hibernation,
     join,
@@ -99,6 +100,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or record_updates.reject_invalid_storage(desired, observed)
         or peer_tls.reject_other_urls(desired, observed)
         or hibernation.reject_on_empty_dirs(desired)
+        or membership.wait_for_kept(desired, deletions.kept(observed))
         or window.wait(desired, observed)
     )
 
@@ -106,7 +108,8 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
 def _joining(desired: DesiredState, observed: ObservedState) -> Action | None:
     share = join.share(desired, observed)
     return (
-        requests.take(desired, observed)
+        join.follow_source(observed)
+        or requests.take(desired, observed)
         or record_updates.follow_membership(share, observed)
         or healing.heal_pods(share, observed)
         or restore.wait_for_preparation(desired, observed)

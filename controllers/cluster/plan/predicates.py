@@ -1,6 +1,6 @@
 """Questions and small actions that several rules share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 from common.api.names import GROUP
@@ -67,12 +67,6 @@ def voters_losing_pvc(observed: ObservedState) -> list[Member]:
     """The voters whose PVC is being deleted, and lasts only as long as their Pod."""
     deleting = (voter for voter in observed.voters if voter.pvc and voter.pvc.deleting)
     return [v for v in deleting if v.pod and not v.pod.terminating and not observed.data_loss(v)]
-
-
-def should_hibernate(desired: DesiredState, observed: ObservedState) -> bool:
-    """A member whose PVC is being deleted would lose it with its Pod, and so would one on an emptyDir."""
-    keeps_data = desired.persistent and not voters_losing_pvc(observed)
-    return keeps_data and not (desired.replicas or observed.record.has_open_restore)
 
 
 def is_too_small(observed: ObservedState, pvc: PVC) -> bool:
@@ -207,6 +201,13 @@ def restarted_swap(observed: ObservedState) -> Swap | None:
     """The same swap under another epoch, which voids whatever the gates have built so far."""
     swap = observed.record.swap
     return swap and swap.model_copy(update={"epoch": next_epoch(observed)})
+
+
+def discard_command(desired: DesiredState, members: Sequence[Member]) -> str:
+    """The command by which a person gives up the data of these members."""
+    if all(member.pvc for member in members):
+        return f"{desired.kubectl} delete pvc {' '.join(member.identity.pvc for member in members)}"
+    return f"{desired.kubectl} delete pod {' '.join(member.name for member in members)}"
 
 
 def restore_command(desired: DesiredState, record: Record, point: str) -> str:

@@ -6,7 +6,7 @@ from common.digest import digest
 from common.etcd.members import Peer
 from common.kube.quantity import parse_quantity
 from common.units import format_bytes
-from controllers.cluster.plan import peer_tls
+from controllers.cluster.plan import deletions, peer_tls
 from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, default_quota
 from controllers.cluster.plan.member import ExternalMember, Member
@@ -75,6 +75,7 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
         return save(record, restore=tried.model_copy(update={"id": observed.token}))
     # Pods that are yet to join wait at their gates, so that none has to be scheduled when its turn comes.
     ordinals = (*(member.ordinal for member in peers), *desired_ordinals(desired, observed))
+    ordinals += tuple(deletions.pods_to_keep(observed))
     versions = [voter.state.version for voter in observed.voters if voter.state]
     all_answer = len(versions) == len(observed.voters)
     ids = [f"{member.peer.id:x}" for member in peers if member.peer]
@@ -88,7 +89,7 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
         replacing=[id for id in record.replacing if id in ids],
         positions={},
         revision_ceiling=_revision_ceiling(observed),
-        kept=[ordinal for ordinal in record.kept if _is_still_kept(observed.member(ordinal))],
+        kept=[member.ordinal for member in deletions.in_doubt(observed)],
     )
 
 
@@ -104,11 +105,6 @@ def _identity(member: Member, peer: Peer) -> MemberIdentity:
     urls = {"peer_url": peer.url, "client_url": peer.client_url or member.identity.client_url}
     fitting = {field: url for field, url in urls.items() if len(url) <= LONGEST_TEXT}
     return member.identity.model_copy(update={"id": f"{peer.id:x}", **fitting})
-
-
-def _is_still_kept(member: Member) -> bool:
-    emptied = member.gate and member.gate.disk == "empty"
-    return bool(member.pvc and member.pvc.has_been_used and not (member.peer or emptied))
 
 
 def set_auth(desired: DesiredState, observed: ObservedState) -> Action | None:

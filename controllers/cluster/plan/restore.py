@@ -12,7 +12,14 @@ from controllers.cluster.plan import deletions, staging
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
-from controllers.cluster.plan.predicates import initial_ordinals, names, outdated, restore_command, voters_losing_pvc
+from controllers.cluster.plan.predicates import (
+    discard_command,
+    initial_ordinals,
+    names,
+    outdated,
+    restore_command,
+    voters_losing_pvc,
+)
 from controllers.cluster.plan.state import ObservedState
 
 _SCHEDULING = timedelta(minutes=1)
@@ -97,15 +104,16 @@ def _storage_error(desired: DesiredState, observed: ObservedState, restore: Rest
         return "spec.backup: it is not set, so there is nothing to restore from."
     for member in voters_losing_pvc(observed) if observed.quorum else ():
         return f"The PVC {member.identity.pvc} is being deleted. Ask again when {member.name} has been replaced."
-    for ordinal in (kept for kept in observed.record.kept if kept < (desired.replicas or observed.record.size)):
-        why = f"The PVC {observed.member(ordinal).identity.pvc} is kept for writes that only it may hold."
-        return f"{why} The restore would overwrite it. Copy what you need, delete the PVC, and ask again."
+    for member in deletions.kept(observed):
+        if member.ordinal < (desired.replicas or observed.record.size) or not member.pvc:
+            why = f"The data of {member.name} is kept for writes that only it may hold. The restore would overwrite it."
+            return f"{why} Copy what you need, run {discard_command(desired, [member])}, and ask again."
     return ""
 
 
 def _follow_answer(desired: DesiredState, observed: ObservedState, restore: Restore, answer: Prepared) -> Action | None:
     record = observed.record
-    if restore.bootstrap and desired.bootstrap and answer.missing and desired.bootstrap.if_missing == "Empty":
+    if deletions.may_do_without_backup(desired, restore, answer):
         why = f"Bootstrapping an empty cluster, as spec.bootstrap.restore.ifMissing says: {answer.error}."
         return (action := begin_swap(desired, observed, "empty", None)) and replace(action, why=why, warning=True)
     if answer.error or answer.missing:
@@ -197,7 +205,7 @@ def _wait_for_safety_backup(
 ) -> Wait:
     why = f"The restore waits for a safety backup, because {names(members)} may hold writes that no backup has."
     skipping = restore_command(desired, observed.record, f"{restore.point} {SKIP_SAFETY_BACKUP}")
-    if not observed.quorum:
+    if observed.survivors and not observed.quorum:
         survivor = restore_command(desired, observed.record, "survivor")
         why += f" To keep those writes, bring the members back, or first run: {survivor}."
     return Wait(f"{why} To give them up, run: {skipping}", "AwaitingSafetyBackup")

@@ -7,22 +7,26 @@ from datetime import timedelta
 
 from common.api.record import Seal
 from common.etcd.members import FENCE
+from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, DisarmAlarm, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import should_hibernate
 from controllers.cluster.plan.state import ObservedState
 
 _HIBERNATION_WAITS = timedelta(minutes=10)
 _WAITING = "Waiting for the backup controller to archive the last writes."
 
 
+def should_hibernate(desired: DesiredState, observed: ObservedState) -> bool:
+    return deletions.may_stop_all(desired, observed) and not (desired.replicas or observed.record.has_open_restore)
+
+
 def release(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     if record.seal and (desired.paused or not (record.swap or should_hibernate(desired, observed))):
-        restore = record.restore
-        if restore and record.swap and observed.quorum:  # later writes would be missing from it
-            restore = restore.model_copy(update={"undo": ""})
-        return save(record, seal=None, restore=restore)
+        return save(record, seal=None)
+    restore = record.restore
+    if restore and restore.undo and record.swap and observed.quorum and not record.seal:
+        return save(record, restore=restore.model_copy(update={"undo": ""}))  # later writes would be missing from it
     if observed.fenced and not (record.seal or record.asleep):
         return DisarmAlarm("Letting the members take writes again.", (FENCE,))
     return None

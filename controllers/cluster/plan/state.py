@@ -46,6 +46,8 @@ class ObservedState:
     unknown_members: tuple[Peer, ...] = ()
     external_members: tuple[ExternalMember, ...] = ()
     """Those of spec.external or of spec.bootstrap.join. There are then no unknown members."""
+    forgotten: bool = False
+    """The source of a join has a quorum that knows nothing of our members. It does not count as `quorum`."""
     aenix: AenixSettings | None = None
     """Present while the members are the aenix operator's."""
     corrupt_alarms: tuple[Alarm, ...] = ()
@@ -98,8 +100,14 @@ class ObservedState:
     @property
     def source_may_run(self) -> bool:
         """A restore would then make a second cluster. The operator alone may be shut out, so the kubelet counts too."""
+        join = self.record.join
+        if not join:
+            return False
+        # It is another cluster by now. But emptyDirs are restored from a snapshot, which that etcd might give.
+        if join.forgotten and any(member.pvc for member in self.members):
+            return self.quorum
         signs = (m.state or m.ready or m.problem.reason == "LoginRefused" for m in self.external_members)
-        return self.record.join is not None and (self.quorum or any(signs))
+        return self.quorum or any(signs)
 
     @property
     def survivors(self) -> list[Member]:

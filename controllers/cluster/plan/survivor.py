@@ -1,6 +1,7 @@
 """Which member a `survivor` restore rebuilds the cluster from, and which volumes it must spare."""
 
 from common.api.record import MEMBER_OPTION
+from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.predicates import names, restore_command
@@ -22,14 +23,12 @@ def choose(desired: DesiredState, observed: ObservedState) -> Action | None:
     if not choices:
         return fail_restore(record, "No member has usable data. Restore a backup instead.")
     best = observed.member(max(choices, key=logs.__getitem__))
-    unseen = [voter for voter in observed.voters if voter.pvc and voter.pvc.has_been_used and not voter.gate]
-    ahead = [voter for voter in unseen if record.positions.get(voter.name, 0) > logs[best.ordinal][1]]
+    kept = deletions.kept_by_survivor(observed, best)
+    ahead = [m for m in kept if not m.gate and record.positions.get(m.name, 0) > logs[best.ordinal][1]]
     if ahead and not restore.member:
         command = restore_command(desired, record, f"survivor {MEMBER_OPTION}={best.name}")
         why = f"{ahead[0].name} has writes that {best.name} lacks, but its Pod does not start. Repair its node"
         return Wait(f"{why}. To give those writes up, run: {command}", "SurvivorUnavailable")
-    intact = [(m, m.gate) for m in observed.members if m.gate and (m.ordinal in logs or m.gate.no_vote)]
-    kept = unseen + [member for member, gate in intact if (gate.log_term, gate.log_index) > logs[best.ordinal][:2]]
     listed = names(kept)
     caveat = listed and f"The volumes of {listed} may hold later writes than {best.name}'s, and are kept."
     restore = restore.model_copy(update={"caveat": caveat})

@@ -6,10 +6,10 @@ After it no permit to build is given again, so no initial member can start twice
 
 from datetime import timedelta
 
-from common.api.record import Beginning
+from common.api.record import Beginning, Restore
 from common.etcd.members import quorum
 from common.kube.lease import Priority
-from controllers.cluster.plan import seal, survivor
+from controllers.cluster.plan import deletions, seal, survivor
 from controllers.cluster.plan.actions import STOP_SECONDS, Action, DeletePVC, RestartPods, SetPermits, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
@@ -22,7 +22,7 @@ from controllers.cluster.plan.predicates import (
     pvc_mismatch,
     wait_for,
 )
-from controllers.cluster.plan.restore import begin_swap
+from controllers.cluster.plan.restore import begin_swap, fail_restore
 from controllers.cluster.plan.state import ObservedState
 
 _SCHEDULING = timedelta(minutes=2)
@@ -48,12 +48,18 @@ class Stages:
         initial, able = set(self.swap.initial_members), set(initial_ordinals(self.desired, self.observed))
         unfit = initial - able or len(initial) < quorum(self.desired.replicas)
         if self.swap.source != "survivor" and self.desired.replicas and unfit:
-            return begin_swap(self.desired, self.observed, self.swap.source, restore)
+            return self._begin_again(restore)
         # The plan was lost, and its successor gives other bytes.
         if restore and answer and answer.id == restore.id and answer.checksum not in ("", restore.checksum):
             restore = restore.model_copy(update={"checksum": answer.checksum})
-            return begin_swap(self.desired, self.observed, self.swap.source, restore)
+            return self._begin_again(restore)
         return None
+
+    def _begin_again(self, restore: Restore | None) -> Action | None:
+        if members := deletions.newly_overwritten(self.desired, self.observed, self.swap):
+            why = f"The restore now needs the volumes of {names(members)}, which may hold writes that no backup has."
+            return fail_restore(self.record, f"{why} The old data stays. Ask again, so that it is backed up first.")
+        return begin_swap(self.desired, self.observed, self.swap.source, restore)
 
     def advance(self) -> Action | None:
         """Each stage has nothing to do once it is complete."""
@@ -125,7 +131,7 @@ class Stages:
 
     def _delete_unused_pvcs(self) -> Action | None:
         for member in self.observed.members:
-            unused = member.pvc and member.pvc.ours and not (member.pvc.mounted_before or member.gate)
+            unused = deletions.is_unused(self.observed, member) and not member.gate
             going = member.pvc and member.pvc.deleting and not member.pod
             if unused and not going and (why := pvc_mismatch(self.observed, member)):
                 return DeletePVC(f"Deleting the unused PVC of {member.name}: {why}.", member.ordinal)
@@ -170,9 +176,8 @@ class Stages:
 
     def _begin_epoch(self) -> Action | None:
         record, swap = self.record, self.swap
-        # The others keep their old data beside the new. One that was passed over may have the only copy of a write.
-        safe = swap.source != "backup" or (record.restore and record.restore.undo)
-        kept = [m.ordinal for m in self.passed_over if m.ordinal in record.voters and m.pvc and not safe]
+        newly_kept = deletions.kept_by_backup(self.observed, swap, self.passed_over)
+        kept = sorted({*record.kept, *(member.ordinal for member in newly_kept)})
         return save(
             record,
             f"Starting {names(self.initial_members)} on the new data.",
@@ -181,7 +186,8 @@ class Stages:
             epoch=swap.epoch,
             voters=swap.initial_members,
             members=[],
-            kept=sorted({*record.kept, *kept}),
+            kept=kept,
+            discardable=deletions.unneeded_in(self.observed, swap.epoch, [*swap.initial_members, *kept]),
             began=self._beginning(),
             seal=None,
             handled=record.handled

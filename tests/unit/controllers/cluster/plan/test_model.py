@@ -14,6 +14,18 @@ from tests.support.model import World
 from tests.support.model_faults import VERSIONS, change_spec, harm, inject_fault
 
 
+def settle(world):
+    """A person gives up the volumes that are kept. No removal by the operator may end that way."""
+    action = world.run(lambda action: action is None or action.reason in ("UnsafeVersion", "VolumeKept"))
+    if not action or action.reason != "VolumeKept":
+        return action
+    for ordinal in world.record.kept:
+        data = world.data(ordinal)
+        assert data is None or data.epoch != world.record.epoch
+        world.volumes[ordinal].deleting = True
+    return world.run(lambda action: action is None or action.reason == "UnsafeVersion")
+
+
 @pytest.mark.parametrize("seed", range(120))
 def test_the_promises_hold_through_changes_faults_and_crashes_and_the_cluster_converges(seed):
     random = Random(seed)
@@ -29,7 +41,7 @@ def test_the_promises_hold_through_changes_faults_and_crashes_and_the_cluster_co
     for pod in world.pods.values():
         pod.cut_off = False
     world.desired = replace(world.desired, config="final", replicas=world.desired.replicas or 3)
-    if world.run(lambda action: action is None or getattr(action, "reason", "") == "UnsafeVersion"):
+    if settle(world):
         # The planner may refuse only a jump. The way there must then work, one minor version at a time.
         wanted, running = world.desired.version, Version.parse(world.record.version)
         assert abs(wanted.minor - running.minor) == 2

@@ -11,6 +11,7 @@ from controllers.cluster.plan import actions
 from tests.support.model import BROKEN, PEER_TLS, URLS, World
 from tests.support.model_faults import harm, inject_fault
 from tests.support.model_moves import SOURCE, Aenix, Joined
+from tests.support.stories import passes
 
 
 def ask(world, **changes):
@@ -21,10 +22,10 @@ def until(world, reason):
     return world.run(lambda action: getattr(action, "reason", "") == reason)
 
 
-def storm(world, passes, changes):
+def storm(world, count, changes):
     """Our members suffer, and a member of the source is cut off for a while now and then."""
     random = world.random
-    for _ in range(passes):
+    for _ in range(count):
         if random.random() < 0.04:
             ask(world, **random.choice(changes))
         if random.random() < 0.04:
@@ -165,6 +166,7 @@ def test_a_learner_that_was_told_of_an_older_membership_is_added_again():
     ask(world, replicas=5)
     first = until(world, "Join")
     del world.etcd.peers[1]
+    world.data(1).expelled = True
     assert "has changed before it could start" in until(world, "Remove").why
     world.run()
     assert first.ordinal in world.etcd.voters
@@ -219,3 +221,62 @@ def test_a_step_of_peer_tls_that_breaks_a_member_can_be_taken_back(persistent):
     ask(world, config="mended")
     world.run()
     assert {peer.urls[0] for peer in world.etcd.peers.values()} == set(URLS[:3]) and world.record.tls == Tls()
+
+
+def source_comes_back_empty(**desired):
+    world = Joined(Random(0), **desired)
+    until(world, "AwaitingCutover")
+    world.catch_up()
+    world.restart_source_empty()
+    return world
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("change", [{}, {"replicas": 0}, {"requests": {"cutover": "yes"}}, {"recover": True}])
+def test_a_source_that_comes_back_empty_costs_none_of_our_data(size, persistent, change):
+    world = source_comes_back_empty(size=size, persistent=persistent)
+    before = [world.data(ordinal) for ordinal in range(size)]
+    ask(world, **change)
+    last = passes(world)[-1]
+    assert [world.data(ordinal) for ordinal in range(size)] == before
+    assert not any(volume.deleting for volume in world.volumes.values())
+    assert last.reason == "QuorumLost" and not world.record.has_data
+
+
+def test_a_learner_that_got_its_data_while_the_operator_was_away_is_not_taken_for_empty():
+    world = Joined(Random(0), size=1)
+    world.refused.add(actions.AddLearner)
+    world.run(lambda _: 0 in world.record.discardable)
+    world.refused.clear()
+    until(world, "Join")
+    for _ in range(5):
+        world.tick(1)
+    world.restart_source_empty()
+    assert passes(world)[-1].reason == "QuorumLost" and world.data(0)
+
+
+def test_the_survivor_takes_over_from_a_source_that_came_back_empty():
+    world = source_comes_back_empty()
+    written = world.etcd.acknowledged
+    assert "restore=survivor" in until(world, "QuorumLost").why
+    ask(world, requests={"restore": "survivor"})
+    world.run()
+    assert sorted(world.etcd.voters) == [0, 1, 2] and world.etcd.acknowledged > written and not world.record.join
+
+
+def test_the_only_copy_on_a_learner_is_not_replaced_without_a_word():
+    world = source_comes_back_empty(size=1)
+    assert "etcdctl snapshot save" in until(world, "QuorumLost").why
+    ask(world, requests={"restore": "latest"})
+    assert "m-0" in until(world, "AwaitingSafetyBackup").why
+
+
+def test_a_join_begins_again_once_the_volumes_that_the_source_forgot_are_deleted():
+    world = source_comes_back_empty()
+    assert "delete pvc data-m-0 data-m-1 data-m-2" in until(world, "QuorumLost").why
+    for ordinal in range(3):
+        world.volumes[ordinal].deleting = True
+    world.go_on_with_the_empty_source()
+    until(world, "AwaitingCutover")
+    assert world.record.has_data

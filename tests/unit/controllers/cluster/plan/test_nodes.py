@@ -60,7 +60,8 @@ def test_a_member_whose_node_dies_while_it_loads_its_data_is_replaced():
     world.tick(1)
     observed = world.observe()
     loading = with_member(observed, 2, pod=replace(observed.member(2).pod, started=False))
-    assert isinstance(plan(world.desired, loading), actions.RemoveMember)
+    noted = replace(loading, record=plan(world.desired, loading).record)
+    assert isinstance(plan(world.desired, noted), actions.RemoveMember)
 
 
 def test_an_evicted_member_that_still_serves_on_a_node_without_the_api_server_is_not_replaced():

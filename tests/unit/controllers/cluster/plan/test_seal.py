@@ -139,3 +139,48 @@ def test_a_new_cluster_starts_empty_only_in_a_folder_that_is_known_to_be_empty(f
 
 def test_a_new_cluster_starts_empty_whatever_its_folder_holds_if_the_spec_says_so():
     assert running(own_folder="here", starts_empty=True).has_quorum
+
+
+def test_no_undo_counts_once_the_fence_is_lifted():
+    world = running()
+    ask(world, requests={"restore": "latest"})
+    world.run(lambda _: world.record.restore and world.record.restore.undo)
+    ask(world, paused=True)
+    for cut_off in (True, False):
+        for pod in world.pods.values():
+            pod.cut_off = cut_off
+        passes(world, 5)
+    assert not world.etcd.fenced and not world.record.restore.undo
+
+
+def test_new_data_may_have_served_before_its_pods_were_deleted():
+    world = running()
+    ask(world, requests={"restore": "latest"})
+    reaches(world, "EpochBegun")
+    world.reconcile()
+    world.reconcile()
+    for _ in range(60):  # the operator is away
+        world.tick(1)
+    assert world.etcd.acknowledged and not world.record.settled
+    world.cordoned = {0, 1}
+    world.unattachable = {2}
+    for pod in world.pods.values():
+        pod.terminating = True
+    for _ in range(3):
+        world.tick(1)
+    ask(world, requests={"restore": "latest#2"})
+    assert passes(world, 10)[-1].reason == "AwaitingSafetyBackup"
+
+
+def test_a_member_that_was_left_out_of_the_safety_backup_keeps_its_volume_when_it_comes_back():
+    world = running()
+    world.cordoned = {2}
+    world.pods[2].terminating = True
+    passes(world, 20)
+    data = world.data(2)
+    world.pods[1].terminating = world.volumes[1].deleting = True
+    passes(world, 10)
+    ask(world, requests={"restore": "latest"})
+    world.run(lambda _: world.record.swap)
+    world.cordoned = set()
+    assert passes(world, 80)[-1].reason == "VolumeKept" and world.data(2) is data
