@@ -48,6 +48,8 @@ class Gate:
         if self._name in config.adopting.split(",") and self._holds_unmarked_own_data():
             write_marker(volume.data, current)
         disk, marker, route_fault = volume.contents(), read_marker(volume.data), None
+        if disk == "empty" and any(old.is_foreign_to(current) for old in volume.set_aside()):
+            disk = "foreign"
         other_cluster = self._other_cluster(config) if disk == "data" else ""
         if config.epoch and not config.next_epoch:
             if disk == "data" and marker == current and not other_cluster:
@@ -68,6 +70,7 @@ class Gate:
         staged = read_marker(volume.staged)
         marker = marker if marker and disk == "data" else DataDirMarker("", "")
         term, index = self._position or (0, 0)
+        adoptable = disk == "foreign" and self._holds_unmarked_own_data()
         failure = self._failure  # read once, because the builder thread may replace it at any moment
         return GateStatus(
             pod_uid=self._pod_uid,
@@ -84,6 +87,8 @@ class Gate:
             building=self._builder.is_alive() and any(volume.work.glob("*")),
             error=route_fault or (failure.cause if failure.epoch == config.next_epoch else ""),
             copied_from=other_cluster,
+            adoptable=adoptable,
+            series=volume.series() if adoptable else "",
         )
 
     def finish(self) -> None:

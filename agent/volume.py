@@ -41,6 +41,14 @@ def _flush(*paths: Path) -> None:
         os.close(descriptor)
 
 
+def _entries(directory: Path) -> list[Path]:
+    """glob() would call a directory empty that it cannot read."""
+    try:
+        return list(directory.iterdir())
+    except FileNotFoundError:
+        return []
+
+
 def _remove(*directories: Path) -> None:
     for directory in directories:
         shutil.rmtree(directory, ignore_errors=True)
@@ -54,11 +62,12 @@ class Volume:
         self.previous = root / "previous.etcd"
         self.unsettled = root / "unsettled.etcd"
         self.work = root / "work.etcd"
+        self._database = self.data / "member/snap/db"
 
     @property
     def has_log(self) -> bool:
         """Without a log there is no member: an etcd that found its directory wiped leaves only a blank database."""
-        return any(self.data.glob("member/wal/*.wal"))
+        return any(path.suffix == ".wal" for path in _entries(self.data / "member/wal"))
 
     def contents(self) -> Literal["empty", "data", "foreign"]:
         if read_marker(self.data):
@@ -66,13 +75,34 @@ class Volume:
         expected = {self.data, self.staged, self.previous, self.unsettled, self.work}
         # A gate may have died while it wrote the marker. `fixtures` has etcd's self-signed certificates.
         half_written = {self.data / name for name in ("member", "fixtures", _MARKER_FILE)}
-        stray = {*self.root.iterdir(), *self.data.glob("*")} - expected - half_written
-        return "foreign" if self.has_log or {path.name for path in stray} - _PLATFORM_ENTRIES else "empty"
+        stray = {*self.root.iterdir(), *_entries(self.data)} - expected - half_written
+        has_files = bool({path.name for path in stray} - _PLATFORM_ENTRIES)
+        return "foreign" if has_files or self.has_log or self._has_keys() else "empty"
+
+    def _has_keys(self) -> bool:
+        """Someone may have put a snapshot in the database's place."""
+        try:
+            with self._database.open("rb") as file:
+                return bool(Database(file).last_key(b"key"))
+        except (FileNotFoundError, BackupRefused):
+            return False
+
+    def set_aside(self) -> list[DataDirMarker]:
+        return [marker for marker in map(read_marker, (self.previous, self.unsettled)) if marker]
+
+    def series(self) -> str:
+        """The minor version that the members last agreed on, if the database says."""
+        try:
+            with self._database.open("rb") as file:
+                version = dict(Database(file).records(b"cluster"))[b"clusterVersion"]
+            return version.decode().rpartition(".")[0][:8]
+        except (OSError, BackupRefused, ValueError, KeyError):
+            return ""
 
     def peer_urls(self) -> list[str]:
         """The peers that etcd would dial on this data. If the database is unreadable, etcd itself reports that."""
         try:
-            with (self.data / "member/snap/db").open("rb") as file:
+            with self._database.open("rb") as file:
                 members = [json.loads(member) for _, member in Database(file).records(b"members")]
             return [str(url) for member in members for url in member["peerURLs"]]
         except (OSError, BackupRefused, ValueError, KeyError, TypeError):

@@ -118,6 +118,10 @@ class GateStatus(Message):
     """Why the directory for the next epoch could not be built, or which route to an external peer fails."""
     copied_from: str = ""
     """The namespace and name of the cluster whose members the data would dial, if that is not this one."""
+    adoptable: bool = False
+    """The data has no marker, and names this very cluster's peers, as the aenix operator's does."""
+    series: str = ""
+    """The minor version that wrote adoptable data."""
 
 
 def cluster_of(peer_url: str) -> str:

@@ -1,7 +1,10 @@
 """Moving in, and changing TLS, under a writer and an open watch. `make test-moves` also kills the operator."""
 
 import base64
+import os
+import re
 import signal
+import subprocess
 from contextlib import nullcontext
 
 import grpc
@@ -16,7 +19,7 @@ from sandbox.cache import CHECKOUT
 from tests.support import pki, sources
 from tests.support.backups import sandbox_location
 from tests.support.kills import killed_after
-from tests.support.node import EtcdCluster, firewall, get, wait
+from tests.support.node import EtcdCluster, firewall, get, process_of, wait
 from tests.support.plugin import plugin, plugin_json
 from tests.support.traffic import traffic
 
@@ -40,6 +43,12 @@ def versions(namespace):
 def membership(cluster):
     reply = cluster.call(rpc.ClusterStub, "MemberList", rpc.MemberListRequest(linearizable=True))
     return {member.name: member for member in reply.members}
+
+
+def pvc_uids(cluster):
+    """Of the PVCs that are not being deleted."""
+    found = (pvc["metadata"] for pvc in cluster.pvcs().values())
+    return {metadata["name"]: metadata["uid"] for metadata in found if "deletionTimestamp" not in metadata}
 
 
 def flags(cluster, name):
@@ -109,6 +118,23 @@ def test_an_adopted_cluster_gets_its_own_peer_certificates_and_outlives_its_etcd
     cluster.kubectl("delete", "etcdcluster", "main", "--cascade=foreground")
     assert "traffic" in cluster.apply(security=security).settled().keys()
     assert sorted(cluster.pvcs()) == ["store-main-0", "store-main-1", "store-main-2"]
+
+
+@long
+@pytest.mark.parametrize("claim", ["store", "data"])
+def test_an_aenix_cluster_that_is_deleted_before_its_adoption_comes_back_with_its_data(cluster, claim):
+    storage = {"volumeClaimTemplate": {"metadata": {"name": claim}}}
+    sources.aenix(cluster, claim=claim, storage=storage).put("before")
+    cluster.wait_for("Synchronized", "False", "AwaitingAdoption")
+    ids = cluster.member_ids()
+    volumes = pvc_uids(cluster)
+    cluster.kubectl("delete", "etcdcluster", "main", "--cascade=foreground")
+    wait(lambda: not cluster.pods())
+    assert "before" in cluster.apply(storage=storage).settled().keys()
+    assert pvc_uids(cluster) == volumes
+    assert cluster.member_ids() == ids
+    assert cluster.status["version"] == "v3.5.12"
+    cluster.assert_members_agree()
 
 
 @long
@@ -182,6 +208,36 @@ def test_trust_and_routes_are_checked_and_a_join_can_be_withdrawn(cluster, steps
         clients.move_to(cluster)
         cluster.request("cutover", "yes").settled()
     assert sorted(membership(cluster)) == ["main-0", "main-1", "main-2"]
+
+
+@long
+def test_a_source_that_comes_back_empty_costs_no_volume_and_the_command_in_status_recovers(cluster):
+    old = sources.plain(cluster.namespace, persistent=False)
+    cluster.apply(bootstrap=JOIN).wait_for("Synchronized", "False", "AwaitingCutover")
+    old.put("before")
+    wait(lambda: "before" in cluster.keys("main-0"))
+    volumes = pvc_uids(cluster)
+
+    # Members of ours that ran meanwhile could win the election, and fill the empty source again.
+    for member in cluster.pods():
+        cluster.signal(member, signal.SIGSTOP)
+    old.kubectl("scale", "statefulset/old", "--replicas=0")
+    wait(lambda: not old.pods())
+    old.kubectl("scale", "statefulset/old", "--replicas=3")
+    wait(lambda: old.get("StatefulSet")["status"].get("readyReplicas") == 3)
+    for pod in cluster.pods().values():
+        if process := process_of(pod, "etcd"):
+            os.kill(process, signal.SIGCONT)
+    assert "before" not in old.keys()
+
+    wait(lambda: cluster.condition("Ready")["reason"] == "QuorumLost" or pvc_uids(cluster) != volumes)
+    assert pvc_uids(cluster) == volumes
+    command = re.search(r"kubectl [^']*'[^']*survivor[^']*'", cluster.condition("Ready")["message"])
+    subprocess.run(command[0], shell=True, check=True)
+    wait(lambda: cluster.status.get("restore", {}).get("phase") == "Succeeded")
+    assert "before" in cluster.settled().keys()
+    assert sorted(membership(cluster)) == ["main-0", "main-1", "main-2"]
+    cluster.assert_members_agree()
 
 
 @long

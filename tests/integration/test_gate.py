@@ -82,6 +82,33 @@ def test_a_join_permit_opens_only_an_empty_volume_in_its_own_epoch(gate, volume)
     assert gate.attempt(NEXT, Permit("2-b", "join")).disk == "data"
 
 
+def test_a_log_that_cannot_be_listed_is_not_taken_for_an_empty_volume(gate, volume):
+    give_data(volume)
+    log = volume.data / "member/wal"
+    log.rename(volume.data / "member/out-of-reach")
+    log.symlink_to(log)  # permissions would not stop root
+    with pytest.raises(OSError, match="symbolic links"):
+        gate.attempt(CURRENT, Permit("1-a", "join"))
+    assert (volume.data / "member/out-of-reach/0-0.wal").exists()
+
+
+@pytest.mark.parametrize("has_keys", [True, False])
+def test_a_database_without_a_log_or_a_marker_is_someones_data_unless_it_is_blank(gate, volume, tmp_path, has_keys):
+    with scratch_etcd("3.6", volume.data) as address, Endpoint(address).sync_channel() as channel:
+        if has_keys:
+            rpc.KVStub(channel).Put(rpc.PutRequest(key=b"precious"))
+            eventually(lambda: b"precious" in (volume.data / "member/snap/db").read_bytes())
+    shutil.rmtree(volume.data / "member/wal")
+    assert gate.attempt(CURRENT, None).disk == ("foreign" if has_keys else "empty")
+
+
+def test_data_that_another_cluster_has_set_aside_is_not_an_empty_volume(gate, volume):
+    give_data(volume)
+    volume.data.rename(volume.previous)
+    assert gate.attempt(CURRENT, None).disk == "empty"
+    assert gate.attempt(GateConfig("another line", "1-a"), Permit("1-a", "join")).disk == "foreign"
+
+
 def test_half_a_marker_is_nobodys_data(gate, volume):
     volume.data.mkdir()
     (volume.data / "operator.json").touch()
@@ -245,7 +272,9 @@ def test_unmarked_data_is_adopted_only_for_a_named_member_of_this_very_cluster(
     with scratch_etcd("3.5", volume.data, f"--initial-cluster=scratch={url}", f"--initial-advertise-peer-urls={url}"):
         pass
     gate = Gate(volume, "m-0", "uid", tmp_path / "no-secret", namespace)
-    assert gate.attempt(CURRENT, None).disk == "foreign"
+    found = gate.attempt(CURRENT, None)
+    assert (found.disk, found.adoptable) == ("foreign", namespace == "team")
+    assert found.series == ("3.5" if found.adoptable else "")
     assert (gate.attempt(GateConfig("line", "1-a", adopting=adopting), None) is None) == passes
     assert (read_marker(volume.data) is not None) == passes
 

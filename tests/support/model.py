@@ -280,6 +280,8 @@ class World:
     def _gate_passes(self, ordinal, pod, volume):
         seen, permit, volume.is_new = pod.gate_config, pod.permit, False
         if volume.data and not volume.data.marked:
+            if not seen.epoch:
+                return False
             assert f"m-{ordinal}" in seen.adopting.split(","), "a gate takes a member's data for foreign"
             volume.data.marked = True
         if volume.staged and volume.staged.epoch == seen.epoch:
@@ -363,6 +365,8 @@ class World:
                 else {}
             )
             found |= {"log_index": data.writes, "damaged": data.corrupt} if data else {}
+            if data and not data.marked:
+                found = {"disk": "foreign", "adoptable": True, "series": f"3.{self.epochs[data.epoch].minor}"}
             staged = volume.staged.epoch if volume.staged else ""
             seen["gate"] = GateStatus("", pod.gate_config.epoch, pod.gate_config.next_epoch, staged=staged, **found)
         if pod and pod.stage == "down" and not pod.broken and (data is None or data.corrupt):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from common.api.record import Inherited, PeerTls
+from common.api.record import Inherited, PeerTls, Record
 from common.etcd.members import MemberState, Peer, quorum
 from common.etcd.versions import DEFAULT
 from common.gate import GateConfig
@@ -10,7 +10,7 @@ from common.kube.quantity import parse_quantity
 from controllers.cluster.plan import actions
 from controllers.cluster.plan.join import without_stranger
 from controllers.cluster.plan.member import HEALTHY, ExternalMember, Problem
-from controllers.cluster.plan.state import AenixSettings
+from controllers.cluster.plan.state import AenixSettings, LeftBehind
 from tests.support.model import Data, Etcd, Pod, Volume, World
 
 SOURCE = 100
@@ -115,6 +115,15 @@ class Aenix(Inhabited):
         self.peer_tls, self.size = PeerTls("https", "SelfSigned"), replicas
         self.populate(dict(enumerate(self.desired.peer_urls[:replicas])), self.peer_tls)
 
+    def delete_and_apply(self):
+        """The StatefulSet and the Pods go with the EtcdCluster, and so does status, which had the only record."""
+        self.epochs = {"": self.etcd}
+        for volume in self.volumes.values():
+            volume.data.epoch = ""
+        self.record = self.applied = Record()
+        self.pods.clear()
+        self.size = 0
+
     def _run_stateful_set(self, ordinal):
         if self.applied.version:
             super()._run_stateful_set(ordinal)
@@ -125,9 +134,13 @@ class Aenix(Inhabited):
         observed = super().observe()
         if self.record.epoch and not self.record.unmanaged:
             return observed
+        if not self.size:
+            ordinals = tuple(ordinal for ordinal, volume in self.volumes.items() if volume.data)
+            return replace(observed, left_behind=(LeftBehind(Inherited(claim="data"), ordinals),))
         return replace(observed, aenix=AenixSettings(Inherited(claim="data" * self.desired.persistent), "etcd"))
 
     def _act(self, action, crash):
         only_notes = isinstance(action, actions.SaveRecord) and action.record.unmanaged
-        assert self.desired.requests.get("adopt") or only_notes or isinstance(action, actions.Wait), "a change unasked"
+        may_change = self.desired.requests.get("adopt") or not self.size
+        assert may_change or only_notes or isinstance(action, actions.Wait), "a change unasked"
         super()._act(action, crash)

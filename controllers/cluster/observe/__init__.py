@@ -17,7 +17,7 @@ from common.kube.credentials import Credentials
 from common.kube.target import list_external_pods, target_of
 from common.units import now
 from controllers.cluster import rollout_slots
-from controllers.cluster.observe.aenix import aenix_settings
+from controllers.cluster.observe.aenix import aenix_settings, left_behind
 from controllers.cluster.observe.drift import check_storage, list_writes
 from controllers.cluster.observe.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log, was_expelled
 from controllers.cluster.observe.external import external_members
@@ -127,6 +127,7 @@ async def _state(
     if not agree:  # a member that will not start beside a different peer may be the one that is right
         members = [replace(m, damage="") if m.damage == DIVERGED else m for m in members]
     backup_ready = cluster.condition("BackupReady")
+    ids = await assigned_ids(ctx, record)
     return ObservedState(
         now=now(),
         token=secrets.token_hex(4),
@@ -139,10 +140,11 @@ async def _state(
         unknown_members=unknown,
         external_members=external,
         aenix=aenix_settings(inventory) if inventory.awaits_adoption(record) else None,
+        left_behind=left_behind(inventory, ids[0]) if cluster.spec.is_persistent and not record.epoch else (),
         corrupt_alarms=tuple(alarms),
         hashes_agree=agree and len(healthy) == size,
         classes=inventory.classes,
-        assigned_ids=await assigned_ids(ctx, record),
+        assigned_ids=ids,
         has_rollout_slot=rollout_slots.has_rollout_slot(ctx),
         prepared=status.prepared,
         is_verifying=cluster.condition("RestorePrepared").reason == "Proving",

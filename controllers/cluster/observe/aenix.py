@@ -6,9 +6,27 @@ from common.api.model import Json
 from common.api.names import DATA_DIRECTORY, VOLUME_PATH
 from common.api.record import Inherited
 from common.kube.pods import data_volume, etcd_container, etcd_flags, quota_of
+from common.kube.quantity import parse_quantity
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
 from controllers.cluster.plan.desired import LONGEST_TEXT
-from controllers.cluster.plan.state import AenixSettings
+from controllers.cluster.plan.state import AenixSettings, LeftBehind
+
+_QUOTA_SHARE = 0.95
+_COMPACTION = "5m"
+
+
+def left_behind(inventory: Inventory, user: int) -> tuple[LeftBehind, ...]:
+    """No Pod is left to read the settings from, so they are the aenix operator's defaults."""
+    by_claim = inventory.aenix_pvcs
+    named = inventory.cluster.spec.storage.volume_claim_template.metadata.name or "data"
+    found = []
+    for claim in [named] if named in by_claim else by_claim:
+        sizes = (str(pvc["spec"]["resources"]["requests"]["storage"]) for pvc in by_claim[claim].values())
+        size = min(sizes, key=parse_quantity)
+        quota = int(parse_quantity(size) * _QUOTA_SHARE)
+        inherited = Inherited(claim=claim, size=size, quota=quota, compaction=_COMPACTION, user=user)
+        found.append(LeftBehind(inherited, tuple(by_claim[claim])))
+    return tuple(found)
 
 
 def aenix_settings(inventory: Inventory) -> AenixSettings:

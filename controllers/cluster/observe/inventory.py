@@ -1,6 +1,7 @@
 """Reads a cluster's Kubernetes objects, and finds the true record among its copies."""
 
 import asyncio
+import re
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +12,7 @@ from common.api.names import ORDINALS
 from common.api.record import FORMAT, Record
 from common.kube.pods import lacks_gate
 from controllers.cluster.resources.config_map import RECORD, config_map_name, record_fault, stored_record
+from controllers.cluster.resources.stateful_set import LINEAGE
 from controllers.runtime.context import Context
 
 PVC_KIND = "PersistentVolumeClaim"
@@ -45,7 +47,33 @@ class Inventory:
     @property
     def pvcs_with_data(self) -> list[str]:
         staying = (pvc for pvc in map(self._named_pvc, ORDINALS) if pvc and not self._is_going(pvc))
-        return [pvc["metadata"]["name"] for pvc in staying if (copy := stored_record(pvc)) and copy.epoch]
+        recorded = [pvc for pvc in staying if (copy := stored_record(pvc)) and copy.epoch]
+        left = [pvc for pvcs in self.aenix_pvcs.values() for pvc in pvcs.values()]
+        return [pvc["metadata"]["name"] for pvc in (*recorded, *left)]
+
+    @property
+    def aenix_pvcs(self) -> dict[str, dict[int, Json]]:
+        """By claim template and ordinal: the bound PVCs that have this cluster's labels, and no trace of us."""
+        found: dict[str, dict[int, Json]] = {}
+        for (kind, name), pvc in sorted(self.objects.items()):
+            parts = re.fullmatch(rf"([-a-z0-9]{{1,63}})-{re.escape(self.cluster.name)}-([0-9])", name)
+            if kind == PVC_KIND and parts and int(parts[2]) in ORDINALS and self._is_left_behind(pvc, parts[1]):
+                found.setdefault(parts[1], {})[int(parts[2])] = pvc
+        return found
+
+    def _is_left_behind(self, pvc: Json, claim: str) -> bool:
+        metadata = pvc["metadata"]
+        if not self.cluster.selector.items() <= metadata.get("labels", {}).items():
+            return False
+        if {RECORD, LINEAGE} & metadata.get("annotations", {}).keys() or self._is_going(pvc):
+            return False
+        # One of our own loses its annotation if its volume turns out to hold someone's files.
+        may_be_ours = claim == "data" and metadata["creationTimestamp"] >= self._created
+        return bool(pvc["spec"].get("volumeName")) and not may_be_ours
+
+    @property
+    def _created(self) -> str:
+        return str(self.cluster.raw["metadata"]["creationTimestamp"])
 
     @property
     def config_map(self) -> Json | None:
@@ -109,12 +137,15 @@ def _newest(copies: Iterable[Record]) -> Record:
 
 
 def _claim(cluster: Cluster, objects: dict[tuple[str, str], Json]) -> str:
-    """It is needed to find the PVCs, so any copy of the record may give it. It never changes."""
+    """It is needed to find the PVCs, so any copy of the record may give it. It is fixed once there is data."""
     ours = {("ConfigMap", config_map_name(cluster))}
     # A PVC must have the name that its own copy gives it.
     copies = ((key, copy) for key, found in objects.items() if (copy := stored_record(found)) and copy.epoch)
     claims = (c.claim for key, c in copies if key in ours or key[1].rpartition("-")[0] == f"{c.claim}-{cluster.name}")
-    return cluster.status.record.claim if cluster.status.record.epoch else next(claims, "data")
+    if cluster.status.record.epoch:
+        return cluster.status.record.claim
+    without_data = stored_record(objects.get(("ConfigMap", config_map_name(cluster)))) or cluster.status.record
+    return next(claims, without_data.claim)
 
 
 async def take_inventory(ctx: Context) -> tuple[Inventory, Record]:

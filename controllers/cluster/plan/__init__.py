@@ -15,7 +15,17 @@ from dataclasses import replace
 from common.api.record import Phase
 from common.api.status import AWAITING_WINDOW, CHANGING
 from common.etcd.members import address_of
-from controllers.cluster.plan import copies, deletions, phases, record_updates, restore, seal, unmanaged, versions
+from controllers.cluster.plan import (
+    adoption,
+    copies,
+    deletions,
+    phases,
+    record_updates,
+    restore,
+    seal,
+    unmanaged,
+    versions,
+)
 from controllers.cluster.plan.actions import Action, SyncResources, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.state import Blocker, ObservedState
@@ -75,7 +85,13 @@ def _accept_spec(desired: DesiredState, observed: ObservedState) -> Action | Non
     has_a_secret = desired.tls.peer_secret or record.tls.peer_secret
     if record.epoch and record.peer_tls.certificate == "Secret" and not has_a_secret:
         return Wait(f"{why} Revert the spec: peerSecret can be removed only while the members run.", "InvalidSpec")
-    rules = (record_updates.follow_spec, versions.follow_format, versions.accept, record_updates.update_template_hash)
+    rules = (
+        adoption.follow_volumes,
+        record_updates.follow_spec,
+        versions.follow_format,
+        versions.accept,
+        record_updates.update_template_hash,
+    )
     merged = None
     for rule in (record_updates.remember_requests, *(() if desired.invalid else rules)):
         if action := rule(desired, observed):

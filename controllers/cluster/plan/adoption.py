@@ -6,12 +6,15 @@ from dataclasses import replace
 from common.api.names import GROUP
 from common.api.status import AWAITING_ADOPTION
 from common.digest import digest
-from common.etcd.versions import OLDEST, SERIES
-from controllers.cluster.plan.actions import Action, Wait, save
+from common.etcd.versions import OLDEST, SERIES, Version
+from controllers.cluster.plan.actions import Action, RestartPods, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import pvc_mismatch
+from controllers.cluster.plan.predicates import outdated, pvc_mismatch, wait_for
 from controllers.cluster.plan.requests import open_request
 from controllers.cluster.plan.state import ObservedState
+
+_AENIX_VERSION = "v3.5.12"
+"""What the aenix operator runs unless the manifest names an image."""
 
 
 def obstacles(desired: DesiredState, observed: ObservedState) -> list[str]:
@@ -84,6 +87,52 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
         restart_requested=desired.window is not None,
         backup_for="",
     )
+
+
+def follow_volumes(_: DesiredState, observed: ObservedState) -> SaveRecord | None:
+    """The aenix operator's members went with an earlier EtcdCluster. Our Pods must be able to read what they left."""
+    record = observed.record
+    inherited = observed.left_behind[0].inherited if observed.left_behind else None
+    on_empty_dirs = record.inherited and not record.inherited.claim
+    if record.epoch or on_empty_dirs or inherited == record.inherited:
+        return None
+    if inherited:
+        why = "The aenix operator has left PVCs of this cluster. Looking for their data."
+    else:
+        why = "The PVCs that the aenix operator left are empty or gone."
+    return save(
+        record,
+        why,
+        "VolumesFound",
+        inherited=inherited,
+        version=_AENIX_VERSION if inherited else "",
+        restart=digest(inherited and inherited.dump()),  # the template's hash does not cover what is inherited
+        swap=None,
+        restore=None,
+    )
+
+
+def inspect_volumes(observed: ObservedState) -> Action | None:
+    """None once members may start on the PVCs that were left. Each Pod will start with the settings that it has."""
+    if len(observed.left_behind) > 1:
+        claims = " and ".join(found.inherited.claim for found in observed.left_behind)
+        why = f"The aenix operator has left PVCs of the claim templates {claims}."
+        return Wait(f"{why} Name the right one in spec.storage.volumeClaimTemplate.metadata.name.", "ForeignVolume")
+    members = observed.members[: observed.record.size]
+    for member in members:
+        if member.pod and not member.pod.terminating and outdated(observed, member):
+            return RestartPods(f"Restarting {member.name} with the settings of the data.", (member.ordinal,))
+    if action := wait_for(observed, (member for member in members if not member.gate)):
+        return action
+    gates = [member.gate for member in members if member.gate]
+    if not any(gate.adoptable or gate.disk == "data" for gate in gates):
+        foreign = wait_for(observed, filter(observed.has_foreign_data, members), "ForeignVolume")
+        return foreign or Wait("Waiting for the empty PVCs to be noted as this cluster's.")
+    series = max(gate.series for gate in gates)
+    if series not in ("", Version.parse(observed.record.version).series):
+        why = f"The PVCs hold data of etcd {series}. Set spec.version to a {series} release, and upgrade afterwards."
+        return Wait(why, "UnsafeVersion")
+    return None
 
 
 def end(observed: ObservedState) -> Action | None:

@@ -2,10 +2,10 @@
 
 from common.api.status import BACKUPS_EXIST
 from common.gate import epoch_number
-from controllers.cluster.plan import deletions, join
+from controllers.cluster.plan import adoption, deletions, join
 from controllers.cluster.plan.actions import Action, RestartPods, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import wait_for
+from controllers.cluster.plan.predicates import next_epoch, wait_for
 from controllers.cluster.plan.restore import begin_swap, request_restore
 from controllers.cluster.plan.state import ObservedState
 
@@ -64,19 +64,40 @@ def recover_record(desired: DesiredState, observed: ObservedState) -> Action | N
         if member.pod and not member.pod.terminating and not member.pod.past_gate:
             return RestartPods(f"Deleting the Pod {member.name}, so that its deleted PVC can go.", (member.ordinal,))
         return Wait(f"Waiting for the deleted PVC {member.identity.pvc} to go.")
-    if not markers:
+    if observed.left_behind and (action := adoption.inspect_volumes(observed)):
+        return action
+    if not (markers or observed.left_behind):
         return None
     if len({lineage for lineage, _ in markers}) > 1:
         why = "The PVCs hold the data of different clusters, so the operator leaves them alone."
         return Wait(f"{why} Delete those that do not belong to this cluster.", "ForeignVolume")
     if action := wait_for(observed, (m for m in observed.members[: record.size] if not m.gate)):
         return action
-    lineage, epoch = max(markers, key=lambda marker: epoch_number(marker[1]))
-    voters = [m.ordinal for m in observed.members if m.pvc]
-    changes = {"lineage": lineage, "epoch": epoch, "voters": voters, "size": max(record.size, *(v + 1 for v in voters))}
-    changes["kept"] = deletions.kept_without_record(observed, epoch)
+    first = (record.lineage, next_epoch(observed))
+    lineage, epoch = max(markers, key=lambda marker: epoch_number(marker[1]), default=first)
+    return _take_up(desired, observed, lineage, epoch)
+
+
+def _take_up(desired: DesiredState, observed: ObservedState, lineage: str, epoch: str) -> Action | None:
+    record = observed.record
+    voters = [member.ordinal for member in observed.members if member.pvc]
+    unmarked = [member.name for member in observed.members if member.gate and member.gate.adoptable]
     handled = record.requests.add("restore", desired.requests.get("restore", ""))
-    if keys := desired.requests.get("restore-keys"):
-        handled = handled.add("restore-keys", keys)
-    why = "The PVCs hold this cluster's data, so the members start on it. An existing restore annotation is not run."
-    return save(record, why, "Adopted", swap=None, restore=None, handled=handled, **changes)
+    for kind in ("restore-keys", "adopt"):
+        if request := desired.requests.get(kind):
+            handled = handled.add(kind, request)
+    return save(
+        record,
+        "The PVCs hold this cluster's data, so the members start on it. An existing restore annotation is not run.",
+        "Adopted",
+        lineage=lineage,
+        epoch=epoch,
+        voters=voters,
+        size=max(record.size, *(ordinal + 1 for ordinal in voters)),
+        kept=deletions.kept_without_record(observed, epoch),
+        adopting=unmarked if observed.left_behind else [],
+        auth=desired.auth and bool(observed.left_behind),
+        swap=None,
+        restore=None,
+        handled=handled,
+    )

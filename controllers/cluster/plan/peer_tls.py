@@ -36,6 +36,8 @@ def initial(desired: DesiredState, observed: ObservedState) -> PeerTls:
     if record.epoch and (record.voters or not record.join):
         return record.peer_tls
     scheme = (record.peer_url if record.join else next(iter(source), desired.peer_urls[0])).partition(":")[0]
+    if observed.left_behind:  # the aenix operator's members always listen on https
+        scheme = "https"
     return PeerTls(scheme, "Secret" if desired.tls.peer_secret else "SelfSigned" if scheme == "https" else "")
 
 

@@ -20,6 +20,7 @@ _REVISION_STEP = 10**9
 def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
     record = observed.record
     peer = record.with_peer_tls(peer_tls.initial(desired, observed), desired.peer_urls[0])
+    left = [ordinal + 1 for found in observed.left_behind for ordinal in found.ordinals]
     return save(
         record,
         lineage=record.lineage or observed.token,
@@ -27,7 +28,7 @@ def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | 
         peer_certificate=peer.peer_certificate,
         tls=_secrets_in_use(desired, observed),
         swap=record.swap if peer.peer_url == record.peer_url else restarted_swap(observed),
-        size=record.size if record.epoch else desired.replicas,
+        size=record.size if record.epoch else max([desired.replicas, *left]),
         volume_size=record.volume_size if _shrinks(desired, observed) else desired.volume_size,
         storage_class=record.storage_class if _lacks_class(desired, observed) else desired.storage_class,
         pod_user=observed.assigned_ids[0],

@@ -32,6 +32,13 @@ class AenixSettings(NamedTuple):
     """Why our own Pods could not take their place."""
 
 
+class LeftBehind(NamedTuple):
+    """The PVCs of one claim template that have this cluster's labels, but were made by the aenix operator."""
+
+    inherited: Inherited
+    ordinals: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class ObservedState:
     now: datetime
@@ -50,6 +57,8 @@ class ObservedState:
     """The source of a join has a quorum that knows nothing of our members. It does not count as `quorum`."""
     aenix: AenixSettings | None = None
     """Present while the members are the aenix operator's."""
+    left_behind: tuple[LeftBehind, ...] = ()
+    """Looked for only while the cluster has no data."""
     corrupt_alarms: tuple[Alarm, ...] = ()
     hashes_agree: bool = False
     classes: Mapping[str, bool] = field(default_factory=dict)

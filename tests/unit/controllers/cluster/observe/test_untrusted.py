@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from common.api.cluster import Cluster
 from common.api.names import GROUP, MADE_FOR, SERVING
 from common.gate import DataDirMarker, GateStatus
+from controllers.cluster.observe.aenix import left_behind
 from controllers.cluster.observe.inventory import Inventory
 from controllers.cluster.resources.labels import metadata_patch
 from controllers.cluster.resources.pod import TEMPLATE, live_metadata
@@ -68,3 +69,29 @@ def test_any_answer_of_a_gate_is_refused_or_can_be_used(answer):
         assert found.error.encode() is not None and DataDirMarker("a", found.epoch).is_foreign_to(
             DataDirMarker("b", "1-a")
         )
+
+
+def left_pvc(name, created="2026-01-01T00:00:00Z", **metadata):
+    metadata = {"name": name, "labels": cluster().selector, "creationTimestamp": created} | metadata
+    spec = {"resources": {"requests": {"storage": "4Gi"}}, "volumeName": "pv"}
+    return {("PersistentVolumeClaim", name): {"metadata": metadata, "spec": spec}}
+
+
+@pytest.mark.parametrize(
+    ("pvcs", "claims"),
+    [
+        (left_pvc("data-main-0"), ["data"]),
+        (left_pvc("store-main-2", created="2028-01-01T00:00:00Z"), ["store"]),
+        (left_pvc("a-main-0") | left_pvc("b-main-0"), ["a", "b"]),
+        (left_pvc("a-main-0") | left_pvc("data-main-0"), ["data"]),
+        (left_pvc("data-main-0", created="2028-01-01T00:00:00Z"), []),
+        (left_pvc("data-main-0", labels={}), []),
+        (left_pvc("data-main-0", annotations={f"{GROUP}/lineage": "ours"}), []),
+        (left_pvc("data-main-0", deletionTimestamp="2026-02-01T00:00:00Z"), []),
+        (left_pvc("data-main-10"), []),
+    ],
+)
+def test_only_pvcs_that_another_operator_made_for_this_cluster_count_as_left_behind(pvcs, claims):
+    declared = cluster()
+    declared.raw["metadata"]["creationTimestamp"] = "2027-01-01T00:00:00Z"
+    assert [found.inherited.claim for found in left_behind(Inventory(declared, pvcs, {}), 0)] == claims

@@ -280,3 +280,32 @@ def test_a_join_begins_again_once_the_volumes_that_the_source_forgot_are_deleted
     world.go_on_with_the_empty_source()
     until(world, "AwaitingCutover")
     assert world.record.has_data
+
+
+def deleted_before_adoption(**desired):
+    world = Aenix(Random(0))
+    until(world, "AwaitingAdoption")
+    world.etcd.minor = 5
+    world.delete_and_apply()
+    ask(world, **desired)
+    return world
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+@pytest.mark.parametrize("loses_a_volume", [False, True])
+def test_the_volumes_of_an_aenix_cluster_that_was_deleted_are_taken_up(replicas, loses_a_volume):
+    world = deleted_before_adoption(replicas=replicas)
+    etcd = world.etcd
+    if loses_a_volume:
+        del world.volumes[1]
+    world.run()
+    assert list(world.epochs.values()) == [etcd] and sorted(etcd.voters) == list(range(replicas))
+    assert {(pod.version, pod.peer_tls) for pod in world.pods.values()} == {(Version(3, 5, 12), world.peer_tls)}
+
+
+def test_no_other_minor_version_starts_on_the_volumes_that_were_left():
+    world = deleted_before_adoption(version=Version(3, 6, 18))
+    assert "a 3.5 release" in until(world, "UnsafeVersion").why
+    ask(world, version=Version(3, 5, 37))
+    world.run()
+    assert world.has_quorum and len(world.epochs) == 1
