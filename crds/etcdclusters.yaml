@@ -1517,6 +1517,10 @@ spec:
                       cutover:
                         description: The cutover has begun.
                         type: boolean
+                      forgotten:
+                        description: The source was last seen with a membership that has none of our members, and the operator
+                          did not remove them.
+                        type: boolean
                     required:
                     - clusterID
                     type: object
@@ -1567,8 +1571,14 @@ spec:
                     description: 'While there is no quorum: the Raft index that each member is known to have reached.'
                     type: object
                   kept:
-                    description: The ordinals whose volumes may hold writes that the survivor lacked. Only a person deletes
+                    description: The ordinals whose volumes may hold writes that the cluster lacks. Only a person deletes
                       those.
+                    items:
+                      type: integer
+                    type: array
+                  discardable:
+                    description: The ordinals whose volumes may go once they are out of the membership. It is written before
+                      a removal.
                     items:
                       type: integer
                     type: array
