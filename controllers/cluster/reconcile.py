@@ -58,7 +58,7 @@ async def reconcile(ctx: Context) -> float | None:
     await _return_to_service(ctx, seen)
     await nudge_starting_member(seen)
     await end_blocking_downgrade(seen)
-    if action is None or action.reason in AWAITING:
+    if action is None or action.reason in (*AWAITING, "VolumeKept"):
         await rollout_slots.release(ctx)
     return _next_pass(ctx, seen, action, failed)
 
