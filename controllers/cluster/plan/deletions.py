@@ -26,11 +26,13 @@ def may_discard(observed: ObservedState, member: Member) -> bool:
         return True
     if member.ordinal in observed.record.kept:
         return False
+    if not observed.quorum and member.ordinal in observed.record.voters:
+        return _was_replaced(observed, member)  # a removal that was noted may not have been made
     return member.ordinal in observed.record.discardable or _was_replaced(observed, member)
 
 
 def in_doubt(observed: ObservedState) -> list[Member]:
-    """The members outside the membership that may hold the only copy of a write. Without a quorum, that is all."""
+    """Who may hold the only copy of a write, and is not seen in the membership. Without a quorum, nobody is seen."""
     outside = [m for m in observed.members if not (m.peer or _is_someone_elses(observed, m))]
     return [m for m in outside if _has_been_used(observed, m) and not may_discard(observed, m)]
 

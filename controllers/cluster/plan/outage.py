@@ -89,17 +89,17 @@ def join_outage(desired: DesiredState, observed: ObservedState) -> tuple[str, st
     if not (join and join.forgotten and holders):
         return external_outage(observed, "spec.bootstrap.join")
     why = (
-        f"The source no longer has {names(holders)} as members, and the operator did not remove them."
-        " If it has come back empty, they have the only copy of the data, so keep clients away from the source."
+        f"The source's membership lacks {names(holders)}, which the operator did not remove."
+        " If the source has come back empty, the only copy of the data is here, so keep clients away from the source."
     )
     survivor = restore_command(desired, observed.record, "survivor")
     if observed.survivors and desired.persistent:
-        keep = f"To go on with their data, run: {survivor}."
+        keep = f"To go on with that copy, run: {survivor}."
     elif observed.survivors and desired.backs_up:
-        keep = f"To go on with their data, stop the source's Pods and run: {survivor}."
+        keep = f"To go on with that copy, stop the source's Pods and run: {survivor}."
     else:
         forward = f"{desired.kubectl} port-forward {holders[0].name} {CLIENT_PORT}"
-        keep = f"To keep their data, run {forward} and then etcdctl snapshot save etcd.db, and restore that file."
+        keep = f"To keep that copy, run {forward} and then etcdctl snapshot save etcd.db, and restore that file."
     give_up = f"Only if the source has all of the data, join it again with: {discard_command(desired, holders)}"
     return "QuorumLost", f"{why} {keep} {give_up}"
 

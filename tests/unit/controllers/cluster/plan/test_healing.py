@@ -117,3 +117,21 @@ def test_a_volume_from_before_a_restore_is_still_kept_when_the_record_is_lost():
     world.epochs[data.epoch] = world.etcd
     world.lose_record()
     assert passes(world)[-1].reason == "VolumeKept" and world.data(2) is data
+
+
+def test_a_member_whose_removal_was_only_noted_may_still_be_ahead_of_the_survivor():
+    world = running()
+    world.refused.add(actions.RemoveMember)
+    ask(world, requests={"replace-member": "m-2"})
+    reaches(world, "Remove")
+    world.catch_up()
+    world.data(0).writes -= 1
+    data = world.data(2)
+    lose_disk(world, 1)
+    world.pods[2].terminating = True
+    world.cordoned = {2}
+    world.never_seen = {2}
+    world.refused.clear()
+    ask(world, requests={"restore": "survivor"})
+    reaches(world, "EpochBegun")
+    assert world.record.kept == [2] and world.data(2) is data

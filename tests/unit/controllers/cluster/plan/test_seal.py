@@ -172,15 +172,31 @@ def test_new_data_may_have_served_before_its_pods_were_deleted():
     assert passes(world, 10)[-1].reason == "AwaitingSafetyBackup"
 
 
-def test_a_member_that_was_left_out_of_the_safety_backup_keeps_its_volume_when_it_comes_back():
+def restoring_without_the_last_member():
+    """There is no quorum, and the last member has no node, so the safety backup is of the first alone."""
     world = running()
     world.cordoned = {2}
     world.pods[2].terminating = True
     passes(world, 20)
-    data = world.data(2)
-    world.pods[1].terminating = world.volumes[1].deleting = True
+    world.pods[1].terminating = True
+    world.volumes[1].deleting = True
     passes(world, 10)
     ask(world, requests={"restore": "latest"})
     world.run(lambda _: world.record.swap)
+    return world
+
+
+def test_a_restore_gives_up_before_it_overwrites_a_member_that_the_safety_backup_left_out():
+    world = restoring_without_the_last_member()
+    epoch = world.record.epoch
+    world.cordoned = {1}
+    world.pods[1].terminating = True
+    action = world.run(lambda action: action and action.reason in ("RestoreFailed", "EpochBegun"))
+    assert "needs the volumes of m-2" in action.why and world.record.epoch == epoch
+
+
+def test_a_member_that_was_left_out_of_the_safety_backup_keeps_its_volume_when_it_comes_back():
+    world = restoring_without_the_last_member()
+    data = world.data(2)
     world.cordoned = set()
     assert passes(world, 80)[-1].reason == "VolumeKept" and world.data(2) is data
