@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import nullcontext
@@ -14,6 +15,7 @@ from aetcd import rpc
 
 from common.api.names import INSTANCE, SERVING
 from common.etcd.client import Access
+from common.etcd.versions import DEFAULT
 from common.kube.pods import container_status, etcd_flags, is_ready
 from sandbox.cache import CHECKOUT
 from tests.support import pki, sources
@@ -124,17 +126,32 @@ def test_an_adopted_cluster_gets_its_own_peer_certificates_and_outlives_its_etcd
 @pytest.mark.parametrize("claim", ["store", "data"])
 def test_an_aenix_cluster_that_is_deleted_before_its_adoption_comes_back_with_its_data(cluster, claim):
     storage = {"volumeClaimTemplate": {"metadata": {"name": claim}}}
-    sources.aenix(cluster, claim=claim, storage=storage).put("before")
+    ca = pki.authority("ca") if claim == "data" else None  # with TLS and a login
+    sources.aenix(cluster, ca, claim=claim, storage=storage).put("before")
+    spec = cluster.get()["spec"]
     cluster.wait_for("Synchronized", "False", "AwaitingAdoption")
     ids = cluster.member_ids()
     volumes = pvc_uids(cluster)
     cluster.kubectl("delete", "etcdcluster", "main", "--cascade=foreground")
     wait(lambda: not cluster.pods())
-    assert "before" in cluster.apply(storage=storage).settled().keys()
+    assert "before" in cluster.apply(**spec).settled().keys()
     assert pvc_uids(cluster) == volumes
     assert cluster.member_ids() == ids
     assert cluster.status["version"] == "v3.5.12"
     cluster.assert_members_agree()
+
+
+@long
+def test_empty_pvcs_of_the_aenix_operator_give_an_ordinary_new_cluster(cluster):
+    sources.aenix(cluster, size=1)
+    directory = cluster.volume("main-0") / "default.etcd"
+    cluster.kubectl("delete", "etcdcluster", "main", "--cascade=foreground")
+    wait(lambda: not cluster.pods())
+    shutil.rmtree(directory)
+    assert cluster.apply(replicas=1).settled().keys() == set()
+    assert "VolumesFound" in dict(cluster.events())
+    assert "inherited" not in cluster.status["record"]
+    assert cluster.status["version"] == str(DEFAULT)
 
 
 @long
