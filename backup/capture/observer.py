@@ -16,14 +16,15 @@ _SILENCE = 30 * 10**6  # microseconds; for a write that is later than this after
 
 
 class Observer:
-    def __init__(self, branch: str) -> None:
+    def __init__(self, timeline: str) -> None:
         self.auth, self.asked, self.count = "", 0, 0
         """The last answer, the microsecond at which it was asked for, and how many observations are stored."""
         self.expected = set[int]()
         """The leases that a restore would bring back, as far as they are known."""
         self.unsure = True
         """A snapshot or an earlier log may have leases that are not among those."""
-        self._branch, self._stored = branch, 0
+        self._timeline, self._stored = timeline, 0
+        self._revision = 0
         self._lock = asyncio.Lock()
 
     async def poll(self, client: Client, location: Location, pace: float) -> None:
@@ -39,7 +40,13 @@ class Observer:
                 if changed or unsure or not expected <= alive:
                     await self._store(location, asked, status.header.revision, auth_state(status), alive)
                 self.expected, self.unsure = (self.expected - expected) | alive, self.unsure and not unsure
-            self.asked = asked
+            self.asked, self._revision = asked, status.header.revision
+
+    async def store_last_answer(self, location: Location) -> None:
+        """An idle log stores nothing, so only this shows later that nobody had written by then."""
+        async with self._lock:
+            if self.asked > self._stored and is_known(self.auth):
+                await self._store(location, self.asked, self._revision, self.auth, self.expected)
 
     def differs_from(self, backup: Manifest) -> bool:
         """Whether users or roles have changed since that backup, or authentication was turned on or off."""
@@ -51,7 +58,7 @@ class Observer:
             await self._store(location, arrived, revision, UNKNOWN, set())
 
     async def _store(self, location: Location, at: int, revision: int, auth: str, alive: Set[int]) -> None:
-        key = observation_key(location.root, self._branch, at, self.asked, revision, auth, location.keys.suffix)
+        key = observation_key(location.root, self._timeline, at, self.asked, revision, auth, location.keys.suffix)
         await location.run(lambda: location.store.put(key, leases.pack(alive, location.keys)))
         self.auth, self._stored, self.count = auth, at, self.count + 1
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from backup.catalog.location import Location
@@ -17,7 +18,7 @@ from backup.store.s3 import Settings, ambient_endpoint
 from backup.store.trust import certificates
 from common.api.cluster import Cluster
 from common.api.spec import S3
-from common.errors import SpecError
+from common.errors import OperatorError, SpecError
 
 ReadSecret = Callable[[str, str, str], Awaitable[dict[str, bytes]]]
 """Takes a namespace, a name, and the field of the spec that names it."""
@@ -34,6 +35,13 @@ class Locator:
 
     async def own(self, named: ObjectURL | None = None) -> Location:
         """Where the cluster's backups go. With `named`, the same settings reach that one object instead."""
+        location, source = await self._own(named), None
+        if self.cluster.spec.bootstrap_restore and not named and not self.bootstraps_from_own_folder:
+            with suppress(OperatorError):  # only a point from before a move needs it, and then the error says so
+                source = await self.bootstrap()
+        return replace(location, source=source)
+
+    async def _own(self, named: ObjectURL | None) -> Location:
         if not (backup := self.cluster.spec.backup):
             raise SpecError(_BACKUP, "is not set, so there is no bucket")
         keys = await self._keys(backup.encryption_secret, _BACKUP)
@@ -46,8 +54,23 @@ class Locator:
         if not (s3 := spec.bootstrap_s3):
             raise SpecError(f"{_BOOTSTRAP}.s3", f"is needed when there is no {_BACKUP}")
         keys = await self._keys(spec.bootstrap_encryption_secret, _BOOTSTRAP if source.encryption_secret else _BACKUP)
-        namespace, name = source.namespace.strip() or self.cluster.namespace, source.name.strip() or self.cluster.name
-        return await self._open(s3, _BOOTSTRAP if source.s3 else _BACKUP, namespace, name, named, keys)
+        location = await self._open(s3, _BOOTSTRAP if source.s3 else _BACKUP, *self._source_name, named, keys)
+        if named or not self.bootstraps_from_own_folder:
+            return replace(location, folder="" if named else location.url)
+        own = await self._own(None)
+        return replace(location, keys=Keys(tuple(dict.fromkeys(keys.identities + own.keys.identities))))
+
+    @property
+    def _source_name(self) -> tuple[str, str]:
+        source = self.cluster.spec.bootstrap_restore
+        assert source
+        return source.namespace.strip() or self.cluster.namespace, source.name.strip() or self.cluster.name
+
+    @property
+    def bootstraps_from_own_folder(self) -> bool:
+        spec = self.cluster.spec
+        same_store = spec.backup and spec.bootstrap_s3 and spec.backup.s3.place == spec.bootstrap_s3.place
+        return bool(same_store) and self._source_name == (self.cluster.namespace, self.cluster.name)
 
     async def _open(
         self, s3: S3, section: str, namespace: str, name: str, named: ObjectURL | None, keys: Keys
@@ -57,7 +80,7 @@ class Locator:
         bucket, path = named or (parsed.bucket, root)
         if {".", ".."} & set(path.split("/")):
             raise SpecError(f"{section}.s3", f"the path {path!r} must not have . or .. in it")
-        credentials, ca = None, ""
+        credentials, ca, reach = None, "", ""
         if s3.credentials_secret:
             names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
             data = await self._secret(s3.credentials_secret, f"{section}.s3.credentialsSecret", *names)
@@ -65,6 +88,7 @@ class Locator:
         elif self.ambient is not None:
             parsed = replace(parsed, endpoint=s3.endpoint)  # it is the operator's own or empty, so it stays as written
             _confine(s3, parsed.region, f"{section}.s3", ObjectURL(bucket, path), self.ambient, self.cluster.namespace)
+            reach = root_key(self.ambient.removeprefix("s3://"), self.cluster.namespace, "").partition("/")[2]
         if s3.ca_secret:
             bundle = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
             try:
@@ -78,7 +102,7 @@ class Locator:
         settings = replace(settings, protection=protection(s3, f"{section}.s3", bool(backup and backup.continuous)))
         # Of a file that a user has put elsewhere, the newest version counts.
         kind = LockedStore if s3.object_lock and bucket == parsed.bucket and path.startswith(root) else Store
-        return Location(kind(settings, within=path), root, keys, self.cluster.namespace)
+        return Location(kind(settings, within=path), root, keys, self.cluster.namespace, reach=reach)
 
     async def _keys(self, secret: str, section: str) -> Keys:
         if not secret:

@@ -23,36 +23,34 @@ class Log:
         self._store, self._root = store, root
         self._oldest: dict[str, Segment | None] = {}
 
-    def oldest(self, branch: str) -> Segment | None:
-        if branch not in self._oldest:
-            self._oldest[branch] = next(self.segments(branch, page_size=10), None)
-        return self._oldest[branch]
+    def oldest(self, timeline: str) -> Segment | None:
+        if timeline not in self._oldest:
+            self._oldest[timeline] = next(self.segments(timeline, page_size=10), None)
+        return self._oldest[timeline]
 
-    def newest(self, branch: str, near: int = 0) -> list[Segment]:
+    def newest(self, timeline: str, near: int = 0) -> list[Segment]:
         """The last few segments, sorted by their last revision. `near` is a guess at their revisions."""
-        return sorted(self._seek(branch, lambda _: True, near), key=lambda segment: segment.last)
+        return sorted(self._seek(timeline, lambda _: True, near), key=lambda segment: segment.last)
 
-    def segments(self, branch: str, first: int = 0, page_size: int = _PAGE) -> Iterator[Segment]:
+    def segments(self, timeline: str, first: int = 0, page_size: int = _PAGE) -> Iterator[Segment]:
         """The segments that start at this revision or later."""
-        if not branch:  # a manifest without status has no epoch, and MinIO refuses a path with an empty part
-            return iter(())
-        folder = f"{branch}/changes/"
+        folder = f"{timeline}/changes/"
         return self._scan(folder, f"{first:019}", page_size, lambda entry: Segment.from_key(entry.key, entry.size))
 
-    def since(self, branch: str, start: int | datetime) -> Iterator[Segment]:
+    def since(self, timeline: str, start: int | datetime) -> Iterator[Segment]:
         """The segments that may hold a change from `start` on, and a few before them."""
         if isinstance(start, int):
-            before = self._seek(branch, lambda segment: segment.first <= start, start - _PROBE // 2)
+            before = self._seek(timeline, lambda segment: segment.first <= start, start - _PROBE // 2)
         else:
-            before = self._seek(branch, lambda segment: segment.start < start, 0)
-        return self.segments(branch, before[0].first if before else 0) if self.oldest(branch) else iter(())
+            before = self._seek(timeline, lambda segment: segment.start < start, 0)
+        return self.segments(timeline, before[0].first if before else 0) if self.oldest(timeline) else iter(())
 
-    def chain(self, branch: str, reached: int) -> Iterator[Segment]:
+    def chain(self, timeline: str, reached: int) -> Iterator[Segment]:
         """The segments that follow a revision with none missing. They may overlap."""
-        if not (oldest := self.oldest(branch)) or oldest.first > reached + 1:
+        if not (oldest := self.oldest(timeline)) or oldest.first > reached + 1:
             return
         start = reached
-        for count, segment in enumerate(self.since(branch, start + 1)):
+        for count, segment in enumerate(self.since(timeline, start + 1)):
             if segment.first > reached + 1:
                 return
             if count > MAX_CHAIN:
@@ -61,21 +59,21 @@ class Log:
                 yield segment
                 reached = segment.last
 
-    def observations(self, branch: str, after: datetime | None = None) -> Iterator[Observation]:
+    def observations(self, timeline: str, after: datetime | None = None) -> Iterator[Observation]:
         start = f"{microseconds(after):016}" if after else ""
-        return self._scan(f"{branch}/observations/", start, _PAGE, lambda entry: Observation.from_key(entry.key))
+        return self._scan(f"{timeline}/observations/", start, _PAGE, lambda entry: Observation.from_key(entry.key))
 
-    def _seek(self, branch: str, holds: Callable[[Segment], bool], near: int) -> list[Segment]:
+    def _seek(self, timeline: str, holds: Callable[[Segment], bool], near: int) -> list[Segment]:
         """The last few segments for which `holds` is true. It must be true up to some segment, and false after it.
 
         This is an exponential search: the steps grow until they pass that segment, and then halve the distance.
         """
-        if not (oldest := self.oldest(branch)) or not holds(oldest):
+        if not (oldest := self.oldest(timeline)) or not holds(oldest):
             return []
         low, high, step, best = oldest.first, _END, 8 * _PROBE, [oldest]
         probe = max(near, low)
         while low < high:
-            found = list(takewhile(holds, islice(self.segments(branch, probe, _PROBE), _PROBE)))
+            found = list(takewhile(holds, islice(self.segments(timeline, probe, _PROBE), _PROBE)))
             if 0 < len(found) < _PROBE:
                 return found
             if found:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from backup.errors import BackupRefused
 from backup.format.envelope import Keys
-from backup.format.layout import FORMAT, Observation, check_format
+from backup.format.layout import FIRST_FORMAT, Observation, check_format
 from backup.format.segments import Unsealed, seal
 
 MAX_ALIVE = 2**21  # more than fit into one of etcd's replies
@@ -21,7 +21,7 @@ class LiveLeases(NamedTuple):
 
 
 def pack(leases: Set[int], keys: Keys) -> bytes:
-    return seal([_HEAD.pack(_MAGIC, FORMAT, len(leases)), struct.pack(f">{len(leases)}q", *sorted(leases))], keys)
+    return seal([_HEAD.pack(_MAGIC, FIRST_FORMAT, len(leases)), struct.pack(f">{len(leases)}q", *sorted(leases))], keys)
 
 
 def unpack(key: str, stored: bytes, keys: Keys) -> LiveLeases:

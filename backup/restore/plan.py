@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from backup.errors import BackupRefused
-from backup.format.layout import FORMAT, Count, Document, Fingerprint
+from backup.format.layout import FIRST_FORMAT, Count, Document, Fingerprint
 
 FILE = "plan"  # the key in the Secret
 MAX_SIZE = 1000 * 2**10  # a Secret holds 1 MiB
@@ -48,8 +48,10 @@ class KeyTarget(Document):
     found: "RestorePlan"
     """The safety backup. A key that has changed since then is left alone."""
     cluster_id: int
+    epoch: str = ""
+    """Of the data that is written to. The safety backup undoes nothing in other data."""
     room: int | None
-    """The bytes that were left under the quota before the first attempt."""
+    """The bytes that were left under the quota before the first attempt, if there is a quota and it is known."""
     is_retry: bool = False
     addresses: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
@@ -70,12 +72,19 @@ class KeyCounts(BaseModel):
     unchanged: Count = 0
     conflicts: Count = 0
     expired: Count = 0
+    leased: Count = 0
+    too_large: Count = 0
     examples: list[str] = Field(default_factory=list)
     """The first keys with a conflict."""
+    is_complete: bool = False
+    """Every key has been dealt with, so no write is in doubt."""
+
+    def for_status(self) -> dict[str, int]:
+        return self.model_dump(exclude={"examples", "is_complete"})
 
 
 class RestorePlan(Document):
-    format: int = FORMAT
+    format: int = FIRST_FORMAT
     id: str
     minor: str = Field(pattern=r"^[0-9]{1,4}\.[0-9]{1,4}$")
     """The minor version of etcd that must load the result."""
@@ -151,7 +160,7 @@ def _is_excessive(data: bytes) -> bool:
 class VerifyResult(Document):
     """A Job's termination message."""
 
-    format: int = FORMAT
+    format: int = FIRST_FORMAT
     plan: str = ""
     """The digest of the plan that it followed."""
     error: str = ""

@@ -65,7 +65,7 @@ def build(plan: RestorePlan, target: Path, for_operator: bool = True) -> Built:
             # Alarms belong to members that are gone, and one of them may be the reason for this restore.
             if plan.segments or plan.fingerprint or database.last_key(b"alarm"):
                 compact = plan.fingerprint.compacted if plan.fingerprint else until
-                changed |= replay(database, log, until, min(compact, until), alive) | {b"alarm": ()}
+                changed |= replay(database, log, until, min(compact, until), alive, plan.accepts_loss) | {b"alarm": ()}
             elif alive and database.last_key(b"lease"):
                 staying = list(replay(database, log, until, 0, alive)[b"lease"])
                 if staying != list(database.records(b"lease")):

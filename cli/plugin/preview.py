@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 
@@ -12,24 +12,30 @@ from typer import BadParameter
 
 from backup.capture.observer import POLL
 from backup.catalog.location import Catalog, Location
-from backup.catalog.points import BackupName, CatalogPoint, ObjectURL, Point, parse_point, resolve
+from backup.catalog.points import BackupName, CatalogPoint, ObjectURL, Point, parse_point
+from backup.catalog.resolution import resolve
 from backup.catalog.restore_point import RestorePoint
-from backup.errors import BackupRefused
+from backup.catalog.succession import Identity, current
+from backup.catalog.tips import last_revision
+from backup.errors import BackupRefused, ChoiceNeeded
 from backup.restore.plan import RestorePlan
-from backup.restore.planning import plan_for
+from backup.restore.planning import plan_for, refuse_loss
 from cli.plugin import history, live
 from cli.plugin.history import Change
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import say, table, when
+from cli.plugin.tunnel import connected
 from common.api.cluster import Cluster
 from common.api.model import Json
+from common.api.requests import ACCEPT_LOSS, TIMELINE_OPTION, PointOptions
+from common.errors import OperatorError
 from common.etcd.versions import SERIES
 from common.units import exact, format_bytes, now, parse_duration
 
 _SHOWN = 10
 _VOLUMES_REVERTED = (
-    "The cluster is only at revision {}. If its volumes were put back, "
-    "the operator backs up the present data first, and restores that."
+    "the cluster is at revision {}, which is behind its backups, as when volumes are put back. "
+    "Run this again once the operator has begun a new timeline, or choose one with --timeline"
 )
 
 
@@ -51,9 +57,19 @@ class Preview:
     def dump(self) -> Json:
         state = self.state
         facts = {"backup": state.backup.name, "revision": state.revision, "time": exact(state.time)} if state else {}
-        caveat = {"caveat": state.caveat} if state and state.caveat else {}
+        facts |= {"timeline": state.backup.timeline} if state else {}
+        caveat = {"caveat": state.loss or state.caveat} if state and (state.loss or state.caveat) else {}
         undone = [change.dump() for change in self.undone]
         return {"point": self.pin, **facts, "restores": self.source, "loses": self.loss, "firstUndone": undone} | caveat
+
+
+@contextmanager
+def offering(command: Callable[[str], str]) -> Iterator[None]:
+    """Where a point needs a choice, the failure gives this `command` for each option."""
+    try:
+        yield
+    except ChoiceNeeded as choice:
+        raise Failure(choice.explained(command)) from None
 
 
 def point_of(text: str) -> Point:
@@ -67,61 +83,98 @@ async def stored_point(session: Session, text: str, keys_only: bool = False) -> 
     """The point's fixed spelling, and the plan by which this machine can download it."""
     if (point := point_of(text)) == "survivor":
         raise BadParameter("survivor is not in the bucket, and works only for a whole restore", param_hint="POINT")
-    shown, named = await preview(session, point, keys_only), point if isinstance(point, ObjectURL) else None
+    shown, named = await preview(session, text, keys_only), point if isinstance(point, ObjectURL) else None
     source = named.key if named else shown.state
     assert source
-    return shown.pin, plan_for(source, await session.location(named), "", SERIES[-1])
+    accepts_loss = keys_only or PointOptions.parse(text).accepts_loss
+    return shown.pin, plan_for(source, await session.location(named), "", SERIES[-1], accepts_loss=accepts_loss)
 
 
-async def preview(session: Session, point: Point, keys_only: bool = False) -> Preview:
+async def preview(session: Session, text: str, keys_only: bool = False) -> Preview:
+    point, options = point_of(text), PointOptions.parse(text)
+    accepting = f" {ACCEPT_LOSS}" if options.accepts_loss else ""
     if point == "survivor":
-        return _survivor(session.cluster, await live.member_metrics(session.kube, session.cluster))
-    if isinstance(point, ObjectURL):
-        return _object(await session.location(point), point)
-    location, record = await session.location(), session.cluster.status.record
-    present = 0 if session.manifest else (await live.member_metrics(session.kube, session.cluster)).revision
+        shown = _survivor(session.cluster, await live.member_metrics(session.kube, session.cluster))
+    elif isinstance(point, ObjectURL):
+        shown = _object(await session.location(point), point)
+    else:
+        shown = await _from_catalog(session, point, text, keys_only)
+    return replace(shown, pin=shown.pin + accepting)
+
+
+async def _from_catalog(session: Session, point: CatalogPoint, text: str, keys_only: bool) -> Preview:
+    location, identity, asked = await session.location(), identity_of(session), now()
+    present = 0 if session.manifest else await _revision(session)
     catalog = await _catalog(session.cluster, location, point, present)
+    own = current(catalog, identity)
+    timeline = own.id if own else ""
+    # A cluster that is behind its own timeline has other data, which the operator has yet to notice.
+    archived = last_revision(catalog, own) if own else 0
+    if session.cluster.status.ready and 0 < present < archived and await _revision(session) < archived:
+        if point == "latest" and not PointOptions.parse(text).timeline:
+            raise Failure(_VOLUMES_REVERTED.format(present))
+        present = 0
 
-    def find(point: CatalogPoint) -> RestorePoint:
-        return resolve(point, catalog, location.changes, now(), record.lineage, record.parent, record.epoch)
+    def find(text: str) -> RestorePoint:
+        return resolve(text, catalog, identity, asked, present)
 
-    state, branch = find(point), catalog.branch_of(record.epoch)
+    state = find(text)
     pin, state = pin_for(point, state, find), state.keys_only if keys_only else state
-    if not all(location.opens(backup) for backup in (state.backup, state.users) if backup):
-        state = state.warned("No key in the encryptionSecret opens its backup.")
-    behind_its_backups = state.backup.branch == branch and 0 < present < state.revision
-    if point == "latest" and session.cluster.status.ready and behind_its_backups:
-        # Only the operator can compare the data with the bucket.
-        pin, state = "latest", state.warned(_VOLUMES_REVERTED.format(present))
-    if state.caveat:
-        say(f"Warning: {state.caveat}")
-    later = islice(catalog.log.chain(branch, state.revision), _SHOWN) if state.backup.branch == branch else ()
+    operator_can_mend = state.lacks_users and state.backup.timeline == timeline  # with a backup of the present users
+    if not (PointOptions.parse(text).accepts_loss or operator_can_mend):
+        refuse_loss(state)
+    holder = state.location or location
+    if not all(holder.opens(backup) for backup in (state.backup, state.users) if backup):
+        say("Warning: No key in the encryptionSecret opens its backup.")
+    if state.loss or state.caveat:
+        say(f"Warning: {state.loss or state.caveat}")
+    later = islice(catalog.log.chain(timeline, state.revision), _SHOWN) if state.backup.timeline == timeline else ()
     changes = (change for change in history.read(location, later) if change.revision > state.revision)
     source = f"revision {state.revision} of {when(state.time)}, from backup {state.backup.name}"
     source += " and the change log" if state.segments else ""
     source += f", with the users of backup {state.users.name}" if state.users else ""
-    return Preview(pin, source, loss(state, branch, present), state, tuple(islice(changes, _SHOWN)))
+    return Preview(pin, source, loss(state, timeline, present), state, tuple(islice(changes, _SHOWN)))
 
 
-def pin_for(point: CatalogPoint, state: RestorePoint, find: Callable[[CatalogPoint], RestorePoint]) -> str:
+async def _revision(session: Session) -> int:
+    """The cluster's present revision, or 0. Someone else's etcd has no metrics port that we know of."""
+    if not session.cluster.spec.external:
+        return (await live.member_metrics(session.kube, session.cluster)).revision
+    with suppress(OperatorError):
+        async with connected(session) as client:
+            return (await client.state()).revision
+    return 0
+
+
+def identity_of(session: Session) -> Identity:
+    """A manifest stands for a cluster that is gone, so its points are those that a rebuild would have."""
+    return Identity() if session.manifest else Identity.of(session.cluster)
+
+
+def pin_for(point: CatalogPoint, state: RestorePoint, find: Callable[[str], RestorePoint]) -> str:
     """A name or a revision, if that means the same keys and users. Otherwise a time does."""
-    if isinstance(point, int) and (state.segments or state.leases):
-        return f"rev:{point}"
     if not (state.segments or state.leases or state.users or state.lacks_users):
         return state.backup.name
-    with suppress(BackupRefused):
-        other = find(state.revision)
-        if (other.backup.branch, other.auth) == (state.backup.branch, state.auth):
-            return f"rev:{state.revision}"
-    return exact(point if isinstance(point, datetime) else state.time)
+    revision, time = f"rev:{state.revision}", exact(point if isinstance(point, datetime) else state.time)
+    option = f" {TIMELINE_OPTION}={state.backup.timeline}"
+    for spelling in (revision, revision + option, time):
+        with suppress(BackupRefused):
+            other = find(spelling)
+            if (other.backup.timeline, other.revision, other.auth) == (
+                state.backup.timeline,
+                state.revision,
+                state.auth,
+            ):
+                return spelling
+    return time + option
 
 
-def loss(state: RestorePoint, branch: str, present: int) -> str:
+def loss(state: RestorePoint, timeline: str, present: int) -> str:
     """`present` is the cluster's revision, or 0 if that is unknown."""
-    if state.backup.branch != branch and state.backup.reason == "safety":
+    if state.backup.timeline != timeline and state.backup.reason == "safety":
         return "all present data; this safety backup undoes the restore that it was taken for, and every write since"
-    if state.backup.branch != branch:  # the difference of their revisions means nothing
-        return "all present data; this point is from before a restore or a fork, or from another cluster"
+    if state.backup.timeline != timeline:  # the difference of their revisions may mean nothing
+        return "all present data; this point is on another timeline than the cluster"
     if not present:
         return "every write since then; how many is unknown, as no member could be asked"
     if present <= state.revision:
@@ -132,12 +185,13 @@ def loss(state: RestorePoint, branch: str, present: int) -> str:
 
 async def _catalog(cluster: Cluster, location: Location, point: Point, present: int) -> Catalog:
     """The point may be a moment ago, with the last writes before it still on their way to the bucket."""
-    continuous, epoch = cluster.spec.backup and cluster.spec.backup.continuous, cluster.status.record.epoch
+    continuous = cluster.spec.backup and cluster.spec.backup.continuous
 
     def lags(catalog: Catalog) -> bool:
-        branch = catalog.branch_of(epoch)
-        ends = [(backup.revision, backup.time) for backup in catalog.backups if backup.branch == branch]
-        ends += [(segment.last, segment.end) for segment in catalog.log.newest(branch, present)]
+        if not (own := current(catalog, Identity.of(cluster))):
+            return False
+        ends = [(backup.revision, backup.time) for backup in catalog.of(own.id)]
+        ends += [(segment.last, segment.end) for segment in catalog.log.newest(own.id, present)]
         revision, moment = max(ends, default=(present, now()))
         reached = point <= revision if isinstance(point, int) else isinstance(point, datetime) and point < moment
         # Where the present revision is unknown, only a whole interval's wait makes sure.

@@ -186,9 +186,14 @@ class Context:
             guard()
 
     async def report(
-        self, patch: StatusPatch | None = None, *updates: ConditionUpdate, drop: tuple[str, ...] = ()
+        self,
+        patch: StatusPatch | None = None,
+        *updates: ConditionUpdate,
+        drop: tuple[str, ...] = (),
+        owner: Owner | None = None,
     ) -> None:
-        self.cluster = await report.report(self.kube, self.cluster, self.owner, patch, updates, drop)
+        """Several loops may write as one `owner`, if each holds the maintenance Lease while it does."""
+        self.cluster = await report.report(self.kube, self.cluster, owner or self.owner, patch, updates, drop)
 
     async def event(self, reason: str, message: str, warning: bool = False) -> None:
         await report.emit(self.kube, self.cluster, self.owner, reason, message, warning)

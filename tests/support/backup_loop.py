@@ -4,15 +4,17 @@ import asyncio
 from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import AsyncMock, Mock
+from uuid import uuid4
 
-from backup.catalog.points import parse_point
 from backup.restore.planning import login_for, plan_for
 from common.api.cluster import Cluster
+from common.api.requests import PointOptions
 from common.api.status import BackupStatus
 from common.backoff import Backoff
 from common.etcd.client import Access, Clients
 from common.etcd.target import Target, TargetMember
-from controllers.backup_schedule import changelog
+from common.units import now
+from controllers.backup_schedule import changelog, sealing
 from controllers.backup_schedule.restore import resolving
 from controllers.backup_schedule.snapshots import observe
 from controllers.backup_schedule.snapshots import reconcile as backups
@@ -32,7 +34,7 @@ class BackupLoop:
             "spec": {"backup": spec | ({"continuous": {"interval": "1s"}} if continuous else {})},
             "status": {"ready": True, "record": {"serial": 1, "epoch": EPOCH, "lineage": LINEAGE, "settled": True}},
         }
-        monkeypatch.setattr(observe, "locator", lambda _: Mock(own=AsyncMock(side_effect=lambda: self.location)))
+        monkeypatch.setattr(observe, "locator", lambda ctx: Mock(own=AsyncMock(return_value=ctx.loop.location)))
         self._start()
 
     @property
@@ -43,10 +45,33 @@ class BackupLoop:
     def backups(self):
         return self.location.catalog().backups
 
+    @property
+    def is_archiving(self):
+        archiver = changelog.current(self.ctx)
+        is_current = archiver and archiver.timeline.id == self.status.timeline
+        return bool(is_current and archiver.following and not archiver.broken)
+
     async def run(self):
         """One pass."""
         self.ctx.cluster, self.ctx.reads = Cluster(self.raw), {}
         await backups.reconcile(self.ctx)
+
+    async def relist(self):
+        """A pass that lists the bucket, as one does every few minutes."""
+        if notes := self.ctx.notes.get("notes"):
+            notes.listed = None
+        await self.run()
+
+    async def seal(self, cause):
+        """As the cluster controller asks for it before a restore or a hibernation. The writes stay fenced."""
+        record = self.raw["status"]["record"]
+        swap = {"epoch": "99-next", "source": "backup", "since": now()} if cause == "restore" else None
+        self.raw["status"]["record"] = record | {"seal": {"id": uuid4().hex, "since": now()}, "swap": swap}
+        try:
+            ctx = self.context()
+            return await sealing._seal(ctx, self.location, ctx.cluster.status.record.seal.id)
+        finally:
+            self.raw["status"]["record"] = record
 
     async def until(self, condition, patience=60):
         async with asyncio.timeout(patience):
@@ -74,21 +99,23 @@ class BackupLoop:
 
     async def plan(self, point):
         """As the loop that prepares a restore makes it."""
-        state = await resolving.resolve_point(self.context(), parse_point(point), self.location, Backoff(1, 1))
-        return await self.location.run(plan_for, state, self.location, "1", "3.6", login_for(self.access))
+        accepts_loss = PointOptions.parse(point).accepts_loss
+        state = await resolving.resolve_point(self.context(), point, self.location, Backoff(1, 1))
+        return await self.location.run(plan_for, state, self.location, "1", "3.6", login_for(self.access), accepts_loss)
 
     def context(self):
         kube = Mock(guards=())
         ctx = Context(Cluster(self.raw), OWNER, Settings("me", "image"), kube, self._clients, None, self._shared)
 
-        async def report(patch=None, *updates, drop=()):
+        async def report(patch=None, *updates, drop=(), owner=None):
             self.raw["status"]["backup"] = (self.status | (patch or BackupStatus())).dump()
             ctx.cluster, self.condition = Cluster(self.raw), updates[0] if updates else self.condition
 
         async def event(reason, message, warning=False):
             self.events.append((reason, message))
 
-        ctx.report, ctx.event, ctx.target = report, event, self._target
+        ctx.report, ctx.event, ctx.target, ctx.pods = report, event, self._target, AsyncMock(return_value=[])
+        ctx.loop = self
         ctx.refresh, ctx.maintenance = AsyncMock(), lambda *_, **__: nullcontext()
         return ctx
 
@@ -98,7 +125,7 @@ class BackupLoop:
 
     async def _target(self):
         members = [
-            TargetMember(m.name, replace(m.endpoint, access=self.access), m.peer_url, process=str(m.process.pid))
+            TargetMember(m.name, replace(m.endpoint, access=self.access), "", process=str(m.process.pid))
             for m in self.members
         ]
         return Target(tuple(members), self.access)

@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from backup.capture.snapshot import HASH_TIMEOUT
-from backup.catalog.points import resolve
+from backup.catalog.resolution import resolve
+from backup.catalog.succession import Identity
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Fingerprint
 from backup.restore.plan import RestorePlan
@@ -52,15 +53,15 @@ async def release_slot(ctx: Context) -> None:
 
 
 async def _make_plan(ctx: Context, id: str) -> RestorePlan:
-    record, location = ctx.cluster.status.record, await locator(ctx).own()
+    location = await locator(ctx).own()
     catalog = await location.run(location.catalog)
-    point = await location.run(resolve, "latest", catalog, location.changes, now(), record.lineage, record.parent)
+    point = await location.run(resolve, "latest", catalog, Identity.of(ctx.cluster), now())
     # The manifest's hash ends at the snapshot. Only the live cluster has a hash of the changes after it.
     fingerprint = point.backup.fingerprint
-    if (point.segments or not fingerprint) and point.backup.epoch == record.epoch:
+    if (point.segments or not fingerprint) and point.backup.timeline == ctx.cluster.status.backup.timeline:
         fingerprint = await _ask_source(ctx, point.revision) or fingerprint
     login = await location.run(login_for, (await ctx.target()).access)
-    plan = await location.run(plan_for, point, location, id, minor_of(ctx), login)
+    plan = await location.run(plan_for, point, location, id, minor_of(ctx), login, accepts_loss=True)
     return plan.model_copy(update={"fingerprint": fingerprint})
 
 

@@ -1,17 +1,21 @@
 """Carries out one action in the preparation of a restore."""
 
+from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from typing import assert_never
 
 from backup.catalog.location import Location
-from backup.catalog.points import BackupName, ObjectURL, parse_point
+from backup.catalog.points import ObjectURL, parse_point
+from backup.catalog.resolution import resolve
 from backup.catalog.restore_point import RestorePoint, at_snapshot
+from backup.catalog.succession import Identity
+from backup.catalog.tips import highest_revision
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Manifest
 from backup.restore.plan import RestorePlan
 from backup.restore.planning import plan_for, signed
 from common.api.record import SKIP_SAFETY_BACKUP, Restore
+from common.api.requests import PointOptions
 from common.api.status import Prepared, Status
 from common.backoff import Backoff
 from common.digest import digest
@@ -23,10 +27,12 @@ from common.units import now
 from controllers.backup_schedule.jobs import VerifyJob
 from controllers.backup_schedule.restore import plan as actions
 from controllers.backup_schedule.restore import status
+from controllers.backup_schedule.restore.first_data import refuse_repeat, takes_own_newest
 from controllers.backup_schedule.restore.plan import ObservedState, keeps_trying, may_serve
 from controllers.backup_schedule.restore.replanning import same_login, same_state
-from controllers.backup_schedule.restore.resolving import backup_for, resolve_point
-from controllers.backup_schedule.source import NoLogin, NoSource, locator, minor_of, take_snapshot
+from controllers.backup_schedule.restore.resolving import resolve_point
+from controllers.backup_schedule.source import NoLogin, NoSource, locator, minor_of
+from controllers.backup_schedule.writer import backup_for, take_snapshot
 from controllers.runtime.context import Context
 
 
@@ -64,12 +70,10 @@ async def act(
         case actions.AnnounceChecksum():
             await ctx.report(Status(prepared=Prepared(id=restore.id, checksum=action.checksum)))
         case actions.ReportVerified():
+            await _warn_of_no_safety_backup(ctx, observed)
             await ctx.report(None, status.verified(restore, action.plan))
         case actions.BackUpAndAnswer():
-            safety = ("", None) if restore.bootstrap else await _safety_backup(ctx, restore, backoff)
-            if action.plan.caveat:
-                await ctx.event("RestoreIncomplete", action.plan.caveat, warning=True)
-            await ctx.report(status.answer(observed, action.plan, *safety), status.verified(restore, action.plan))
+            await _back_up_and_answer(ctx, observed, action.plan, backoff)
         case _:
             assert_never(action)
     return None
@@ -81,63 +85,111 @@ async def _source(ctx: Context, restore: Restore) -> Location:
     return await (locator(ctx).bootstrap(named) if restore.bootstrap else locator(ctx).own(named))
 
 
+async def _holder(ctx: Context, restore: Restore, folder: str, is_file: bool) -> Location:
+    """The location from which a resolved state is reached. A bootstrap may have been turned to its own folder."""
+    if is_file or not restore.bootstrap:
+        return await _source(ctx, restore)
+    if folder or not ctx.cluster.spec.backup or locator(ctx).bootstraps_from_own_folder:
+        return await locator(ctx).bootstrap()
+    return await locator(ctx).own()
+
+
 async def _signed(ctx: Context, restore: Restore, plan: RestorePlan) -> RestorePlan:
-    location = await _source(ctx, restore)
+    location = await _holder(ctx, restore, plan.folder, is_file=not plan.sha256)
     return await location.run(signed, plan, location)
 
 
 async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> RestorePlan:
-    point, location = parse_point(restore.point), await _source(ctx, restore)
-    source: RestorePoint | str
-    if isinstance(point, ObjectURL):
-        source = point.key
-    elif restore.phase == "Restoring":
-        point = BackupName(restore.backup) if point == "survivor" else point
-        source = await location.run(same_state, point, location, restore, ctx.cluster.status.record)
-    elif point == "survivor":
-        if restore.bootstrap:
-            raise BackupRefused("a new cluster has no survivor")
-        try:
-            backup, _ = await _snapshot_once(ctx, location, restore, 0)
-        except (NoSource, EtcdError, BackupRefused) as error:
-            if not isinstance(error, BackupRefused) and keeps_trying(ctx.cluster, backoff.failures):
-                raise
-            advice = "" if isinstance(error, NoLogin) else "; restore latest instead"
-            raise BackupRefused(f"there is no survivor that can be read: {error}{advice}") from None
-        source = at_snapshot(backup)
-    else:
-        source = await resolve_point(ctx, point, location, backoff, restore.bootstrap)
+    source, location = await _find(ctx, restore, backoff)
     login = await location.run(same_login, (await ctx.target()).access, restore)
-    return await location.run(plan_for, source, location, restore.id, minor_of(ctx), login)
+    accepts_loss = PointOptions.parse(restore.point).accepts_loss
+    plan = await location.run(plan_for, source, location, restore.id, minor_of(ctx), login, accepts_loss)
+    return plan.model_copy(update={"highest_revision": await _highest_revision(ctx)})
 
 
-async def _safety_backup(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[str, datetime | None]:
-    """Returns its name and when it ended. A cluster that may be serving skips it only if the request says so."""
-    cause = f"the request says {SKIP_SAFETY_BACKUP}"
-    if not restore.skip_safety_backup:
+async def _find(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[RestorePoint | str, Location]:
+    """The state, or the key of a file, and the location from which it is reached."""
+    point = parse_point(restore.point)
+    if restore.phase == "Restoring" and not restore.backup.startswith("s3://"):
+        location = await _holder(ctx, restore, restore.folder, is_file=False)
+        return await location.run(same_state, location, restore), location
+    if restore.phase == "Preparing" and (found := await _own_newest(ctx, restore, isinstance(point, ObjectURL))):
+        return found
+    location = await _source(ctx, restore)
+    if isinstance(point, ObjectURL):
+        return point.key, location
+    if point != "survivor":
+        return await resolve_point(ctx, restore.point, location, backoff), location
+    if restore.bootstrap:
+        raise BackupRefused("a new cluster has no survivor")
+    try:
+        return at_snapshot(await _snapshot_once(ctx, location, restore)), location
+    except (NoSource, EtcdError, BackupRefused) as error:
+        if not isinstance(error, BackupRefused) and keeps_trying(ctx.cluster, backoff.failures):
+            raise
+        advice = "" if isinstance(error, NoLogin) else "; restore latest instead"
+        raise BackupRefused(f"there is no survivor that can be read: {error}{advice}") from None
+
+
+async def _own_newest(ctx: Context, restore: Restore, is_file: bool) -> tuple[RestorePoint, Location] | None:
+    """What a bootstrap gets if it has run before. Any other request that has is refused."""
+    if not ctx.cluster.spec.backup or restore.automatic or restore.from_survivor:
+        return None
+    if is_file and ctx.cluster.status.record.epoch:  # the cluster's own folder may be what cannot be read
+        return None
+    own = await locator(ctx).own()
+    catalog = await own.run(own.catalog)
+    if not restore.bootstrap:
+        refuse_repeat(catalog, restore.request)
+    elif takes_own_newest(ctx.cluster, catalog, is_file or not locator(ctx).bootstraps_from_own_folder):
+        return await own.run(resolve, "latest", catalog, Identity(), now()), own
+    return None
+
+
+async def _highest_revision(ctx: Context) -> int:
+    """Clients may have seen any revision that the cluster's folder holds."""
+    if not ctx.cluster.spec.backup:
+        return 0
+    with suppress(BackupRefused, SpecError):  # a file is restored without that folder
+        own = await locator(ctx).own()
+        return await own.run(lambda: highest_revision(own.catalog()))
+    return 0
+
+
+async def _back_up_and_answer(ctx: Context, observed: ObservedState, plan: RestorePlan, backoff: Backoff) -> None:
+    """Without a safety backup it answers too, and tries again: the members may be known to have lost their data."""
+    restore, safety = observed.restore, None
+    update = status.verified(restore, plan)
+    if observed.epoch and not restore.skip_safety_backup:
         try:
-            backup, ended = await _snapshot_once(ctx, await locator(ctx).own(), restore, restore.safety_round)
-            return backup.name, ended
+            safety = await _snapshot_once(ctx, await locator(ctx).own(), restore)
         except (BackupError, EtcdError, SpecError) as error:
-            cause = str(error).rstrip(".")
-            refused = isinstance(error, LoginRefused | BackupRefused | SpecError)
-        if may_serve(ctx.cluster) if refused else keeps_trying(ctx.cluster, backoff.failures):
-            advice = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
-            raise (BackupRefused if refused else BackupError)(f"the safety backup failed: {cause[:600]}. {advice}")
-    await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {cause}.", warning=True)
-    return "", None
+            cause = f"the safety backup failed: {str(error)[:600].rstrip('.')}"
+            if isinstance(error, LoginRefused | BackupRefused | SpecError) and may_serve(ctx.cluster):
+                advice = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
+                raise BackupRefused(f"{cause}. {advice}") from None
+            update = status.unprepared("Retrying", cause)
+            backoff.fail()
+    if plan.caveat and not observed.answer:
+        await ctx.event("RestoreIncomplete", plan.caveat, warning=True)
+    await ctx.report(status.answer(observed, plan, safety), update)
 
 
-async def _snapshot_once(ctx: Context, location: Location, restore: Restore, round: int) -> tuple[Manifest, datetime]:
-    """Takes one snapshot of the present data for each round, even if the controller dies right after taking it.
+async def _warn_of_no_safety_backup(ctx: Context, observed: ObservedState) -> None:
+    restore = observed.restore
+    if observed.epoch and not restore.safety_backup and ctx.notes.get("warned") != restore.id:
+        ctx.notes["warned"] = restore.id
+        cause = f"the request says {SKIP_SAFETY_BACKUP}" if restore.skip_safety_backup else "no member has data to give"
+        await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {cause}.", warning=True)
 
-    Also returns when it ended. For a snapshot that is found in the bucket, that is its start: the end is unknown.
-    """
-    token, epoch = digest([restore.id, round] if round else restore.id), ctx.cluster.status.record.epoch
+
+async def _snapshot_once(ctx: Context, location: Location, restore: Restore) -> Manifest:
+    """Takes one snapshot of the present data, even if the controller dies right after taking it."""
+    token, epoch = digest(restore.id), ctx.cluster.status.record.epoch
     if backup := await backup_for(location, epoch, token):
-        return backup, backup.time
+        return backup
     async with ctx.maintenance("safety backup", Priority.URGENT):
         record = ctx.cluster.status.record
         if record.swap or record.epoch != epoch or not record.restore or record.restore.id != restore.id:
             raise Conflict("the restore has moved on", 409)  # this ends the pass quietly
-        return await take_snapshot(ctx, location, "safety", (token,)), now()
+        return await take_snapshot(ctx, location, "safety", (token,))

@@ -13,7 +13,7 @@ from common.api.record import Restore
 from common.api.status import Prepared
 
 MAX_ATTEMPTS = 3
-"""After this many attempts, a restore of a cluster that is down goes on without the last changes or a safety backup."""
+"""After this many attempts, a restore of a cluster that is down stops waiting for its members."""
 _RESIGN_AFTER = 300  # a URL dies with the temporary credentials that signed it
 
 
@@ -136,8 +136,9 @@ def next_action(observed: ObservedState) -> Action | None:
     if restore.phase == "Restoring":
         return ReportVerified(plan)
     answered = answer and not answer.error and answer.checksum in ("", plan.checksum)
-    current = answer and (answer.epoch, answer.safety_round) == (observed.epoch, restore.safety_round)
-    return None if answered and current else BackUpAndAnswer(plan)
+    current = answer and answer.epoch == observed.epoch
+    backed_up = (answer and answer.safety_backup) or restore.skip_safety_backup or not observed.epoch
+    return None if answered and current and backed_up else BackUpAndAnswer(plan)
 
 
 def _verify(observed: ObservedState, plan: RestorePlan) -> Action:

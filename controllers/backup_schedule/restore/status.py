@@ -1,8 +1,9 @@
 """What the loop reports: status.prepared and RestorePrepared."""
 
-from datetime import datetime
+from functools import partial
 
-from backup.errors import NoBackup
+from backup.errors import ChoiceNeeded, NoBackup
+from backup.format.layout import Manifest
 from backup.restore.plan import RestorePlan
 from common.api.cluster import Cluster
 from common.api.model import Json
@@ -10,6 +11,7 @@ from common.api.record import Restore
 from common.api.status import Prepared, Status
 from common.errors import PermanentError
 from common.kube.report import ConditionUpdate, Owner
+from controllers.backup_schedule.commands import bootstrap_command, restore_command
 from controllers.backup_schedule.restore.plan import ObservedState
 
 PREPARED = "RestorePrepared"
@@ -24,7 +26,7 @@ def refusal(cluster: Cluster, restore: Restore, error: PermanentError) -> Condit
     """Where the spec allows an empty start, the cluster controller gives the one warning."""
     source = cluster.spec.bootstrap_restore
     allowed = restore.bootstrap and isinstance(error, NoBackup) and source and source.if_missing == "Empty"
-    return ConditionUpdate(PREPARED, False, "Refused", str(error), warning=not allowed)
+    return ConditionUpdate(PREPARED, False, "Refused", _explained(cluster, restore, error), warning=not allowed)
 
 
 def verified(restore: Restore, plan: RestorePlan) -> ConditionUpdate:
@@ -32,26 +34,33 @@ def verified(restore: Restore, plan: RestorePlan) -> ConditionUpdate:
     return ConditionUpdate(PREPARED, True, "Proven", message)
 
 
-def answer(observed: ObservedState, plan: RestorePlan, safety_backup: str, safety_time: datetime | None) -> Status:
+def answer(observed: ObservedState, plan: RestorePlan, safety: Manifest | None) -> Status:
+    facts = {"backup", "folder", "timeline", "revision", "highest_revision", "time", "caveat", "checksum"}
     prepared = Prepared(
         id=observed.restore.id,
         epoch=observed.epoch,
-        backup=plan.backup,
-        lineage=plan.lineage,
-        revision=plan.revision,
-        time=plan.time,
-        caveat=plan.caveat,
-        checksum=plan.checksum,
-        safety_backup=safety_backup,
-        safety_time=safety_time,
-        safety_round=observed.restore.safety_round,
+        safety_backup=safety.name if safety else "",
+        safety_revision=safety.revision if safety else 0,
+        **plan.model_dump(include=facts),
     )
     return Status(prepared=prepared)
 
 
-def refused(restore: Restore, epoch: str, error: PermanentError) -> Status:
-    missing = isinstance(error, NoBackup)
-    return Status(prepared=Prepared(id=restore.id, epoch=epoch, error=str(error)[:1000], missing=missing))
+def refused(cluster: Cluster, restore: Restore, error: PermanentError) -> Status:
+    prepared = Prepared(
+        id=restore.id,
+        epoch=cluster.status.record.epoch,
+        error=_explained(cluster, restore, error)[:1000],
+        missing=isinstance(error, NoBackup),
+        needs_choice=isinstance(error, ChoiceNeeded),
+    )
+    return Status(prepared=prepared)
+
+
+def _explained(cluster: Cluster, restore: Restore, error: PermanentError) -> str:
+    if not isinstance(error, ChoiceNeeded):
+        return str(error)
+    return error.explained(partial(bootstrap_command if restore.bootstrap else restore_command, cluster))
 
 
 def debug_fields(observed: ObservedState) -> Json:

@@ -2,24 +2,30 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import assert_never
 
+from backup.capture.archiver import Archiver
 from backup.capture.position import Position
 from backup.catalog.lifecycle import expires_versions
 from backup.catalog.location import Catalog
 from backup.catalog.retention import ABANDONED_AFTER, prune
+from backup.catalog.succession import Identity, claim_time, current
+from backup.catalog.timelines import Timeline
 from backup.errors import BackupError
+from backup.format.timeline import mark_name
 from common.api.status import BackupStatus
 from common.errors import SpecError
 from common.etcd.errors import EtcdError
 from common.kube.lease import LeaseBusy
 from common.units import format_bytes, now
 from controllers.backup_schedule import changelog, metrics
+from controllers.backup_schedule.members import witness
 from controllers.backup_schedule.pacing import backup_slot
 from controllers.backup_schedule.snapshots import plan, status
 from controllers.backup_schedule.snapshots.observe import Notes, observe
 from controllers.backup_schedule.snapshots.state import CatalogSummary
-from controllers.backup_schedule.source import find_fork, forget_fork, has_restarted, take_snapshot, taken_key
+from controllers.backup_schedule.writer import examine, open_timeline, take_snapshot, written_key
 from controllers.runtime.context import Context
 
 _TRIES_PER_REQUEST = 3
@@ -30,9 +36,8 @@ async def act(ctx: Context, notes: Notes, action: plan.Action) -> None:
         case plan.RefreshCatalog():
             await _refresh_catalog(ctx, notes)
         case plan.CheckHistory():
-            with suppress(BackupError, SpecError):  # the next backup looks again, and says what is wrong
-                if await has_restarted(ctx):
-                    await find_fork(ctx, notes.location)
+            with suppress(BackupError, EtcdError, SpecError):  # the next backup looks again, and says why
+                await _check_history(ctx, notes)
         case plan.FlushLog():
             await changelog.flush(ctx, action.revision, 1)
         case plan.Report():
@@ -45,27 +50,47 @@ async def act(ctx: Context, notes: Notes, action: plan.Action) -> None:
             assert_never(action)
 
 
+async def _check_history(ctx: Context, notes: Notes) -> None:
+    timeline = notes.summary and notes.summary.timeline
+    assert timeline
+    known = {*timeline.header.witnesses, *ctx.cluster.status.backup.witnesses}
+    running = {witness(timeline.id, member.process) for member in (await ctx.target()).members if member.process}
+    notes.checks.reset_on_change(running, ctx.cluster.status.ready_replicas)
+    if running <= known or notes.checks.remaining:
+        return
+    notes.checks.fail()  # a member that stays down never becomes a witness
+    standing = await examine(ctx, notes.location)
+    if not standing.goes_on:
+        notes.unproven = standing.proof
+    elif standing.proof.continues:
+        await ctx.report(BackupStatus(witnesses=standing.witnesses))
+
+
 async def _refresh_catalog(ctx: Context, notes: Notes) -> None:
-    archiver, location, taken = changelog.current(ctx), notes.location, ctx.shared.get(taken_key(ctx))
+    archiver, location, written = changelog.current(ctx), notes.location, ctx.shared.get(written_key(ctx))
     notes.stored_at_listing = archiver.stored if archiver else 0
+    is_routine = notes.summary and notes.written_at_listing == written and not notes.prune_due
+    identity = Identity.of(ctx.cluster)
     try:
         catalog = await location.run(location.catalog)
+        await _claim(ctx, catalog, identity)
         if notes.prune_due:
             catalog = await _prune(ctx, notes, catalog)
-        record = ctx.cluster.status.record
-        summary = await location.run(CatalogSummary.of, catalog, record, ctx.cluster.status.backup)
-        if archiver and archiver.branch != summary.branch:
+        summary = await location.run(CatalogSummary.of, catalog, identity, ctx.cluster.status.backup)
+        lost = _lost_backup(ctx, summary) or (is_routine and archiver and await _lost_log(archiver, catalog, notes))
+        timeline = summary.timeline if summary.timeline and summary.timeline.is_open else None
+        if archiver and (lost or not timeline or archiver.timeline.id != timeline.id):
             await changelog.stop(ctx)
-        if notes.config.interval and record.has_data and not changelog.current(ctx):
-            position = await location.run(Position.of, catalog, record.lineage, record.epoch)
-            changelog.start(ctx, location, position, notes.config.interval)
+        if timeline:
+            await _keep_log(ctx, notes, catalog, timeline)
     except BackupError as error:
         notes.store_error = str(error)
         notes.listings.fail()
         return
-    if notes.summary and notes.summary.branch != summary.branch:  # a restore's backup has followed the fork
-        forget_fork(ctx)
-    notes.summary, notes.taken_at_listing, notes.store_error = summary, taken, ""
+    if notes.summary and notes.summary.timeline and (not timeline or notes.summary.timeline.id != timeline.id):
+        notes.unproven = None
+    notes.summary, notes.store_error = summary, ""
+    notes.written_at_listing, notes.listed = written, now()
     notes.listings.reset()
     if newest := summary.newest:
         metrics.size.set(ctx.cluster, newest.stored_size)
@@ -73,7 +98,42 @@ async def _refresh_catalog(ctx: Context, notes: Notes) -> None:
             archiver.based_on(newest)
     if summary.locked > ctx.cluster.status.backup.locked_backups:
         await ctx.event("BackupsLocked", status.locked_remark(summary.locked), warning=True)
-    await status.report(ctx, notes, status.newest_backup(observe(ctx, notes), location.key(newest) if newest else ""))
+    patch = status.newest_backup(observe(ctx, notes), location.key(newest) if newest else "")
+    await status.report(ctx, notes, patch | BackupStatus(lost_time=now()) if lost else patch)
+
+
+async def _claim(ctx: Context, catalog: Catalog, identity: Identity) -> None:
+    """Tells a rebuild, and whoever else writes here, that this cluster has not gone."""
+    location = catalog.location
+    if (own := current(catalog, identity)) and (time := await location.run(claim_time, catalog, own, now())):
+        await location.run(location.put, own.id, mark_name("claimed", time))
+        ctx.shared[written_key(ctx)] = time.isoformat()
+
+
+def _lost_backup(ctx: Context, summary: CatalogSummary) -> bool:
+    """Retention never deletes the newest backup."""
+    known, spec = ctx.cluster.status.backup, ctx.cluster.spec.backup
+    if not (spec and known.last_success_time and known.listed_folder == spec.s3.place):
+        return False
+    return not summary.newest or summary.newest.time < known.last_success_time
+
+
+async def _lost_log(archiver: Archiver, catalog: Catalog, notes: Notes) -> bool:
+    timeline = catalog.timelines.get(archiver.timeline.id)
+    if archiver.broken or not timeline:
+        return False
+    position = await catalog.location.run(Position.of, catalog, timeline)
+    reached = position.stored if position.since <= position.base else position.base
+    return max(reached, position.base) < notes.stored_at_listing and not archiver.broken
+
+
+async def _keep_log(ctx: Context, notes: Notes, catalog: Catalog, timeline: Timeline, present: int = 0) -> None:
+    """Starts the archiver if there is none. With nothing to go on from, it starts after the `present` revision."""
+    if notes.config.interval and ctx.cluster.status.record.has_data and not changelog.current(ctx):
+        position = await notes.location.run(Position.of, catalog, timeline)
+        if not position.stored:
+            position = replace(position, stored=present, since=present)
+        changelog.start(ctx, notes.location, position, notes.config.interval)
 
 
 async def _back_up(ctx: Context, notes: Notes) -> None:
@@ -86,7 +146,11 @@ async def _back_up(ctx: Context, notes: Notes) -> None:
                 notes.held_up = ""
                 await status.report(ctx, notes)
             started = time.monotonic()
-            backup = await take_snapshot(ctx, notes.location, needed.why, needed.answers)
+            standing = await open_timeline(ctx, notes.location)
+            assert standing.timeline
+            notes.unproven = None
+            await _keep_log(ctx, notes, standing.catalog, standing.timeline, standing.proof.present)
+            backup = await take_snapshot(ctx, notes.location, needed.why, needed.answers, standing)
     except (BackupError, EtcdError, SpecError) as error:
         await _fail(ctx, notes, str(error))
         return
@@ -137,7 +201,8 @@ async def _prune(ctx: Context, notes: Notes, catalog: Catalog) -> Catalog:
         notes.prune_remark = f"Unfinished uploads, if there are any, could not be aborted: {error}."
     ctx.check()
     try:
-        left, notes.prune_due, outcomes = await location.run(prune, catalog, record.lineage, notes.config.policy, now())
+        identity = Identity.of(ctx.cluster)
+        left, notes.prune_due, outcomes = await location.run(prune, catalog, identity, notes.config.policy, now())
     except BackupError as error:
         notes.prune_remark = f"Expired backups could not be deleted: {error}"
         metrics.prune_failures.add(ctx.cluster)

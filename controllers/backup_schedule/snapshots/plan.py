@@ -6,7 +6,7 @@ These do not exclude each other, so a pass asks each of RULES once, in order, wi
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from backup.format.layout import Reason, began_at_fork
+from backup.format.layout import Reason
 from common.digest import digest
 from common.units import round_up_to_second
 from controllers.backup_schedule.snapshots.state import CatalogSummary, ObservedState
@@ -19,7 +19,7 @@ class RefreshCatalog:
 
 @dataclass(frozen=True)
 class CheckHistory:
-    """Compare members that have restarted with the bucket. An archiver does that itself whenever it connects."""
+    """Prove that members which have restarted continue the timeline, and note them as its witnesses."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ Action = RefreshCatalog | CheckHistory | FlushLog | Report | TakeBackup
 
 
 def refresh_catalog(observed: ObservedState) -> RefreshCatalog | None:
-    lacks_archiver = observed.config.interval and observed.cluster.status.record.has_data and not observed.log
+    timeline = observed.summary and observed.summary.timeline
+    has_log = observed.config.interval and observed.cluster.status.record.has_data and timeline and timeline.is_open
+    lacks_archiver = has_log and not observed.log
     return RefreshCatalog() if observed.may_list and (lacks_archiver or _is_stale(observed)) else None
 
 
@@ -58,8 +60,9 @@ def _is_stale(observed: ObservedState) -> bool:
 
 
 def check_history(observed: ObservedState) -> CheckHistory | None:
-    unwatched = observed.newest and not observed.config.interval and not observed.fork
-    return CheckHistory() if unwatched and observed.cluster.status.record.has_data else None
+    status = observed.cluster.status
+    goes_on = observed.summary and observed.summary.is_backed_up and not observed.unproven
+    return CheckHistory() if goes_on and status.record.has_data and status.ready else None
 
 
 def flush_log(observed: ObservedState) -> FlushLog | None:
@@ -79,19 +82,21 @@ def needed_backup(observed: ObservedState) -> TakeBackup | None:
     summary, newest, log = observed.summary or CatalogSummary(), observed.newest, observed.log
     request = observed.cluster.open_request("backup")
     upgrade = record.backup_for if record.backup_for != status.taken_for else ""
-    has_earlier_data = summary.has_backups or (record.restore and record.restore.phase == "Succeeded")
-    epoch_has_backup = newest and newest.epoch == record.epoch
+    # A cluster that began empty in an empty folder waits for its schedule. Any other must show what it has now.
+    has_past = summary.has_backups or status.lost_time or (record.began and record.began.source != "empty")
+    lacks_backup = observed.summary and not summary.is_backed_up and (has_past or observed.config.interval)
+    cause = summary.timeline.header.cause if summary.timeline else ""
+    is_restored = cause in ("restore", "rebuild", "clone") or (not summary.timeline and record.restore)
     reasons: dict[Reason, object] = {
         "request": request,
         "upgrade": upgrade,
         "schedule": status.next_time and status.next_time <= observed.now,
-        # A safety backup may have begun the new branch, and does not count as the newest.
-        "fork": observed.fork or (newest and newest.branch != summary.branch and began_at_fork(summary.branch)),
-        # Without this backup, `latest` would still mean the data that the restore has replaced.
-        "restore": observed.summary and has_earlier_data and not epoch_has_backup,
+        "fork": (observed.unproven and observed.unproven.contradiction) or (lacks_backup and cause == "fork"),
+        "restore": lacks_backup and is_restored and not (summary.timeline and summary.timeline.seal),
+        "timeline": observed.unproven or (lacks_backup and has_past),
         "key": observed.key_changed,
         # The log needs a backup to start from, and one that was taken while the log was off will not do.
-        "changes": log and (log.needs_snapshot or (newest and not summary.covered_since)),
+        "changes": lacks_backup or (log and (log.needs_snapshot or (newest and not summary.covered_since))),
         "auth": log and log.auth_changed and summary.may_follow_auth(observed.now),
         "lock": _outlasts_its_base(observed),
     }

@@ -4,17 +4,19 @@ from zoneinfo import ZoneInfo
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backup.catalog.points import resolve
-from backup.catalog.retention import Policy, expired
-from backup.format.layout import Fork
+from backup.catalog.format1 import Fork
+from backup.catalog.resolution import resolve
+from backup.catalog.retention import Policy, expired, prunable
+from backup.errors import BackupRefused
 from common.api.spec import Retention
-from tests.support.catalogs import at, backup, catalog, changes, observation, segment
+from tests.support.catalogs import at, backup, catalog, cluster, observation, segment, spelled
 
 DAY = 24 * 60
 
 
 def left(items, policy, now):
-    backups, segments = expired(catalog(*items).until(None), "a", policy, at(now))
+    found = catalog(*items).until(None)
+    backups, segments = expired(found, prunable(found, cluster(), at(now)), policy, at(now))
     return [item for item in items if item not in backups + segments]
 
 
@@ -35,9 +37,12 @@ def test_days_are_those_of_the_schedules_zone():
     assert left(made, Policy(Retention(keep_daily=2), zone=ZoneInfo("Europe/Berlin")), 2 * DAY) == [made[0], made[2]]
 
 
-def test_another_lineage_is_never_touched():
+def test_another_writers_backups_stay_until_a_month_after_its_timeline_has_ended():
     theirs = [backup(0, 1, lineage="b", epoch="b"), backup(1, 2, lineage="b", epoch="b"), segment(2, 2, 1, 1, "b")]
-    assert left([*theirs, own := backup(5, 1, parent="b")], Policy(Retention(keep_last=1)), 99 * DAY) == [*theirs, own]
+    successor, stranger, policy = backup(5, 1, parent="b"), backup(5, 1), Policy(Retention(keep_last=1))
+    assert left([*theirs, successor], policy, 29 * DAY) == [*theirs, successor]
+    assert left([*theirs, successor], policy, 31 * DAY) == [successor]
+    assert left([*theirs, stranger], policy, 99 * DAY) == [*theirs, stranger]
 
 
 def test_safety_backups_take_no_place_and_last_a_week_but_the_newest_stays():
@@ -50,6 +55,13 @@ def test_safety_backups_take_no_place_and_last_a_week_but_the_newest_stays():
 def test_what_is_older_than_the_window_and_its_base_goes():
     made = [backup(0, 0), segment(1, 10, 1, 59), backup(60, 10), segment(11, 20, 61, 119), backup(120, 20)]
     assert left(made, Policy(Retention(keep_last=1), timedelta(minutes=30)), 130) == made[2:]
+
+
+def outcome(point, found, now):
+    try:
+        return resolve(spelled(point), found, cluster(""), now).revision
+    except BackupRefused:
+        return None
 
 
 @given(st.lists(st.sampled_from(["write", "write", "backup", "safety", "restore"]), max_size=30), st.integers(1, 40))
@@ -67,7 +79,7 @@ def test_pruning_changes_no_point_in_the_window(steps, window):
     pruned = left(items, Policy(Retention(keep_last=1), timedelta(minutes=window)), now)
     catalogs = catalog(*items), catalog(*pruned)
     for point in ["latest", *map(at, range(max(0, now - window), now))]:
-        before, after = (resolve(point, found, changes, at(now), "a").revision for found in catalogs)
+        before, after = (outcome(point, found, at(now)) for found in catalogs)
         assert before == after
 
 

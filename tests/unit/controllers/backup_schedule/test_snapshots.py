@@ -1,10 +1,11 @@
 """The loop that takes backups, with stand-ins for Kubernetes, etcd and the bucket."""
 
-from contextlib import nullcontext
+from dataclasses import replace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from backup.catalog.succession import Identity
 from backup.errors import BackupError, BackupRefused
 from common.backoff import Backoff
 from common.kube.lease import LeaseBusy
@@ -14,16 +15,22 @@ from controllers.backup_schedule.restore import resolving
 from controllers.backup_schedule.snapshots import act, plan, status
 from controllers.backup_schedule.snapshots.observe import Notes, observe
 from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary
-from tests.support.catalogs import at, backup, catalog, changes, segment
+from tests.support.catalogs import at, backup, catalog, segment
 from tests.support.contexts import FIRST, PREPARING, SECOND, context, place
 
 
 def archiver(ctx, stored=10):
     found = Mock(stored=stored, stored_time=None, lag=0, interval=10, broken=False, needs_snapshot=False)
-    found.configure_mock(fork=None, branch="1", **{"observer.differs_from.return_value": False})
+    found.configure_mock(unproven=None, **{"timeline.id": "1", "observer.differs_from.return_value": False})
     found.flush = AsyncMock(return_value=False)
     ctx.shared["archiver/1"] = found
     return found
+
+
+def recorded(*items):
+    """A catalog whose timeline can go on."""
+    found = catalog(*items)
+    return replace(found, timelines={"1": replace(found.timelines["1"], stored=True)})
 
 
 def notes_of(ctx, location=None, **known):
@@ -33,18 +40,15 @@ def notes_of(ctx, location=None, **known):
 
 
 @pytest.mark.parametrize("ready", [True, False])
-async def test_a_log_that_stays_behind_holds_up_a_serving_cluster_and_is_named_for_one_that_is_down(monkeypatch, ready):
+async def test_a_log_that_stays_behind_holds_up_latest_and_names_what_it_has(monkeypatch, ready):
     monkeypatch.setattr(changelog, "catch_up", AsyncMock(return_value=False))
-    location = place(catalog=lambda: catalog(FIRST, segment(11, 20, 1, 10)), changes=changes)
+    location = place(catalog=lambda: catalog(FIRST, segment(11, 20, 1, 10)))
     ctx = context(PREPARING, ready=ready)
     arguments = (location, Backoff(2, 30, failures=3))
-    for point in ("latest", at(11)):
-        with pytest.raises(BackupError, match="to do without them, restore rev:20") if ready else nullcontext():
-            assert "after revision 20 may be left out" in (await resolving.resolve_point(ctx, point, *arguments)).caveat
-    for point in (20, at(10)):
-        assert not (await resolving.resolve_point(ctx, point, *arguments)).caveat
-    location.catalog = lambda: catalog(FIRST, backup(60, 10, continuous=True))
-    assert not (await resolving.resolve_point(ctx, at(11), *arguments)).caveat
+    with pytest.raises(BackupError, match="to do without them, restore rev:20"):
+        await resolving.resolve_point(ctx, "latest", *arguments)
+    for point in ("rev:20", at(10).isoformat()):
+        assert (await resolving.resolve_point(ctx, point, *arguments)).revision == 20
 
 
 async def test_a_backup_says_for_whom_it_waits_and_stays_ready():
@@ -64,9 +68,10 @@ async def test_what_the_archiver_holds_is_flushed_when_no_member_answers():
 @pytest.mark.parametrize("in_time", [True, False])
 async def test_the_window_stays_across_a_snapshot(monkeypatch, in_time):
     log = archiver(ctx := context(), 90)
-    location = place(catalog=lambda: catalog(FIRST, SECOND, segment(11, log.stored, 1, 60)))
+    location = place(catalog=lambda: recorded(FIRST, SECOND, segment(11, log.stored, 1, 60)))
     location.key.return_value = "key"
     log.flush.side_effect = lambda revision, _: in_time and setattr(log, "stored", revision)
+    monkeypatch.setattr(act, "open_timeline", AsyncMock())
     monkeypatch.setattr(act, "take_snapshot", AsyncMock(return_value=SECOND))
     monkeypatch.setattr(act, "prune", lambda found, *rest: (found, False, set()))
     await act._back_up(ctx, notes := notes_of(ctx, location))
@@ -81,7 +86,7 @@ async def test_the_window_stays_across_a_snapshot(monkeypatch, in_time):
 def test_a_log_that_is_turned_on_again_gets_a_base():
     archiver(ctx := context())
     del ctx.cluster.raw["metadata"]["annotations"]["etcd.aenix.io/backup"]
-    summary = CatalogSummary.of(catalog(FIRST, backup(60, 100)), ctx.cluster.status.record, ctx.cluster.status.backup)
+    summary = CatalogSummary.of(recorded(FIRST, backup(60, 100)), Identity.of(ctx.cluster), ctx.cluster.status.backup)
     assert plan.needed_backup(observe(ctx, notes_of(ctx, summary=summary))).why == "changes"
 
 
@@ -99,6 +104,6 @@ async def test_uploads_that_cannot_be_listed_fail_no_prune_and_a_failed_prune_li
 async def test_only_a_rescue_from_an_alarm_is_told_of_each_segment(cause):
     full, window = {"type": "SpaceAvailable", "status": "False"}, {"recoverableFrom": FIRST.time}
     archiver(ctx := context(defrag={"run": {"cause": cause, "since": FIRST.time}}, conditions=[full], backup=window))
-    summary = CatalogSummary(FIRST, covered_since=FIRST.time)
+    summary = CatalogSummary(newest=FIRST, covered_since=FIRST.time)
     await status.report(ctx, notes_of(ctx, summary=summary, window_written=now()))
     assert (ctx.report.await_args.args[0].archived_revision == 10) == (cause == "Alarm")
