@@ -8,11 +8,10 @@ from functools import partial
 
 from common.api.cluster import Cluster, is_made_for
 from common.api.model import Json
-from common.api.names import ORDINALS
+from common.api.names import GROUP, ORDINALS
 from common.api.record import FORMAT, Record
 from common.kube.pods import lacks_gate
 from controllers.cluster.resources.config_map import RECORD, config_map_name, record_fault, stored_record
-from controllers.cluster.resources.stateful_set import LINEAGE
 from controllers.runtime.context import Context
 
 PVC_KIND = "PersistentVolumeClaim"
@@ -53,7 +52,7 @@ class Inventory:
 
     @property
     def aenix_pvcs(self) -> dict[str, dict[int, Json]]:
-        """By claim template and ordinal: the bound PVCs that have this cluster's labels, and no trace of us."""
+        """By claim template and ordinal: the bound PVCs that have this cluster's labels, and that we did not make."""
         found: dict[str, dict[int, Json]] = {}
         for (kind, name), pvc in sorted(self.objects.items()):
             parts = re.fullmatch(rf"([-a-z0-9]{{1,63}})-{re.escape(self.cluster.name)}-([0-9])", name)
@@ -65,10 +64,12 @@ class Inventory:
         metadata = pvc["metadata"]
         if not self.cluster.selector.items() <= metadata.get("labels", {}).items():
             return False
-        if {RECORD, LINEAGE} & metadata.get("annotations", {}).keys() or self._is_going(pvc):
+        annotations = metadata.get("annotations", {})
+        if RECORD in annotations or self._is_going(pvc):
             return False
-        # One of our own loses its annotation if its volume turns out to hold someone's files.
-        may_be_ours = claim == "data" and metadata["creationTimestamp"] >= self._created
+        # Ours always have this name. One loses our annotations if its new volume turns out to hold someone's files.
+        is_annotated = any(key.startswith(f"{GROUP}/") for key in annotations)
+        may_be_ours = claim == "data" and (is_annotated or metadata["creationTimestamp"] >= self._created)
         return bool(pvc["spec"].get("volumeName")) and not may_be_ours
 
     @property

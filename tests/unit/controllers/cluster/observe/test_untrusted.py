@@ -88,6 +88,8 @@ def left_pvc(name, created="2026-01-01T00:00:00Z", **metadata):
         (left_pvc("data-main-0", labels={}), []),
         (left_pvc("data-main-0", annotations={f"{GROUP}/lineage": "ours"}), []),
         (left_pvc("data-main-0", deletionTimestamp="2026-02-01T00:00:00Z"), []),
+        (left_pvc("data-main-0", annotations={f"{GROUP}/copied": "{}"}), []),
+        (left_pvc("store-main-0", annotations={f"{GROUP}/copied": "{}"}), ["store"]),
         (left_pvc("data-main-10"), []),
     ],
 )
