@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from common.api.record import Inherited, PeerTls
+from common.api.record import Inherited, PeerTls, Record
 from common.etcd.members import MemberState, Peer, quorum
 from common.etcd.versions import DEFAULT
 from common.gate import GateConfig
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan import actions
+from controllers.cluster.plan.join import without_stranger
 from controllers.cluster.plan.member import HEALTHY, ExternalMember, Problem
-from controllers.cluster.plan.state import AenixSettings
+from controllers.cluster.plan.state import AenixSettings, LeftBehind
 from tests.support.model import Data, Etcd, Pod, Volume, World
 
 SOURCE = 100
@@ -55,17 +56,36 @@ class Joined(Inhabited):
     def __init__(self, random, size=3, **desired):
         super().__init__(random, joins=True, **desired)
         self.settings = (2**31, False)
+        self.empty_source = {}
+        """The membership of a source that has come back empty. Nothing that `etcd` holds is on it."""
         self.populate({SOURCE + i: f"http://old-{i}:2380" for i in range(size)}, PeerTls("http", ""))
 
     @property
     def source(self):
         return [ordinal for ordinal in self.etcd.peers if ordinal >= SOURCE]
 
+    def restart_source_empty(self):
+        """It has its old IDs, which etcd derives from the names."""
+        self.empty_source = {ordinal: self.etcd.peers[ordinal] for ordinal in self.source}
+        for ordinal in self.source:
+            del self.pods[ordinal], self.volumes[ordinal]
+
+    def go_on_with_the_empty_source(self):
+        self.epochs[self.record.epoch] = Etcd(DEFAULT.minor)
+        for ordinal, peer in self.empty_source.items():
+            self.add(ordinal, peer.url, PeerTls("http", ""))
+        self.empty_source = {}
+
     def observe(self):
         observed = super().observe()
         if self.record.epoch and not self.record.join:
             return observed
-        return replace(observed, unknown_members=(), external_members=tuple(map(self._external, self.source)))
+        observed = replace(observed, unknown_members=(), external_members=tuple(map(self._external, self.source)))
+        if self.empty_source:
+            state = MemberState(SOURCE, 1, DEFAULT, SOURCE)
+            source = (ExternalMember(peer.name, peer, state, True, ready=True) for peer in self.empty_source.values())
+            observed = replace(observed, quorum=True, external_members=tuple(source))
+        return without_stranger(observed)
 
     def _external(self, ordinal):
         peer, answers = self.etcd.peers[ordinal] if self.sees_quorum else None, self.answers(ordinal)
@@ -95,6 +115,15 @@ class Aenix(Inhabited):
         self.peer_tls, self.size = PeerTls("https", "SelfSigned"), replicas
         self.populate(dict(enumerate(self.desired.peer_urls[:replicas])), self.peer_tls)
 
+    def delete_and_apply(self):
+        """The StatefulSet and the Pods go with the EtcdCluster, and so does status, which had the only record."""
+        self.epochs = {"": self.etcd}
+        for volume in self.volumes.values():
+            volume.data.epoch = ""
+        self.record = self.applied = Record()
+        self.pods.clear()
+        self.size = 0
+
     def _run_stateful_set(self, ordinal):
         if self.applied.version:
             super()._run_stateful_set(ordinal)
@@ -105,9 +134,13 @@ class Aenix(Inhabited):
         observed = super().observe()
         if self.record.epoch and not self.record.unmanaged:
             return observed
+        if not self.size:
+            ordinals = tuple(ordinal for ordinal, volume in self.volumes.items() if volume.data)
+            return replace(observed, left_behind=(LeftBehind(Inherited(claim="data"), ordinals),))
         return replace(observed, aenix=AenixSettings(Inherited(claim="data" * self.desired.persistent), "etcd"))
 
     def _act(self, action, crash):
         only_notes = isinstance(action, actions.SaveRecord) and action.record.unmanaged
-        assert self.desired.requests.get("adopt") or only_notes or isinstance(action, actions.Wait), "a change unasked"
+        may_change = self.desired.requests.get("adopt") or not self.size
+        assert may_change or only_notes or isinstance(action, actions.Wait), "a change unasked"
         super()._act(action, crash)

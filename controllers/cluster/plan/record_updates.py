@@ -6,18 +6,21 @@ from common.digest import digest
 from common.etcd.members import Peer
 from common.kube.quantity import parse_quantity
 from common.units import format_bytes
-from controllers.cluster.plan import peer_tls
+from controllers.cluster.plan import deletions, peer_tls
 from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, default_quota
-from controllers.cluster.plan.member import Member
+from controllers.cluster.plan.member import ExternalMember, Member
 from controllers.cluster.plan.predicates import desired_ordinals, restarted_swap
 from controllers.cluster.plan.restore import restore_changed
 from controllers.cluster.plan.state import ObservedState
+
+_REVISION_STEP = 10**9
 
 
 def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
     record = observed.record
     peer = record.with_peer_tls(peer_tls.initial(desired, observed), desired.peer_urls[0])
+    left = [ordinal + 1 for found in observed.left_behind for ordinal in found.ordinals]
     return save(
         record,
         lineage=record.lineage or observed.token,
@@ -25,7 +28,7 @@ def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | 
         peer_certificate=peer.peer_certificate,
         tls=_secrets_in_use(desired, observed),
         swap=record.swap if peer.peer_url == record.peer_url else restarted_swap(observed),
-        size=record.size if record.epoch else desired.replicas,
+        size=record.size if record.epoch else max([desired.replicas, *left]),
         volume_size=record.volume_size if _shrinks(desired, observed) else desired.volume_size,
         storage_class=record.storage_class if _lacks_class(desired, observed) else desired.storage_class,
         pod_user=observed.assigned_ids[0],
@@ -73,6 +76,7 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
         return save(record, restore=tried.model_copy(update={"id": observed.token}))
     # Pods that are yet to join wait at their gates, so that none has to be scheduled when its turn comes.
     ordinals = (*(member.ordinal for member in peers), *desired_ordinals(desired, observed))
+    ordinals += tuple(deletions.pods_to_keep(observed))
     versions = [voter.state.version for voter in observed.voters if voter.state]
     all_answer = len(versions) == len(observed.voters)
     ids = [f"{member.peer.id:x}" for member in peers if member.peer]
@@ -85,8 +89,16 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
         running=str(min(versions)) if versions and (all_answer or not record.running) else record.running,
         replacing=[id for id in record.replacing if id in ids],
         positions={},
-        kept=[ordinal for ordinal in record.kept if _is_still_kept(observed.member(ordinal))],
+        revision_ceiling=_revision_ceiling(observed),
+        kept=[member.ordinal for member in deletions.in_doubt(observed)],
     )
+
+
+def _revision_ceiling(observed: ObservedState) -> int:
+    """It rises in large steps, so that writes to etcd seldom cause a write to the record."""
+    members: list[Member | ExternalMember] = [*observed.members, *observed.external_members]
+    highest = max((member.state.revision for member in members if member.state), default=0)
+    return max(observed.record.revision_ceiling, (highest // _REVISION_STEP + 1) * _REVISION_STEP)
 
 
 def _identity(member: Member, peer: Peer) -> MemberIdentity:
@@ -94,11 +106,6 @@ def _identity(member: Member, peer: Peer) -> MemberIdentity:
     urls = {"peer_url": peer.url, "client_url": peer.client_url or member.identity.client_url}
     fitting = {field: url for field, url in urls.items() if len(url) <= LONGEST_TEXT}
     return member.identity.model_copy(update={"id": f"{peer.id:x}", **fitting})
-
-
-def _is_still_kept(member: Member) -> bool:
-    emptied = member.gate and member.gate.disk == "empty"
-    return bool(member.pvc and member.pvc.has_been_used and not (member.peer or emptied))
 
 
 def set_auth(desired: DesiredState, observed: ObservedState) -> Action | None:
