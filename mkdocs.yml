@@ -47,6 +47,7 @@ nav:
   - architecture.md
   - how-backups-work.md
   - timelines.md
+  - deletions.md
   - space.md
   - threat-model.md
 - Reference:

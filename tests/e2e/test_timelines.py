@@ -49,6 +49,7 @@ def test_the_undo_has_every_acknowledged_write_without_a_change_log(cluster):
     cluster.apply(backup={"s3": cluster.s3()}).settled()
     name = cluster.finished("backup", "now")["lastName"]
     with cluster.writing() as acknowledged:
+        wait(lambda: len(acknowledged) > 10)
         cluster.request("restore", name)
         wait(lambda: "EpochBegun" in dict(cluster.events()))
         replaced = set(acknowledged)
