@@ -14,7 +14,7 @@ from backup.format.layout import segment_key
 from backup.restore.seed import build
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import encrypted_backups, namespaces, pod_like
-from tests.support.backups import EPOCH, all_segments, back_up, new_keys, plan, sandbox_location
+from tests.support.backups import TIMELINE, all_segments, back_up, new_keys, plan, sandbox_location
 from tests.support.etcd import etcd_cluster
 from tests.support.node import EtcdCluster, wait
 
@@ -73,7 +73,7 @@ def _archive(location, puts):
 
     def flush():
         first, last = pending[0], pending[-1]
-        key = segment_key(location.root, EPOCH, first.first, last.last, first.time, last.time, location.keys.suffix)
+        key = segment_key(location.root, TIMELINE, first.first, last.last, first.time, last.time, location.keys.suffix)
         location.store.put(key, segments.pack(pending, {}, location.keys))
         pending.clear()
 

@@ -7,6 +7,7 @@ from typing import Self
 from backup.catalog.timelines import Timeline
 from common.api.cluster import Cluster
 from common.digest import digest
+from common.etcd.members import address_of
 from common.etcd.target import Probe
 from controllers.runtime.context import Context
 
@@ -19,12 +20,21 @@ def ranked(cluster: Cluster, probes: Iterable[Probe]) -> list[Probe]:
             return False
         # Only a quorum can vouch for a member, and another cluster's Pod may have taken over the address.
         ours = probe.peers is not None or cluster.status.cluster_id in ("", f"{probe.state.cluster_id:x}")
-        return ours and not probe.state.corrupt
+        return ours and not probe.state.corrupt and not _has_forgotten_us(cluster, probe)
 
     def rank(probe: Probe) -> tuple[bool, int]:
         return (False, probe.is_leader) if probe.healthy else (True, -(probe.state.revision if probe.state else 0))
 
     return sorted(filter(usable, probes), key=rank)
+
+
+def _has_forgotten_us(cluster: Cluster, probe: Probe) -> bool:
+    """The source of a join that has lost its data comes back under its old cluster ID, but without our members."""
+    record = cluster.status.record
+    if not (record.join and record.voters and probe.peers):
+        return False
+    ours = {address_of(member.peer_url) for member in cluster.declared_members}
+    return ours.isdisjoint(address_of(peer.url) for peer in probe.peers)
 
 
 def witness(timeline: str, process: str) -> str:

@@ -28,6 +28,7 @@ from tests.support.waiting import eventually
 
 EPOCH, LINEAGE, TIMELINE = "1-abc", "first", "t0000000001"
 BEGAN = datetime(2026, 1, 1, tzinfo=UTC)
+WRITER = Identity("1", LINEAGE, EPOCH, TIMELINE)
 
 
 def new_keys():
@@ -43,11 +44,11 @@ def segments_after(catalog, backup):
     return list(catalog.log.chain(backup.timeline, backup.revision))
 
 
-def begin(location):
+def begin(location, id=TIMELINE, lineage=LINEAGE):
     """Stores the header of the one timeline that most tests need."""
-    writer = Writer(uid="1", lineage=LINEAGE, epoch=EPOCH, since=BEGAN)
-    if not next(location.store.scan(f"{location.root}{TIMELINE}/{HEADER}"), None):
-        location.put(TIMELINE, HEADER, Header(id=TIMELINE, began=BEGAN, cause="bootstrap", writer=writer).dump())
+    writer = Writer(uid="1", lineage=lineage, epoch=EPOCH, since=BEGAN)
+    if not next(location.store.scan(f"{location.root}{id}/{HEADER}"), None):
+        location.put(id, HEADER, Header(id=id, began=BEGAN, cause="bootstrap", writer=writer).dump())
 
 
 def position(location):
@@ -56,9 +57,9 @@ def position(location):
     return Position.of(catalog, catalog.timelines[TIMELINE])
 
 
-def back_up(member, location, login=(), **origin):
-    backup = Snapshot(member.endpoint, login).take(location, Origin(TIMELINE, **origin))
-    begin(location)
+def back_up(member, location, login=(), timeline=TIMELINE, lineage=LINEAGE, **origin):
+    backup = Snapshot(member.endpoint, login).take(location, Origin(timeline, **origin))
+    begin(location, timeline, lineage)
     return backup
 
 

@@ -11,13 +11,14 @@ from botocore.exceptions import ClientError
 from backup.catalog.location import Location
 from backup.catalog.retention import Policy, prune
 from backup.errors import BackupRefused
+from backup.format.timeline import HEADER
 from backup.store.bucket import PART_SIZE, Store
 from backup.store.locked import LockedStore
 from backup.store.protection import Lock, Protection
 from common.api.spec import Retention
 from common.units import now
 from tests.support.backup_loop import BackupLoop
-from tests.support.backups import LINEAGE, archiving, back_up, new_keys, plan, restored
+from tests.support.backups import TIMELINE, WRITER, archiving, back_up, new_keys, plan, restored
 from tests.support.s3 import KMS_KEY
 from tests.support.waiting import eventually
 
@@ -67,9 +68,10 @@ def test_backups_are_listed_restored_and_pruned(request, name, member, tmp_path)
     location = place(request.getfixturevalue(name).new_bucket())
     assert_restores(location, some(history(member, location)), tmp_path)
     location.store.abort_uploads(ROOT, now())
-    left, _, outcomes = prune(location.catalog(), LINEAGE, ONLY_THE_LAST, now())
+    left, _, outcomes = prune(location.catalog(), WRITER, ONLY_THE_LAST, now())
     (kept,) = left.backups
-    assert [entry.key for entry in location.store.scan(ROOT)] == [location.key(kept), location.manifest_key(kept)]
+    keys = [entry.key for entry in location.store.scan(ROOT)]
+    assert keys == [location.key(kept), location.manifest_key(kept), f"{ROOT}{TIMELINE}/{HEADER}"]
     assert outcomes == {"gone"}
 
 
@@ -132,9 +134,9 @@ def test_retention_waits_for_a_lock_and_then_frees_every_version(request, name, 
     location = place(settings, Protection(lock=replace(HOUR, mode="GOVERNANCE")))
     first, last = (back_up(member, location) for _ in range(2))
     server.client.delete_object(Bucket=settings.bucket, Key=location.key(first))
-    assert prune(location.catalog(), LINEAGE, ONLY_THE_LAST, now())[1:] == (False, set())
+    assert prune(location.catalog(), WRITER, ONLY_THE_LAST, now())[1:] == (False, set())
     later = now() + timedelta(hours=2)  # by the operator's clock alone
-    assert prune(location.catalog(), LINEAGE, ONLY_THE_LAST, later)[1:] == (False, {"locked"})
+    assert prune(location.catalog(), WRITER, ONLY_THE_LAST, later)[1:] == (False, {"locked"})
     assert location.catalog().backups == (first, last)
 
     soon = {"Mode": "GOVERNANCE", "RetainUntilDate": now() + timedelta(seconds=3)}
@@ -142,10 +144,11 @@ def test_retention_waits_for_a_lock_and_then_frees_every_version(request, name, 
         where = {"Bucket": settings.bucket, "Key": version["Key"], "VersionId": version["VersionId"]}
         server.client.put_object_retention(**where, Retention=soon, BypassGovernanceRetention=True)
     eventually(lambda: now() > soon["RetainUntilDate"])
-    assert prune(location.catalog(), LINEAGE, ONLY_THE_LAST, later).outcomes == {"gone"}
+    assert prune(location.catalog(), WRITER, ONLY_THE_LAST, later).outcomes == {"gone"}
     assert {version["Key"] for version in versions(server, location)} == {
         location.key(last),
         location.manifest_key(last),
+        f"{ROOT}{TIMELINE}/{HEADER}",
     }
 
 

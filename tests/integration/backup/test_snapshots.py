@@ -24,7 +24,7 @@ from common.units import now
 from controllers.cluster.act.auth import set_auth
 from sandbox import tools
 from sandbox.cache import CHECKOUT
-from tests.support.backups import EPOCH, LINEAGE, back_up, plan, restored
+from tests.support.backups import EPOCH, LINEAGE, TIMELINE, WRITER, back_up, plan, restored
 from tests.support.etcd import etcd_cluster
 from tests.support.s3 import proxy
 
@@ -95,20 +95,20 @@ def test_a_large_database_is_hashed_only_for_drills(member, location, monkeypatc
 
 
 def test_pruning_removes_what_expired_and_survives_a_bucket_that_refuses(member, minio, location):
-    theirs = back_up(member, location, epoch="1-other", lineage="other")
+    theirs = back_up(member, location, timeline="t0000000002", lineage="other")
     _, *kept = (back_up(member, location) for _ in range(3))
-    location.store.put(f"{location.root}{EPOCH}/snapshots/no-manifest.db.zst", b"left by a crash")
+    location.store.put(f"{location.root}{TIMELINE}/snapshots/no-manifest.db.zst", b"left by a crash")
     policy, later = Policy(Retention(keep_last=2)), now() + timedelta(hours=3)
     with proxy(minio) as front:
         front.rule = lambda request: (403, "AccessDenied") if request.command == "DELETE" else None
         locked = replace(location, store=Store(replace(location.store.settings, endpoint=front.endpoint)))
         with pytest.raises(BackupRefused, match="cannot delete"):
-            prune(locked.catalog(), LINEAGE, policy, later)
+            prune(locked.catalog(), WRITER, policy, later)
     assert len(location.catalog().backups) == 4
 
-    left = prune(location.catalog(), LINEAGE, policy, later).left
+    left = prune(location.catalog(), WRITER, policy, later).left
     assert left.backups == location.catalog().backups == (theirs, *kept)
-    assert len(list(location.store.scan(""))) == 6
+    assert len(list(location.store.scan(""))) == 8  # and two headers
 
 
 def test_the_documented_recipe_restores_without_the_operator(member, location, tmp_path):

@@ -12,7 +12,7 @@ from common.api.status import BackupStatus
 from common.cron import parse_schedule
 from common.digest import digest
 from common.errors import SpecError
-from common.etcd.members import Alarm, MemberState
+from common.etcd.members import Alarm, MemberState, Peer
 from common.etcd.target import Probe
 from common.etcd.versions import DEFAULT
 from controllers.backup_schedule import jobs
@@ -229,6 +229,18 @@ def test_which_member_gives_the_snapshot():
     ]
     found = ranked(Cluster({"status": {"clusterID": "abc"}}), probes)
     assert [probe.name for probe in found] == ["follower", "leader", "ahead", "behind"]
+
+
+def test_a_source_that_has_lost_the_joined_members_gives_no_snapshot():
+    record = {"epoch": "1", "join": {"clusterID": "abc"}, "voters": [0]}
+    cluster = Cluster({"metadata": {"name": "main", "namespace": "team"}, "status": {"record": record}})
+    theirs, ours = (
+        Peer(1, "old", "http://old:2380", False),
+        Peer(2, "main-0", cluster.declared_members[0].peer_url, False),
+    )
+    state = MemberState(1, 0xABC, DEFAULT, leader_id=1)
+    assert ranked(cluster, [Probe("old", None, state, (theirs, ours))])
+    assert not ranked(cluster, [Probe("old", None, state, (theirs,))])
 
 
 def test_constant_changes_to_users_make_few_backups_and_the_first_at_once():
