@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from common.api.metadata import never_pruned
 from common.api.model import Json
 from common.api.names import API_VERSION, CLIENT_PORT, GROUP, INSTANCE, MADE_FOR, MANAGED, ORDINALS, PEER_PORT
 from common.api.record import MemberIdentity, Record
@@ -103,11 +104,12 @@ class Cluster:
 
     def child_metadata(self, name: str, extra: Metadata | None = None) -> Json:
         extra = extra or Metadata()
+        annotations = self.spec.annotations | extra.annotations
         return {
             "name": name,
             "namespace": self.namespace,
             "labels": self.spec.labels | extra.labels | self.selector,
-            "annotations": self.spec.annotations | extra.annotations | {MADE_FOR: self.name},
+            "annotations": annotations | never_pruned(annotations) | {MADE_FOR: self.name},
             "ownerReferences": [self.owner_reference | {"controller": True}],
         }
 

@@ -22,6 +22,11 @@ RESERVED = frozenset(
 )
 """The operator and Kubernetes keep state under these keys."""
 
+_ARGO_CD = {
+    "argocd.argoproj.io/sync-options": ("Prune=false", "Delete=false"),
+    "argocd.argoproj.io/compare-options": ("IgnoreExtraneous",),
+}
+
 _MAX_SIZE = 96 * 2**10  # two such maps and the record must fit into an object's 256 KiB
 _WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
 _DOMAIN = r"(?=[^/]{1,253}/)[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"
@@ -52,6 +57,20 @@ def declared(spec: Mapping[str, object]) -> Iterator[tuple[str, Part, Mapping[st
                 found = found.get(key) if isinstance(found, Mapping) else None
             if isinstance(found, Mapping):
                 yield f"{path}.{part}", part, found
+
+
+def never_pruned(annotations: Mapping[str, str]) -> dict[str, str]:
+    """The annotations that keep Argo CD from deleting an object, with the other options that it has there.
+
+    Argo CD takes an object without an owner for its own, if the instance label has the name of an Application.
+    """
+    protection = {}
+    for key, ours in _ARGO_CD.items():
+        names = {option.partition("=")[0] for option in ours}
+        given = [option.strip() for option in annotations.get(key, "").split(",")]
+        others = [option for option in given if option and option.partition("=")[0] not in names]
+        protection[key] = ",".join([*others, *ours])
+    return protection
 
 
 def _usable(part: Part, given: dict[str, str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from common.api.metadata import declared, invalid
+from common.api.metadata import declared, invalid, never_pruned
 from common.api.model import Json
 from common.api.names import SERVING, TEMPLATE
 from common.api.record import Record
@@ -116,11 +116,15 @@ def _member_patches(
             patch["labels"] = patch.get("labels", {}) | {SERVING: "true"}
         patches.append((pod, patch))
     pvc = inventory.pvc(member.ordinal)
-    if pvc and "deletionTimestamp" not in pvc["metadata"] and _may_store_record(observed, member, stored_record(pvc)):
+    if not pvc or "deletionTimestamp" in pvc["metadata"]:
+        return patches
+    annotations = pvc["metadata"].get("annotations", {})
+    if _may_store_record(observed, member, stored_record(pvc)):
         template = cluster.spec.storage.volume_claim_template.metadata
         labels = cluster.spec.labels | template.labels | cluster.selector
         wanted = copied(labels, cluster.spec.annotations | template.annotations)
         wanted["annotations"][RECORD] = encode(observed.record)
+        wanted["annotations"] |= never_pruned(annotations | wanted["annotations"])
         patch = metadata_patch(pvc["metadata"], wanted)
         before = pvc["metadata"].get("ownerReferences", [])
         owners = [owner for owner in before if owner["kind"] != "EtcdCluster"]
@@ -128,8 +132,12 @@ def _member_patches(
             owners.append(cluster.owner_reference)
         patch |= {"ownerReferences": owners} if owners != before else {}
         patches.append((pvc, patch))
-    elif pvc and observed.has_foreign_data(member) and LINEAGE in pvc["metadata"].get("annotations", {}):
+    elif observed.has_foreign_data(member) and LINEAGE in annotations:
         patches.append((pvc, {"annotations": {LINEAGE: None}}))  # we made the PVC, but not what it was bound to
+    elif cluster.selector.items() <= pvc["metadata"].get("labels", {}).items():
+        protection = never_pruned(annotations)  # our labels expose it, whoever's data it holds
+        if not protection.items() <= annotations.items():
+            patches.append((pvc, {"annotations": protection}))
     return patches
 
 
