@@ -6,25 +6,26 @@ Nothing depends on it. A gate takes that data only if it matches its own permit,
 from datetime import timedelta
 
 from common.api.record import Source, Swap
+from controllers.cluster.plan import revisions
 from controllers.cluster.plan.actions import StageData
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import initial_ordinals, names, next_epoch, permit_for
 from controllers.cluster.plan.state import ObservedState
 
-_REVISION_MARGIN = 10_000_000
-_TO_START, _TO_BUILD = timedelta(minutes=1), timedelta(hours=2)
+_TO_START = timedelta(minutes=1)
+_TO_BUILD = timedelta(hours=2)
 
 
 def new_swap(desired: DesiredState, observed: ObservedState, source: Source, initial_members: list[int]) -> Swap:
     """With the epoch that was built ahead, if that still fits."""
-    restore, seen = observed.record.restore, [member.state.revision for member in observed.members if member.state]
-    # The clock in microseconds outruns any write rate, so this needs no memory of earlier revisions.
-    revision = max([int(observed.now.timestamp() * 1e6), *(revision + _REVISION_MARGIN for revision in seen)])
-    epoch, staged = next_epoch(observed), restore and restore.staging
+    epoch = next_epoch(observed)
+    revision = revisions.first_revision(observed)
+    staged = observed.record.restore and observed.record.restore.staging
     fits = staged and (staged.source, staged.initial_members) == (source, initial_members)
-    if staged and fits and seen and staged.revision > max(seen) + _REVISION_MARGIN // 10:
-        epoch, revision = staged.epoch, staged.revision
+    if staged and fits and revisions.is_still_ahead(observed, staged.revision):
+        epoch = staged.epoch
+        revision = staged.revision
     return Swap(
         epoch=epoch,
         source=source,
