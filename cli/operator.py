@@ -50,7 +50,7 @@ def run(
         int, typer.Option(min=1, help="How many members are defragmented at once.")
     ] = Settings.max_defrags,
     leader_lease: Annotated[
-        str, typer.Option(help="Replicas with the same name elect one leader.")
+        str, typer.Option(help="Names the leaders' Leases. Give all processes of an install the same.")
     ] = Settings.leader_lease,
     leader_namespace: Annotated[
         str, typer.Option(envvar="POD_NAMESPACE", help="Where they elect it.")

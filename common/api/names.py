@@ -16,6 +16,9 @@ STAGE = "stage-"
 DRAIN_SECONDS = 2
 """How long a member gets to leave the Service. No API says when every node has caught up; kube-proxy takes 1 s."""
 
+CONTROLLER_DOWN = "ControllerDown"
+"""The one reason of BackupReady that the cluster controller gives."""
+
 ORDINALS = range(9)
 """The ordinals that a member can have."""
 

@@ -1,14 +1,21 @@
 """The cluster controller: members, their data, and the objects around them."""
 
 from common.kube.report import Owner
-from controllers.cluster import rollout_slots
+from controllers.cluster import backup_watch, rollout_slots
 from controllers.cluster.act.auth import follow_password
 from controllers.cluster.observe.inventory import WATCHED
 from controllers.cluster.reconcile import reconcile
 from controllers.cluster.status import OWNER
 from controllers.cluster.users.reconcile import LOOP as USERS
-from controllers.runtime.context import Controller, Loop
+from controllers.runtime.context import Context, Controller, Loop
+
+
+async def _pass(ctx: Context) -> float | None:
+    """The watch needs no loop of its own, which would read every cluster a second time."""
+    await backup_watch.report_silence(ctx)
+    return await reconcile(ctx)
+
 
 _LIVE = ("Ready", "AllMembersReady", "Synchronized")
-_MEMBERS = Loop(OWNER, reconcile, cleanup=rollout_slots.release, starts_dormant=False, live_conditions=_LIVE)
+_MEMBERS = Loop(OWNER, _pass, cleanup=rollout_slots.release, starts_dormant=False, live_conditions=_LIVE)
 CONTROLLER = Controller("cluster", (_MEMBERS, Loop(Owner("login"), follow_password), USERS), WATCHED)

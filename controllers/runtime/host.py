@@ -62,7 +62,7 @@ class Host:
     async def _lead(self, controller: Controller) -> None:
         settings, log_fields = self._settings, {"controller": controller.name}
         lease = Lease(self._lease_kube, settings.identity, settings.lease_seconds)
-        metadata = {"name": f"{settings.leader_lease}-{controller.name}", "namespace": settings.own_namespace}
+        metadata = {"name": settings.lease_of(controller.name), "namespace": settings.own_namespace}
         leading.labels(controller.name).set_function(lambda: controller.name in self._queues)
         while True:
             try:

@@ -21,3 +21,7 @@ class Settings:
     """How long a silent holder keeps a Lease. No flag sets this or the next: tests shorten them."""
     watch_seconds: int = 60
     """How long one watch request lasts, and how often a listing checks on the watch."""
+
+    def lease_of(self, controller: str) -> str:
+        """The Lease by which this install elects that controller's leader, whichever process runs it."""
+        return f"{self.leader_lease}-{controller}"
