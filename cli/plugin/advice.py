@@ -1,20 +1,38 @@
 """What a person should do next, most urgent first. The causes are in the conditions, so they are not repeated."""
 
+import shlex
+
+from cli.plugin.lateness import lateness
 from common.api.cluster import Cluster
-from common.api.status import AWAITING, AWAITING_ADOPTION, AWAITING_CUTOVER, AWAITING_WINDOW, UNDER_WAY
+from common.api.names import CONTROLLER_DOWN
+from common.api.status import AWAITING, AWAITING_ADOPTION, AWAITING_CUTOVER, AWAITING_WINDOW, BACKUPS_EXIST, UNDER_WAY
 
 Row = tuple[object, str]
 """When the advice applies, and its text."""
 
 _NO_OUTAGE = ("Forming", "Starting", "Restoring", "Hibernating")
 _CRASHES = ("Crashing", "OOMKilled", "ImagePullFailed")
+_HELD_BACK = {
+    BACKUPS_EXIST: "The cluster has no data yet, but its folder has backups. Choose one of the options above.",
+    "StoreUnavailable": "The cluster starts once its folder can be listed. Check spec.backup.s3 and the store.",
+}
+"""By the reason of Synchronized, for a cluster that has never had data."""
+_START_CONTROLLER = "Start the backup controller. Until it runs, nothing is backed up and no backup can be restored."
 
 
-def advise(cluster: Cluster, flags: str) -> list[str]:
+def advise(cluster: Cluster, flags: str, revision: int = 0) -> list[str]:
+    """`revision` is the members' own, if they have told it."""
     target = f"{cluster.name} {flags}"
-    rows = _spec_rows(cluster, target) + _member_rows(cluster, target, flags)
-    if not cluster.status.record.restore or cluster.status.record.epoch:  # or it is yet to be rebuilt
-        rows += _maintenance_rows(cluster, target, flags)
+    rows = _spec_rows(cluster, target)
+    controller_is_down = cluster.condition("BackupReady").reason == CONTROLLER_DOWN
+    if held_back := _HELD_BACK.get(cluster.condition("Synchronized").reason):
+        rows.append((not controller_is_down, held_back))
+    else:
+        rows += _member_rows(cluster, target, flags)
+    rows.append((controller_is_down, _START_CONTROLLER))
+    awaits_rebuild = cluster.status.record.restore and not cluster.status.record.epoch
+    if not (held_back or awaits_rebuild):
+        rows += _maintenance_rows(cluster, target, flags, revision)
     return [advice for applies, advice in rows if applies]
 
 
@@ -31,7 +49,8 @@ def _spec_rows(cluster: Cluster, target: str) -> list[Row]:
 def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
     """The rows of the first situation that holds."""
     status, ready, sync = cluster.status, cluster.condition("Ready"), cluster.condition("Synchronized")
-    phase, safety = (status.restore.phase, status.restore.safety_backup) if status.restore else (None, "")
+    phase = status.restore.phase if status.restore else None
+    undo = (status.restore.undo or status.restore.safety_backup) if status.restore else ""
     unready = " ".join(member.name for member in status.members if member.status != "Ready")
     describe, restore = f"kubectl describe pod {unready} {flags}", f"kubectl etcd restore {target}"
     cancel = f"kubectl annotate etcdcluster {target} etcd.aenix.io/restore-"
@@ -49,7 +68,9 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
         return [(True, "Correct or revert the spec, as Synchronized says. The data is untouched, so restore nothing.")]
     if phase == "Preparing":
         retrying = cluster.condition("RestorePrepared").reason == "Retrying"
+        unprotected = sync.reason == "AwaitingSafetyBackup"
         return [
+            (unprotected, "The restore waits for a safety backup. If that lasts, choose one of the options above."),
             (retrying, "The restore is held up: see what RestorePrepared says."),
             (True, f"A restore is being prepared. To cancel it: {cancel}"),
         ]
@@ -60,7 +81,10 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
         return [
             (True, "Wait: the members are getting the restored data."),
             (has_old_data, f"To cancel and keep the old data: {cancel}"),
-            (status.restored_without_quorum and safety, f"If they cannot start on it, go back: {restore} {safety}"),
+            (
+                status.restored_without_quorum and undo,
+                f"If they cannot start on it, go back: {restore} {shlex.quote(undo)}",
+            ),
         ]
     if ready.status == "False" and ready.reason not in _NO_OUTAGE:
         crashing = any(member.reason in _CRASHES for member in status.members)
@@ -88,15 +112,33 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
     return [(applies, advice) for applies, advice in rows if applies][:1]
 
 
-def _maintenance_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
+def _backup_advice(cluster: Cluster, target: str, revision: int) -> str:
+    ready = cluster.condition("BackupReady")
+    backup = f"kubectl etcd backup {target}"
+    if not cluster.spec.backup:
+        return "Set spec.backup: this cluster has no backups."
+    by_reason = {
+        CONTROLLER_DOWN: "",  # `advise` says that also to a cluster without data
+        "SecondWriter": "Another cluster writes to this folder. Give the copy a spec.backup.s3.prefix of its own.",
+        "BackupsLost": f"Find out what deleted the backups, such as a lifecycle rule, and stop it. Then: {backup}",
+        "V2Keys": "No backup has the keys of the v2 API. Move them to v3, then remove the option enable-v2.",
+    }
+    if ready.reason in by_reason:
+        return by_reason[ready.reason]
+    if ready.status == "False":
+        return f"Fix the problem that BackupReady reports, then: {backup}"
+    if late := lateness(cluster, revision):
+        return f"{late.message} If that lasts, check that the backup controller runs, and read its log."
+    return f"Take a first backup: {backup}" if cluster.status.ready and not cluster.status.backup.last_name else ""
+
+
+def _maintenance_rows(cluster: Cluster, target: str, flags: str, revision: int) -> list[Row]:
     failing = {condition.type for condition in cluster.status.conditions if condition.status == "False"}
     small_volume = cluster.condition("SpaceAvailable").reason == "QuotaExceedsVolume"
     full = "SpaceAvailable" in failing and not small_volume
     changing = cluster.condition("Synchronized").reason in UNDER_WAY
-    spec, status = cluster.spec.backup, cluster.status.backup
-    backup_fails = spec and "BackupReady" in failing
-    no_backup_yet = spec and not backup_fails and cluster.status.ready and not status.last_name
-    locked = spec and status.locked_backups
+    backup_advice = _backup_advice(cluster, target, revision)
+    locked = cluster.spec.backup and cluster.status.backup.locked_backups
     drill_pods = f"kubectl get pods {flags} -l app.kubernetes.io/instance={cluster.name},etcd.aenix.io/job=drill"
     restores_keys = cluster.status.restore_keys and cluster.status.restore_keys.phase in ("Preparing", "Restoring")
     return [
@@ -107,9 +149,7 @@ def _maintenance_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
             full and not changing,
             "Delete keys, or raise spec.options.quota-backend-bytes. The operator frees what a defrag can.",
         ),
-        (not spec, "Set spec.backup: this cluster has no backups."),
-        (backup_fails, f"Fix the problem that BackupReady reports, then: kubectl etcd backup {target}"),
-        (no_backup_yet, f"Take a first backup: kubectl etcd backup {target}"),
+        (backup_advice, backup_advice),
         (locked, f"No present key opens {locked} of the backups. Add the old age identity to the encryptionSecret."),
         ("BackupVerified" in failing, "Do not rely on the newest backup until you fix what BackupVerified reports."),
         (cluster.condition("BackupVerified").reason == "DrillOverdue", f"See what holds the drill up: {drill_pods}"),

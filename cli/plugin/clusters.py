@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from cli.plugin import live
 from cli.plugin.arguments import Target
+from cli.plugin.lateness import lateness
 from cli.plugin.session import connection, print_result
 from cli.plugin.terminal import Colour, paint
 from cli.plugin.text import age, say, table
@@ -21,8 +22,8 @@ _HEADING = ("NAMESPACE", "NAME", "HEALTH", "REASON", "MEMBERS", "VERSION", "SPAC
 _AT_ONCE, _PATIENCE = 16, 15
 
 
-def health(cluster: Cluster) -> tuple[str, str]:
-    """One of `_HEALTHS`, and the reason of the condition that decides it."""
+def health(cluster: Cluster, revision: int = 0) -> tuple[str, str]:
+    """One of `_HEALTHS`, and the reason that decides it. `revision` is the leader's, if it has told it."""
     ready, synchronized = cluster.condition("Ready"), cluster.condition("Synchronized")
     if ready.reason == "Hibernating":
         return "Hibernating", ""
@@ -35,34 +36,34 @@ def health(cluster: Cluster) -> tuple[str, str]:
     for condition in map(cluster.condition, _MUST_HOLD[:-1] if changing else _MUST_HOLD):
         if condition.status == "False":
             return "Degraded", condition.reason
+    if late := lateness(cluster, revision):
+        return "Degraded", late.reason
     return "Changing" if changing else "Healthy", synchronized.reason * (synchronized.status == "False")
 
 
 async def show(target: Target, everywhere: bool) -> None:
     async with connection(target) as (kube, _, namespace):
         clusters = [Cluster(body) async for body in kube.each("EtcdCluster", "" if everywhere else namespace)]
-        space = await _space(kube, clusters)
-    clusters.sort(
-        key=lambda c: (list(_HEALTHS).index(health(c)[0]), -_share(space.get(c.uid, {})), c.namespace, c.name)
-    )
-    rows = [_row(cluster, space.get(cluster.uid, {})) for cluster in clusters]
+        leaders = await _leaders(kube, clusters)
+    clusters.sort(key=lambda cluster: _rank(cluster, leaders[cluster.uid]))
+    rows = [_row(cluster, leaders[cluster.uid]) for cluster in clusters]
     heading, *lines = table(row[not everywhere :] for row in (_HEADING, *rows)).split("\n")
-    lines = [paint(line, _HEALTHS[health(cluster)[0]]) for line, cluster in zip(lines, clusters, strict=True)]
-    items = [_item(cluster) | space.get(cluster.uid, {}) for cluster in clusters]
+    items = [_item(cluster, leaders[cluster.uid]) for cluster in clusters]
+    lines = [paint(line, _HEALTHS[item["health"]]) for line, item in zip(lines, items, strict=True)]
     print_result(target.output, {"items": items}, "\n".join([heading, *lines]) if lines else "")
     if not clusters:
         say("No EtcdClusters found." if everywhere else f"No EtcdClusters found in namespace {namespace}.")
 
 
-async def _space(kube: Kube, clusters: list[Cluster]) -> dict[str, dict[str, int]]:
-    """By UID, the size and quota of each cluster's leader. What does not come in time is left out."""
-    found, slots = dict[str, dict[str, int]](), asyncio.Semaphore(_AT_ONCE)
+async def _leaders(kube: Kube, clusters: list[Cluster]) -> dict[str, dict[str, int]]:
+    """By UID, the metrics of each cluster's leader. They are empty if they do not come in time."""
+    found: dict[str, dict[str, int]] = {cluster.uid: {} for cluster in clusters}
+    slots = asyncio.Semaphore(_AT_ONCE)
 
     async def ask(cluster: Cluster) -> None:
         for leader in (member.name for member in cluster.status.members if member.role == "Leader"):
             async with slots:
-                seen = (await live.member_metrics(kube, cluster, [leader])).of(leader)
-            found[cluster.uid] = {key: seen[key] for key in ("sizeBytes", "quotaBytes") if key in seen}
+                found[cluster.uid] = (await live.member_metrics(kube, cluster, [leader])).of(leader)
 
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE):
@@ -74,17 +75,26 @@ def _share(space: dict[str, int]) -> float:
     return space.get("sizeBytes", 0) / space["quotaBytes"] if space.get("quotaBytes") else -1
 
 
-def _row(cluster: Cluster, space: dict[str, int]) -> tuple[str, ...]:
-    status, (state, reason) = cluster.status, health(cluster)
+def _rank(cluster: Cluster, leader: dict[str, int]) -> tuple[int, float, str, str]:
+    state, _ = health(cluster, leader.get("revision", 0))
+    return list(_HEALTHS).index(state), -_share(leader), cluster.namespace, cluster.name
+
+
+def _row(cluster: Cluster, leader: dict[str, int]) -> tuple[str, ...]:
+    status = cluster.status
+    state, reason = health(cluster, leader.get("revision", 0))
     ages = (age(time) if time else "-" for time in (status.backup.last_success_time, status.backup.last_drill_time))
-    members, used = f"{status.ready_replicas}/{cluster.wanted_voters}", _share(space)
+    members = f"{status.ready_replicas}/{cluster.wanted_voters}"
+    used = _share(leader)
     facts = (members, status.version or "-", f"{used:.0%}" if used >= 0 else "-")
     return cluster.namespace, cluster.name, state, reason or "-", *facts, *ages
 
 
-def _item(cluster: Cluster) -> Json:
-    status, (state, reason) = cluster.status, health(cluster)
+def _item(cluster: Cluster, leader: dict[str, int]) -> Json:
+    status = cluster.status
+    state, reason = health(cluster, leader.get("revision", 0))
+    space: Json = {key: leader[key] for key in ("sizeBytes", "quotaBytes") if key in leader}
     times = {"lastBackupTime": status.backup.last_success_time, "lastDrillTime": status.backup.last_drill_time}
     item = {"namespace": cluster.namespace, "name": cluster.name, "health": state, "reason": reason}
     sizes = {"readyReplicas": status.ready_replicas, "replicas": cluster.wanted_voters, "version": status.version}
-    return {**item, **sizes, **{key: time and timestamp(time) for key, time in times.items()}}
+    return {**item, **sizes, **{key: time and timestamp(time) for key, time in times.items()}, **space}

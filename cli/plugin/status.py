@@ -14,13 +14,13 @@ from common.api.model import Json
 from common.api.status import PREPARING, Condition
 from common.units import format_bytes, timestamp
 
-_INTERNAL = ("record", "prepared")
+_INTERNAL = ("record", "prepared", "sealed")
 
 
 async def show(session: Session) -> None:
     cluster = session.cluster
     metrics, lease = await asyncio.gather(live.member_metrics(session.kube, cluster), live.lease(session.kube, cluster))
-    advice = list(advise(cluster, session.flags))
+    advice = advise(cluster, session.flags, metrics.revision)
     status = {key: value for key, value in cluster.raw.get("status", {}).items() if key not in _INTERNAL}
     members = [member | metrics.of(member["name"]) for member in status.get("members", [])]
     data = {"name": cluster.name, "namespace": cluster.namespace, **status}
@@ -73,7 +73,8 @@ def _summary(cluster: Cluster, lease: Json | None) -> Iterator[tuple[str, str]]:
     running = defrag.run and cluster.condition("DefragReady").message
     yield "Defrag:", running or _join(last or "none yet", _next(defrag.next_time, spec.defrag.suspend))
     if restore:
-        undo = restore.safety_backup and f" Safety backup: {restore.safety_backup}"
+        safety_backup = restore.safety_backup and f" Safety backup: {restore.safety_backup}"
+        undo = f" Undo: {restore.undo}" if restore.undo else safety_backup
         point = restore.request.partition("#")[0] or "automatic"
         yield "Restore:", f"{restore.phase} ({point}). {restore.message}{undo}"
     if keys := status.restore_keys:
