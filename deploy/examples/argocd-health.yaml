@@ -28,6 +28,11 @@ data:
       PreparingRestore = "Progressing",
     }
     local health = by_reason[synchronized.reason] or "Degraded"
+    local unreliable = {SecondWriter = true, BackupsLost = true, V2Keys = true, ControllerDown = true}
+    local backups = conditions.BackupReady
+    if health ~= "Degraded" and backups ~= nil and unreliable[backups.reason] then
+      return {status = "Degraded", message = backups.message}
+    end
     for _, kind in ipairs({"SpaceAvailable", "BackupReady"}) do
       local condition = conditions[kind]
       if health == "Healthy" and condition ~= nil and condition.status == "False" then

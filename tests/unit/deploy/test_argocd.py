@@ -16,8 +16,9 @@ def health(status):
     return call(tools.debian(["lua5.1"]) / "lua5.1", "-", input=program).strip()
 
 
-def status(reason, generation=2, backups="True"):
-    conditions = f'{{type = "Synchronized", reason = "{reason}"}}, {{type = "BackupReady", status = "{backups}"}}'
+def status(reason, generation=2, backups="True", backup_reason=""):
+    backup_ready = f'{{type = "BackupReady", status = "{backups}", reason = "{backup_reason}"}}'
+    conditions = f'{{type = "Synchronized", reason = "{reason}"}}, {backup_ready}'
     return f"{{observedGeneration = {generation}, conditions = {{{conditions}}}}}"
 
 
@@ -36,3 +37,14 @@ def status(reason, generation=2, backups="True"):
 )
 def test_health_follows_the_conditions(status, expected):
     assert health(status) == expected
+
+
+@pytest.mark.parametrize("reason", ["BackupsExist", "StoreUnavailable", "AwaitingSafetyBackup"])
+def test_a_cluster_that_waits_for_a_decision_is_degraded(reason):
+    assert health(status(reason)) == "Degraded"
+
+
+@pytest.mark.parametrize("reason", ["SecondWriter", "BackupsLost", "V2Keys", "ControllerDown"])
+@pytest.mark.parametrize("synchronized", ["Synchronized", "Changing", "AwaitingWindow", "Hibernating"])
+def test_no_change_or_wait_hides_that_the_backups_cannot_be_relied_on(synchronized, reason):
+    assert health(status(synchronized, backups="False", backup_reason=reason)) == "Degraded"
