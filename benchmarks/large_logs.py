@@ -18,15 +18,17 @@ from backup.catalog.location import Location
 from backup.format import segments
 from backup.format.envelope import Keys
 from backup.format.layout import Manifest, backup_name, microseconds, segment_key, snapshot_key
+from backup.format.timeline import HEADER, Header, Writer
 from backup.store.bucket import Store
 from backup.store.s3 import Settings
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.memory_store import memory_store
 from common.etcd.client import Endpoint
 from common.units import now
+from controllers.backup_schedule.members import witness
 from tests.support import s3
 from tests.support.backup_loop import BackupLoop
-from tests.support.backups import EPOCH, LINEAGE, all_segments, archiving, back_up, new_keys
+from tests.support.backups import EPOCH, LINEAGE, TIMELINE, all_segments, archiving, back_up, new_keys
 from tests.support.etcd import etcd_cluster
 from tests.support.waiting import eventually
 
@@ -108,13 +110,16 @@ def _move_to(member, revision):
 
 def _history(first, hours):
     """A backup every hour, and a write for every segment. Only each hour's first segment can be opened."""
+    writer = Writer(uid="1", lineage=LINEAGE, epoch=EPOCH, since=first)
+    header = Header(id=TIMELINE, began=first, cause="bootstrap", writer=writer, witnesses=(witness(TIMELINE, "1"),))
+    yield f"{_ROOT}{TIMELINE}/{HEADER}", header.dump()
     for hour in range(hours):
         taken, revision = first + timedelta(hours=hour), 2 + hour * _SEGMENTS_AN_HOUR
         name, facts = backup_name(taken), {"reason": "schedule", "continuous": True, "sha256": "0" * 64}
-        facts |= {"name": name, "file": f"{name}.db.zst", "time": taken, "branch": EPOCH, "lineage": LINEAGE}
+        facts |= {"name": name, "file": f"{name}.db.zst", "time": taken, "timeline": TIMELINE}
         backup = Manifest(revision=revision, revision_at_most=revision, size=1, stored_size=1, auth="1-off", **facts)
-        yield snapshot_key(_ROOT, EPOCH, f"{name}.json"), backup.dump()
-        yield snapshot_key(_ROOT, EPOCH, backup.file), b"x"
+        yield snapshot_key(_ROOT, TIMELINE, f"{name}.json"), backup.dump()
+        yield snapshot_key(_ROOT, TIMELINE, backup.file), b"x"
         for number in range(1, _SEGMENTS_AN_HOUR + 1):
             seen, written, data = (
                 microseconds(taken) + 3599 * 10**6 * number // _SEGMENTS_AN_HOUR,
@@ -124,7 +129,7 @@ def _history(first, hours):
             if number == 1:
                 events = rpc.WatchResponse(events=[rpc.Event(kv=rpc.KeyValue(key=b"key", mod_revision=written))])
                 data = segments.pack([segments.Batch(seen, written, written, events.SerializeToString())], {}, Keys())
-            yield segment_key(_ROOT, EPOCH, written, written, seen, seen, ".zst"), data
+            yield segment_key(_ROOT, TIMELINE, written, written, seen, seen, ".zst"), data
 
 
 def _controller(address, peer_url, endpoint, days, first):

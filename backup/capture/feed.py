@@ -35,15 +35,12 @@ class HistoryGap(Exception):
         self.compacted = compacted
 
 
-async def follow(
-    client: Client, cluster_id: int, after: int, whole: bool = True, tenant: str = ""
-) -> AsyncGenerator[Batch, None]:
+async def follow(client: Client, cluster_id: int, after: int, tenant: str = "") -> AsyncGenerator[Batch, None]:
     """Yields the changes after a revision. One message for each write is costly, so a flooded watch is reopened.
 
     etcd then counts it as behind, and within 100 ms sends all that it has missed in one message.
-    Unless it has to be `whole`, the first revision may be one that a compaction has thinned out.
     """
-    watch = _Watch(cluster_id, after, whole, await client.root_metadata())
+    watch = _Watch(cluster_id, after, await client.root_metadata())
     while True:
         arrivals = deque[float](maxlen=_FLOOD)
         try:
@@ -81,8 +78,8 @@ async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator
 class _Watch:
     """A watch that remembers its last revision, so that the next call continues from there."""
 
-    def __init__(self, cluster_id: int, after: int, whole: bool, login: Metadata) -> None:
-        self.after, self._cluster_id, self._whole, self._login = after, cluster_id, whole, login
+    def __init__(self, cluster_id: int, after: int, login: Metadata) -> None:
+        self.after, self._cluster_id, self._login = after, cluster_id, login
 
     async def batches(self, client: Client, once: bool = False, fragment: bool = False) -> AsyncGenerator[Batch, None]:
         request = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=self.after + 1, fragment=fragment)
@@ -98,7 +95,7 @@ class _Watch:
                 for reply, data, more in responses(message):
                     self._check(reply, client)
                     behind |= reply.created and reply.header.revision > self.after
-                    if behind and reply.events and self._whole:
+                    if behind and reply.events:
                         await self._check_whole(client)
                         behind = False
                     continues |= reply.fragment

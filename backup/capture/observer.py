@@ -16,17 +16,17 @@ _SILENCE = 30 * 10**6  # microseconds; for a write that is later than this after
 
 
 class Observer:
-    def __init__(self, branch: str) -> None:
+    def __init__(self, timeline: str) -> None:
         self.auth, self.asked, self.count = "", 0, 0
         """The last answer, the microsecond at which it was asked for, and how many observations are stored."""
         self.expected = set[int]()
         """The leases that a restore would bring back, as far as they are known."""
         self.unsure = True
         """A snapshot or an earlier log may have leases that are not among those."""
-        self._branch, self._stored = branch, 0
+        self._timeline, self._stored = timeline, 0
         self._lock = asyncio.Lock()
 
-    async def poll(self, client: Client, location: Location, pace: float) -> None:
+    async def poll(self, client: Client, location: Location, pace: float, always: bool = False) -> None:
         """Leases that keep ending are stored every `pace` seconds, and a change to authentication at once."""
         async with self._lock:
             asked, expected, unsure = time.time_ns() // 1000, set(self.expected), self.unsure
@@ -36,7 +36,7 @@ class Observer:
             if changed or asked - self._stored >= pace * 1e6:
                 reply = await client.call(rpc_pb2.LeaseLeasesRequest(), rpc_pb2.LeaseLeasesResponse)
                 alive = await location.run(_ids, reply) if reply.leases else set()
-                if changed or unsure or not expected <= alive:
+                if changed or always or unsure or not expected <= alive:
                     await self._store(location, asked, status.header.revision, auth_state(status), alive)
                 self.expected, self.unsure = (self.expected - expected) | alive, self.unsure and not unsure
             self.asked = asked
@@ -51,7 +51,7 @@ class Observer:
             await self._store(location, arrived, revision, UNKNOWN, set())
 
     async def _store(self, location: Location, at: int, revision: int, auth: str, alive: Set[int]) -> None:
-        key = observation_key(location.root, self._branch, at, self.asked, revision, auth, location.keys.suffix)
+        key = observation_key(location.root, self._timeline, at, self.asked, revision, auth, location.keys.suffix)
         await location.run(lambda: location.store.put(key, leases.pack(alive, location.keys)))
         self.auth, self._stored, self.count = auth, at, self.count + 1
 

@@ -17,7 +17,7 @@ from backup.catalog.location import Location
 from backup.errors import BackupError
 from backup.format.checksum import Checksum
 from backup.format.envelope import CHUNK
-from backup.format.layout import UNKNOWN, Fingerprint, Fork, Manifest, Reason, auth_state, backup_name, snapshot_key
+from backup.format.layout import UNKNOWN, Fingerprint, Manifest, Reason, auth_state, backup_name, snapshot_key
 from common.etcd.client import MAX_REPLY, TIMEOUT, Endpoint, Metadata
 from common.units import now
 
@@ -29,17 +29,14 @@ _STALL = 60  # seconds without a byte
 
 @dataclass(frozen=True)
 class Origin:
-    """Whose backup it is, and why it is taken."""
+    """Where the backup belongs, and why it is taken."""
 
-    branch: str
-    lineage: str
-    parent: str = ""
+    timeline: str
     reason: Reason = "request"
     answers: tuple[str, ...] = ()
     continuous: bool = False
     after: datetime | None = None
-    """The time of the previous backup, in whole seconds."""
-    fork: Fork | None = None
+    """The time of the previous backup in whole seconds, or that of the timeline's beginning."""
     lagging: bool = False
     drilled: bool = False
     """Record etcd's hash, however large the database is."""
@@ -110,7 +107,7 @@ class Snapshot:
             stored += len(data)
             write(data)
 
-        with location.store.upload(snapshot_key(location.root, origin.branch, file)) as write:
+        with location.store.upload(snapshot_key(location.root, origin.timeline, file)) as write:
             try:
                 location.keys.seal(checked(), count)
             finally:
@@ -121,9 +118,7 @@ class Snapshot:
             time=time,
             reason=origin.reason,
             answers=origin.answers,
-            branch=origin.branch,
-            lineage=origin.lineage,
-            parent=origin.parent,
+            timeline=origin.timeline,
             cluster_id=f"{before.header.cluster_id:x}",
             etcd_version=before.version[:32],
             revision=before.header.revision,
@@ -134,7 +129,6 @@ class Snapshot:
             recipient=location.keys.recipient,
             continuous=origin.continuous,
             fingerprint=_fingerprint(hashing, before.header.revision) if hashing else None,
-            fork=origin.fork,
             lagging=origin.lagging,
             auth=auth,
             leases=leases,

@@ -22,7 +22,7 @@ def with_observations(state: RestorePoint, catalog: Catalog, point: datetime | i
     changed = base.time
     last: Observation | None = None
     following: Observation | None = None
-    for count, seen in enumerate(islice(catalog.log.observations(base.branch, base.time), MAX_CHAIN), 1):
+    for count, seen in enumerate(islice(catalog.log.observations(base.timeline, base.time), MAX_CHAIN), 1):
         # After an outage of the controller, an observation is made before the backlog is seen.
         known, past = is_known(seen.auth), time is None or (seen.time <= time and seen.revision <= state.revision)
         # A lease without keys ends without a new revision. One that ended while this revision was current is gone.
@@ -45,13 +45,16 @@ def with_observations(state: RestorePoint, catalog: Catalog, point: datetime | i
     # Advance the state's time, so that restoring to that time finds the same state again.
     state = replace(state, leases=leases, time=max(state.time, changed, leases.time if leases else changed))
     if is_known(auth) and auth != base.auth:
-        later = (b for b in reversed(catalog.backups) if b.branch == base.branch and b.auth == auth and not b.lagging)
+        later = (backup for backup in reversed(catalog.of(base.timeline)) if backup.auth == auth)
         state = replace(state, users=next(later, None))
     source = f"Users, roles and whether authentication is on are those of backup {(state.users or base).name}"
+    if uncertain and following and is_known(auth):
+        why = f"They had changed by {format_time(following.time)}, and the log cannot tell whether before this point."
+        return replace(state, loss=f"{source}. {why}")
     if uncertain:
-        return state.warned_of_users(f"{source}. The change log cannot tell whether they had changed by this point.")
+        return replace(state, caveat=f"{source}. The change log cannot tell whether they had changed by this point.")
     state = replace(state, auth=auth if is_known(auth) else "")
     if state.lacks_users:
         why = f"They had changed by {format_time(changed)}, and no backup has that change."
-        return state.warned_of_users(f"{source}. {why}")
+        return replace(state, loss=f"{source}. {why}")
     return state

@@ -1,22 +1,24 @@
-"""What may be deleted: never the newest good backup, what the change log's window needs, or another lineage's data."""
+"""What may be deleted: never the newest good backup, what the change log's window needs, or a live writer's data."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from heapq import merge
 from itertools import groupby, islice, takewhile
 from typing import NamedTuple
 
-from backup.catalog.ancestry import Forks
 from backup.catalog.kept import kept_names
 from backup.catalog.location import Catalog
+from backup.catalog.succession import Identity, last_written
+from backup.catalog.tips import SILENCE, ends
 from backup.format.layout import Manifest, Observation, Segment, microseconds, moment
+from backup.format.timeline import HEADER
 from backup.store.bucket import Deletion
 from backup.store.threads import Pool
 from common.api.spec import Retention
 
 ABANDONED_AFTER = timedelta(hours=2)  # longer than any snapshot may take
-SAFETY_KEPT = timedelta(days=7)  # also for the end of a history that was abandoned
+SAFETY_KEPT = timedelta(days=7)  # also for the last state of a timeline that has ended
 MAX_DELETES = 2000  # of the log, and a quarter as many backups: a backlog must not hold up the next backup
 
 
@@ -28,11 +30,25 @@ class Policy:
     zone: tzinfo = UTC
 
 
+def prunable(catalog: Catalog, identity: Identity, now: datetime) -> dict[str, datetime]:
+    """The timelines that this cluster's retention applies to, and when each ended. Its present one ends now.
+
+    Another writer's timeline joins them only long after it has ended, in case that was a mistake.
+    """
+    if not (own := last_written(catalog, identity)):
+        return {}
+    found = {}
+    for id, end in ends(catalog).items():
+        if identity.wrote(catalog.timelines[id]) or now > max(end, own.header.writer.since) + SILENCE:
+            found[id] = end
+    return found | {own.id: now}
+
+
 def expired(
-    catalog: Catalog, lineage: str, policy: Policy, now: datetime, exempt: Container[str] = ()
+    catalog: Catalog, timelines: Mapping[str, datetime], policy: Policy, now: datetime, exempt: Container[str] = ()
 ) -> tuple[list[Manifest], list[Segment | Observation]]:
     """The expired backups among those that the catalog has read, and the expired start of the log."""
-    own = [b for b in catalog.backups if b.lineage == lineage]
+    own = [b for b in catalog.backups if b.timeline in timelines]
     ordinary = [b for b in own if b.reason != "safety"]
     safety = [b for b in own if b.reason == "safety"]
     kept = safety[-1:] + [b for b in safety if now - b.time < SAFETY_KEPT] + _in_tiers(catalog, ordinary, policy)
@@ -42,28 +58,34 @@ def expired(
     sound = [b for b in ordinary if not b.lagging]
     start = now - policy.window if policy.window else None
     bases = [b for b in sound if b.time <= start][-1:] + [b for b in sound if b.time > start] if start else sound[-1:]
-    ends, forks = {b.branch: b for b in sorted(sound, key=lambda b: (b.revision, b.time))}, Forks(own)
-    for end in ends.values():
-        fork = forks.abandoning(end, 2**63)
-        if end.branch == sound[-1].branch or (fork and now - fork.time < SAFETY_KEPT):
-            bases.append(end)
-    # Only a branch's own manifests tell of the fork that began it.
-    kept += {b.branch: b for b in own if b.fork and now - b.fork.time < SAFETY_KEPT}.values()
-    floors = {b.branch: b for b in sorted(bases, key=lambda b: (b.revision, b.time), reverse=True)}
+    undoable = {b.timeline for b in kept if b.reason == "safety" or b.name in exempt}
+    for id, end in timelines.items():
+        is_recent = now - end < SAFETY_KEPT
+        if is_recent:
+            backups = sorted(catalog.of(id), key=_progress)
+            bases += [b for b in backups if b.reason != "safety"][-1:] or backups[-1:]
+        if (seal := catalog.timelines[id].seal) and (is_recent or id in undoable):
+            bases += [b for b in catalog.of(id) if b.name == seal.backup]
+    floors = {b.timeline: b for b in sorted(bases, key=_progress, reverse=True)}
 
     log = list[Segment | Observation]()
-    # A branch may have a log and no backup yet. Only a manifest says which cluster a branch belongs to.
-    for branch, last in {b.branch: b for b in own}.items():
-        log += islice(_expired_log(catalog, branch, floors.get(branch), start), MAX_DELETES - len(log))
-        # So a branch's last backup is deleted only with the last of its log, which would otherwise have no owner.
-        if branch not in floors and (len(log) == MAX_DELETES or _keeps_log(catalog, branch, log)):
-            kept.append(last)
+    for id in timelines:
+        if catalog.of(id) or timelines[id] < now:  # the present timeline's log may be ahead of its first backup
+            log += islice(_expired_log(catalog, id, floors.get(id), start), MAX_DELETES - len(log))
+        # Where only the manifests say whose a timeline is, its last backup is deleted with the last of its log.
+        has_no_header = not catalog.timelines[id].stored and id not in floors
+        if has_no_header and (len(log) == MAX_DELETES or _keeps_log(catalog, id, log)):
+            kept += [b for b in own if b.timeline == id][-1:]
     names = {b.name for b in kept + bases}
     return [b for b in own if b.name not in names][: MAX_DELETES // 4], log
 
 
+def _progress(backup: Manifest) -> tuple[int, datetime]:
+    return backup.revision, backup.time
+
+
 def _in_tiers(catalog: Catalog, ordinary: list[Manifest], policy: Policy) -> list[Manifest]:
-    unread = [catalog.unread.get(branch, ()) for branch in {b.branch for b in ordinary}]
+    unread = [catalog.unread.get(timeline, ()) for timeline in {b.timeline for b in ordinary}]
     tiers: list[tuple[int, Callable[[datetime], object]]] = [
         (max(1, policy.keep.keep_last), lambda time: time.timestamp()),
         (policy.keep.keep_daily, lambda time: time.date()),
@@ -79,21 +101,21 @@ def _in_tiers(catalog: Catalog, ordinary: list[Manifest], policy: Policy) -> lis
 
 
 def _expired_log(
-    catalog: Catalog, branch: str, floor: Manifest | None, start: datetime | None
+    catalog: Catalog, timeline: str, floor: Manifest | None, start: datetime | None
 ) -> Iterator[Segment | Observation]:
     yield from takewhile(
         lambda segment: (not floor or segment.last <= floor.revision) and (not start or segment.end <= start),
-        catalog.log.segments(branch),
+        catalog.log.segments(timeline),
     )
     yield from takewhile(
         lambda seen: (not floor or seen.time <= floor.time) and (not start or seen.time <= start),
-        catalog.log.observations(branch),
+        catalog.log.observations(timeline),
     )
 
 
-def _keeps_log(catalog: Catalog, branch: str, going: Iterable[Segment | Observation]) -> bool:
+def _keeps_log(catalog: Catalog, timeline: str, going: Iterable[Segment | Observation]) -> bool:
     gone = set(going)
-    return any(item not in gone for log in (catalog.log.segments, catalog.log.observations) for item in log(branch))
+    return any(item not in gone for log in (catalog.log.segments, catalog.log.observations) for item in log(timeline))
 
 
 class Pruned(NamedTuple):
@@ -103,18 +125,19 @@ class Pruned(NamedTuple):
     outcomes: frozenset[Deletion] = frozenset()
 
 
-def prune(catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> Pruned:
+def prune(catalog: Catalog, identity: Identity, policy: Policy, now: datetime) -> Pruned:
     """What is still locked stays for a later call."""
     keep, exempt = policy.keep, kept_names(catalog.location)
     most = len(exempt) + keep.keep_last + keep.keep_daily + keep.keep_weekly + keep.keep_monthly + MAX_DELETES // 2
-    catalog = catalog.until(now - policy.window if policy.window else None, most, lineage)
-    backups, log = expired(catalog, lineage, policy, now, exempt)
+    timelines = prunable(catalog, identity, now)
+    catalog = catalog.until(now - policy.window if policy.window else None, most, timelines)
+    backups, log = expired(catalog, timelines, policy, now, exempt)
     location, store = catalog.location, catalog.location.store
     with Pool(4) as pool:
         outcomes = list(pool.map(store.delete, (item.key for item in log)))
-    # A log that stays needs a backup of its branch, which says whose it is.
+    # A log that stays needs a backup of its timeline, which says whose it is.
     held = {item.key.split("/")[-3] for item, outcome in zip(log, outcomes, strict=True) if outcome == "locked"}
-    owners, gone = {b.branch: b for b in catalog.backups if b.branch in held}.values(), set[Manifest]()
+    owners, gone = {b.timeline: b for b in catalog.backups if b.timeline in held}.values(), set[Manifest]()
     exempt = kept_names(location) if backups else exempt  # again, because deleting the log takes a while
     for backup in (b for b in backups if b not in owners and b.name not in exempt):
         # Delete the manifest first, so that every backup that is still listed can be restored.
@@ -122,10 +145,24 @@ def prune(catalog: Catalog, lineage: str, policy: Policy, now: datetime) -> Prun
         if outcomes[-1] != "locked":
             outcomes.append(store.delete(location.key(backup)))
             gone.add(backup)
-    prefixes = tuple({f"{location.root}{b.branch}/" for b in catalog.backups if b.lineage == lineage})
+    prefixes = tuple(f"{location.root}{id}/" for id in timelines)
     for stray in catalog.orphans:
         if stray.key.startswith(prefixes) and now - stray.modified > ABANDONED_AFTER:
             store.delete(stray.key)
     left = replace(catalog, backups=tuple(b for b in catalog.backups if b not in gone), orphans=())
+    in_use = {backup.timeline for backup in left.backups} | left.unread.keys()
+    for id, end in timelines.items():
+        if end < now and id not in in_use:
+            _drop_if_bare(left, id)
     more = (len(log) == MAX_DELETES and not held) or len(gone) == MAX_DELETES // 4
     return Pruned(left, more, frozenset(outcomes))
+
+
+def _drop_if_bare(catalog: Catalog, id: str) -> None:
+    """Deletes what a timeline says of itself, once nothing else is left of it. Without its header it counts no more."""
+    store, folder = catalog.location.store, f"{catalog.location.root}{id}/"
+    keys = [entry.key for entry in islice(store.scan(folder), MAX_DELETES)]
+    if all(key.startswith(f"{folder}timeline.") for key in keys):
+        for key in sorted(keys, key=lambda key: key != folder + HEADER):
+            if store.delete(key) == "locked":
+                return

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from backup.errors import BackupRefused
 from backup.format.envelope import AGE_MAGIC, Keys, decompress
-from backup.format.layout import FORMAT, Segment, check_format
+from backup.format.layout import FIRST_FORMAT, Segment, check_format
 
 TARGET_SIZE = 4 * 2**20
 PIECE_SIZE = 2**20  # parsed at a time
@@ -38,6 +38,8 @@ class Batch:
     leases: frozenset[int] = frozenset()
     rest: tuple[bytes, ...] = ()
     """Further WatchResponses, for a revision that is too large to parse at once."""
+    written_after: int = 0
+    """Set if it came from a backlog, so that `time` says little: when it is known not to have been written yet."""
 
     @property
     def parts(self) -> tuple[bytes, ...]:
@@ -45,7 +47,7 @@ class Batch:
 
 
 def pack(batches: list[Batch], leases: Mapping[int, int], keys: Keys) -> bytes:
-    parts = [_HEAD.pack(_MAGIC, FORMAT, len(leases)), *(_LEASE.pack(*lease) for lease in leases.items())]
+    parts = [_HEAD.pack(_MAGIC, FIRST_FORMAT, len(leases)), *(_LEASE.pack(*lease) for lease in leases.items())]
     for batch in batches:
         for data in batch.parts:
             parts += _BATCH.pack(batch.time, len(data)), data

@@ -42,6 +42,8 @@ Output = Annotated[Format | None, Option("--output", "-o", case_sensitive=False,
 Endpoint = Annotated[
     str, Option("--s3-endpoint", envvar="KUBECTL_ETCD_S3_ENDPOINT", help="How this machine reaches the bucket.")
 ]
+Timeline = Annotated[str, Option("--timeline", metavar="ID", help="Default: the cluster's own history.")]
+AcceptLoss = Annotated[bool, Option("--accept-loss", help="Go on although a refusal has named what will be wrong.")]
 Wait = Annotated[bool, Option("--wait/--no-wait", help="Follow the request to its end.")]
 Timeout = Annotated[str, Option("--timeout", help="Stop following after this long, such as 5m. 0 is no limit.")]
 
@@ -80,6 +82,12 @@ def name_unless_file(name: str, file: str) -> str:
     if bool(name) == bool(file):
         raise BadParameter("give either the cluster's name or -f with its manifest", param_hint="NAME")
     return name and cluster_name(name)
+
+
+def point_text(words: list[str], timeline: str, accept_loss: bool) -> str:
+    """The point as a request has it. A time with a space for its T arrives in pieces unless it is quoted."""
+    options = [f"--timeline={timeline}"] * bool(timeline) + ["--accept-loss"] * accept_loss
+    return " ".join([" ".join(words).partition("#")[0].strip(), *options])
 
 
 def file_and_format(outputs: list[str] | None) -> tuple[str, Format | None]:

@@ -1,12 +1,13 @@
 """`kubectl etcd export`: any point as a plain snapshot file."""
 
+import shlex
 from pathlib import Path
 
 from backup.format.bolt import Database
 from backup.restore.replay import revision_of
 from backup.restore.seed import build
 from cli.plugin.files import new_file
-from cli.plugin.preview import stored_point
+from cli.plugin.preview import offering, stored_point
 from cli.plugin.session import Session
 from cli.plugin.terminal import progress_bar
 from cli.plugin.text import printable, say
@@ -16,7 +17,8 @@ from common.units import format_bytes
 async def export(session: Session, text: str, file: str) -> None:
     path = Path(file)
     with new_file(path) as draft:
-        pin, plan = await stored_point(session, text)
+        with offering(lambda other: f"kubectl etcd export {session.named} {other} -o {shlex.quote(file)}"):
+            pin, plan = await stored_point(session, text)
         with progress_bar("Exporting"):
             caveat = build(plan, draft, for_operator=False).caveat
         with draft.open("rb") as written:

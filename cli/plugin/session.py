@@ -18,6 +18,7 @@ from cli.plugin.arguments import Format, Target
 from cli.plugin.files import ManifestFile
 from cli.plugin.text import say
 from common.api.cluster import Cluster
+from common.api.key_request import KeyRequest
 from common.api.model import Json
 from common.errors import OperatorError
 from common.kube.client import Kube
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 
 
-class Failure(Exception):
+class Failure(OperatorError):
     """The command ends with this message and exit code 1."""
 
 
@@ -54,8 +55,10 @@ class Session:
 
         location = await Locator(self.cluster, self._secret, ambient=None).own(named)
         if endpoint := self.target.s3_endpoint:
-            store = location.store
-            return replace(location, store=replace(store, settings=replace(store.settings, endpoint=endpoint)))
+            source = location.source
+            if source and source.store.settings.url == location.store.settings.url:
+                source = _through(source, endpoint)
+            return replace(_through(location, endpoint), source=source)
         return location
 
     async def _secret(self, namespace: str, name: str, field: str) -> dict[str, bytes]:
@@ -102,14 +105,26 @@ class Session:
 
     @property
     def named(self) -> str:
-        return f"{self.cluster.name} {self.flags}"
+        name = f"-f {shlex.quote(self.target.manifest)}" if self.manifest else self.cluster.name
+        return f"{name} {self.flags}"
 
-    def restore_command(self, point: str, prefixes: list[str], globs: list[str]) -> str:
-        options = [*(f"--prefix={shlex.quote(p)}" for p in prefixes), *(f"--match={shlex.quote(g)}" for g in globs)]
-        return " ".join(["kubectl etcd restore", self.named, point, *options])
+    def restore_command(self, request: KeyRequest) -> str:
+        words = ["kubectl etcd restore", self.named, request.point]
+        if request.only_missing:
+            words.append("--only-missing")
+        if request.leased:
+            words.append("--leased")
+        for option, values in (("--prefix", request.prefixes), ("--match", request.globs), ("--key", request.keys)):
+            words += [f"{option}={shlex.quote(value)}" for value in values]
+        return " ".join(words)
 
     def print(self, data: Json, text: str) -> None:
         print_result(self.target.output, data, text)
+
+
+def _through(location: "Location", endpoint: str) -> "Location":
+    store = location.store
+    return replace(location, store=replace(store, settings=replace(store.settings, endpoint=endpoint)))
 
 
 def print_result(output: Format | None, data: Json, text: str) -> None:
@@ -155,7 +170,7 @@ def run(target: Target, command: Callable[Concatenate[Session, P], Awaitable[Non
 def finish(work: Coroutine[None, None, None]) -> None:
     try:
         asyncio.run(work)
-    except (Failure, OperatorError) as error:
+    except OperatorError as error:
         say(f"error: {error}")
         if isinstance(error, BackupError) and not isinstance(error, BackupRefused):
             say("If the bucket has another address from this machine, give it with --s3-endpoint.")

@@ -105,6 +105,10 @@ class BackupStatus(RunStatus):
     """The timeline that the cluster writes."""
     witnesses: list[str] = Field(default_factory=list)
     """Hashes of the etcd processes that are known to have that timeline's data."""
+    listed_folder: str = ""
+    """A hash of the folder that has the newest backup."""
+    lost_time: datetime | None = None
+    """When backups were found missing from the bucket. The next requested or scheduled backup clears it."""
     empty_folder: str = ""
     """For a new cluster: a hash of where its backups go, if a complete listing shows none there."""
     fork_time: datetime | None = None
@@ -224,6 +228,10 @@ class KeyRestoreStatus(Model):
     """How many keys were left alone because a client changed them meanwhile."""
     expired: int = 0
     """How many keys were left out because their lease has ended."""
+    leased: int = 0
+    """How many keys were left alone because they have or had a lease, and the request does not say `leased`."""
+    too_large: int = 0
+    """How many keys were left out because etcd refuses a request of their size."""
     undo: str = ""
     """The point that undoes it."""
     message: str = ""

@@ -2,9 +2,9 @@
 
 from backup.capture.archiver import Archiver
 from backup.capture.position import Position
+from backup.capture.proof import Source
 from backup.catalog.location import Location
-from common.etcd.client import Client
-from controllers.backup_schedule.members import ranked
+from controllers.backup_schedule.members import Members, ranked
 from controllers.runtime.context import Context
 
 _TIMEOUT = 10
@@ -15,13 +15,17 @@ def current(ctx: Context) -> Archiver | None:
     return archiver
 
 
-def start(ctx: Context, location: Location, position: Position, interval: float) -> None:
-    async def members() -> list[Client]:
-        # Listed afresh, because the pass that would refresh the Pods may be busy with a long snapshot.
-        ctx.forget("Pod")
-        return [probe.client for probe in ranked(ctx.cluster, await ctx.probe()) if probe.client]
+def new_archiver(ctx: Context, location: Location, position: Position, interval: float) -> Archiver:
+    async def sources() -> list[Source]:
+        members, timeline = await Members.ask(ctx), position.head.timeline
+        usable = ranked(ctx.cluster, members.probes)
+        return [Source(probe.client, members.is_witnessed(timeline, probe)) for probe in usable if probe.client]
 
-    ctx.shared[_key(ctx)] = Archiver(location, position, interval, members)
+    return Archiver(location, position, interval, sources)
+
+
+def start(ctx: Context, location: Location, position: Position, interval: float) -> None:
+    ctx.shared[_key(ctx)] = new_archiver(ctx, location, position, interval)
 
 
 async def sync_archiver(ctx: Context, location: Location, interval: float | None) -> None:
@@ -29,8 +33,10 @@ async def sync_archiver(ctx: Context, location: Location, interval: float | None
     if not (archiver := current(ctx)):
         return
     record = ctx.cluster.status.record
-    # It goes on through a swap and into hibernation, so that it gets the members' very last writes.
-    finished = archiver.epoch != record.epoch or (record.asleep and not ctx.cluster.status.replicas)
+    # Where no seal could be made, it goes on through a swap and into hibernation, for the very last writes.
+    finished = archiver.timeline.header.writer.epoch != record.epoch or (
+        record.asleep and not ctx.cluster.status.replicas
+    )
     if _destination(archiver.location) != _destination(location) or finished or not interval or not archiver.running:
         await stop(ctx)
         return
@@ -57,7 +63,7 @@ async def catch_up(ctx: Context) -> bool:
     if not states:
         return archiver is None or await archiver.flush(0, _TIMEOUT)
     revision = max(state.revision for state in states)
-    if not archiver or archiver.fork or not await archiver.flush(revision, _TIMEOUT):
+    if not archiver or archiver.unproven or not await archiver.flush(revision, _TIMEOUT):
         return False
     await archiver.observe()
     return not archiver.broken

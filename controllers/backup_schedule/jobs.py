@@ -44,13 +44,16 @@ class VerifyJob:
             plan = plan.model_copy(update={"signed": 0})
         elif checksum != hashlib.sha256(packed).hexdigest():
             return None
-        fits_status = len(plan.backup + plan.lineage + plan.time + plan.caveat) < 8192 and 0 <= plan.revision < 2**63
+        fits_status = (
+            len(plan.backup + plan.folder + plan.timeline + plan.time + plan.caveat) < 8192
+            and 0 <= plan.revision < 2**63
+        )
         return plan if fits_status else None
 
     async def save(self, plan: RestorePlan) -> None:
         packed, metadata = plan.pack(), self._metadata(self._name)
         metadata["annotations"] |= {_CHECKSUM: hashlib.sha256(packed).hexdigest()}
-        if self.purpose == "restore":  # like the PVCs, it must outlive an EtcdCluster that is deleted and made again
+        if self.purpose != "drill":  # like the PVCs, it must outlive an EtcdCluster that is deleted and made again
             del metadata["ownerReferences"]
         data = {FILE: base64.b64encode(packed).decode()}
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}

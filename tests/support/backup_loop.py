@@ -5,9 +5,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import AsyncMock, Mock
 
-from backup.catalog.points import parse_point
 from backup.restore.planning import login_for, plan_for
 from common.api.cluster import Cluster
+from common.api.requests import PointOptions
 from common.api.status import BackupStatus
 from common.backoff import Backoff
 from common.etcd.client import Access, Clients
@@ -74,21 +74,22 @@ class BackupLoop:
 
     async def plan(self, point):
         """As the loop that prepares a restore makes it."""
-        state = await resolving.resolve_point(self.context(), parse_point(point), self.location, Backoff(1, 1))
-        return await self.location.run(plan_for, state, self.location, "1", "3.6", login_for(self.access))
+        accepts_loss = PointOptions.parse(point).accepts_loss
+        state = await resolving.resolve_point(self.context(), point, self.location, Backoff(1, 1))
+        return await self.location.run(plan_for, state, self.location, "1", "3.6", login_for(self.access), accepts_loss)
 
     def context(self):
         kube = Mock(guards=())
         ctx = Context(Cluster(self.raw), OWNER, Settings("me", "image"), kube, self._clients, None, self._shared)
 
-        async def report(patch=None, *updates, drop=()):
+        async def report(patch=None, *updates, drop=(), owner=None):
             self.raw["status"]["backup"] = (self.status | (patch or BackupStatus())).dump()
             ctx.cluster, self.condition = Cluster(self.raw), updates[0] if updates else self.condition
 
         async def event(reason, message, warning=False):
             self.events.append((reason, message))
 
-        ctx.report, ctx.event, ctx.target = report, event, self._target
+        ctx.report, ctx.event, ctx.target, ctx.pods = report, event, self._target, AsyncMock(return_value=[])
         ctx.refresh, ctx.maintenance = AsyncMock(), lambda *_, **__: nullcontext()
         return ctx
 

@@ -1,13 +1,15 @@
-"""Catalogs made by hand. Times are minutes after START, and a segment's revisions are evenly spaced in time."""
+"""Catalogs of format 1, made by hand. Times are minutes after START, and a segment's revisions are evenly spaced."""
 
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 from aetcd import rpc
 
+from backup.catalog.format1 import Manifest1
 from backup.catalog.location import Location
+from backup.catalog.succession import Identity
 from backup.format.envelope import Keys
 from backup.format.layout import (
     Manifest,
@@ -34,7 +36,7 @@ def backup(minutes, revision, **fields):
     name = backup_name(at(minutes))
     known = {"name": name, "file": f"{name}.db.zst", "time": at(minutes), "reason": "schedule", "sha256": ""}
     known |= {"epoch": "1", "lineage": "a", "revision": revision, "revision_at_most": revision, "auth": "1-off"}
-    return Manifest(size=1, stored_size=1, **known | fields)
+    return Manifest1(size=1, stored_size=1, **known | fields)
 
 
 def segment(first, last, start, end, epoch="1"):
@@ -70,6 +72,11 @@ class Bucket:
         self.read += 1
         return self.objects[key] or packed(Segment.from_key(key, 0))
 
+    def put(self, key, data):
+        if key not in self.objects:
+            insort(self._keys, key)
+        self.objects[key] = data
+
     def delete(self, key):
         if key in self.locked:
             return "locked"
@@ -83,13 +90,23 @@ class Bucket:
 def location(*items):
     objects = {item.key: b"" for item in items if not isinstance(item, Manifest)}
     for item in (item for item in items if isinstance(item, Manifest)):
-        objects[snapshot_key("", item.branch, item.file)] = b"x"
-        objects[snapshot_key("", item.branch, f"{item.name}.json")] = item.dump()
+        objects[snapshot_key("", item.timeline, item.file)] = b"x"
+        objects[snapshot_key("", item.timeline, f"{item.name}.json")] = item.dump()
     return Location(Bucket(objects), "")
 
 
 def catalog(*items, unreadable=None):
     return replace(location(*items).catalog(), unreadable=unreadable or {})
+
+
+def cluster(lineage="a", epoch="1"):
+    return Identity("uid", lineage, epoch) if lineage else Identity()
+
+
+def spelled(point):
+    if isinstance(point, int | datetime):
+        return f"rev:{point}" if isinstance(point, int) else point.isoformat()
+    return point
 
 
 def changes(log):

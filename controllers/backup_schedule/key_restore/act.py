@@ -19,11 +19,12 @@ from common.digest import digest
 from common.errors import SpecError
 from common.kube.errors import Conflict, KubeError
 from common.kube.lease import Priority
-from common.kube.pods import quota_of
+from common.kube.pods import known_quota
 from controllers.backup_schedule.jobs import LOST, VerifyJob
 from controllers.backup_schedule.key_restore import status
-from controllers.backup_schedule.restore.resolving import backup_for, resolve_point
-from controllers.backup_schedule.source import locator, minor_of, take_snapshot
+from controllers.backup_schedule.restore.resolving import resolve_point
+from controllers.backup_schedule.source import locator, minor_of
+from controllers.backup_schedule.writer import backup_for, take_snapshot
 from controllers.runtime.context import Context
 from defrag.space import FULL
 
@@ -36,7 +37,7 @@ async def take(ctx: Context, request: str) -> None:
         if parse_point((parsed := KeyRequest.parse(request)).point) == "survivor":
             raise BackupRefused("survivor is no point to restore keys from")
     except (BackupRefused, SpecError) as error:
-        await status.fail(ctx, str(error))
+        await status.fail(ctx, restore, str(error))
     else:
         await ctx.event("KeyRestoreRequested", f"Restoring keys from {parsed.point!r} was requested.")
 
@@ -61,8 +62,9 @@ async def run(ctx: Context, job: VerifyJob, restore: KeyRestoreStatus, backoff: 
     elif not result.error:
         await status.succeed(ctx, result.counts or KeyCounts(), plan.caveat)
     elif result.final:
-        began = plan.target.is_retry or bool(restore.total or (result.counts and result.counts.total))
-        await status.fail(ctx, result.error, result.counts, may_have_written=began)
+        last = result.counts or KeyCounts()
+        began = last.put + last.deleted if last.is_complete else restore.total + last.total
+        await status.fail(ctx, status.current(ctx), result.error, last, plan.target.is_retry or bool(began))
     else:
         await job.save(await _renewed(ctx, plan))
         raise BackupError(result.error)
@@ -76,7 +78,7 @@ async def _make_plan(ctx: Context, restore: KeyRestoreStatus, backoff: Backoff) 
         location = await locator(ctx).own(point)
         plan = await location.run(plan_for, point.key, location, restore.id, minor_of(ctx))
     else:
-        state = await resolve_point(ctx, point, own, backoff)
+        state = await resolve_point(ctx, KeyRequest.parse(restore.request).point, own, backoff)
         plan = await own.run(plan_for, state.keys_only, own, restore.id, minor_of(ctx))
     probes, pods = await ctx.probe(), {pod["metadata"]["name"]: pod["spec"] for pod in await ctx.pods()}
     states = {probe.name: probe.state for probe in probes if probe.state and probe.healthy}
@@ -84,13 +86,14 @@ async def _make_plan(ctx: Context, restore: KeyRestoreStatus, backoff: Backoff) 
         raise BackupError("no member has a quorum")
     if any(alarm.kind == "NOSPACE" for state in states.values() for alarm in state.alarms):
         raise BackupRefused("etcd refuses writes, because it has reached its quota; see SpaceAvailable")
-    quotas = {name: quota_of(pods.get(name, {}), state) for name, state in states.items()}
+    quotas = {name: known_quota(pods.get(name, {}), state) for name, state in states.items()}
     rooms = (int(FULL * quota) - states[name].db_size_in_use for name, quota in quotas.items() if quota)
     safety = await _safety_backup(ctx, own, restore)
     target = KeyTarget(
         request=restore.request,
         found=await own.run(plan_for, at_snapshot(safety), own, restore.id, plan.minor),
         cluster_id=next(iter(states.values())).cluster_id,
+        epoch=restore.epoch,
         room=min(rooms, default=None),
     )
     return plan.model_copy(update={"target": await _with_access(ctx, target)})

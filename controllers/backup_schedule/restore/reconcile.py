@@ -44,7 +44,7 @@ async def reconcile(ctx: Context) -> float | None:
             await ctx.report(None, status.unprepared("Retrying", str(error)))
             await job.stop()
         else:
-            await ctx.report(status.refused(restore, record.epoch, error), status.refusal(ctx.cluster, restore, error))
+            await ctx.report(status.refused(ctx.cluster, restore, error), status.refusal(ctx.cluster, restore, error))
             await job.clear()
     except (BackupError, EtcdError, ObjectRefused) as error:
         await ctx.report(Status(prepared=None), status.unprepared("Retrying", str(error)))
@@ -59,6 +59,8 @@ async def _prepare(ctx: Context, job: VerifyJob, restore: Restore, backoff: Back
         if not action or not (after := await act(ctx, job, observed, action, backoff)):
             break
         observed = after
+    if backoff.remaining:
+        return backoff.remaining
     return None if isinstance(action, plan.ReportVerified | plan.BackUpAndAnswer | None) else 0.5
 
 

@@ -5,27 +5,36 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from backup.catalog.location import Location
-from backup.catalog.points import BackupName, CatalogPoint, resolve
+from backup.catalog.resolution import resolve
 from backup.catalog.restore_point import RestorePoint
+from backup.catalog.succession import Identity
 from backup.errors import BackupRefused
 from backup.restore.plan import Login
 from backup.restore.planning import login_for
-from common.api.record import Record, Restore
+from common.api.record import Restore
+from common.api.requests import TIMELINE_OPTION, PointOptions
 from common.etcd.client import Access
-from common.units import now, timestamp
+from common.units import exact, now, timestamp
 
 
-def same_state(point: CatalogPoint, location: Location, restore: Restore, record: Record) -> RestorePoint:
+def same_state(location: Location, restore: Restore) -> RestorePoint:
     """The state that the record describes. `latest` has moved on, and a later backup may have the same revision."""
-    catalog, spellings = location.catalog(), [point, restore.revision, BackupName(restore.backup)]
+    catalog = location.at(restore.folder).catalog()
+    points = [
+        PointOptions.parse(restore.point).point,
+        f"rev:{restore.revision}",
+        restore.backup,
+        f"{restore.backup}+log",
+    ]
     with suppress(ValueError, OverflowError):
-        spellings.append(datetime.fromisoformat(restore.time).astimezone() + timedelta(microseconds=999_999))
-    for spelling in spellings:
+        points.append(exact(datetime.fromisoformat(restore.time) + timedelta(microseconds=999_999)))
+    option = f" {TIMELINE_OPTION}={restore.timeline}" if restore.timeline else ""
+    for point in points:
         with suppress(BackupRefused):
-            state = resolve(spelling, catalog, location.changes, now(), record.lineage, record.parent, record.epoch)
+            state = resolve(point + option, catalog, Identity(), now())
             same = (state.backup.name, timestamp(state.time)) == (restore.backup, restore.time)
             # Only the Job learns at which revision a snapshot without a log is.
-            if same and state.revision <= restore.revision <= max(state.revision, state.backup.revision_at_most):
+            if same and state.revision <= restore.revision <= state.reached:
                 return state
     raise BackupRefused(
         f"the restore's plan is lost, and backup {restore.backup} no longer gives revision {restore.revision}"

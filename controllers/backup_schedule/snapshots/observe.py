@@ -1,18 +1,24 @@
 """What the loop knows about the bucket and the change log. It lists the bucket only when the planner says so."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from backup.capture.archiver import Archiver
 from backup.catalog.location import Location
+from backup.catalog.succession import Proof
 from backup.format.layout import Manifest
 from common.api.spec import Backup
 from common.backoff import Backoff
+from common.kube.pods import serves_v2
 from common.units import now
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary, LogState, ObservedState
-from controllers.backup_schedule.source import forget_fork, locator, noticed_fork, taken_key
+from controllers.backup_schedule.source import locator
+from controllers.backup_schedule.writer import written_key
 from controllers.runtime.context import Context
+
+_RELIST_AFTER = timedelta(minutes=3)
+"""So that an emptied bucket or a second writer shows within five minutes."""
 
 
 @dataclass
@@ -27,8 +33,11 @@ class Notes:
     """The location, epoch and mode that the summary was made for."""
     summary: CatalogSummary | None = None
     stored_at_listing: int = 0
-    taken_at_listing: str | None = None
-    """The last backup that any loop had taken when the bucket was listed."""
+    written_at_listing: str | None = None
+    """The last thing that any loop had written when the bucket was listed."""
+    listed: datetime | None = None
+    unproven: Proof | None = None
+    serves_v2: bool = False
     store_error: str = ""
     prune_due: bool = False
     prune_remark: str = ""
@@ -38,6 +47,7 @@ class Notes:
     """What a needed backup waits for."""
     window_written: datetime | None = None
     listings: Backoff = field(default_factory=lambda: Backoff(2, 30))
+    checks: Backoff = field(default_factory=lambda: Backoff(1, 300))
     attempts: Backoff = field(default_factory=lambda: Backoff(2, 120))
 
 
@@ -48,26 +58,29 @@ async def read_spec(ctx: Context, spec: Backup) -> Notes:
     notes: Notes = ctx.notes.setdefault("notes", Notes(config, location))
     notes.config, notes.location, notes.generation = config, location, cluster.generation
     notes.attempts.reset_on_change(cluster.generation, cluster.open_request("backup"), record.backup_for, record.epoch)
-    if notes.subject != (subject := (location, record.epoch, config.interval is None)):
+    if notes.subject != (subject := (location, record.epoch, config.interval is None, record.asleep)):
         notes.subject, notes.summary = subject, None
-        forget_fork(ctx)
+        notes.unproven = None
         notes.listings.reset()
         notes.attempts.reset()
+    notes.serves_v2 = any(serves_v2(pod["spec"]) for pod in await ctx.pods()) if record.epoch else False
     return notes
 
 
 def observe(ctx: Context, notes: Notes) -> ObservedState:
     archiver, newest = changelog.current(ctx), notes.summary.newest if notes.summary else None
-    taken_since = notes.taken_at_listing != ctx.shared.get(taken_key(ctx))
+    written_since = notes.written_at_listing != ctx.shared.get(written_key(ctx))
+    is_old = not notes.listed or not notes.listed <= now() < notes.listed + _RELIST_AFTER
     return ObservedState(
         now=now(),
         cluster=ctx.cluster,
         config=notes.config,
         summary=notes.summary,
-        listing_outdated=taken_since or notes.prune_due or bool(notes.store_error),
+        listing_outdated=is_old or written_since or notes.prune_due or bool(notes.store_error),
         stored_at_listing=notes.stored_at_listing,
         log=_log_state(archiver, newest) if archiver else None,
-        fork=noticed_fork(ctx),
+        unproven=notes.unproven or (archiver.unproven if archiver else None),
+        serves_v2=notes.serves_v2,
         key_changed=bool(newest and newest.recipient != notes.location.keys.recipient),
         may_list=not notes.listings.remaining,
         may_back_up=not notes.attempts.remaining,

@@ -1,16 +1,18 @@
 """The inputs of the backup planner."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Self
 
 from backup.catalog.location import Catalog
 from backup.catalog.retention import Policy
+from backup.catalog.succession import Identity, Proof, current, rivals
+from backup.catalog.timelines import Timeline
+from backup.catalog.tips import last_write
 from backup.catalog.window import CheckedRange, covered_since
-from backup.format.layout import Fork, Manifest
+from backup.format.layout import Manifest
 from backup.store.protection import Lock, lock_of
 from common.api.cluster import Cluster
-from common.api.record import Record
 from common.api.spec import Backup
 from common.api.status import BackupStatus, DefragRun
 from common.backoff import Backoff
@@ -55,33 +57,60 @@ class BackupConfig:
 
 
 @dataclass(frozen=True)
+class Rival:
+    """Another tip in the cluster's folder."""
+
+    id: str
+    last_write: datetime
+    is_active: bool
+    """It has shown life since this cluster began to write here."""
+
+
+@dataclass(frozen=True)
 class CatalogSummary:
     """The few facts about a catalog that are kept between passes."""
 
+    timeline: Timeline | None = None
+    """The one for the cluster's present data."""
     newest: Manifest | None = None
+    """The cluster's newest backup, which may be of an earlier timeline."""
     has_backups: bool = False
-    """This cluster or an ancestor has backups."""
+    """The folder holds backups, whoever took them."""
     covered_since: datetime | None = None
     partial: bool = False
     """The log may reach further back: not all of it has been listed yet."""
-    branch: str = ""
     locked: int = 0
     """How many backups no present key opens."""
     for_auth: tuple[datetime, ...] = ()
     """When the last few backups were taken that followed a change to users or roles."""
+    rivals: tuple[Rival, ...] = ()
 
     @classmethod
-    def of(cls, catalog: Catalog, record: Record, status: BackupStatus) -> Self:
+    def of(cls, catalog: Catalog, identity: Identity, status: BackupStatus) -> Self:
         """This reads from the bucket, so call it in a thread."""
-        own = [b for b in catalog.backups if b.lineage == record.lineage and b.reason != "safety"]
-        family = catalog.family(record.lineage, record.parent)
-        return cls(
-            own[-1] if own else None,
-            any(b.lineage in family for b in catalog.backups),
-            *covered_since(catalog, record.lineage, CheckedRange.of(status, catalog)),
-            catalog.branch_of(record.epoch),
-            sum(b.lineage == record.lineage and not catalog.location.opens(b) for b in catalog.backups),
-            tuple(b.time for b in own if b.reason == "auth")[-16:],
+        written = {id for id, timeline in catalog.timelines.items() if identity.wrote(timeline)}
+        own = [backup for backup in catalog.backups if backup.timeline in written]
+        ordinary = [backup for backup in own if backup.reason != "safety"]
+        timeline = current(catalog, identity)
+        summary = cls(
+            timeline=timeline,
+            newest=ordinary[-1] if ordinary else None,
+            has_backups=not catalog.is_empty,
+            locked=sum(not catalog.location.opens(backup) for backup in own),
+            for_auth=tuple(backup.time for backup in ordinary if backup.reason == "auth")[-16:],
+        )
+        if not timeline:
+            return summary
+        since, partial = covered_since(catalog, timeline.id, CheckedRange.of(status, catalog))
+        others = {rival.id: last_write(catalog, rival) for rival in rivals(catalog, timeline)}
+        found = tuple(Rival(id, last, last > timeline.header.writer.since) for id, last in others.items())
+        return replace(summary, covered_since=since, partial=partial, rivals=found)
+
+    @property
+    def is_backed_up(self) -> bool:
+        """The present data has a timeline that can go on, and a backup on it."""
+        return bool(
+            self.timeline and self.timeline.is_open and self.newest and self.newest.timeline == self.timeline.id
         )
 
     def may_follow_auth(self, now: datetime) -> bool:
@@ -114,12 +143,13 @@ class ObservedState:
     summary: CatalogSummary | None = None
     """None until the bucket has been listed."""
     listing_outdated: bool = False
-    """Since that listing a backup was taken or a later listing failed, or pruning is left to do."""
+    """That listing is old, something was written or a later listing failed since, or pruning is left to do."""
     stored_at_listing: int = 0
     """How far the change log had come at that listing."""
     log: LogState | None = None
-    fork: Fork | None = None
-    """A fork of the history that no backup has followed yet."""
+    unproven: Proof | None = None
+    """The data is not known to continue its timeline, and no other has begun yet."""
+    serves_v2: bool = False
     key_changed: bool = False
     """The newest backup is encrypted to another key than the next will be."""
     may_list: bool = True

@@ -13,15 +13,15 @@ from aetcd import rpc
 
 from backup.capture import archiver as limits
 from backup.capture import feed, ttls
-from backup.capture.position import Position
 from backup.capture.ttls import granted_ttl
 from backup.errors import BackupRefused
 from backup.restore.replay import UNANSWERED_TTL
+from backup.restore.seed import build
 from backup.store.bucket import Store
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError
 from common.units import now
-from tests.support.backups import archiving, back_up, plan, restored, segments_after
+from tests.support.backups import archiving, back_up, plan, position, restored, segments_after
 from tests.support.etcd import etcd_cluster
 from tests.support.s3 import proxy
 from tests.support.waiting import eventually
@@ -67,16 +67,14 @@ async def test_it_ends_when_it_is_closed_just_as_a_call_fails(location):
                 await asyncio.Future()
         raise EtcdError("timeout")
 
-    archiver = limits.Archiver(
-        location, Position.of(location.catalog(), "lineage", "epoch"), 1, lambda: asyncio.gather(times_out())
-    )
+    archiver = limits.Archiver(location, position(location), 1, lambda: asyncio.gather(times_out()))
     closed, _ = await asyncio.wait([await closing], timeout=60)
     assert [task.result() for task in closed] == [None]
 
 
 async def test_it_ends_when_its_close_is_cancelled_during_the_last_upload(location):
     others = asyncio.all_tasks()
-    archiver = limits.Archiver(location, Position.of(location.catalog(), "lineage", "epoch"), 1, asyncio.Future)
+    archiver = limits.Archiver(location, position(location), 1, asyncio.Future)
     own, archiver.flush = asyncio.all_tasks() - others, lambda *_: asyncio.Future()
     with pytest.raises(TimeoutError):
         async with asyncio.timeout(0):
@@ -131,7 +129,8 @@ def test_a_gap_asks_for_a_snapshot_and_is_never_passed_off_as_covered(member, lo
         eventually(lambda: archiver.needs_snapshot)
         assert "compacted" in archiver.gap
         archiver.catch_up(member.put(b"follows no snapshot"))
-        assert plan(location).revision == 2
+        with pytest.raises(BackupRefused, match=r"lacks revision 3.*rev:2 --timeline"):
+            plan(location)
         archiver.based_on(closing := back_up(member, location, continuous=True))
         archiver.catch_up(last := member.put(b"covered again"))
         assert not archiver.needs_snapshot
@@ -226,7 +225,9 @@ def test_a_backup_that_was_taken_without_a_log_is_no_base(member, location):
 
 
 @pytest.mark.parametrize(("failures", "ttl"), [(1, 86400), (10**6, UNANSWERED_TTL)])
-def test_a_lease_is_not_cut_short_because_etcd_did_not_answer(member, location, tmp_path, monkeypatch, failures, ttl):
+def test_a_lease_is_neither_cut_short_nor_guessed_at_because_etcd_did_not_answer(
+    member, location, tmp_path, monkeypatch, failures, ttl
+):
     faults = iter(range(failures))
 
     async def flaky(client, lease):
@@ -242,7 +243,11 @@ def test_a_lease_is_not_cut_short_because_etcd_did_not_answer(member, location, 
         lease = rpc.LeaseStub(channel).LeaseGrant(rpc.LeaseGrantRequest(TTL=86400)).ID
     with archiving([member], location) as archiver:
         archiver.catch_up(member.put(b"key", lease=lease))
-    with restored(plan(location), tmp_path / "copy") as copy, copy.endpoint.sync_channel() as channel:
+    if ttl == UNANSWERED_TTL:
+        with pytest.raises(BackupRefused, match=r"the TTL of 1 of the leases.*--accept-loss"):
+            build(plan(location), tmp_path / "refused")
+    wanted = plan(location, accepts_loss=ttl == UNANSWERED_TTL)
+    with restored(wanted, tmp_path / "copy") as copy, copy.endpoint.sync_channel() as channel:
         assert rpc.LeaseStub(channel).LeaseTimeToLive(rpc.LeaseTimeToLiveRequest(ID=lease)).grantedTTL == ttl
 
 

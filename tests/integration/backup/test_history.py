@@ -4,7 +4,6 @@ import asyncio
 import signal
 from contextlib import nullcontext
 from dataclasses import replace
-from unittest.mock import AsyncMock
 
 import grpc
 import pytest
@@ -18,12 +17,12 @@ from common.api.cluster import Cluster
 from common.etcd.client import Access, Endpoint
 from common.units import now
 from controllers.backup_schedule import changelog
-from controllers.backup_schedule.source import take_snapshot
+from controllers.backup_schedule.writer import take_snapshot
 from tests.support import pki, s3
 from tests.support.backup_loop import BackupLoop
-from tests.support.backups import back_up, new_keys, plan, restored
+from tests.support.backups import new_keys, plan, restored
 from tests.support.etcd import etcd_cluster
-from tests.support.waiting import eventually, until
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -65,7 +64,7 @@ def write(member, name, count):
     ("continuous", "count", "restarts"),
     [(False, 4, True), (False, 14, False), (True, 4, False), (True, 14, False), (True, 14, True)],
 )
-async def test_volumes_that_are_put_back_begin_a_branch(start, member, built, continuous, count, restarts):
+async def test_volumes_that_are_put_back_begin_a_timeline(start, member, built, continuous, count, restarts):
     loop, shared = start(member, continuous=continuous), write(member, b"shared", 1)
     first, put_back = await loop.back_up(), member.copy_volume()
     lost = write(member, b"lost", 10)
@@ -78,7 +77,7 @@ async def test_volumes_that_are_put_back_begin_a_branch(start, member, built, co
     live = write(member, b"live", count)
 
     await loop.until(lambda: loop.status.last_name != abandoned.name)
-    assert abandoned.name in dict(loop.events)["HistoryForked"]
+    assert f"latest --timeline={abandoned.timeline}" in dict(loop.events)["HistoryForked"]
     assert loop.status.fork_time and loop.status.fork_cause and loop.condition.holds
     later = write(member, b"later", 10)
     await (loop.archive() if continuous else loop.back_up())
@@ -86,10 +85,10 @@ async def test_volumes_that_are_put_back_begin_a_branch(start, member, built, co
         wanted = await loop.plan(point)
         assert (built(wanted), wanted.caveat) == (shared | live | later, "")
     assert not (await loop.plan(f"rev:{first.revision}")).caveat
-    with pytest.raises(BackupRefused, match="do not cover"):
+    with pytest.raises(BackupRefused, match=r"do not cover|not known to descend"):
         await loop.plan(f"rev:{first.revision + 2}")
-    named = await loop.plan(abandoned.name)
-    assert built(named) == shared | lost and "abandoned" in named.caveat
+    for point in (abandoned.name, f"latest --timeline={abandoned.timeline}"):
+        assert built(await loop.plan(point)) == shared | lost
     assert [reason for reason, _ in loop.events].count("HistoryForked") == 1
 
 
@@ -127,15 +126,17 @@ async def test_a_fork_that_a_compaction_hides_is_not_spliced(start, member, buil
     assert built(await loop.plan(first.time.isoformat())) == lost
 
 
-async def test_volumes_of_an_earlier_epoch_with_their_record_begin_a_branch(start, member, location, built):
+async def test_volumes_of_an_earlier_epoch_with_their_record_begin_a_timeline(start, member, location, built):
     loop = start(member, continuous=False)
     await loop.back_up()
-    restored = back_up(member, location, epoch="2-def")
+    record = loop.raw["status"]["record"]
+    loop.raw["status"]["record"] = record | {"epoch": "2-def"}
+    await loop.back_up()
     await loop.stop()
+    loop.raw["status"]["record"] = record
     live = write(member, b"live", 1)
     await loop.until(lambda: "HistoryForked" in dict(loop.events))
-    assert "2-def" in loop.status.fork_cause and built(await loop.plan("latest")) == live
-    assert "abandoned" in (await loop.plan(restored.name)).caveat
+    assert loop.status.fork_time and built(await loop.plan("latest")) == built(plan(location)) == live
 
 
 async def test_a_compaction_right_at_a_backup_is_no_fork(start, member):
@@ -144,7 +145,8 @@ async def test_a_compaction_right_at_a_backup_is_no_fork(start, member):
     member.delete(keys[0], b"\0")
     member.compact((await loop.back_up()).revision)
     await loop.stop()
-    assert not (await loop.back_up()).fork
+    await loop.back_up()
+    assert len(loop.location.catalog().timelines) == 1
 
 
 def status(member):
@@ -194,7 +196,8 @@ async def test_users_and_the_switch_are_those_of_the_point(start, member, built,
     between = member.kv.Put(rpc.PutRequest(key=b"between"), metadata=login).header.revision
     member.kv.Put(rpc.PutRequest(key=b"after"), metadata=login)
     await loop.archive()
-    assert "Users, roles" in plan(loop.location).caveat
+    with pytest.raises(BackupRefused, match=r"no backup has that change.*--accept-loss"):
+        plan(loop.location)
 
     latest, borrowing, earlier = [await loop.plan(point) for point in ("latest", f"rev:{between}", f"rev:{before}")]
     assert [(built(p, b"authUsers"), built(p, b"auth"), p.caveat) for p in (latest, borrowing, earlier)] == [
@@ -218,10 +221,11 @@ async def test_a_snapshot_follows_a_change_to_users_also_one_that_the_controller
     add_user(member, "tenant")
     await loop.until(lambda: loop.backups[-1].reason == "auth")
     assert built(plan(loop.location), b"authUsers") == {b"tenant"}
-    assert "cannot tell" in (await loop.plan(time.isoformat())).caveat
+    with pytest.raises(BackupRefused, match=r"cannot tell.*--accept-loss"):
+        await loop.plan(time.isoformat())
 
 
-async def test_volumes_that_differ_only_in_their_users_begin_a_branch(start, member, built):
+async def test_volumes_that_differ_only_in_their_users_begin_a_timeline(start, member, built):
     loop, put_back = start(member, continuous=False), member.copy_volume()
     add_user(member, "abandoned")
     await loop.back_up()
@@ -288,7 +292,8 @@ async def test_a_backup_that_is_not_listed_has_not_succeeded(start, member, mini
         loop.location = replace(location, store=replace(location.store, settings=settings))
         loop.raw["metadata"]["annotations"]["etcd.aenix.io/backup"] = "now"
         await loop.run()
-    assert (loop.condition.reason, loop.status.last_name, loop.events) == ("BackupFailed", "", [])
+    assert (loop.condition.reason, loop.status.last_name) == ("BackupFailed", "")
+    assert "BackedUp" not in dict(loop.events)
     assert "does not list it" in loop.condition.message
 
 
@@ -329,7 +334,9 @@ async def test_a_revision_from_an_outage_of_the_controller_never_gets_later_user
     member.auth.UserDelete(rpc.AuthUserDeleteRequest(name="then"))
     await loop.until(lambda: loop.backups[-1].reason == "auth")
     await loop.archive()
-    found = await loop.plan(f"rev:{revision}")
+    with pytest.raises(BackupRefused, match="cannot tell"):
+        await loop.plan(f"rev:{revision}")
+    found = await loop.plan(f"rev:{revision} --accept-loss")
     assert built(found, b"authUsers") == {b"then"} and "cannot tell" in found.caveat
 
 
@@ -346,12 +353,10 @@ async def test_a_log_that_cannot_be_compared_goes_on_from_its_new_snapshot(start
     await loop.stop()
     put_back()
     member.compact(member.put(b"live"))
-    await loop.run()
-    archiver = changelog.current(loop.ctx)
-    await until(AsyncMock(side_effect=lambda: archiver._unverified_since, __name__="unverified"))
     between = member.put(b"before the snapshot")
     member.put(b"also before it")
-    await loop.until(lambda: not archiver.broken)
+    first = loop.status.timeline
+    await loop.until(lambda: loop.backups[-1].timeline != first)
     await loop.archive()
     with pytest.raises(BackupRefused, match="do not cover"):
         await loop.plan(f"rev:{between}")

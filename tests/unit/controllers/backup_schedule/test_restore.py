@@ -1,17 +1,15 @@
 """The loop that prepares a restore, with stand-ins for Kubernetes, etcd and the bucket."""
 
 import asyncio
-from contextlib import nullcontext
-from datetime import timedelta
 from unittest.mock import AsyncMock
 
 import pytest
 
-from backup.errors import BackupError, BackupRefused, NoBackup
+from backup.errors import BackupRefused, NoBackup
 from backup.restore.plan import VerifyResult
 from common.api.cluster import Cluster
 from common.api.record import Restore
-from common.api.status import Prepared, Status
+from common.api.status import Status
 from common.backoff import Backoff
 from common.digest import digest
 from common.etcd.errors import EtcdError, LoginRefused
@@ -34,15 +32,14 @@ def job(monkeypatch):
 
 
 @pytest.mark.parametrize(("ready", "failures", "gives_up"), [(True, 9, False), (False, 0, False), (False, 3, True)])
-async def test_silent_members_are_given_up_only_when_down_and_after_some_tries(monkeypatch, ready, failures, gives_up):
+async def test_silent_survivors_are_given_up_only_when_down_and_after_some_tries(
+    monkeypatch, ready, failures, gives_up
+):
     monkeypatch.setattr(act, "locator", lambda _: AsyncMock())
     monkeypatch.setattr(act, "_snapshot_once", AsyncMock(side_effect=NoSource("no member answers")))
     ctx = context(PREPARING, ready=ready)
-    arguments = (ctx, ctx.cluster.status.record.restore, Backoff(2, 30, failures=failures))
-    with nullcontext() if gives_up else pytest.raises(BackupError, match="safety backup failed"):
-        assert await act._safety_backup(*arguments) == ("", None)
     with pytest.raises(BackupRefused if gives_up else NoSource):
-        await act._make_plan(*arguments)
+        await act._make_plan(ctx, ctx.cluster.status.record.restore, Backoff(2, 30, failures=failures))
 
 
 SHUT_OUT = {"conditions": [{"type": "Ready", "status": "Unknown", "reason": "LoginRefused"}]}
@@ -71,15 +68,20 @@ async def answer(request=None, **status):
     return patch.dump().get("prepared"), condition
 
 
-async def test_each_round_gets_one_safety_backup_and_the_answer_says_how_old_it_is(snapshots):
+async def test_a_restore_gets_one_safety_backup_also_across_a_crash(snapshots):
     first, _ = await answer(ready=True)
-    assert now() - Prepared.model_validate(first).safety_time < timedelta(minutes=2)
     assert await answer(ready=True, prepared=first) == (None, None)
-    second, _ = await answer({"safetyRound": 1}, ready=True, prepared=first)
-    assert (first["safetyBackup"], second["safetyBackup"], second["safetyRound"]) == ("safety-0", "safety-1", 1)
-    after_a_crash = Prepared.model_validate((await answer({"safetyRound": 1}, ready=True, prepared=first))[0])
-    assert (after_a_crash.safety_backup, after_a_crash.safety_time) == ("safety-1", FIRST.time)
-    assert [call.args[3] for call in snapshots.await_args_list[:1]] == [(digest("1"),)]
+    after_a_crash, _ = await answer(ready=True)
+    assert first["safetyBackup"] == after_a_crash["safetyBackup"] == "safety-0"
+    assert [call.args[3] for call in snapshots.await_args_list] == [(digest("1"),)]
+
+
+async def test_a_safety_backup_that_failed_is_tried_until_the_members_are_stopped(snapshots):
+    take, snapshots.side_effect = snapshots.side_effect, NoSource("no member answers")
+    first, _ = await answer(ready=False)
+    snapshots.side_effect = take
+    second, _ = await answer(ready=False, prepared=first)
+    assert (first.get("safetyBackup"), second["safetyBackup"]) == (None, "safety-0")
 
 
 @pytest.mark.parametrize("status", [{"ready": True}, SHUT_OUT])
@@ -94,10 +96,8 @@ async def test_each_round_gets_one_safety_backup_and_the_answer_says_how_old_it_
 async def test_a_cluster_that_may_serve_does_without_a_safety_backup_only_if_asked(snapshots, status, error, reason):
     snapshots.side_effect = error
     prepared, condition = await answer(**status)
-    assert (
-        condition.reason == reason and str(error) in condition.message and "--skip-safety-backup" in condition.message
-    )
-    assert prepared["error"] if reason == "Refused" else prepared is None
+    assert condition.reason == reason and str(error) in condition.message and "safetyBackup" not in prepared
+    assert ("--skip-safety-backup" in prepared.get("error", "")) == (reason == "Refused")
     prepared, condition = await answer({"skipSafetyBackup": True}, **status)
     assert (condition.reason, prepared.get("safetyBackup", ""), snapshots.await_count) == ("Proven", "", 1)
 
