@@ -14,6 +14,8 @@ _UNTIL_THE_STOP = 10**8
 """Room for what a quorum writes between its last answer and its stop."""
 _UNSEEN = 10**9
 """Room for what was written while nobody looked."""
+_UNARCHIVED = 10**10
+"""A rebuild has only the backups, which may also lack the leap of a restore."""
 _MICROSECONDS = 10**15
 """From here on, a revision stems from an earlier release, which restored to the time in microseconds."""
 
@@ -22,8 +24,10 @@ def first_revision(observed: ObservedState) -> int:
     record = observed.record
     if observed.quorum:
         known = max(_highest_seen(observed) + _UNTIL_THE_STOP, record.revision_ceiling)
-    else:
+    elif record.epoch:
         known = max(_highest_seen(observed), record.revision_ceiling) + _UNSEEN
+    else:
+        known = _highest_seen(observed) + _UNARCHIVED
     earlier_attempt = record.swap.revision if record.swap else 0
     # The clock covers what no evidence is left of, as in a rebuild from an old backup.
     if known >= _MICROSECONDS or _may_hide_microseconds(observed):

@@ -35,7 +35,7 @@ def test_thirty_years_of_daily_restores_stay_far_below_15_digits():
     served = 100
     for day in range(30 * 365):
         members = served if day % 2 else None
-        revision = swap(members, now=NOW + timedelta(days=day), revision_ceiling=served + 10**8).revision
+        revision = swap(members, now=NOW + timedelta(days=day), revision_ceiling=served + 10**9).revision
         assert served < revision < 2 * 10**13
         served = revision + 10**6
 
@@ -68,6 +68,11 @@ def test_a_rebuild_from_an_old_backup_is_above_what_was_written_since():
     lost = swap(100).revision + 5000 * 86400 * 365
     old = Prepared(id="1", highest_revision=100)
     assert lost < swap(epoch="", prepared=old, now=NOW + timedelta(days=365)).revision < 10**13
+
+
+def test_a_rebuild_is_above_a_restore_of_which_nothing_was_archived():
+    lost = swap(revision_ceiling=AHEAD_OF_THE_CLOCK + 10**9).revision + 10**6
+    assert swap(epoch="", prepared=Prepared(id="1", highest_revision=AHEAD_OF_THE_CLOCK)).revision > lost
 
 
 @pytest.mark.parametrize("served", [100, AHEAD_OF_THE_CLOCK])
