@@ -119,7 +119,7 @@ def _backup_advice(cluster: Cluster, target: str, revision: int) -> str:
         return "Set spec.backup: this cluster has no backups."
     by_reason = {
         CONTROLLER_DOWN: "",  # `advise` says that also to a cluster without data
-        "SecondWriter": "Another cluster writes to this folder. Give the copy a spec.backup.s3.prefix of its own.",
+        "SecondWriter": "Give one of the two clusters another spec.backup.s3.prefix, and do as BackupReady says.",
         "BackupsLost": f"Find out what deleted the backups, such as a lifecycle rule, and stop it. Then: {backup}",
         "V2Keys": "No backup has the keys of the v2 API. Move them to v3, then remove the option enable-v2.",
     }
