@@ -53,7 +53,8 @@ test-features:
 test-workers:
 	sandbox/run pytest tests/e2e -m "nodes and not long"
 
-test-long:
+test-long: $(VENV)
+	$(BIN)/python -m tests.support.patroni
 	$(MAKE) up ETCD=v3.5.12
 	sandbox/run pytest -ra tests/e2e -m "long and not nodes and not alone" --numprocesses 4 --maxschedchunk 1
 

@@ -271,7 +271,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
-                description: 'Merged into the budget: spec.minAvailable or maxUnavailable. Default, from 3 members: the quorum.'
+                description: 'Merged into the budget: spec.minAvailable or maxUnavailable. Default: the quorum.'
               security:
                 properties:
                   enableAuth:

@@ -19,7 +19,7 @@ AGE_MAGIC = b"age-encryption.org/"
 ZIP_MAGIC = b"PK\x03\x04"
 # age tries every identity on every recipient, and no other thread runs meanwhile.
 _MAX_IDENTITIES, _MAX_RECIPIENTS, _MAX_HEADER = 128, 16, 2**14
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -94,7 +94,7 @@ def decompress(source: BinaryIO, limit: int) -> Iterator[bytes]:
     magic = source.read(4)
     source.seek(0)
     reader: Any = source
-    if magic == _ZSTD_MAGIC:
+    if magic == ZSTD_MAGIC:
         reader = zstandard.ZstdDecompressor(max_window_size=2**27).stream_reader(source, CHUNK, read_across_frames=True)
     elif magic.startswith(_GZIP_MAGIC):
         reader = gzip.GzipFile(fileobj=source)

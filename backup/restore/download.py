@@ -29,7 +29,7 @@ from urllib.request import (
 from backup.errors import BackupError, BackupRefused, is_transient, s3_answer
 from backup.format.bolt import snapshot_from_copy
 from backup.format.checksum import Checksum
-from backup.format.envelope import AGE_MAGIC, CHUNK, ZIP_MAGIC, Keys, decompress, unzip
+from backup.format.envelope import AGE_MAGIC, CHUNK, ZIP_MAGIC, ZSTD_MAGIC, Keys, decompress, unzip
 from backup.restore.plan import Download, RestorePlan
 from backup.store.deadline import Deadline, DeadlineExceeded, PacedConnection
 from backup.store.trust import ca_file
@@ -42,7 +42,7 @@ MAX_IMPORT = 64 * 2**30
 _PAUSES = (0.5, 2, 5)
 _TIMEOUT = 30
 _FIRST_BYTES = 64
-_MAGIC_BY_SUFFIX = {".age": AGE_MAGIC, ".zst": b"\x28\xb5\x2f\xfd"}
+_MAGIC_BY_SUFFIX = {".age": AGE_MAGIC, ".zst": ZSTD_MAGIC}
 _UNCHECKED = (
     "The file is a copy of a member's database and has no checksum. Its pages were checked, but damage inside a value"
     " would not be noticed, and writes that were only in that member's write-ahead log are missing."

@@ -57,6 +57,8 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
 
     if (status.record.unmanaged or cluster.spec.external) and ready.status != "True":
         return [(True, "Someone else runs the members, so repair them there, or correct how the spec reaches them.")]
+    if status.record.join and status.record.join.forgotten:
+        return [(True, "Do what the message above says.")]
     if status.record.join and ready.status != "True":
         point = "survivor" if status.record.voters else "latest"
         return [(True, f"Bring the source's members back. If they are gone for good: {restore} {point}")]

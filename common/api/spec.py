@@ -370,7 +370,7 @@ class Spec(Model):
     headless_service_template: HeadlessServiceTemplate = HeadlessServiceTemplate()
     """Merged into the headless Service."""
     pod_disruption_budget_template: BudgetTemplate | None = None
-    """Merged into the budget: spec.minAvailable or maxUnavailable. Default, from 3 members: the quorum."""
+    """Merged into the budget: spec.minAvailable or maxUnavailable. Default: the quorum."""
     security: Security = Security()
     """TLS and authentication."""
     recovery: Recovery = Recovery()

@@ -40,6 +40,5 @@ spec:
   defrag:
     schedule: "0 3 * * *"
   bootstrap:
-    # Rebuilds the cluster if it is ever lost, and waits if it finds no backup. On the very first day there is none:
-    # add `ifMissing: Empty`, and take it out again once the cluster is Ready.
-    restore: {point: latest}
+    # Rebuilds the cluster if it is ever lost. It starts empty only if its folder can be listed and holds no backup.
+    restore: {point: latest, ifMissing: Empty}

@@ -26,7 +26,7 @@ def test_shrinking_past_the_leader_reuses_no_volume_and_hibernation_keeps_the_da
         cluster.kubectl("scale", "ec/main", "--replicas=1")
         cluster.settled()
         wait(lambda: list(cluster.pods()) == ["main-0"] and list(cluster.pvcs()) == ["data-main-0"])
-        assert cluster.get("PodDisruptionBudget") is None
+        wait(lambda: cluster.get("PodDisruptionBudget")["spec"]["minAvailable"] == 1)
         assert "Lead" in dict(cluster.events())
 
         cluster.patch(replicas=0).wait_for("Synchronized", "True", "Hibernating")

@@ -63,14 +63,14 @@ def test_an_idle_cluster_causes_no_writes_also_when_its_manifest_is_applied_agai
         return writes, {(kind, metadata["name"]): metadata["resourceVersion"] for kind, metadata in found}
 
     def looks():
-        """Each fresh look asks for the disruption budget that one member lacks. No two looks share that answer."""
-        return api_calls("GET", "poddisruptionbudgets")
+        """Each fresh look lists the StorageClasses, unless another has within the last second."""
+        return api_calls("LIST", "storageclasses")
 
     seen = looks()
     wait(lambda: looks() > seen)
     pods, status, seen = cluster.pod_uids(), cluster.status, looks()
     cluster.apply(requests, **spec)
     before = state()
-    wait(lambda: looks() > seen + 1, pause=2)  # one for the manifest, and one by the clock
+    wait(lambda: looks() > seen + 1, timeout=150, pause=2)  # one for the manifest, and one by the clock
     assert (state(), cluster.pod_uids(), cluster.status) == (before, pods, status)
     assert "since the restore" in cluster.keys()

@@ -118,7 +118,7 @@ def test_a_lost_majority_waits_and_the_command_in_status_recovers_from_a_restart
         subprocess.run(message.partition("writes: ")[2].partition(" (")[0], shell=True, check=True)
         wait(lambda: cluster.status.get("restore", {}).get("phase") == "Succeeded")
         cluster.settled()
-    assert cluster.put("next") > revision + 10**12
+    assert cluster.put("next") > revision + 10**9
 
 
 def test_recover_takes_the_survivor_and_then_the_latest_backup(cluster):

@@ -188,6 +188,7 @@ class Stages:
             members=[],
             kept=kept,
             discardable=deletions.unneeded_in(self.observed, swap.epoch, [*swap.initial_members, *kept]),
+            revision_ceiling=max(record.revision_ceiling, swap.revision + 1),
             began=self._beginning(),
             seal=None,
             handled=record.handled

@@ -166,7 +166,7 @@ def test_the_long_form_of_storage():
     assert stateful_set(declared, record, Credentials())["spec"]["volumeClaimTemplates"][0]["spec"] == long_form
 
 
-@pytest.mark.parametrize(("size", "available"), [(1, None), (2, None), (3, 2), (4, 3), (5, 3)])
-def test_the_budget_is_the_quorum_from_three_members(size, available):
+@pytest.mark.parametrize(("size", "available"), [(1, 1), (2, 2), (3, 2), (4, 3), (5, 3)])
+def test_the_budget_is_the_quorum(size, available):
     found = budget(cluster(), RECORD.model_copy(update={"size": size}))
-    assert (found and found["spec"]["minAvailable"]) == available
+    assert found["spec"]["minAvailable"] == available
