@@ -51,7 +51,7 @@ def test_the_undo_has_every_acknowledged_write_without_a_change_log(cluster):
     with cluster.writing() as acknowledged:
         wait(lambda: len(acknowledged) > 10)
         cluster.request("restore", name)
-        wait(lambda: "EpochBegun" in dict(cluster.events()))
+        wait(lambda: cluster.status["record"]["epoch"].startswith("2-"))
         replaced = set(acknowledged)
         done = restore(cluster, name)
         replaced -= cluster.keys()  # the restored data may have taken a write already
