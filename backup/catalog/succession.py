@@ -30,6 +30,8 @@ class Identity:
     takes_over: bool = False
     """Its first data was chosen in the knowledge of what this folder held."""
     requests: tuple[str, ...] = ()
+    assumed_requests: tuple[str, ...] = ()
+    """An earlier release did not note its bootstrap, so what the spec asks for at the upgrade counts as having run."""
 
     @classmethod
     def of(cls, cluster: Cluster) -> Self:
@@ -37,11 +39,10 @@ class Identity:
         if not record.epoch:
             return cls()
         takes_over = bool(record.began and spec.backup and record.began.own_folder == spec.backup.s3.place)
-        # An earlier release did not note its bootstrap. What the spec asks for now will not run on this data either.
-        bootstraps = record.handled.get("bootstrap") or [digest(spec.bootstrap_request)]
-        requests = (*record.handled.get("restore", []), *bootstraps)
+        requests = (*record.handled.get("restore", []), *record.handled.get("bootstrap", []))
+        assumed = () if "bootstrap" in record.handled else (digest(spec.bootstrap_request),)
         timeline = cluster.status.backup.timeline
-        return cls(cluster.uid, record.lineage, record.epoch, timeline, record.began, takes_over, requests)
+        return cls(cluster.uid, record.lineage, record.epoch, timeline, record.began, takes_over, requests, assumed)
 
     def wrote(self, timeline: Timeline) -> bool:
         writer = timeline.header.writer
@@ -61,6 +62,11 @@ class Proof:
     """What shows that the data does not continue it. Without this, that may merely be unproven."""
     lagging: bool = False
     """The member is behind the bucket, and has no quorum that could tell whether it will catch up."""
+
+
+def request_mark(hashed: str) -> str:
+    """What a backup says of the last restore request before it."""
+    return f"restore-{hashed}"
 
 
 def last_written(catalog: Catalog, identity: Identity) -> Timeline | None:
@@ -130,7 +136,9 @@ def beginning(catalog: Catalog, identity: Identity, now: datetime) -> Header:
     source = catalog.timelines.get(parent.timeline) if parent and not parent.folder else None
     # An EtcdCluster that was made again during a restore has a predecessor under another UID.
     relatives = [tip for tip in tips(catalog) if tip.header.writer.lineage == identity.lineage]
-    before = last or (relatives[0] if len(relatives) == 1 else None) or (source if identity.takes_over else None)
+    before = last or (relatives[0] if len(relatives) == 1 else None)
+    if source and identity.takes_over and not before:
+        before = _tip_after(catalog, source)
     history = []
     if before:
         history = [Stretch(timeline=before.id, until=began), *before.header.history]
@@ -149,6 +157,14 @@ def beginning(catalog: Catalog, identity: Identity, now: datetime) -> Header:
         cause = "rebuild" if source else "clone"
     changes = {"cause": cause, "detail": origin.request if origin else "", "parent": parent}
     return _header(catalog, identity, began, history, replaced).model_copy(update=changes)
+
+
+def _tip_after(catalog: Catalog, source: Timeline) -> Timeline | None:
+    """Where the cluster that wrote this timeline had got to in the end, if that is beyond doubt."""
+    if source in (live := tips(catalog)):
+        return source
+    later = [tip for tip in live if any(stretch.timeline == source.id for stretch in tip.header.history)]
+    return later[0] if len(later) == 1 else None
 
 
 def _cause(base: Timeline, last: Timeline | None, proof: Proof) -> Cause:
@@ -181,7 +197,7 @@ def _header(
 ) -> Header:
     last = last_written(catalog, identity)
     since = last.header.writer.since if last and last.stored else began
-    inherited = (request for timeline in replaced for request in timeline.header.requests)
+    inherited = [request for timeline in replaced for request in timeline.header.requests] or identity.assumed_requests
     return Header(
         id=new_id(),
         began=began,

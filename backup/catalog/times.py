@@ -98,8 +98,6 @@ def _was_watched(time: datetime, leg: Leg, state: RestorePoint, following: Segme
 def _was_idle(time: datetime, leg: Leg, state: RestorePoint, live: list[Sighting]) -> bool:
     """Whether the cluster was still in this state at that time."""
     later = [seen.revision for seen in (*_sightings(time, leg), *live) if seen.time >= time]
-    if seal := leg.timeline.seal:  # nothing was written after it either
-        later.append(seal.revision)
     if later:
         return min(later) <= state.reached
     assumed = leg.timeline.assumed_watched
@@ -109,6 +107,8 @@ def _was_idle(time: datetime, leg: Leg, state: RestorePoint, live: list[Sighting
 def _sightings(time: datetime, leg: Leg) -> Iterator[Sighting]:
     yield from (Sighting(backup.time, backup.revision) for backup in leg.catalog.of(leg.timeline.id))
     yield from (Sighting(seen.time, seen.revision) for seen in _observations(time, leg))
+    if seal := leg.timeline.seal:  # the members may have gone on after it, while the bucket was away
+        yield Sighting(seal.time, seal.revision)
     if leg.stretch and leg.stretch.reached is not None:
         yield Sighting(leg.stretch.until, leg.stretch.reached)
 

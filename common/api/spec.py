@@ -421,8 +421,11 @@ class Spec(Model):
     @property
     def bootstrap_request(self) -> str:
         """What bootstrap.restore asks for. Like a request by annotation, it runs once."""
-        source = self.bootstrap_restore
-        return f"{source.namespace}/{source.name} {source.point.strip()}" if source else ""
+        if not (source := self.bootstrap_restore):
+            return ""
+        is_elsewhere = source.s3 and not (self.backup and self.backup.s3.place == source.s3.place)
+        place = source.s3.place if source.s3 and is_elsewhere else ""
+        return f"{place}/{source.namespace}/{source.name} {source.point.strip()}"
 
     @property
     def bootstrap_encryption_secret(self) -> str:

@@ -190,6 +190,14 @@ class Client:
         await self.send(rpc.AlarmRequest(action="ACTIVATE", memberID=FENCE.member_id, alarm=FENCE.kind))
 
     async def disarm(self, alarm: Alarm) -> None:
+        """On 3.5 the end of CORRUPT ends NOSPACE too, but only until a member restarts, and then the members diverge.
+
+        So NOSPACE is cleared first. etcd raises it again if it still holds.
+        """
+        if alarm.kind == "CORRUPT":
+            for other in (await self.state()).alarms:
+                if other.kind == "NOSPACE":
+                    await self.disarm(other)
         await self.send(rpc.AlarmRequest(action="DEACTIVATE", memberID=alarm.member_id, alarm=alarm.kind))
 
 

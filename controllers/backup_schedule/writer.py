@@ -6,7 +6,7 @@ from backup.capture.position import Head
 from backup.capture.proof import Source, prove
 from backup.capture.snapshot import Origin, Snapshot
 from backup.catalog.location import Catalog, Location
-from backup.catalog.succession import Identity, Proof, beginning, candidates, continuation, current
+from backup.catalog.succession import Identity, Proof, beginning, candidates, continuation, current, request_mark
 from backup.catalog.timelines import Timeline
 from backup.errors import BackupError
 from backup.format.layout import Manifest, Reason
@@ -21,6 +21,7 @@ from controllers.backup_schedule.source import Chosen, choose_member
 from controllers.runtime.context import Context
 
 OWNER = Owner("timeline", ("backup.timeline",))
+_LAGGING = "there is no quorum, and the member that answers is behind the backups"
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ async def open_timeline(ctx: Context, location: Location) -> Standing:
     state = standing.member.probe.state
     if state and state.fenced and standing.member.probe.peers:  # its snapshot would refuse writes too
         raise LeaseBusy("waiting for the members to take writes again")
+    if standing.proof.lagging and not standing.goes_on:  # a timeline of its data would replace one that has more
+        raise BackupError(_LAGGING)
     if not standing.goes_on:
         return await _begin(ctx, location, standing)
     assert standing.timeline
@@ -112,11 +115,11 @@ async def take_snapshot(
     assert standing.timeline
     spec, client, lagging = ctx.cluster.spec.backup, standing.member.client, standing.proof.lagging
     if lagging and reason not in ("schedule", "request", "upgrade", "safety"):
-        raise BackupError("there is no quorum, and the member that answers is behind the backups")
+        raise BackupError(_LAGGING)
     origin = Origin(
         standing.timeline.id,
         reason,
-        answers,
+        (*answers, *map(request_mark, ctx.cluster.status.record.handled.get("restore", [])[-1:])),
         continuous=bool(spec and spec.continuous),
         after=max(filter(None, (ctx.cluster.status.backup.last_success_time, standing.timeline.header.began))),
         lagging=lagging,

@@ -73,7 +73,7 @@ def _why_halted(cluster: Cluster) -> str:
         return "the members are getting new data"
     if cluster.status.record.join:
         return "the source's members have not left yet"
-    if cluster.status.record.asleep:
+    if cluster.status.record.asleep or cluster.status.record.seal:  # on 3.5, clearing NOSPACE would lift the fence
         return "the cluster hibernates"
     return "spec.paused is set" if cluster.spec.paused else ""
 

@@ -6,9 +6,7 @@ from typing import assert_never
 
 from backup.catalog.location import Location
 from backup.catalog.points import ObjectURL, parse_point
-from backup.catalog.resolution import resolve
 from backup.catalog.restore_point import RestorePoint, at_snapshot
-from backup.catalog.succession import Identity
 from backup.catalog.tips import highest_revision
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Manifest
@@ -23,11 +21,10 @@ from common.errors import SpecError
 from common.etcd.errors import EtcdError, LoginRefused
 from common.kube.errors import Conflict
 from common.kube.lease import Priority
-from common.units import now
 from controllers.backup_schedule.jobs import VerifyJob
 from controllers.backup_schedule.restore import plan as actions
 from controllers.backup_schedule.restore import status
-from controllers.backup_schedule.restore.first_data import refuse_repeat, takes_own_newest
+from controllers.backup_schedule.restore.first_data import own_newest, refuse_repeat
 from controllers.backup_schedule.restore.plan import ObservedState, keeps_trying, may_serve
 from controllers.backup_schedule.restore.replanning import same_login, same_state
 from controllers.backup_schedule.restore.resolving import resolve_point
@@ -141,9 +138,9 @@ async def _own_newest(ctx: Context, restore: Restore, is_file: bool) -> tuple[Re
     catalog = await own.run(own.catalog)
     if not restore.bootstrap:
         refuse_repeat(catalog, restore.request)
-    elif takes_own_newest(ctx.cluster, catalog, is_file or not locator(ctx).bootstraps_from_own_folder):
-        return await own.run(resolve, "latest", catalog, Identity(), now()), own
-    return None
+        return None
+    state = await own.run(own_newest, ctx.cluster, catalog, is_file or not locator(ctx).bootstraps_from_own_folder)
+    return (state, own) if state else None
 
 
 async def _highest_revision(ctx: Context) -> int:

@@ -1,6 +1,9 @@
 import pytest
+from aetcd import rpc
 
 from backup.catalog.location import Location
+from backup.format.bolt import Database
+from backup.restore.seed import build, has_auth
 from backup.store.bucket import Store
 from sandbox import tools
 from tests.support import aws as strict
@@ -49,3 +52,18 @@ def location(minio):
 def member(tmp_path):
     with etcd_cluster(tmp_path / "source") as (member,):
         yield member
+
+
+@pytest.fixture
+def built(tmp_path):
+    """One bucket of the database that a plan builds. That is much faster than starting etcd on it."""
+
+    def built(plan, bucket=b"key"):
+        build(plan, tmp_path / "seed")
+        with (tmp_path / "seed").open("rb") as file:
+            if bucket == b"auth":
+                return has_auth(Database(file))
+            records = Database(file).records(bucket)
+            return {rpc.KeyValue.FromString(value).key if bucket == b"key" else key for key, value in records}
+
+    return built

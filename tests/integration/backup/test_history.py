@@ -11,18 +11,19 @@ import grpc
 import pytest
 from aetcd import rpc
 
-from backup.errors import BackupRefused
-from backup.format.bolt import Database
+from backup.catalog.format1 import Manifest1
+from backup.errors import BackupError, BackupRefused
 from backup.restore.scratch import free_ports
-from backup.restore.seed import build, has_auth
+from backup.restore.seed import build
 from common.api.cluster import Cluster
-from common.etcd.client import Access, Endpoint
+from common.etcd.client import Access, Client, Endpoint
+from common.etcd.members import FENCE
 from common.units import now
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.writer import take_snapshot
 from tests.support import pki, s3
 from tests.support.backup_loop import BackupLoop
-from tests.support.backups import new_keys, plan, restored
+from tests.support.backups import EPOCH, LINEAGE, back_up, new_keys, plan, restored
 from tests.support.etcd import etcd_cluster
 from tests.support.waiting import eventually
 
@@ -38,21 +39,6 @@ async def start(monkeypatch, location):
     yield start
     for loop in loops:
         await loop.stop()
-
-
-@pytest.fixture
-def built(tmp_path):
-    """One bucket of the database that a plan builds. That is much faster than starting etcd on it."""
-
-    def built(plan, bucket=b"key"):
-        build(plan, tmp_path / "seed")
-        with (tmp_path / "seed").open("rb") as file:
-            if bucket == b"auth":
-                return has_auth(Database(file))
-            records = Database(file).records(bucket)
-            return {rpc.KeyValue.FromString(value).key if bucket == b"key" else key for key, value in records}
-
-    return built
 
 
 def write(member, name, count):
@@ -462,3 +448,49 @@ async def test_a_seal_has_every_acknowledged_write_without_a_change_log(start, b
         assert seal.revision == member.revision() and member.contents()
     wanted = plan(loop.location, seal.point, "3.7")
     assert built(wanted) == acknowledged and not built(wanted, b"alarm")
+
+
+async def test_a_seal_says_nothing_of_the_time_after_waking(start, member):
+    loop = start(member)
+    sealed = (await loop.back_up()).timeline
+    await loop.seal("hibernation")
+    await loop.stop()
+    await Client(member.endpoint).disarm(FENCE)
+    member.put(b"woken")
+    time = now().isoformat()
+    with pytest.raises(BackupError, match="waiting for the change log"):
+        await loop.plan(time)
+    assert (await loop.back_up()).timeline != sealed
+    with pytest.raises(BackupRefused, match="do not cover"):
+        await loop.plan(time)
+
+
+async def test_a_member_that_lags_does_not_replace_a_history_in_format_1(start, member, location):
+    put_back = member.copy_volume()
+    write(member, b"acknowledged", 5)
+    elsewhere, store = replace(location, root="elsewhere/"), location.store
+    backup = back_up(member, elsewhere)
+    old = Manifest1(**backup.model_dump(exclude={"format", "timeline"}), epoch=EPOCH, lineage=LINEAGE)
+    store.put(location.key(old), store.get(elsewhere.key(backup), 2**26))
+    store.put(location.manifest_key(old), old.dump())
+    put_back()
+    member.lose_quorum()
+    loop = start(member, continuous=False)
+    loop.raw["status"]["ready"] = False
+    with pytest.raises(BackupError, match="behind the backups"):
+        await take_snapshot(loop.context(), location, "request", ())
+    assert list(location.catalog().timelines) == [EPOCH]
+
+
+async def test_members_agree_on_nospace_once_the_fence_is_lifted(tmp_path):
+    with etcd_cluster(tmp_path, "3.5", size=3, flags=["--quota-backend-bytes=1200000"]) as members:
+        first, _, last = members
+        with pytest.raises(grpc.RpcError, match="space exceeded"):
+            first.put(b"large", b"x" * 1_300_000)
+        client = Client(first.endpoint)
+        await client.fence()
+        await client.disarm(FENCE)
+        assert last.serves() and last.maintenance.Hash(rpc.HashRequest())  # it has saved all that, and replays nothing
+        last.restart()
+        revision = first.put(b"small")
+        assert last.revision() == revision
