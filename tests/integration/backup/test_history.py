@@ -405,7 +405,7 @@ async def test_the_manuals_whole_restore_of_an_external_etcd_begins_a_timeline(s
     await loop.until(lambda: loop.status.timeline != first and loop.is_archiving)
     member.put(b"logged")
     await loop.archive()
-    assert built(plan(loop.location)) == {b"good", b"after", b"logged"}
+    assert built(plan(loop.location)) == {b"good", b"after", b"logged", b""}  # the bump is a record without a key
     assert built(await loop.plan(f"latest --timeline={first}")) == {b"good", b"damage"}
 
 

@@ -70,17 +70,18 @@ async def test_late_backups_show_although_backup_ready_is_true(shown, backup, re
 @pytest.mark.parametrize(
     ("spec", "backup"),
     [
-        ({}, {"nextTime": ago(minutes=1)}),
-        ({"suspend": True}, {"nextTime": ago(hours=1)}),
-        ({}, {"archivedRevision": 5000, "recoverableUntil": ago(days=9)}),
-        ({}, {"archivedRevision": 4999, "recoverableUntil": ago(days=9)}),
-        ({}, {"archivedRevision": 10, "recoverableUntil": ago(seconds=30)}),
-        ({"continuous": {"interval": "1h"}}, {"archivedRevision": 10, "recoverableUntil": ago(minutes=59)}),
-        ({"continuous": None}, {"lastRevision": 10, "lastSuccessTime": ago(hours=1)}),
+        ({}, {"nextTime": timedelta(minutes=1)}),
+        ({"suspend": True}, {"nextTime": timedelta(hours=1)}),
+        ({}, {"archivedRevision": 5000, "recoverableUntil": timedelta(days=9)}),
+        ({}, {"archivedRevision": 4999, "recoverableUntil": timedelta(days=9)}),
+        ({}, {"archivedRevision": 10, "recoverableUntil": timedelta(seconds=30)}),
+        ({"continuous": {"interval": "1h"}}, {"archivedRevision": 10, "recoverableUntil": timedelta(minutes=59)}),
+        ({"continuous": None}, {"lastRevision": 10, "lastSuccessTime": timedelta(hours=1)}),
     ],
     ids=["just due", "suspended", "idle", "just written", "busy", "a long interval", "no change log"],
 )
 async def test_backups_that_are_on_time_raise_no_alarm(shown, spec, backup):
+    backup = {field: timestamp(now() - age) if isinstance(age, timedelta) else age for field, age in backup.items()}
     text, _, item = await shown(backed_up(spec, **backup), revision=5000)
     assert text.endswith("Nothing to do.")
     assert item["health"] == "Healthy"
