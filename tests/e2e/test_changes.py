@@ -94,9 +94,8 @@ def test_an_empty_dir_cluster_survives_a_wrong_first_spec_and_keeps_its_data_in_
 
 
 def test_an_unsafe_version_is_refused_and_a_safe_one_waits_for_its_backup(cluster):
-    pods = (
-        cluster.apply(replicas=1, version="v3.5.12", backup={"s3": cluster.s3(bucket="missing")}).settled().pod_uids()
-    )
+    failing = {"backup": {"s3": cluster.s3(bucket="missing")}, "bootstrap": {"empty": True}}
+    pods = cluster.apply(replicas=1, version="v3.5.12", **failing).settled().pod_uids()
     cluster.patch(version="v3.6.18").wait_for("Synchronized", "False", "UnsafeVersion", "First run v3.5.32")
     cluster.patch(version="v3.7.5").wait_for("Synchronized", "False", "UnsafeVersion", "then v3.6.11")
     cluster.patch(version="v3.5.37").wait_for("Synchronized", "False", "AwaitingBackup")
