@@ -733,7 +733,7 @@ spec:
                 x-kubernetes-validations:
                 - message: give either restore or join
                   rule: '!has(self.restore) || !has(self.join)'
-                - message: empty excludes restore and join
+                - message: empty excludes restore and join; remove it
                   rule: '!self.?empty.orValue(false) || !(has(self.restore) || has(self.join))'
                 description: Read only while the cluster has never had data, so it is safe to keep in Git.
               external:

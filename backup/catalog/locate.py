@@ -36,7 +36,7 @@ class Locator:
     async def own(self, named: ObjectURL | None = None) -> Location:
         """Where the cluster's backups go. With `named`, the same settings reach that one object instead."""
         location, source = await self._own(named), None
-        if self.cluster.spec.bootstrap_restore and not named and not self.bootstraps_from_own_folder:
+        if self.cluster.spec.bootstrap_restore and not named and not self.cluster.bootstraps_from_own_folder:
             with suppress(OperatorError):  # only a point from before a move needs it, and then the error says so
                 source = await self.bootstrap()
         return replace(location, source=source)
@@ -54,23 +54,13 @@ class Locator:
         if not (s3 := spec.bootstrap_s3):
             raise SpecError(f"{_BOOTSTRAP}.s3", f"is needed when there is no {_BACKUP}")
         keys = await self._keys(spec.bootstrap_encryption_secret, _BOOTSTRAP if source.encryption_secret else _BACKUP)
-        location = await self._open(s3, _BOOTSTRAP if source.s3 else _BACKUP, *self._source_name, named, keys)
-        if named or not self.bootstraps_from_own_folder:
+        location = await self._open(
+            s3, _BOOTSTRAP if source.s3 else _BACKUP, *self.cluster.bootstrap_source, named, keys
+        )
+        if named or not self.cluster.bootstraps_from_own_folder:
             return replace(location, folder="" if named else location.url)
         own = await self._own(None)
         return replace(location, keys=Keys(tuple(dict.fromkeys(keys.identities + own.keys.identities))))
-
-    @property
-    def _source_name(self) -> tuple[str, str]:
-        source = self.cluster.spec.bootstrap_restore
-        assert source
-        return source.namespace.strip() or self.cluster.namespace, source.name.strip() or self.cluster.name
-
-    @property
-    def bootstraps_from_own_folder(self) -> bool:
-        spec = self.cluster.spec
-        same_store = spec.backup and spec.bootstrap_s3 and spec.backup.s3.place == spec.bootstrap_s3.place
-        return bool(same_store) and self._source_name == (self.cluster.namespace, self.cluster.name)
 
     async def _open(
         self, s3: S3, section: str, namespace: str, name: str, named: ObjectURL | None, keys: Keys

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from backup.errors import BackupRefused
+from common.api.record import SKIP_SAFETY_BACKUP
 from common.api.requests import ACCEPT_LOSS, TIMELINE_OPTION, PointOptions
 
 MAX_POINT = 2048  # an S3 key has up to 1,024 bytes
@@ -32,9 +33,8 @@ def parse_point(text: str) -> Point:
         raise BackupRefused(f"a restore point has at most {MAX_POINT} characters, and this one has {len(text)}")
     text = PointOptions.parse(text).point
     if unknown := re.search(r"\s(--\S*)", text.partition("://")[0]):
-        raise BackupRefused(
-            f"{unknown[1]!r} is not an option of a point, as {TIMELINE_OPTION}=ID and {ACCEPT_LOSS} are"
-        )
+        known = f"{TIMELINE_OPTION}=ID, {ACCEPT_LOSS} and, for a whole restore, {SKIP_SAFETY_BACKUP}"
+        raise BackupRefused(f"{unknown[1]!r} is not an option of a point; those are {known}")
     if (word := text.lower()) in ("latest", "survivor"):
         return "latest" if word == "latest" else "survivor"
     if found := re.fullmatch(r"rev:\s*([0-9]{1,18})", word):

@@ -19,6 +19,7 @@ from backup.catalog.restore_point import (
     uncovered,
 )
 from backup.catalog.succession import Identity
+from backup.catalog.timelines import Timeline
 from backup.catalog.times import at_time
 from backup.errors import BackupRefused, ChoiceNeeded, NoBackup, Option
 from backup.format.layout import Manifest, time_of
@@ -61,7 +62,13 @@ def _named(point: BackupName, catalog: Catalog, identity: Identity, id: str, now
     if catalog.is_empty:
         raise NoBackup(f"there is no backup under {catalog.location.url}")
     newest = ", ".join(backup.name for backup in reversed(catalog.backups[-3:]))
-    hint = f"for a revision, give rev:{name}" if name.isdigit() else f"the newest are {newest or 'unreadable'}"
+    hint = f"the newest are {newest or 'unreadable'}"
+    if name.isdigit():
+        hint = f"for a revision, give rev:{name}"
+    elif name.lower() in catalog.timelines:
+        hint = f"for that timeline, give latest {TIMELINE_OPTION}={name.lower()}"
+    elif id:
+        hint = f"a backup's name needs no {TIMELINE_OPTION}"
     raise BackupRefused(f"there is no backup named {name!r}{f' on timeline {id}' if id else ''}; {hint}")
 
 
@@ -118,7 +125,9 @@ def _nothing_archived(leg: Leg) -> BackupRefused:
 def _at_revision(revision: int, start: Leg) -> RestorePoint:
     what = f"revision {revision}"
     before, after, unshared = list[RestorePoint](), list[RestorePoint](), list[Option]()
+    later = list[Leg]()
     for leg in legs(start.catalog, start.timeline, leaves_folder=lambda: not before):
+        later.append(leg)
         catalog = leg.catalog.around(revision)
         backups = catalog.of(leg.timeline.id)
         after += [at_snapshot(b) for b in backups if b.revision_at_most > revision and leg.shares(b.revision)][:1]
@@ -130,6 +139,7 @@ def _at_revision(revision: int, start: Leg) -> RestorePoint:
         same_data = leg.timeline.header.writer.lineage == start.timeline.header.writer.lineage
         counts = leg.shares(state.revision) and (same_data or leg.has(state.revision, written))
         if is_exact and counts:
+            _refuse_second_meaning(revision, later)
             return replace(state, location=catalog.location)
         if is_exact:
             unshared.append(option(catalog, leg.timeline, f"rev:{revision}"))
@@ -138,6 +148,27 @@ def _at_revision(revision: int, start: Leg) -> RestorePoint:
     if unshared:
         raise ChoiceNeeded(f"the cluster's present data is not known to descend from the archived {what}", unshared)
     raise uncovered(what, max(before, key=_revision, default=None), min(after, key=_revision, default=None))
+
+
+def _refuse_second_meaning(revision: int, history: list[Leg]) -> None:
+    """Every empty start counts from 1. So data that was restored from a stranger may descend from this revision too."""
+    *later, found = history
+    own = {stretch.timeline for stretch in history[0].timeline.header.history}
+    for leg in later:
+        parent = leg.timeline.header.parent
+        if not parent or parent.folder or parent.timeline in own or revision > parent.revision:
+            continue
+        stranger = leg.catalog.timelines.get(parent.timeline)
+        other = stranger and _timeline_with(revision, Leg(leg.catalog, stranger))
+        if other and other.header.writer.epoch != found.timeline.header.writer.epoch:
+            options = [option(leg.catalog, timeline, f"rev:{revision}") for timeline in (other, found.timeline)]
+            raise ChoiceNeeded(f"both the restored data and the data that it replaced had revision {revision}", options)
+
+
+def _timeline_with(revision: int, start: Leg) -> Timeline | None:
+    with suppress(BackupRefused):
+        return start.catalog.timelines.get(_at_revision(revision, start).backup.timeline)
+    return None
 
 
 def _revision(state: RestorePoint) -> int:

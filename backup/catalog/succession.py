@@ -40,7 +40,7 @@ class Identity:
             return cls()
         takes_over = bool(record.began and spec.backup and record.began.own_folder == spec.backup.s3.place)
         requests = (*record.handled.get("restore", []), *record.handled.get("bootstrap", []))
-        assumed = () if "bootstrap" in record.handled else (digest(spec.bootstrap_request),)
+        assumed = () if "bootstrap" in record.handled else (digest(cluster.bootstrap_request),)
         timeline = cluster.status.backup.timeline
         return cls(cluster.uid, record.lineage, record.epoch, timeline, record.began, takes_over, requests, assumed)
 

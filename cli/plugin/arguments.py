@@ -8,6 +8,13 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 
+def not_empty(value: str | None) -> str | None:
+    """A shell variable that is not set must not stand for the default."""
+    if value is not None and not value.strip():
+        raise BadParameter("it is empty")
+    return value
+
+
 class Format(StrEnum):
     json = "json"
     yaml = "yaml"
@@ -42,7 +49,9 @@ Output = Annotated[Format | None, Option("--output", "-o", case_sensitive=False,
 Endpoint = Annotated[
     str, Option("--s3-endpoint", envvar="KUBECTL_ETCD_S3_ENDPOINT", help="How this machine reaches the bucket.")
 ]
-Timeline = Annotated[str, Option("--timeline", metavar="ID", help="Default: the cluster's own history.")]
+Timeline = Annotated[
+    str | None, Option("--timeline", metavar="ID", callback=not_empty, help="Default: the cluster's own history.")
+]
 AcceptLoss = Annotated[bool, Option("--accept-loss", help="Go on although a refusal has named what will be wrong.")]
 Wait = Annotated[bool, Option("--wait/--no-wait", help="Follow the request to its end.")]
 Timeout = Annotated[str, Option("--timeout", help="Stop following after this long, such as 5m. 0 is no limit.")]
@@ -84,7 +93,7 @@ def name_unless_file(name: str, file: str) -> str:
     return name and cluster_name(name)
 
 
-def point_text(words: list[str], timeline: str, accept_loss: bool) -> str:
+def point_text(words: list[str], timeline: str | None, accept_loss: bool) -> str:
     """The point as a request has it. A time with a space for its T arrives in pieces unless it is quoted."""
     options = [f"--timeline={timeline}"] * bool(timeline) + ["--accept-loss"] * accept_loss
     return " ".join([" ".join(words).partition("#")[0].strip(), *options])

@@ -23,6 +23,7 @@ from cli.plugin.arguments import (
     Yes,
     file_and_format,
     name_unless_file,
+    not_empty,
     point_text,
 )
 from cli.version import add_version
@@ -86,8 +87,8 @@ def timelines(
     name: NameOrFile = "",
     file: File = "",
     abandon: Annotated[
-        str, Option(metavar="ID", help="Say that the cluster which wrote this timeline is gone for good.")
-    ] = "",
+        str | None, Option(metavar="ID", callback=not_empty, help="Say that this timeline's cluster is gone for good.")
+    ] = None,
     s3_endpoint: Endpoint = "",
     namespace: Namespace = "",
     context: Context = "",
@@ -111,7 +112,7 @@ def changes(
     prefix: Annotated[str, Option(help=_PREFIX)] = "",
     since: Annotated[str, Option(help=f"From when: {_BOUND}.")] = "1h",
     until: Annotated[str, Option(help="Until when, in the same forms.")] = "",
-    timeline: Timeline = "",
+    timeline: Timeline = None,
     s3_endpoint: Endpoint = "",
     namespace: Namespace = "",
     context: Context = "",
@@ -122,7 +123,7 @@ def changes(
     from cli.plugin import changes, session
 
     target = Target(name_unless_file(name, file), namespace, context, kubeconfig, output, s3_endpoint, file)
-    session.run(target, changes.show, prefix, since, until, timeline)
+    session.run(target, changes.show, prefix, since, until, timeline or "")
 
 
 @app.command()
@@ -182,7 +183,7 @@ def restore(
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
-    timeline: Timeline = "",
+    timeline: Timeline = None,
     accept_loss: AcceptLoss = False,
     skip_safety_backup: Annotated[
         bool, Option("--skip-safety-backup", help="Do not back up the present data first. There is then no undo.")
@@ -225,7 +226,7 @@ def export(
     ],
     outputs: Outputs = None,
     file: File = "",
-    timeline: Timeline = "",
+    timeline: Timeline = None,
     accept_loss: AcceptLoss = False,
     s3_endpoint: Endpoint = "",
     namespace: Namespace = "",

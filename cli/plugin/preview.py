@@ -99,7 +99,8 @@ async def preview(session: Session, text: str, keys_only: bool = False) -> Previ
         shown = _object(await session.location(point), point)
     else:
         shown = await _from_catalog(session, point, text, keys_only)
-    return replace(shown, pin=shown.pin + accepting)
+    has_data = session.manifest or session.cluster.status.record.epoch
+    return replace(shown, pin=shown.pin + accepting, loss=shown.loss if has_data else "nothing")
 
 
 async def _from_catalog(session: Session, point: CatalogPoint, text: str, keys_only: bool) -> Preview:

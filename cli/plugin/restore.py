@@ -27,7 +27,9 @@ async def restore(
         return
     _check_idle(session, skip_safety_backup)
     print(shown.text(session), end="\n\n", file=sys.stderr)
-    if skip_safety_backup:
+    if not epoch:
+        say("The cluster has no data yet, and starts once the point is verified.")
+    elif skip_safety_backup:
         say("Warning: no safety backup is taken, so this restore cannot be undone.")
     elif point != "survivor":
         say("The cluster serves until the point is verified and a safety backup has been taken. Then it stops briefly.")

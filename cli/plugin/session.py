@@ -34,6 +34,9 @@ class Failure(OperatorError):
     """The command ends with this message and exit code 1."""
 
 
+_WITHOUT_CLUSTER = "; if it is lost, backups, timelines, changes and export take its manifest with -f"
+
+
 @dataclass
 class Session:
     target: Target
@@ -161,7 +164,7 @@ def run(target: Target, command: Callable[Concatenate[Session, P], Awaitable[Non
             elif body := await kube.get("EtcdCluster", namespace, target.name):
                 found = Cluster(body)
             else:
-                raise Failure(f"EtcdCluster {target.name!r} not found in namespace {namespace}")
+                raise Failure(f"EtcdCluster {target.name!r} not found in namespace {namespace}{_WITHOUT_CLUSTER}")
             await command(Session(target, context, kube, found, manifest), *a, **k)
 
     finish(main())

@@ -46,6 +46,10 @@ async def abandon(session: Session, id: str) -> None:
         raise Failure(f"there is no timeline {id!r} under {location.url}")
     if timeline == current(catalog, identity_of(session)):
         raise Failure(f"{id} is the timeline that this cluster writes")
+    if id in ends(catalog):
+        raise Failure(f"{id} has ended already")
+    if tips(catalog) == [timeline]:
+        say("Warning: this is the folder's only tip, so a rebuild will wait until its point has --timeline=ID.")
     location.put(id, mark_name("abandoned", max(now(), last_write(catalog, timeline))))
     outcome = f"A rebuild passes it over, and retention applies to it in {SILENCE.days} days."
     revival = "If its cluster is still there, that takes it back within minutes."
@@ -53,7 +57,7 @@ async def abandon(session: Session, id: str) -> None:
 
 
 def _tree(catalog: Catalog) -> Iterator[tuple[str, Timeline]]:
-    """Each timeline below its parent. The last child stays in its parent's column, so a long line does not drift."""
+    """Each timeline below its parent. The indent stops growing at a depth, so that a long line does not drift."""
     children, known = dict[str, list[Timeline]](), set[str]()
     for timeline in catalog.timelines.values():
         parent = timeline.header.parent
@@ -64,9 +68,9 @@ def _tree(catalog: Catalog) -> Iterator[tuple[str, Timeline]]:
         drawing, indent, timeline = waiting.pop()
         yield drawing, timeline
         own = children.get(timeline.id, [])
-        waiting += [(f"{indent}└─ ", indent, last) for last in own[-1:]]
-        deeper = f"{indent}│  " if len(indent) < 3 * _DEEPEST else indent
-        waiting += [(f"{indent}├─ ", deeper, branch) for branch in reversed(own[:-1])]
+        deepest = 3 * _DEEPEST
+        waiting += [(f"{indent}└─ ", f"{indent}   "[:deepest], last) for last in own[-1:]]
+        waiting += [(f"{indent}├─ ", f"{indent}│  "[:deepest], branch) for branch in reversed(own[:-1])]
 
 
 def _item(catalog: Catalog, identity: Identity, timeline: Timeline) -> Json:

@@ -39,7 +39,10 @@ SECURITY = rules(
 )
 BOOTSTRAP = rules(
     ("!has(self.restore) || !has(self.join)", "give either restore or join"),
-    ("!self.?empty.orValue(false) || !(has(self.restore) || has(self.join))", "empty excludes restore and join"),
+    (
+        "!self.?empty.orValue(false) || !(has(self.restore) || has(self.join))",
+        "empty excludes restore and join; remove it",
+    ),
 )
 SPEC = rules(
     (

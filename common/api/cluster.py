@@ -82,6 +82,29 @@ class Cluster:
         """The annotation's value, unless it has been handled."""
         return "" if self.requests.has(kind, value := self.annotation(kind)) else value
 
+    @property
+    def bootstrap_source(self) -> tuple[str, str]:
+        """The namespace and the name of the cluster whose backups bootstrap.restore reads."""
+        source = self.spec.bootstrap_restore
+        assert source
+        return source.namespace.strip() or self.namespace, source.name.strip() or self.name
+
+    @property
+    def bootstraps_from_own_folder(self) -> bool:
+        spec = self.spec
+        same_store = spec.backup and spec.bootstrap_s3 and spec.backup.s3.place == spec.bootstrap_s3.place
+        return bool(same_store) and self.bootstrap_source == (self.namespace, self.name)
+
+    @property
+    def bootstrap_request(self) -> str:
+        """What bootstrap.restore asks for, however it is spelled. Like a request by annotation, it runs once."""
+        source, s3 = self.spec.bootstrap_restore, self.spec.bootstrap_s3
+        if not source:
+            return ""
+        folder = () if self.bootstraps_from_own_folder else (s3.place if s3 else "", *self.bootstrap_source)
+        point = source.point.lower().replace("=", " ").replace("#", " # ")
+        return " ".join(["/".join(folder), *point.split()])
+
     def external_pods(self, record: Record) -> ExternalPods | None:
         """Where the members are that someone else runs, for as long as there are any."""
         return self.spec.external or (self.spec.bootstrap.join if record.join or not record.epoch else None)

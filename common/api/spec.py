@@ -213,7 +213,7 @@ class S3(Model):
     @property
     def place(self) -> str:
         """A hash of where this leads, whatever keys open it."""
-        return digest([self.endpoint, self.bucket, self.prefix])
+        return digest([self.endpoint.strip().rstrip("/").lower(), self.bucket.strip(), self.prefix.strip().strip("/")])
 
 
 class Retention(Model):
@@ -417,15 +417,6 @@ class Spec(Model):
         """Like `bootstrap_encryption_secret`, this falls back on spec.backup."""
         own = restore.s3 if (restore := self.bootstrap_restore) else None
         return own or (self.backup.s3 if self.backup else None)
-
-    @property
-    def bootstrap_request(self) -> str:
-        """What bootstrap.restore asks for. Like a request by annotation, it runs once."""
-        if not (source := self.bootstrap_restore):
-            return ""
-        is_elsewhere = source.s3 and not (self.backup and self.backup.s3.place == source.s3.place)
-        place = source.s3.place if source.s3 and is_elsewhere else ""
-        return f"{place}/{source.namespace}/{source.name} {source.point.strip()}"
 
     @property
     def bootstrap_encryption_secret(self) -> str:

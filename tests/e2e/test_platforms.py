@@ -111,7 +111,8 @@ def test_credentials_from_sts_expire_in_the_middle_of_a_backup_and_of_a_restore(
         wait(lambda: time.time() > end)
 
     def rule(request):
-        if "Signature=" in request.path:
+        is_backups_check = request.headers.get("Range", "").startswith("bytes=0-")
+        if "Signature=" in request.path and not is_backups_check:
             if not downloads and issuer.lifetime == 10:
                 issuer.lifetime = 600
                 outlive_the_credentials()

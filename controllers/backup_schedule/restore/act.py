@@ -24,7 +24,7 @@ from common.kube.lease import Priority
 from controllers.backup_schedule.jobs import VerifyJob
 from controllers.backup_schedule.restore import plan as actions
 from controllers.backup_schedule.restore import status
-from controllers.backup_schedule.restore.first_data import own_newest, refuse_repeat
+from controllers.backup_schedule.restore.first_data import has_run_before, own_newest, refuse_repeat
 from controllers.backup_schedule.restore.plan import ObservedState, keeps_trying, may_serve
 from controllers.backup_schedule.restore.replanning import same_login, same_state
 from controllers.backup_schedule.restore.resolving import resolve_point
@@ -86,7 +86,7 @@ async def _holder(ctx: Context, restore: Restore, folder: str, is_file: bool) ->
     """The location from which a resolved state is reached. A bootstrap may have been turned to its own folder."""
     if is_file or not restore.bootstrap:
         return await _source(ctx, restore)
-    if folder or not ctx.cluster.spec.backup or locator(ctx).bootstraps_from_own_folder:
+    if folder or not ctx.cluster.spec.backup or ctx.cluster.bootstraps_from_own_folder:
         return await locator(ctx).bootstrap()
     return await locator(ctx).own()
 
@@ -139,8 +139,12 @@ async def _own_newest(ctx: Context, restore: Restore, is_file: bool) -> tuple[Re
     if not restore.bootstrap:
         refuse_repeat(catalog, restore.request)
         return None
-    state = await own.run(own_newest, ctx.cluster, catalog, is_file or not locator(ctx).bootstraps_from_own_folder)
-    return (state, own) if state else None
+    state = await own.run(own_newest, ctx.cluster, catalog, is_file or not ctx.cluster.bootstraps_from_own_folder)
+    if not state:
+        return None
+    is_expected = ctx.cluster.bootstrap_request.endswith(" latest")
+    await ctx.event("BootstrapHasRun", has_run_before(catalog, restore.point), warning=not is_expected)
+    return state, own
 
 
 async def _highest_revision(ctx: Context) -> int:

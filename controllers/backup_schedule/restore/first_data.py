@@ -29,7 +29,7 @@ def own_newest(cluster: Cluster, own: Catalog, has_other_source: bool) -> Restor
     source = cluster.spec.bootstrap_restore
     if own.is_empty or not source:
         return None
-    if not _has_run(own, cluster.spec.bootstrap_request):
+    if not _has_run(own, cluster.bootstrap_request):
         if has_other_source and "#" not in source.point:
             cause = f"spec.bootstrap.restore names a source, but {own.location.url} holds backups too"
             raise _own_or_source(cluster, own, cause)
@@ -42,6 +42,13 @@ def own_newest(cluster: Cluster, own: Catalog, has_other_source: bool) -> Restor
     except ChoiceNeeded as choice:
         commands = [Option(_own_command(cluster, own, point), meaning) for point, meaning in choice.options]
         raise SourceNeeded(choice.cause, commands) from None
+
+
+def has_run_before(own: Catalog, point: str) -> str:
+    return (
+        f"spec.bootstrap.restore has run before, so the cluster gets the newest state in {own.location.url} instead. "
+        f"To run it again after a loss, set its point to {_anew(point, own)[:300]!r}."
+    )
 
 
 def refuse_repeat(own: Catalog, request: str) -> None:

@@ -23,7 +23,7 @@ from controllers.cluster.observe.evidence import ask_gate, cause_of_exit, compar
 from controllers.cluster.observe.external import external_members
 from controllers.cluster.observe.inventory import Inventory, take_inventory
 from controllers.cluster.observe.kubelet import read_pod, read_pvc
-from controllers.cluster.observe.namespace import assigned_ids
+from controllers.cluster.observe.namespace import assigned_ids, user_of_aenix
 from controllers.cluster.observe.nodes import with_nodes
 from controllers.cluster.observe.spec import check_source, invalidated, minimal_spec, read_spec
 from controllers.cluster.observe.writes import Writes
@@ -127,7 +127,7 @@ async def _state(
     if not agree:  # a member that will not start beside a different peer may be the one that is right
         members = [replace(m, damage="") if m.damage == DIVERGED else m for m in members]
     backup_ready = cluster.condition("BackupReady")
-    ids = await assigned_ids(ctx, record)
+    may_have_left = cluster.spec.is_persistent and not record.epoch
     return ObservedState(
         now=now(),
         token=secrets.token_hex(4),
@@ -140,11 +140,11 @@ async def _state(
         unknown_members=unknown,
         external_members=external,
         aenix=aenix_settings(inventory) if inventory.awaits_adoption(record) else None,
-        left_behind=left_behind(inventory, ids[0]) if cluster.spec.is_persistent and not record.epoch else (),
+        left_behind=left_behind(inventory, await user_of_aenix(ctx)) if may_have_left else (),
         corrupt_alarms=tuple(alarms),
         hashes_agree=agree and len(healthy) == size,
         classes=inventory.classes,
-        assigned_ids=ids,
+        assigned_ids=await assigned_ids(ctx, record),
         has_rollout_slot=rollout_slots.has_rollout_slot(ctx),
         prepared=status.prepared,
         is_verifying=cluster.condition("RestorePrepared").reason == "Proving",

@@ -1,8 +1,9 @@
-"""The user and the group that OpenShift assigns to a namespace. Its admission refuses a Pod with any others."""
+"""Which users a namespace admits. OpenShift assigns one, and refuses a Pod with any other."""
 
 import re
 
 from common.api.model import Json
+from common.api.pods import USER
 from common.api.record import Record
 from common.kube.errors import KubeError
 from controllers.runtime.context import Context
@@ -10,19 +11,28 @@ from controllers.runtime.context import Context
 
 async def assigned_ids(ctx: Context, record: Record) -> tuple[int, int]:
     """Data that was written as the default user stays that user's, because not every volume obeys fsGroup."""
+    namespace = await _namespace(ctx) if record.pod_user or not record.epoch else None
+    return (namespace and ids_of(namespace)) or (record.pod_user, record.pod_group)
 
+
+async def user_of_aenix(ctx: Context) -> int:
+    """Its members run as root, wherever the namespace admits that."""
+    if not (namespace := await _namespace(ctx)):
+        return 0
+    if ids := ids_of(namespace):
+        return ids[0]
+    is_restricted = namespace["metadata"].get("labels", {}).get("pod-security.kubernetes.io/enforce") == "restricted"
+    return USER if is_restricted else 0
+
+
+async def _namespace(ctx: Context) -> Json | None:
     async def read() -> Json | None:
         try:
             return await ctx.kube.get("Namespace", "", ctx.cluster.namespace)
         except KubeError:
             return None
 
-    namespace = (
-        await ctx.read_shared(f"namespace {ctx.cluster.namespace}", read)
-        if record.pod_user or not record.epoch
-        else None
-    )
-    return (namespace and ids_of(namespace)) or (record.pod_user, record.pod_group)
+    return await ctx.read_shared(f"namespace {ctx.cluster.namespace}", read)
 
 
 def ids_of(namespace: Json) -> tuple[int, int] | None:

@@ -48,7 +48,7 @@ def minimal_spec(
         backs_up=spec.backup is not None,
         own_folder=spec.backup.s3.place if spec.backup else "",
         starts_empty=spec.bootstrap.empty,
-        bootstrap_request=spec.bootstrap_request,
+        bootstrap_request=cluster.bootstrap_request,
         requests={kind: cluster.annotation(kind) for kind in _REQUESTS},
         certificate_faults={} if spec.external else certificate_faults(cluster, credentials, pods),
         annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
@@ -115,7 +115,7 @@ def read_spec(
         signs_tokens=options.get("auth-token", "").startswith("jwt"),
         restricts_peers=bool(re.search(r"(?i)peer|cipher|tls[-_]m", json.dumps([options, pod]))),
         bootstrap=source,
-        origin=_origin(spec),
+        origin=_origin(cluster),
     )
 
 
@@ -131,12 +131,13 @@ def check_source(spec: Spec) -> None:
         raise SpecError(field, "give either this or a point")
 
 
-def _origin(spec: Spec) -> str:
+def _origin(cluster: Cluster) -> str:
+    spec = cluster.spec
     if not spec.bootstrap_restore:
         return ""
     s3 = spec.bootstrap_s3
     own_folder = spec.backup and spec.backup.s3.place
-    return digest([spec.bootstrap_request, s3 and s3.dump(), spec.bootstrap_encryption_secret, own_folder])
+    return digest([cluster.bootstrap_request, s3 and s3.dump(), spec.bootstrap_encryption_secret, own_folder])
 
 
 def _containers(pod: Mapping[str, object]) -> list[dict[str, object]]:

@@ -196,8 +196,10 @@ def wait_for_preparation(desired: DesiredState, observed: ObservedState) -> Wait
     answer = observed.prepared if observed.prepared and observed.prepared.id == restore.id else Prepared()
     if answer.checksum and (members := deletions.not_backed_up(desired, observed, restore, answer)):
         return _wait_for_safety_backup(desired, observed, restore, members)
+    if answer.needs_choice and not observed.record.epoch:
+        return Wait(f"The cluster waits for your choice, because {answer.error}", BACKUPS_EXIST)
     why = f"Waiting for the backup controller to verify {restore.point!r}. {answer.error}".strip()
-    return Wait(why, BACKUPS_EXIST if answer.needs_choice and not observed.record.epoch else "PreparingRestore")
+    return Wait(why, "PreparingRestore")
 
 
 def _wait_for_safety_backup(

@@ -35,6 +35,7 @@ class Lives:
     monkeypatch: pytest.MonkeyPatch
     settings: Settings
     loops: list = field(default_factory=list)
+    event: AsyncMock = field(default_factory=AsyncMock)
 
     def s3(self, site):
         where = {"bucket": self.settings.bucket, "endpoint": self.settings.endpoint, "prefix": site}
@@ -48,7 +49,7 @@ class Lives:
         return Cluster({"metadata": {"name": "main", "namespace": "team", "uid": "new"}, "spec": spec})
 
     async def first_data(self, site="a", source=None, annotation=None):
-        ctx = Mock(cluster=self.cluster(site, source), settings=Mock(ambient_s3=""))
+        ctx = Mock(cluster=self.cluster(site, source), settings=Mock(ambient_s3=""), event=self.event)
         id, key, _ = (part.encode() for part in self.settings.credentials)
         ctx.kube.secret = AsyncMock(return_value={"AWS_ACCESS_KEY_ID": id, "AWS_SECRET_ACCESS_KEY": key})
         requested = request_restore(Record(), "id", annotation or source["point"], "", bootstrap=not annotation)
@@ -73,7 +74,7 @@ class Lives:
         record = {
             "epoch": f"1-{life}",
             "lineage": life,
-            "handled": {"bootstrap": [digest(cluster.spec.bootstrap_request)]},
+            "handled": {"bootstrap": [digest(cluster.bootstrap_request)]},
         }
         if plan:
             origin = {"folder": plan.folder, "timeline": plan.timeline, "revision": plan.revision}
@@ -171,3 +172,26 @@ async def test_a_point_that_is_set_after_the_upgrade_has_not_run(lives, member, 
     loop.raw["metadata"]["uid"] = "made again over its volumes"
     await loop.back_up()
     assert built(await lives.first_data("a", source)) == {b"wanted"}
+
+
+async def test_another_spelling_of_a_bootstrap_does_not_run_it_again(lives, member, built):
+    point = (await lives.live(member, "a", GITOPS, b"old")).name
+    await lives.live(member, "a", {"point": f"{point}#a"}, b"new", await lives.first_data("a", {"point": point}))
+    for respelled in ({"name": "main"}, {"namespace": "team"}, {"s3": lives.s3("a/")}, {"point": f" {point} # A"}):
+        assert built(await lives.first_data("a", {"point": f"{point}#a"} | respelled)) == {b"old", b"new"}
+    assert lives.event.call_args.args[0] == "BootstrapHasRun" and lives.event.call_args.kwargs["warning"]
+
+
+async def test_a_revision_that_an_empty_start_has_given_out_again_needs_a_choice(lives, member, built, tmp_path):
+    lost = await lives.live(member, "a", None, b"lost")
+    with etcd_cluster(tmp_path / "empty") as (other,):
+        loop = lives.begin(other)
+        other.put(b"stopgap")
+        await loop.back_up()
+        began = {"source": "backup", "time": now(), "timeline": lost.timeline, "revision": lost.revision}
+        loop.raw["status"]["record"] |= {"epoch": "2-restored", "began": began}
+        other.put(b"after the restore")
+        await loop.back_up()
+        with pytest.raises(ChoiceNeeded) as refusal:
+            await loop.plan(f"rev:{lost.revision}")
+        assert [built(await loop.plan(point)) for point, _ in refusal.value.options] == [{b"lost"}, {b"stopgap"}]
