@@ -106,7 +106,9 @@ def test_a_gate_that_runs_out_of_memory_is_found_out_by_the_job_or_gives_the_old
     cluster.patch(
         jobPodTemplate={"spec": {"containers": [{"name": "prove", "resources": {"limits": {"memory": "1Gi"}}}]}}
     )
-    done = cluster.finished("restore", f"{point}#2")
+    attempt = ("patch", "pod/main-0", "--subresource=ephemeralcontainers", "--type=merge", "-p", '{"spec": {}}')
+    with refusing(cluster.namespace, "pods/ephemeralcontainers", *attempt):  # so that the gate has to build the data
+        done = cluster.finished("restore", f"{point}#2")
     assert done["phase"] == "Failed" and "main-0" in done["message"]
     assert "after the point" in cluster.settled().keys()
 

@@ -104,7 +104,7 @@ def operator_with_a_cloud_identity(namespace, ambient, endpoint, token_file):
 
 
 def test_credentials_from_sts_expire_in_the_middle_of_a_backup_and_of_a_restore(cluster, tmp_path):
-    logins, downloads = {}, []
+    logins, downloads, held_back = {}, [], []
 
     def outlive_the_credentials(_=None):
         end = time.time() + 12
@@ -113,10 +113,11 @@ def test_credentials_from_sts_expire_in_the_middle_of_a_backup_and_of_a_restore(
     def rule(request):
         is_backups_check = request.headers.get("Range", "").startswith("bytes=0-")
         if "Signature=" in request.path and not is_backups_check:
-            if not downloads and issuer.lifetime == 10:
-                issuer.lifetime = 600
+            answers = downloads
+            if issuer.lifetime == 10:
+                issuer.lifetime, answers = 600, held_back  # the member's own download overtakes this one
                 outlive_the_credentials()
-            return lambda reply: downloads.append(reply.status)
+            return lambda reply: answers.append(reply.status)
         if "?upload" in request.path and request.command == "POST":
             logins[request.path] = request.headers["X-Amz-Security-Token"]
             return outlive_the_credentials if request.path.endswith("?uploads") and len(logins) == 1 else None
@@ -136,4 +137,4 @@ def test_credentials_from_sts_expire_in_the_middle_of_a_backup_and_of_a_restore(
             assert cluster.finished("backup", "now")["lastName"]
             assert len(logins) == len(set(logins.values())) == 2  # one upload, begun and completed under two logins
             assert_restores_a_deleted_key(cluster)
-    assert downloads[0] in (400, 403) and downloads[-1] == 200
+    assert held_back[0] in (400, 403) and downloads[-1] == 200
