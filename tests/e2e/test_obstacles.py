@@ -8,6 +8,7 @@ from aetcd import rpc
 
 from common.api.names import GROUP
 from tests.support.node import EtcdCluster, get, kubectl, wait
+from tests.support.policies import refusing
 
 pytestmark = pytest.mark.long
 
