@@ -7,17 +7,14 @@ What only a waiting gate needs is imported late, to keep an ordinary start quick
 
 import os
 import signal
-import threading
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from agent.tools import PodTools, Tools
 from agent.volume import Volume, read_marker, write_marker
 from common.api.names import METRICS_PORT, VOLUME_PATH
 from common.gate import CONFIG_PATH, PERMIT_PATH, SEED_PATH, DataDirMarker, GateConfig, GateStatus, Permit, cluster_of
-
-if TYPE_CHECKING:
-    from agent.routes import Routes
 
 _RETRY_SECONDS = 15
 
@@ -31,13 +28,14 @@ class _Failure(NamedTuple):
 
 
 class Gate:
-    def __init__(self, volume: Volume, name: str, pod_uid: str, seed_secret: Path, namespace: str = "") -> None:
+    def __init__(self, volume: Volume, name: str, pod_uid: str, tools: Tools, namespace: str = "") -> None:
         self._cluster = namespace and f"{namespace}/{name.rpartition('-')[0]}"
-        self._volume, self._name, self._pod_uid, self._seed_secret = volume, name, pod_uid, seed_secret
-        self._builder = threading.Thread()
+        self._volume = volume
+        self._name = name
+        self._pod_uid = pod_uid
+        self._tools = tools
         self._failure = _Failure()
         self._position: tuple[int, int] | None = None
-        self._routes: Routes | None = None
         self._joined: Permit | None = None
 
     def attempt(self, config: GateConfig, permit: Permit | None) -> GateStatus | None:
@@ -64,9 +62,7 @@ class Gate:
         if permit and permit.epoch == config.next_epoch and not foreign:
             self._keep_building(config, permit)
         if config.survey and disk == "data" and self._position is None:
-            from agent.wal import log_position
-
-            self._position = log_position(volume.data)
+            self._position = self._tools.log_position()
         staged = read_marker(volume.staged)
         marker = marker if marker and disk == "data" else DataDirMarker("", "")
         term, index = self._position or (0, 0)
@@ -84,7 +80,7 @@ class Gate:
             damaged=self._position == (0, 0) or failure.damaged,
             no_vote=failure.no_vote,
             staged=staged.epoch if staged else "",
-            building=self._builder.is_alive() and any(volume.work.glob("*")),
+            building=self._tools.is_busy() and any(volume.work.glob("*")),
             error=route_fault or (failure.cause if failure.epoch == config.next_epoch else ""),
             copied_from=other_cluster,
             adoptable=adoptable,
@@ -104,12 +100,7 @@ class Gate:
 
     def _route_fault(self, permit: Permit) -> str | None:
         """None once every route has worked. It is empty while it is too early to tell."""
-        if not permit.external_peers:
-            return None
-        from agent.routes import Routes
-
-        self._routes = self._routes or Routes(permit.external_peers.partition("=")[2].partition(":")[0], self._volume)
-        return self._routes.fault(permit.external_peers)
+        return self._tools.route_fault(permit.external_peers) if permit.external_peers else None
 
     def _other_cluster(self, config: GateConfig) -> str:
         """Which other cluster the data belongs to. A copy of a namespace has the gate's config too, so ask the data."""
@@ -119,28 +110,28 @@ class Gate:
         return "" if self._cluster in clusters else max(clusters, default="")
 
     def _keep_building(self, config: GateConfig, permit: Permit) -> None:
-        backing_off = self._failure.epoch == permit.epoch and time.monotonic() < self._failure.time + _RETRY_SECONDS
+        backing_off = (
+            self._failure.epoch == permit.epoch and self._tools.monotonic() < self._failure.time + _RETRY_SECONDS
+        )
         staged = DataDirMarker(config.lineage, permit.epoch)
-        if self._builder.is_alive() or backing_off or read_marker(self._volume.staged) == staged:
+        if self._tools.is_busy() or backing_off or read_marker(self._volume.staged) == staged:
             return
         if self._volume.is_built_ahead(permit) and not self._volume.staged.exists():
             self._volume.drop_replaced(config.settled)
             self._volume.stage(self._volume.ahead(permit), staged)
             return
         self._volume.tidy(config.settled)
-        # Build in a thread, so that a cancelled restore does not keep the old data waiting.
-        self._builder = threading.Thread(target=self._build, args=(config, permit), daemon=True)
-        self._builder.start()
+        # Build in the background, so that a cancelled restore does not keep the old data waiting.
+        self._tools.in_background(lambda: self._build(config, permit))
 
     def _build(self, config: GateConfig, permit: Permit) -> None:
-        from agent.build import build
         from backup.restore.scratch import ScratchError
 
         try:
-            build(self._volume, self._name, permit, config.lineage, self._seed_secret)
+            self._tools.build(permit, config.lineage)
             self._failure = _Failure()
         except Exception as error:
-            failure = _Failure(permit.epoch, str(error)[:500] or type(error).__name__, time.monotonic())
+            failure = _Failure(permit.epoch, str(error)[:500] or type(error).__name__, self._tools.monotonic())
             if permit.source == "survivor" and isinstance(error, ScratchError):
                 failure = failure._replace(damaged=error.blames_the_data, no_vote=error.no_vote)
             self._failure = failure
@@ -157,7 +148,8 @@ def _serve(latest: list[GateStatus]) -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # PID 1 has no default handler for it
     name, uid, namespace = os.environ["POD_NAME"], os.environ["POD_UID"], os.environ.get("MEMBER_NAMESPACE", "")
-    gate = Gate(Volume(Path(VOLUME_PATH)), name, uid, Path(SEED_PATH), namespace)
+    volume = Volume(Path(VOLUME_PATH))
+    gate = Gate(volume, name, uid, PodTools(volume, name, Path(SEED_PATH)), namespace)
     latest: list[GateStatus] = []
     while True:
         config = GateConfig.decode(Path(CONFIG_PATH, "orders").read_text())

@@ -13,7 +13,8 @@ from backup.store.s3 import client
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import CONTROLLERS, as_list, fill, namespaces
 from common.api.names import API_VERSION
-from common.units import now, timestamp
+from common.system import CLOCK
+from common.units import timestamp
 from controllers.runtime.settings import Settings
 from tests.support.backups import sandbox_location
 from tests.support.node import OPERATOR, EtcdCluster, get, kubectl, wait
@@ -41,12 +42,12 @@ def _leaders(clusters):
 
 def hundred(rounds):
     def by_operator():
-        slot = (now() + timedelta(seconds=80)).replace(second=0, microsecond=0)
+        slot = (CLOCK.now() + timedelta(seconds=80)).replace(second=0, microsecond=0)
         _apply(clusters, backup | {"schedule": f"{slot.minute} {slot.hour} * * *"})
-        time.sleep((slot - now()).total_seconds())
+        time.sleep((slot - CLOCK.now()).total_seconds())
         for place in places:
             wait(lambda place=place: min(b["lastSuccessTime"] for b in _backups(place)) >= timestamp(slot), timeout=600)
-        return (now() - slot).total_seconds()
+        return (CLOCK.now() - slot).total_seconds()
 
     def save_and_upload(numbered):
         number, address = numbered

@@ -15,6 +15,7 @@ from aetcd import rpc
 from backup.restore.seed import history
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import fill, namespaces
+from common.etcd.channels import sync_channel
 from tests.support.backups import plan, sandbox_location
 from tests.support.node import EtcdCluster, get, process_of, watch
 
@@ -47,7 +48,7 @@ def _by_operator(cluster, point):
 def _by_hand(cluster, point):
     with (
         tempfile.TemporaryDirectory() as scratch,
-        cluster.endpoint().sync_channel() as channel,
+        sync_channel(cluster.endpoint()) as channel,
         history(plan(sandbox_location(cluster), point), Path(scratch)) as (_, records),
     ):
         _write(rpc.KVStub(channel), ((kv.key, kv.value) for kv in records if kv.key.startswith(b"/tenant/")))
@@ -72,7 +73,7 @@ def _while(work, sample, pause):
 
 
 def _p99(cluster, work):
-    with cluster.endpoint().sync_channel() as channel:
+    with sync_channel(cluster.endpoint()) as channel:
         put = rpc.KVStub(channel).Put
         waits = _while(work, lambda: seconds(lambda: put(rpc.PutRequest(key=b"/neighbour"), timeout=60)), 0.01)
     return 1000 * quantiles(waits, n=100)[-1]
@@ -101,7 +102,7 @@ def restore(rounds):
 
     with namespaces() as (namespace,):
         cluster = EtcdCluster(namespace)
-        with cluster.apply(backup={"s3": cluster.s3()}).settled().endpoint().sync_channel() as channel:
+        with sync_channel(cluster.apply(backup={"s3": cluster.s3()}).settled().endpoint()) as channel:
             _write(rpc.KVStub(channel), ((b"/tenant/%06d" % number, b"%0256d" % number) for number in range(KEYS)))
         point = cluster.finished("backup", "small")["lastName"]
         ours, floor = in_turns(rounds, lambda: timed(_by_operator), lambda: timed(_by_hand))

@@ -23,8 +23,8 @@ from backup.store.bucket import Store
 from backup.store.s3 import Settings
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.memory_store import memory_store
-from common.etcd.client import Endpoint
-from common.units import now
+from common.etcd.endpoint import Endpoint
+from common.system import CLOCK
 from controllers.backup_schedule.members import witness
 from tests.support import s3
 from tests.support.backup_loop import BackupLoop
@@ -79,7 +79,7 @@ def delete(rounds, keys=1_000_000):
 
 def window(rounds, days=30):
     def trial(days):
-        first, last = now() - timedelta(days=days, hours=2), 2 + (24 * days + 2) * _SEGMENTS_AN_HOUR
+        first, last = CLOCK.now() - timedelta(days=days, hours=2), 2 + (24 * days + 2) * _SEGMENTS_AN_HOUR
         with (
             tempfile.TemporaryDirectory() as scratch,
             etcd_cluster(Path(scratch)) as (member,),
@@ -151,7 +151,7 @@ def _controller(address, peer_url, endpoint, days, first):
             await loop.archive()
             await loop.ctx.clients.to(member.endpoint).send(rpc.PutRequest(key=b"key"))
         await loop.run()
-        assert now() - loop.status.recoverable_from > timedelta(days=days), loop.status
+        assert CLOCK.now() - loop.status.recoverable_from > timedelta(days=days), loop.status
         assert (await loop.plan((first + timedelta(hours=12 * days, seconds=10)).isoformat())).segments
         await loop.stop()
 

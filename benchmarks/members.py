@@ -9,6 +9,7 @@ from aetcd import rpc
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.plain import Plain, voters
 from benchmarks.stage import namespaces
+from common.etcd.channels import sync_channel
 from tests.support.node import EtcdCluster, wait
 
 _PEERS_SETTLE = 6  # etcd refuses a change of membership until its peers have been connected for 5 s
@@ -50,7 +51,7 @@ def _make_follow(cluster, member, ids):
 
 
 def _write(cluster, count):
-    with cluster.endpoint().sync_channel() as channel, ThreadPoolExecutor(32) as pool:
+    with sync_channel(cluster.endpoint()) as channel, ThreadPoolExecutor(32) as pool:
         put = rpc.KVStub(channel).Put
         list(pool.map(lambda _: put(rpc.PutRequest(key=b"key"), timeout=60, wait_for_ready=True), range(count)))
 

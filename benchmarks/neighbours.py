@@ -16,7 +16,7 @@ from benchmarks.memory_store import memory_store
 from benchmarks.plain import voters
 from benchmarks.stage import as_list, encrypted_backups, fill, namespaces
 from common.api.names import API_VERSION
-from common.units import now
+from common.system import CLOCK
 from sandbox.layout import NODE_IP
 from tests.support.node import EtcdCluster, get, wait
 from tests.support.s3 import dripping
@@ -97,7 +97,7 @@ def _long_point(tenant):
 
 def _month(root, lineage):
     """The objects of an earlier epoch of this lineage, with a backup every hour. Only a restore would open them."""
-    epoch, first = "0-month", now() - timedelta(hours=_HOURS)
+    epoch, first = "0-month", CLOCK.now() - timedelta(hours=_HOURS)
     for hour in range(_HOURS):
         taken, revision = first + timedelta(hours=hour), 1 + hour * _SEGMENTS_AN_HOUR
         name, facts = backup_name(taken), {"format": 1, "reason": "schedule", "continuous": True, "sha256": "0" * 64}

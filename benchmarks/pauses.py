@@ -11,6 +11,7 @@ from aetcd import rpc
 from benchmarks.figures import Figure, in_turns
 from benchmarks.plain import Plain, voters
 from benchmarks.stage import fill, namespaces
+from common.etcd.channels import sync_channel
 from sandbox.volumes import BOUNDED
 from tests.support.node import EtcdCluster, wait
 
@@ -25,7 +26,7 @@ def longest_pauses(cluster, work, timeout=_TIMEOUT):
     def write(per_connection):
         longest, last = 0, time.monotonic()
         while not done.wait(0.02):
-            with endpoint.sync_channel() as channel, suppress(grpc.RpcError):
+            with sync_channel(endpoint) as channel, suppress(grpc.RpcError):
                 for number in range(per_connection):
                     if number and done.wait(0.02):
                         break

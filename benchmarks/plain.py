@@ -9,7 +9,8 @@ from aetcd import rpc
 
 from benchmarks.stage import as_list
 from common.api.names import INSTANCE
-from common.etcd.client import Endpoint
+from common.etcd.channels import sync_channel
+from common.etcd.endpoint import Endpoint
 from common.etcd.versions import DEFAULT
 from common.kube.pods import pod_address
 from tests.support.node import API_ERRORS, EtcdCluster, wait
@@ -91,7 +92,7 @@ def voters(cluster, size=3):
     if len(ready) == size and not any("deletionTimestamp" in pod["metadata"] for pod in ready):
         with suppress(*API_ERRORS):
             for pod in ready:
-                with Endpoint(pod_address(pod, 2379)).sync_channel() as channel:
+                with sync_channel(Endpoint(pod_address(pod, 2379))) as channel:
                     reply = rpc.ClusterStub(channel).MemberList(rpc.MemberListRequest(linearizable=True), timeout=0.3)
             ids = {member.name: member.ID for member in reply.members if not member.isLearner}
             return ids if len(ids) == size else None

@@ -13,6 +13,7 @@ from aetcd import rpc
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.pauses import filled, longest_pauses
 from benchmarks.stage import fill, namespaces
+from common.etcd.channels import sync_channel
 from tests.support.backups import sandbox_location
 from tests.support.node import EtcdCluster, wait
 
@@ -42,7 +43,7 @@ def restore(rounds):
         subprocess.run(command, check=True, capture_output=True)
 
     def serves():
-        with plain.endpoint().sync_channel() as channel, suppress(grpc.RpcError):
+        with sync_channel(plain.endpoint()) as channel, suppress(grpc.RpcError):
             return rpc.KVStub(channel).Put(rpc.PutRequest(key=b"pulse"), timeout=_PROBE_TIMEOUT)
         return None
 

@@ -11,6 +11,7 @@ from urllib.request import urlopen
 
 from aetcd import rpc
 
+from common.etcd.channels import sync_channel
 from tests.support.backups import new_keys
 from tests.support.node import OPERATOR, get, kubectl, process_of, wait
 
@@ -56,7 +57,7 @@ def pod_like():
 
 def fill(cluster, megabytes):
     """Until the database has this size."""
-    with cluster.endpoint().sync_channel() as channel, ThreadPoolExecutor(4) as pool:
+    with sync_channel(cluster.endpoint()) as channel, ThreadPoolExecutor(4) as pool:
 
         def write(_):
             keys = (b"/registry/pods/" + os.urandom(12).hex().encode() for _ in range(125))

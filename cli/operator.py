@@ -72,7 +72,7 @@ def run(
     import uvloop
 
     from common.kube.config import BadKubeconfig
-    from controllers.runtime import host
+    from controllers.runtime import process
 
     _log_as_json(log_level)
     settings = Settings(
@@ -91,7 +91,7 @@ def run(
     )
     chosen = [importlib.import_module(f"controllers.{_PACKAGES[name]}").CONTROLLER for name in names]
     try:
-        uvloop.run(host.run(chosen, settings))
+        uvloop.run(process.run(chosen, settings))
     except BadKubeconfig as error:
         raise SystemExit(f"etcd-operator: {error}") from None
 

@@ -1,7 +1,8 @@
 """Exponential backoff."""
 
-import time
 from dataclasses import dataclass
+
+from common.ports import Clock
 
 
 @dataclass
@@ -19,13 +20,15 @@ class Backoff:
         """The seconds to wait after that many failures in a row."""
         return min(self.first * self.factor ** (min(failures, 64) - 1), self.longest)
 
-    def fail(self) -> float:
+    def fail(self, clock: Clock) -> float:
         self.failures += 1
-        self._until = time.monotonic() + (delay := self.delay(self.failures))
+        delay = self.delay(self.failures)
+        self._until = clock.monotonic() + delay
         return delay
 
     def reset(self) -> None:
-        self.failures, self._until = 0, 0
+        self.failures = 0
+        self._until = 0
 
     def reset_on_change(self, *subject: object) -> None:
         """A new request or an edited spec is tried at once."""
@@ -33,6 +36,5 @@ class Backoff:
             self._subject = subject
             self.reset()
 
-    @property
-    def remaining(self) -> float:
-        return max(0, self._until - time.monotonic())
+    def remaining(self, clock: Clock) -> float:
+        return max(0, self._until - clock.monotonic())

@@ -24,10 +24,6 @@ def format_bytes(size: float) -> str:
     return f"{size:.1f} TiB"
 
 
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
 def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

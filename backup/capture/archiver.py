@@ -6,7 +6,6 @@ follows revisions that have no hole, and changes from a backlog are marked as la
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -63,7 +62,7 @@ class Archiver:
         self._pending_size = self._cluster_id = 0
         self._ttls = TTLs(lambda: self._followed)
         self._followed: Client
-        self._caught_up_at = self._watched_since = time.time()
+        self._caught_up_at = self._watched_since = self._time()
         self._wanted = 0
         self._closing = False
         self._changed = asyncio.Condition()
@@ -82,7 +81,7 @@ class Archiver:
     @property
     def lag(self) -> float:
         """Writes of at most this age may be missing from S3."""
-        return time.time() - min([self._caught_up_at, *(batch.time / 1e6 for batch in self._pending[:1])])
+        return self._time() - min([self._caught_up_at, *(batch.time / 1e6 for batch in self._pending[:1])])
 
     @property
     def error(self) -> str:
@@ -141,6 +140,9 @@ class Archiver:
             if not task.cancelled():
                 task.result()  # only a bug ends a task in another way, so raise it
 
+    def _time(self) -> float:
+        return self.location.clock.now().timestamp()
+
     def _has_stored(self, revision: int) -> bool:
         return self._seen >= revision and not self._holds(revision)
 
@@ -157,7 +159,7 @@ class Archiver:
                 async with asyncio.TaskGroup() as group:
                     # Connect anew, as the last connection may have died silently. The checks share it, to notice that.
                     source = members[failures % len(members)]
-                    client = self._followed = Client(source.client.endpoint, streams=True)
+                    client = self._followed = Client(source.client.endpoint, source.client.dialer, streams=True)
                     state = await client.state()
                     await self._resume(replace(source, client=client))
                     self._cluster_id = state.cluster_id
@@ -213,11 +215,11 @@ class Archiver:
         self.following = True
         while True:
             try:
-                feed = follow(client, self._cluster_id, self._seen, self.location.tenant)
+                feed = follow(client, self._cluster_id, self._seen, self.location)
                 async with aclosing(feed) as batches:
                     async for batch in batches:
                         await self._add(self._dated(batch))
-                        if time.time() - batch.time / 1e6 > _STALL:
+                        if self._time() - batch.time / 1e6 > _STALL:
                             await self._note_backlog(client)
             except HistoryGap as gap:
                 # A snapshot may have been taken since. If that is out of reach too, the next round goes to the present.
@@ -230,7 +232,7 @@ class Archiver:
                     self._changed.notify_all()
 
     async def _note_backlog(self, client: Client) -> None:
-        asked = time.time()
+        asked = self._time()
         self._backlog, self._watched_since = (await client.state()).revision, asked
 
     def _dated(self, batch: Batch) -> Batch:
@@ -259,7 +261,7 @@ class Archiver:
     async def _check_liveness(self, client: Client) -> None:
         """A watch on a frozen or cut-off member is silent, just like one on an idle cluster."""
         while True:
-            asked, pause = time.time(), self._pause
+            asked, pause = self._time(), self._pause
             state = await client.state(max(pause, 2))
             await asyncio.sleep(pause)
             if not state.leader_id:
@@ -278,7 +280,7 @@ class Archiver:
                 await self._changed.wait_for(lambda: self._pending)
                 # The rest of the interval is for the upload.
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(self._pending[0].time / 1e6 + 0.8 * self.interval - time.time()):
+                    async with asyncio.timeout(self._pending[0].time / 1e6 + 0.8 * self.interval - self._time()):
                         await self._changed.wait_for(self._is_urgent)
             try:
                 await self._store(_next_segment(self._pending))

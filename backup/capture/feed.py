@@ -1,21 +1,23 @@
 """Every change to one member's key space, in order and in whole revisions."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import AsyncExitStack, aclosing, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-import grpc
 from aetcd import rpc
 from google.protobuf.message import DecodeError
 
+from backup.catalog.location import Location
 from backup.errors import BackupError
+from backup.format.layout import microseconds
 from backup.format.segments import Batch, responses
-from common.etcd.client import Client, Metadata
-from common.etcd.errors import Compacted, MessageTooLarge, etcd_error
+from common.etcd.client import Client
+from common.etcd.endpoint import Metadata
+from common.etcd.errors import Compacted, MessageTooLarge
+from common.ports import Clock
 
 FLOOD_RATE = 1000  # messages a second
 MAX_MESSAGE = 160 * 2**20  # a million deleted keys of 150 bytes
@@ -35,23 +37,23 @@ class HistoryGap(Exception):
         self.compacted = compacted
 
 
-async def follow(client: Client, cluster_id: int, after: int, tenant: str = "") -> AsyncGenerator[Batch, None]:
+async def follow(client: Client, cluster_id: int, after: int, location: Location) -> AsyncGenerator[Batch, None]:
     """Yields the changes after a revision. One message for each write is costly, so a flooded watch is reopened.
 
     etcd then counts it as behind, and within 100 ms sends all that it has missed in one message.
     """
-    watch = _Watch(cluster_id, after, await client.root_metadata())
+    watch = _Watch(cluster_id, after, await client.root_metadata(), location.clock)
     while True:
         arrivals = deque[float](maxlen=_FLOOD)
         try:
             async with aclosing(watch.batches(client)) as batches:
                 async for batch in batches:
                     yield batch
-                    arrivals.append(time.monotonic())
+                    arrivals.append(location.clock.monotonic())
                     if len(arrivals) == _FLOOD and arrivals[-1] - arrivals[0] < _FLOOD / FLOOD_RATE:
                         break
         except MessageTooLarge:
-            async with aclosing(_large(watch, client, tenant)) as batches:
+            async with aclosing(_large(watch, client, location.tenant)) as batches:
                 async for batch in batches:
                     yield batch
 
@@ -63,7 +65,7 @@ async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator
             async with asyncio.timeout(LARGE_TIMEOUT):
                 await held.enter_async_context(_shares.setdefault(tenant, asyncio.Lock()))
                 await held.enter_async_context(_large_messages)
-            large_client = Client(client.endpoint, streams=True, limit=MAX_MESSAGE)
+            large_client = Client(client.endpoint, client.dialer, streams=True, limit=MAX_MESSAGE)
             async for batch in await held.enter_async_context(aclosing(watch.batches(large_client, once=True))):
                 yield batch
             return
@@ -78,20 +80,25 @@ async def _large(watch: "_Watch", client: Client, tenant: str) -> AsyncGenerator
 class _Watch:
     """A watch that remembers its last revision, so that the next call continues from there."""
 
-    def __init__(self, cluster_id: int, after: int, login: Metadata) -> None:
-        self.after, self._cluster_id, self._login = after, cluster_id, login
+    def __init__(self, cluster_id: int, after: int, login: Metadata, clock: Clock) -> None:
+        self.after = after
+        self._cluster_id = cluster_id
+        self._login = login
+        self._clock = clock
 
     async def batches(self, client: Client, once: bool = False, fragment: bool = False) -> AsyncGenerator[Batch, None]:
         request = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=self.after + 1, fragment=fragment)
-        stream = client.channel.stream_stream("/etcdserverpb.Watch/Watch", rpc.WatchRequest.SerializeToString)
-        call, batcher, behind = stream(metadata=self._login), _Batcher(self.after), False
+        messages = client.channel.watch(rpc.WatchRequest(create_request=request), self._login)
+        batcher = _Batcher(self.after)
+        behind = False
         try:
-            with suppress(asyncio.InvalidStateError):  # the call has failed already, and reading says why
-                await call.write(rpc.WatchRequest(create_request=request))
-            while (
-                message := await asyncio.wait_for(call.read(), LARGE_TIMEOUT if fragment else None)
-            ) is not grpc.aio.EOF:
-                arrived, continues = time.time_ns() // 1000, False
+            while True:
+                async with asyncio.timeout(LARGE_TIMEOUT if fragment else None):
+                    message = await anext(messages, None)
+                if message is None:
+                    raise BackupError("etcd ended the watch")
+                arrived = microseconds(self._clock.now())
+                continues = False
                 for reply, data, more in responses(message):
                     self._check(reply, client)
                     behind |= reply.created and reply.header.revision > self.after
@@ -108,13 +115,10 @@ class _Watch:
                     raise MessageTooLarge("Watch: the fragments of one revision are too large")
                 if once and reply.events and not continues:
                     return
-            raise BackupError("etcd ended the watch")
         except DecodeError:
             raise BackupError("etcd's watch sent what cannot be read") from None
-        except grpc.RpcError as error:
-            raise etcd_error("Watch", error) from None
         finally:
-            call.cancel()
+            await messages.aclose()
 
     def _check(self, reply: Any, client: Client) -> None:
         if reply.header.cluster_id not in (0, self._cluster_id):

@@ -1,14 +1,13 @@
 """Asks etcd for what it sends no events about, and stores an observation when that has changed."""
 
 import asyncio
-import time
 from collections.abc import Set
 
 from aetcd.rpc import rpc_pb2
 
 from backup.catalog.location import Location
 from backup.format import leases
-from backup.format.layout import UNKNOWN, Manifest, auth_state, is_known, moment, observation_key
+from backup.format.layout import UNKNOWN, Manifest, auth_state, is_known, microseconds, moment, observation_key
 from common.etcd.client import Client
 
 POLL = 2  # seconds
@@ -30,7 +29,9 @@ class Observer:
     async def poll(self, client: Client, location: Location, pace: float) -> None:
         """Leases that keep ending are stored every `pace` seconds, and a change to authentication at once."""
         async with self._lock:
-            asked, expected, unsure = time.time_ns() // 1000, set(self.expected), self.unsure
+            asked = microseconds(location.clock.now())
+            expected = set(self.expected)
+            unsure = self.unsure
             # This call goes through the Raft log, so the member has also applied every lease granted before it.
             status = await client.auth_status()
             changed = auth_state(status) != self.auth

@@ -149,7 +149,7 @@ async def _compare_log(
 async def _extend(
     run: _Run, client: Client, cluster_id: int, location: Location, stored: dict[int, bytes], last: int
 ) -> None:
-    changes = follow(client, cluster_id, run.last, location.tenant)
+    changes = follow(client, cluster_id, run.last, location)
     async with asyncio.timeout(_TIMEOUT), aclosing(changes) as batches:
         async for batch in batches:
             for revision, digest in (await location.run(_digests, _events(batch), 0)).items():

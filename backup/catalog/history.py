@@ -15,6 +15,9 @@ from common.api.requests import TIMELINE_OPTION
 
 _MAX_FOLDERS = 16
 
+_UNWRITTEN = "t0000000000"
+"""The ID of a timeline that has yet to begin."""
+
 
 @dataclass(frozen=True)
 class Leg:
@@ -67,7 +70,7 @@ def own_timeline(catalog: Catalog, identity: Identity, point: str, now: datetime
     if identity.epoch and not found:
         # Nothing of its present data is archived. Without a record of when that began, the last write has to do.
         last = last_written(catalog, identity)
-        return Timeline(beginning(catalog, identity, last_write(catalog, last) if last else now))
+        return Timeline(beginning(catalog, identity, last_write(catalog, last) if last else now, _UNWRITTEN))
     if not found and catalog.is_empty:
         raise NoBackup(f"there is no backup under {catalog.location.url}")
     if not (found or catalog.timelines):

@@ -10,9 +10,8 @@ from backup.catalog.points import ObjectURL
 from backup.errors import BackupRefused
 from backup.format.envelope import Keys
 from backup.store.address import AWS_REGION, address
-from backup.store.bucket import Store
-from backup.store.locked import LockedStore
 from backup.store.paths import is_within, root_key
+from backup.store.port import Stores
 from backup.store.protection import protection
 from backup.store.s3 import Settings, ambient_endpoint
 from backup.store.trust import certificates
@@ -30,6 +29,7 @@ _BACKUP, _BOOTSTRAP = "spec.backup", "spec.bootstrap.restore"
 class Locator:
     cluster: Cluster
     read_secret: ReadSecret
+    stores: Stores
     ambient: str | None = ""
     """The value of --ambient-s3. It is None in the plugin, where the user's own cloud identity needs no confinement."""
 
@@ -91,8 +91,8 @@ class Locator:
         backup = self.cluster.spec.backup
         settings = replace(settings, protection=protection(s3, f"{section}.s3", bool(backup and backup.continuous)))
         # Of a file that a user has put elsewhere, the newest version counts.
-        kind = LockedStore if s3.object_lock and bucket == parsed.bucket and path.startswith(root) else Store
-        return Location(kind(settings, within=path), root, keys, self.cluster.namespace, reach=reach)
+        locked = bool(s3.object_lock) and bucket == parsed.bucket and path.startswith(root)
+        return Location(self.stores(settings, path, locked), root, keys, self.cluster.namespace, reach=reach)
 
     async def _keys(self, secret: str, section: str) -> Keys:
         if not secret:

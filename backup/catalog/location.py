@@ -20,6 +20,7 @@ from backup.format.layout import Manifest, Segment, backup_name, microseconds, m
 from backup.store.bucket import Entry, Store
 from backup.store.paths import is_within
 from backup.store.threads import Pool, in_thread
+from common.ports import Clock
 
 RECENT, NEAR = 200, 32
 _MAX_ORPHANS = 1000
@@ -135,6 +136,10 @@ class Location:
     @property
     def url(self) -> str:
         return self.store.url(self.root)
+
+    @property
+    def clock(self) -> Clock:
+        return self.store.clock
 
     def at(self, folder: str) -> "Location":
         """The folder that a timeline or a plan names, with the settings that the spec has for its bucket."""

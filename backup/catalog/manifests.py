@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -111,8 +110,8 @@ class Manifests:
         return backup
 
     def _fetch(self, kind: type[D], entry: Entry, limit: int) -> D | str:
-        self._deadline = self._deadline or time.monotonic() + READING_SECONDS
-        if time.monotonic() > self._deadline:
+        self._deadline = self._deadline or self._store.clock.monotonic() + READING_SECONDS
+        if self._store.clock.monotonic() > self._deadline:
             url = self._store.url(self._root)
             raise BackupError(f"cannot read the manifests under {url} within {READING_SECONDS} s")
         if entry.size > limit:

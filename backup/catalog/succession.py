@@ -8,7 +8,7 @@ from backup.catalog.location import Catalog
 from backup.catalog.timelines import Timeline
 from backup.catalog.tips import ends, last_write, tips
 from backup.format.layout import FIRST_FORMAT
-from backup.format.timeline import Cause, Header, Parent, Stretch, Writer, new_id
+from backup.format.timeline import Cause, Header, Parent, Stretch, Writer
 from common.api.cluster import Cluster
 from common.api.record import Beginning
 from common.digest import digest
@@ -102,7 +102,7 @@ def claim_time(catalog: Catalog, own: Timeline, now: datetime) -> datetime | Non
     return max(now, latest + timedelta(microseconds=1))
 
 
-def continuation(catalog: Catalog, identity: Identity, base: Timeline, proof: Proof, now: datetime) -> Header:
+def continuation(catalog: Catalog, identity: Identity, base: Timeline, proof: Proof, now: datetime, id: str) -> Header:
     """For data that `base` has been written from before. `proof` says how much they share."""
     last = last_written(catalog, identity)
     began = _after(catalog, last, now)
@@ -117,7 +117,7 @@ def continuation(catalog: Catalog, identity: Identity, base: Timeline, proof: Pr
         history = []
     history = [_bounded(catalog, identity, stretch, proof.shared) for stretch in history]
     replaced = [timeline for timeline in (last, base if proof.continues else None) if timeline]
-    return _header(catalog, identity, began, history, replaced).model_copy(
+    return _header(id, catalog, identity, began, history, replaced).model_copy(
         update={
             "cause": _cause(base, last, proof),
             "detail": proof.contradiction,
@@ -126,7 +126,7 @@ def continuation(catalog: Catalog, identity: Identity, base: Timeline, proof: Pr
     )
 
 
-def beginning(catalog: Catalog, identity: Identity, now: datetime) -> Header:
+def beginning(catalog: Catalog, identity: Identity, now: datetime, id: str) -> Header:
     """For data that no timeline here has been written from."""
     origin, last = identity.began, last_written(catalog, identity)
     began = _after(catalog, last, origin.time if origin else now)
@@ -156,7 +156,7 @@ def beginning(catalog: Catalog, identity: Identity, now: datetime) -> Header:
     elif origin and origin.source == "backup":
         cause = "rebuild" if source else "clone"
     changes = {"cause": cause, "detail": origin.request if origin else "", "parent": parent}
-    return _header(catalog, identity, began, history, replaced).model_copy(update=changes)
+    return _header(id, catalog, identity, began, history, replaced).model_copy(update=changes)
 
 
 def _tip_after(catalog: Catalog, source: Timeline) -> Timeline | None:
@@ -193,13 +193,13 @@ def _bounded(catalog: Catalog, identity: Identity, stretch: Stretch, shared: int
 
 
 def _header(
-    catalog: Catalog, identity: Identity, began: datetime, history: list[Stretch], replaced: list[Timeline]
+    id: str, catalog: Catalog, identity: Identity, began: datetime, history: list[Stretch], replaced: list[Timeline]
 ) -> Header:
     last = last_written(catalog, identity)
     since = last.header.writer.since if last and last.stored else began
     inherited = [request for timeline in replaced for request in timeline.header.requests] or identity.assumed_requests
     return Header(
-        id=new_id(),
+        id=id,
         began=began,
         cause="",
         writer=Writer(uid=identity.uid, lineage=identity.lineage, epoch=identity.epoch, since=since),

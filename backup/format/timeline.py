@@ -1,13 +1,13 @@
 """What a timeline says of itself. It is one unbroken history by one writer, in a folder of its own."""
 
 import re
-import secrets
 from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
 
 from backup.format.layout import FORMAT, Count, Document, KeyPart, Time, Word, microseconds
+from common.ports import Randomness
 
 MAX_HEADER = 2**19
 HEADER, SEAL = "timeline.json", "timeline.seal.json"
@@ -90,8 +90,8 @@ class Seal(Document):
         return f"{self.backup}+log"
 
 
-def new_id() -> str:
-    return f"t{secrets.token_hex(5)}"
+def new_id(randomness: Randomness) -> str:
+    return f"t{randomness.token(5)}"
 
 
 def is_id(folder: str) -> bool:

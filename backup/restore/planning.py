@@ -1,7 +1,5 @@
 """Turns a resolved point into the plan that a Job and the gates follow."""
 
-import time
-
 import bcrypt
 
 from backup.catalog.location import Location
@@ -9,7 +7,7 @@ from backup.catalog.restore_point import RestorePoint
 from backup.errors import BackupRefused, ChoiceNeeded, Option
 from backup.restore.plan import Download, Login, RestorePlan, Users
 from common.api.requests import ACCEPT_LOSS, TIMELINE_OPTION
-from common.etcd.client import Access
+from common.etcd.endpoint import Access
 from common.units import timestamp
 
 
@@ -80,7 +78,12 @@ def signed(plan: RestorePlan, location: Location) -> RestorePlan:
         "leases": plan.leases and sign(plan.leases),
     }
     proxy = settings.download_proxy
-    access = {"ca": settings.ca, "proxy": proxy, "identities": location.keys.identities, "signed": time.time()}
+    access = {
+        "ca": settings.ca,
+        "proxy": proxy,
+        "identities": location.keys.identities,
+        "signed": location.clock.now().timestamp(),
+    }
     return plan.model_copy(update=access | downloads)
 
 

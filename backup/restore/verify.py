@@ -14,7 +14,8 @@ from backup.restore.plan import RestorePlan, VerifyResult
 from backup.restore.replay import compacted_at, revision_of
 from backup.restore.seed import build, has_auth
 from common.errors import OperatorError, PermanentError
-from common.etcd.client import Endpoint
+from common.etcd.channels import sync_channel
+from common.etcd.endpoint import Endpoint
 
 _TIMEOUT = 600
 
@@ -40,7 +41,7 @@ def _verify(plan: RestorePlan, seed: Path, data_dir: Path) -> VerifyResult:
             unlocked.replace(seed)
     scratch.restore(plan.minor, seed, data_dir)
     seed.unlink()
-    with scratch.scratch_etcd(plan.minor, data_dir) as address, Endpoint(address).sync_channel() as channel:
+    with scratch.scratch_etcd(plan.minor, data_dir) as address, sync_channel(Endpoint(address)) as channel:
         try:
             login = []
             if locked and plan.login.password:

@@ -17,6 +17,8 @@ from backup.store.deadline import Deadline
 from backup.store.paths import is_within
 from backup.store.s3 import MAX_ANSWER, Settings, client, explained, signer
 from backup.store.threads import Pool
+from common.ports import Clock
+from common.system import CLOCK
 
 PART_SIZE = 8 * 2**20  # 10,000 parts make 78 GiB
 LISTING_SECONDS = 180
@@ -50,6 +52,7 @@ class Store:
     settings: Settings
     within: str = ""
     """The folder, or the one key, that it may touch. Keys also come from plans and listings, which a tenant edits."""
+    clock: Clock = CLOCK
 
     def confine(self, key: str) -> str:
         if not is_within(key, self.within):
@@ -85,7 +88,7 @@ class Store:
 
     def put(self, key: str, data: bytes | bytearray) -> None:
         with self._explained("write", key):
-            self._call("put_object", Key=key, **_body(data), **self.settings.protection.arguments())
+            self._call("put_object", Key=key, **_body(data), **self.settings.protection.arguments(self.clock.now()))
 
     def delete(self, key: str) -> Deletion:
         # One at a time, since DeleteObjects insists on a checksum header.
@@ -116,7 +119,9 @@ class Store:
         def launch() -> None:
             nonlocal buffer
             if not upload:
-                created = self._call("create_multipart_upload", Key=key, **self.settings.protection.arguments())
+                created = self._call(
+                    "create_multipart_upload", Key=key, **self.settings.protection.arguments(self.clock.now())
+                )
                 upload.update(Key=key, UploadId=created["UploadId"])
             if len(flying) == _PARTS_IN_FLIGHT:
                 parts.append(flying.popleft().result())

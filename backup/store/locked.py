@@ -12,7 +12,7 @@ from typing import Any
 
 from backup.errors import BackupError, BackupRefused
 from backup.store.bucket import Deletion, Entry, Listing, Store
-from common.units import now
+from backup.store.s3 import Settings
 
 _VERSIONS = Listing("list_object_versions", "KeyMarker", ("KeyMarker", "VersionIdMarker"))
 
@@ -52,7 +52,7 @@ class LockedStore(Store):
         with suppress(BackupError), self._explained("read", version["Key"]):
             head = self._call("head_object", Key=version["Key"], VersionId=version["VersionId"])
             until = head.get("ObjectLockRetainUntilDate")
-            return head.get("ObjectLockLegalHoldStatus") == "ON" or bool(until and until > now())
+            return head.get("ObjectLockLegalHoldStatus") == "ON" or bool(until and until > self.clock.now())
         return False
 
     def _versions(self, keys: list[str]) -> dict[str, dict[str, str]]:
@@ -77,3 +77,7 @@ class LockedStore(Store):
                 raise self._out_of_order(prefix)
             if (last := key) > after:
                 yield deque(versions, maxlen=1)[0]
+
+
+def open_s3(settings: Settings, within: str, locked: bool) -> Store:
+    return (LockedStore if locked else Store)(settings, within)

@@ -7,7 +7,7 @@ from typing import Any
 
 from common.api.spec import S3, ObjectLock
 from common.errors import SpecError
-from common.units import now, parse_duration
+from common.units import parse_duration
 
 _ENCRYPTIONS = {"": "", "aes256": "AES256", "sse-s3": "AES256", "aws:kms": "aws:kms", "sse-kms": "aws:kms"}
 
@@ -32,16 +32,16 @@ class Protection:
     kms_key: str = ""
     lock: Lock | None = None
 
-    def locked_until(self) -> datetime | None:
-        return now() + self.lock.span if self.lock else None
+    def locked_until(self, now: datetime) -> datetime | None:
+        return now + self.lock.span if self.lock else None
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self, now: datetime) -> dict[str, Any]:
         """Those of PutObject and CreateMultipartUpload. S3 refuses them in any other call."""
         arguments = {
             "ServerSideEncryption": self.encryption,
             "SSEKMSKeyId": self.kms_key,
             "ObjectLockMode": self.lock and self.lock.mode,
-            "ObjectLockRetainUntilDate": self.locked_until(),
+            "ObjectLockRetainUntilDate": self.locked_until(now),
         }
         return {name: value for name, value in arguments.items() if value}
 

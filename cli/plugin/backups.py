@@ -20,7 +20,8 @@ from backup.format.layout import Manifest
 from cli.plugin.preview import identity_of, point_of
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import age, say, table
-from common.units import exact, format_bytes, now, timestamp
+from common.system import CLOCK
+from common.units import exact, format_bytes, timestamp
 
 _HEADING = ("NAME", "AGE", "REVISION", "SIZE", "REASON", "ETCD", "ORIGIN", "LOG UNTIL", "KEY", "KEPT", "TIMELINE")
 
@@ -61,7 +62,7 @@ async def keep(session: Session, text: str, release: bool) -> None:
     location = await session.location()
 
     def find() -> str:
-        state = resolve(point.name, location.catalog(), Identity(), now())
+        state = resolve(point.name, location.catalog(), Identity(), CLOCK.now())
         if state.location and state.location.folder:
             raise Failure(f"that backup is in {state.location.folder}, where this cluster prunes nothing")
         return state.backup.name
@@ -80,7 +81,7 @@ async def keep(session: Session, text: str, release: bool) -> None:
 def _history(catalog: Catalog, identity: Identity) -> dict[str, Leg]:
     """This folder's share of the cluster's history. One that has no data yet would be rebuilt from it."""
     with suppress(BackupRefused):
-        start = own_timeline(catalog, identity, "latest", now())
+        start = own_timeline(catalog, identity, "latest", CLOCK.now())
         return {leg.timeline.id: leg for leg in legs(catalog, start, leaves_folder=lambda: False)}
     return {}
 

@@ -25,7 +25,8 @@ from cli.plugin.text import say, when
 from common.api.key_request import KeyRequest
 from common.api.model import Json
 from common.keys import escape, unescape
-from common.units import exact, now, parse_duration
+from common.system import CLOCK
+from common.units import exact, parse_duration
 
 Bound = datetime | int
 _BURSTS = 5
@@ -77,7 +78,7 @@ class Span:
 
 def parse_bound(text: str, option: str) -> Bound:
     with suppress(ValueError, OverflowError):
-        return now() - parse_duration("".join(text.lower().removesuffix("ago").split()))
+        return CLOCK.now() - parse_duration("".join(text.lower().removesuffix("ago").split()))
     try:
         if isinstance(point := parse_point(text), datetime | int):
             return point
@@ -92,7 +93,7 @@ async def show(session: Session, prefix: str, since: str, until: str, timeline: 
     cluster, location, wanted = session.cluster, await session.location(), unescape(prefix)
     catalog, gaps = location.catalog(), list[tuple[int, int]]()
     try:
-        start = start_of(catalog, identity_of(session), timeline.strip().lower(), "latest", now())
+        start = start_of(catalog, identity_of(session), timeline.strip().lower(), "latest", CLOCK.now())
         read = span.legs(start.catalog, start.timeline)
     except NoBackup:
         read = []

@@ -19,7 +19,7 @@ from cli.plugin.arguments import Format
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import say
 from cli.plugin.tunnel import endpoints, forwarded
-from common.etcd.client import Endpoint
+from common.etcd.endpoint import Endpoint
 
 _OURS = ("ENDPOINTS", "CACERT", "CERT", "KEY", "USER", "PASSWORD")
 

@@ -16,7 +16,7 @@ from common.api.names import METRICS_PORT
 from common.kube.client import Kube
 from common.kube.errors import KubeError
 from common.kube.lease import OPERATION
-from common.units import now
+from common.system import CLOCK
 
 _TIMEOUT = 5
 _SERIES = {
@@ -76,5 +76,5 @@ async def lease(kube: Kube, cluster: Cluster) -> Json | None:
         "holder": spec["holderIdentity"],
         "operation": found["metadata"].get("annotations", {}).get(OPERATION, "work"),
         "since": spec.get("acquireTime", spec["renewTime"]),
-        "expired": end < now(),
+        "expired": end < CLOCK.now(),
     }

@@ -10,7 +10,8 @@ from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.status import AWAITING
 from common.digest import digest
-from common.units import now, timestamp
+from common.system import CLOCK
+from common.units import timestamp
 
 
 async def restart(session: Session, dry_run: bool, yes: bool, wait: bool, timeout: str) -> None:
@@ -24,7 +25,7 @@ async def restart(session: Session, dry_run: bool, yes: bool, wait: bool, timeou
     if maintenance and maintenance.pending:
         steps.append(f"This also carries out what waits for the window: {'; '.join(maintenance.pending)}.")
     if confirmed(session, {"members": names}, steps, dry_run, yes) and await request.make(
-        session, timestamp(now()), _restarting
+        session, timestamp(CLOCK.now()), _restarting
     ):
         conclude(session, "Every member has restarted.")
 

@@ -12,7 +12,8 @@ from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.status import AWAITING_CUTOVER
 from common.kube.errors import KubeError, NotFound
-from common.units import format_bytes, now, timestamp
+from common.system import CLOCK
+from common.units import format_bytes, timestamp
 
 
 async def adopt(session: Session, dry_run: bool, yes: bool, wait: bool, timeout: str) -> None:
@@ -36,7 +37,9 @@ async def adopt(session: Session, dry_run: bool, yes: bool, wait: bool, timeout:
         steps += [f"  {line}" for line in yaml.safe_dump({"spec": {"backup": backup}}, sort_keys=False).splitlines()]
     steps += [f"In the way: {obstacle}" for obstacle in obstacles]
     facts = {"obstacles": obstacles, "backupSchedules": backups}
-    if confirmed(session, facts, steps, dry_run, yes) and await request.make(session, timestamp(now()), _adopting):
+    if confirmed(session, facts, steps, dry_run, yes) and await request.make(
+        session, timestamp(CLOCK.now()), _adopting
+    ):
         conclude(session, "Every member has been adopted.")
 
 
@@ -99,7 +102,7 @@ async def cutover(session: Session, dry_run: bool, yes: bool, wait: bool, timeou
         f"Every client must use the Service {cluster.service_name} by now. There is no way back.",
     ]
     is_wanted = confirmed(session, {"members": leaving}, steps, dry_run, yes)
-    if is_wanted and await request.make(session, timestamp(now()), _cutting_over):
+    if is_wanted and await request.make(session, timestamp(CLOCK.now()), _cutting_over):
         conclude(session, "The source's members have left. Delete their Pods now.")
 
 

@@ -30,7 +30,8 @@ from common.api.model import Json
 from common.api.requests import ACCEPT_LOSS, TIMELINE_OPTION, PointOptions
 from common.errors import OperatorError
 from common.etcd.versions import SERIES
-from common.units import exact, format_bytes, now, parse_duration
+from common.system import CLOCK
+from common.units import exact, format_bytes, parse_duration
 
 _SHOWN = 10
 _VOLUMES_REVERTED = (
@@ -104,7 +105,7 @@ async def preview(session: Session, text: str, keys_only: bool = False) -> Previ
 
 
 async def _from_catalog(session: Session, point: CatalogPoint, text: str, keys_only: bool) -> Preview:
-    location, identity, asked = await session.location(), identity_of(session), now()
+    location, identity, asked = await session.location(), identity_of(session), CLOCK.now()
     present = 0 if session.manifest else await _revision(session)
     catalog = await _catalog(session.cluster, location, point, present)
     own = current(catalog, identity)
@@ -193,7 +194,7 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
             return False
         ends = [(backup.revision, backup.time) for backup in catalog.of(own.id)]
         ends += [(segment.last, segment.end) for segment in catalog.log.newest(own.id, present)]
-        revision, moment = max(ends, default=(present, now()))
+        revision, moment = max(ends, default=(present, CLOCK.now()))
         reached = point <= revision if isinstance(point, int) else isinstance(point, datetime) and point < moment
         # Where the present revision is unknown, only a whole interval's wait makes sure.
         return not reached and (revision < present if present else cluster.status.ready)

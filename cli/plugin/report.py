@@ -19,7 +19,7 @@ from common.api.model import Json
 from common.api.names import GROUP, INSTANCE, MANAGED, STAGE
 from common.kube.errors import KubeError
 from common.kube.pods import container_status
-from common.units import now
+from common.system import CLOCK
 
 _KINDS = ("StatefulSet", "Pod", "PersistentVolumeClaim", "Service", "PodDisruptionBudget", "ConfigMap", "Job", "Lease")
 _OUR_CONTAINERS = ("etcd", "gate", "prove")
@@ -30,13 +30,13 @@ _IN_URLS = re.compile(r"(?<=://)[^/\s\"']+(?=@)|(?i:(?<=signature=)|(?<=token=)|
 
 async def write(session: Session, file: str) -> None:
     cluster, missing = session.cluster, list[str]()
-    name = f"{cluster.namespace}-{cluster.name}-{now():%Y%m%d-%H%M%S}"
+    name = f"{cluster.namespace}-{cluster.name}-{CLOCK.now():%Y%m%d-%H%M%S}"
     path, names = Path(file or f"{name}.tar.gz"), []
     with new_file(path) as draft, tarfile.open(draft, "w:gz") as archive, progress_bar("Collecting"):
         async for entry, text in _contents(session, missing):
             data = _IN_URLS.sub(_HIDDEN, text).encode()
             info = tarfile.TarInfo(f"{name}/{entry}")
-            info.size, info.mtime = len(data), int(now().timestamp())
+            info.size, info.mtime = len(data), int(CLOCK.now().timestamp())
             archive.addfile(info, io.BytesIO(data))
             names.append(entry)
     for why in missing:

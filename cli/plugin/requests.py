@@ -15,7 +15,8 @@ from cli.plugin.text import printable, say
 from common.api.cluster import Cluster
 from common.api.names import GROUP
 from common.kube.errors import KubeError
-from common.units import now, parse_duration, timestamp
+from common.system import CLOCK
+from common.units import parse_duration, timestamp
 
 Progress = Callable[[Cluster, str], str | None]
 """Given the request's value: what is happening, or None once it has ended."""
@@ -106,7 +107,7 @@ async def back_up(session: Session, wait: bool, timeout: str) -> None:
     request = Request.of("backup", wait, timeout)
     if not session.cluster.spec.backup:
         raise Failure("spec.backup is not set, so there is no bucket")
-    if await request.make(session.awake, timestamp(now()), backup_progress):
+    if await request.make(session.awake, timestamp(CLOCK.now()), backup_progress):
         status, condition = session.cluster.status.backup, session.cluster.condition("BackupReady")
         if status.last_error or condition.reason == "NotConfigured":
             raise Failure(f"the backup failed: {status.last_error or condition.message}")
@@ -115,7 +116,7 @@ async def back_up(session: Session, wait: bool, timeout: str) -> None:
 
 
 async def defragment(session: Session, wait: bool, timeout: str) -> None:
-    if await Request.of("defrag", wait, timeout).make(session.awake, timestamp(now()), defrag_progress):
+    if await Request.of("defrag", wait, timeout).make(session.awake, timestamp(CLOCK.now()), defrag_progress):
         condition = session.cluster.condition("DefragReady")
         if condition.reason == "Failed":
             raise Failure(f"the defrag failed: {condition.message}")

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self
 
 import yaml
-from kubernetes.aio import client
 
 from backup.catalog.points import ObjectURL
 from backup.errors import BackupError, BackupRefused
+from backup.store.locked import open_s3
 from cli.plugin.arguments import Format, Target
 from cli.plugin.files import ManifestFile
 from cli.plugin.text import say
@@ -23,6 +23,8 @@ from common.api.model import Json
 from common.errors import OperatorError
 from common.kube.client import Kube
 from common.kube.config import BadKubeconfig, from_kubeconfig
+from common.kube.http import HttpApi
+from common.system import CLOCK
 
 if TYPE_CHECKING:
     from backup.catalog.location import Location
@@ -56,7 +58,7 @@ class Session:
         # Only the commands that read the bucket pay for importing boto3.
         from backup.catalog.locate import Locator
 
-        location = await Locator(self.cluster, self._secret, ambient=None).own(named)
+        location = await Locator(self.cluster, self._secret, open_s3, ambient=None).own(named)
         if endpoint := self.target.s3_endpoint:
             source = location.source
             if source and source.store.settings.url == location.store.settings.url:
@@ -148,7 +150,7 @@ async def connection(target: Target) -> AsyncIterator[tuple[Kube, str, str]]:
         if not target.manifest or target.kubeconfig or target.context:
             raise
         settings, context = None, {"name": "", "context": {}}
-    kube = Kube(client.ApiClient(settings))
+    kube = Kube(HttpApi(settings), CLOCK)
     try:
         yield kube, context["name"], target.namespace or context["context"].get("namespace") or "default"
     finally:

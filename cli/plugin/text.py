@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from common.keys import as_hex
-from common.units import now, timestamp
+from common.system import CLOCK
+from common.units import timestamp
 
 
 def say(message: str) -> None:
@@ -25,10 +26,10 @@ def table(rows: Iterable[Sequence[object]]) -> str:
 
 def age(moment: datetime) -> str:
     """The distance from now, rounded as kubectl does."""
-    seconds = int(abs((now() - moment).total_seconds()))
+    seconds = int(abs((CLOCK.now() - moment).total_seconds()))
     unit, size = next(((u, n) for u, n in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= 2 * n), ("s", 1))
     return f"{seconds // size}{unit}"
 
 
 def when(moment: datetime) -> str:
-    return f"{timestamp(moment)} ({f'in {age(moment)}' if moment > now() else f'{age(moment)} ago'})"
+    return f"{timestamp(moment)} ({f'in {age(moment)}' if moment > CLOCK.now() else f'{age(moment)} ago'})"

@@ -12,7 +12,8 @@ from cli.plugin.preview import identity_of
 from cli.plugin.session import Failure, Session
 from cli.plugin.text import say, table
 from common.api.model import Json
-from common.units import now, timestamp
+from common.system import CLOCK
+from common.units import timestamp
 
 _HEADING = ("TIMELINE", "BEGAN", "CAUSE", "FROM", "WRITER", "BACKUPS", "LAST REVISION", "LAST ACTIVE", "END")
 _DEEPEST = 8
@@ -50,7 +51,7 @@ async def abandon(session: Session, id: str) -> None:
         raise Failure(f"{id} has ended already")
     if tips(catalog) == [timeline]:
         say("Warning: this is the folder's only tip, so a rebuild will wait until its point has --timeline=ID.")
-    location.put(id, mark_name("abandoned", max(now(), last_write(catalog, timeline))))
+    location.put(id, mark_name("abandoned", max(CLOCK.now(), last_write(catalog, timeline))))
     outcome = f"A rebuild passes it over, and retention applies to it in {SILENCE.days} days."
     revival = "If its cluster is still there, that takes it back within minutes."
     session.print({"timeline": id, "abandoned": True}, f"Abandoned {id}. {outcome} {revival}")

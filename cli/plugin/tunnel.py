@@ -7,7 +7,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from cli.plugin.session import Failure, Session
-from common.etcd.client import Client, Endpoint
+from common.etcd.channels import GRPC
+from common.etcd.client import Client
+from common.etcd.endpoint import Endpoint
 from common.kube.credentials import Credentials
 from common.kube.target import list_external_pods, target_of
 
@@ -51,5 +53,8 @@ async def connected(session: Session) -> AsyncIterator[Client]:
     member, endpoint = next(iter((await endpoints(session)).items()))
     async with forwarded(session, member, endpoint) as port:
         local = Endpoint(f"127.0.0.1:{port}", endpoint.host, endpoint.access)
-        async with (client := Client(local, streams=True, limit=-1)).channel:
+        client = Client(local, GRPC, streams=True, limit=-1)
+        try:
             yield client
+        finally:
+            await client.channel.close()

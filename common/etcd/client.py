@@ -1,100 +1,30 @@
-"""Calls to one etcd member: aetcd's messages on channels of our own, which can do TLS."""
+"""Calls to one etcd member: aetcd's messages, and root's login."""
 
-import asyncio
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
 
-import grpc
 from aetcd import rpc
 from aetcd.rpc import rpc_pb2
 from google.protobuf.empty_pb2 import Empty
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
-from common.etcd.errors import AuthNotEnabled, EtcdError, LoginRefused, etcd_error
+from common.etcd.endpoint import Endpoint, Metadata
+from common.etcd.errors import AuthNotEnabled, LoginRefused
 from common.etcd.members import FENCE, Alarm, MemberState, Peer
 from common.etcd.messages_pb2 import StatusAdditions
 from common.etcd.versions import Version
+from common.ports import Clock, Dialer, Reply
 
 TIMEOUT = 5.0
 MAX_REPLY = 16 * 2**20
 _IDLE_SECONDS = 120
-_OPTIONS = (
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.initial_reconnect_backoff_ms", 200),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.max_send_message_length", -1),
-)
-
-_METHODS = {m.input_type.name: m for service in rpc_pb2.DESCRIPTOR.services_by_name.values() for m in service.methods}
-
-Metadata = tuple[tuple[str, str], ...]
-Reply = TypeVar("Reply", bound=Message)
-
-
-@dataclass(frozen=True)
-class Access:
-    """The operator's credentials for a cluster. Without a CA the connection does not use TLS."""
-
-    ca: bytes | None = field(default=None, repr=False)
-    certificate: bytes | None = field(default=None, repr=False)
-    key: bytes | None = field(default=None, repr=False)
-    password: str = field(default="", repr=False)
-
-    @property
-    def common_name(self) -> str:
-        """The user that the certificate logs in as."""
-        if not self.certificate:
-            return ""
-        from cryptography import x509  # 8 MiB that most backup controllers never need
-
-        subject = x509.load_pem_x509_certificates(self.certificate)[0].subject
-        return next((str(name.value) for name in subject.get_attributes_for_oid(x509.OID_COMMON_NAME)), "")
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    address: str
-    """The host and port to connect to."""
-    name: str = ""
-    """The name that the certificate must have, if not that host."""
-    access: Access = Access()
-
-    @property
-    def host(self) -> str:
-        """What the certificate is checked against."""
-        return self.name or self.address.rpartition(":")[0]
-
-    @property
-    def port(self) -> str:
-        return self.address.rpartition(":")[2]
-
-    def sync_channel(self, options: tuple[tuple[str, Any], ...] = ()) -> Any:
-        return self._channel(grpc, options)
-
-    def aio_channel(self, options: tuple[tuple[str, Any], ...] = ()) -> Any:
-        return self._channel(grpc.aio, options)
-
-    def _channel(self, flavour: Any, options: tuple[tuple[str, Any], ...]) -> Any:
-        options = tuple(dict(_OPTIONS + options).items())
-        if self.access.ca is None:
-            return flavour.insecure_channel(self.address, options)
-        if self.name:
-            options += (("grpc.ssl_target_name_override", self.name),)
-        credentials = grpc.ssl_channel_credentials(self.access.ca, self.access.key, self.access.certificate)
-        return flavour.secure_channel(self.address, credentials, options)
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, streams: bool = False, limit: int = MAX_REPLY) -> None:
-        """gRPC refuses a reply of more than `limit` bytes before it holds it."""
+    def __init__(self, endpoint: Endpoint, dialer: Dialer, streams: bool = False, limit: int = MAX_REPLY) -> None:
         self.endpoint = endpoint
-        # gRPC pings after replies to gauge the bandwidth, which only a stream gains from.
-        options = (("grpc.http2.bdp_probe", int(streams)), ("grpc.max_receive_message_length", limit))
-        self.channel = endpoint.aio_channel(options)
+        self.dialer = dialer
+        self.channel = dialer.dial(endpoint, streams, limit)
         self._login: Metadata = ()
 
     async def call(self, request: Message, reply: type[Reply], timeout: float = TIMEOUT) -> Reply:
@@ -104,26 +34,16 @@ class Client:
             logins.append(())
         for login in logins:
             try:
-                return await self._call(request, reply, timeout, login)
+                return await self.channel.call(request, reply, timeout, login)
             except LoginRefused:
                 if not access.password:
                     raise
             self._login = ()
-        return await self._call(request, reply, timeout, await self.root_metadata())
+        return await self.channel.call(request, reply, timeout, await self.root_metadata())
 
     async def send(self, request: Message, timeout: float = TIMEOUT) -> None:
         """Like `call`, where the reply does not matter."""
         await self.call(request, Empty, timeout)
-
-    async def _call(self, request: Message, reply: type[Reply], timeout: float, login: Metadata) -> Reply:
-        method = _METHODS[request.DESCRIPTOR.name]
-        stub = self.channel.unary_unary(f"/{method.containing_service.full_name}/{method.name}")
-        try:
-            return reply.FromString(await stub(request.SerializeToString(), timeout=timeout, metadata=login))
-        except grpc.RpcError as error:
-            raise etcd_error(method.name, error) from None
-        except DecodeError:
-            raise EtcdError(f"{method.name}: the reply cannot be read", "INTERNAL", method.name) from None
 
     async def root_metadata(self) -> Metadata:
         """A fresh login for a stream; empty where the certificate is the login, or none is needed."""
@@ -136,7 +56,7 @@ class Client:
     async def log_in(self, user: str, password: str) -> str:
         """Returns a token, and leaves this client's own login as it is."""
         request = rpc.AuthenticateRequest(name=user, password=password)
-        return (await self._call(request, rpc.AuthenticateResponse, TIMEOUT, ())).token
+        return (await self.channel.call(request, rpc.AuthenticateResponse, TIMEOUT, ())).token
 
     async def state(self, timeout: float = TIMEOUT) -> MemberState:
         reply = await self.call(rpc.StatusRequest(), rpc.StatusResponse, timeout)
@@ -204,12 +124,14 @@ class Client:
 class Clients:
     """Keeps connections open between passes, and forgets those that nobody asks for."""
 
-    def __init__(self) -> None:
+    def __init__(self, dialer: Dialer, clock: Clock) -> None:
+        self._dialer = dialer
+        self._clock = clock
         self._open: dict[Endpoint, tuple[Client, float]] = {}
 
     def to(self, endpoint: Endpoint) -> Client:
-        now = asyncio.get_running_loop().time()
-        client = self._open.pop(endpoint)[0] if endpoint in self._open else Client(endpoint)
+        now = self._clock.monotonic()
+        client = self._open.pop(endpoint)[0] if endpoint in self._open else Client(endpoint, self._dialer)
         self._open[endpoint] = (client, now)
         # Dropped, not closed: a long call may still hold the channel, which closes with its last reference.
         while self._open[oldest := next(iter(self._open))][1] < now - _IDLE_SECONDS:

@@ -2,8 +2,6 @@
 
 import re
 
-import grpc
-
 from common.errors import OperatorError, PermanentError
 
 
@@ -78,6 +76,6 @@ _TEXTS = {
 }
 
 
-def etcd_error(operation: str, error: grpc.RpcError) -> EtcdError:
-    kind = next((kind for kind, text in _TEXTS.items() if re.search(text, error.details() or "")), EtcdError)
-    return kind(f"{operation}: {error.details()}", error.code().name, operation)
+def etcd_error(operation: str, details: str, code: str) -> EtcdError:
+    kind = next((kind for kind, text in _TEXTS.items() if re.search(text, details)), EtcdError)
+    return kind(f"{operation}: {details}", code, operation)

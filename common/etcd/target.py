@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from common.etcd.client import Access, Client, Clients, Endpoint
+from common.etcd.client import Client, Clients
+from common.etcd.endpoint import Access, Endpoint
 from common.etcd.errors import EtcdError, OtherCluster
 from common.etcd.members import MemberState, Peer, address_of
 

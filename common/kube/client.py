@@ -1,4 +1,4 @@
-"""Kubernetes calls on plain dicts, each with a timeout."""
+"""Kubernetes calls on plain dicts."""
 
 import asyncio
 import base64
@@ -9,19 +9,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import quote
 
-import aiohttp
-from kubernetes.aio import client
-
 from common.api.model import Json
 from common.api.names import API_VERSION
 from common.errors import SpecError
-from common.kube.config import load
-from common.kube.errors import InvalidObject, KubeError, NotFound, kube_error
+from common.kube.errors import InvalidObject, NotFound, kube_error
+from common.ports import Clock, KubeApi
 
-TIMEOUT = 10
 PAGE = 100
 """Objects in one answer of a long listing."""
-_MAX_ANSWER = 16 * 2**20
 _CONNECTIONS = 16  # each takes a third of a MiB
 _API_VERSIONS = {
     "EtcdCluster": API_VERSION,
@@ -69,27 +64,19 @@ def slim(kind: str, body: Json) -> Json:
     return body | {"apiVersion": api_version(kind), "kind": kind}
 
 
-async def _read_bounded(response: aiohttp.ClientResponse) -> bytearray:
-    data = bytearray()
-    async for chunk in response.content.iter_any():
-        data += chunk
-        if len(data) > _MAX_ANSWER:
-            response.close()
-            raise KubeError(f"the answer for {response.url.path} is larger than {_MAX_ANSWER // 2**20} MiB", 413)
-    return data
+def _allow() -> None:
+    pass
 
 
 @dataclass(frozen=True)
 class Kube:
-    api: Any
+    api: KubeApi
+    clock: Clock
+    """For the times in Leases, conditions and Events."""
     guards: tuple[Callable[[], None], ...] = ()
     """Each runs before every write, and raises when this process may no longer write."""
     connections: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_CONNECTIONS))
     """Calls queue here for a connection, before their timeout starts."""
-
-    @classmethod
-    async def connect(cls, kubeconfig: str = "") -> Self:
-        return cls(client.ApiClient(await load(kubeconfig)))
 
     async def close(self) -> None:
         await self.api.close()
@@ -105,26 +92,16 @@ class Kube:
         self, method: str, path: str, body: Json | None = None, content: str = "application/json", **query: str
     ) -> bytes:
         async with self.connections:
-            try:
-                call = await self.api.param_serialize(
-                    method,
-                    path,
-                    query_params=list(query.items()),
-                    header_params={"Content-Type": content, "Accept": "application/json, */*"},
-                    body=body,
-                    auth_settings=["BearerToken"],
-                )
-                for guard in self.guards if method != "GET" else ():
-                    guard()
-                response = await self.api.call_api(*call, _request_timeout=TIMEOUT)
-                # A tenant can put our labels on any number of objects. Only a page has a bound of its own.
-                data = await (response.read() if "limit" in query else _read_bounded(response.response))
-            except (aiohttp.ClientError, TimeoutError) as error:
-                raise KubeError(f"the Kubernetes API does not answer: {str(error) or 'timeout'}", 0, method) from None
-        if response.status >= 400:
+            check = self.check if method != "GET" else _allow
+            status, data = await self.api.request(method, path, query, body, content, check)
+        if status >= 400:
             message = json.loads(data).get("message") if data.startswith(b"{") else data.decode(errors="replace")
-            raise kube_error(response.status, f"Kubernetes: {message}", f"{method} {path}")
-        return bytes(data)
+            raise kube_error(status, f"Kubernetes: {message}", f"{method} {path}")
+        return data
+
+    def check(self) -> None:
+        for guard in self.guards:
+            guard()
 
     async def _object(self, method: str, path: str, body: Json | None, content: str, **query: str) -> Json:
         reply = json.loads(await self.request(method, path, body, f"application/{content}", **query))

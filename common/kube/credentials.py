@@ -8,7 +8,7 @@ from common.api.cluster import Cluster
 from common.api.record import Record
 from common.api.spec import Tls
 from common.errors import SpecError
-from common.etcd.client import Access
+from common.etcd.endpoint import Access
 from common.kube.client import Kube
 
 _TLS = "spec.security.tls"

@@ -8,7 +8,6 @@ Fairness comes from a queue in an annotation: by priority, then by arrival.
 import asyncio
 import json
 import math
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from enum import IntEnum
@@ -20,7 +19,7 @@ from common.api.model import Json
 from common.api.names import GROUP, MADE_FOR
 from common.kube.client import Kube, api_version
 from common.kube.errors import Conflict, KubeError
-from common.units import exact, now
+from common.units import exact
 
 OPERATION = f"{GROUP}/operation"
 QUEUE = f"{GROUP}/queue"
@@ -56,7 +55,10 @@ class Lease:
     """One contender's handle. Keep it between attempts: it remembers how long the holder has been silent."""
 
     def __init__(self, kube: Kube, holder: str, seconds: float = 15) -> None:
-        self._kube, self._holder, self._seconds = kube, holder, seconds
+        self._kube = kube
+        self._clock = kube.clock
+        self._holder = holder
+        self._seconds = seconds
         self._deadline = 0.0
         self._loss = ""
         self._last_change: tuple[Json, float] = ({}, 0.0)
@@ -64,7 +66,7 @@ class Lease:
 
     def check(self) -> None:
         """Call it before each destructive call: a frozen process wakes up here, not at its timers."""
-        if time.monotonic() >= self._deadline:
+        if self._clock.monotonic() >= self._deadline:
             raise LeaseLost(self._loss)
 
     @asynccontextmanager
@@ -97,7 +99,7 @@ class Lease:
         (metadata, _), self._queued = self._queued, None
         with suppress(KubeError):
             lease = await self._get(metadata)
-            if lease and (queue := _queue(lease["metadata"])).pop(self._holder, None):
+            if lease and (queue := _queue(lease["metadata"], self._time())).pop(self._holder, None):
                 lease["metadata"]["annotations"][QUEUE] = json.dumps(queue)
                 await self._kube.update(lease)
 
@@ -110,8 +112,8 @@ class Lease:
             raise LeaseBusy(f"the Lease {metadata['name']} exists and was not made by this operator")
         # Owners and labels are left to the cluster controller: admission could refuse them, and so stop every holder.
         made_for = {MADE_FOR: metadata["ownerReferences"][0]["name"]} if queues else {}
-        annotations, queue = found.get("annotations", {}) | made_for, _queue(found)
-        old = queue.pop(self._holder, {"since": time.time(), "until": 0})
+        annotations, queue = found.get("annotations", {}) | made_for, _queue(found, self._time())
+        old = queue.pop(self._holder, {"since": self._time(), "until": 0})
         entry = old | {"priority": priority, "operation": operation}
         ahead = [
             f"{queue[who]['operation']} by {who}"
@@ -120,14 +122,17 @@ class Lease:
         ]
         if self._is_taken(spec):
             ahead.insert(0, f"{annotations.get(OPERATION, 'work')} by {spec['holderIdentity']}")
-        started = time.monotonic()
+        started = self._clock.monotonic()
         self._queued = (metadata, started) if queues else None
         if ahead:
-            queue[self._holder] = entry | {"until": time.time() + self._seconds}
+            queue[self._holder] = entry | {"until": self._time() + self._seconds}
         else:
             annotations[OPERATION] = operation
-            spec = self._renewal() | {"acquireTime": exact(now()), "leaseDurationSeconds": math.ceil(self._seconds)}
-        if not ahead or (queues and (entry != old or old["until"] < time.time() + self._seconds * 2 / 3)):
+            spec = self._renewal() | {
+                "acquireTime": exact(self._clock.now()),
+                "leaseDurationSeconds": math.ceil(self._seconds),
+            }
+        if not ahead or (queues and (entry != old or old["until"] < self._time() + self._seconds * 2 / 3)):
             found = found | {"annotations": annotations | {QUEUE: json.dumps(queue)}}
             body = {"apiVersion": api_version("Lease"), "kind": "Lease", "metadata": found, "spec": spec}
             try:
@@ -144,8 +149,8 @@ class Lease:
 
     def _is_taken(self, spec: Json) -> bool:
         if spec != self._last_change[0]:
-            self._last_change = (spec, time.monotonic())
-        expired = time.monotonic() - self._last_change[1] >= spec.get("leaseDurationSeconds", self._seconds)
+            self._last_change = (spec, self._clock.monotonic())
+        expired = self._clock.monotonic() - self._last_change[1] >= spec.get("leaseDurationSeconds", self._seconds)
         # Our own name there is a container that was killed, and this is its successor.
         return spec.get("holderIdentity", "") not in ("", self._holder) and not expired
 
@@ -153,19 +158,19 @@ class Lease:
         name = acquired["metadata"]["name"]
         while not limit.expired():
             await asyncio.sleep(self._seconds / 7)
-            started = time.monotonic()
+            started = self._clock.monotonic()
             try:
                 # One call that hangs must leave time for another.
                 async with asyncio.timeout(self._seconds / 4):
                     lease = await self._rewrite(acquired, self._renewal())
             except (KubeError, TimeoutError):
                 continue
-            waiting = _queue(lease["metadata"]).values() if lease and yields else ()
+            waiting = _queue(lease["metadata"], self._time()).values() if lease and yields else ()
             urgent = [other["operation"] for other in waiting if other["priority"] == Priority.URGENT]
             if urgent or not lease:
                 self._loss = f"gave way to {urgent[0][:500]}" if urgent else f"the Lease {name} was taken away"
                 self._deadline = 0
-            elif time.monotonic() < self._deadline:
+            elif self._clock.monotonic() < self._deadline:
                 self._deadline = started + self._seconds * 2 / 3
             if not limit.expired():
                 limit.reschedule(self._deadline)
@@ -184,16 +189,19 @@ class Lease:
     async def _get(self, metadata: Json) -> Json | None:
         return await self._kube.get("Lease", metadata["namespace"], metadata["name"])
 
+    def _time(self) -> float:
+        return self._clock.now().timestamp()
+
     def _renewal(self) -> Json:
-        return {"holderIdentity": self._holder, "renewTime": exact(now())}
+        return {"holderIdentity": self._holder, "renewTime": exact(self._clock.now())}
 
 
-def _queue(metadata: Json) -> Json:
+def _queue(metadata: Json, now: float) -> Json:
     try:
         entries = _QUEUE.validate_json(metadata.get("annotations", {}).get(QUEUE, "{}"), strict=True)
     except ValidationError:  # edited by hand; those who wait will line up again
         return {}
-    return {who: entry.model_dump() for who, entry in entries.items() if 0 < entry.until - time.time() < _LONGEST_ENTRY}
+    return {who: entry.model_dump() for who, entry in entries.items() if 0 < entry.until - now < _LONGEST_ENTRY}
 
 
 def _rank(entry: Json) -> tuple[int, float]:

@@ -13,7 +13,7 @@ from common.api.names import API_VERSION
 from common.api.status import BackupStatus, Condition, DefragStatus, Status
 from common.kube.client import Kube
 from common.kube.errors import Conflict, KubeError
-from common.units import now, timestamp
+from common.units import timestamp
 
 log = logging.getLogger("etcd-operator")
 _MESSAGE_LIMIT = 1000
@@ -63,7 +63,7 @@ async def report(
     turned = []
     for update in updates:
         old = cluster.condition(update.type)
-        new = new_conditions[update.type] = _condition(update, old, cluster.generation)
+        new = new_conditions[update.type] = _condition(update, old, cluster.generation, kube.clock.now())
         if old.status != new["status"] or (update.warning and old.reason != update.reason):
             turned.append(update)
     if (old_fields, old_conditions) == (new_fields, new_conditions):
@@ -111,15 +111,15 @@ async def emit(kube: Kube, cluster: Cluster, owner: Owner, reason: str, message:
         "reason": reason,
         "message": message[:_MESSAGE_LIMIT],
         "source": {"component": owner.manager},
-        "firstTimestamp": timestamp(now()),
-        "lastTimestamp": timestamp(now()),
+        "firstTimestamp": timestamp(kube.clock.now()),
+        "lastTimestamp": timestamp(kube.clock.now()),
         "count": 1,
     }
     with suppress(KubeError):
         await kube.create(event)
 
 
-def _condition(update: ConditionUpdate, old: Condition, generation: int) -> Json:
+def _condition(update: ConditionUpdate, old: Condition, generation: int, now: datetime) -> Json:
     status = "Unknown" if update.holds is None else str(update.holds)
     return {
         "type": update.type,
@@ -127,7 +127,7 @@ def _condition(update: ConditionUpdate, old: Condition, generation: int) -> Json
         "reason": update.reason,
         "message": update.message[:_MESSAGE_LIMIT],
         "observedGeneration": generation,
-        "lastTransitionTime": timestamp((old.status == status and old.last_transition_time) or now()),
+        "lastTransitionTime": timestamp((old.status == status and old.last_transition_time) or now),
     }
 
 

@@ -11,7 +11,7 @@ from common.api.names import CLIENT_PORT
 from common.api.record import Record
 from common.api.spec import ExternalPods
 from common.errors import SpecError
-from common.etcd.client import Access, Endpoint
+from common.etcd.endpoint import Access, Endpoint
 from common.etcd.target import Target, TargetMember
 from common.kube.client import Kube, selector_text
 from common.kube.pods import container_status, etcd_container, etcd_flags, is_ready, lacks_gate, pod_address

@@ -13,7 +13,7 @@ from common.api.model import Json
 from common.api.names import GROUP
 from common.digest import digest
 from common.kube.pods import container_status
-from common.units import now, timestamp
+from common.units import timestamp
 from controllers.backup_schedule.job_pod import CONTAINER, PURPOSE, pod_template
 from controllers.runtime.context import Context
 
@@ -81,7 +81,10 @@ class VerifyJob:
 
     async def running_pods(self) -> list[Json]:
         """Without those whose deletion is overdue, which a dead node would never confirm."""
-        pods, moment = await self.ctx.kube.list("Pod", self.ctx.cluster.namespace, self._labels), timestamp(now())
+        pods, moment = (
+            await self.ctx.kube.list("Pod", self.ctx.cluster.namespace, self._labels),
+            timestamp(self.ctx.clock.now()),
+        )
         alive = (pod for pod in pods if pod["metadata"].get("deletionTimestamp", moment) >= moment)
         return [pod for pod in alive if "running" in container_status(pod, CONTAINER).get("state", {})]
 

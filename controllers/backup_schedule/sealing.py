@@ -26,7 +26,6 @@ from common.etcd.members import FENCE
 from common.kube.errors import Conflict
 from common.kube.lease import Priority
 from common.kube.report import Owner
-from common.units import now
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.source import choose_member, locator
 from controllers.backup_schedule.writer import Standing, backup_for, open_timeline, take_snapshot, written_key
@@ -47,8 +46,8 @@ async def reconcile(ctx: Context) -> float | None:
         return UNTIL_CHANGED
     backoff: Backoff = ctx.notes.setdefault("backoff", Backoff(0.5, 10))
     backoff.reset_on_change(asked.id)
-    if backoff.remaining:
-        return backoff.remaining
+    if backoff.remaining(ctx.clock):
+        return backoff.remaining(ctx.clock)
     try:
         async with ctx.maintenance("archiving the last writes", Priority.URGENT):
             if ctx.cluster.status.record.seal != asked:
@@ -58,7 +57,7 @@ async def reconcile(ctx: Context) -> float | None:
     except (BackupError, EtcdError, SpecError) as error:
         if backoff.failures + 1 >= _ATTEMPTS:
             await ctx.report(Status(sealed=Sealed(id=asked.id, error=f"{str(error)[:600].rstrip('.')}.")))
-        return backoff.fail()
+        return backoff.fail(ctx.clock)
     await ctx.event("Sealed", f"The members take no more writes. {seal.point} has them all, up to {seal.revision}.")
     return UNTIL_CHANGED
 
@@ -101,7 +100,7 @@ async def _archive_and_seal(ctx: Context, location: Location, standing: Standing
         if (await location.run(furthest_point, relisted, base)).reached < revision:
             raise _NeedsSnapshot(f"the bucket does not list the change log up to revision {revision}")
         record = ctx.cluster.status.record
-        cause, time = "restore" if record.swap else "hibernation", max(now(), base.time)
+        cause, time = "restore" if record.swap else "hibernation", max(ctx.clock.now(), base.time)
         seal = Seal(time=time, revision=revision, cause=cause, backup=base.name, target=_target(record))
         await location.run(location.put, timeline.id, SEAL, seal.dump())
     except (BackupError, EtcdError):

@@ -26,7 +26,7 @@ class NoLogin(BackupRefused):
 
 
 def locator(ctx: Context) -> Locator:
-    return Locator(ctx.cluster, ctx.kube.secret, ctx.settings.ambient_s3)
+    return Locator(ctx.cluster, ctx.kube.secret, ctx.ports.stores, ctx.settings.ambient_s3)
 
 
 def minor_of(ctx: Context) -> str:

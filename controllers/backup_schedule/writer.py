@@ -10,12 +10,11 @@ from backup.catalog.succession import Identity, Proof, beginning, candidates, co
 from backup.catalog.timelines import Timeline
 from backup.errors import BackupError
 from backup.format.layout import Manifest, Reason
-from backup.format.timeline import HEADER
+from backup.format.timeline import HEADER, new_id
 from backup.restore.download import check_readable
 from common.api.status import BackupStatus
 from common.kube.lease import LeaseBusy
 from common.kube.report import Owner
-from common.units import now
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.source import Chosen, choose_member
 from controllers.runtime.context import Context
@@ -84,10 +83,11 @@ async def open_timeline(ctx: Context, location: Location) -> Standing:
 async def _begin(ctx: Context, location: Location, standing: Standing) -> Standing:
     member, catalog, base, proof = standing.member, standing.catalog, standing.timeline, standing.proof
     identity = Identity.of(ctx.cluster)
+    id = new_id(ctx.ports.randomness)
     if base:
-        header = await location.run(continuation, catalog, identity, base, proof, now())
+        header = await location.run(continuation, catalog, identity, base, proof, ctx.clock.now(), id)
     else:
-        header = await location.run(beginning, catalog, identity, now())
+        header = await location.run(beginning, catalog, identity, ctx.clock.now(), id)
     header = header.model_copy(update={"witnesses": tuple(member.members.witnesses(header.id, member.probe))})
     await changelog.stop(ctx)
     # Status first: an ID without a header is passed over, but a header that status lacks would look like a rival's.
@@ -125,7 +125,7 @@ async def take_snapshot(
         lagging=lagging,
         drilled=bool(spec and spec.drill),
     )
-    snapshot = Snapshot(client.endpoint, await client.root_metadata())
+    snapshot = Snapshot(client, await client.root_metadata())
     try:
         backup = await location.run(snapshot.take, location, origin)
     finally:

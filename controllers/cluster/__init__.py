@@ -5,8 +5,8 @@ from controllers.cluster import backup_watch, rollout_slots
 from controllers.cluster.act.auth import follow_password
 from controllers.cluster.observe.inventory import WATCHED
 from controllers.cluster.reconcile import reconcile
+from controllers.cluster.security.users.reconcile import LOOP as USERS
 from controllers.cluster.status import OWNER
-from controllers.cluster.users.reconcile import LOOP as USERS
 from controllers.runtime.context import Context, Controller, Loop
 
 

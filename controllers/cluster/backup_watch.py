@@ -1,16 +1,16 @@
 """A backup controller that has stopped cannot say so. This controller sees its leader Lease stand still, and does."""
 
 import math
-import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from common.api.model import Json
 from common.api.names import API_VERSION, CONTROLLER_DOWN
 from common.api.status import BackupStatus, Condition
 from common.kube.errors import KubeError
 from common.kube.report import Owner
-from common.units import now, timestamp
+from common.units import timestamp
 from controllers.runtime.context import Context
 
 _READY = "BackupReady"
@@ -32,14 +32,14 @@ class _LeaderLease:
     read_at: float = -math.inf
 
     async def is_silent(self, ctx: Context) -> bool:
-        if time.monotonic() >= self.read_at + _READ_EVERY:
+        if ctx.clock.monotonic() >= self.read_at + _READ_EVERY:
             await self._read(ctx)
         return self.renewal is not None and self.read_at >= self.unchanged_since + _SILENCE
 
     async def _read(self, ctx: Context) -> None:
         before = self.renewal
         self.renewal = None
-        self.read_at = time.monotonic()
+        self.read_at = ctx.clock.monotonic()
         found = await ctx.kube.get("Lease", ctx.settings.own_namespace, ctx.settings.lease_of("backup"))
         self.renewal = (found or {}).get("spec", {}).get("renewTime", "")
         if self.renewal != before:
@@ -72,7 +72,7 @@ async def _report(ctx: Context) -> None:
         "The backup controller does not run, so nothing is backed up or archived."
         f" Nobody renews its Lease {ctx.settings.lease_of('backup')}. See why: kubectl -n {namespace} get deploy,pods"
     )
-    status: Json = {"conditions": [_condition(old, message, cluster.generation)]}
+    status: Json = {"conditions": [_condition(old, message, cluster.generation, ctx.clock.now())]}
     stored = cluster.raw.get("status", {}).get("backup", {})
     if fields := {name: stored[name] for name in _FIELDS if name in stored}:
         status["backup"] = fields
@@ -83,7 +83,7 @@ async def _report(ctx: Context) -> None:
     await ctx.event(CONTROLLER_DOWN, f"{_READY} is False. {message}", warning=True)
 
 
-def _condition(old: Condition, message: str, generation: int) -> Json:
+def _condition(old: Condition, message: str, generation: int, now: datetime) -> Json:
     since = old.last_transition_time if old.status == "False" else None
     return {
         "type": _READY,
@@ -91,5 +91,5 @@ def _condition(old: Condition, message: str, generation: int) -> Json:
         "reason": CONTROLLER_DOWN,
         "message": message,
         "observedGeneration": generation,
-        "lastTransitionTime": timestamp(since or now()),
+        "lastTransitionTime": timestamp(since or now),
     }

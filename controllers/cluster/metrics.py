@@ -7,7 +7,7 @@ from common.api.status import AWAITING_WINDOW
 from common.metrics import ClusterGauge
 from common.units import timestamp
 from controllers.cluster.observe import Observation
-from controllers.cluster.tls.certificates import expiries
+from controllers.cluster.security.certificates.faults import expiries
 from controllers.runtime.context import Context
 
 _EXPIRY_NOTICE = timedelta(days=14)
@@ -49,6 +49,6 @@ async def publish(ctx: Context, seen: Observation) -> None:
         expiry.set(cluster, end.timestamp(), field)
         if end < seen.state.now + _EXPIRY_NOTICE:
             warnings[f"{field}: the certificate expires at {timestamp(end)}."] = "CertificateExpiring"
-    for message in warnings.keys() - ctx.notes.get("warned", {}).keys():
+    for message in sorted(warnings.keys() - ctx.notes.get("warned", {}).keys()):
         await ctx.event(warnings[message], message, warning=True)
     ctx.notes["warned"] = warnings

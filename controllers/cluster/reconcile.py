@@ -1,6 +1,5 @@
 """One pass: observe, plan, act, report."""
 
-import time
 from contextlib import suppress
 
 from common.api.names import SERVING
@@ -95,7 +94,7 @@ def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: b
     # Look often while a wait is new, and ever less often while it stays the same.
     backoff: Backoff = ctx.notes.setdefault("wait", Backoff(_FAST_POLL, _SLOW_POLL, factor=1.07))
     backoff.reset_on_change(action)
-    return backoff.fail() if action.reason in (CHANGING, "NoQuorum") else _SLOW_POLL
+    return backoff.fail(ctx.clock) if action.reason in (CHANGING, "NoQuorum") else _SLOW_POLL
 
 
 async def _return_to_service(ctx: Context, seen: Observation) -> None:
@@ -105,8 +104,8 @@ async def _return_to_service(ctx: Context, seen: Observation) -> None:
     # Wait a while first: if a running defrag took it out, taking the Lease would only delay the next member.
     out = [pod["metadata"]["uid"] for pod in pods]
     before, since = ctx.notes.get("out of service", ([], 0.0))
-    ctx.notes["out of service"] = (out, since := since if before == out else time.monotonic())
-    if pods and time.monotonic() - since > _DEFRAG_GRACE:
+    ctx.notes["out of service"] = (out, since := since if before == out else ctx.clock.monotonic())
+    if pods and ctx.clock.monotonic() - since > _DEFRAG_GRACE:
         with suppress(LeaseBusy):
             async with ctx.maintenance("Returning a member to the Service"):
                 for pod in pods:

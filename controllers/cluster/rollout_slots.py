@@ -3,8 +3,6 @@
 Safety does not depend on it, so it is kept in memory. A rollout that is stuck loses its slot after a while.
 """
 
-import time
-
 from controllers.runtime.context import Context
 
 _SLOT_SECONDS = 600
@@ -16,14 +14,14 @@ def _slots(ctx: Context) -> dict[str, float]:
 
 
 def has_rollout_slot(ctx: Context) -> bool:
-    rolling = [uid for uid, since in _slots(ctx).items() if time.monotonic() < since + _SLOT_SECONDS]
+    rolling = [uid for uid, since in _slots(ctx).items() if ctx.clock.monotonic() < since + _SLOT_SECONDS]
     return ctx.cluster.uid in rolling or len(rolling) < ctx.settings.max_rollouts
 
 
 def acquire(ctx: Context) -> bool:
     allowed = has_rollout_slot(ctx)
     if allowed:
-        _slots(ctx)[ctx.cluster.uid] = time.monotonic()
+        _slots(ctx)[ctx.cluster.uid] = ctx.clock.monotonic()
     return allowed
 
 

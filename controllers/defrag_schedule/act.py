@@ -1,14 +1,13 @@
 """Carries out one action. Whatever disturbs a member is planned again under the maintenance Lease."""
 
 import asyncio
-import time
 from dataclasses import replace
 from typing import assert_never
 
 from common.api.status import DefragRun, DefragStatus
 from common.etcd.errors import EtcdError
 from common.kube.lease import LeaseBusy, Priority
-from common.units import format_bytes, now
+from common.units import format_bytes
 from controllers.defrag_schedule import plan, service, status
 from controllers.defrag_schedule.observe import Observation, observe
 from controllers.runtime.context import Context
@@ -55,7 +54,7 @@ async def _compact(ctx: Context, run: DefragRun, action: plan.Compact) -> None:
             run = run.model_copy(update={"compacted": [*run.compacted, action.member]})
         except EtcdError as error:
             status.failures.add(ctx.cluster)
-            run = plan.after_failure(run.model_copy(update={"member": action.member}), str(error), now())
+            run = plan.after_failure(run.model_copy(update={"member": action.member}), str(error), ctx.clock.now())
         await ctx.report(DefragStatus(run=run))
 
 
@@ -80,16 +79,16 @@ async def _defragment(ctx: Context, run: DefragRun, action: plan.Defragment) -> 
             if seen.state.space.unhealthy or not seen.state.space.members:
                 status.failures.add(ctx.cluster)
                 cause = "not every member was healthy after its restart"
-                await ctx.report(DefragStatus(run=plan.after_failure(run, cause, now())))
+                await ctx.report(DefragStatus(run=plan.after_failure(run, cause, ctx.clock.now())))
                 return
-        started, transferee = time.monotonic(), seen.client(action.transferee) if action.transferee else None
+        started, transferee = ctx.clock.monotonic(), seen.client(action.transferee) if action.transferee else None
         try:
             gain = await calls.defragment(seen.client(action.member), action.compact_to, transferee, ctx.check)
         except EtcdError as error:
             status.failures.add(ctx.cluster)
-            await ctx.report(DefragStatus(run=plan.after_failure(run, str(error), now())))
+            await ctx.report(DefragStatus(run=plan.after_failure(run, str(error), ctx.clock.now())))
             return
-        seconds = time.monotonic() - started
+        seconds = ctx.clock.monotonic() - started
         status.reclaimed.add(ctx.cluster, gain)
         await ctx.report(DefragStatus(run=plan.after_success(run, gain, seconds)))
         await ctx.event("Defragmented", f"{action.member} gave back {format_bytes(gain)} in {seconds:.1f} s.{pause}")

@@ -13,7 +13,6 @@ from common.etcd.client import Client
 from common.etcd.target import Probe, membership
 from common.kube.pods import data_volume, known_quota
 from common.kube.quantity import parse_quantity
-from common.units import now
 from controllers.defrag_schedule.plan import ObservedState
 from controllers.runtime.context import Context
 from defrag.space import Member, Space
@@ -44,7 +43,7 @@ async def observe(ctx: Context) -> Observation:
     except SpecError as error:
         spec_error = str(error)
     pvcs = await ctx.children("PersistentVolumeClaim") if probes and spec.is_persistent else []
-    moment = now()
+    moment = ctx.clock.now()
     try:
         if spec.defrag.schedule.strip():
             slot = parse_schedule(spec.defrag.schedule, spec.defrag.time_zone, "spec.defrag").next_after(moment)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import asdict
 
-from common.units import now
 from controllers.defrag_schedule import plan, service, status
 from controllers.defrag_schedule.act import act, defrag_slots
 from controllers.defrag_schedule.observe import observe
@@ -21,7 +20,7 @@ async def reconcile(ctx: Context) -> float | None:
     status.publish_metrics(ctx.cluster, seen.state, run)
     if not run or not action:
         await status.report_idle(ctx, seen)
-        return min(ctx.until_poll, (seen.next_slot - now()).total_seconds() if seen.next_slot else math.inf)
+        return min(ctx.until_poll, (seen.next_slot - ctx.clock.now()).total_seconds() if seen.next_slot else math.inf)
     if isinstance(action, plan.Compact | plan.Defragment) and defrag_slots(ctx).locked():
         await status.report_run(ctx, seen, run, "Waiting", "Waiting for other clusters, as --max-defrags asks.")
         return 0.5 if run.is_rescue else 3

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import math
-import time
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import asynccontextmanager
@@ -22,7 +21,9 @@ from common.kube.credentials import Credentials
 from common.kube.lease import Lease, Priority
 from common.kube.report import ConditionUpdate, Owner, StatusPatch
 from common.kube.target import list_external_pods, target_of
+from common.ports import Clock
 from controllers.runtime.periods import POLL, until_turn
+from controllers.runtime.ports import Ports
 from controllers.runtime.settings import Settings
 
 T = TypeVar("T")
@@ -65,22 +66,46 @@ class Context:
     cluster: Cluster
     owner: Owner
     settings: Settings
-    kube: Kube
+    ports: Ports
     clients: Clients
     lease: Lease
-    shared: dict[str, Any]
+    shared: dict[Any, Any]
     """The same for all clusters and loops of a controller: caps on concurrency, and what one loop runs for another."""
     watched: tuple[str, ...] = ()
     """The kinds of children whose changes a watch tells of."""
     offset: float = 0
-    notes: dict[str, Any] = field(default_factory=dict)
+    notes: dict[Any, Any] = field(default_factory=dict)
     """Kept between passes. For caches and pacing only: it is lost at any time."""
     reads: dict[str, Any] = field(default_factory=dict)
+
+    kube: Kube = field(init=False)
+    """Under the maintenance Lease, its writes check that too."""
+
+    def __post_init__(self) -> None:
+        self.kube = self.ports.kube
+
+    @property
+    def clock(self) -> Clock:
+        return self.ports.clock
+
+    def state(self, kind: Callable[[], T]) -> T:
+        """This loop's one instance of that class. It is only for caches and pacing, because it is lost at any time."""
+        if kind not in self.notes:
+            self.notes[kind] = kind()
+        found: T = self.notes[kind]
+        return found
+
+    def shared_state(self, kind: Callable[[], T]) -> T:
+        """Like `state`, but the same for all clusters and loops of a controller."""
+        if kind not in self.shared:
+            self.shared[kind] = kind()
+        found: T = self.shared[kind]
+        return found
 
     @property
     def until_poll(self) -> float:
         """What a loop returns that keeps asking the members: the seconds until its batch's turn."""
-        return until_turn(POLL, self.offset)
+        return until_turn(self.clock, POLL, self.offset)
 
     async def read(self, name: str, fetch: Callable[[], Awaitable[T]]) -> T:
         """Reads from Kubernetes again only after a minute, a change to the cluster, or `refresh`.
@@ -100,7 +125,7 @@ class Context:
 
         async def recent() -> T:
             second, answers = self.shared.get("recent reads", (0, {}))
-            if second != (now := int(time.monotonic())):
+            if second != (now := int(self.clock.monotonic())):
                 self.shared["recent reads"] = (now, answers := {})
             if name not in answers:
                 answers[name] = await fetch()
@@ -182,8 +207,7 @@ class Context:
 
     def check(self) -> None:
         """Raises LeaseLost unless this process still leads, and holds the maintenance Lease if it took it."""
-        for guard in self.kube.guards:
-            guard()
+        self.kube.check()
 
     async def report(
         self,

@@ -1,20 +1,17 @@
-"""The process: it elects a leader for each controller, and hands the watches' events to those that it leads."""
+"""Elects a leader for each controller, and hands the watches' events to those that it leads."""
 
 import asyncio
-import gc
 import logging
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 
 from prometheus_client import Gauge
 
 from common.api.cluster import Cluster
-from common.kube.client import Kube
 from common.kube.errors import KubeError
 from common.kube.lease import Lease, LeaseBusy, LeaseLost
 from controllers.runtime.context import Controller
-from controllers.runtime.probes import serve_probes
+from controllers.runtime.ports import Ports
 from controllers.runtime.queue import Key, Queue
 from controllers.runtime.settings import Settings
 from controllers.runtime.watch import Watch
@@ -24,23 +21,25 @@ leading = Gauge("etcd_operator_leader", "1 while this process leads the controll
 
 
 class Host:
-    def __init__(self, controllers: Sequence[Controller], settings: Settings, kube: Kube) -> None:
-        self._controllers, self._settings, self._kube = controllers, settings, kube
-        self._lease_kube = kube.with_own_connections()
-        children = {kind for controller in controllers for kind in controller.children}
-        self._watch = Watch(settings, kube, children, self._on_cluster, self._on_child)
+    def __init__(self, controllers: Sequence[Controller], settings: Settings, ports: Ports) -> None:
+        self._controllers = controllers
+        self._settings = settings
+        self._ports = ports
+        self._lease_kube = ports.kube.with_own_connections()
+        children = sorted({kind for controller in controllers for kind in controller.children})
+        self._watch = Watch(
+            settings, ports.kube, ports.events, children, self._on_cluster, self._on_child, self._resign
+        )
         self._queues: dict[str, Queue] = {}
         self._elections: list[asyncio.Task[None]] = []
         self._api_answers = False
 
     async def run(self) -> None:
-        probes = await serve_probes(self._settings.port, self.problem, self.ready)
         self._elections = [asyncio.create_task(self._lead(controller)) for controller in self._controllers]
         try:
-            await self._watch.run(on_stop=self._resign)
+            await self._watch.run()
         finally:
             await self._resign()
-            await probes.cleanup()
 
     def ready(self) -> bool:
         """A standby is ready too, or a rolling update of the operator could never finish."""
@@ -78,7 +77,8 @@ class Host:
             await asyncio.sleep(settings.lease_seconds / 15)
 
     async def _work(self, controller: Controller, lease: Lease) -> None:
-        queue = Queue(controller, self._settings, self._kube.guarded(lease.check), self._lease_kube)
+        ports = replace(self._ports, kube=self._ports.kube.guarded(lease.check))
+        queue = Queue(controller, self._settings, ports, self._lease_kube)
         self._queues[controller.name] = queue
         try:
             for cluster in self._watch.clusters.values():
@@ -101,17 +101,3 @@ class Host:
         for controller in self._controllers:
             if kind in controller.children and controller.name in self._queues:
                 self._queues[controller.name].wake(key, kind)
-
-
-async def run(controllers: Sequence[Controller], settings: Settings) -> None:
-    # Passes make many objects and few cycles. By default the collector would walk every cluster's far too often.
-    gc.freeze()
-    gc.set_threshold(20_000)
-    # The API server stores JSON that is 10,000 levels deep, and one such spec would fail every listing and watch.
-    sys.setrecursionlimit(12_000)
-    kube = await Kube.connect()
-    try:
-        with suppress(asyncio.CancelledError):
-            await Host(controllers, settings, kube).run()
-    finally:
-        await kube.close()

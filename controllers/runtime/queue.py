@@ -3,9 +3,9 @@
 import asyncio
 import contextvars
 import logging
-import time
 from contextlib import suppress
 from itertools import chain
+from typing import Any
 
 from common import metrics
 from common.api.cluster import Cluster
@@ -18,6 +18,7 @@ from common.kube.lease import Lease, LeaseBusy, LeaseLost
 from controllers.runtime import health
 from controllers.runtime.context import UNTIL_CHANGED, ClusterGone, Context, Controller, Loop
 from controllers.runtime.periods import RELIST, RESYNC, Period, offsets
+from controllers.runtime.ports import Ports
 from controllers.runtime.settings import Settings
 
 Key = tuple[str, str]
@@ -38,7 +39,8 @@ class Worker:
         self.loop, self.ctx = loop, ctx
         self._changed, self._changed_kinds = asyncio.Event(), set[str]()
         self.pass_started: float | None = None
-        self._reads, self._lists = Period(RESYNC, ctx.offset), Period(RELIST, ctx.offset)
+        self._reads = Period(ctx.clock, RESYNC, ctx.offset)
+        self._lists = Period(ctx.clock, RELIST, ctx.offset)
         self._backoff = Backoff(0.2, 15)
         self._ending = False
         self._dormant = loop.starts_dormant and ctx.cluster.is_new
@@ -64,7 +66,7 @@ class Worker:
                             await self._changed.wait()
                     await asyncio.sleep(_BURST)
         finally:
-            self._ending, self.pass_started = True, time.monotonic()
+            self._ending, self.pass_started = True, self.ctx.clock.monotonic()
             await self.ctx.lease.leave_queue()
             if self.loop.cleanup:
                 await self.loop.cleanup(self.ctx)
@@ -81,7 +83,7 @@ class Worker:
             self.task.cancel()
 
     async def _attempt(self) -> float:
-        self.pass_started = started = time.monotonic()
+        self.pass_started = started = self.ctx.clock.monotonic()
         try:
             async with asyncio.timeout(self.loop.deadline):
                 await self._refresh()
@@ -141,7 +143,7 @@ class Worker:
         if isinstance(error, LeaseBusy):
             self._backoff.reset()
             return self.ctx.settings.lease_seconds / 15
-        delay = self._backoff.fail()
+        delay = self._backoff.fail(self.ctx.clock)
         if not (isinstance(error, Conflict) and self._backoff.failures < 5):
             cluster = self.ctx.cluster
             failures.add(cluster, 1, self.loop.owner.name)
@@ -157,18 +159,21 @@ class Worker:
     def stuck(self) -> bool:
         """The pass was cancelled at its deadline, and has still not ended."""
         limit = self.loop.deadline + min(self.loop.deadline, _GRACE)
-        return self.pass_started is not None and time.monotonic() - self.pass_started > limit
+        return self.pass_started is not None and self.ctx.clock.monotonic() - self.pass_started > limit
 
 
 class Queue:
     """A controller's workers, for as long as this process leads it."""
 
-    def __init__(self, controller: Controller, settings: Settings, kube: Kube, lease_kube: Kube) -> None:
-        self._controller, self._settings, self._kube, self._lease_kube = controller, settings, kube, lease_kube
-        self._clients = Clients()
-        self._shared: dict[str, object] = {}
-        self._ending: set[Worker] = set()
-        self._offsets = offsets()
+    def __init__(self, controller: Controller, settings: Settings, ports: Ports, lease_kube: Kube) -> None:
+        self._controller = controller
+        self._settings = settings
+        self._ports = ports
+        self._lease_kube = lease_kube
+        self._clients = Clients(ports.etcd, ports.clock)
+        self._shared: dict[Any, Any] = {}
+        self._ending: list[Worker] = []
+        self._offsets = offsets(ports.randomness)
         self._closed = False
         self.workers: dict[Key, list[Worker]] = {}
 
@@ -183,8 +188,17 @@ class Queue:
 
     def _context(self, loop: Loop, cluster: Cluster, offset: float) -> Context:
         lease = Lease(self._lease_kube, f"{self._settings.identity}/{loop.owner.name}", self._settings.lease_seconds)
-        settings, watched = self._settings, self._controller.children
-        return Context(cluster, loop.owner, settings, self._kube, self._clients, lease, self._shared, watched, offset)
+        return Context(
+            cluster,
+            loop.owner,
+            self._settings,
+            self._ports,
+            self._clients,
+            lease,
+            self._shared,
+            watched=self._controller.children,
+            offset=offset,
+        )
 
     def wake(self, key: Key, kind: str, latest: Cluster | None = None) -> None:
         for worker in self.workers.get(key, []):
@@ -195,8 +209,8 @@ class Queue:
             self._end(key, worker)
 
     def _end(self, key: Key, worker: Worker) -> None:
-        self._ending.add(worker)
-        worker.task.add_done_callback(lambda _: self._ending.discard(worker))
+        self._ending.append(worker)
+        worker.task.add_done_callback(lambda _: self._ending.remove(worker))
         worker.task.add_done_callback(lambda _: metrics.forget(*key))
         worker.stop()
 

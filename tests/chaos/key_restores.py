@@ -5,6 +5,7 @@ from itertools import count
 
 from aetcd import rpc
 
+from common.etcd.channels import sync_channel
 from tests.chaos.faults import NotNow
 
 _RANGE = {"key": b"tenant/", "range_end": b"tenant0"}
@@ -32,7 +33,7 @@ class KeyRestores:
         self._made += 1
         deletion = rpc.RequestOp(request_delete_range=rpc.DeleteRangeRequest(key=b"tenant/1", range_end=b"tenant/5"))
         harm = [deletion, _put(b"tenant/7", b"changed"), _put(b"tenant/new", b"")]
-        with self._cluster.endpoint().sync_channel() as channel:
+        with sync_channel(self._cluster.endpoint()) as channel:
             rpc.KVStub(channel).Txn(rpc.TxnRequest(success=harm), timeout=5)
         request = json.dumps({"point": self._point, "prefixes": ["tenant/"], "id": self._made})
         self._cluster.request("restore-keys", request)
@@ -47,7 +48,7 @@ class KeyRestores:
         if status.get("request") != self._request or status["phase"] in ("Preparing", "Restoring"):
             return False
         if status["phase"] == "Succeeded":
-            with self._cluster.endpoint().sync_channel() as channel:
+            with sync_channel(self._cluster.endpoint()) as channel:
                 found = rpc.KVStub(channel).Range(rpc.RangeRequest(**_RANGE), timeout=5).kvs
             if (record := self._cluster.status["record"])["epoch"] == status["epoch"] and "swap" not in record:
                 self.checked += 1

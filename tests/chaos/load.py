@@ -9,6 +9,7 @@ from itertools import count
 import grpc
 from aetcd import rpc
 
+from common.etcd.channels import sync_channel
 from tests.chaos.history import Operation
 
 _TIMEOUT = 3
@@ -32,7 +33,7 @@ class Load:
     def _repeat(self, work):
         while not self._done.wait(0.2):
             try:
-                with self._endpoint.sync_channel() as channel:  # a new one may lead to another member
+                with sync_channel(self._endpoint) as channel:  # a new one may lead to another member
                     for _ in range(25):
                         if self._done.wait(0.4):
                             return

@@ -17,7 +17,8 @@ from aetcd import rpc
 from backup.format.bolt import Database, write_snapshot
 from backup.restore import scratch
 from backup.restore.replay import UNANSWERED_TTL
-from common.etcd.client import Endpoint
+from common.etcd.channels import sync_channel
+from common.etcd.endpoint import Endpoint
 from common.etcd.members import quorum
 from sandbox.registry import NODES
 from tests.chaos import faults
@@ -256,7 +257,7 @@ class Run:
                 scratch.restore("3.7", snapshot, data)
                 if "auth" in self.variant.security:
                     data = _without_auth(snapshot)
-                with scratch.scratch_etcd("3.7", data) as address, Endpoint(address).sync_channel() as channel:
+                with scratch.scratch_etcd("3.7", data) as address, sync_channel(Endpoint(address)) as channel:
                     reply = rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"w/", range_end=b"w0", keys_only=True))
             self._compare(
                 f"backup {backup.name}", {kv.key.decode() for kv in reply.kvs}, restores, reply.header.revision

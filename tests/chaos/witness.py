@@ -7,7 +7,8 @@ from contextlib import suppress
 import grpc
 from aetcd import rpc
 
-from common.etcd.client import Endpoint
+from common.etcd.channels import sync_channel
+from common.etcd.endpoint import Endpoint
 from common.etcd.members import quorum
 from common.kube.pods import container_status
 from tests.chaos.faults import Blindness, has_recovered
@@ -105,6 +106,6 @@ def _ended(pod, later):
 
 def _serves(pod, cluster):
     endpoint = Endpoint(f"{pod['status'].get('podIP')}:2379", f"{cluster.name}.{cluster.namespace}.svc", cluster.access)
-    with endpoint.sync_channel() as channel, suppress(grpc.RpcError):
+    with sync_channel(endpoint) as channel, suppress(grpc.RpcError):
         return bool(rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"truth"), timeout=2))
     return False

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from common.units import now
+from common.system import CLOCK
 from sandbox.layout import NODE_IP
 from tests.support.node import EtcdCluster, firewall, get, kubectl, wait
 
@@ -62,7 +62,7 @@ def test_members_whose_names_resolve_late_form_a_cluster_unaided(cluster):
     with firewall("prerouting", f"ip daddr {late} drop", priority=-300):
         cluster.apply(podTemplate={"spec": dns})
         since = datetime.fromisoformat(cluster.wait_for("Ready", "False", "Starting")["lastTransitionTime"])
-        wait(lambda: now() > since + SLOW_DNS)
+        wait(lambda: CLOCK.now() > since + SLOW_DNS)
         assert cluster.condition("Ready")["reason"] == "Starting"
     with firewall("prerouting", f"ip daddr {late} dnat to {NODE_IP}", kind="nat", priority=-101):
         assert cluster.settled().status["record"]["epoch"].startswith("1-")

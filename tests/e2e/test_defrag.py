@@ -8,6 +8,7 @@ import pytest
 from aetcd import rpc
 
 from common.api.names import SERVING
+from common.etcd.channels import sync_channel
 from common.kube.pods import container_status
 from tests.support.node import kill_controller, wait
 
@@ -17,7 +18,7 @@ SMALL = {"quota-backend-bytes": 16 * MIB}
 
 def write(cluster, keys):
     """False once NOSPACE refuses a write."""
-    with cluster.endpoint().sync_channel() as channel:
+    with sync_channel(cluster.endpoint()) as channel:
         try:
             for key in keys:
                 rpc.KVStub(channel).Put(rpc.PutRequest(key=key, value=os.urandom(MIB // 8)), 60, wait_for_ready=True)

@@ -14,7 +14,8 @@ import yaml
 from aetcd import rpc
 
 from common.api.names import INSTANCE, SERVING
-from common.etcd.client import Access
+from common.etcd.channels import sync_channel
+from common.etcd.endpoint import Access
 from common.etcd.versions import DEFAULT
 from common.kube.pods import container_status, etcd_flags, is_ready
 from sandbox.cache import CHECKOUT
@@ -158,7 +159,7 @@ def test_empty_pvcs_of_the_aenix_operator_give_an_ordinary_new_cluster(cluster):
 def test_the_aenix_spelling_of_an_import_works_and_a_pvc_is_refused(cluster):
     old = sources.plain(cluster.namespace, size=1)
     old.put("imported")
-    with old.endpoint().sync_channel() as channel:
+    with sync_channel(old.endpoint()) as channel:
         file = b"".join(part.blob for part in rpc.MaintenanceStub(channel).Snapshot(rpc.SnapshotRequest()))
     sandbox_location(cluster).store.put(key := f"{cluster.namespace}/main/old one.db", file)
     cluster.apply(replicas=1, bootstrap={"restore": {"source": {"pvc": {"claimName": "snapshots"}}}})
@@ -298,7 +299,7 @@ def test_tls_and_a_login_by_certificate_can_be_asked_for_at_once(cluster):
     cluster.patch(security=cluster.lock(pki.authority("ca"))).settled()
     assert "kept" in cluster.keys() and cluster.status["record"]["auth"]
     with (
-        cluster.endpoint().__class__(cluster.endpoint().address).sync_channel() as channel,
+        sync_channel(cluster.endpoint().__class__(cluster.endpoint().address)) as channel,
         pytest.raises(grpc.RpcError),
     ):
         rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"kept"), timeout=2)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from cryptography import x509
 
-from common.etcd.client import Access
+from common.etcd.endpoint import Access
 from sandbox import layout
 from sandbox.cache import CHECKOUT
 from sandbox.shell import call

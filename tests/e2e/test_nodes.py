@@ -9,6 +9,7 @@ import grpc
 import pytest
 from aetcd import rpc
 
+from common.etcd.channels import sync_channel
 from sandbox import workers
 from tests.support.node import OPERATOR, EtcdCluster, firewall, get, kubectl, wait
 from tests.support.workers import at_most_one_down, drain, each, is_ready, repair, retire, stop_until_noticed
@@ -44,7 +45,7 @@ def replaced(cluster, member, ids):
 
 
 def serves(cluster, member):
-    with cluster.endpoint(member).sync_channel() as channel, suppress(grpc.RpcError):
+    with sync_channel(cluster.endpoint(member)) as channel, suppress(grpc.RpcError):
         return bool(rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"any"), timeout=3))
     return False
 

@@ -3,7 +3,8 @@
 import pytest
 from aetcd import rpc
 
-from common.units import now
+from common.etcd.channels import sync_channel
+from common.system import CLOCK
 from tests.support.apiserver import api_server
 from tests.support.backups import all_segments, new_keys, sandbox_location
 from tests.support.node import EtcdCluster, get, kill_controller, wait
@@ -110,7 +111,7 @@ def test_rebuild_clone_and_import(cluster, new_namespace):
     cluster.apply(**manifest).settled().put("kept")
     original = cluster.finished("backup", "now")["lastKey"]
     imported = EtcdCluster(cluster.namespace, "imported")
-    with cluster.endpoint().sync_channel() as channel:
+    with sync_channel(cluster.endpoint()) as channel:
         snapshot = b"".join(reply.blob for reply in rpc.MaintenanceStub(channel).Snapshot(rpc.SnapshotRequest()))
     sandbox_location(cluster).store.put(f"{cluster.namespace}/snapshot.db", snapshot)
     source = {"point": f"s3://backups/{cluster.namespace}/snapshot.db", "s3": cluster.s3()}
@@ -133,7 +134,7 @@ def test_an_older_backup_takes_the_password_of_today(cluster):
     backup = {"s3": cluster.s3(), "continuous": {"interval": "1s"}}
     cluster.apply(replicas=1, security=security, backup=backup).settled()
     name = cluster.finished("backup", "now")["lastName"]
-    with cluster.endpoint().sync_channel() as channel:
+    with sync_channel(cluster.endpoint()) as channel:
         change = rpc.AuthUserChangePasswordRequest(name="root", password="new")
         rpc.AuthStub(channel).UserChangePassword(change, metadata=[("token", token("old"))])
     cluster.patch(security={"rootPasswordSecret": cluster.secret("new", password="new")}).settled()
@@ -156,7 +157,7 @@ def test_a_running_kube_apiserver_shows_deleted_objects_again(cluster, tmp_path)
         # A change has the time at which the log saw it, so wait until it has seen these.
         revision = cluster.put("marker")
         wait(lambda: any(segment.last >= revision for segment in all_segments(sandbox_location(cluster).catalog())))
-        time = now()
+        time = CLOCK.now()
         server.kubectl("-n", "shop", "delete", "configmaps", "--all")
         assert names() == []
         restore(cluster, time.isoformat())

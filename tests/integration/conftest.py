@@ -2,7 +2,7 @@ import pytest
 
 from common.api.cluster import Cluster
 from common.api.names import API_VERSION
-from common.kube.client import Kube
+from common.kube.http import connect
 from tests.support.apiserver import api_server
 
 
@@ -14,7 +14,7 @@ def apiserver(tmp_path_factory):
 
 @pytest.fixture
 async def kube(apiserver):
-    kube = await Kube.connect(kubeconfig=apiserver.kubeconfig)
+    kube = await connect(kubeconfig=apiserver.kubeconfig)
     yield kube
     await kube.close()
 

@@ -10,12 +10,13 @@ from common.api.status import BackupStatus, Status
 from common.kube.errors import kube_error
 from common.kube.lease import Lease
 from common.kube.report import ConditionUpdate, Owner, report
-from common.units import now
+from common.system import CLOCK
 from controllers.backup_schedule.snapshots.status import OWNER
 from controllers.cluster import CONTROLLER
 from controllers.cluster.backup_watch import BACKUP_OWNER
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
+from tests.support.ports import ports
 
 BACKUP = {"s3": {"bucket": "backups"}}
 BACKED_UP = ConditionUpdate("BackupReady", True, "BackedUp", "The newest backup is one.")
@@ -33,7 +34,15 @@ class Install:
         self.contexts = []
 
     def manage(self, cluster):
-        ctx = Context(cluster, CONTROLLER.loops[0].owner, self.settings, self.kube, None, None, self.shared)
+        ctx = Context(
+            cluster,
+            CONTROLLER.loops[0].owner,
+            self.settings,
+            ports(self.kube, clock=Mock(monotonic=self.clock, now=CLOCK.now)),
+            None,
+            None,
+            self.shared,
+        )
         self.contexts.append(ctx)
 
     async def run(self, minutes, leading=""):
@@ -55,7 +64,6 @@ class Install:
 @pytest.fixture
 def install(kube, namespace, monkeypatch):
     clock = Mock(return_value=1000)
-    monkeypatch.setattr("controllers.cluster.backup_watch.time", Mock(monotonic=clock))
     monkeypatch.setattr("controllers.cluster.reconcile", AsyncMock())
     return Install(kube, namespace, clock)
 
@@ -64,7 +72,7 @@ def install(kube, namespace, monkeypatch):
 async def backed_up(kube, install, create_cluster):
     cluster = await create_cluster(backup=BACKUP)
     cluster = await report(kube, cluster, OWNER, BackupStatus(last_name="one"), [BACKED_UP])
-    cluster = await report(kube, cluster, DRILL, BackupStatus(last_drill_time=now()), [])
+    cluster = await report(kube, cluster, DRILL, BackupStatus(last_drill_time=CLOCK.now()), [])
     install.manage(cluster)
     return cluster
 

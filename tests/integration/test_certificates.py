@@ -12,9 +12,11 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, paddin
 
 from backup.restore.scratch import free_ports
 from common.api.cluster import Cluster
-from common.etcd.client import Access, Endpoint
+from common.etcd.channels import sync_channel
+from common.etcd.endpoint import Access, Endpoint
 from common.kube.credentials import CABundle, Credentials, KeyPair
-from controllers.cluster.tls.certificates import certificate_faults
+from common.system import CLOCK
+from controllers.cluster.security.certificates.faults import certificate_faults
 from tests.support import pki
 from tests.support.etcd import Member
 from tests.support.waiting import eventually
@@ -144,7 +146,9 @@ CASES = {
 def fault(side, secret):
     identity = KeyPair(side, secret["tls.crt"].encode(), secret["tls.key"].encode())
     credentials = Credentials(**{side: identity, f"{side}_trust": CABundle(side, "", "", secret["ca.crt"].encode())})
-    return certificate_faults(Cluster({"metadata": {"name": "main", "namespace": "default"}}), credentials).get(0, "")
+    return certificate_faults(
+        Cluster({"metadata": {"name": "main", "namespace": "default"}}), credentials, CLOCK.now()
+    ).get(0, "")
 
 
 def shakes_hands(member, server, client):
@@ -152,7 +156,7 @@ def shakes_hands(member, server, client):
         (draft := member.log.parent / "draft").write_text(server[name])
         draft.replace(draft.with_name(name))
     access = Access(server["ca.crt"].encode(), client["tls.crt"].encode(), client["tls.key"].encode())
-    with Endpoint(member.address, HOST, access).sync_channel() as channel:
+    with sync_channel(Endpoint(member.address, HOST, access)) as channel:
         try:
             return bool(rpc.MaintenanceStub(channel).Status(rpc.StatusRequest(), timeout=30))
         except grpc.RpcError:

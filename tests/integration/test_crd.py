@@ -11,6 +11,7 @@ from common.api.record import Record
 from common.cron import parse_schedule
 from common.kube.credentials import Credentials
 from common.kube.errors import KubeError
+from common.system import CLOCK
 from controllers.cluster.observe.spec import read_spec
 from controllers.cluster.resources.budget import budget
 from controllers.cluster.resources.services import client_service, headless_service
@@ -186,7 +187,7 @@ def test_a_manifest_is_taken_and_so_is_all_that_is_made_of_it(apiserver, file):
         stored = taken(item)
         if item["kind"] == "EtcdCluster":
             cluster = Cluster(stored)
-            desired = read_spec(cluster, Credentials(), Settings("me", "agent"))
+            desired = read_spec(cluster, Credentials(), Settings("me", "agent"), CLOCK.now())
             record = Record(version=str(desired.version or "v3.6.18"), image="etcd", gate_image="agent", size=3)
             record = record.model_copy(update={"volume_size": desired.volume_size})
             made = [stateful_set(cluster, record, Credentials()), budget(cluster, record)]

@@ -5,6 +5,7 @@ import os
 import grpc
 import pytest
 
+from common.etcd.channels import GRPC
 from common.etcd.client import Client
 from common.kube.lease import LeaseLost
 from defrag import calls
@@ -27,7 +28,7 @@ def lost():
 async def test_every_member_is_compacted_and_defragmented_and_the_alarm_cleared(tmp_path, version):
     with etcd_cluster(tmp_path, version, 3, [f"--quota-backend-bytes={QUOTA}"]) as members:
         fill(members[0])
-        clients = [Client(member.endpoint) for member in members]
+        clients = [Client(member.endpoint, GRPC) for member in members]
         revision = members[0].revision()
         for client in clients:
             assert await client.peers(), "a member under NOSPACE counts as healthy"
@@ -49,7 +50,7 @@ async def test_a_caller_that_lost_its_lease_changes_nothing(tmp_path):
     with etcd_cluster(tmp_path) as (member,):
         first, last = member.put(b"key", b"old"), member.put(b"key", b"new")
         with pytest.raises(LeaseLost):
-            await calls.defragment(Client(member.endpoint), last, None, lost)
+            await calls.defragment(Client(member.endpoint, GRPC), last, None, lost)
         assert member.contents(first)[0].value == b"old"
 
 
@@ -57,6 +58,6 @@ async def test_a_caller_that_lost_its_lease_changes_nothing(tmp_path):
 async def test_after_a_compaction_the_size_in_use_is_that_of_the_live_data(tmp_path, version):
     with etcd_cluster(tmp_path, version, flags=[f"--quota-backend-bytes={QUOTA}"]) as (member,):
         fill(member)
-        client = Client(member.endpoint)
+        client = Client(member.endpoint, GRPC)
         await calls.compact(client, member.revision())
         assert (await client.state()).db_size_in_use < QUOTA / 10

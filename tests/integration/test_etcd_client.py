@@ -1,5 +1,6 @@
 import pytest
 
+from common.etcd.channels import GRPC
 from common.etcd.client import Client
 from tests.support.etcd import etcd_cluster
 
@@ -8,7 +9,7 @@ from tests.support.etcd import etcd_cluster
 async def test_an_idle_entry_moves_the_log_and_not_the_revision(tmp_path, version):
     with etcd_cluster(tmp_path, version) as (member,):
         member.put(b"key")
-        client = Client(member.endpoint)
+        client = Client(member.endpoint, GRPC)
         before = await client.state()
         for _ in range(10):  # more than etcd adds by itself after its start
             await client.add_idle_entry()

@@ -8,9 +8,11 @@ from aetcd import rpc
 
 from agent import wal
 from agent.gate import Gate
+from agent.tools import PodTools
 from agent.volume import Volume, read_marker, write_marker
 from backup.restore.scratch import free_ports, scratch_etcd
-from common.etcd.client import Endpoint
+from common.etcd.channels import sync_channel
+from common.etcd.endpoint import Endpoint
 from common.etcd.logs import corruption_in
 from common.gate import DataDirMarker, GateConfig, Permit
 from sandbox import tools
@@ -34,7 +36,7 @@ def volume(tmp_path, monkeypatch):
 
 @pytest.fixture
 def gate(volume, tmp_path):
-    return Gate(volume, "m-0", "uid", tmp_path / "no-secret")
+    return Gate(volume, "m-0", "uid", PodTools(volume, "m-0", tmp_path / "no-secret"))
 
 
 def give_data(volume, epoch="1-a"):
@@ -52,7 +54,7 @@ def built(gate, permit):
 
 
 def served(series, data_dir):
-    with scratch_etcd(series, data_dir) as address, Endpoint(address).sync_channel() as channel:
+    with scratch_etcd(series, data_dir) as address, sync_channel(Endpoint(address)) as channel:
         return rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"\0", range_end=b"\0"))
 
 
@@ -94,7 +96,7 @@ def test_a_log_that_cannot_be_listed_is_not_taken_for_an_empty_volume(gate, volu
 
 @pytest.mark.parametrize("has_keys", [True, False])
 def test_a_database_without_a_log_or_a_marker_is_someones_data_unless_it_is_blank(gate, volume, tmp_path, has_keys):
-    with scratch_etcd("3.6", volume.data) as address, Endpoint(address).sync_channel() as channel:
+    with scratch_etcd("3.6", volume.data) as address, sync_channel(Endpoint(address)) as channel:
         if has_keys:
             rpc.KVStub(channel).Put(rpc.PutRequest(key=b"precious"))
             eventually(lambda: b"precious" in (volume.data / "member/snap/db").read_bytes())
@@ -174,8 +176,11 @@ def test_data_of_another_namespace_or_name_is_held_whatever_its_config_and_its_m
 ):
     built(gate, Permit("2-b", "empty", series=series, founders="m-0=https://m-0.m-headless.production.svc:2380"))
     for name, namespace in (("m-0", "copy"), ("other-0", "production")):
-        assert Gate(volume, name, "uid", tmp_path, namespace).attempt(NEXT, None).copied_from == "production/m"
-    assert Gate(volume, "m-0", "uid", tmp_path, "production").attempt(NEXT, None) is None
+        assert (
+            Gate(volume, name, "uid", PodTools(volume, name, tmp_path), namespace).attempt(NEXT, None).copied_from
+            == "production/m"
+        )
+    assert Gate(volume, "m-0", "uid", PodTools(volume, "m-0", tmp_path), "production").attempt(NEXT, None) is None
 
 
 def survivor(tmp_path, volume, series):
@@ -271,7 +276,7 @@ def test_unmarked_data_is_adopted_only_for_a_named_member_of_this_very_cluster(
     url = "https://m-0.m-headless.team.svc:2380"
     with scratch_etcd("3.5", volume.data, f"--initial-cluster=scratch={url}", f"--initial-advertise-peer-urls={url}"):
         pass
-    gate = Gate(volume, "m-0", "uid", tmp_path / "no-secret", namespace)
+    gate = Gate(volume, "m-0", "uid", PodTools(volume, "m-0", tmp_path / "no-secret"), namespace)
     found = gate.attempt(CURRENT, None)
     assert (found.disk, found.adoptable) == ("foreign", namespace == "team")
     assert found.series == ("3.5" if found.adoptable else "")
@@ -286,7 +291,7 @@ def test_a_learner_may_restart_on_data_that_names_only_the_source(volume, tmp_pa
     url = "http://old-0.old-headless.team.svc:2380"
     with scratch_etcd("3.6", volume.data, f"--initial-cluster=scratch={url}", f"--initial-advertise-peer-urls={url}"):
         write_marker(volume.data, DataDirMarker("line", "1-a"))
-    gate = Gate(volume, "m-0", "uid", tmp_path / "no-secret", namespace)
+    gate = Gate(volume, "m-0", "uid", PodTools(volume, "m-0", tmp_path / "no-secret"), namespace)
     assert (gate.attempt(GateConfig("line", "1-a", joining=joining), None) is None) == passes
 
 

@@ -11,14 +11,18 @@ from aetcd.rpc import auth_pb2, rpc_pb2
 
 from backup.restore.scratch import free_ports
 from common.api.cluster import Cluster
-from common.etcd.client import Client, Clients, Endpoint
+from common.etcd.channels import GRPC
+from common.etcd.client import Client, Clients
+from common.etcd.endpoint import Endpoint
 from common.etcd.errors import EtcdError
 from common.etcd.target import Probe
 from common.kube.credentials import CABundle, Credentials, KeyPair
+from common.system import CLOCK, RANDOMNESS
 from controllers.cluster.act.auth import follow_password, set_auth
 from controllers.runtime.context import Context
 from tests.support import pki
 from tests.support.etcd import Member
+from tests.support.ports import ports
 from tests.support.waiting import until
 
 CA = pki.authority("ca")
@@ -43,7 +47,7 @@ async def by_certificate(request, tmp_path):
     member.flags += [f"--cert-file={tmp_path}/tls.crt", f"--key-file={tmp_path}/tls.key", "--client-cert-auth"]
     member.flags += [f"--trusted-ca-file={tmp_path}/ca.crt", "--heartbeat-interval=10", "--election-timeout=100"]
     member.start()
-    client = Client(Endpoint(member.address, "etcd", ROOT.access(CA)))
+    client = Client(Endpoint(member.address, "etcd", ROOT.access(CA)), GRPC)
 
     async def serves():
         with suppress(EtcdError):
@@ -57,7 +61,7 @@ async def by_certificate(request, tmp_path):
 
 
 async def make_root_without_password(client, enable=True):
-    await set_auth(client, False)
+    await set_auth(client, False, RANDOMNESS)
     with suppress(EtcdError):
         await auth(client, "UserDelete", name="root")
     await auth(client, "UserAdd", name="root", options=auth_pb2.UserAddOptions(no_password=True))
@@ -67,7 +71,7 @@ async def make_root_without_password(client, enable=True):
 
 
 def with_password(client, password):
-    return Client(replace(client.endpoint, access=replace(client.endpoint.access, password=password)))
+    return Client(replace(client.endpoint, access=replace(client.endpoint.access, password=password)), GRPC)
 
 
 def controller(client, password, enabled=True, pair=ROOT):
@@ -76,7 +80,7 @@ def controller(client, password, enabled=True, pair=ROOT):
     cluster = Cluster(
         {"metadata": {"name": "main", "namespace": "a"}, "spec": spec, "status": {"record": {"auth": True}}}
     )
-    context = Context(cluster, None, None, Mock(guards=()), Clients(), None, {})
+    context = Context(cluster, None, None, ports(Mock()), Clients(GRPC, CLOCK), None, {})
     trust, identity = CABundle("ca", "", "", CA.crt.encode()), KeyPair("client", pair.crt.encode(), pair.key.encode())
     context.credentials = AsyncMock(return_value=Credentials(None, None, identity, None, trust, trust, password))
     context.probe = AsyncMock(return_value=[Probe("main-0", with_password(client, password))])
@@ -125,7 +129,7 @@ async def test_a_successor_finishes_from_any_point(by_certificate, password):
 
 async def test_turning_authentication_on_gives_the_password_to_a_root_that_has_none(by_certificate):
     await make_root_without_password(by_certificate, enable=False)
-    await set_auth(client := with_password(by_certificate, "new"), True)
+    await set_auth(client := with_password(by_certificate, "new"), True, RANDOMNESS)
     assert await client.root_metadata()
 
 

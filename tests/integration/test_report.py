@@ -6,7 +6,7 @@ from common.api.cluster import Cluster
 from common.api.status import BackupStatus, DefragStatus
 from common.kube.errors import KubeError
 from common.kube.report import ConditionUpdate, Owner, report
-from common.units import now
+from common.system import CLOCK
 
 BACKUP = Owner("backup", ("backup.lastName", "backup.nextTime"), ("BackupReady",))
 DEFRAG = Owner("defrag", ("defrag.reclaimedBytes",), ("DefragReady", "SpaceAvailable"))
@@ -47,7 +47,7 @@ async def test_an_owner_keeps_what_it_does_not_mention_and_removes_what_it_drops
 
 async def test_the_same_report_again_writes_nothing(kube, create_cluster):
     fields, updates = (
-        BackupStatus(next_time=now()),
+        BackupStatus(next_time=CLOCK.now()),
         [ConditionUpdate("BackupReady", False, "Denied", "403", warning=True)],
     )
     cluster = await create_cluster()

@@ -10,14 +10,18 @@ from aetcd.rpc import auth_pb2
 
 from common.api.cluster import Cluster
 from common.errors import SpecError
-from common.etcd.client import Access, Client, Endpoint
+from common.etcd.channels import GRPC
+from common.etcd.client import Client
+from common.etcd.endpoint import Access, Endpoint
 from common.etcd.errors import LoginRefused
 from common.etcd.target import Probe
+from common.system import RANDOMNESS
 from controllers.cluster.act.auth import set_auth
-from controllers.cluster.users.reconcile import reconcile
+from controllers.cluster.security.users.reconcile import reconcile
 from controllers.runtime.context import Context
 from tests.integration.test_login import Killed, auth, killed_after
 from tests.support.etcd import etcd_cluster
+from tests.support.ports import ports
 
 SECRETS = {"first": b"one", "second": b"two\r\n"}
 
@@ -25,7 +29,9 @@ SECRETS = {"first": b"one", "second": b"two\r\n"}
 @pytest.fixture(params=["3.5", "3.7"])
 async def root(request, tmp_path):
     with etcd_cluster(tmp_path, request.param) as (member,):
-        await set_auth(client := Client(Endpoint(member.address, access=Access(password="root"))), True)
+        await set_auth(
+            client := Client(Endpoint(member.address, access=Access(password="root")), GRPC), True, RANDOMNESS
+        )
         yield client
 
 
@@ -42,7 +48,7 @@ def controller(root, *users):
 
     spec, record = {"security": {"enableAuth": True, "users": users}}, {"auth": True, "epoch": "1-a"}
     cluster = Cluster({"metadata": {"name": "main", "namespace": "a"}, "spec": spec, "status": {"record": record}})
-    context = Context(cluster, None, None, Mock(guards=(), secret=secret), None, None, {})
+    context = Context(cluster, None, None, ports(Mock(secret=secret)), None, None, {})
     context.probe = AsyncMock(return_value=[Probe("main-0", root, peers=())])
     context.event, context.report = AsyncMock(), AsyncMock()
     return context

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from aetcd import rpc
 
 from backup.restore.planning import login_for
-from common.etcd.client import Access
-from common.units import now
+from common.etcd.endpoint import Access
+from common.system import CLOCK
 from tests.support.backups import plan, restored, sandbox_location
 from tests.support.node import wait
 from tests.support.plugin import plugin_json
@@ -65,7 +65,7 @@ class Archive:
         """Makes the write that has just been made a point, by revision and by time. Returns the first."""
         assert self.note() == revision
         self._wait_for(revision)  # a change has the time at which the log saw it
-        self.points |= dict.fromkeys((f"rev:{revision}", now().isoformat(), "latest"), self._states[revision])
+        self.points |= dict.fromkeys((f"rev:{revision}", CLOCK.now().isoformat(), "latest"), self._states[revision])
         return f"rev:{revision}"
 
     def restore(self, point):

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from botocore.exceptions import ClientError
 
-from common.units import now
+from common.system import CLOCK
 from sandbox.cache import CHECKOUT
 from tests.support.s3 import S3, proxy
 
@@ -101,7 +101,7 @@ class Aws(S3):
             head = self.client.head_object(Bucket=bucket, Key=key, VersionId=version)
         except ClientError:  # a delete marker
             return False
-        return head.get("ObjectLockRetainUntilDate", now()) > now()
+        return head.get("ObjectLockRetainUntilDate", CLOCK.now()) > CLOCK.now()
 
 
 @contextmanager

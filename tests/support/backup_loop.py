@@ -11,9 +11,11 @@ from common.api.cluster import Cluster
 from common.api.requests import PointOptions
 from common.api.status import BackupStatus
 from common.backoff import Backoff
-from common.etcd.client import Access, Clients
+from common.etcd.channels import GRPC
+from common.etcd.client import Clients
+from common.etcd.endpoint import Access
 from common.etcd.target import Target, TargetMember
-from common.units import now
+from common.system import CLOCK
 from controllers.backup_schedule import changelog, sealing
 from controllers.backup_schedule.restore import resolving
 from controllers.backup_schedule.snapshots import observe
@@ -22,6 +24,7 @@ from controllers.backup_schedule.snapshots.status import OWNER
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE
+from tests.support.ports import ports
 
 
 class BackupLoop:
@@ -65,8 +68,8 @@ class BackupLoop:
     async def seal(self, cause):
         """As the cluster controller asks for it before a restore or a hibernation. The writes stay fenced."""
         record = self.raw["status"]["record"]
-        swap = {"epoch": "99-next", "source": "backup", "since": now()} if cause == "restore" else None
-        self.raw["status"]["record"] = record | {"seal": {"id": uuid4().hex, "since": now()}, "swap": swap}
+        swap = {"epoch": "99-next", "source": "backup", "since": CLOCK.now()} if cause == "restore" else None
+        self.raw["status"]["record"] = record | {"seal": {"id": uuid4().hex, "since": CLOCK.now()}, "swap": swap}
         try:
             ctx = self.context()
             return await sealing._seal(ctx, self.location, ctx.cluster.status.record.seal.id)
@@ -105,7 +108,7 @@ class BackupLoop:
 
     def context(self):
         kube = Mock(guards=())
-        ctx = Context(Cluster(self.raw), OWNER, Settings("me", "image"), kube, self._clients, None, self._shared)
+        ctx = Context(Cluster(self.raw), OWNER, Settings("me", "image"), ports(kube), self._clients, None, self._shared)
 
         async def report(patch=None, *updates, drop=(), owner=None):
             self.raw["status"]["backup"] = (self.status | (patch or BackupStatus())).dump()
@@ -120,7 +123,7 @@ class BackupLoop:
         return ctx
 
     def _start(self):
-        self._clients, self._shared = Clients(), {}
+        self._clients, self._shared = Clients(GRPC, CLOCK), {}
         self.ctx = self.context()
 
     async def _target(self):

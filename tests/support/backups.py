@@ -21,8 +21,9 @@ from backup.restore.planning import plan_for
 from backup.restore.seed import build
 from backup.store.bucket import Store
 from backup.store.s3 import Settings
+from common.etcd.channels import GRPC
 from common.etcd.client import Client
-from common.units import now
+from common.system import CLOCK
 from tests.support.etcd import etcd_cluster
 from tests.support.waiting import eventually
 
@@ -58,13 +59,15 @@ def position(location):
 
 
 def back_up(member, location, login=(), timeline=TIMELINE, lineage=LINEAGE, **origin):
-    backup = Snapshot(member.endpoint, login).take(location, Origin(timeline, **origin))
+    backup = Snapshot(Client(member.endpoint, GRPC), login).take(location, Origin(timeline, **origin))
     begin(location, timeline, lineage)
     return backup
 
 
 def plan(location, point="latest", minor="3.6", login=None, accepts_loss=False):
-    return plan_for(resolve(point, location.catalog(), Identity(), now()), location, "id", minor, login, accepts_loss)
+    return plan_for(
+        resolve(point, location.catalog(), Identity(), CLOCK.now()), location, "id", minor, login, accepts_loss
+    )
 
 
 @contextmanager
@@ -87,7 +90,7 @@ def archiving(members, location, interval=0.2, witnessed=True):
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
     async def start():
-        clients = [Source(Client(member.endpoint), witnessed) for member in members]
+        clients = [Source(Client(member.endpoint, GRPC), witnessed) for member in members]
 
         async def find():
             return clients

@@ -24,6 +24,7 @@ from backup.format.layout import (
 from backup.format.segments import Batch, pack
 from backup.store.bucket import Entry
 from backup.store.s3 import Settings
+from common.system import CLOCK
 
 START = datetime(2026, 1, 5, tzinfo=UTC)  # a Monday
 
@@ -51,6 +52,8 @@ def observation(minutes, unchanged_until, revision, auth, epoch="1"):
 
 class Bucket:
     """A store in memory. It counts the keys that its pages have carried, and the objects that were read."""
+
+    clock = CLOCK
 
     def __init__(self, objects):
         self.objects, self._keys, self.listed, self.read = objects, sorted(objects), 0, 0

@@ -5,12 +5,13 @@ from unittest.mock import AsyncMock, Mock
 
 from backup.restore.plan import Download, RestorePlan
 from common.api.cluster import Cluster
-from common.etcd.client import Access
+from common.etcd.endpoint import Access
 from common.etcd.target import Target
 from controllers.backup_schedule.snapshots.status import OWNER
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.catalogs import backup
+from tests.support.ports import ports
 
 FIRST, SECOND = backup(0, 10, continuous=True), backup(60, 100, continuous=True)
 PLAN = RestorePlan(id="1", minor="3.6", snapshot=Download(key="key"), backup=FIRST.name)
@@ -24,7 +25,7 @@ def context(record=None, namespace="team", shared=None, **status):
     spec = {"backup": {"s3": {"bucket": "b"}, "continuous": {}}, "storage": {"persistence": False}}
     cluster = Cluster({"metadata": metadata, "spec": spec, "status": {"record": record, **status}})
     settings = Settings("me", "image", max_backups=2)
-    ctx = Context(cluster, OWNER, settings, Mock(guards=()), None, None, {} if shared is None else shared)
+    ctx = Context(cluster, OWNER, settings, ports(Mock()), None, None, {} if shared is None else shared)
     ctx.report, ctx.event, ctx.refresh = AsyncMock(), AsyncMock(), AsyncMock()
     ctx.target = AsyncMock(return_value=Target((), Access()))
     ctx.maintenance = Mock(return_value=nullcontext())

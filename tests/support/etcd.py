@@ -11,7 +11,8 @@ import grpc
 from aetcd import rpc
 
 from backup.restore.scratch import free_ports
-from common.etcd.client import Endpoint
+from common.etcd.channels import sync_channel
+from common.etcd.endpoint import Endpoint
 from sandbox import tools
 from tests.support.waiting import eventually
 
@@ -24,7 +25,7 @@ class Member:
         self.binaries = tools.etcd(tools.ETCD_VERSIONS.get(version, version))
         self.address, self.peer_url = f"127.0.0.1:{ports[0]}", f"http://127.0.0.1:{ports[1]}"
         self.endpoint = Endpoint(self.address)
-        self.channel = self.endpoint.sync_channel()
+        self.channel = sync_channel(self.endpoint)
         self.kv, self.leases, self.auth = (
             rpc.KVStub(self.channel),
             rpc.LeaseStub(self.channel),

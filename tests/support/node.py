@@ -20,7 +20,8 @@ import urllib3
 from aetcd import rpc
 
 from common.api.names import API_VERSION, GROUP, INSTANCE
-from common.etcd.client import Access, Endpoint
+from common.etcd.channels import sync_channel
+from common.etcd.endpoint import Access, Endpoint
 from common.kube.client import api_version, plural
 from common.kube.pods import container_status, pod_address
 from sandbox.layout import CONTROL_PLANE, IPV6, WORKERS
@@ -303,7 +304,7 @@ class EtcdCluster:
         return Endpoint(f"[{ip}]:2379" if ":" in ip else f"{ip}:2379", f"{service}.{self.namespace}.svc", self.access)
 
     def call(self, stub, method, request, member=None):
-        with self.endpoint(member).sync_channel() as channel:
+        with sync_channel(self.endpoint(member)) as channel:
             metadata = login(channel, self.access, timeout=60, wait_for_ready=True)
             return getattr(stub(channel), method)(request, timeout=60, wait_for_ready=True, metadata=metadata)
 
@@ -333,7 +334,7 @@ class EtcdCluster:
         def write():
             numbers = count()
             while not done.wait(0.05):
-                with endpoint.sync_channel() as channel, suppress(grpc.RpcError):
+                with sync_channel(endpoint) as channel, suppress(grpc.RpcError):
                     while not done.wait(0.1):
                         key = f"{prefix}/{next(numbers)}"
                         rpc.KVStub(channel).Put(rpc.PutRequest(key=key.encode()), timeout=2)

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, paddin
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from common.etcd.client import Access
-from common.units import now
+from common.etcd.endpoint import Access
+from common.system import CLOCK
 
 SERVER, CLIENT = ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH
 _EDWARDS = (ed25519.Ed25519PrivateKey, ed448.Ed448PrivateKey)
@@ -64,7 +64,7 @@ def _make(common_name, issuer, extensions, days=(-1, 90), key=None, extra=(), cr
         name,
         key.public_key(),
         x509.random_serial_number(),
-        *(now().replace(tzinfo=None) + timedelta(days=offset) for offset in days),
+        *(CLOCK.now().replace(tzinfo=None) + timedelta(days=offset) for offset in days),
     )
     for extension in (*extensions, *extra, *critical):
         builder = builder.add_extension(extension, critical=extension in critical)

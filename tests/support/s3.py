@@ -24,7 +24,7 @@ from moto.server import ThreadedMotoServer
 
 from backup.restore.scratch import free_ports
 from backup.store.s3 import Settings
-from common.units import now
+from common.system import CLOCK
 from sandbox import tools
 from tests.support.waiting import eventually
 
@@ -216,7 +216,9 @@ def dripping(head=b"", drop=b"x", pause=10.0, host="127.0.0.1", certificate=None
 def self_signed(path, *names):
     """Writes a certificate for 127.0.0.1 and these names with its key, and returns the certificate."""
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=store")
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now() - timedelta(1), now() + timedelta(1))
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, CLOCK.now() - timedelta(1), CLOCK.now() + timedelta(1)
+    )
     address = x509.SubjectAlternativeName(
         [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), *map(x509.DNSName, names)]
     )

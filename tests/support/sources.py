@@ -9,7 +9,7 @@ from aetcd.rpc import rpc_pb2
 from cryptography import x509
 
 from common.api.names import API_VERSION, INSTANCE, MANAGED
-from common.etcd.client import Access, Endpoint
+from common.etcd.endpoint import Access, Endpoint
 from common.etcd.versions import DEFAULT
 from common.kube.pods import pod_address
 from sandbox.layout import CONTROL_PLANE

@@ -14,7 +14,7 @@ from contextlib import suppress
 from common.api.status import Status
 from common.errors import OperatorError
 from common.kube.report import ConditionUpdate, Owner
-from controllers.runtime import host
+from controllers.runtime import process
 from controllers.runtime.context import Controller, Loop
 from controllers.runtime.settings import Settings
 
@@ -54,4 +54,4 @@ if __name__ == "__main__":
     logging.getLogger("etcd-operator").setLevel(logging.INFO)
     options = json.loads(sys.argv[1])
     loop = Loop(Owner("toy", ("observedGeneration",), ("Synchronized",)), reconcile, options.pop("deadline", 300))
-    asyncio.run(host.run([Controller("toy", (loop,))], Settings(agent_image="", **options)))
+    asyncio.run(process.run([Controller("toy", (loop,))], Settings(agent_image="", **options)))

@@ -7,6 +7,7 @@ from itertools import count
 import grpc
 from aetcd import rpc
 
+from common.etcd.channels import sync_channel
 from tests.support.node import login, wait
 
 
@@ -32,7 +33,7 @@ class Traffic:
 
     def _connected(self, work):
         while not self.done.wait(0.05):
-            with (endpoint := self.endpoint).sync_channel() as channel, suppress(grpc.RpcError):
+            with sync_channel(endpoint := self.endpoint) as channel, suppress(grpc.RpcError):
                 work(endpoint, channel, login(channel, endpoint.access, timeout=2))
 
     def _write(self, endpoint, channel, metadata):

@@ -11,7 +11,9 @@ from backup.restore.keys.writer import Writer, batches
 from backup.restore.plan import KeyCounts, RestorePlan, VerifyResult
 from common.api.key_request import KeyRequest
 from common.errors import OperatorError, PermanentError
-from common.etcd.client import Access, Client, Endpoint
+from common.etcd.channels import GRPC
+from common.etcd.client import Client
+from common.etcd.endpoint import Access, Endpoint
 from common.units import format_bytes
 
 _SLACK = 2  # etcd's pages can be half empty
@@ -42,7 +44,7 @@ async def _restore(plan: RestorePlan, directory: Path, counts: KeyCounts, show: 
         ca, certificate, key = (text.encode("latin-1") or None for text in (target.ca, target.certificate, target.key))
         access = Access(ca, certificate, key, target.password)
         members = zip_longest(target.addresses, target.names, fillvalue="")
-        clients = [Client(Endpoint(address, name, access), limit=-1) for address, name in members]
+        clients = [Client(Endpoint(address, name, access), GRPC, limit=-1) for address, name in members]
         writer, shown = Writer(clients, target.cluster_id, counts), 0.0
         for batch in batches(keys.writes()):
             if time.monotonic() > shown + 0.5:

@@ -10,7 +10,6 @@ from backup.format.layout import Fingerprint
 from backup.restore.plan import RestorePlan
 from backup.restore.planning import login_for, plan_for
 from common.etcd.errors import EtcdError
-from common.units import now
 from controllers.backup_schedule.drill import status
 from controllers.backup_schedule.drill.observe import running_drills
 from controllers.backup_schedule.drill.plan import RunDrill
@@ -55,7 +54,7 @@ async def release_slot(ctx: Context) -> None:
 async def _make_plan(ctx: Context, id: str) -> RestorePlan:
     location = await locator(ctx).own()
     catalog = await location.run(location.catalog)
-    point = await location.run(resolve, "latest", catalog, Identity.of(ctx.cluster), now())
+    point = await location.run(resolve, "latest", catalog, Identity.of(ctx.cluster), ctx.clock.now())
     # The manifest's hash ends at the snapshot. Only the live cluster has a hash of the changes after it.
     fingerprint = point.backup.fingerprint
     if (point.segments or not fingerprint) and point.backup.timeline == ctx.cluster.status.backup.timeline:

@@ -25,7 +25,7 @@ async def reconcile(ctx: Context) -> float | None:
             return 2
     except (BackupError, SpecError, ObjectRefused) as error:
         await status.report_failure(ctx, action.schedule, error)
-        backoff.fail()
+        backoff.fail(ctx.clock)
     await end_drill(ctx, job)
     return 0
 

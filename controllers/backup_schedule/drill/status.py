@@ -6,7 +6,7 @@ from common.api.status import BackupStatus
 from common.cron import Schedule
 from common.errors import OperatorError
 from common.kube.report import ConditionUpdate, Owner
-from common.units import now, timestamp
+from common.units import timestamp
 from controllers.backup_schedule import metrics
 from controllers.backup_schedule.drill.plan import ObservedState
 from controllers.runtime.context import Context
@@ -49,11 +49,13 @@ async def report_pass(ctx: Context, schedule: Schedule, plan: RestorePlan, resul
     else:
         message += "The checksum matches. The source had no hash to compare with."
     metrics.drill_duration.set(ctx.cluster, result.seconds)
-    patch = BackupStatus(next_drill_time=schedule.next_after(now()), last_drill_time=now())
+    patch = BackupStatus(next_drill_time=schedule.next_after(ctx.clock.now()), last_drill_time=ctx.clock.now())
     await ctx.report(patch, ConditionUpdate(VERIFIED, True, "DrillPassed", message))
 
 
 async def report_failure(ctx: Context, schedule: Schedule, error: OperatorError) -> None:
     """Unless the backup itself is at fault, the drill stays due and is tried again."""
-    patch = BackupStatus(next_drill_time=schedule.next_after(now())) if isinstance(error, BackupRefused) else None
+    patch = (
+        BackupStatus(next_drill_time=schedule.next_after(ctx.clock.now())) if isinstance(error, BackupRefused) else None
+    )
     await ctx.report(patch, ConditionUpdate(VERIFIED, False, "DrillFailed", str(error), warning=True))

@@ -46,8 +46,8 @@ async def reconcile(ctx: Context) -> float | None:
 async def _run(ctx: Context, job: VerifyJob, action: plan.Run) -> float:
     backoff: Backoff = ctx.notes.setdefault("backoff", Backoff(2, 30))
     backoff.reset_on_change(action.restore.id, ctx.cluster.generation)
-    if backoff.remaining:
-        return backoff.remaining
+    if backoff.remaining(ctx.clock):
+        return backoff.remaining(ctx.clock)
     try:
         await act.run(ctx, job, action.restore, backoff)
     except LeaseBusy as busy:
@@ -58,7 +58,7 @@ async def _run(ctx: Context, job: VerifyJob, action: plan.Run) -> float:
         await status.fail(ctx, status.current(ctx), str(error))
     except (BackupError, EtcdError, ObjectRefused) as error:
         await status.update(ctx, f"Trying again: {error}. To give up, remove the annotation.")
-        return backoff.fail()
+        return backoff.fail(ctx.clock)
     return 0.3
 
 

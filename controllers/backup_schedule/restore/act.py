@@ -170,7 +170,7 @@ async def _back_up_and_answer(ctx: Context, observed: ObservedState, plan: Resto
                 advice = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
                 raise BackupRefused(f"{cause}. {advice}") from None
             update = status.unprepared("Retrying", cause)
-            backoff.fail()
+            backoff.fail(ctx.clock)
     if plan.caveat and not observed.answer:
         await ctx.event("RestoreIncomplete", plan.caveat, warning=True)
     await ctx.report(status.answer(observed, plan, safety), update)

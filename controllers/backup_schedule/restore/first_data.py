@@ -11,7 +11,6 @@ from backup.errors import BackupError, ChoiceNeeded, Option
 from common.api.cluster import Cluster
 from common.api.requests import PointOptions, without_comment
 from common.digest import digest
-from common.units import now
 from controllers.backup_schedule.commands import bootstrap_command, patch_command
 
 _NO_OTHER_SOURCE = dict.fromkeys(("namespace", "name", "s3", "encryptionSecret", "source"))
@@ -38,7 +37,7 @@ def own_newest(cluster: Cluster, own: Catalog, has_other_source: bool) -> Restor
         cause = f"the source in spec.bootstrap.restore has itself been restored from {own.location.url} since"
         raise _own_or_source(cluster, own, cause)
     try:
-        return resolve("latest", own, Identity(), now())
+        return resolve("latest", own, Identity(), own.location.clock.now())
     except ChoiceNeeded as choice:
         commands = [Option(_own_command(cluster, own, point), meaning) for point, meaning in choice.options]
         raise SourceNeeded(choice.cause, commands) from None

@@ -1,7 +1,6 @@
 """Reads the saved plan of a restore."""
 
 from common.api.record import Restore
-from common.units import now
 from controllers.backup_schedule.jobs import VerifyJob
 from controllers.backup_schedule.restore.plan import ObservedState
 from controllers.backup_schedule.source import minor_of
@@ -14,4 +13,4 @@ async def observe(ctx: Context, job: VerifyJob, restore: Restore) -> ObservedSta
     if plan and (plan.id != restore.id or (restore.phase == "Preparing" and plan.minor != minor_of(ctx))):
         plan = None
     answer = answer if answer and answer.id == restore.id else None
-    return ObservedState(now(), restore, ctx.cluster.status.record.epoch, answer, plan)
+    return ObservedState(ctx.clock.now(), restore, ctx.cluster.status.record.epoch, answer, plan)

@@ -32,8 +32,8 @@ async def reconcile(ctx: Context) -> float | None:
         return None
     backoff: Backoff = ctx.notes.setdefault("backoff", Backoff(2, 30))
     backoff.reset_on_change(restore.id, ctx.cluster.generation)
-    if backoff.remaining:
-        return backoff.remaining
+    if backoff.remaining(ctx.clock):
+        return backoff.remaining(ctx.clock)
     try:
         return await _prepare(ctx, job, restore, backoff)
     except LeaseBusy as busy:
@@ -48,7 +48,7 @@ async def reconcile(ctx: Context) -> float | None:
             await job.clear()
     except (BackupError, EtcdError, ObjectRefused) as error:
         await ctx.report(Status(prepared=None), status.unprepared("Retrying", str(error)))
-    return backoff.fail()
+    return backoff.fail(ctx.clock)
 
 
 async def _prepare(ctx: Context, job: VerifyJob, restore: Restore, backoff: Backoff) -> float | None:
@@ -59,8 +59,8 @@ async def _prepare(ctx: Context, job: VerifyJob, restore: Restore, backoff: Back
         if not action or not (after := await act(ctx, job, observed, action, backoff)):
             break
         observed = after
-    if backoff.remaining:
-        return backoff.remaining
+    if backoff.remaining(ctx.clock):
+        return backoff.remaining(ctx.clock)
     return None if isinstance(action, plan.ReportVerified | plan.BackUpAndAnswer | None) else 0.5
 
 

@@ -13,8 +13,8 @@ from backup.restore.plan import Login
 from backup.restore.planning import login_for
 from common.api.record import Restore
 from common.api.requests import TIMELINE_OPTION, PointOptions
-from common.etcd.client import Access
-from common.units import exact, now, timestamp
+from common.etcd.endpoint import Access
+from common.units import exact, timestamp
 
 
 def same_state(location: Location, restore: Restore) -> RestorePoint:
@@ -31,7 +31,7 @@ def same_state(location: Location, restore: Restore) -> RestorePoint:
     option = f" {TIMELINE_OPTION}={restore.timeline}" if restore.timeline else ""
     for point in points:
         with suppress(BackupRefused):
-            state = resolve(point + option, catalog, Identity(), now())
+            state = resolve(point + option, catalog, Identity(), location.clock.now())
             same = (state.backup.name, timestamp(state.time)) == (restore.backup, restore.time)
             # Only the Job learns at which revision a snapshot without a log is.
             if same and state.revision <= restore.revision <= state.reached:

@@ -14,7 +14,6 @@ from common.api.requests import PointOptions
 from common.backoff import Backoff
 from common.etcd.errors import EtcdError
 from common.kube.lease import Priority
-from common.units import now
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.restore.plan import MAX_ATTEMPTS, keeps_trying
 from controllers.backup_schedule.source import NoLogin, NoSource
@@ -29,7 +28,7 @@ async def resolve_point(ctx: Context, text: str, location: Location, backoff: Ba
 
     async def find(time: datetime | None = None, present: int = 0) -> RestorePoint:
         identity = Identity.of(ctx.cluster)
-        return await location.run(lambda: resolve(text, location.catalog(), identity, time or now(), present))
+        return await location.run(lambda: resolve(text, location.catalog(), identity, time or ctx.clock.now(), present))
 
     is_fixed = isinstance(point, BackupName) and not point.with_log
     if is_fixed or not ctx.cluster.status.record.epoch:
@@ -42,7 +41,7 @@ async def resolve_point(ctx: Context, text: str, location: Location, backoff: Ba
             if not (state.lacks_users or is_open_ended):
                 return state
 
-    asked, standing = now(), await _standing(ctx, location)
+    asked, standing = ctx.clock.now(), await _standing(ctx, location)
     proof = standing.proof if standing else None
     if standing and standing.timeline and proof and not (proof.continues or proof.lagging):
         await _back_up(ctx, location, "fork" if proof.contradiction else "timeline")

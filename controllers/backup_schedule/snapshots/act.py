@@ -1,6 +1,5 @@
 """Carries out one action: lists and prunes the bucket, or takes a backup."""
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
@@ -18,7 +17,7 @@ from common.api.status import BackupStatus
 from common.errors import SpecError
 from common.etcd.errors import EtcdError
 from common.kube.lease import LeaseBusy
-from common.units import format_bytes, now
+from common.units import format_bytes
 from controllers.backup_schedule import changelog, metrics
 from controllers.backup_schedule.members import witness
 from controllers.backup_schedule.pacing import backup_slot
@@ -56,9 +55,9 @@ async def _check_history(ctx: Context, notes: Notes) -> None:
     known = {*timeline.header.witnesses, *ctx.cluster.status.backup.witnesses}
     running = {witness(timeline.id, member.process) for member in (await ctx.target()).members if member.process}
     notes.checks.reset_on_change(running, ctx.cluster.status.ready_replicas)
-    if running <= known or notes.checks.remaining:
+    if running <= known or notes.checks.remaining(ctx.clock):
         return
-    notes.checks.fail()  # a member that stays down never becomes a witness
+    notes.checks.fail(ctx.clock)  # a member that stays down never becomes a witness
     standing = await examine(ctx, notes.location)
     if not standing.goes_on:
         notes.unproven = standing.proof
@@ -85,12 +84,12 @@ async def _refresh_catalog(ctx: Context, notes: Notes) -> None:
             await _keep_log(ctx, notes, catalog, timeline)
     except BackupError as error:
         notes.store_error = str(error)
-        notes.listings.fail()
+        notes.listings.fail(ctx.clock)
         return
     if notes.summary and notes.summary.timeline and (not timeline or notes.summary.timeline.id != timeline.id):
         notes.unproven = None
     notes.summary, notes.store_error = summary, ""
-    notes.written_at_listing, notes.listed = written, now()
+    notes.written_at_listing, notes.listed = written, ctx.clock.now()
     notes.listings.reset()
     if newest := summary.newest:
         metrics.size.set(ctx.cluster, newest.stored_size)
@@ -99,13 +98,13 @@ async def _refresh_catalog(ctx: Context, notes: Notes) -> None:
     if summary.locked > ctx.cluster.status.backup.locked_backups:
         await ctx.event("BackupsLocked", status.locked_remark(summary.locked), warning=True)
     patch = status.newest_backup(observe(ctx, notes), location.key(newest) if newest else "")
-    await status.report(ctx, notes, patch | BackupStatus(lost_time=now()) if lost else patch)
+    await status.report(ctx, notes, patch | BackupStatus(lost_time=ctx.clock.now()) if lost else patch)
 
 
 async def _claim(ctx: Context, catalog: Catalog, identity: Identity) -> None:
     """Tells a rebuild, and whoever else writes here, that this cluster has not gone."""
     location = catalog.location
-    if (own := current(catalog, identity)) and (time := await location.run(claim_time, catalog, own, now())):
+    if (own := current(catalog, identity)) and (time := await location.run(claim_time, catalog, own, ctx.clock.now())):
         await location.run(location.put, own.id, mark_name("claimed", time))
         ctx.shared[written_key(ctx)] = time.isoformat()
 
@@ -145,7 +144,7 @@ async def _back_up(ctx: Context, notes: Notes) -> None:
             if notes.held_up:
                 notes.held_up = ""
                 await status.report(ctx, notes)
-            started = time.monotonic()
+            started = ctx.clock.monotonic()
             standing = await open_timeline(ctx, notes.location)
             assert standing.timeline
             notes.unproven = None
@@ -162,7 +161,7 @@ async def _back_up(ctx: Context, notes: Notes) -> None:
         notes.summary = None  # the manifest may have been written all the same
         raise
     notes.attempts.reset()
-    metrics.duration.set(ctx.cluster, seconds := time.monotonic() - started)
+    metrics.duration.set(ctx.cluster, seconds := ctx.clock.monotonic() - started)
     facts = f"revision {backup.revision}, {format_bytes(backup.stored_size)}, {seconds:.1f} s"
     notes.summary = None  # so that the bucket is asked again if this pass ends early
     await ctx.event("BackedUp", f"Took backup {backup.name} ({facts}; reason: {backup.reason}).")
@@ -170,12 +169,12 @@ async def _back_up(ctx: Context, notes: Notes) -> None:
     notes.prune_due = True
     await _refresh_catalog(ctx, notes)
     if not notes.summary:  # the backup stays needed until the bucket shows it
-        notes.attempts.fail()
+        notes.attempts.fail(ctx.clock)
         await status.report(ctx, notes)
 
 
 async def _fail(ctx: Context, notes: Notes, cause: str) -> None:
-    notes.attempts.fail()
+    notes.attempts.fail(ctx.clock)
     metrics.failures.add(ctx.cluster)
     patch = BackupStatus(last_error=cause[:1000])
     if ctx.cluster.open_request("backup") and notes.attempts.failures >= _TRIES_PER_REQUEST:
@@ -196,13 +195,15 @@ async def _prune(ctx: Context, notes: Notes, catalog: Catalog) -> Catalog:
     ctx.check()
     notes.prune_remark = ""
     try:
-        await location.run(location.store.abort_uploads, location.root, now() - ABANDONED_AFTER)
+        await location.run(location.store.abort_uploads, location.root, ctx.clock.now() - ABANDONED_AFTER)
     except BackupError as error:
         notes.prune_remark = f"Unfinished uploads, if there are any, could not be aborted: {error}."
     ctx.check()
     try:
         identity = Identity.of(ctx.cluster)
-        left, notes.prune_due, outcomes = await location.run(prune, catalog, identity, notes.config.policy, now())
+        left, notes.prune_due, outcomes = await location.run(
+            prune, catalog, identity, notes.config.policy, ctx.clock.now()
+        )
     except BackupError as error:
         notes.prune_remark = f"Expired backups could not be deleted: {error}"
         metrics.prune_failures.add(ctx.cluster)

@@ -10,7 +10,6 @@ from backup.format.layout import Manifest
 from common.api.spec import Backup
 from common.backoff import Backoff
 from common.kube.pods import serves_v2
-from common.units import now
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary, LogState, ObservedState
 from controllers.backup_schedule.source import locator
@@ -70,9 +69,9 @@ async def read_spec(ctx: Context, spec: Backup) -> Notes:
 def observe(ctx: Context, notes: Notes) -> ObservedState:
     archiver, newest = changelog.current(ctx), notes.summary.newest if notes.summary else None
     written_since = notes.written_at_listing != ctx.shared.get(written_key(ctx))
-    is_old = not notes.listed or not notes.listed <= now() < notes.listed + _RELIST_AFTER
+    is_old = not notes.listed or not notes.listed <= ctx.clock.now() < notes.listed + _RELIST_AFTER
     return ObservedState(
-        now=now(),
+        now=ctx.clock.now(),
         cluster=ctx.cluster,
         config=notes.config,
         summary=notes.summary,
@@ -82,8 +81,8 @@ def observe(ctx: Context, notes: Notes) -> ObservedState:
         unproven=notes.unproven or (archiver.unproven if archiver else None),
         serves_v2=notes.serves_v2,
         key_changed=bool(newest and newest.recipient != notes.location.keys.recipient),
-        may_list=not notes.listings.remaining,
-        may_back_up=not notes.attempts.remaining,
+        may_list=not notes.listings.remaining(ctx.clock),
+        may_back_up=not notes.attempts.remaining(ctx.clock),
     )
 
 

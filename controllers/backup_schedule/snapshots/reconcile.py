@@ -6,7 +6,6 @@ from backup.capture.snapshot import DEADLINE
 from backup.errors import BackupError
 from common.api.status import BackupStatus
 from common.errors import SpecError
-from common.units import now
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.pacing import next_slot
 from controllers.backup_schedule.snapshots import plan, status
@@ -30,13 +29,13 @@ async def reconcile(ctx: Context) -> float | None:
         await status.report_invalid(ctx, str(error))
         return 5  # nothing watches the Secret that may be missing
     schedule = notes.config.schedule if record.epoch and not record.asleep else None
-    await ctx.report(BackupStatus(next_time=next_slot(schedule, ctx.cluster.status.backup.next_time, now())))
+    await ctx.report(BackupStatus(next_time=next_slot(schedule, ctx.cluster.status.backup.next_time, ctx.clock.now())))
     await changelog.sync_archiver(ctx, notes.location, notes.config.interval)
     for rule in plan.RULES:
         if action := rule(observed := observe(ctx, notes)):
             ctx.explain(action, partial(status.debug_fields, observed))
             await act(ctx, notes, action)
-    return _next_pass(observe(ctx, notes), notes)
+    return _next_pass(ctx, observe(ctx, notes), notes)
 
 
 async def cleanup(ctx: Context) -> None:
@@ -44,9 +43,9 @@ async def cleanup(ctx: Context) -> None:
     await changelog.stop(ctx)
 
 
-def _next_pass(observed: ObservedState, notes: Notes) -> float | None:
+def _next_pass(ctx: Context, observed: ObservedState, notes: Notes) -> float | None:
     backups = observed.cluster.status.backup
-    waits = [wait for wait in (notes.attempts.remaining, notes.listings.remaining) if wait]
+    waits = [wait for wait in (notes.attempts.remaining(ctx.clock), notes.listings.remaining(ctx.clock)) if wait]
     if backups.next_time and backups.next_time > observed.now:
         waits.append((backups.next_time - observed.now).total_seconds())
     if plan.needed_backup(observed) or notes.prune_due:

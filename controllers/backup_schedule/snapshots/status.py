@@ -8,7 +8,7 @@ from common.api.model import Json
 from common.api.status import BACKUPS_EXIST, BackupStatus
 from common.digest import digest
 from common.kube.report import ConditionUpdate, Owner
-from common.units import now, round_up_to_second, timestamp
+from common.units import round_up_to_second, timestamp
 from controllers.backup_schedule import metrics
 from controllers.backup_schedule.commands import bootstrap_command, patch_command, plugin_command
 from controllers.backup_schedule.snapshots.observe import Notes, observe
@@ -41,7 +41,7 @@ async def report(ctx: Context, notes: Notes, patch: BackupStatus | None = None) 
         update = replace(update, message=f"{update.message.rstrip('.')}. {notes.held_up}")
     await ctx.report(patch, update)
     if ctx.cluster.status.backup.recoverable_until != before.recoverable_until:
-        notes.window_written = now()
+        notes.window_written = ctx.clock.now()
     _publish_metrics(observed, after, update)
 
 

@@ -1,7 +1,6 @@
 """Carries out one action."""
 
 import asyncio
-import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
@@ -89,7 +88,7 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
             for alarm in action.alarms:
                 await etcd.client(seen).disarm(alarm)
         case actions.SetAuth():
-            await set_auth(etcd.client(seen), action.enabled)
+            await set_auth(etcd.client(seen), action.enabled, ctx.ports.randomness)
             await save_record(ctx, config_map, record.model_copy(update={"auth": action.enabled}))
         case _:
             assert_never(action)
@@ -148,7 +147,7 @@ async def _stage(ctx: Context, pod: Json, permit: Permit) -> None:
 
 async def _set_permit(ctx: Context, pod: Json, permit: Permit | None, peers: str | None = None) -> None:
     # The nudge changes once a second at most: each change starts another pass.
-    annotations = {PERMIT: permit and permit.encode(), NUDGE: str(int(time.time()))}
+    annotations = {PERMIT: permit and permit.encode(), NUDGE: str(int(ctx.clock.now().timestamp()))}
     annotations |= {PEERS: peers} if peers or not permit else {}
     if any(pod["metadata"]["annotations"].get(key) != value for key, value in annotations.items()):
         await ctx.kube.patch(pod, {"metadata": {"annotations": annotations}})

@@ -1,6 +1,5 @@
 """Root's login: turning authentication on and off, and following a new password in its Secret."""
 
-import secrets
 from dataclasses import replace
 
 from aetcd.rpc import rpc_pb2
@@ -10,11 +9,12 @@ from common.api.record import Phase
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError, LoginRefused, UserHasNoPassword
 from common.kube.lease import Priority
-from controllers.cluster.tls.certificates import certificate_faults
+from common.ports import Randomness
+from controllers.cluster.security.certificates.faults import certificate_faults
 from controllers.runtime.context import UNTIL_CHANGED, Context
 
 
-async def set_auth(client: Client, enabled: bool) -> None:
+async def set_auth(client: Client, enabled: bool, randomness: Randomness) -> None:
     """Turns authentication on or off. It is safe to repeat after a failure at any point."""
     if (await client.auth_status()).enabled == enabled:
         return
@@ -27,7 +27,7 @@ async def set_auth(client: Client, enabled: bool) -> None:
     if "root" in users and password:
         await client.send(rpc_pb2.AuthUserDeleteRequest(name="root"))
     if "root" not in users or password:
-        await client.send(rpc_pb2.AuthUserAddRequest(name="root", password=password or secrets.token_hex(24)))
+        await client.send(rpc_pb2.AuthUserAddRequest(name="root", password=password or randomness.token(24)))
     await client.send(rpc_pb2.AuthUserGrantRoleRequest(user="root", role="root"))
     await client.send(rpc_pb2.AuthEnableRequest())
 
@@ -79,11 +79,11 @@ async def _make_root_again(ctx: Context, client: Client) -> bool:
             return False
         ctx.notes.pop("password", None)  # whatever fails from here on, the next pass looks again
         ctx.check()
-        await set_auth(client, False)
-        await set_auth(client, True)
+        await set_auth(client, False, ctx.ports.randomness)
+        await set_auth(client, True, ctx.ports.randomness)
         await ctx.refresh()
         if not ctx.cluster.spec.security.enable_auth:  # the members' loop may have just found it off
-            await set_auth(client, False)
+            await set_auth(client, False, ctx.ports.randomness)
             return False
     if client.endpoint.access.password:
         await _announce(ctx, client)
@@ -94,7 +94,7 @@ async def _may_make_root(ctx: Context, client: Client) -> bool:
     cluster, credentials = ctx.cluster, await ctx.credentials()
     wanted = has_login(cluster) and cluster.spec.security.enable_auth
     # Without a password, a wrong certificate would lock the operator out.
-    gets_in = bool(credentials.password) or 0 not in certificate_faults(cluster, credentials)
+    gets_in = bool(credentials.password) or 0 not in certificate_faults(cluster, credentials, ctx.clock.now())
     return wanted and gets_in and credentials.password == client.endpoint.access.password
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from common.api.model import Json
 from common.errors import OperatorError
 from common.kube.errors import ObjectRefused
-from common.units import now, timestamp
+from common.units import timestamp
 from controllers.cluster.observe import Observation
 from controllers.runtime.context import Context
 
@@ -34,7 +34,7 @@ async def spend_budget(ctx: Context, seen: Observation, ordinal: int) -> None:
         if (name, noted) in disrupted.items():
             await _patch_status(ctx, budget, {"disruptedPods": {name: None}})
         raise BudgetSpent(f"the disruption budget {metadata['name']} allows no further disruption")
-    noted = timestamp(now())
+    noted = timestamp(ctx.clock.now())
     spent = {"disruptionsAllowed": status["disruptionsAllowed"] - 1, "disruptedPods": {member.name: noted}}
     await _patch_status(ctx, budget, spent)
     ctx.notes["disrupted"] = (member.name, noted)

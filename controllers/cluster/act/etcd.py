@@ -5,9 +5,10 @@ from contextlib import suppress
 from aetcd.rpc import rpc_pb2
 from google.protobuf.message import Message
 
-from common.etcd.client import Client, Reply
+from common.etcd.client import Client
 from common.etcd.errors import EtcdError, UnhealthyCluster
 from common.etcd.logs import INCOMPATIBLE
+from common.ports import Reply
 from controllers.cluster.observe import Observation
 
 

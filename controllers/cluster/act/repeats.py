@@ -1,7 +1,5 @@
 """Backs off from a destructive action that keeps repeating, as when a webhook undoes its effect."""
 
-import time
-
 from common.backoff import Backoff
 from controllers.cluster.plan.actions import Action, DeletePVC, RemoveMember, RestartPods, Wait
 from controllers.cluster.plan.state import ObservedState
@@ -17,7 +15,7 @@ def held_back(ctx: Context, observed: ObservedState, action: Action | None) -> W
         taken.clear()
     if not action or (count := len(times := taken.get(action.why, []))) < _FREE_TRIES:
         return None
-    if time.monotonic() > times[-1] + _BACKOFF.delay(count - _FREE_TRIES + 1):
+    if ctx.clock.monotonic() > times[-1] + _BACKOFF.delay(count - _FREE_TRIES + 1):
         return None
     why = f"The operator did this {count} times without effect, and now backs off: {action.why}"
     return Wait(f"{why} Look for a webhook or a controller that changes the Pods or PVCs.", "NoProgress")
@@ -25,7 +23,7 @@ def held_back(ctx: Context, observed: ObservedState, action: Action | None) -> W
 
 def note(ctx: Context, observed: ObservedState, action: Action) -> None:
     if isinstance(action, RestartPods | RemoveMember | DeletePVC):
-        _taken(ctx, observed).setdefault(action.why, []).append(time.monotonic())
+        _taken(ctx, observed).setdefault(action.why, []).append(ctx.clock.monotonic())
 
 
 def _taken(ctx: Context, observed: ObservedState) -> dict[str, list[float]]:

@@ -1,7 +1,6 @@
 """Reads Kubernetes and asks etcd, and builds the observed state from the answers."""
 
 import asyncio
-import secrets
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -15,7 +14,6 @@ from common.etcd.logs import DIVERGED, WIPED, corruption_in
 from common.etcd.target import Probe, membership
 from common.kube.credentials import Credentials
 from common.kube.target import list_external_pods, target_of
-from common.units import now
 from controllers.cluster import rollout_slots
 from controllers.cluster.observe.aenix import aenix_settings, left_behind
 from controllers.cluster.observe.drift import check_storage, list_writes
@@ -69,7 +67,7 @@ async def observe(ctx: Context) -> Observation:
     observed = without_stranger(await _state(ctx, inventory, record, probes, external))
     try:
         if not invalid:
-            desired = read_spec(cluster, credentials, ctx.settings, pods)
+            desired = read_spec(cluster, credentials, ctx.settings, observed.now, pods)
             if not record.epoch:
                 check_source(cluster.spec)
             check_storage(inventory, record)
@@ -77,7 +75,7 @@ async def observe(ctx: Context) -> Observation:
     except SpecError as error:
         invalid = error
     if invalid:
-        desired = invalidated(minimal_spec(cluster, credentials, ctx.settings, pods), invalid)
+        desired = invalidated(minimal_spec(cluster, credentials, ctx.settings, observed.now, pods), invalid)
     writes = list_writes(ctx, inventory, observed, members)
     if cluster.spec.paused or "watched since" not in ctx.notes:
         ctx.notes["watched since"] = observed.now
@@ -129,8 +127,8 @@ async def _state(
     backup_ready = cluster.condition("BackupReady")
     may_have_left = cluster.spec.is_persistent and not record.epoch
     return ObservedState(
-        now=now(),
-        token=secrets.token_hex(4),
+        now=ctx.clock.now(),
+        token=ctx.ports.randomness.token(4),
         record=record,
         created=datetime.fromisoformat(cluster.raw["metadata"]["creationTimestamp"]),
         unreadable_record=inventory.unreadable_record(status.record),
@@ -141,7 +139,7 @@ async def _state(
         external_members=external,
         aenix=aenix_settings(inventory) if inventory.awaits_adoption(record) else None,
         left_behind=left_behind(inventory, await user_of_aenix(ctx)) if may_have_left else (),
-        corrupt_alarms=tuple(alarms),
+        corrupt_alarms=tuple(sorted(alarms, key=lambda alarm: alarm.member_id)),
         hashes_agree=agree and len(healthy) == size,
         classes=inventory.classes,
         assigned_ids=await assigned_ids(ctx, record),
@@ -163,7 +161,7 @@ async def _member(ctx: Context, inventory: Inventory, record: Record, ordinal: i
     member = Member(
         ordinal,
         identity,
-        pod=read_pod(raw, now()) if raw else None,
+        pod=read_pod(raw, ctx.clock.now()) if raw else None,
         pvc=read_pvc(pvc, record.lineage) if (pvc := inventory.pvc(ordinal)) else None,
         unhealthy_since=reported.last_transition_time if reported and unhealthy else None,
     )
@@ -171,7 +169,7 @@ async def _member(ctx: Context, inventory: Inventory, record: Record, ordinal: i
         return member
     pod = member.pod
     if pod.stage == "gate" and not pod.terminating:
-        member = replace(member, gate=await ask_gate(raw))
+        member = replace(member, gate=await ask_gate(ctx, raw))
     elif pod.stage == "down" and not probe.state and (log := await crash_log(ctx, raw)):
         damage = corruption_in(log)
         if damage == WIPED:  # a joining member says the same while it cannot reach its peers

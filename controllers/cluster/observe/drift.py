@@ -31,7 +31,7 @@ def check_storage(inventory: Inventory, record: Record) -> None:
 
 def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, stateful_set: Json | None) -> Writes:
     """There is no `stateful_set` while the spec is wrong, or before the record has a version."""
-    cluster, record, writes = ctx.cluster, observed.record, Writes(ctx.notes.setdefault("outcomes", {}))
+    cluster, record, writes = ctx.cluster, observed.record, Writes(ctx.clock, ctx.notes.setdefault("outcomes", {}))
     if cluster.spec.external:
         return writes
     own = [headless_service(cluster), lease(cluster)]
@@ -42,7 +42,7 @@ def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, sta
     names = [("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *map(_key, needed)]
     for key in (*names, *(("Pod", member.name) for member in observed.members if member.pod)):
         if key in inventory.objects and not inventory.is_ours(inventory.objects[key]):
-            return Writes(foreign_object=" ".join(key))
+            return Writes(ctx.clock, foreign_object=" ".join(key))
     if observed.aenix:
         return writes
 

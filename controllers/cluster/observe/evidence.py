@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-import aiohttp
-
 from common.api.model import Json
 from common.api.names import METRICS_PORT
 from common.etcd.errors import EtcdError
@@ -21,13 +19,10 @@ from controllers.runtime.context import Context
 _HASH_TIMEOUT = 60
 
 
-async def ask_gate(pod: Json) -> GateStatus | None:
-    with suppress(aiohttp.ClientError, TimeoutError, ValueError):
-        url = f"http://{pod_address(pod, METRICS_PORT)}/gate"
-        async with aiohttp.request("GET", url, timeout=aiohttp.ClientTimeout(3), allow_redirects=False) as reply:
-            gate = GateStatus.decode((await reply.content.read(4096)).decode())
-            return gate if gate.pod_uid == pod["metadata"]["uid"] else None
-    return None
+async def ask_gate(ctx: Context, pod: Json) -> GateStatus | None:
+    address = pod_address(pod, METRICS_PORT)
+    gate = await ctx.ports.gates.ask(address) if address else None
+    return gate if gate and gate.pod_uid == pod["metadata"]["uid"] else None
 
 
 async def crash_log(ctx: Context, pod: Json) -> str:

@@ -1,7 +1,6 @@
 """The node of each member's Pod, and the node that its volume is tied to."""
 
 import re
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -37,13 +36,13 @@ async def _cached(
     """Clusters share their nodes, and so this cache. A read that fails or is forbidden is no evidence."""
     cache: dict[str, tuple[float, Node | None]] = ctx.shared.setdefault("nodes", {})
     since, node = cache.get(key, (-_FRESH, None))
-    if time.monotonic() >= since + (_FRESH_IN_DOUBT if in_doubt or not (node and node.ready) else _FRESH):
+    if ctx.clock.monotonic() >= since + (_FRESH_IN_DOUBT if in_doubt or not (node and node.ready) else _FRESH):
         node = None
         with suppress(KubeError):
             node = await read()
-        for old in [old for old, (since, _) in cache.items() if time.monotonic() > since + _FRESH]:
+        for old in [old for old, (since, _) in cache.items() if ctx.clock.monotonic() > since + _FRESH]:
             del cache[old]
-        cache[key] = (time.monotonic(), node)
+        cache[key] = (ctx.clock.monotonic(), node)
     return node
 
 

@@ -16,10 +16,10 @@ from common.errors import SpecError
 from common.etcd.versions import OLDEST, SERIES, Version, image_version
 from common.kube.credentials import Credentials
 from common.kube.quantity import parse_quantity
-from common.units import now, parse_duration
+from common.units import parse_duration
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, Window
 from controllers.cluster.resources.flags import user_options
-from controllers.cluster.tls.certificates import certificate_faults
+from controllers.cluster.security.certificates.faults import certificate_faults
 from controllers.runtime.settings import Settings
 
 _REQUESTS = ("restore", "restart", "replace-member", "restore-keys", "adopt", "cutover")
@@ -28,7 +28,7 @@ _LARGEST_SPEC = 256 * 2**10  # each pass renders and hashes it, on the event loo
 
 
 def minimal_spec(
-    cluster: Cluster, credentials: Credentials, settings: Settings, pods: Iterable[Json] = ()
+    cluster: Cluster, credentials: Credentials, settings: Settings, now: datetime, pods: Iterable[Json] = ()
 ) -> DesiredState:
     """What healing needs, which can be read from any spec."""
     spec = cluster.spec
@@ -50,11 +50,11 @@ def minimal_spec(
         starts_empty=spec.bootstrap.empty,
         bootstrap_request=cluster.bootstrap_request,
         requests={kind: cluster.annotation(kind) for kind in _REQUESTS},
-        certificate_faults={} if spec.external else certificate_faults(cluster, credentials, pods),
+        certificate_faults={} if spec.external else certificate_faults(cluster, credentials, now, pods),
         annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
         kubectl=f"kubectl -n {cluster.namespace}",
         cluster_uid=cluster.uid,
-        window=read_window(spec.maintenance, now()) if spec.maintenance else None,
+        window=read_window(spec.maintenance, now) if spec.maintenance else None,
     )
 
 
@@ -75,7 +75,7 @@ def invalidated(desired: DesiredState, error: SpecError) -> DesiredState:
 
 
 def read_spec(
-    cluster: Cluster, credentials: Credentials, settings: Settings, pods: Iterable[Json] = ()
+    cluster: Cluster, credentials: Credentials, settings: Settings, now: datetime, pods: Iterable[Json] = ()
 ) -> DesiredState:
     """Raises SpecError."""
     if len(json.dumps(cluster.raw.get("spec"))) > _LARGEST_SPEC:
@@ -104,7 +104,7 @@ def read_spec(
     annotations = cluster.raw.get("spec", {}).get("podTemplate", {}).get("metadata", {}).get("annotations", {})
     pod = _without_image(spec.pod_template.spec)
     return replace(
-        minimal_spec(cluster, credentials, settings, pods),
+        minimal_spec(cluster, credentials, settings, now, pods),
         version=version,
         image=image,
         repository=settings.etcd_repository,

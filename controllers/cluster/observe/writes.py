@@ -12,6 +12,7 @@ from common.api.model import Json
 from common.backoff import Backoff
 from common.digest import digest
 from common.kube.errors import InvalidObject, KubeError, StaleObject
+from common.ports import Clock
 from controllers.cluster.plan.state import Blocker
 
 Write = Callable[[], Awaitable[Json | None]]
@@ -31,6 +32,7 @@ class Outcome:
 
 @dataclass
 class Writes:
+    clock: Clock
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     """Kept between passes."""
     calls: list[tuple[str, Write]] = field(default_factory=list)
@@ -48,7 +50,7 @@ class Writes:
             last = Outcome("")
         if last.blocker:
             self.blockers.append(last.blocker)
-        if changed or (last.blocker and not last.backoff.remaining):
+        if changed or (last.blocker and not last.backoff.remaining(self.clock)):
             self.calls.append((kind, partial(self._attempt, what, kind, wanted, found, write, last.backoff)))
         return not last.blocker
 
@@ -64,7 +66,7 @@ class Writes:
         except StaleObject:
             raise
         except KubeError as error:
-            backoff.fail()
+            backoff.fail(self.clock)
             self.outcomes[what] = Outcome(_fingerprint(wanted, found), _explain(what, kind, error), backoff)
             return found
         self.outcomes.pop(what, None)

@@ -25,7 +25,7 @@ from common.kube.merge import strategic_merge
 from controllers.cluster.resources.config_map import config_map_name
 from controllers.cluster.resources.flags import OWNED, arguments
 from controllers.cluster.resources.labels import copied
-from controllers.cluster.tls.certificates import trust_annotation
+from controllers.cluster.security.certificates.faults import trust_annotation
 
 GATE_IMAGE = f"{GROUP}/gate-image"
 """What we asked for. The Pod's own field may have been rewritten by podTemplate or a webhook."""

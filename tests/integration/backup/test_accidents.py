@@ -14,7 +14,7 @@ from cli.plugin import changes
 from cli.plugin.arguments import Target
 from cli.plugin.session import Session
 from common.api.key_request import KeyRequest
-from common.units import now
+from common.system import CLOCK
 from tests.support.apiserver import api_server
 from tests.support.catalogs import backup, location
 from tests.support.etcd import etcd_cluster
@@ -42,7 +42,7 @@ def suggest(tenant, capsys):
         last = tenant.member.put(b"/end")
         watch = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=start)
         stream = rpc.WatchStub(tenant.member.channel).Watch(iter([rpc.WatchRequest(create_request=watch)]), timeout=30)
-        moment = now()
+        moment = CLOCK.now()
         for reply in stream:
             for event in reply.events:
                 if event.kv.mod_revision == last:

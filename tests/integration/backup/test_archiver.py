@@ -18,9 +18,10 @@ from backup.errors import BackupRefused
 from backup.restore.replay import UNANSWERED_TTL
 from backup.restore.seed import build
 from backup.store.bucket import Store
+from common.etcd.channels import GRPC, sync_channel
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError
-from common.units import now
+from common.system import CLOCK
 from tests.support.backups import archiving, back_up, plan, position, restored, segments_after
 from tests.support.etcd import etcd_cluster
 from tests.support.s3 import proxy
@@ -37,7 +38,7 @@ def test_a_write_reaches_s3_unasked_and_a_time_finds_it(member, location, tmp_pa
     with archiving([member], location) as archiver:
         member.put(b"key", b"value")
         eventually(lambda: archived(location) == [2])
-        before, expected = now(), member.contents()
+        before, expected = CLOCK.now(), member.contents()
         archiver.catch_up(member.delete(b"key"))
         assert not archiver.needs_snapshot
     with restored(plan(location, before.isoformat()), tmp_path / "copy") as copy:
@@ -123,7 +124,7 @@ def test_a_gap_asks_for_a_snapshot_and_is_never_passed_off_as_covered(member, lo
     back_up(member, location, continuous=True)
     with archiving([member], location) as archiver:
         archiver.catch_up(member.put(b"archived"))
-    missed, time = member.put(b"missed"), now()
+    missed, time = member.put(b"missed"), CLOCK.now()
     member.compact(member.put(b"missed too"))
     with archiving([member], location) as archiver:
         eventually(lambda: archiver.needs_snapshot)
@@ -194,10 +195,10 @@ def test_one_delete_of_many_keys_is_one_message_and_is_read_in_pieces(location, 
         assert [kv.key for kv in copy.contents()] == [b"after", b"before"]
 
 
-def test_a_revision_that_a_compaction_has_thinned_out_is_a_gap(member):
+def test_a_revision_that_a_compaction_has_thinned_out_is_a_gap(member, location):
     async def next_batch(after):
-        client = Client(member.endpoint)
-        async with aclosing(feed.follow(client, (await client.state()).cluster_id, after)) as batches:
+        client = Client(member.endpoint, GRPC)
+        async with aclosing(feed.follow(client, (await client.state()).cluster_id, after, location)) as batches:
             return await anext(batches)
 
     before, thinned, whole = (member.put(b"key") for _ in range(3))
@@ -239,7 +240,7 @@ def test_a_lease_is_neither_cut_short_nor_guessed_at_because_etcd_did_not_answer
     if ttl == UNANSWERED_TTL:
         monkeypatch.setattr(ttls, "ANSWER_TIMEOUT", 0.01)
     back_up(member, location, continuous=True)
-    with member.endpoint.sync_channel() as channel:
+    with sync_channel(member.endpoint) as channel:
         lease = rpc.LeaseStub(channel).LeaseGrant(rpc.LeaseGrantRequest(TTL=86400)).ID
     with archiving([member], location) as archiver:
         archiver.catch_up(member.put(b"key", lease=lease))
@@ -247,18 +248,19 @@ def test_a_lease_is_neither_cut_short_nor_guessed_at_because_etcd_did_not_answer
         with pytest.raises(BackupRefused, match=r"the TTL of 1 of the leases.*--accept-loss"):
             build(plan(location), tmp_path / "refused")
     wanted = plan(location, accepts_loss=ttl == UNANSWERED_TTL)
-    with restored(wanted, tmp_path / "copy") as copy, copy.endpoint.sync_channel() as channel:
+    with restored(wanted, tmp_path / "copy") as copy, sync_channel(copy.endpoint) as channel:
         assert rpc.LeaseStub(channel).LeaseTimeToLive(rpc.LeaseTimeToLiveRequest(ID=lease)).grantedTTL == ttl
 
 
-async def test_a_tenant_that_sits_on_a_large_message_leaves_its_neighbour_a_turn(member, monkeypatch):
+async def test_a_tenant_that_sits_on_a_large_message_leaves_its_neighbour_a_turn(member, location, monkeypatch):
     monkeypatch.setattr(feed, "LARGE_TIMEOUT", 2)
     monkeypatch.setattr(feed, "MAX_FRAGMENTED", 1)
     after = max(member.put(b"%d" % n + bytes(2**20)) for n in range(5))
     member.delete(b"0", b"9")
-    client = Client(member.endpoint, streams=True, limit=2**22)
+    client = Client(member.endpoint, GRPC, streams=True, limit=2**22)
     cluster_id = (await client.state()).cluster_id
     async with AsyncExitStack() as unread:
         for tenant in ("stuck", "neighbour"):
-            batches = await unread.enter_async_context(aclosing(feed.follow(client, cluster_id, after, tenant=tenant)))
+            changes = feed.follow(client, cluster_id, after, replace(location, tenant=tenant))
+            batches = await unread.enter_async_context(aclosing(changes))
             assert (await anext(batches)).last == after + 1

@@ -16,7 +16,7 @@ from backup.store.bucket import PART_SIZE, Store
 from backup.store.locked import LockedStore
 from backup.store.protection import Lock, Protection
 from common.api.spec import Retention
-from common.units import now
+from common.system import CLOCK
 from tests.support.backup_loop import BackupLoop
 from tests.support.backups import TIMELINE, WRITER, archiving, back_up, new_keys, plan, restored
 from tests.support.s3 import KMS_KEY
@@ -67,8 +67,8 @@ def some(points):
 def test_backups_are_listed_restored_and_pruned(request, name, member, tmp_path):
     location = place(request.getfixturevalue(name).new_bucket())
     assert_restores(location, some(history(member, location)), tmp_path)
-    location.store.abort_uploads(ROOT, now())
-    left, _, outcomes = prune(location.catalog(), WRITER, ONLY_THE_LAST, now())
+    location.store.abort_uploads(ROOT, CLOCK.now())
+    left, _, outcomes = prune(location.catalog(), WRITER, ONLY_THE_LAST, CLOCK.now())
     (kept,) = left.backups
     keys = [entry.key for entry in location.store.scan(ROOT)]
     assert keys == [location.key(kept), location.manifest_key(kept), f"{ROOT}{TIMELINE}/{HEADER}"]
@@ -134,16 +134,16 @@ def test_retention_waits_for_a_lock_and_then_frees_every_version(request, name, 
     location = place(settings, Protection(lock=replace(HOUR, mode="GOVERNANCE")))
     first, last = (back_up(member, location) for _ in range(2))
     server.client.delete_object(Bucket=settings.bucket, Key=location.key(first))
-    assert prune(location.catalog(), WRITER, ONLY_THE_LAST, now())[1:] == (False, set())
-    later = now() + timedelta(hours=2)  # by the operator's clock alone
+    assert prune(location.catalog(), WRITER, ONLY_THE_LAST, CLOCK.now())[1:] == (False, set())
+    later = CLOCK.now() + timedelta(hours=2)  # by the operator's clock alone
     assert prune(location.catalog(), WRITER, ONLY_THE_LAST, later)[1:] == (False, {"locked"})
     assert location.catalog().backups == (first, last)
 
-    soon = {"Mode": "GOVERNANCE", "RetainUntilDate": now() + timedelta(seconds=3)}
+    soon = {"Mode": "GOVERNANCE", "RetainUntilDate": CLOCK.now() + timedelta(seconds=3)}
     for version in (version for version in versions(server, location) if "Size" in version):
         where = {"Bucket": settings.bucket, "Key": version["Key"], "VersionId": version["VersionId"]}
         server.client.put_object_retention(**where, Retention=soon, BypassGovernanceRetention=True)
-    eventually(lambda: now() > soon["RetainUntilDate"])
+    eventually(lambda: CLOCK.now() > soon["RetainUntilDate"])
     assert prune(location.catalog(), WRITER, ONLY_THE_LAST, later).outcomes == {"gone"}
     assert {version["Key"] for version in versions(server, location)} == {
         location.key(last),

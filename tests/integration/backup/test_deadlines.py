@@ -14,7 +14,7 @@ from backup.restore.plan import Download
 from backup.store import deadline, s3, threads
 from backup.store.bucket import PART_SIZE, Store
 from backup.store.s3 import Settings
-from common.units import now
+from common.system import CLOCK
 from tests.support.s3 import KEY_ID, SECRET, dripping, proxy, self_signed
 from tests.support.waiting import eventually
 
@@ -24,7 +24,7 @@ CALLS = {
     "get": lambda store: store.get("key", 2**20),
     "put": lambda store: store.put("key", b"data"),
     "sign": lambda store: store.presign("key"),
-    "clear": lambda store: store.abort_uploads("", now()),
+    "clear": lambda store: store.abort_uploads("", CLOCK.now()),
 }
 
 

@@ -16,9 +16,10 @@ from common.api.cluster import Cluster
 from common.api.record import Record
 from common.backoff import Backoff
 from common.digest import digest
+from common.etcd.channels import GRPC
 from common.etcd.client import Client
 from common.etcd.members import FENCE
-from common.units import now
+from common.system import CLOCK
 from controllers.backup_schedule.commands import bootstrap_command
 from controllers.backup_schedule.restore import act
 from controllers.cluster.plan.restore import request_restore
@@ -78,7 +79,11 @@ class Lives:
         }
         if plan:
             origin = {"folder": plan.folder, "timeline": plan.timeline, "revision": plan.revision}
-            record["began"] = origin | {"source": "backup", "time": now(), "ownFolder": cluster.spec.backup.s3.place}
+            record["began"] = origin | {
+                "source": "backup",
+                "time": CLOCK.now(),
+                "ownFolder": cluster.spec.backup.s3.place,
+            }
         loop.raw["status"]["record"] |= record
         self.loops.append(loop)
         return loop
@@ -149,10 +154,10 @@ async def test_a_rebuild_from_an_old_timeline_keeps_the_times_that_came_after_it
     first = await loop.back_up()
     await loop.seal("hibernation")
     await loop.stop()
-    await Client(member.endpoint).disarm(FENCE)
+    await Client(member.endpoint, GRPC).disarm(FENCE)
     member.put(b"woken")
     await loop.back_up()
-    time = now().isoformat()
+    time = CLOCK.now().isoformat()
     await loop.back_up()
     await loop.stop()
     source = {"point": first.name}
@@ -188,7 +193,7 @@ async def test_a_revision_that_an_empty_start_has_given_out_again_needs_a_choice
         loop = lives.begin(other)
         other.put(b"stopgap")
         await loop.back_up()
-        began = {"source": "backup", "time": now(), "timeline": lost.timeline, "revision": lost.revision}
+        began = {"source": "backup", "time": CLOCK.now(), "timeline": lost.timeline, "revision": lost.revision}
         loop.raw["status"]["record"] |= {"epoch": "2-restored", "began": began}
         other.put(b"after the restore")
         await loop.back_up()

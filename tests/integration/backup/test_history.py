@@ -16,9 +16,11 @@ from backup.errors import BackupError, BackupRefused
 from backup.restore.scratch import free_ports
 from backup.restore.seed import build
 from common.api.cluster import Cluster
-from common.etcd.client import Access, Client, Endpoint
+from common.etcd.channels import GRPC
+from common.etcd.client import Client
+from common.etcd.endpoint import Access, Endpoint
 from common.etcd.members import FENCE
-from common.units import now
+from common.system import CLOCK
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.writer import take_snapshot
 from tests.support import pki, s3
@@ -69,7 +71,7 @@ async def test_volumes_that_are_put_back_begin_a_timeline(start, member, built, 
     assert loop.status.fork_time and loop.status.fork_cause and loop.condition.holds
     later = write(member, b"later", 10)
     await (loop.archive() if continuous else loop.back_up())
-    for point in ("latest", now().isoformat(), f"rev:{member.revision()}"):
+    for point in ("latest", CLOCK.now().isoformat(), f"rev:{member.revision()}"):
         wanted = await loop.plan(point)
         assert (built(wanted), wanted.caveat) == (shared | live | later, "")
     assert not (await loop.plan(f"rev:{first.revision}")).caveat
@@ -156,7 +158,7 @@ async def test_a_member_that_lags_without_a_quorum_is_no_fork(start, tmp_path):
         eventually(lambda: not status(laggard).leader)
         loop.members = [laggard]
         assert (await loop.back_up()).revision < last
-        assert [(await loop.plan(point)).backup for point in ("latest", now().isoformat())] == [whole.name] * 2
+        assert [(await loop.plan(point)).backup for point in ("latest", CLOCK.now().isoformat())] == [whole.name] * 2
     assert "HistoryForked" not in dict(loop.events)
 
 
@@ -205,7 +207,7 @@ async def test_a_snapshot_follows_a_change_to_users_also_one_that_the_controller
     member.put(b"key")
     await loop.archive()
     await loop.stop()
-    time = now()
+    time = CLOCK.now()
     add_user(member, "tenant")
     await loop.until(lambda: loop.backups[-1].reason == "auth")
     assert built(plan(loop.location), b"authUsers") == {b"tenant"}
@@ -263,7 +265,7 @@ async def test_a_point_that_the_log_covers_does_not_wait_for_the_rest(start, mem
     await loop.back_up()
     revision = member.put(b"key")
     await loop.archive()
-    time = now()
+    time = CLOCK.now()
     member.put(b"later")
     await loop.archive()
     monkeypatch.setattr(changelog, "catch_up", lambda _: pytest.fail("it waits"))
@@ -371,17 +373,17 @@ async def test_a_time_at_which_the_controller_was_down_is_refused_and_one_before
     await loop.back_up()
     before = member.put(b"before")
     await loop.archive()
-    watched = now()
+    watched = CLOCK.now()
     await loop.stop()
     member.put(b"during")
-    unwatched = now()
+    unwatched = CLOCK.now()
     member.put(b"later")
     await loop.until(lambda: loop.is_archiving)
     await loop.archive()
     with pytest.raises(BackupRefused, match=f"not being kept; nearest: rev:{before} .* and rev:{before + 1}"):
         await loop.plan(unwatched.isoformat())
     assert built(await loop.plan(watched.isoformat())) == {b"before"}
-    assert built(await loop.plan(now().isoformat())) == {b"before", b"during", b"later"}
+    assert built(await loop.plan(CLOCK.now().isoformat())) == {b"before", b"during", b"later"}
 
 
 @pytest.mark.parametrize("token", ["etcd-cluster", "another"])
@@ -399,7 +401,7 @@ async def test_the_manuals_whole_restore_of_an_external_etcd_begins_a_timeline(s
     member.restart(lambda: (shutil.rmtree(member.data_dir), subprocess.run(restore, check=True, capture_output=True)))
     member.put(b"after")
     with pytest.raises(BackupRefused, match="the change log has not reached"):
-        plan(loop.location, now().isoformat())
+        plan(loop.location, CLOCK.now().isoformat())
 
     first = loop.status.timeline
     await loop.until(lambda: loop.status.timeline != first and loop.is_archiving)
@@ -455,9 +457,9 @@ async def test_a_seal_says_nothing_of_the_time_after_waking(start, member):
     sealed = (await loop.back_up()).timeline
     await loop.seal("hibernation")
     await loop.stop()
-    await Client(member.endpoint).disarm(FENCE)
+    await Client(member.endpoint, GRPC).disarm(FENCE)
     member.put(b"woken")
-    time = now().isoformat()
+    time = CLOCK.now().isoformat()
     with pytest.raises(BackupError, match="waiting for the change log"):
         await loop.plan(time)
     assert (await loop.back_up()).timeline != sealed
@@ -487,7 +489,7 @@ async def test_members_agree_on_nospace_once_the_fence_is_lifted(tmp_path):
         first, _, last = members
         with pytest.raises(grpc.RpcError, match="space exceeded"):
             first.put(b"large", b"x" * 1_300_000)
-        client = Client(first.endpoint)
+        client = Client(first.endpoint, GRPC)
         await client.fence()
         await client.disarm(FENCE)
         assert last.serves() and last.maintenance.Hash(rpc.HashRequest())  # it has saved all that, and replays nothing

@@ -16,6 +16,7 @@ from cli.plugin import restore_keys as command
 from cli.plugin.arguments import Target
 from cli.plugin.session import Session
 from common.etcd import ranges
+from common.etcd.channels import GRPC
 from common.etcd.client import Client
 from tests.support.backups import archiving, back_up, plan
 from tests.support.etcd import etcd_cluster
@@ -226,7 +227,7 @@ def through_the_plugin(member, location, tmp_path, monkeypatch):
         return results[-1]
 
     monkeypatch.setattr(command, "stored_point", stored_point)
-    monkeypatch.setattr(command, "connected", lambda _: nullcontext(Client(member.endpoint)))
+    monkeypatch.setattr(command, "connected", lambda _: nullcontext(Client(member.endpoint, GRPC)))
     monkeypatch.setattr(command.Request, "send", send)
     return restore
 
@@ -340,6 +341,6 @@ async def test_paging_reads_each_key_once_and_makes_etcd_count_far_fewer_than_pl
     monkeypatch.setattr(ranges, "_MOST", 25)
     for prefix in (b"\xff", b"/registry/pods/a", b""):
         counted.clear()
-        found = [kv.key async for page in ranges.pages(Client(member.endpoint), prefix) for kv in page]
+        found = [kv.key async for page in ranges.pages(Client(member.endpoint, GRPC), prefix) for kv in page]
         assert found == [key for key in keys if key.startswith(prefix)]
     assert sum(counted) < len(keys) ** 2 / 25 / 2 / 8

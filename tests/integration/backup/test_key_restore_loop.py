@@ -8,10 +8,13 @@ import pytest
 from common.api.record import Record
 from common.api.status import Status
 from common.digest import digest
-from common.etcd.client import Access, Clients
+from common.etcd.channels import GRPC
+from common.etcd.client import Clients
+from common.etcd.endpoint import Access
 from common.etcd.target import Target, TargetMember
 from common.kube.lease import Lease
 from common.kube.report import Owner, report
+from common.system import CLOCK
 from controllers.backup_schedule import source
 from controllers.backup_schedule.jobs import VerifyJob
 from controllers.backup_schedule.key_restore import act
@@ -20,6 +23,7 @@ from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE, back_up
 from tests.support.etcd import etcd_cluster
+from tests.support.ports import ports
 
 
 @pytest.fixture
@@ -38,7 +42,9 @@ def apply(kube, create_cluster, location, monkeypatch):
         cluster = await report(
             kube, cluster, Owner("cluster", ("record", "ready")), Status(record=record, ready=True), []
         )
-        ctx = Context(cluster, LOOP.owner, Settings("me", "image"), kube, Clients(), Lease(kube, "me", 15), {})
+        ctx = Context(
+            cluster, LOOP.owner, Settings("me", "image"), ports(kube), Clients(GRPC, CLOCK), Lease(kube, "me", 15), {}
+        )
         target = Target((TargetMember("bare", member.endpoint, member.peer_url),), Access())
         ctx.target = AsyncMock(return_value=target)
         return ctx

@@ -12,13 +12,15 @@ from backup.restore.plan import FILE, Download, RestorePlan
 from backup.restore.verify import verify
 from common.api.cluster import Cluster
 from common.api.names import MADE_FOR
-from common.etcd.client import Access
+from common.etcd.endpoint import Access
 from common.etcd.target import Target
-from common.units import now, timestamp
+from common.system import CLOCK
+from common.units import timestamp
 from controllers.backup_schedule.restore import reconcile as restore
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE, archiving, back_up
+from tests.support.ports import ports
 from tests.support.s3 import KEY_ID, SECRET
 from tests.support.waiting import eventually
 
@@ -37,11 +39,11 @@ class Restore:
     def begin(self, answer):
         verified = {key: answer[key] for key in ("backup", "revision", "time", "lineage", "checksum") if key in answer}
         self.record["restore"] |= verified | {"phase": "Restoring"}
-        self.record["swap"] = {"epoch": "2-b", "source": "backup", "since": timestamp(now())}
+        self.record["swap"] = {"epoch": "2-b", "source": "backup", "since": timestamp(CLOCK.now())}
 
     async def one_pass(self):
         cluster = Cluster(self.cluster.raw | {"status": {"record": self.record}})
-        ctx = Context(cluster, restore.LOOP.owner, Settings("me", "image"), self.kube, None, None, {})
+        ctx = Context(cluster, restore.LOOP.owner, Settings("me", "image"), ports(self.kube), None, None, {})
         ctx.report, ctx.event = AsyncMock(), AsyncMock()
         ctx.target = AsyncMock(return_value=Target((), Access(password="today's")))
         await restore.reconcile(ctx)
@@ -113,7 +115,9 @@ async def test_a_lost_plan_is_made_anew_for_the_same_point_although_the_bucket_h
         archiver.catch_up(wanted := member.put(b"wanted"))
         run.request("latest", bootstrap=True)
         answer, _ = await run.verified()
-        eventually(lambda: timestamp(now()) > answer["time"])  # the record has whole seconds, and a real Job takes one
+        eventually(
+            lambda: timestamp(CLOCK.now()) > answer["time"]
+        )  # the record has whole seconds, and a real Job takes one
         back_up(member, place, continuous=True, reason="safety")
         archiver.catch_up(member.put(b"later"))
     back_up(member, place, continuous=True)

@@ -19,8 +19,10 @@ from backup.errors import BackupError, BackupRefused
 from backup.restore.scratch import free_ports
 from backup.store.bucket import Store
 from common.api.spec import Retention
-from common.etcd.client import Access, Client, Endpoint
-from common.units import now
+from common.etcd.channels import GRPC
+from common.etcd.client import Client
+from common.etcd.endpoint import Access, Endpoint
+from common.system import CLOCK, RANDOMNESS
 from controllers.cluster.act.auth import set_auth
 from sandbox import tools
 from sandbox.cache import CHECKOUT
@@ -66,7 +68,7 @@ def test_a_damaged_stream_stores_nothing(member, location, change):
 def test_a_snapshot_that_is_cut_in_the_middle_leaves_no_upload(member, minio, location, cause):
     for n in range(60):
         member.put(b"%d" % n, os.urandom(2**20))
-    snapshot = Snapshot(member.endpoint)
+    snapshot = Snapshot(Client(member.endpoint, GRPC))
     with proxy(minio) as front:
         cut = member.kill if cause == "etcd dies" else snapshot.cancel
         front.rule = lambda request: cut() if request.path.endswith("?uploads") else None
@@ -98,7 +100,7 @@ def test_pruning_removes_what_expired_and_survives_a_bucket_that_refuses(member,
     theirs = back_up(member, location, timeline="t0000000002", lineage="other")
     _, *kept = (back_up(member, location) for _ in range(3))
     location.store.put(f"{location.root}{TIMELINE}/snapshots/no-manifest.db.zst", b"left by a crash")
-    policy, later = Policy(Retention(keep_last=2)), now() + timedelta(hours=3)
+    policy, later = Policy(Retention(keep_last=2)), CLOCK.now() + timedelta(hours=3)
     with proxy(minio) as front:
         front.rule = lambda request: (403, "AccessDenied") if request.command == "DELETE" else None
         locked = replace(location, store=Store(replace(location.store.settings, endpoint=front.endpoint)))
@@ -131,7 +133,7 @@ def test_the_documented_recipe_restores_without_the_operator(member, location, t
 
 async def test_the_documented_recipe_reads_a_backup_whose_root_had_only_a_certificate(member, location, tmp_path):
     member.put(b"the-key")
-    await set_auth(root := Client(replace(member.endpoint, access=Access(password="unknown"))), True)
+    await set_auth(root := Client(replace(member.endpoint, access=Access(password="unknown")), GRPC), True, RANDOMNESS)
     backup = back_up(member, location, await root.root_metadata())
     (tmp_path / "backup.db.zst.age").write_bytes(location.store.get(location.key(backup), 2**20))
     (tmp_path / "identities").write_text(location.keys.identities[0])

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from agent.gate import Gate
+from agent.tools import PodTools
 from agent.volume import Volume, read_marker
 from backup.restore.plan import FILE
 from backup.restore.seed import build
@@ -48,7 +49,10 @@ def stage(volume, free=2**32):
 def test_the_gate_only_renames_what_was_built_from_the_verified_bytes(volume, location, tmp_path):
     assert stage(volume) == "" and not volume.staged.exists()
     permit = replace(PERMIT, checksum=build(plan(location), tmp_path / "verified").checksum)
-    assert Gate(volume, "m-0", "uid", tmp_path / "no-secret").attempt(HELD, permit).staged == "2-b"
+    assert (
+        Gate(volume, "m-0", "uid", PodTools(volume, "m-0", tmp_path / "no-secret")).attempt(HELD, permit).staged
+        == "2-b"
+    )
     assert read_marker(volume.staged) == DataDirMarker("line", "2-b") and any(volume.staged.glob("member/wal/*.wal"))
 
 
@@ -56,7 +60,7 @@ def test_the_gate_only_renames_what_was_built_from_the_verified_bytes(volume, lo
 def test_the_gate_drops_what_was_built_for_another_permit(volume, location, tmp_path, change):
     stage(volume)
     permit = replace(PERMIT, **{"checksum": build(plan(location), tmp_path / "verified").checksum} | change)
-    assert not Gate(volume, "m-0", "uid", tmp_path / "no-secret").attempt(HELD, permit).staged
+    assert not Gate(volume, "m-0", "uid", PodTools(volume, "m-0", tmp_path / "no-secret")).attempt(HELD, permit).staged
     eventually(lambda: not volume.ahead(permit).exists())
 
 

@@ -15,7 +15,7 @@ from backup.restore.plan import Download
 from backup.restore.planning import plan_for
 from backup.store.bucket import PART_SIZE, Store
 from backup.store.s3 import client
-from common.units import now
+from common.system import CLOCK
 from tests.support.s3 import KEY_ID, SECRET, proxy, self_signed
 
 LARGE = os.urandom(2 * PART_SIZE + 1)
@@ -243,9 +243,9 @@ def test_abandoned_uploads_are_cleared_away(server):
     store = Store(server.new_bucket())
     for key in ("ours/1/snapshots/x", "theirs/1/snapshots/x"):
         server.client.create_multipart_upload(Bucket=store.settings.bucket, Key=key)
-    store.abort_uploads("ours/", now() - timedelta(days=365 * 30))
+    store.abort_uploads("ours/", CLOCK.now() - timedelta(days=365 * 30))
     assert len(open_uploads(server, store.settings)) == 2
-    store.abort_uploads("ours/", now() + timedelta(seconds=1))
+    store.abort_uploads("ours/", CLOCK.now() + timedelta(seconds=1))
     assert open_uploads(server, store.settings) == ["theirs/1/snapshots/x"]
 
 
@@ -254,7 +254,7 @@ def test_uploads_are_cleared_away_under_a_policy_that_allows_only_the_prefix(mot
         front.rule = lambda r: (403, "AccessDenied") if r.command == "GET" and "prefix=ours" not in r.path else None
         store = Store(replace(moto.new_bucket(), endpoint=front.endpoint))
         moto.client.create_multipart_upload(Bucket=store.settings.bucket, Key="ours/x")
-        store.abort_uploads("ours/", now() + timedelta(seconds=1))
+        store.abort_uploads("ours/", CLOCK.now() + timedelta(seconds=1))
     assert open_uploads(moto, store.settings) == []
 
 

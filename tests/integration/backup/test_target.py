@@ -9,15 +9,19 @@ from backup.restore.planning import login_for, plan_for
 from backup.restore.verify import verify
 from common.api.record import Record
 from common.api.status import Status
-from common.etcd.client import Access, Clients
+from common.etcd.channels import GRPC
+from common.etcd.client import Clients
+from common.etcd.endpoint import Access
 from common.etcd.target import Target, TargetMember
 from common.kube.lease import Lease
 from common.kube.report import Owner, report
+from common.system import CLOCK
 from controllers import defrag_schedule
 from controllers.backup_schedule.snapshots.reconcile import LOOP
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE
+from tests.support.ports import ports
 from tests.support.s3 import KEY_ID, SECRET
 from tests.support.waiting import until
 
@@ -38,7 +42,9 @@ def run(kube, namespace, create_cluster, member, location):
         record = Record(serial=1, epoch=EPOCH, lineage=LINEAGE, settled=True)
         cluster = await report(kube, cluster, Owner("cluster", ("record",)), Status(record=record), [])
         await kube.patch(cluster.raw, {"metadata": {"annotations": {f"etcd.aenix.io/{kind}": "now"}}})
-        ctx = BareContext(cluster, loop.owner, Settings("me", "image"), kube, Clients(), Lease(kube, "me", 15), {})
+        ctx = BareContext(
+            cluster, loop.owner, Settings("me", "image"), ports(kube), Clients(GRPC, CLOCK), Lease(kube, "me", 15), {}
+        )
 
         async def ended():
             await ctx.refresh()

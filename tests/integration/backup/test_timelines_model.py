@@ -32,7 +32,7 @@ from backup.store.bucket import Store
 from common.api.cluster import Cluster
 from common.api.spec import Retention
 from common.etcd.members import FENCE
-from common.units import now
+from common.system import CLOCK
 from tests.support.backup_loop import BackupLoop
 from tests.support.etcd import etcd_cluster
 
@@ -198,7 +198,7 @@ class Lives(RuleBasedStateMachine):
         for other in live:
             self.watch(other)
         try:
-            state = resolve("latest", source.catalog(), Identity(), now())
+            state = resolve("latest", source.catalog(), Identity(), CLOCK.now())
         except ChoiceNeeded:
             assert source.root in self.contested
             return
@@ -218,7 +218,7 @@ class Lives(RuleBasedStateMachine):
     def prune(self, index, days):
         site = self.watch(self.site(index))
         catalog, identity = site.loop.location.catalog(), Identity.of(Cluster(site.loop.raw))
-        prune(catalog, identity, Policy(Retention(keep_last=1), timedelta(days=1)), now() + timedelta(days=days))
+        prune(catalog, identity, Policy(Retention(keep_last=1), timedelta(days=1)), CLOCK.now() + timedelta(days=days))
         for moment in (moment for other in self.sites for moment in other.served) if days else ():
             moment.covered = False
         for other in self.sites:
@@ -291,14 +291,14 @@ class Lives(RuleBasedStateMachine):
     def note(self, site):
         if site.watched:
             self.wait(site.loop.archive())  # a change has the time at which the log saw it
-        moment = Moment(now(), site.member.revision(), site.keys, site.watched)
+        moment = Moment(CLOCK.now(), site.member.revision(), site.keys, site.watched)
         if not site.served or (site.served[-1].revision, site.served[-1].covered) != (moment.revision, site.watched):
             site.served.append(moment)
 
     def beginning(self, plan):
         return {
             "source": "backup",
-            "time": now(),
+            "time": CLOCK.now(),
             "folder": plan.folder,
             "timeline": plan.timeline,
             "revision": plan.revision,

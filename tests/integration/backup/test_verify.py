@@ -20,7 +20,7 @@ from backup.restore.planning import login_for, plan_for
 from backup.restore.seed import build, fetch_seed
 from backup.restore.verify import verify
 from backup.store.bucket import Store
-from common.etcd.client import Access
+from common.etcd.endpoint import Access
 from sandbox.cache import CHECKOUT
 from tests.support.backups import archiving, back_up, new_keys, plan, restored
 from tests.support.etcd import etcd_cluster

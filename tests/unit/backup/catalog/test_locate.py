@@ -15,11 +15,12 @@ from backup.catalog.locate import Locator
 from backup.catalog.points import ObjectURL
 from backup.errors import BackupRefused
 from backup.store.address import address
-from backup.store.locked import LockedStore
+from backup.store.locked import LockedStore, open_s3
 from backup.store.s3 import client
 from common.api.cluster import Cluster
 from common.api.spec import S3
 from common.errors import SpecError
+from common.system import CLOCK
 
 AMBIENT = "s3://shared/etcd"
 ALLOWED = {"bucket": "shared", "prefix": "/etcd/"}
@@ -47,6 +48,7 @@ def locator(s3, ambient=AMBIENT, source=None, status=None, **backup):
     return Locator(
         Cluster({"metadata": {"namespace": "team", "name": "main"}, "spec": spec, "status": status or {}}),
         read,
+        open_s3,
         ambient,
     )
 
@@ -261,7 +263,7 @@ def test_an_endpoint_with_a_password_in_it_is_refused_without_repeating_it():
     ],
 )
 async def test_encryption_as_people_write_it(written, sent):
-    assert (await locator(ALLOWED | written).own()).store.settings.protection.arguments() == sent
+    assert (await locator(ALLOWED | written).own()).store.settings.protection.arguments(CLOCK.now()) == sent
 
 
 @pytest.mark.parametrize(

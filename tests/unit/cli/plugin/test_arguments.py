@@ -11,7 +11,7 @@ from cli.plugin import completion, session
 from cli.plugin.arguments import Format, Target
 from cli.plugin.changes import parse_bound
 from cli.plugin.requests import Request
-from common.units import now
+from common.system import CLOCK
 from tests.support.plugin import plugin
 
 
@@ -49,7 +49,7 @@ def test_a_wrong_argument_is_exit_code_2(calls, line):
 
 def test_bounds():
     for text in ("90m", "1h30m", " 1h 30m ", "1.5H", "90m ago"):
-        before, bound, after = now(), parse_bound(text, "--since"), now()
+        before, bound, after = CLOCK.now(), parse_bound(text, "--since"), CLOCK.now()
         assert before <= bound + timedelta(minutes=90) <= after
     for text in ("2026-01-31T02:40:00Z", "2026-01-31 04:40:00+02:00", "2026-01-31 02:40 UTC"):
         assert parse_bound(text, "--since") == datetime(2026, 1, 31, 2, 40, tzinfo=UTC)

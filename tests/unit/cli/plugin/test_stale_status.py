@@ -8,7 +8,8 @@ import pytest
 from cli.plugin import clusters, status
 from cli.plugin.advice import advise
 from cli.plugin.live import MemberMetrics
-from common.units import now, timestamp
+from common.system import CLOCK
+from common.units import timestamp
 from tests.unit.cli.plugin.test_stories import cluster
 
 RUNNING = {"epoch": "1-a", "settled": True}
@@ -17,7 +18,7 @@ BOOTSTRAP = {"id": "1", "point": "latest", "phase": "Preparing", "bootstrap": Tr
 
 
 def ago(**age):
-    return timestamp(now() - timedelta(**age))
+    return timestamp(CLOCK.now() - timedelta(**age))
 
 
 def backed_up(spec=None, record=RUNNING, **backup):
@@ -81,7 +82,9 @@ async def test_late_backups_show_although_backup_ready_is_true(shown, backup, re
     ids=["just due", "suspended", "idle", "just written", "busy", "a long interval", "no change log"],
 )
 async def test_backups_that_are_on_time_raise_no_alarm(shown, spec, backup):
-    backup = {field: timestamp(now() - age) if isinstance(age, timedelta) else age for field, age in backup.items()}
+    backup = {
+        field: timestamp(CLOCK.now() - age) if isinstance(age, timedelta) else age for field, age in backup.items()
+    }
     text, _, item = await shown(backed_up(spec, **backup), revision=5000)
     assert text.endswith("Nothing to do.")
     assert item["health"] == "Healthy"

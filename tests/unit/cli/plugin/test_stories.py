@@ -17,7 +17,8 @@ from cli.plugin.status import render
 from common.api.cluster import Cluster
 from common.digest import digest
 from common.keys import escape, unescape
-from common.units import now, timestamp
+from common.system import CLOCK
+from common.units import timestamp
 from tests.support.catalogs import at, backup, catalog, segment
 
 
@@ -41,7 +42,7 @@ def test_status_shows_lag_the_lease_and_causes_but_no_control_characters():
     page = "# TYPE x gauge\netcd_debugging_mvcc_current_revision {}\netcd_mvcc_db_total_size_in_bytes 1.048576e+06\n"
     revisions = {"main-0": "1.798170183371344e+15", "main-1": "1.798170183371341e+15"}
     vitals = MemberMetrics({name: parse_metrics(page.format(revision)) for name, revision in revisions.items()})
-    lease = {"holder": "pod/defrag", "operation": "defrag of main-1", "since": timestamp(now()), "expired": False}
+    lease = {"holder": "pod/defrag", "operation": "defrag of main-1", "since": timestamp(CLOCK.now()), "expired": False}
     text = render(cluster(("BackupReady", "False", "BackupFailed", "403\x1b[2J")), vitals, lease, [])
     lines = [" ".join(line.split()) for line in text.splitlines()]
     assert "main-1 Member Ready 1.0 MiB - - 1798170183371341 3" in lines

@@ -7,7 +7,7 @@ import pytest
 from common.api.cluster import Cluster
 from common.api.record import Join, MemberIdentity, Record
 from common.errors import SpecError
-from common.etcd.client import Access, Endpoint
+from common.etcd.endpoint import Access, Endpoint
 from common.etcd.members import MemberState, Peer
 from common.etcd.versions import DEFAULT
 from common.kube.pods import quota_of

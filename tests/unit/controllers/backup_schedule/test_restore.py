@@ -14,7 +14,7 @@ from common.backoff import Backoff
 from common.digest import digest
 from common.etcd.errors import EtcdError, LoginRefused
 from common.kube.lease import LeaseBusy
-from common.units import now
+from common.system import CLOCK
 from controllers.backup_schedule import pacing
 from controllers.backup_schedule.drill import observe as drill
 from controllers.backup_schedule.restore import act
@@ -48,7 +48,7 @@ SHUT_OUT = {"conditions": [{"type": "Ready", "status": "Unknown", "reason": "Log
 @pytest.fixture
 def snapshots(monkeypatch, job):
     """A verified plan, and a bucket that finds a backup by the token that it was taken for."""
-    job.plan.return_value = PLAN.model_copy(update={"checksum": "sum", "signed": now().timestamp()})
+    job.plan.return_value = PLAN.model_copy(update={"checksum": "sum", "signed": CLOCK.now().timestamp()})
     stored = {}
 
     async def take(ctx, location, reason, answers):
@@ -115,7 +115,7 @@ async def test_the_job_makes_room_for_the_members_once_it_has_verified_the_plan(
     """With a container that a webhook has added, it would hold its part of the quota for good."""
     monkeypatch.setattr(act, "_signed", AsyncMock(side_effect=lambda ctx, request, plan: plan))
     job.plan.return_value, job.run.return_value = (
-        PLAN.model_copy(update={"signed": now().timestamp()}),
+        PLAN.model_copy(update={"signed": CLOCK.now().timestamp()}),
         VerifyResult(checksum="sum", caveat="It has no checksum."),
     )
     prepared, _ = await answer(ready=True)

@@ -9,7 +9,7 @@ from backup.catalog.succession import Identity
 from backup.errors import BackupError, BackupRefused
 from common.backoff import Backoff
 from common.kube.lease import LeaseBusy
-from common.units import now
+from common.system import CLOCK
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.restore import resolving
 from controllers.backup_schedule.snapshots import act, plan, status
@@ -105,5 +105,5 @@ async def test_only_a_rescue_from_an_alarm_is_told_of_each_segment(cause):
     full, window = {"type": "SpaceAvailable", "status": "False"}, {"recoverableFrom": FIRST.time}
     archiver(ctx := context(defrag={"run": {"cause": cause, "since": FIRST.time}}, conditions=[full], backup=window))
     summary = CatalogSummary(newest=FIRST, covered_since=FIRST.time)
-    await status.report(ctx, notes_of(ctx, summary=summary, window_written=now()))
+    await status.report(ctx, notes_of(ctx, summary=summary, window_written=CLOCK.now()))
     assert (ctx.report.await_args.args[0].archived_revision == 10) == (cause == "Alarm")

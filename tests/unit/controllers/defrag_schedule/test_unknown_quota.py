@@ -9,6 +9,7 @@ from common.api.cluster import Cluster
 from common.etcd.members import Alarm, MemberState, Peer
 from common.etcd.target import Probe
 from common.etcd.versions import DEFAULT
+from common.system import CLOCK
 from controllers.defrag_schedule import plan
 from controllers.defrag_schedule.observe import observe
 from controllers.defrag_schedule.status import outcome, space_condition
@@ -23,7 +24,7 @@ async def seen(container, status=None, size=3 * GIB, **reported):
     state = MemberState(1, 1, DEFAULT, 1, revision=7, db_size=size, db_size_in_use=size, **reported)
     probe = Probe("theirs", None, state, (Peer(1, "theirs", "", False),))
     cluster = Cluster({"metadata": {"name": "main"}, "spec": {}, "status": {"defrag": status or {}}})
-    context = Mock(cluster=cluster)
+    context = Mock(clock=CLOCK, cluster=cluster)
     context.probe = AsyncMock(return_value=[probe])
     context.children = AsyncMock(return_value=[])
     context.pods = AsyncMock(return_value=[pod])

@@ -9,6 +9,7 @@ from common.etcd.members import MemberState, Peer
 from common.etcd.target import Probe
 from common.etcd.versions import DEFAULT
 from common.kube.quantity import parse_quantity
+from common.system import CLOCK
 from controllers.defrag_schedule import plan
 from controllers.defrag_schedule.observe import observe
 from controllers.defrag_schedule.status import space_condition
@@ -25,7 +26,9 @@ async def seen(quota, declared="1Gi", capacity="", empty_dir=None, size=1, in_us
     probe = Probe("main-0", None, state, (Peer(1, "main-0", "", False),)) if answers else Probe("main-0")
     spec = {"storage": {} if empty_dir is None else {"emptyDir": empty_dir}}
     cluster = Cluster({"metadata": {"name": "main"}, "spec": spec, "status": {"record": {"volumeSize": declared}}})
-    context = Mock(cluster=cluster, probe=AsyncMock(return_value=[probe]), children=AsyncMock(return_value=[pvc]))
+    context = Mock(
+        clock=CLOCK, cluster=cluster, probe=AsyncMock(return_value=[probe]), children=AsyncMock(return_value=[pvc])
+    )
     context.pods = AsyncMock(return_value=[pod])
     return await observe(context)
 

@@ -11,10 +11,12 @@ import pytest
 from common.api.cluster import Cluster
 from common.kube.errors import KubeError
 from common.kube.report import Owner
+from common.system import RANDOMNESS
 from controllers.runtime.context import UNTIL_CHANGED, Context, Controller, Loop
 from controllers.runtime.periods import BATCH, POLL, RELIST, RESYNC, Period, offsets
 from controllers.runtime.queue import Queue, Worker
 from controllers.runtime.settings import Settings
+from tests.support.ports import ports
 
 BODY = {"metadata": {"name": "main", "namespace": "ns", "uid": "one", "generation": 1, "resourceVersion": "5"}}
 KINDS = ("Pod", "Service")
@@ -35,7 +37,7 @@ async def worker(monkeypatch):
         return context.notes.get("delay")
 
     loop = Loop(Owner("toy"), reconcile)
-    worker = Worker(loop, Context(Cluster(BODY), loop.owner, Mock(), kube, Mock(), AsyncMock(), {}, KINDS))
+    worker = Worker(loop, Context(Cluster(BODY), loop.owner, Mock(), ports(kube), Mock(), AsyncMock(), {}, KINDS))
     worker.passes = passes
     assert await passes.get() == list(KINDS)
     yield worker
@@ -127,7 +129,7 @@ async def test_a_loop_that_starts_dormant_takes_the_watchs_copy_of_a_new_cluster
     cluster, passed = Cluster(BODY | {part: {} for part in parts}), asyncio.Event()
     loop = Loop(Owner("toy"), AsyncMock(side_effect=lambda _: passed.set()), starts_dormant=dormant)
     kube = AsyncMock(get=AsyncMock(return_value=BODY))
-    queue = Queue(Controller("toy", (loop,)), Settings("me", "image"), kube, kube)
+    queue = Queue(Controller("toy", (loop,)), Settings("me", "image"), ports(kube), kube)
     queue.track(cluster)
     await passed.wait()
     await queue.close()
@@ -138,7 +140,7 @@ async def test_a_worker_does_not_keep_the_event_that_started_it():
     event, seen = contextvars.ContextVar("event", default=None), asyncio.Queue()
     loop = Loop(Owner("toy"), AsyncMock(side_effect=lambda _: seen.put_nowait(event.get())))
     kube = AsyncMock(get=AsyncMock(return_value=BODY))
-    queue = Queue(Controller("toy", (loop,)), Settings("me", "image"), kube, kube)
+    queue = Queue(Controller("toy", (loop,)), Settings("me", "image"), ports(kube), kube)
     event.set(BODY)
     queue.track(Cluster(BODY))
     assert await seen.get() is None
@@ -155,19 +157,17 @@ async def test_a_waiting_worker_keeps_its_cluster_unparsed(worker):
 
 
 @pytest.mark.parametrize(("seconds", "together"), [(POLL, BATCH), (RESYNC, 4), (RELIST, 1)])
-def test_a_batch_polls_together_and_spreads_its_reads(monkeypatch, seconds, together):
-    monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=Mock(return_value=1000)))
-    monkeypatch.setattr("controllers.runtime.periods.random", Mock(uniform=Mock(return_value=123)))
-    periods = [Period(seconds, offset) for offset in islice(offsets(), BATCH)]
+def test_a_batch_polls_together_and_spreads_its_reads(seconds, together):
+    clock = Mock(monotonic=lambda: 1000)
+    periods = [Period(clock, seconds, offset) for offset in islice(offsets(Mock(uniform=lambda *_: 123)), BATCH)]
     for period in periods:
         period.begin()
     assert max(Counter(period.left for period in periods).values()) == together
 
 
-def test_periods_that_begin_together_end_apart_and_each_keeps_its_moment(monkeypatch):
+def test_periods_that_begin_together_end_apart_and_each_keeps_its_moment():
     clock = Mock(return_value=1000)
-    monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=clock))
-    periods = [Period(60, offset) for offset in islice(offsets(), 600 * BATCH)]
+    periods = [Period(Mock(monotonic=clock), 60, offset) for offset in islice(offsets(RANDOMNESS), 600 * BATCH)]
 
     def ends():
         for period in periods:
@@ -182,7 +182,7 @@ def test_periods_that_begin_together_end_apart_and_each_keeps_its_moment(monkeyp
 
 
 @pytest.mark.parametrize(("clock", "offset", "delay"), [(1004, 0, 6), (1004, 23, 3), (1010, 0, 10)])
-async def test_a_poll_comes_with_its_batch(worker, monkeypatch, clock, offset, delay):
-    monkeypatch.setattr("controllers.runtime.periods.time", Mock(monotonic=Mock(return_value=clock)))
+async def test_a_poll_comes_with_its_batch(worker, clock, offset, delay):
+    worker.ctx.ports = ports(None, clock=Mock(monotonic=lambda: clock))
     worker.ctx.offset = offset
     assert worker.ctx.until_poll == delay

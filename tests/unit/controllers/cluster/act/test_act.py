@@ -9,7 +9,7 @@ from common.errors import OperatorError
 from common.etcd.errors import EtcdError, UnhealthyCluster
 from common.etcd.members import Peer
 from common.kube.errors import kube_error
-from common.units import now
+from common.system import CLOCK
 from controllers.cluster.act import act
 from controllers.cluster.act.etcd import nudge_starting_member
 from controllers.cluster.plan import actions
@@ -51,7 +51,7 @@ async def test_a_leader_that_takes_a_live_peer_for_down_does_not_block_the_membe
 )
 async def test_a_started_member_that_keeps_its_port_shut_is_sent_an_entry(stage, name, listens, paused, sends):
     learner = Member(
-        2, MemberIdentity(name="main-2"), Pod(stage, "", now()), peer=Peer(7, name, "", True), listens=listens
+        2, MemberIdentity(name="main-2"), Pod(stage, "", CLOCK.now()), peer=Peer(7, name, "", True), listens=listens
     )
     leader = Mock(healthy=True, is_leader=True, client=AsyncMock())
     leader.client.add_idle_entry.side_effect = EtcdError("timed out")  # which must not fail the pass
@@ -64,7 +64,7 @@ async def test_a_started_member_that_keeps_its_port_shut_is_sent_an_entry(stage,
 async def test_only_a_pod_whose_node_does_not_answer_is_deleted_by_force_and_after_its_pvc(stuck, node_ready, grace):
     ctx, seen, pvc = Mock(kube=AsyncMock()), Mock(), {"metadata": {"uid": "u", "resourceVersion": "7"}}
     seen.inventory.pvc.return_value = pvc
-    pod = Pod("running", "", now(), terminating=stuck, stuck_terminating=stuck)
+    pod = Pod("running", "", CLOCK.now(), terminating=stuck, stuck_terminating=stuck)
     seen.state.member.return_value = Member(2, MemberIdentity(name="main-2"), pod, node=Node("n", ready=node_ready))
     await act(ctx, seen, actions.DeletePVC("", 2))
     assert ctx.kube.delete.await_args_list == [

@@ -12,7 +12,8 @@ from common.api.spec import Tls
 from common.errors import SpecError
 from common.kube.credentials import Credentials
 from common.kube.errors import kube_error
-from common.units import now, timestamp
+from common.system import CLOCK
+from common.units import timestamp
 from controllers.cluster.act import repeats
 from controllers.cluster.observe.drift import list_writes
 from controllers.cluster.observe.inventory import Inventory
@@ -51,13 +52,15 @@ class Namespace:
         delete = AsyncMock(
             side_effect=lambda found: self.objects.pop((found["kind"], found["metadata"]["name"])) and None
         )
-        context = Mock(cluster=cluster, notes=self.notes, kube=Mock(apply=self.write, patch=self.scale, delete=delete))
+        context = Mock(
+            cluster=cluster, clock=CLOCK, notes=self.notes, kube=Mock(apply=self.write, patch=self.scale, delete=delete)
+        )
         for _ in range(4):
             inventory, members = (
                 Inventory(cluster, dict(self.objects), {}),
                 stateful_set(cluster, record, Credentials()),
             )
-            if not (writes := list_writes(context, inventory, ObservedState(now(), "", record), members)).calls:
+            if not (writes := list_writes(context, inventory, ObservedState(CLOCK.now(), "", record), members)).calls:
                 return writes
             for _, call in writes.calls:
                 await call()
@@ -67,8 +70,7 @@ class Namespace:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Mock(return_value=1000)
-    monkeypatch.setattr("common.backoff.time", Mock(monotonic=clock))
-    monkeypatch.setattr("controllers.cluster.act.repeats.time", Mock(monotonic=clock))
+    monkeypatch.setattr(CLOCK, "monotonic", clock)
     return clock
 
 
@@ -117,29 +119,29 @@ async def test_an_invalid_label_is_named_and_keeps_no_object_from_being_written(
 
 def pod(**status):
     body = pod_template(Cluster({"metadata": METADATA, "spec": {}}), RECORD, Credentials())
-    body["metadata"]["creationTimestamp"] = timestamp(now())
+    body["metadata"]["creationTimestamp"] = timestamp(CLOCK.now())
     return body | {"status": status}
 
 
 def test_a_pod_whose_images_were_rewritten_has_the_gate_that_was_asked_for():
     mutated = pod()
     mutated["spec"]["initContainers"][0]["image"] = "mirror.example/agent@sha256:0"
-    assert read_pod(mutated, now()).gate_image == RECORD.gate_image == "agent"
+    assert read_pod(mutated, CLOCK.now()).gate_image == RECORD.gate_image == "agent"
 
 
 @pytest.mark.parametrize(
     ("seconds", "restarts", "sidecars_stable"), [(3, 0, False), (30, 0, True), (30, 1, False), (300, 9, True)]
 )
 def test_a_sidecar_has_to_keep_running(seconds, restarts, sidecars_stable):
-    state = {"running": {"startedAt": timestamp(now() - timedelta(seconds=seconds))}}
+    state = {"running": {"startedAt": timestamp(CLOCK.now() - timedelta(seconds=seconds))}}
     mutated = pod(containerStatuses=[{"name": "injected", "restartCount": restarts, "state": state}])
     mutated["spec"]["containers"].append({"name": "injected"})
-    assert read_pod(mutated, now()).sidecars_stable == sidecars_stable
+    assert read_pod(mutated, CLOCK.now()).sidecars_stable == sidecars_stable
 
 
 def test_an_action_that_keeps_coming_is_slowed_down_and_named(clock):
-    context, action = Mock(notes={}), actions.RestartPods("Stopping m-0.", (0,))
-    observed, taken = ObservedState(now(), "", RECORD), 0
+    context, action = Mock(clock=CLOCK, notes={}), actions.RestartPods("Stopping m-0.", (0,))
+    observed, taken = ObservedState(CLOCK.now(), "", RECORD), 0
     for _ in range(600):
         clock.return_value += 1
         if not (wait := repeats.held_back(context, observed, action)):
@@ -153,7 +155,7 @@ def test_a_spec_past_the_limit_is_refused():
     env = [{"name": f"V{n}", "value": ""} for n in range(20_000)]
     spec = {"podTemplate": {"spec": {"containers": [{"name": "etcd", "env": env}]}}}
     with pytest.raises(SpecError, match="256 KiB"):
-        read_spec(Cluster({"metadata": METADATA, "spec": spec}), Credentials(), Settings("me", "agent"))
+        read_spec(Cluster({"metadata": METADATA, "spec": spec}), Credentials(), Settings("me", "agent"), CLOCK.now())
 
 
 def test_the_record_cannot_give_a_member_another_members_pvc():

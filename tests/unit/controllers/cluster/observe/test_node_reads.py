@@ -4,7 +4,7 @@ import pytest
 
 from common.api.record import MemberIdentity
 from common.kube.errors import kube_error
-from common.units import now
+from common.system import CLOCK
 from controllers.cluster.observe.nodes import node_pin, with_nodes
 from controllers.cluster.plan.member import Member, Node, Pod
 
@@ -42,7 +42,7 @@ def test_only_a_volume_that_one_node_alone_can_mount_is_pinned(volume, pin):
     ],
 )
 async def test_a_node_that_cannot_be_read_is_not_taken_for_deleted(answer, node):
-    ctx = Mock(shared={}, kube=Mock(get=AsyncMock(side_effect=answer)))
+    ctx = Mock(clock=CLOCK, shared={}, kube=Mock(get=AsyncMock(side_effect=answer)))
     inventory = Mock(pod=lambda _: {"spec": {"nodeName": "n"}}, pvc=lambda _: None)
-    member = Member(0, MemberIdentity(name="main-0"), Pod("running", "", now()))
+    member = Member(0, MemberIdentity(name="main-0"), Pod("running", "", CLOCK.now()))
     assert (await with_nodes(ctx, inventory, member)).node == node

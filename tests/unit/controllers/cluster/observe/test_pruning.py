@@ -8,7 +8,7 @@ import pytest
 from common.api.cluster import Cluster
 from common.api.record import MemberIdentity
 from common.kube.credentials import Credentials
-from common.units import now
+from common.system import CLOCK
 from controllers.cluster.observe.drift import _member_patches
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
 from controllers.cluster.plan.member import Member
@@ -30,7 +30,7 @@ def patched(annotations, cluster=CLUSTER, labels=CLUSTER.selector):
     metadata = {"name": "data-main-0", "labels": labels, "annotations": annotations}
     inventory = Inventory(cluster, {(PVC_KIND, "data-main-0"): {"kind": PVC_KIND, "metadata": metadata}}, {})
     member = Member(0, MemberIdentity(name="main-0"))
-    observed = replace(ObservedState(now(), "", RECORD), members=(member,))
+    observed = replace(ObservedState(CLOCK.now(), "", RECORD), members=(member,))
     for _, patch in _member_patches(Mock(cluster=cluster), inventory, observed, member):
         annotations = annotations | patch.get("annotations", {})
     return annotations

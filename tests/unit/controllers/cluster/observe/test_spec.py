@@ -7,6 +7,7 @@ from common.api.record import Record
 from common.errors import SpecError
 from common.etcd.versions import Version, image_version, required_versions
 from common.kube.credentials import Credentials
+from common.system import CLOCK
 from controllers.cluster.observe.spec import read_spec
 from controllers.cluster.resources.budget import budget
 from controllers.cluster.resources.flags import arguments
@@ -23,7 +24,7 @@ def cluster(**spec):
 
 
 def desired(**spec):
-    return read_spec(cluster(**spec), Credentials(), Settings("me", "agent"))
+    return read_spec(cluster(**spec), Credentials(), Settings("me", "agent"), CLOCK.now())
 
 
 def etcd(**container):

@@ -8,8 +8,8 @@ from cryptography.x509 import Certificate
 
 from common.errors import SpecError
 from common.kube.credentials import CABundle, KeyPair
-from controllers.cluster.tls import pem, rules
-from controllers.cluster.tls.rules import UNREADABLE, Side
+from controllers.cluster.security.certificates import pem, rules
+from controllers.cluster.security.certificates.rules import UNREADABLE, Side
 
 _SIGNATURES = 100  # Go gives up there as well
 

@@ -1,6 +1,5 @@
 """Reads the listed users with their Secrets, and asks etcd about its own."""
 
-import secrets
 from typing import Literal
 
 from aetcd.rpc import auth_pb2, rpc_pb2
@@ -9,8 +8,10 @@ from common.errors import SpecError
 from common.etcd.client import Client
 from common.etcd.errors import LoginRefused, UserHasNoPassword
 from common.kube.credentials import read_password
-from controllers.cluster.users.plan import ROLE_PREFIX, ObservedUser, WantedUser, permissions_of
+from controllers.cluster.security.users.plan import ROLE_PREFIX, ObservedUser, WantedUser, permissions_of
 from controllers.runtime.context import Context
+
+_NOBODYS_PASSWORD = "\n"  # a line's end is never part of a password from a Secret
 
 
 async def wanted_users(ctx: Context, own_names: set[str]) -> tuple[dict[str, WantedUser], list[str]]:
@@ -58,7 +59,7 @@ async def _permissions(client: Client, role: str) -> dict[tuple[bytes, bytes], s
 async def _try_password(client: Client, name: str, password: str | None) -> Literal["same", "other", "none"]:
     """Only a login shows whether a user has a password at all."""
     try:
-        await client.log_in(name, password or secrets.token_hex(16))
+        await client.log_in(name, password or _NOBODYS_PASSWORD)
     except LoginRefused as error:
         return "none" if isinstance(error, UserHasNoPassword) else "other"
     return "same"

@@ -7,8 +7,8 @@ from common.etcd.client import Client
 from common.etcd.errors import EtcdError
 from common.kube.report import ConditionUpdate, Owner
 from controllers.cluster.act.auth import has_login
-from controllers.cluster.users.observe import observed_users, wanted_users
-from controllers.cluster.users.plan import changes
+from controllers.cluster.security.users.observe import observed_users, wanted_users
+from controllers.cluster.security.users.plan import changes
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
 _CONDITION = "UsersReady"

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from common.errors import SpecError
 from common.kube.credentials import KeyPair
-from controllers.cluster.tls.rules import EXPLICIT_CURVE, UNREADABLE, Side
+from controllers.cluster.security.certificates.rules import EXPLICIT_CURVE, UNREADABLE, Side
 
 # The OIDs of RSA, EC and Ed25519. Merely loading a large key of another type can take minutes.
 _PKCS8_TYPES = tuple(map(bytes.fromhex, ("06092a864886f70d010101", "06072a8648ce3d0201", "06032b6570")))

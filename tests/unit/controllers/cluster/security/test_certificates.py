@@ -15,7 +15,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from common.api.cluster import Cluster
 from common.errors import SpecError
 from common.kube.credentials import Credentials
-from controllers.cluster.tls.certificates import certificate_faults, expiries, trust_annotation
+from common.system import CLOCK
+from controllers.cluster.security.certificates.faults import certificate_faults, expiries, trust_annotation
 from sandbox.cache import CHECKOUT
 from tests.support import pki
 
@@ -37,7 +38,7 @@ async def read(spec=None, **secrets):
 
 
 async def faults(spec=None, pods=(), **secrets):
-    return certificate_faults(*await read(spec, **secrets), pods)
+    return certificate_faults(*await read(spec, **secrets), CLOCK.now(), pods)
 
 
 def chained(*links):
@@ -245,6 +246,6 @@ async def test_a_certificate_with_any_byte_changed_raises_nothing():
         der[chance.randrange(len(der))] ^= 1 << chance.randrange(8)
         secret = GOOD.secret(CA) | {key: ssl.DER_cert_to_PEM_cert(der)}
         cluster, credentials = await read(peer=secret, server=secret, client=secret)
-        assert certificate_faults(cluster, credentials) or key == "ca.crt"
+        assert certificate_faults(cluster, credentials, CLOCK.now()) or key == "ca.crt"
         assert trust_annotation(credentials) or key == "ca.crt"
         assert list(expiries(credentials))

@@ -10,10 +10,10 @@ from cryptography.x509.oid import NameOID
 from common.digest import digest
 from common.errors import SpecError
 from common.kube.credentials import CABundle, KeyPair
-from controllers.cluster.tls import pem, rules
-from controllers.cluster.tls.chain import Chain
-from controllers.cluster.tls.memo import memo
-from controllers.cluster.tls.rules import UNREADABLE, Side
+from controllers.cluster.security.certificates import pem, rules
+from controllers.cluster.security.certificates.chain import Chain
+from controllers.cluster.security.certificates.memo import memo
+from controllers.cluster.security.certificates.rules import UNREADABLE, Side
 
 
 class Validity(NamedTuple):

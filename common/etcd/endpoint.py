@@ -1,0 +1,44 @@
+"""Where an etcd member is, and how to log in to it."""
+
+from dataclasses import dataclass, field
+
+Metadata = tuple[tuple[str, str], ...]
+"""What goes with a call: the token of a login, or nothing."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """The operator's credentials for a cluster. Without a CA the connection does not use TLS."""
+
+    ca: bytes | None = field(default=None, repr=False)
+    certificate: bytes | None = field(default=None, repr=False)
+    key: bytes | None = field(default=None, repr=False)
+    password: str = field(default="", repr=False)
+
+    @property
+    def common_name(self) -> str:
+        """The user that the certificate logs in as."""
+        if not self.certificate:
+            return ""
+        from cryptography import x509  # 8 MiB that most backup controllers never need
+
+        subject = x509.load_pem_x509_certificates(self.certificate)[0].subject
+        return next((str(name.value) for name in subject.get_attributes_for_oid(x509.OID_COMMON_NAME)), "")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: str
+    """The host and port to connect to."""
+    name: str = ""
+    """The name that the certificate must have, if not that host."""
+    access: Access = Access()
+
+    @property
+    def host(self) -> str:
+        """What the certificate is checked against."""
+        return self.name or self.address.rpartition(":")[0]
+
+    @property
+    def port(self) -> str:
+        return self.address.rpartition(":")[2]

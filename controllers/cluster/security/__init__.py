@@ -1,0 +1,1 @@
+"""Who gets in: certificates, root's login, and the listed users."""

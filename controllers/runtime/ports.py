@@ -1,0 +1,18 @@
+"""All that a process of the operator is handed of the world."""
+
+from dataclasses import dataclass
+
+from backup.store.port import Stores
+from common.kube.client import Kube
+from common.ports import Clock, Dialer, Gates, KubeEvents, Randomness
+
+
+@dataclass(frozen=True)
+class Ports:
+    clock: Clock
+    randomness: Randomness
+    kube: Kube
+    events: KubeEvents
+    etcd: Dialer
+    gates: Gates
+    stores: Stores
