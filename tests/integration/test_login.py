@@ -11,7 +11,7 @@ from aetcd.rpc import auth_pb2, rpc_pb2
 
 from backup.restore.scratch import free_ports
 from common.api.cluster import Cluster
-from common.etcd.channels import GRPC
+from common.etcd.channels import GRPC, GrpcChannel
 from common.etcd.client import Client, Clients
 from common.etcd.endpoint import Endpoint
 from common.etcd.errors import EtcdError
@@ -90,7 +90,7 @@ def controller(client, password, enabled=True, pair=ROOT):
 
 @contextmanager
 def killed_after(calls):
-    real, made = Client._call, count()
+    real, made = GrpcChannel.call, count()
 
     async def call(*arguments):
         if next(made) == calls:
@@ -98,7 +98,7 @@ def killed_after(calls):
         return await real(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Client, "_call", call)
+        patch.setattr(GrpcChannel, "call", call)
         yield
 
 

@@ -27,7 +27,7 @@ def test_the_flag_is_passed_on_and_replaces_a_request_that_has_stopped_nothing(m
     kube.get.return_value = Cluster({"metadata": metadata, "status": {"restore": {"phase": phase}}}).raw
     monkeypatch.setattr(session, "from_kubeconfig", AsyncMock(return_value=(None, {"name": "test", "context": {}})))
     monkeypatch.setattr(session, "HttpApi", Mock())
-    monkeypatch.setattr(session, "Kube", lambda _: kube)
+    monkeypatch.setattr(session, "Kube", lambda *_: kube)
     monkeypatch.setattr(restore, "preview", AsyncMock(return_value=Preview("rev:3", "", "")))
     plugin("restore", "main", "latest", "--yes", "--no-wait", *flags, code=0 if requested else 1)
     values = [call.args[1]["metadata"]["annotations"]["etcd.aenix.io/restore"] for call in kube.patch.await_args_list]
