@@ -21,14 +21,14 @@ from common.api.status import (
 from common.etcd.members import quorum
 from common.kube.client import selector_text
 from common.kube.report import ConditionUpdate, Owner
-from controllers.cluster.plan import adoption
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import HEALTHY, ExternalMember, Member
-from controllers.cluster.plan.outage import diagnose, external_outage, join_outage
+from controllers.cluster.plan.membership.outage import diagnose, external_outage, join_outage
+from controllers.cluster.plan.migration import adoption
 from controllers.cluster.plan.predicates import names, outdated
+from controllers.cluster.plan.rollout.window import pending
 from controllers.cluster.plan.state import ObservedState
-from controllers.cluster.plan.window import pending
 
 SPREAD = "MembersSpread"
 OWNER = Owner(

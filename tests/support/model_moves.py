@@ -8,8 +8,8 @@ from common.etcd.versions import DEFAULT
 from common.gate import GateConfig
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan import actions
-from controllers.cluster.plan.join import without_stranger
 from controllers.cluster.plan.member import HEALTHY, ExternalMember, Problem
+from controllers.cluster.plan.migration.join import without_stranger
 from controllers.cluster.plan.state import AenixSettings, LeftBehind
 from tests.support.model import Data, Etcd, Pod, Volume, World
 

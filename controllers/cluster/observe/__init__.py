@@ -26,8 +26,8 @@ from controllers.cluster.observe.nodes import with_nodes
 from controllers.cluster.observe.spec import check_source, invalidated, minimal_spec, read_spec
 from controllers.cluster.observe.writes import Writes
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.join import without_stranger
 from controllers.cluster.plan.member import ExternalMember, Member, match_peers
+from controllers.cluster.plan.migration.join import without_stranger
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.context import Context

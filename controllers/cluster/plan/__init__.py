@@ -15,20 +15,13 @@ from dataclasses import replace
 from common.api.record import Phase
 from common.api.status import AWAITING_WINDOW, CHANGING
 from common.etcd.members import address_of
-from controllers.cluster.plan import (
-    adoption,
-    copies,
-    deletions,
-    phases,
-    record_updates,
-    restore,
-    seal,
-    unmanaged,
-    versions,
-)
+from controllers.cluster.plan import deletions, phases, record_updates
 from controllers.cluster.plan.actions import Action, SyncResources, Wait
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.migration import adoption, unmanaged
+from controllers.cluster.plan.rollout import versions
 from controllers.cluster.plan.state import Blocker, ObservedState
+from controllers.cluster.plan.swap import copies, restore, seal
 
 
 def plan(desired: DesiredState, observed: ObservedState) -> Action | None:

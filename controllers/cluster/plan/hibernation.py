@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from common.api.status import Sealed
 from common.kube.lease import Priority
-from controllers.cluster.plan import seal
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.predicates import names
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap import seal
 
 
 def begin(desired: DesiredState, observed: ObservedState) -> Action | None:

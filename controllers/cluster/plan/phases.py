@@ -3,31 +3,16 @@
 from collections.abc import Callable
 
 from common.api.record import Phase
-from controllers.cluster.plan import (
-    adoption,
-    bootstrap,
-    copies,
-    deletions,
-    healing,
-    hibernation,
-    join,
-    membership,
-    outage,
-    peer_tls,
-    record_updates,
-    requests,
-    restore,
-    rollout,
-    staging,
-    swap,
-    swap_deadline,
-    versions,
-    window,
-)
+from controllers.cluster.plan import deletions, hibernation, record_updates, requests
 from controllers.cluster.plan.actions import Action
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.membership import healing, outage, sizing
+from controllers.cluster.plan.migration import adoption, join
 from controllers.cluster.plan.predicates import wait_for
+from controllers.cluster.plan.rollout import peer_tls, restarts, versions, window
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap import bootstrap, copies, deadline, restore, staging
+from controllers.cluster.plan.swap.stages import Stages
 
 
 def _new(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -40,7 +25,7 @@ def _new(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 
 def _bootstrapping(desired: DesiredState, observed: ObservedState) -> Action | None:
-    stages = swap.Stages(desired, observed)
+    stages = Stages(desired, observed)
     return (
         bootstrap.recover_record(desired, observed)
         or requests.take(desired, observed)
@@ -52,12 +37,12 @@ def _bootstrapping(desired: DesiredState, observed: ObservedState) -> Action | N
 
 
 def _restoring(desired: DesiredState, observed: ObservedState) -> Action | None:
-    stages = swap.Stages(desired, observed)
+    stages = Stages(desired, observed)
     return (
         requests.take(desired, observed)
         or stages.notice_begun_epoch()
         or stages.restart_if_outdated()
-        or swap_deadline.limit(desired, observed, stages.swap, stages.passed_over, stages.advance())
+        or deadline.limit(desired, observed, stages.swap, stages.passed_over, stages.advance())
     )
 
 
@@ -90,17 +75,17 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or restore.wait_for_preparation(desired, observed)
         or adoption.end(observed)
         or peer_tls.step(desired, observed)
-        or membership.resize(desired, observed)
+        or sizing.resize(desired, observed)
         or peer_tls.update_urls(desired, observed)
         or versions.prepare(desired, observed)
-        or rollout.roll(desired, observed)
+        or restarts.roll(desired, observed)
         or window.end_requested_restart(desired, observed)
         or wait_for(observed, (member for member in observed.members[observed.record.size :] if member.pod))
         or versions.reject_unsafe_jump(desired, observed)
         or record_updates.reject_invalid_storage(desired, observed)
         or peer_tls.reject_other_urls(desired, observed)
         or hibernation.reject_on_empty_dirs(desired)
-        or membership.wait_for_kept(desired, deletions.kept(observed))
+        or sizing.wait_for_kept(desired, deletions.kept(observed))
         or window.wait(desired, observed)
     )
 

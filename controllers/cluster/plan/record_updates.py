@@ -6,13 +6,14 @@ from common.digest import digest
 from common.etcd.members import Peer
 from common.kube.quantity import parse_quantity
 from common.units import format_bytes
-from controllers.cluster.plan import deletions, peer_tls
+from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, default_quota
 from controllers.cluster.plan.member import ExternalMember, Member
 from controllers.cluster.plan.predicates import desired_ordinals, restarted_swap
-from controllers.cluster.plan.restore import restore_changed
+from controllers.cluster.plan.rollout import peer_tls
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap.restore import restore_changed
 
 _REVISION_STEP = 10**9
 

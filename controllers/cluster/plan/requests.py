@@ -5,8 +5,8 @@ from common.api.requests import without_comment
 from common.digest import digest
 from controllers.cluster.plan.actions import Action, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
-from controllers.cluster.plan.restore import WOULD_SPLIT, fail_restore, follow_preparation, request_restore
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap.restore import WOULD_SPLIT, fail_restore, follow_preparation, request_restore
 
 
 def take(desired: DesiredState, observed: ObservedState) -> Action | None:

@@ -7,7 +7,7 @@ import pytest
 
 from common.api.record import Restore
 from common.api.status import Prepared
-from controllers.cluster.plan.staging import new_swap
+from controllers.cluster.plan.swap.staging import new_swap
 from tests.support.stories import running
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)

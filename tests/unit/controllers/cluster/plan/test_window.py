@@ -9,8 +9,9 @@ from common.api.spec import Maintenance
 from common.etcd.members import Alarm
 from common.etcd.versions import Version
 from controllers.cluster.observe.spec import read_window
-from controllers.cluster.plan import actions, plan, window
+from controllers.cluster.plan import actions, plan
 from controllers.cluster.plan.desired import Window
+from controllers.cluster.plan.rollout import window
 from tests.support.model import BROKEN
 from tests.support.stories import ask, passes, reaches, running
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from common.api.record import MEMBER_OPTION, SKIP_SAFETY_BACKUP, Record, Restore, Source
 from common.api.requests import ACCEPT_LOSS, PointOptions, without_comment
 from common.api.status import BACKUPS_EXIST, Prepared
-from controllers.cluster.plan import deletions, staging
+from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
@@ -21,6 +21,7 @@ from controllers.cluster.plan.predicates import (
     voters_losing_pvc,
 )
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap import staging
 
 _SCHEDULING = timedelta(minutes=1)
 WOULD_SPLIT = (

@@ -5,8 +5,8 @@ from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.predicates import names, restore_command
-from controllers.cluster.plan.restore import begin_swap, fail_restore
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap.restore import begin_swap, fail_restore
 
 
 def choose(desired: DesiredState, observed: ObservedState) -> Action | None:

@@ -14,13 +14,15 @@ from common.etcd.members import quorum
 from common.etcd.versions import SERIES, Version
 from common.kube.lease import Priority
 from common.units import format_bytes
-from controllers.cluster.plan import deletions, healing, membership, rollout, versions
+from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, MoveLeader, MoveLeaderToExternal, RemoveExternal, Wait, save
 from controllers.cluster.plan.desired import DesiredState, default_quota
 from controllers.cluster.plan.member import ExternalMember, Problem
-from controllers.cluster.plan.outage import external_outage, join_outage
+from controllers.cluster.plan.membership import healing, sizing
+from controllers.cluster.plan.membership.outage import external_outage, join_outage
 from controllers.cluster.plan.predicates import next_to_join, remove, wait_for, wait_until_in_service
 from controllers.cluster.plan.requests import open_request
+from controllers.cluster.plan.rollout import restarts, versions
 from controllers.cluster.plan.state import ObservedState
 
 _FIELD = "spec.bootstrap.join"
@@ -103,7 +105,7 @@ def _join(desired: DesiredState, observed: ObservedState) -> Action | None:
     if not desired.replicas:
         return wait_for(observed, (m for m in observed.members if m.pod)) or _WITHDRAWN
     if next_to_join(desired, observed) or not all(map(observed.awaits_cutover, learners)):
-        return _blocked(desired, observed) or membership.resize(desired, observed)
+        return _blocked(desired, observed) or sizing.resize(desired, observed)
     if (request := open_request(desired, record, "cutover")) and record.join:
         changes = {"join": record.join.model_copy(update={"cutover": True})}
         why = "A cutover was requested."
@@ -111,7 +113,7 @@ def _join(desired: DesiredState, observed: ObservedState) -> Action | None:
     why = f"Both Services serve the same data. Move the clients, then run: {desired.annotate} {GROUP}/cutover=yes"
     if found := list(_obstacles(desired, observed)):
         return Wait(f"{why} (meanwhile no member is changed, because {'; '.join(found)})", AWAITING_CUTOVER)
-    return versions.prepare(desired, observed) or rollout.roll(desired, observed) or Wait(why, AWAITING_CUTOVER)
+    return versions.prepare(desired, observed) or restarts.roll(desired, observed) or Wait(why, AWAITING_CUTOVER)
 
 
 def _leave_the_source_in_charge(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -138,7 +140,7 @@ def _cut_over(desired: DesiredState, observed: ObservedState) -> Action | None:
     down = [member for member in left if not member.healthy]
     if down and sum(is_healthy) >= quorum(len(is_healthy) - down[0].is_voter):
         return _remove(down[0])
-    if action := membership.resize(desired, observed) or wait_until_in_service(observed):
+    if action := sizing.resize(desired, observed) or wait_until_in_service(observed):
         return action
     if down or not observed.voters:
         return Wait("Waiting for more members to be healthy, so that the quorum can do without the source's.")

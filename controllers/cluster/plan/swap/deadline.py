@@ -9,8 +9,8 @@ from common.api.record import MEMBER_OPTION, Swap
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
-from controllers.cluster.plan.restore import fail_restore
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap.restore import fail_restore
 
 _CHECK_INTERVAL = timedelta(seconds=20)
 """Progress is saved no more often than this, so a quick restore makes no extra writes."""

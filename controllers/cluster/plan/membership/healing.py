@@ -99,7 +99,7 @@ def _client_port_is_shut(observed: ObservedState, member: Member) -> bool:
 
 
 def heal_membership(desired: DesiredState, observed: ObservedState) -> Action | None:
-    """Removes a member that cannot recover, then deletes its PVC. `membership.resize` adds its successor."""
+    """Removes a member that cannot recover, then deletes its PVC. `sizing.resize` adds its successor."""
     for peer in observed.unknown_members:
         why = f"etcd has a member at {peer.url} that this operator did not add, so the operator changes no member."
         return Wait(f"{why} Remove it with: etcdctl member remove {peer.id:x}", "ForeignMember")

@@ -4,11 +4,12 @@ from common.api.names import CLIENT_PORT
 from common.api.status import CHANGING
 from common.etcd.members import quorum
 from common.gate import epoch_number
-from controllers.cluster.plan import deletions, restore
+from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.predicates import discard_command, names, restore_command
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap import restore
 
 
 def start_over(desired: DesiredState, observed: ObservedState) -> Action | None:

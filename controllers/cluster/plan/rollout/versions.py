@@ -8,8 +8,8 @@ from controllers.cluster.plan.actions import Action, Downgrade, SaveRecord, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import never_started, outdated, restarted_swap
+from controllers.cluster.plan.rollout.window import holds_version
 from controllers.cluster.plan.state import ObservedState
-from controllers.cluster.plan.window import holds_version
 
 
 def follow_format(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:

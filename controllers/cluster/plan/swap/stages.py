@@ -9,7 +9,7 @@ from datetime import timedelta
 from common.api.record import Beginning, Restore
 from common.etcd.members import quorum
 from common.kube.lease import Priority
-from controllers.cluster.plan import deletions, seal, survivor
+from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import STOP_SECONDS, Action, DeletePVC, RestartPods, SetPermits, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
@@ -22,8 +22,9 @@ from controllers.cluster.plan.predicates import (
     pvc_mismatch,
     wait_for,
 )
-from controllers.cluster.plan.restore import begin_swap, fail_restore
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap import seal, survivor
+from controllers.cluster.plan.swap.restore import begin_swap, fail_restore
 
 _SCHEDULING = timedelta(minutes=2)
 

@@ -3,10 +3,11 @@
 from common.api.names import GROUP
 from common.digest import digest
 from common.etcd.versions import SERIES
-from controllers.cluster.plan import adoption, record_updates, requests
+from controllers.cluster.plan import record_updates, requests
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.outage import external_outage
+from controllers.cluster.plan.membership.outage import external_outage
+from controllers.cluster.plan.migration import adoption
 from controllers.cluster.plan.state import ObservedState
 
 

@@ -6,12 +6,12 @@ Nothing depends on it. A gate takes that data only if it matches its own permit,
 from datetime import timedelta
 
 from common.api.record import Source, Swap
-from controllers.cluster.plan import revisions
 from controllers.cluster.plan.actions import StageData
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import initial_ordinals, names, next_epoch, permit_for
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap import revisions
 
 _TO_START = timedelta(minutes=1)
 _TO_BUILD = timedelta(hours=2)

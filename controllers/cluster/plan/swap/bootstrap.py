@@ -2,12 +2,13 @@
 
 from common.api.status import BACKUPS_EXIST
 from common.gate import epoch_number
-from controllers.cluster.plan import adoption, deletions, join
+from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, RestartPods, Wait, save
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.migration import adoption, join
 from controllers.cluster.plan.predicates import next_epoch, wait_for
-from controllers.cluster.plan.restore import begin_swap, request_restore
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap.restore import begin_swap, request_restore
 
 
 def begin(desired: DesiredState, observed: ObservedState) -> Action | None:

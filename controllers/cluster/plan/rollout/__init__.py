@@ -1,0 +1,1 @@
+"""Changes of the spec that restart or replace healthy members, one at a time."""

@@ -1,0 +1,1 @@
+"""Giving every member new data at once, as a bootstrap and a restore do."""
