@@ -43,8 +43,9 @@ def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path | None:
     source = volume.work / "source"
     if permit.source == "backup":
         from backup.restore.seed import fetch_seed
+        from backup.store.s3.downloads import DOWNLOADS
 
-        return source if fetch_seed(seed_secret, permit.restore_id, source) else None
+        return source if fetch_seed(seed_secret, permit.restore_id, source, DOWNLOADS) else None
     flags = []
     if permit.source == "survivor":
         from agent.wal import commit_everything

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from backup.restore.keys.run import restore_keys
 from backup.restore.plan import KeyCounts, RestorePlan
+from backup.store.s3.downloads import DOWNLOADS
 
 
 def show(counts: KeyCounts) -> None:
@@ -16,7 +17,7 @@ def show(counts: KeyCounts) -> None:
 
 
 def main(plan_directory: Path, work_directory: Path, result_file: Path) -> int:
-    result = asyncio.run(restore_keys(RestorePlan.mounted(plan_directory), work_directory, show))
+    result = asyncio.run(restore_keys(RestorePlan.mounted(plan_directory), work_directory, DOWNLOADS, show))
     result_file.write_bytes(result.dump())
     return 1 if result.error else 0
 

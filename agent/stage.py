@@ -49,6 +49,7 @@ def _build(volume: Volume, name: str, permit: Permit, seed_secret: Path) -> None
     os.nice(10)
     from agent.build import restore
     from backup.restore.seed import build, mounted_plan
+    from backup.store.s3.downloads import DOWNLOADS
 
     deadline = time.monotonic() + _PLAN_SECONDS
     while not (plan := mounted_plan(seed_secret, permit.restore_id)):
@@ -56,7 +57,7 @@ def _build(volume: Volume, name: str, permit: Permit, seed_secret: Path) -> None
             raise TimeoutError("the kubelet has not delivered the restore's plan")
         time.sleep(0.1)
     (data_dir := volume.ahead(permit)).parent.mkdir(parents=True)
-    checksum = build(plan, snapshot := data_dir.with_name("snapshot")).checksum
+    checksum = build(plan, snapshot := data_dir.with_name("snapshot"), DOWNLOADS).checksum
     restore(snapshot, data_dir, name, permit)
     snapshot.unlink()
     volume.note_built_ahead(replace(permit, checksum=checksum))

@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from backup.store.s3 import client
+from backup.store.s3.client import client
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import Controller, encrypted_backups, fill, namespaces
 from tests.support.backups import sandbox_location

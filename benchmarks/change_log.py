@@ -12,6 +12,7 @@ from backup.capture.archiver import MAX_REVISIONS
 from backup.format import segments
 from backup.format.layout import segment_key
 from backup.restore.seed import build
+from backup.store.s3.downloads import DOWNLOADS
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import encrypted_backups, namespaces, pod_like
 from tests.support.backups import TIMELINE, all_segments, back_up, new_keys, plan, sandbox_location
@@ -103,7 +104,9 @@ def replay(rounds):
     with tempfile.TemporaryDirectory() as scratch:
         directory = Path(scratch)
         short, longest = logged(_SHORT_LOG), logged(MAX_REVISIONS)
-        ours, floor = in_turns(rounds, lambda: _SHORT_LOG / seconds(lambda: build(short, directory / "db")), by_txn)
+        ours, floor = in_turns(
+            rounds, lambda: _SHORT_LOG / seconds(lambda: build(short, directory / "db", DOWNLOADS)), by_txn
+        )
         yield Figure("Replay, with the download", "revisions a second", "1.5 or more", ours, "one Txn at a time", floor)
-        (whole,) = in_turns(rounds, lambda: seconds(lambda: build(longest, directory / "db")))
+        (whole,) = in_turns(rounds, lambda: seconds(lambda: build(longest, directory / "db", DOWNLOADS)))
         yield Figure(f"The longest replay, {MAX_REVISIONS:,} revisions of 2 KB", "s", "60 s", whole)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aetcd import rpc
 
-from backup.store.s3 import client
+from backup.store.s3.client import client
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import CONTROLLERS, as_list, fill, namespaces
 from common.api.names import API_VERSION

@@ -13,6 +13,7 @@ from statistics import quantiles
 from aetcd import rpc
 
 from backup.restore.seed import history
+from backup.store.s3.downloads import DOWNLOADS
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import fill, namespaces
 from common.etcd.channels import sync_channel
@@ -49,7 +50,7 @@ def _by_hand(cluster, point):
     with (
         tempfile.TemporaryDirectory() as scratch,
         sync_channel(cluster.endpoint()) as channel,
-        history(plan(sandbox_location(cluster), point), Path(scratch)) as (_, records),
+        history(plan(sandbox_location(cluster), point), Path(scratch), DOWNLOADS) as (_, records),
     ):
         _write(rpc.KVStub(channel), ((kv.key, kv.value) for kv in records if kv.key.startswith(b"/tenant/")))
 

@@ -19,8 +19,8 @@ from backup.format import segments
 from backup.format.envelope import Keys
 from backup.format.layout import Manifest, backup_name, microseconds, segment_key, snapshot_key
 from backup.format.timeline import HEADER, Header, Writer
-from backup.store.bucket import Store
-from backup.store.s3 import Settings
+from backup.store.s3.bucket import S3Store
+from backup.store.settings import Settings
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.memory_store import memory_store
 from common.etcd.endpoint import Endpoint
@@ -51,7 +51,7 @@ def delete(rounds, keys=1_000_000):
         return member.kv.DeleteRange.future(rpc.DeleteRangeRequest(key=_PREFIX, range_end=_PREFIX_END))
 
     def archived(member):
-        location, revision = Location(Store(minio.new_bucket()), _ROOT, new_keys()), member.revision() + 1
+        location, revision = Location(S3Store(minio.new_bucket()), _ROOT, new_keys()), member.revision() + 1
         back_up(member, location, continuous=True)
         with archiving([member], location, _INTERVAL) as archiver:
             archiver.note()
@@ -139,7 +139,7 @@ def _controller(address, peer_url, endpoint, days, first):
         member = SimpleNamespace(
             name="m0", endpoint=Endpoint(address), peer_url=peer_url, process=SimpleNamespace(pid=1)
         )
-        location = Location(Store(Settings("bucket", endpoint, credentials=("any", "any", ""))), _ROOT)
+        location = Location(S3Store(Settings("bucket", endpoint, credentials=("any", "any", ""))), _ROOT)
         loop = BackupLoop(SimpleNamespace(setattr=setattr), [member], location, continuous=True)
         loop.raw["spec"]["backup"]["continuous"] = {"window": f"{days}d"}
         newest = first + timedelta(days=days, hours=1)

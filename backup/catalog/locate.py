@@ -13,7 +13,7 @@ from backup.store.address import AWS_REGION, address
 from backup.store.paths import is_within, root_key
 from backup.store.port import Stores
 from backup.store.protection import protection
-from backup.store.s3 import Settings, ambient_endpoint
+from backup.store.settings import Settings, ambient_endpoint
 from backup.store.trust import certificates
 from common.api.cluster import Cluster
 from common.api.spec import S3
@@ -92,7 +92,7 @@ class Locator:
         settings = replace(settings, protection=protection(s3, f"{section}.s3", bool(backup and backup.continuous)))
         # Of a file that a user has put elsewhere, the newest version counts.
         locked = bool(s3.object_lock) and bucket == parsed.bucket and path.startswith(root)
-        return Location(self.stores(settings, path, locked), root, keys, self.cluster.namespace, reach=reach)
+        return Location(self.stores(settings, path, locked), root, keys, reach=reach)
 
     async def _keys(self, secret: str, section: str) -> Keys:
         if not secret:

@@ -11,19 +11,19 @@ from itertools import islice
 from typing import Any, ParamSpec, Self, TypeVar
 
 from backup.catalog.log import Log
-from backup.catalog.manifests import AT_ONCE, MAX_BACKUPS, ListedBackup, Manifests
+from backup.catalog.manifests import MAX_BACKUPS, ListedBackup, Manifests
 from backup.catalog.timelines import Timeline, read_timelines
 from backup.errors import BackupRefused
 from backup.format import segments
 from backup.format.envelope import Keys
 from backup.format.layout import Manifest, Segment, backup_name, microseconds, moment, snapshot_key, time_of
-from backup.store.bucket import Entry, Store
 from backup.store.paths import is_within
-from backup.store.threads import Pool, in_thread
+from backup.store.port import Entry, Store
 from common.ports import Clock
 
 RECENT, NEAR = 200, 32
 _MAX_ORPHANS = 1000
+_SEGMENTS_AT_ONCE = 8  # a day has thousands, which would not fit in memory
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -124,8 +124,6 @@ class Location:
     store: Store
     root: str
     keys: Keys = Keys()  # noqa: RUF009 (it is frozen)
-    tenant: str = ""
-    """The namespace whose share of the threads this location's calls use."""
     folder: str = ""
     """Its address, unless it is where the cluster's own backups go."""
     source: "Location | None" = field(default=None, compare=False)
@@ -136,6 +134,10 @@ class Location:
     @property
     def url(self) -> str:
         return self.store.url(self.root)
+
+    @property
+    def tenant(self) -> str:
+        return self.store.settings.tenant
 
     @property
     def clock(self) -> Clock:
@@ -151,14 +153,12 @@ class Location:
         for location in known:
             root = folder.removeprefix(location.store.url(""))
             if root != folder and root.endswith("/") and is_within(root, location.reach):
-                return replace(
-                    location, store=replace(location.store, within=root), root=root, keys=keys, folder=folder
-                )
+                return replace(location, store=location.store.confined_to(root), root=root, keys=keys, folder=folder)
         raise BackupRefused(f"the spec has no keys for {folder[:300]}; name that folder in spec.bootstrap.restore")
 
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs a blocking call off the event loop."""
-        return await in_thread(self.tenant, partial(function, *args, **kwargs))
+        return await self.store.run(partial(function, *args, **kwargs))
 
     def key(self, backup: Manifest) -> str:
         return snapshot_key(self.root, backup.timeline, backup.file)
@@ -204,12 +204,11 @@ class Location:
     def changes(self, log: Iterable[Segment]) -> Iterator[tuple[datetime, Any]]:
         """The time and the etcd Event of every change in these segments: once each, although they may overlap."""
         reached, waiting = dict[str, int](), iter(log)
-        with Pool(AT_ONCE) as pool:  # a day has thousands of segments
-            while batch := list(islice(waiting, AT_ONCE)):
-                for segment, content in zip(batch, pool.map(self._content, batch), strict=True):
-                    done = reached.get(segment.timeline, 0)
-                    yield from ((moment(at), event) for at, event in content.events() if event.kv.mod_revision > done)
-                    reached[segment.timeline] = max(done, segment.last)
+        while batch := list(islice(waiting, _SEGMENTS_AT_ONCE)):
+            for segment, content in zip(batch, self.store.each(self._content, batch), strict=True):
+                done = reached.get(segment.timeline, 0)
+                yield from ((moment(at), event) for at, event in content.events() if event.kv.mod_revision > done)
+                reached[segment.timeline] = max(done, segment.last)
 
     def _content(self, segment: Segment) -> segments.Content:
         return segments.Content(segment, self.store.get(segment.key, segments.MAX_STORED), self.keys)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from backup.errors import BackupRefused
 from backup.format.layout import Observation, Segment, microseconds
-from backup.store.bucket import Entry, Store
+from backup.store.port import Entry, Store
 
 MAX_CHAIN = 20_000  # segments after one backup; a plan's Secret holds fewer
 MAX_FOREIGN = 10_000  # objects in one listing that are not the log's

@@ -12,12 +12,10 @@ from backup.catalog.format1 import Manifest1
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import MAX_MANIFEST, Document, Manifest, snapshot_key
 from backup.format.timeline import is_id
-from backup.store.bucket import Entry, Store
-from backup.store.threads import Pool
+from backup.store.port import Entry, Store
 
 MAX_BACKUPS, READING_SECONDS = 20_000, 90  # for one query of the catalog
 MAX_TIMELINES, MAX_OBJECTS = 1000, 1_000_000
-AT_ONCE = 8
 D = TypeVar("D", bound=Document)
 _OBJECT = re.compile(r"([^/]+)\.(json|db\.zst|db\.zst\.age)")
 
@@ -35,25 +33,25 @@ class Manifests:
     """Lists and reads manifests for one query, within that query's limits. Every call blocks."""
 
     def __init__(self, store: Store, root: str) -> None:
-        self._store, self._root = store, root
+        self.store, self._root = store, root
         self._objects = self._backups = 0
         self._deadline = 0.0
 
     def folders(self) -> list[str]:
-        folders = list(islice(self._store.folders(self._root), MAX_TIMELINES + 1))
+        folders = list(islice(self.store.folders(self._root), MAX_TIMELINES + 1))
         self.limit(len(folders), MAX_TIMELINES, "folders")
         return [name for folder in folders if re.fullmatch(r"\w[\w.-]*", name := folder[len(self._root) : -1])]
 
     def named(self, timeline: str, start: str) -> Iterator[tuple[str, Entry]]:
         """The objects of a timeline whose names start so, with those names."""
         folder = f"{self._root}{timeline}/"
-        return ((entry.key.removeprefix(folder), entry) for entry in self._store.scan(folder + start))
+        return ((entry.key.removeprefix(folder), entry) for entry in self.store.scan(folder + start))
 
     def listed(self, timeline: str, after: str = "", page_size: int = 1000) -> Iterator[ListedBackup]:
         prefix = snapshot_key(self._root, timeline, "")
 
         def named() -> Iterator[tuple[str, Entry]]:
-            for entry in self._store.scan(prefix, prefix + after, page_size=page_size):
+            for entry in self.store.scan(prefix, prefix + after, page_size=page_size):
                 self._objects += 1
                 self.limit(self._objects, MAX_OBJECTS, "snapshots and manifests")
                 if found := _OBJECT.fullmatch(entry.key, len(prefix)):
@@ -69,12 +67,11 @@ class Manifests:
         items = {item.manifest.key: item for item in wanted if item.manifest}
         self._backups += len(items)
         self.limit(self._backups, 2 * MAX_BACKUPS, "recent backups")
-        with Pool(AT_ONCE) as pool:
-            return dict(zip(items, pool.map(self._checked, items.values()), strict=True))
+        return dict(zip(items, self.store.each(self._checked, items.values()), strict=True))
 
     def limit(self, count: int, most: int, what: str) -> None:
         if count > most:
-            raise BackupRefused(f"{self._store.url(self._root)} holds more than the {most} {what} that it may have")
+            raise BackupRefused(f"{self.store.url(self._root)} holds more than the {most} {what} that it may have")
 
     def document(self, kind: type[D], entry: Entry, limit: int = MAX_MANIFEST) -> D | str:
         """The object's content, or what is wrong with it."""
@@ -93,7 +90,7 @@ class Manifests:
     @cached_property
     def _reader(self) -> bytes:
         """The cache must not keep a tenant's CA bundles alive, nor serve whoever has other credentials."""
-        return hashlib.sha256(repr(vars(self._store.settings)).encode()).digest()
+        return hashlib.sha256(repr(vars(self.store.settings)).encode()).digest()
 
     def _checked(self, item: ListedBackup) -> Manifest | str:
         assert item.manifest
@@ -110,13 +107,13 @@ class Manifests:
         return backup
 
     def _fetch(self, kind: type[D], entry: Entry, limit: int) -> D | str:
-        self._deadline = self._deadline or self._store.clock.monotonic() + READING_SECONDS
-        if self._store.clock.monotonic() > self._deadline:
-            url = self._store.url(self._root)
+        self._deadline = self._deadline or self.store.clock.monotonic() + READING_SECONDS
+        if self.store.clock.monotonic() > self._deadline:
+            url = self.store.url(self._root)
             raise BackupError(f"cannot read the manifests under {url} within {READING_SECONDS} s")
         if entry.size > limit:
             return f"{entry.key} is damaged: it may have at most {limit} bytes"
-        data = self._store.get(entry.key, limit)
+        data = self.store.get(entry.key, limit)
         try:
             return kind.parse(data, entry.key)
         except BackupRefused as error:

@@ -13,8 +13,7 @@ from backup.catalog.succession import Identity, last_written
 from backup.catalog.tips import SILENCE, ends
 from backup.format.layout import Manifest, Observation, Segment, microseconds, moment
 from backup.format.timeline import HEADER
-from backup.store.bucket import Deletion
-from backup.store.threads import Pool
+from backup.store.port import Deletion
 from common.api.spec import Retention
 
 ABANDONED_AFTER = timedelta(hours=2)  # longer than any snapshot may take
@@ -133,8 +132,7 @@ def prune(catalog: Catalog, identity: Identity, policy: Policy, now: datetime) -
     catalog = catalog.until(now - policy.window if policy.window else None, most, timelines)
     backups, log = expired(catalog, timelines, policy, now, exempt)
     location, store = catalog.location, catalog.location.store
-    with Pool(4) as pool:
-        outcomes = list(pool.map(store.delete, (item.key for item in log)))
+    outcomes = store.each(store.delete, (item.key for item in log))
     # A log that stays needs a backup of its timeline, which says whose it is.
     held = {item.key.split("/")[-3] for item, outcome in zip(log, outcomes, strict=True) if outcome == "locked"}
     owners, gone = {b.timeline: b for b in catalog.backups if b.timeline in held}.values(), set[Manifest]()

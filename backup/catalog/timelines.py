@@ -6,10 +6,9 @@ from datetime import datetime
 from itertools import islice
 
 from backup.catalog import format1
-from backup.catalog.manifests import AT_ONCE, Manifests
+from backup.catalog.manifests import Manifests
 from backup.format.layout import Manifest, moment
 from backup.format.timeline import HEADER, MARK, MAX_HEADER, SEAL, Header, Seal, Writer, is_id
-from backup.store.threads import Pool
 
 _MAX_MARKS = 10_000
 
@@ -40,8 +39,8 @@ class Timeline:
 def read_timelines(manifests: Manifests, folders: Sequence[str], backups: Sequence[Manifest]) -> dict[str, Timeline]:
     """By ID, the oldest first."""
     oldest = {backup.timeline: backup for backup in reversed(backups)}
-    with Pool(AT_ONCE) as pool:
-        found = dict(zip(folders, pool.map(lambda id: _read(manifests, id, oldest.get(id)), folders), strict=True))
+    read = manifests.store.each(lambda id: _read(manifests, id, oldest.get(id)), folders)
+    found = dict(zip(folders, read, strict=True))
     timelines = [timeline for timeline in found.values() if timeline and is_id(timeline.id)]
     for header, watched in format1.timelines(backups):
         timelines.append(replace(found[header.id] or Timeline(header), header=header, assumed_watched=watched))

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from backup.errors import BackupRefused
 from backup.format.layout import FIRST_FORMAT, Count, Document, Fingerprint
+from backup.store.port import Link
 
 FILE = "plan"  # the key in the Secret
 MAX_SIZE = 1000 * 2**10  # a Secret holds 1 MiB
@@ -124,6 +125,9 @@ class RestorePlan(Document):
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.dump()).hexdigest()[:8]
+
+    def link(self, download: Download) -> Link:
+        return Link(download.key, download.url, self.ca, self.proxy)
 
     def pack(self) -> bytes:
         packed = gzip.compress(data := self.dump(), mtime=0)

@@ -77,7 +77,7 @@ def signed(plan: RestorePlan, location: Location) -> RestorePlan:
         "users": plan.users and plan.users.model_copy(update={"snapshot": sign(plan.users.snapshot)}),
         "leases": plan.leases and sign(plan.leases),
     }
-    proxy = settings.download_proxy
+    proxy = location.store.download_proxy
     access = {
         "ca": settings.ca,
         "proxy": proxy,

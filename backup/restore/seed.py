@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +16,10 @@ from backup.format import leases, segments
 from backup.format.bolt import Database, Record, write_snapshot
 from backup.format.envelope import Keys
 from backup.format.layout import Segment
-from backup.restore.download import Downloader
+from backup.restore.download import fetch_snapshot
 from backup.restore.plan import Login, RestorePlan
 from backup.restore.replay import changes, replay, revision_of
+from backup.store.port import Downloads
 from common.etcd.versions import SERIES
 
 _ENABLED = (b"authEnabled", b"\1")
@@ -39,23 +39,22 @@ def mounted_plan(secret_dir: Path, restore_id: str) -> RestorePlan | None:
         return None
 
 
-def fetch_seed(secret_dir: Path, restore_id: str, target: Path) -> bool:
+def fetch_seed(secret_dir: Path, restore_id: str, target: Path, downloads: Downloads) -> bool:
     """Builds a gate's snapshot. Returns False until there is a plan that has been verified."""
     if not ((plan := mounted_plan(secret_dir, restore_id)) and plan.checksum):
         return False
-    if build(plan, target).checksum != plan.checksum:
+    if build(plan, target, downloads).checksum != plan.checksum:
         raise BackupRefused(f"{plan.snapshot.key} or its change log has changed since the restore was verified")
     return True
 
 
-def build(plan: RestorePlan, target: Path, for_operator: bool = True) -> Built:
+def build(plan: RestorePlan, target: Path, downloads: Downloads, for_operator: bool = True) -> Built:
     """Writes the plan's state to `target`, as a snapshot. For the operator, root gets the plan's login."""
-    downloader = Downloader(plan.ca, plan.proxy)
     with tempfile.TemporaryDirectory(dir=target.parent) as directory:
-        base, log = Path(directory, "base"), _fetch_log(plan, downloader, Path(directory))
+        base, log = Path(directory, "base"), _fetch_log(plan, downloads, Path(directory))
         # The longest downloads come last, because a URL may expire, but only before its download starts.
-        alive, auth = _alive(plan, downloader, Path(directory, "leases")), _later_auth(plan, downloader, base)
-        caveat = downloader.snapshot(plan, base)
+        alive, auth = _alive(plan, downloads, Path(directory, "leases")), _later_auth(plan, downloads, base)
+        caveat = fetch_snapshot(plan, base, downloads)
         with base.open("rb") as file:
             database = Database(file)
             _check_version(database, plan.minor)
@@ -80,23 +79,25 @@ def build(plan: RestorePlan, target: Path, for_operator: bool = True) -> Built:
 
 
 @contextmanager
-def history(plan: RestorePlan, scratch: Path) -> Iterator[tuple[int, Iterator[rpc.KeyValue]]]:
+def history(plan: RestorePlan, scratch: Path, downloads: Downloads) -> Iterator[tuple[int, Iterator[rpc.KeyValue]]]:
     """The revision of the plan's state, and the changes that lead to it. Nothing is held in memory."""
-    downloader = Downloader(plan.ca, plan.proxy)
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
-        base, log = Path(directory, "base"), _fetch_log(plan, downloader, Path(directory))
-        downloader.snapshot(plan, base)
+        base, log = Path(directory, "base"), _fetch_log(plan, downloads, Path(directory))
+        fetch_snapshot(plan, base, downloads)
         with base.open("rb") as file:
             _check_version(database := Database(file), SERIES[-1])
             until = plan.revision if plan.segments else revision_of(database)
             yield until, changes(database, log(), until)
 
 
-def _fetch_log(plan: RestorePlan, downloader: Downloader, directory: Path) -> Callable[[], Iterator[segments.Content]]:
+def _fetch_log(plan: RestorePlan, downloads: Downloads, directory: Path) -> Callable[[], Iterator[segments.Content]]:
     """Returns a function that reads the log from its start."""
     files = [directory / str(number) for number in range(len(plan.segments))]
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda item, file: downloader.fetch(item, file, segments.MAX_STORED), plan.segments, files))
+
+    def fetch(number: int) -> None:
+        downloads.fetch(plan.link(plan.segments[number]), files[number], segments.MAX_STORED)
+
+    downloads.each(fetch, range(len(files)))
 
     def log() -> Iterator[segments.Content]:
         for download, file in zip(plan.segments, files, strict=True):
@@ -114,21 +115,21 @@ def _auth(database: Database) -> dict[bytes, list[Record]]:
     return {name: list(database.records(name)) for name in (b"auth", b"authUsers", b"authRoles")}
 
 
-def _later_auth(plan: RestorePlan, downloader: Downloader, scratch: Path) -> dict[bytes, list[Record]]:
+def _later_auth(plan: RestorePlan, downloads: Downloads, scratch: Path) -> dict[bytes, list[Record]]:
     """Reads the users from the later snapshot, and deletes that, so the disk never holds both snapshots."""
     if not plan.users:
         return {}
-    downloader.snapshot(plan.model_copy(update=dict(plan.users)), scratch)
+    fetch_snapshot(plan.model_copy(update=dict(plan.users)), scratch, downloads)
     with scratch.open("rb") as file:
         found = _auth(Database(file))
     scratch.unlink()
     return found
 
 
-def _alive(plan: RestorePlan, downloader: Downloader, file: Path) -> leases.LiveLeases | None:
+def _alive(plan: RestorePlan, downloads: Downloads, file: Path) -> leases.LiveLeases | None:
     if not plan.leases:
         return None
-    downloader.fetch(plan.leases, file, segments.MAX_STORED)
+    downloads.fetch(plan.link(plan.leases), file, segments.MAX_STORED)
     return leases.unpack(plan.leases.key, file.read_bytes(), Keys(plan.identities))
 
 

@@ -13,6 +13,7 @@ from backup.restore import scratch
 from backup.restore.plan import RestorePlan, VerifyResult
 from backup.restore.replay import compacted_at, revision_of
 from backup.restore.seed import build, has_auth
+from backup.store.port import Downloads
 from common.errors import OperatorError, PermanentError
 from common.etcd.channels import sync_channel
 from common.etcd.endpoint import Endpoint
@@ -20,17 +21,17 @@ from common.etcd.endpoint import Endpoint
 _TIMEOUT = 600
 
 
-def verify(plan: RestorePlan, directory: Path) -> VerifyResult:
+def verify(plan: RestorePlan, directory: Path, downloads: Downloads) -> VerifyResult:
     started = time.monotonic()
     try:
-        result = _verify(plan, directory / "seed.db", directory / "data")
+        result = _verify(plan, directory / "seed.db", directory / "data", downloads)
     except (OperatorError, OSError) as error:
         result = VerifyResult(error=str(error)[:2000], final=isinstance(error, PermanentError | OSError))
     return result.model_copy(update={"plan": plan.digest, "seconds": round(time.monotonic() - started, 1)})
 
 
-def _verify(plan: RestorePlan, seed: Path, data_dir: Path) -> VerifyResult:
-    checksum, caveat = build(plan, seed)
+def _verify(plan: RestorePlan, seed: Path, data_dir: Path, downloads: Downloads) -> VerifyResult:
+    checksum, caveat = build(plan, seed, downloads)
     with seed.open("rb") as file:
         database = Database(file)
         revision, locked, compacted = revision_of(database), has_auth(database), compacted_at(database)

@@ -1,1 +1,1 @@
-"""Reaching an S3 bucket: addresses, trust, deadlines and threads. Nothing here knows what is stored."""
+"""Reaching a store: its ports, its settings, deadlines and threads. Nothing here knows what is stored."""

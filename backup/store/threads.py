@@ -6,18 +6,19 @@ every cluster's work.
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 from backup.errors import BackupError
 from backup.store.deadline import cancellation
+from backup.store.port import Item, T
 
-T = TypeVar("T")
 SHARE = 32
 _WAIT = 30
+_AT_ONCE = 8
 
 
 class Pool(ThreadPoolExecutor):
@@ -29,6 +30,11 @@ class Pool(ThreadPoolExecutor):
 
 _pool = Pool(16 * SHARE, "backup")
 _shares = WeakValueDictionary[tuple[object, str], asyncio.Semaphore]()
+
+
+def side_by_side(function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    with Pool(_AT_ONCE) as pool:
+        return list(pool.map(function, items))
 
 
 async def in_thread(tenant: str, function: Callable[[], T]) -> T:

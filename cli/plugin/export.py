@@ -6,6 +6,7 @@ from pathlib import Path
 from backup.format.bolt import Database
 from backup.restore.replay import revision_of
 from backup.restore.seed import build
+from backup.store.s3.downloads import DOWNLOADS
 from cli.plugin.files import new_file
 from cli.plugin.preview import offering, stored_point
 from cli.plugin.session import Session
@@ -20,7 +21,7 @@ async def export(session: Session, text: str, file: str) -> None:
         with offering(lambda other: f"kubectl etcd export {session.named} {other} -o {shlex.quote(file)}"):
             pin, plan = await stored_point(session, text)
         with progress_bar("Exporting"):
-            caveat = build(plan, draft, for_operator=False).caveat
+            caveat = build(plan, draft, DOWNLOADS, for_operator=False).caveat
         with draft.open("rb") as written:
             revision, size = revision_of(Database(written)), draft.stat().st_size
     if caveat:

@@ -12,6 +12,7 @@ from typer import BadParameter
 
 from backup.restore.keys.diff import Diff, diff
 from backup.restore.plan import RestorePlan
+from backup.store.s3.downloads import DOWNLOADS
 from cli.plugin.history import marked_at
 from cli.plugin.preview import offering, stored_point
 from cli.plugin.requests import Request, check_still_requested
@@ -91,7 +92,7 @@ def _check_idle(session: Session) -> None:
 
 
 async def _preview(session: Session, request: KeyRequest, plan: RestorePlan, most: int | None) -> Json:
-    with tempfile.TemporaryDirectory() as directory, diff(request, Path(directory)) as keys:
+    with tempfile.TemporaryDirectory() as directory, diff(request, Path(directory), DOWNLOADS) as keys:
         with progress_bar("Downloading the point"):
             revision = keys.load_point(plan)
         present = await _read_cluster(session, request, keys)

@@ -13,7 +13,8 @@ import yaml
 
 from backup.catalog.points import ObjectURL
 from backup.errors import BackupError, BackupRefused
-from backup.store.locked import open_s3
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.locked import open_s3
 from cli.plugin.arguments import Format, Target
 from cli.plugin.files import ManifestFile
 from cli.plugin.text import say
@@ -129,6 +130,7 @@ class Session:
 
 def _through(location: "Location", endpoint: str) -> "Location":
     store = location.store
+    assert isinstance(store, S3Store)
     return replace(location, store=replace(store, settings=replace(store.settings, endpoint=endpoint)))
 
 

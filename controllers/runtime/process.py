@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from backup.store.locked import open_s3
+from backup.store.s3.locked import open_s3
 from common.etcd.channels import GRPC
 from common.kube.client import Kube
 from common.kube.http import connect

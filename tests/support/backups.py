@@ -19,8 +19,9 @@ from backup.format.envelope import Keys
 from backup.format.timeline import HEADER, Header, Writer
 from backup.restore.planning import plan_for
 from backup.restore.seed import build
-from backup.store.bucket import Store
-from backup.store.s3 import Settings
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.downloads import DOWNLOADS
+from backup.store.settings import Settings
 from common.etcd.channels import GRPC
 from common.etcd.client import Client
 from common.system import CLOCK
@@ -74,7 +75,7 @@ def plan(location, point="latest", minor="3.6", login=None, accepts_loss=False):
 def restored(plan, directory):
     """A member that runs on what the plan builds."""
     directory.mkdir()
-    build(plan, directory / "seed.db")
+    build(plan, directory / "seed.db", DOWNLOADS)
     with etcd_cluster(directory, plan.minor, snapshot=directory / "seed.db") as (member,):
         yield member
 
@@ -120,5 +121,5 @@ def archiving(members, location, interval=0.2, witnessed=True):
 def sandbox_location(cluster):
     """Where a cluster in the sandbox keeps its backups."""
     keys = (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"], "")
-    store = Store(Settings("backups", os.environ["S3_ENDPOINT"], credentials=keys))
+    store = S3Store(Settings("backups", os.environ["S3_ENDPOINT"], credentials=keys))
     return Location(store, f"{cluster.namespace}/{cluster.name}/")

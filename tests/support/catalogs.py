@@ -22,8 +22,8 @@ from backup.format.layout import (
     snapshot_key,
 )
 from backup.format.segments import Batch, pack
-from backup.store.bucket import Entry
-from backup.store.s3 import Settings
+from backup.store.port import Entry
+from backup.store.settings import Settings
 from common.system import CLOCK
 
 START = datetime(2026, 1, 5, tzinfo=UTC)  # a Monday
@@ -85,6 +85,12 @@ class Bucket:
             return "locked"
         del self.objects[key]
         return "gone"
+
+    def each(self, function, items):
+        return list(map(function, items))
+
+    async def run(self, function):
+        return function()
 
     def url(self, key):
         return f"s3://bucket/{key}"

@@ -23,7 +23,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from moto.server import ThreadedMotoServer
 
 from backup.restore.scratch import free_ports
-from backup.store.s3 import Settings
+from backup.store.settings import Settings
 from common.system import CLOCK
 from sandbox import tools
 from tests.support.waiting import eventually

@@ -10,10 +10,11 @@ from aetcd import rpc
 
 from backup.errors import BackupRefused
 from backup.format.bolt import Database
-from backup.restore.download import Downloader
+from backup.restore.download import fetch_snapshot
 from backup.restore.plan import RestorePlan
 from backup.restore.replay import compacted_at
 from backup.restore.seed import history
+from backup.store.port import Downloads
 from common.api.key_request import KeyRequest
 
 Side = Literal["wanted", "found"]
@@ -66,23 +67,26 @@ class Size(NamedTuple):
 
 
 class Diff:
-    def __init__(self, database: sqlite3.Connection, request: KeyRequest, directory: Path) -> None:
+    def __init__(
+        self, database: sqlite3.Connection, request: KeyRequest, directory: Path, downloads: Downloads
+    ) -> None:
         self._database = database
         self._chosen = request.chooser()
         self._since = request.unchanged_since
         self._directory = directory
+        self._downloads = downloads
         database.executescript(_SCHEMA + _VIEWS.format(leased=request.leased, only_missing=request.only_missing))
 
     def load_point(self, plan: RestorePlan) -> int:
         """Downloads the wanted state, and returns its revision."""
-        with history(plan, self._directory) as (revision, changes):
+        with history(plan, self._directory, self._downloads) as (revision, changes):
             self.apply("wanted", changes)
         return revision
 
     def load_safety_backup(self, plan: RestorePlan) -> None:
         """Downloads the state that was found. Call it after `load_point`."""
         path = self._directory / "safety.db"
-        Downloader(plan.ca, plan.proxy).snapshot(plan, path)
+        fetch_snapshot(plan, path, self._downloads)
         with path.open("rb") as file:
             snapshot = Database(file)
             self.apply("found", self._noting_changes(snapshot))
@@ -140,9 +144,9 @@ class Diff:
 
 
 @contextmanager
-def diff(request: KeyRequest, directory: Path) -> Iterator[Diff]:
+def diff(request: KeyRequest, directory: Path, downloads: Downloads) -> Iterator[Diff]:
     try:
         with closing(sqlite3.connect(directory / "keys.sqlite")) as database:
-            yield Diff(database, request, directory)
+            yield Diff(database, request, directory, downloads)
     except sqlite3.OperationalError as error:
         raise BackupRefused(f"cannot keep the chosen keys in {directory}: {error}") from None

@@ -9,6 +9,7 @@ from backup.errors import BackupRefused
 from backup.restore.keys.diff import diff
 from backup.restore.keys.writer import Writer, batches
 from backup.restore.plan import KeyCounts, RestorePlan, VerifyResult
+from backup.store.port import Downloads
 from common.api.key_request import KeyRequest
 from common.errors import OperatorError, PermanentError
 from common.etcd.channels import GRPC
@@ -19,19 +20,23 @@ from common.units import format_bytes
 _SLACK = 2  # etcd's pages can be half empty
 
 
-async def restore_keys(plan: RestorePlan, directory: Path, show: Callable[[KeyCounts], None]) -> VerifyResult:
+async def restore_keys(
+    plan: RestorePlan, directory: Path, downloads: Downloads, show: Callable[[KeyCounts], None]
+) -> VerifyResult:
     counts, result = KeyCounts(), VerifyResult()
     try:
-        await _restore(plan, directory, counts, show)
+        await _restore(plan, directory, downloads, counts, show)
     except (OperatorError, OSError) as error:
         result = VerifyResult(error=str(error)[:1000], final=isinstance(error, PermanentError | OSError))
     return result.model_copy(update={"plan": plan.digest, "counts": counts})
 
 
-async def _restore(plan: RestorePlan, directory: Path, counts: KeyCounts, show: Callable[[KeyCounts], None]) -> None:
+async def _restore(
+    plan: RestorePlan, directory: Path, downloads: Downloads, counts: KeyCounts, show: Callable[[KeyCounts], None]
+) -> None:
     target = plan.target
     assert target
-    with diff(KeyRequest.parse(target.request), directory) as keys:
+    with diff(KeyRequest.parse(target.request), directory, downloads) as keys:
         counts.revision = keys.load_point(plan)
         # A backup, and not the cluster, says how the keys were found: a later attempt must see the very same.
         keys.load_safety_backup(target.found)

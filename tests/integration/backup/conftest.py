@@ -4,7 +4,8 @@ from aetcd import rpc
 from backup.catalog.location import Location
 from backup.format.bolt import Database
 from backup.restore.seed import build, has_auth
-from backup.store.bucket import Store
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.downloads import DOWNLOADS
 from sandbox import tools
 from tests.support import aws as strict
 from tests.support import s3
@@ -45,7 +46,7 @@ def aws(minio):
 
 @pytest.fixture
 def location(minio):
-    return Location(Store(minio.new_bucket()), "team/main/", new_keys())
+    return Location(S3Store(minio.new_bucket()), "team/main/", new_keys())
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def built(tmp_path):
     """One bucket of the database that a plan builds. That is much faster than starting etcd on it."""
 
     def built(plan, bucket=b"key"):
-        build(plan, tmp_path / "seed")
+        build(plan, tmp_path / "seed", DOWNLOADS)
         with (tmp_path / "seed").open("rb") as file:
             if bucket == b"auth":
                 return has_auth(Database(file))

@@ -17,7 +17,8 @@ from backup.capture.ttls import granted_ttl
 from backup.errors import BackupRefused
 from backup.restore.replay import UNANSWERED_TTL
 from backup.restore.seed import build
-from backup.store.bucket import Store
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.downloads import DOWNLOADS
 from common.etcd.channels import GRPC, sync_channel
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError
@@ -110,7 +111,7 @@ def test_an_s3_outage_costs_bounded_memory_and_no_write(member, minio, location)
     back_up(member, location, continuous=True)
     with proxy(minio) as front:
         front.rule = lambda request: (403, "AccessDenied") if request.command == "PUT" else None
-        behind = replace(location, store=Store(replace(location.store.settings, endpoint=front.endpoint)))
+        behind = replace(location, store=S3Store(replace(location.store.settings, endpoint=front.endpoint)))
         with archiving([member], behind) as archiver:
             last = max(member.put(b"key", bytes(2**20)) for _ in range(40))
             eventually(lambda: "403" in archiver.error and archiver._pending_size >= limits.BUFFER)
@@ -246,7 +247,7 @@ def test_a_lease_is_neither_cut_short_nor_guessed_at_because_etcd_did_not_answer
         archiver.catch_up(member.put(b"key", lease=lease))
     if ttl == UNANSWERED_TTL:
         with pytest.raises(BackupRefused, match=r"the TTL of 1 of the leases.*--accept-loss"):
-            build(plan(location), tmp_path / "refused")
+            build(plan(location), tmp_path / "refused", DOWNLOADS)
     wanted = plan(location, accepts_loss=ttl == UNANSWERED_TTL)
     with restored(wanted, tmp_path / "copy") as copy, sync_channel(copy.endpoint) as channel:
         assert rpc.LeaseStub(channel).LeaseTimeToLive(rpc.LeaseTimeToLiveRequest(ID=lease)).grantedTTL == ttl

@@ -12,9 +12,9 @@ from backup.catalog.location import Location
 from backup.catalog.retention import Policy, prune
 from backup.errors import BackupRefused
 from backup.format.timeline import HEADER
-from backup.store.bucket import PART_SIZE, Store
-from backup.store.locked import LockedStore
 from backup.store.protection import Lock, Protection
+from backup.store.s3.bucket import PART_SIZE, S3Store
+from backup.store.s3.locked import LockedStore
 from common.api.spec import Retention
 from common.system import CLOCK
 from tests.support.backup_loop import BackupLoop
@@ -28,7 +28,7 @@ KMS, ONLY_THE_LAST = Protection("aws:kms", KMS_KEY), Policy(Retention(keep_last=
 
 def place(settings, protection=None):
     protection = protection or Protection()
-    kind = LockedStore if protection.lock else Store
+    kind = LockedStore if protection.lock else S3Store
     return Location(kind(replace(settings, protection=protection), ROOT), ROOT, new_keys())
 
 
@@ -120,7 +120,7 @@ def test_whoever_has_the_keys_and_deletes_everything_destroys_nothing(request, n
             server.client.delete_object(**where, VersionId=version["VersionId"], BypassGovernanceRetention=True)
         server.client.put_object(**where, Body=b"ransom")
         server.client.delete_object(**where)
-    assert not list(Store(location.store.settings).scan(ROOT))
+    assert not list(S3Store(location.store.settings).scan(ROOT))
     assert location.catalog().backups == before
     assert [list(location.store.scan(ROOT, page_size=size)) for size in (1, 2)] == [entries, entries]
     assert list(location.store.scan(ROOT, entries[1].key)) == entries[2:]

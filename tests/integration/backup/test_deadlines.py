@@ -8,12 +8,13 @@ import pytest
 
 from backup.catalog.location import Location
 from backup.errors import BackupError
-from backup.restore import download
-from backup.restore.download import Downloader
-from backup.restore.plan import Download
-from backup.store import deadline, s3, threads
-from backup.store.bucket import PART_SIZE, Store
-from backup.store.s3 import Settings
+from backup.store import deadline, threads
+from backup.store.port import Link
+from backup.store.s3 import client as s3
+from backup.store.s3 import downloads as download
+from backup.store.s3.bucket import PART_SIZE, S3Store
+from backup.store.s3.downloads import DOWNLOADS
+from backup.store.settings import Settings
 from common.system import CLOCK
 from tests.support.s3 import KEY_ID, SECRET, dripping, proxy, self_signed
 from tests.support.waiting import eventually
@@ -29,7 +30,7 @@ CALLS = {
 
 
 def store_at(server, **settings):
-    return Store(Settings("bucket", server.endpoint, credentials=(KEY_ID, SECRET, ""), **settings))
+    return S3Store(Settings("bucket", server.endpoint, credentials=(KEY_ID, SECRET, ""), **settings))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_a_dripping_download_ends(monkeypatch, tmp_path, head):
     monkeypatch.setattr(download, "_TIMEOUT", 0.2)
     monkeypatch.setattr(download, "_PAUSES", ())
     with dripping(head, pause=0.02) as server, pytest.raises(BackupError, match=r"download key: .*too slow"):
-        Downloader("").fetch(Download(key="key", url=server.endpoint), tmp_path / "file", 2**20)
+        DOWNLOADS.fetch(Link("key", server.endpoint), tmp_path / "file", 2**20)
 
 
 def test_a_transfer_that_keeps_moving_may_take_longer_than_the_timeout():
@@ -113,7 +114,7 @@ async def test_a_cancelled_pass_frees_its_thread_and_aborts_its_upload(moto):
 
     with proxy(moto) as front:
         front.rule = lambda request: "hang" if "partNumber" in request.path else None
-        location = Location(Store(replace(moto.new_bucket(), endpoint=front.endpoint, timeout=3600)), "")
+        location = Location(S3Store(replace(moto.new_bucket(), endpoint=front.endpoint, timeout=3600)), "")
         task = asyncio.create_task(location.run(upload, location.store))
         await asyncio.to_thread(eventually, lambda: len(front.seen) == 3)
         task.cancel()
@@ -124,12 +125,12 @@ async def test_a_cancelled_pass_frees_its_thread_and_aborts_its_upload(moto):
 async def test_a_crowd_on_a_dripping_store_waits_for_itself_and_delays_no_neighbour(moto, monkeypatch):
     monkeypatch.setattr(threads, "_WAIT", 0.2, raising=False)
     with dripping(HEADERS, pause=0.5) as server:
-        slow = Location(store_at(server, timeout=3600), "", tenant="slow")
+        slow = Location(store_at(server, timeout=3600, tenant="slow"), "")
         crowd = [asyncio.create_task(slow.run(list, slow.store.scan(""))) for _ in range(135)]
         async with asyncio.timeout(30):
             with pytest.raises(BackupError, match="namespace slow"):
                 await crowd[-1]
-            neighbour = Location(Store(moto.new_bucket()), "", tenant="neighbour")
+            neighbour = Location(S3Store(replace(moto.new_bucket(), tenant="neighbour")), "")
             assert await neighbour.run(list, neighbour.store.scan("")) == []
         assert sum(not task.done() for task in crowd) == threads.SHARE
         for task in crowd:

@@ -7,10 +7,11 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from backup.restore.download import Downloader
 from backup.restore.plan import Download
 from backup.store.address import address
-from backup.store.bucket import Store
+from backup.store.port import Link
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.downloads import DOWNLOADS
 from common.api.spec import S3
 from tests.support import s3
 
@@ -23,7 +24,7 @@ PLAIN = [
     "http://store.test:",
     "http://store.test:080",
     "http://store.test.:80",
-    "HTTP://Store.Test",
+    "HTTP://S3Store.Test",
     "http://127.0.0.1:80",
     "http://[::1]",
     "http://[::1]:80",
@@ -52,11 +53,11 @@ def every_name_leads_to_the_server(monkeypatch):
 
 
 def assert_works(settings, tmp_path):
-    store = Store(settings)
+    store = S3Store(settings)
     store.put("a key", b"data")
     assert [entry.key for entry in store.scan("")] == ["a key"]
     download = Download(key="a key", url=store.presign("a key"))
-    Downloader(settings.ca).fetch(download, tmp_path / "file", 4)
+    DOWNLOADS.fetch(Link(download.key, download.url, settings.ca), tmp_path / "file", 4)
     assert (tmp_path / "file").read_bytes() == b"data"
 
 
@@ -73,7 +74,7 @@ def test_the_endpoint_that_the_plugin_passes_on_as_it_was_typed(server, tmp_path
 
 
 @pytest.mark.parametrize("variable", ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"])
-@pytest.mark.parametrize("endpoint", ["http://store.test:80", "http://Store.Test"])
+@pytest.mark.parametrize("endpoint", ["http://store.test:80", "http://S3Store.Test"])
 def test_the_endpoint_of_the_process(server, tmp_path, monkeypatch, variable, endpoint):
     monkeypatch.setenv(variable, endpoint)
     assert_works(replace(server.new_bucket(), endpoint="", path_style=True), tmp_path)
@@ -96,7 +97,7 @@ def test_the_default_port_of_the_other_scheme_stays(server, tmp_path):
     assert {request.headers["Host"] for request in front.seen} == {"store.test:443"}
 
 
-@pytest.mark.parametrize("endpoint", ["http://store.test:80", "http://Store.Test:9000", "http://[FD00::A]:80"])
+@pytest.mark.parametrize("endpoint", ["http://store.test:80", "http://S3Store.Test:9000", "http://[FD00::A]:80"])
 def test_an_endpoint_behind_a_proxy(server, tmp_path, monkeypatch, endpoint):
     settings = replace(server.new_bucket(), endpoint=endpoint)
     with s3.proxy(server, host=HOST) as front:

@@ -10,8 +10,8 @@ import pytest
 from backup.catalog.location import Location
 from backup.errors import ChoiceNeeded
 from backup.restore.planning import plan_for
-from backup.store.bucket import Store
-from backup.store.s3 import Settings
+from backup.store.s3.bucket import S3Store
+from backup.store.settings import Settings
 from common.api.cluster import Cluster
 from common.api.record import Record
 from common.backoff import Backoff
@@ -67,7 +67,7 @@ class Lives:
         return [{key: value for key, value in (source | patch).items() if value} for patch in patches]
 
     def begin(self, member, site="a", source=None, plan=None, continuous=False):
-        location = Location(Store(self.settings), f"{site}/team/main/")
+        location = Location(S3Store(self.settings), f"{site}/team/main/")
         loop, life = BackupLoop(self.monkeypatch, [member], location, continuous), str(len(self.loops))
         cluster = self.cluster(site, source)
         loop.raw["metadata"]["uid"] = life

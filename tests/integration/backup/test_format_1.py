@@ -13,7 +13,8 @@ from backup.errors import BackupRefused
 from backup.format.envelope import Keys
 from backup.restore.planning import plan_for
 from backup.restore.seed import build
-from backup.store.bucket import Store
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.downloads import DOWNLOADS
 from sandbox.cache import CHECKOUT
 from tests.support.etcd import etcd_cluster
 
@@ -24,11 +25,11 @@ MINOR = "3.6"
 
 def build_point(settings, root, record, point, target):
     """Writes the point's snapshot to `target`, for the cluster with this record. Returns the caveat."""
-    location = Location(Store(settings), root, Keys.parse((FIXTURE / "identities").read_text()))
+    location = Location(S3Store(settings), root, Keys.parse((FIXTURE / "identities").read_text()))
     asked_at = datetime.fromisoformat(STORED["askedAt"])
     identity = Identity("uid", record["lineage"], record["epoch"])
     plan = plan_for(resolve(point, location.catalog(), identity, asked_at), location, "id", MINOR, accepts_loss=True)
-    build(plan, target)
+    build(plan, target, DOWNLOADS)
     return plan.caveat
 
 

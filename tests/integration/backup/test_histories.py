@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from backup.catalog.location import Location
 from backup.format.layout import Fingerprint
 from backup.restore.verify import verify
-from backup.store.bucket import Store
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.downloads import DOWNLOADS
 from tests.support.backups import archiving, back_up, new_keys, plan, restored
 from tests.support.etcd import etcd_cluster
 from tests.support.waiting import eventually
@@ -95,7 +96,7 @@ class History:
 @example(history=EVERYTHING, seed=1)
 def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path, minor, history, seed):
     directory = Path(tempfile.mkdtemp(dir=tmp_path))
-    location = Location(Store(minio.new_bucket()), "team/main/", new_keys())
+    location = Location(S3Store(minio.new_bucket()), "team/main/", new_keys())
     with etcd_cluster(directory / "source", minor, flags=["--max-txn-ops=5000"]) as (source,):
         source.put(b"first")
         back_up(source, location, continuous=True)
@@ -115,5 +116,7 @@ def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path, minor, 
             assert copy.put(b"it takes writes") > revision
 
     fingerprint = Fingerprint(revision=max(states), compacted=max(hashed.compact_revision, 0), hash=hashed.hash)
-    result = verify(plan(location, "latest", minor).model_copy(update={"fingerprint": fingerprint}), directory)
+    result = verify(
+        plan(location, "latest", minor).model_copy(update={"fingerprint": fingerprint}), directory, DOWNLOADS
+    )
     assert (result.error, result.revision, result.keys) == ("", max(states), len(states[max(states)]))

@@ -15,6 +15,7 @@ from backup.catalog.format1 import Manifest1
 from backup.errors import BackupError, BackupRefused
 from backup.restore.scratch import free_ports
 from backup.restore.seed import build
+from backup.store.s3.downloads import DOWNLOADS
 from common.api.cluster import Cluster
 from common.etcd.channels import GRPC
 from common.etcd.client import Client
@@ -393,7 +394,7 @@ async def test_the_manuals_whole_restore_of_an_external_etcd_begins_a_timeline(s
     good = member.put(b"good")
     member.put(b"damage")
     await loop.archive()
-    build(await loop.plan(f"rev:{good}"), point := tmp_path / "point.db", for_operator=False)
+    build(await loop.plan(f"rev:{good}"), point := tmp_path / "point.db", DOWNLOADS, for_operator=False)
     restore = [member.binaries / "etcdutl", "snapshot", "restore", point, f"--data-dir={member.data_dir}"]
     restore += [f"--name={member.name}", f"--initial-advertise-peer-urls={member.peer_url}"]
     restore += [f"--initial-cluster={member.name}={member.peer_url}", f"--initial-cluster-token={token}"]

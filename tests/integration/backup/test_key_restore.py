@@ -12,6 +12,7 @@ from aetcd import rpc
 from backup.restore.keys import writer
 from backup.restore.keys.run import restore_keys
 from backup.restore.plan import KeyTarget
+from backup.store.s3.downloads import DOWNLOADS
 from cli.plugin import restore_keys as command
 from cli.plugin.arguments import Target
 from cli.plugin.session import Session
@@ -39,7 +40,7 @@ def prepared(member, location, point, room=None, **choice):
 
 async def run(wanted, directory):
     (directory := directory / f"attempt-{len(list(directory.iterdir()))}").mkdir()
-    return await restore_keys(wanted.unpack(wanted.pack()), directory, lambda _: None)
+    return await restore_keys(wanted.unpack(wanted.pack()), directory, DOWNLOADS, lambda _: None)
 
 
 def values(member):

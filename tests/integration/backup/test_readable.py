@@ -13,8 +13,8 @@ from backup.catalog.location import Location
 from backup.errors import BackupError, BackupRefused, OutsidePrefix
 from backup.format.envelope import AGE_MAGIC, Keys
 from backup.restore.download import check_readable
-from backup.store.bucket import Store
-from backup.store.locked import LockedStore
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.locked import LockedStore
 from tests.support.backups import back_up, new_keys
 from tests.support.s3 import dripping, proxy, self_signed
 
@@ -22,7 +22,7 @@ KEY = "team/main/snapshot.db.zst.age"
 CONTENT = AGE_MAGIC + bytes(1000)
 
 
-def holding(settings, content=CONTENT, kind=Store):
+def holding(settings, content=CONTENT, kind=S3Store):
     store = kind(settings, within="team/main/")
     store.put(KEY, content)
     return Location(store, "team/main/")
@@ -45,7 +45,7 @@ def stored(minio, front):
 
 @pytest.mark.parametrize("name", ["minio", "moto", "seaweedfs", "aws"])
 def test_each_store_is_readable(request, name):
-    store = Store(request.getfixturevalue(name).new_bucket())
+    store = S3Store(request.getfixturevalue(name).new_bucket())
     for key, content in {"etcd/long.age": CONTENT, "etcd/short": b"x", "etcd/empty": b""}.items():
         store.put(key, content)
         check_readable(Location(store, "etcd/"), key)
@@ -118,9 +118,9 @@ def test_each_cluster_trusts_only_its_own_ca_and_leaves_no_file(minio, tmp_path,
         scratch.mkdir()
         monkeypatch.setattr("tempfile.tempdir", str(scratch))
         check_readable(location, KEY)
-        monkeypatch.setattr(Store, "presign", lambda *_: url)  # or the S3 client would be the first to fail
+        monkeypatch.setattr(S3Store, "presign", lambda *_: url)  # or the S3 client would be the first to fail
         for ca in (theirs, ""):
-            store = Store(replace(location.store.settings, ca=ca))
+            store = S3Store(replace(location.store.settings, ca=ca))
             with pytest.raises(BackupError, match=r"CERTIFICATE_VERIFY_FAILED.*caSecret"):
                 check_readable(replace(location, store=store), KEY)
     assert not list(scratch.iterdir())

@@ -10,6 +10,7 @@ from aetcd import rpc
 
 from backup.restore.plan import FILE, Download, RestorePlan
 from backup.restore.verify import verify
+from backup.store.s3.downloads import DOWNLOADS
 from common.api.cluster import Cluster
 from common.api.names import MADE_FOR
 from common.etcd.endpoint import Access
@@ -54,7 +55,7 @@ class Restore:
         await self.one_pass()
         (job,) = await self.kube.list("Job", self.cluster.namespace)
         with tempfile.TemporaryDirectory() as work:
-            verdict = verify(await self.plan(), Path(work))
+            verdict = verify(await self.plan(), Path(work), DOWNLOADS)
         template = job["spec"]["template"]
         metadata = template["metadata"] | {"generateName": "job-", "namespace": self.cluster.namespace}
         pod = await self.kube.create(

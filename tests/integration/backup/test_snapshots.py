@@ -17,7 +17,7 @@ from backup.capture.snapshot import Origin, Snapshot
 from backup.catalog.retention import Policy, prune
 from backup.errors import BackupError, BackupRefused
 from backup.restore.scratch import free_ports
-from backup.store.bucket import Store
+from backup.store.s3.bucket import S3Store
 from common.api.spec import Retention
 from common.etcd.channels import GRPC
 from common.etcd.client import Client
@@ -72,7 +72,7 @@ def test_a_snapshot_that_is_cut_in_the_middle_leaves_no_upload(member, minio, lo
     with proxy(minio) as front:
         cut = member.kill if cause == "etcd dies" else snapshot.cancel
         front.rule = lambda request: cut() if request.path.endswith("?uploads") else None
-        behind = replace(location, store=Store(replace(location.store.settings, endpoint=front.endpoint)))
+        behind = replace(location, store=S3Store(replace(location.store.settings, endpoint=front.endpoint)))
         with pytest.raises(BackupError, match="the snapshot failed"):
             snapshot.take(behind, Origin(EPOCH, LINEAGE))
     assert list(location.store.scan("")) == []
@@ -103,7 +103,7 @@ def test_pruning_removes_what_expired_and_survives_a_bucket_that_refuses(member,
     policy, later = Policy(Retention(keep_last=2)), CLOCK.now() + timedelta(hours=3)
     with proxy(minio) as front:
         front.rule = lambda request: (403, "AccessDenied") if request.command == "DELETE" else None
-        locked = replace(location, store=Store(replace(location.store.settings, endpoint=front.endpoint)))
+        locked = replace(location, store=S3Store(replace(location.store.settings, endpoint=front.endpoint)))
         with pytest.raises(BackupRefused, match="cannot delete"):
             prune(locked.catalog(), WRITER, policy, later)
     assert len(location.catalog().backups) == 4

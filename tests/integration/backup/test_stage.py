@@ -12,6 +12,7 @@ from agent.tools import PodTools
 from agent.volume import Volume, read_marker
 from backup.restore.plan import FILE
 from backup.restore.seed import build
+from backup.store.s3.downloads import DOWNLOADS
 from common.gate import DataDirMarker, GateConfig, Permit
 from tests.support.backups import back_up, plan
 from tests.support.waiting import eventually
@@ -48,7 +49,7 @@ def stage(volume, free=2**32):
 
 def test_the_gate_only_renames_what_was_built_from_the_verified_bytes(volume, location, tmp_path):
     assert stage(volume) == "" and not volume.staged.exists()
-    permit = replace(PERMIT, checksum=build(plan(location), tmp_path / "verified").checksum)
+    permit = replace(PERMIT, checksum=build(plan(location), tmp_path / "verified", DOWNLOADS).checksum)
     assert (
         Gate(volume, "m-0", "uid", PodTools(volume, "m-0", tmp_path / "no-secret")).attempt(HELD, permit).staged
         == "2-b"
@@ -59,7 +60,7 @@ def test_the_gate_only_renames_what_was_built_from_the_verified_bytes(volume, lo
 @pytest.mark.parametrize("change", [{"checksum": "other"}, {"revision": 1}, {"founders": "m-0=https://m-0:2380"}])
 def test_the_gate_drops_what_was_built_for_another_permit(volume, location, tmp_path, change):
     stage(volume)
-    permit = replace(PERMIT, **{"checksum": build(plan(location), tmp_path / "verified").checksum} | change)
+    permit = replace(PERMIT, **{"checksum": build(plan(location), tmp_path / "verified", DOWNLOADS).checksum} | change)
     assert not Gate(volume, "m-0", "uid", PodTools(volume, "m-0", tmp_path / "no-secret")).attempt(HELD, permit).staged
     eventually(lambda: not volume.ahead(permit).exists())
 

@@ -10,11 +10,11 @@ import pytest
 
 from backup.catalog.location import Location
 from backup.errors import BackupError, BackupRefused
-from backup.restore.download import Downloader
-from backup.restore.plan import Download
 from backup.restore.planning import plan_for
-from backup.store.bucket import PART_SIZE, Store
-from backup.store.s3 import client
+from backup.store.port import Link
+from backup.store.s3.bucket import PART_SIZE, S3Store
+from backup.store.s3.client import client
+from backup.store.s3.downloads import DOWNLOADS
 from common.system import CLOCK
 from tests.support.s3 import KEY_ID, SECRET, proxy, self_signed
 
@@ -35,7 +35,7 @@ def assert_works(store, tmp_path):
     for key, data in (("a/small +%", b"data"), ("a/large", LARGE)):
         upload(store, key, data)
         assert store.get(key, len(data)) == data
-        Downloader(store.settings.ca).fetch(Download(key=key, url=store.presign(key)), tmp_path / "file", len(data))
+        DOWNLOADS.fetch(Link(key, store.presign(key), store.settings.ca), tmp_path / "file", len(data))
         assert (tmp_path / "file").read_bytes() == data
     store.delete("a/large")
     assert [entry.key for entry in store.scan("a/")] == ["a/small +%"]
@@ -48,7 +48,7 @@ def open_uploads(server, settings):
 def test_a_store_that_refuses_checksum_headers(server, tmp_path):
     with proxy(server) as front:
         front.rule = lambda r: (400, "InvalidArgument") if "checksum" in f"{r.headers}{r.path}".lower() else None
-        assert_works(Store(replace(server.new_bucket(), endpoint=f"{front.endpoint}/")), tmp_path)
+        assert_works(S3Store(replace(server.new_bucket(), endpoint=f"{front.endpoint}/")), tmp_path)
 
 
 @pytest.mark.parametrize("path_style", [True, False])
@@ -58,9 +58,9 @@ def test_a_store_with_only_one_addressing_style(minio, tmp_path, monkeypatch, pa
     with proxy(minio) as front:
         front.rule = lambda r: None if r.headers["Host"].startswith("localhost") == path_style else (403, "Other")
         settings = replace(minio.new_bucket(), endpoint=f"http://localhost:{front.port}", path_style=path_style)
-        assert_works(Store(settings), tmp_path)
+        assert_works(S3Store(settings), tmp_path)
         with pytest.raises(BackupRefused, match="forcePathStyle"):
-            list(Store(replace(settings, path_style=not path_style)).scan(""))
+            list(S3Store(replace(settings, path_style=not path_style)).scan(""))
 
 
 @pytest.mark.parametrize(
@@ -76,9 +76,9 @@ def test_a_store_with_only_one_addressing_style(minio, tmp_path, monkeypatch, pa
 def test_a_private_ca_serves_backups_and_downloads_alike(minio, tmp_path, saved):
     ca = saved(self_signed(tmp_path / "pem"))
     with proxy(minio, tmp_path / "pem") as front:
-        store = Store(replace(minio.new_bucket(), endpoint=f"127.0.0.1:{front.port}", ca=ca))
+        store = S3Store(replace(minio.new_bucket(), endpoint=f"127.0.0.1:{front.port}", ca=ca))
         store.put("key", b"data")
-        Downloader(ca).fetch(Download(key="key", url=store.presign("key")), tmp_path / "file", 4)
+        DOWNLOADS.fetch(Link("key", store.presign("key"), ca), tmp_path / "file", 4)
         assert (tmp_path / "file").read_bytes() == b"data"
 
 
@@ -86,22 +86,22 @@ def test_large_objects_pass_through_tls_and_an_unknown_ca_is_named(minio, tmp_pa
     ca = self_signed(tmp_path / "pem")
     with proxy(minio, tmp_path / "pem") as front:
         settings = replace(minio.new_bucket(), endpoint=f"127.0.0.1:{front.port}")
-        assert_works(Store(replace(settings, ca=ca)), tmp_path)
+        assert_works(S3Store(replace(settings, ca=ca)), tmp_path)
         with pytest.raises(BackupError, match=r"CERTIFICATE_VERIFY_FAILED.*caSecret"):
-            list(Store(settings).scan(""))
+            list(S3Store(settings).scan(""))
 
 
 @pytest.mark.parametrize("ca", ["# nothing yet", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"])
 def test_a_ca_that_is_none_is_refused_by_both(minio, tmp_path, ca):
     settings = replace(minio.new_bucket(), endpoint=minio.endpoint.replace("http", "https"), ca=ca)
     with pytest.raises(BackupRefused, match=r"caSecret.*certificate"):
-        list(Store(settings).scan(""))
+        list(S3Store(settings).scan(""))
     with pytest.raises(BackupRefused, match=r"caSecret.*certificate"):
-        Downloader(ca).fetch(Download(key="key", url=settings.endpoint), tmp_path / "file", 4)
+        DOWNLOADS.fetch(Link("key", settings.endpoint, ca), tmp_path / "file", 4)
 
 
 def test_one_proxy_setting_serves_backups_and_the_downloads_of_a_plan(minio, tmp_path, monkeypatch):
-    store = Store(replace(minio.new_bucket(), endpoint="http://store.invalid"))
+    store = S3Store(replace(minio.new_bucket(), endpoint="http://store.invalid"))
     with proxy(minio) as front:
         with monkeypatch.context() as controller:
             controller.setenv("http_proxy", front.endpoint)
@@ -110,13 +110,13 @@ def test_one_proxy_setting_serves_backups_and_the_downloads_of_a_plan(minio, tmp
             plan = plan_for("key", Location(store, ""), "id", "3.6")
         for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
             monkeypatch.delenv(name)
-        Downloader(plan.ca, plan.proxy).fetch(plan.snapshot, tmp_path / "file", 4)
+        DOWNLOADS.fetch(plan.link(plan.snapshot), tmp_path / "file", 4)
     assert (tmp_path / "file").read_bytes() == b"data"
 
 
 def test_a_session_token_is_sent_and_signed_into_urls(moto):
     with proxy(moto) as front:
-        store = Store(replace(moto.new_bucket(), endpoint=front.endpoint, credentials=(KEY_ID, SECRET, "token")))
+        store = S3Store(replace(moto.new_bucket(), endpoint=front.endpoint, credentials=(KEY_ID, SECRET, "token")))
         store.put("key", b"")
         url = store.presign("key")
     assert front.seen[0].headers["X-Amz-Security-Token"] == "token"
@@ -128,7 +128,7 @@ def test_a_url_is_signed_for_the_real_region_of_the_bucket(moto, region):
     moved = (301, "PermanentRedirect", ("x-amz-bucket-region", "eu-west-1"))
     with proxy(moto) as front:
         front.rule = lambda r: (403, "AccessDenied") if "/eu-west-1/" in r.headers["Authorization"] else moved
-        store = Store(replace(moto.new_bucket(), endpoint=front.endpoint, region=region))
+        store = S3Store(replace(moto.new_bucket(), endpoint=front.endpoint, region=region))
         assert "%2Feu-west-1%2Fs3%2F" in store.presign("key")
 
 
@@ -138,7 +138,7 @@ def test_without_keys_the_identity_of_the_process_is_used(minio, tmp_path, monke
     for name, value in own.items():
         monkeypatch.setenv(name, value)
     assert client(settings).meta.endpoint_url == minio.endpoint
-    assert_works(Store(settings), tmp_path)
+    assert_works(S3Store(settings), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_without_keys_the_identity_of_the_process_is_used(minio, tmp_path, monke
 )
 def test_a_wrong_setting_is_named(minio, change, named):
     with pytest.raises(BackupRefused, match=named):
-        list(Store(replace(minio.new_bucket(), **change)).scan(""))
+        list(S3Store(replace(minio.new_bucket(), **change)).scan(""))
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_a_wrong_setting_is_named(minio, change, named):
 def test_a_failed_upload_leaves_nothing_open(moto, fault, kind, named):
     with proxy(moto) as front:
         front.rule = lambda r: fault if "partNumber=2" in r.path else None
-        store = Store(replace(moto.new_bucket(), endpoint=front.endpoint, timeout=1))
+        store = S3Store(replace(moto.new_bucket(), endpoint=front.endpoint, timeout=1))
         with pytest.raises(BackupError, match=named) as caught:
             upload(store, "key", LARGE)
         assert (caught.type, list(store.scan("")), open_uploads(moto, store.settings)) == (kind, [], [])
@@ -178,18 +178,18 @@ def test_a_failed_upload_leaves_nothing_open(moto, fault, kind, named):
 def test_throttling_is_ridden_out(minio):
     with proxy(minio) as front:
         front.rule = lambda r: (503, "SlowDown") if len(front.seen) == 1 else None
-        store = Store(replace(minio.new_bucket(), endpoint=front.endpoint))
+        store = S3Store(replace(minio.new_bucket(), endpoint=front.endpoint))
         upload(store, "key", b"data")
         assert store.get("key", 4) == b"data"
 
 
 def test_a_listing_is_whole_or_an_error(minio):
-    store = Store(minio.new_bucket())
+    store = S3Store(minio.new_bucket())
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: store.put(f"{n:04}", b""), range(1010)))
     assert [entry.key for entry in store.scan("")] == [f"{n:04}" for n in range(1010)]
     with proxy(minio) as front:
-        behind = Store(replace(store.settings, endpoint=front.endpoint))
+        behind = S3Store(replace(store.settings, endpoint=front.endpoint))
         front.rule = lambda r: (500, "InternalError") if "continuation-token" in r.path else None
         with pytest.raises(BackupError, match="500") as caught:
             list(behind.scan(""))
@@ -202,7 +202,7 @@ def test_a_listing_is_whole_or_an_error(minio):
 def test_a_scan_starts_anywhere_and_fetches_only_the_pages_that_are_read(server):
     keys = ["r/1-a/x", "r/1/x", "r/1/y +%", "r/2/x", "r/3/x", "r/loose", "r/é/x"]
     with proxy(server) as front:
-        store = Store(replace(server.new_bucket(), endpoint=front.endpoint))
+        store = S3Store(replace(server.new_bucket(), endpoint=front.endpoint))
         for key in ("q", *keys, "s"):
             store.put(key, b"")
         for after in ("", "a", "r/", "r/1/", "r/1/x", "r/2", "r/é/x", "s"):
@@ -236,11 +236,11 @@ def test_a_listing_that_cannot_be_trusted_is_refused(moto, answer, named):
     with proxy(moto) as front:
         front.rule = lambda _: answer
         with pytest.raises(BackupError, match=named):
-            list(Store(replace(moto.new_bucket(), endpoint=front.endpoint)).scan("r/"))
+            list(S3Store(replace(moto.new_bucket(), endpoint=front.endpoint)).scan("r/"))
 
 
 def test_abandoned_uploads_are_cleared_away(server):
-    store = Store(server.new_bucket())
+    store = S3Store(server.new_bucket())
     for key in ("ours/1/snapshots/x", "theirs/1/snapshots/x"):
         server.client.create_multipart_upload(Bucket=store.settings.bucket, Key=key)
     store.abort_uploads("ours/", CLOCK.now() - timedelta(days=365 * 30))
@@ -252,7 +252,7 @@ def test_abandoned_uploads_are_cleared_away(server):
 def test_uploads_are_cleared_away_under_a_policy_that_allows_only_the_prefix(moto):
     with proxy(moto) as front:
         front.rule = lambda r: (403, "AccessDenied") if r.command == "GET" and "prefix=ours" not in r.path else None
-        store = Store(replace(moto.new_bucket(), endpoint=front.endpoint))
+        store = S3Store(replace(moto.new_bucket(), endpoint=front.endpoint))
         moto.client.create_multipart_upload(Bucket=store.settings.bucket, Key="ours/x")
         store.abort_uploads("ours/", CLOCK.now() + timedelta(seconds=1))
     assert open_uploads(moto, store.settings) == []
@@ -268,7 +268,7 @@ def test_uploads_are_cleared_away_under_a_policy_that_allows_only_the_prefix(mot
     ],
 )
 def test_a_listing_has_limits(minio, monkeypatch, limit, named):
-    store = Store(minio.new_bucket())
+    store = S3Store(minio.new_bucket())
     store.put("root/1/snapshots/x.json", b"")
     monkeypatch.setattr(f"backup.{limit}", -1)
     with pytest.raises(BackupError, match=named):
@@ -277,7 +277,7 @@ def test_a_listing_has_limits(minio, monkeypatch, limit, named):
 
 def test_a_cut_read_is_an_error_that_may_pass(minio):
     with proxy(minio) as front:
-        store = Store(replace(minio.new_bucket(), endpoint=front.endpoint))
+        store = S3Store(replace(minio.new_bucket(), endpoint=front.endpoint))
         store.put("key", b"data")
         front.rule = lambda _: "cut"
         with pytest.raises(BackupError, match="cannot read") as caught:
@@ -287,14 +287,14 @@ def test_a_cut_read_is_an_error_that_may_pass(minio):
 
 def test_a_cut_download_starts_again_and_no_error_shows_the_signature(minio, tmp_path):
     with proxy(minio) as front:
-        store = Store(replace(minio.new_bucket(), endpoint=front.endpoint))
+        store = S3Store(replace(minio.new_bucket(), endpoint=front.endpoint))
         store.put("key", b"data")
         url = store.presign("key")
         front.seen.clear()
         front.rule = lambda _: "cut" if len(front.seen) == 1 else None
-        Downloader("").fetch(Download(key="key", url=url), tmp_path / "file", 4)
+        DOWNLOADS.fetch(Link("key", url), tmp_path / "file", 4)
         assert ((tmp_path / "file").read_bytes(), len(front.seen)) == (b"data", 2)
         for key, limit, cause in (("key", 3, "larger than the 3 bytes"), ("other", 4, r"404 NoSuchKey \(The spec")):
             with pytest.raises(BackupRefused, match=cause) as caught:
-                Downloader("").fetch(Download(key=key, url=store.presign(key)), tmp_path / "file", limit)
+                DOWNLOADS.fetch(Link(key, store.presign(key)), tmp_path / "file", limit)
             assert "Signature" not in str(caught.value)

@@ -7,6 +7,7 @@ import pytest
 from backup.catalog.location import Location
 from backup.restore.planning import login_for, plan_for
 from backup.restore.verify import verify
+from backup.store.s3.downloads import DOWNLOADS
 from common.api.record import Record
 from common.api.status import Status
 from common.etcd.channels import GRPC
@@ -63,7 +64,7 @@ async def test_a_bare_etcd_is_backed_up_and_the_backup_restores(run, member, loc
     assert (cluster.condition("BackupReady").reason, cluster.status.backup.last_revision) == ("BackedUp", revision)
     plan = plan_for(cluster.status.backup.last_key, Location(location.store, ""), "1", "3.6", login_for(Access()))
     (work := tmp_path / "work").mkdir()
-    result = verify(plan, work)
+    result = verify(plan, work, DOWNLOADS)
     assert (result.error, result.revision, result.keys) == ("", revision, 1)
 
 

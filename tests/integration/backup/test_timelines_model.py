@@ -28,7 +28,8 @@ from backup.errors import BackupRefused, ChoiceNeeded
 from backup.format.bolt import Database
 from backup.restore.planning import plan_for
 from backup.restore.seed import build, history
-from backup.store.bucket import Store
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.downloads import DOWNLOADS
 from common.api.cluster import Cluster
 from common.api.spec import Retention
 from common.etcd.members import FENCE
@@ -75,7 +76,7 @@ class Lives(RuleBasedStateMachine):
     def __init__(self, minio, monkeypatch, directory):
         super().__init__()
         self.monkeypatch, self.directory = monkeypatch, Path(tempfile.mkdtemp(dir=directory))
-        self.store, self.numbers, self.running = Store(minio.new_bucket()), count(1), ExitStack()
+        self.store, self.numbers, self.running = S3Store(minio.new_bucket()), count(1), ExitStack()
         self.events = asyncio.new_event_loop()
         self.thread = threading.Thread(target=self.events.run_forever)
         self.thread.start()
@@ -254,7 +255,7 @@ class Lives(RuleBasedStateMachine):
         return None
 
     def contents(self, plan):
-        with history(plan, self.directory) as (_, changes):
+        with history(plan, self.directory, DOWNLOADS) as (_, changes):
             found = {kv.key: kv for kv in changes}
         return {key: kv.value for key, kv in found.items() if kv.version}
 
@@ -310,7 +311,7 @@ class Lives(RuleBasedStateMachine):
 
     def replace_data(self, member, plan):
         """Each restore gets a stretch of revisions of its own."""
-        build(plan, snapshot := self.directory / f"snapshot-{next(self.numbers)}")
+        build(plan, snapshot := self.directory / f"snapshot-{next(self.numbers)}", DOWNLOADS)
         with snapshot.open("rb") as file:
             revision = int.from_bytes(Database(file).last_key(b"key")[:8])
         restore = [member.binaries / "etcdutl", "snapshot", "restore", snapshot, f"--data-dir={member.data_dir}"]

@@ -19,7 +19,8 @@ from backup.restore.plan import FILE, Login, VerifyResult
 from backup.restore.planning import login_for, plan_for
 from backup.restore.seed import build, fetch_seed
 from backup.restore.verify import verify
-from backup.store.bucket import Store
+from backup.store.s3.bucket import S3Store
+from backup.store.s3.downloads import DOWNLOADS
 from common.etcd.endpoint import Access
 from sandbox.cache import CHECKOUT
 from tests.support.backups import archiving, back_up, new_keys, plan, restored
@@ -44,26 +45,26 @@ def test_a_gate_builds_the_bytes_that_the_job_verified(member, location, tmp_pat
     with archiving([member], location) as archiver:
         archiver.catch_up(member.put(b"key", b"value"))
     (secret := tmp_path / "secret").mkdir()
-    assert not fetch_seed(secret, "id", tmp_path / "seed")
+    assert not fetch_seed(secret, "id", tmp_path / "seed", DOWNLOADS)
     (secret / FILE).write_bytes((wanted := plan(location)).pack())
-    assert not fetch_seed(secret, "id", tmp_path / "seed")
+    assert not fetch_seed(secret, "id", tmp_path / "seed", DOWNLOADS)
 
     subprocess.run([sys.executable, "-m", "agent.prove", secret, tmp_path, tmp_path / "result"], check=True)
     result = VerifyResult.parse((tmp_path / "result").read_bytes(), "it")
     assert (result.plan, result.revision, result.keys) == (wanted.digest, 2, 1)
 
     (secret / FILE).write_bytes(wanted.model_copy(update={"checksum": result.checksum}).pack())
-    assert not fetch_seed(secret, "another", tmp_path / "seed")
-    assert fetch_seed(secret, "id", tmp_path / "seed")
+    assert not fetch_seed(secret, "another", tmp_path / "seed", DOWNLOADS)
+    assert fetch_seed(secret, "id", tmp_path / "seed", DOWNLOADS)
     (secret / FILE).write_bytes(wanted.model_copy(update={"checksum": "something else"}).pack())
     with pytest.raises(BackupRefused, match="has changed since"):
-        fetch_seed(secret, "id", tmp_path / "seed")
+        fetch_seed(secret, "id", tmp_path / "seed", DOWNLOADS)
 
 
 @pytest.mark.parametrize("minor", MINORS)
 def test_the_first_format_restores_for_ever(moto, tmp_path, minor):
     fixture = FIXTURES / "format-1"
-    location = Location(Store(moto.new_bucket()), "team/main/", Keys.parse((fixture / "identities").read_text()))
+    location = Location(S3Store(moto.new_bucket()), "team/main/", Keys.parse((fixture / "identities").read_text()))
     for file in (fixture / "bucket").rglob("*.*"):
         location.store.put(str(file.relative_to(fixture / "bucket")), file.read_bytes())
     with restored(plan(location, "latest", minor), tmp_path / "copy") as copy:
@@ -76,7 +77,7 @@ def test_the_first_format_restores_for_ever(moto, tmp_path, minor):
 
 @pytest.mark.parametrize("minor", MINORS)
 def test_a_gzipped_snapshot_of_etcd_3_4_is_imported(location, tmp_path, minor):
-    result = verify(imported(location, (FIXTURES / "etcd-3.4.23.db.gz").read_bytes(), minor), tmp_path)
+    result = verify(imported(location, (FIXTURES / "etcd-3.4.23.db.gz").read_bytes(), minor), tmp_path, DOWNLOADS)
     assert (result.error, result.revision, result.keys) == ("", 4, 1)
 
 
@@ -88,7 +89,7 @@ def test_a_snapshot_loads_into_its_own_minor_and_later_ones(location, tmp_path, 
         data = saved(member)
     for target in MINORS:
         (tmp_path / target).mkdir()
-        result = verify(imported(location, data, target), tmp_path / target)
+        result = verify(imported(location, data, target), tmp_path / target, DOWNLOADS)
         if target < source:
             assert result.final and f"from etcd {source}, which {target} cannot load" in result.error
         else:
@@ -109,7 +110,7 @@ def test_a_zipped_snapshot_is_imported(member, location, tmp_path):
     rke = {"/etc/kubernetes/name.rkestate": b"{}" * len(good), "/backup/": b"", "/backup/name": good}
     for name, files in (("k3s", k3s), ("rke", rke)):
         (tmp_path / name).mkdir()
-        result = verify(imported(location, zipped(files)), tmp_path / name)
+        result = verify(imported(location, zipped(files)), tmp_path / name, DOWNLOADS)
         assert (result.error, result.keys, result.caveat) == ("", 1, "")
     cases = [
         (zipped({"a": good, "b": good}), "holds 2 etcd snapshots"),
@@ -118,7 +119,7 @@ def test_a_zipped_snapshot_is_imported(member, location, tmp_path):
         (zipped({"a": good[:-4096]}), "truncated"),
     ]
     for data, cause in cases:
-        result = verify(imported(location, data), tmp_path)
+        result = verify(imported(location, data), tmp_path, DOWNLOADS)
         assert result.final and cause in result.error
 
 
@@ -128,7 +129,7 @@ def test_a_copy_of_the_database_file_is_imported_with_a_caveat(location, tmp_pat
         for number in range(200):
             member.put(b"key-%d" % number, bytes(number * 30))
         saved(member)  # which commits the last batch
-    result = verify(imported(location, (member.data_dir / "member/snap/db").read_bytes(), minor), tmp_path)
+    result = verify(imported(location, (member.data_dir / "member/snap/db").read_bytes(), minor), tmp_path, DOWNLOADS)
     assert (result.error, result.keys) == ("", 200)
     assert "no checksum" in result.caveat and "pages" in result.caveat
 
@@ -153,10 +154,10 @@ def test_a_file_without_a_checksum_is_refused_when_pages_are_lost_or_out_of_plac
         with_leaf(lambda page: page[:28] + b"\xff\xff\xff\x00" + page[32:]),
     ]
     for data in cases:
-        result = verify(imported(location, data), tmp_path)
+        result = verify(imported(location, data), tmp_path, DOWNLOADS)
         assert result.final and ("truncated" in result.error or "damaged" in result.error)
     described = imported(location, whole).model_copy(update={"sha256": hashlib.sha256(whole).hexdigest()})
-    assert "truncated" in verify(described, tmp_path).error
+    assert "truncated" in verify(described, tmp_path, DOWNLOADS).error
 
 
 def test_a_bad_object_is_refused_for_good(member, location, tmp_path):
@@ -171,11 +172,11 @@ def test_a_bad_object_is_refused_for_good(member, location, tmp_path):
         (b"<html>a login page</html>", "not an etcd snapshot"),
     ]
     for data, cause in cases:
-        result = verify(imported(location, data), tmp_path)
+        result = verify(imported(location, data), tmp_path, DOWNLOADS)
         assert result.final and cause in result.error
-    assert "404" in verify(plan_for("missing", location, "id", "3.6"), tmp_path).error
-    assert "SHA-256 differs" in verify(plan(location).model_copy(update={"sha256": "0"}), tmp_path).error
-    assert "more than it may hold" in verify(plan(location).model_copy(update={"size": 10}), tmp_path).error
+    assert "404" in verify(plan_for("missing", location, "id", "3.6"), tmp_path, DOWNLOADS).error
+    assert "SHA-256 differs" in verify(plan(location).model_copy(update={"sha256": "0"}), tmp_path, DOWNLOADS).error
+    assert "more than it may hold" in verify(plan(location).model_copy(update={"size": 10}), tmp_path, DOWNLOADS).error
 
 
 def test_old_keys_still_decrypt_after_a_rotation(member, location, tmp_path):
@@ -183,12 +184,12 @@ def test_old_keys_still_decrypt_after_a_rotation(member, location, tmp_path):
     new = new_keys()
     rotated = replace(location, keys=Keys(new.identities + location.keys.identities))
     assert back_up(member, rotated).recipient == new.recipient
-    assert build(plan(rotated, old.name), tmp_path / "seed")
-    assert build(plan(replace(location, keys=new)), tmp_path / "seed")
+    assert build(plan(rotated, old.name), tmp_path / "seed", DOWNLOADS)
+    assert build(plan(replace(location, keys=new)), tmp_path / "seed", DOWNLOADS)
     for keys, cause in ((new, "no key in the encryptionSecret"), (Keys(), "no encryptionSecret is set")):
         with pytest.raises(BackupRefused, match=f"needs the age key {old.recipient}"):
             plan(replace(location, keys=keys), old.name)
-        result = verify(plan(rotated, old.name).model_copy(update={"identities": keys.identities}), tmp_path)
+        result = verify(plan(rotated, old.name).model_copy(update={"identities": keys.identities}), tmp_path, DOWNLOADS)
         assert result.final and cause in result.error
 
 
@@ -211,7 +212,9 @@ def test_a_drill_compares_with_the_hash_of_the_source(location, tmp_path, minor)
     for name, off_by in (("same", 0), ("other", 1)):
         (tmp_path / name).mkdir()
         claimed = fingerprint.model_copy(update={"hash": fingerprint.hash + off_by})
-        result = verify(plan(location, minor=minor).model_copy(update={"fingerprint": claimed}), tmp_path / name)
+        result = verify(
+            plan(location, minor=minor).model_copy(update={"fingerprint": claimed}), tmp_path / name, DOWNLOADS
+        )
         assert result.error == ("the restored data differs from what the source had at revision 6" if off_by else "")
 
 
@@ -220,7 +223,7 @@ def test_a_drill_passes_for_a_quiet_cluster_that_is_compacted_to_its_last_revisi
     with etcd_cluster(tmp_path / "source", minor) as (member,):
         member.compact([member.put(b"key", b"%d" % n) for n in range(5)][-1])
         fingerprint = back_up(member, location).fingerprint
-    result = verify(plan(location, minor=minor).model_copy(update={"fingerprint": fingerprint}), tmp_path)
+    result = verify(plan(location, minor=minor).model_copy(update={"fingerprint": fingerprint}), tmp_path, DOWNLOADS)
     assert (result.error, result.keys, result.skipped_hash) == ("", 1, True)
 
 
@@ -268,5 +271,5 @@ def test_restored_data_with_authentication_takes_the_login_of_today(member, loca
     ]
     for n, (login, cause) in enumerate(logins):
         (tmp_path / str(n)).mkdir()
-        error = verify(plan(location, login=login), tmp_path / str(n)).error
+        error = verify(plan(location, login=login), tmp_path / str(n), DOWNLOADS).error
         assert cause in error and bool(error) == bool(cause)

@@ -15,8 +15,8 @@ from backup.catalog.locate import Locator
 from backup.catalog.points import ObjectURL
 from backup.errors import BackupRefused
 from backup.store.address import address
-from backup.store.locked import LockedStore, open_s3
-from backup.store.s3 import client
+from backup.store.s3.client import client
+from backup.store.s3.locked import LockedStore, open_s3
 from common.api.cluster import Cluster
 from common.api.spec import S3
 from common.errors import SpecError
@@ -120,7 +120,7 @@ async def test_a_ca_is_handed_on_as_plain_pem_or_its_field_is_named():
 )
 async def test_no_other_key_is_signed_read_or_deleted(monkeypatch, named, key):
     for way_out in ("client", "signer"):
-        monkeypatch.setattr(f"backup.store.bucket.{way_out}", lambda _: pytest.fail("it asked the store"))
+        monkeypatch.setattr(f"backup.store.s3.bucket.{way_out}", lambda _: pytest.fail("it asked the store"))
     store = (await locator(ALLOWED).own(named)).store
     for call in (store.presign, store.delete, lambda key: store.get(key, 1)):
         with pytest.raises(BackupRefused, match="is outside"):

@@ -14,7 +14,7 @@ from backup.errors import BackupRefused
 from backup.restore import plan as limits
 from backup.restore.plan import Download, RestorePlan, Users
 from backup.restore.planning import signed
-from backup.store.s3 import Settings
+from backup.store.settings import Settings
 from common.system import CLOCK
 
 OURS, THEIRS = Download(key="team/main/1/x"), Download(key="other/main/1/x")
@@ -55,7 +55,10 @@ def test_an_edited_plan_is_a_plan_or_a_refusal(inside, place, new, cut):
 )
 def test_no_key_outside_the_clusters_place_is_signed(edit):
     location = Location(
-        Mock(clock=CLOCK, presign_all=lambda keys: {key: key for key in keys}, settings=Settings("b")), "team/main/"
+        Mock(
+            clock=CLOCK, download_proxy="", presign_all=lambda keys: {key: key for key in keys}, settings=Settings("b")
+        ),
+        "team/main/",
     )
     assert signed(PLAN, location).snapshot.url == OURS.key
     with pytest.raises(BackupRefused, match="which is not under"):

@@ -11,13 +11,14 @@ from operator import itemgetter
 from typing import Any
 
 from backup.errors import BackupError, BackupRefused
-from backup.store.bucket import Deletion, Entry, Listing, Store
-from backup.store.s3 import Settings
+from backup.store.port import Deletion, Entry
+from backup.store.s3.bucket import Listing, S3Store
+from backup.store.settings import Settings
 
 _VERSIONS = Listing("list_object_versions", "KeyMarker", ("KeyMarker", "VersionIdMarker"))
 
 
-class LockedStore(Store):
+class LockedStore(S3Store):
     def scan(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[Entry]:
         with self._explained("list", prefix):
             for item in self._originals(prefix, after, page_size):
@@ -79,5 +80,5 @@ class LockedStore(Store):
                 yield deque(versions, maxlen=1)[0]
 
 
-def open_s3(settings: Settings, within: str, locked: bool) -> Store:
-    return (LockedStore if locked else Store)(settings, within)
+def open_s3(settings: Settings, within: str, locked: bool) -> S3Store:
+    return (LockedStore if locked else S3Store)(settings, within)

@@ -3,12 +3,11 @@
 Most of it is imported late, so an operator without backups does not pay for it in memory.
 """
 
-import os
 import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,7 +17,7 @@ from botocore import exceptions
 
 from backup.errors import BackupError, BackupRefused, is_transient, s3_answer
 from backup.store.deadline import Deadline, DeadlineExceeded
-from backup.store.protection import Protection
+from backup.store.settings import Settings, ambient_endpoint
 from backup.store.trust import ca_file
 from common.proxy import proxy_for
 
@@ -45,48 +44,13 @@ _TOPICS = {
 _TRANSIENT_CODES = {"RequestTimeout", "SlowDown", "NoSuchUpload", "IncompleteBody", "BadDigest", "OperationAborted"}
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _session_lock = threading.Lock()
-_in_use = WeakValueDictionary["Settings", Any]()
+_in_use = WeakValueDictionary[Settings, Any]()
 
 
-@dataclass(frozen=True)
-class Settings:
-    bucket: str
-    endpoint: str = ""
-    region: str = ""
-    path_style: bool | None = None
-    credentials: tuple[str, str, str] | None = field(default=None, repr=False)
-    """Key ID, secret key and session token. None stands for the process's own cloud identity."""
-    ca: str = field(default="", repr=False)
-    timeout: float = 30
-    """For one read. A call may lose twice this much time in all, which leaves room for a retry."""
-    tenant: str = field(default="", compare=False)
-    """The namespace whose share of the caches these settings use."""
-    protection: Protection = Protection()  # noqa: RUF009 (it is frozen)
-
-    @property
-    def url(self) -> str:
-        endpoint = self.endpoint.strip().rstrip("/")
-        return endpoint if not endpoint or "://" in endpoint else f"https://{endpoint}"
-
-    @property
-    def bucket_in_path(self) -> bool:
-        return bool(self.url) if self.path_style is None else self.path_style
-
-    @property
-    def proxy(self) -> str:
-        """The one that the environment gives for this store."""
-        region = self.region or (not self.credentials and _session().region_name) or "us-east-1"
-        at_aws = f"https://s3.{region}.amazonaws.com"
-        return proxy_for(self.url or ambient_endpoint() or at_aws)
-
-    @property
-    def download_proxy(self) -> str:
-        """The one that a restore's plan names. urllib speaks no TLS to a proxy."""
-        return self.proxy if self.proxy.startswith("http://") else ""
-
-
-def ambient_endpoint() -> str:
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
+def proxy_of(settings: Settings) -> str:
+    """The one that the environment gives for this store."""
+    region = settings.region or (not settings.credentials and _session().region_name) or "us-east-1"
+    return proxy_for(settings.url or ambient_endpoint() or f"https://s3.{region}.amazonaws.com")
 
 
 def client(settings: Settings) -> Any:
@@ -112,7 +76,7 @@ def _shared_client(settings: Settings) -> Any:
 def _new_client(settings: Settings) -> Any:
     from botocore.config import Config
 
-    from backup.store.connections import pace
+    from backup.store.s3.connections import pace
 
     if settings.credentials and not all(settings.credentials[:2]):
         raise BackupRefused("the S3 credentials are empty")  # boto3 would fall back on the process's own
@@ -125,7 +89,7 @@ def _new_client(settings: Settings) -> Any:
         read_timeout=settings.timeout,
         max_pool_connections=_IDLE_CONNECTIONS,
         retries={"mode": "standard", "total_max_attempts": 3},
-        proxies=dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy else {},
+        proxies=dict.fromkeys(("http", "https"), proxy_of(settings)) if proxy_of(settings) else {},
         # Many stores refuse the CRC32 headers that boto3 sends unasked. All of them take Content-MD5.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
@@ -206,7 +170,7 @@ def explained(settings: Settings, subject: str) -> Iterator[None]:
         raise BackupError(f"{subject}: {cause}; check s3.caSecret and the scheme of s3.endpoint") from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         hint = "s3.endpoint" + ("" if settings.bucket_in_path else " and s3.forcePathStyle")
-        where = (settings.url or "AWS") + " through the proxy" * bool(settings.proxy)
+        where = (settings.url or "AWS") + " through the proxy" * bool(proxy_of(settings))
         raise BackupError(f"{subject}: no answer from {where} ({type(error).__name__}); check {hint}") from None
     except (exceptions.ParamValidationError, exceptions.InvalidRegionError, ValueError) as error:
         raise BackupRefused(f"{subject}: {' '.join(str(error).split())[:200]}") from None

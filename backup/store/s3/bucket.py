@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from backup.errors import BackupError, BackupRefused, OutsidePrefix
 from backup.store.deadline import Deadline
 from backup.store.paths import is_within
-from backup.store.s3 import MAX_ANSWER, Settings, client, explained, signer
-from backup.store.threads import Pool
+from backup.store.port import Deletion, Entry, Item, Link, T
+from backup.store.s3.client import MAX_ANSWER, client, explained, proxy_of, signer
+from backup.store.s3.downloads import first_bytes
+from backup.store.settings import Settings
+from backup.store.threads import Pool, in_thread, side_by_side
 from common.ports import Clock
 from common.system import CLOCK
 
@@ -25,16 +28,6 @@ LISTING_SECONDS = 180
 _PARTS_IN_FLIGHT = 2
 _ABORT_SECONDS = 5
 _URL_LIFETIME = 24 * 3600
-Deletion = Literal["gone", "hidden", "locked"]
-"""A versioned bucket only hides an object behind a delete marker."""
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    key: str
-    size: int
-    modified: datetime
-    etag: str = ""
 
 
 class Listing(NamedTuple):
@@ -48,11 +41,25 @@ _OBJECTS = Listing("list_objects_v2", "StartAfter", ("ContinuationToken",))
 
 
 @dataclass(frozen=True)
-class Store:
+class S3Store:
     settings: Settings
     within: str = ""
     """The folder, or the one key, that it may touch. Keys also come from plans and listings, which a tenant edits."""
     clock: Clock = CLOCK
+
+    @property
+    def download_proxy(self) -> str:
+        proxy = proxy_of(self.settings)
+        return proxy if proxy.startswith("http://") else ""  # urllib speaks no TLS to a proxy
+
+    def confined_to(self, within: str) -> Self:
+        return replace(self, within=within)
+
+    async def run(self, function: Callable[[], T]) -> T:
+        return await in_thread(self.settings.tenant, function)
+
+    def each(self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+        return side_by_side(function, items)
 
     def confine(self, key: str) -> str:
         if not is_within(key, self.within):
@@ -85,6 +92,10 @@ class Store:
                 if len(data) > limit:
                     raise BackupRefused(f"{self.url(key)} is larger than the {limit} bytes that it may have")
             return bytes(data)
+
+    def first_bytes(self, key: str) -> bytes:
+        link = Link(self.url(key), self.presign(key), self.settings.ca, self.download_proxy)
+        return first_bytes(link, self.settings.timeout)
 
     def put(self, key: str, data: bytes | bytearray) -> None:
         with self._explained("write", key):
@@ -178,9 +189,10 @@ class Store:
                     break
             raise BackupError(f"cannot list the uploads under {self.url(prefix)} to their end")
 
-    def lifecycle_rules(self) -> list[Any]:
+    def frees_hidden(self, folder: str) -> bool:
         with self._explained("read the lifecycle rules of", ""):
-            return list(self._call("get_bucket_lifecycle_configuration").get("Rules", ()))
+            rules = self._call("get_bucket_lifecycle_configuration").get("Rules", ())
+        return any(_frees(rule, folder) for rule in rules)
 
     def url(self, key: str) -> str:
         return f"s3://{self.settings.bucket}/{key}"
@@ -239,6 +251,13 @@ class Store:
 
     def _explained(self, verb: str, key: str) -> AbstractContextManager[None]:
         return explained(self.settings, f"cannot {verb} {self.url(key)}")
+
+
+def _frees(rule: Any, root: str) -> bool:
+    scope = rule.get("Filter") or {"Prefix": rule.get("Prefix", "")}
+    covers = scope.keys() == {"Prefix"} and root.startswith(scope["Prefix"])
+    expiry = rule.get("NoncurrentVersionExpiration")  # one that keeps some old versions keeps each object's only one
+    return bool(covers and rule.get("Status") == "Enabled" and expiry and not expiry.get("NewerNoncurrentVersions"))
 
 
 def _body(data: bytes | bytearray) -> dict[str, Any]:
