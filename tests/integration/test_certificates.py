@@ -62,10 +62,24 @@ def usages(*wanted):
     return [x509.ExtendedKeyUsage(wanted)]
 
 
+def of_version_1(**options):
+    root = ca(ca=None, **options)
+    return pki.as_version_1(root, root)
+
+
+def of_ed25519(**options):
+    return ca(key=ed25519.Ed25519PrivateKey.generate(), **options)
+
+
+def with_names(root, *more):
+    return leaf(root, names=(), extra=[x509.SubjectAlternativeName([*dns(*NAMES), *more])])
+
+
 ROOT, OF_RSA, ENDED = ca(), ca(key=RSA), ca(days=(-9, -1))
 GOOD, UPPER, OUTLIVING = ROOT.issue("root", NAMES), ca(ROOT), ca(ENDED)
 LOWER = ca(UPPER)
-WITH_ADDRESS = x509.SubjectAlternativeName([*dns(*NAMES), x509.IPAddress(ip_address("127.0.0.1"))])
+POLICY = x509.CertificatePolicies([x509.PolicyInformation(x509.ObjectIdentifier("1.2.3"), None)])
+URI = x509.UniformResourceIdentifier
 ALL, GO, GRPC = "peer server client", "peer client", "server client"
 
 # The Secret, the sides on which it does not work, and the words that say why.
@@ -113,7 +127,7 @@ CASES = {
     "a name that is not permitted": (leaf(constrained(dns("svc"))), ALL, "name constraints"),
     "an excluded name": (leaf(constrained(None, dns("local"))), ALL, "name constraints"),
     "an address that is not permitted": (
-        leaf(constrained([x509.IPAddress(ip_network("10.0.0.0/8"))]), names=(), extra=[WITH_ADDRESS]),
+        with_names(constrained([x509.IPAddress(ip_network("10.0.0.0/8"))]), x509.IPAddress(ip_address("127.0.0.1"))),
         ALL,
         "127.0.0.1",
     ),
@@ -140,6 +154,32 @@ CASES = {
         "server",
         "key identifier",
     ),
+    # A verifier for the web refuses all of these, the good and the bad alike.
+    "a CA of version 1": (leaf(of_version_1()), "", ""),
+    "an expired CA of version 1": (leaf(of_version_1(days=(-9, -1))), ALL, "the CA expired"),
+    "a CA without basic constraints": (leaf(ca(ca=None)), GO, "CA:TRUE"),
+    "a CA of RSA 1024": (leaf(ca(key=rsa.generate_private_key(65537, 1024))), "", ""),
+    "a CA of P-224": (leaf(ca(key=curve(ec.SECP224R1))), "", ""),
+    "a CA of Ed25519": (leaf(of_ed25519()), "", ""),
+    "a path that is too long for a CA of Ed25519": (under_middle(of_ed25519(path_length=0)), GO, "path length"),
+    "a name that a CA of Ed25519 excludes": (
+        leaf(of_ed25519(critical=[x509.NameConstraints(None, dns("local"))])),
+        ALL,
+        "name constraints",
+    ),
+    "a permitted URI": (with_names(constrained([URI("example.org")]), URI("spiffe://example.org/etcd")), "", ""),
+    "a name outside the permitted subdomains": (leaf(constrained(dns(".svc"))), ALL, "name constraints"),
+    "a domain of which only subdomains are permitted": (
+        with_names(constrained(dns(".svc", ".local", ".example.org")), *dns("example.org")),
+        ALL,
+        "forbid example.org",
+    ),
+    "a domain of which only subdomains are excluded": (
+        with_names(constrained(None, dns(".example.org")), *dns("example.org")),
+        "",
+        "",
+    ),
+    "a CA with a critical policy": (leaf(ca(critical=[POLICY])), "", ""),
 }
 
 
@@ -187,3 +227,12 @@ def test_it_works_or_the_cause_is_named(etcd, case):
     assert shakes_hands(etcd, good, secret) == ("client" not in broken)
     for side in ALL.split():
         assert cause in fault(side, secret) if side in broken else not fault(side, secret), side
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_client_certificate_needs_no_extension(etcd, version):
+    pair = ROOT.issue("root", usages=())
+    if version == 1:
+        pair = pki.as_version_1(pair, ROOT)
+    assert shakes_hands(etcd, GOOD.secret(ROOT), pair.secret(ROOT))
+    assert not fault("client", pair.secret(ROOT))

@@ -43,7 +43,8 @@ class Pair:
 
 
 def authority(name, issuer=None, path_length=None, ca=True, **options):
-    return _make(name, issuer, [x509.BasicConstraints(ca, path_length)], **options)
+    """With `ca=None` it has no basic constraints."""
+    return _make(name, issuer, [] if ca is None else [x509.BasicConstraints(ca, path_length)], **options)
 
 
 def key_usage(*bits):
@@ -80,3 +81,21 @@ def signed_with_sha1(pair, issuer):
     signature = issuer.private_key.sign(signed, padding.PKCS1v15(), hashes.SHA1())
     der = pair.certificate.public_bytes(Encoding.DER).replace(old, new).replace(pair.certificate.signature, signature)
     return Pair(x509.load_der_x509_certificate(der), pair.private_key)
+
+
+def as_version_1(pair, issuer):
+    """As `openssl x509 -req` long made them. The pair has no extensions, and the issuer has an EC key."""
+    version = bytes.fromhex("a003020102")
+    signed = _der(0x30, pair.certificate.tbs_certificate_bytes.partition(version)[2])
+    signature = issuer.private_key.sign(signed, ec.ECDSA(hashes.SHA256()))
+    ecdsa_with_sha256 = bytes.fromhex("300a06082a8648ce3d040302")
+    der = _der(0x30, signed + ecdsa_with_sha256 + _der(0x03, b"\0" + signature))
+    return Pair(x509.load_der_x509_certificate(der), pair.private_key)
+
+
+def _der(tag, content):
+    size = len(content)
+    if size < 128:
+        return bytes([tag, size]) + content
+    length = size.to_bytes(1 if size < 256 else 2)
+    return bytes([tag, 0x80 + len(length)]) + length + content

@@ -1,7 +1,11 @@
-"""The paths from a certificate up to a trusted CA."""
+"""The paths from a certificate up to a trusted CA.
+
+`cryptography.x509.verification` cannot find them. It refuses much that etcd accepts, and has no setting for that:
+certificates of version 1, CAs with a key of Ed25519, P-224 or RSA 1024, and name constraints such as `.cluster.local`.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from cryptography.x509 import Certificate
@@ -17,61 +21,68 @@ _SIGNATURES = 100  # Go gives up there as well
 class Chain:
     """Raises SpecError, or for a malformed certificate one of UNREADABLE. It never looks at the clock."""
 
-    def __init__(self, side: Side, pair: KeyPair, trust: CABundle) -> None:
-        self._side, self._pair, self._trust = side, pair, trust
-        self.leaf, *self._sent = pem.certificates(pair.path, pair.certificate)
-        self._trusted = self._intermediates = _by_subject([])
+    def __init__(self, side: Side, pair: KeyPair, trust: CABundle, presented: list[Certificate]) -> None:
+        self._side = side
+        self._pair = pair
+        self._trust = trust
+        self._leaf = presented[0]
         self._checks = 0
         self._obstacles: list[SpecError] = []
+        _check_leaf(side, pair, self._leaf)
+        authorities = pem.certificates(trust.path, trust.bundle)
+        _check_etcd_can_parse(pair.path, [self._leaf] if side == "server" else presented)
+        if side != "server":
+            pem.check_only_certificates(trust)
+            _check_etcd_can_parse(trust.path, authorities)
+        self._trusted = _by_subject(authorities)
+        self._intermediates = _by_subject(presented[1:])
 
     def paths(self) -> list[list[Certificate]]:
         """Each has the certificate, its intermediates and a trusted CA. There is at least one."""
-        side, pair, trust, leaf = self._side, self._pair, self._trust, self.leaf
-        if cause := rules.leaf_key(side, leaf) or rules.extensions(side, leaf):
-            raise SpecError(pair.path, f"the certificate {cause}")
-        pem.check_key(side, pair, leaf)
-        issuer, _, _ = leaf.issuer, leaf.subject, leaf.extensions  # each raises if it is malformed
-        authorities = pem.certificates(trust.path, trust.bundle)
-        self._check_etcd_can_parse(pair.path, [leaf] if side == "server" else [leaf, *self._sent])
-        if side != "server":
-            pem.check_only_certificates(trust.path, trust.bundle)
-            self._check_etcd_can_parse(trust.path, authorities)
-        self._trusted, self._intermediates = _by_subject(authorities), _by_subject(self._sent)
-        if found := [[leaf, leaf]] * (leaf in authorities) + list(self._extend([leaf])):
-            return found
-        untrusted = f"its issuer {issuer.rfc4514_string()[:200]} is not trusted by {trust.path}"
-        raise next(iter(self._obstacles), SpecError(pair.path, untrusted))
+        leaf = self._leaf
+        paths = list(self._extend([leaf]))
+        if leaf in self._trusted[leaf.subject.public_bytes()]:
+            paths.insert(0, [leaf, leaf])
+        if paths:
+            return paths
+        if self._obstacles:
+            raise self._obstacles[0]
+        issuer = leaf.issuer.rfc4514_string()[:200]
+        raise SpecError(self._pair.path, f"its issuer {issuer} is not trusted by {self._trust.path}")
 
     def above(self, ca: Certificate) -> list[Certificate]:
         """The trusted CAs that have issued a trusted CA. BoringSSL goes on to them, and Go does not."""
-        issuers = self._trusted[ca.issuer.public_bytes()] if self._side == "server" and ca.subject != ca.issuer else []
+        if self._side != "server" or ca.subject == ca.issuer:
+            return []
+        issuers = self._trusted[ca.issuer.public_bytes()]
         usable = (issuer for issuer in issuers if self._may_check() and not rules.issuer_key(self._side, issuer))
         return [issuer for issuer in usable if rules.signature(self._side, ca, issuer) == ""]
 
     def _extend(self, path: list[Certificate]) -> Iterator[list[Certificate]]:
         name = path[-1].issuer.public_bytes()
-        for trusted, issuers in ((True, self._trusted[name]), (False, self._intermediates[name])):
-            for issuer in issuers:
-                if not self._may_check():
-                    return
-                if issuer not in path and self._links(path, issuer, trusted):
-                    yield from [[*path, issuer]] if trusted else self._extend([*path, issuer])
+        for ca in self._trusted[name]:
+            if self._links(path, ca, trusted=True):
+                yield [*path, ca]
+        for intermediate in self._intermediates[name]:
+            if self._links(path, intermediate, trusted=False):
+                yield from self._extend([*path, intermediate])
 
     def _links(self, path: list[Certificate], issuer: Certificate, trusted: bool) -> bool:
-        side, own = self._side, self._pair.path
-        field, who = (self._trust.path, "the CA") if trusted else (own, "the intermediate CA")
-        if cause := rules.issuer_key(side, issuer):
-            obstacle = SpecError(field, f"{who} {_name(issuer)} {cause}")
-        elif (signature := rules.signature(side, path[-1], issuer)) is None:
+        if not self._may_check() or issuer in path:
             return False
-        elif signature:
-            obstacle = SpecError(own, f"the certificate {_name(path[-1])} {signature}")
-        elif cause := rules.may_issue(side, issuer, path, trusted):
-            obstacle = SpecError(field, f"{who} {_name(issuer)} {cause}")
-        else:
-            return True
-        self._obstacles.append(obstacle)
-        return False
+        cause = rules.issuer_key(self._side, issuer)
+        if not cause:
+            flaw = rules.signature(self._side, path[-1], issuer)
+            if flaw:
+                self._obstacles.append(SpecError(self._pair.path, f"the certificate {_name(path[-1])} {flaw}"))
+            if flaw != "":
+                return False
+            cause = rules.may_issue(self._side, issuer, path, trusted)
+        if cause and trusted:
+            self._obstacles.append(SpecError(self._trust.path, f"the CA {_name(issuer)} {cause}"))
+        elif cause:
+            self._obstacles.append(SpecError(self._pair.path, f"the intermediate CA {_name(issuer)} {cause}"))
+        return not cause
 
     def _may_check(self) -> bool:
         self._checks += 1
@@ -80,13 +91,21 @@ class Chain:
             self._obstacles.append(SpecError(self._pair.path, cause))
         return self._checks <= _SIGNATURES
 
-    def _check_etcd_can_parse(self, field: str, certificates: list[Certificate]) -> None:
-        for certificate in certificates:
-            if cause := rules.etcd_can_parse(certificate):
-                raise SpecError(field, f"the certificate {_name(certificate)} {cause}")
+
+def _check_leaf(side: Side, pair: KeyPair, leaf: Certificate) -> None:
+    if cause := rules.leaf_key(side, leaf) or rules.extensions(side, leaf):
+        raise SpecError(pair.path, f"the certificate {cause}")
+    pem.check_key(side, pair, leaf)
+    _ = leaf.issuer, leaf.subject, leaf.extensions  # each raises if it is malformed
 
 
-def _by_subject(certificates: Iterable[Certificate]) -> defaultdict[bytes, list[Certificate]]:
+def _check_etcd_can_parse(field: str, certificates: list[Certificate]) -> None:
+    for certificate in certificates:
+        if cause := rules.etcd_can_parse(certificate):
+            raise SpecError(field, f"the certificate {_name(certificate)} {cause}")
+
+
+def _by_subject(certificates: list[Certificate]) -> defaultdict[bytes, list[Certificate]]:
     found = defaultdict(list)
     for certificate in dict.fromkeys(certificates):
         with suppress(*UNREADABLE):

@@ -29,8 +29,12 @@ UNREADABLE = (
 EXPLICIT_CURVE = bytes.fromhex("06072a8648ce3d0101")  # the OID of a prime field, which a named curve does not spell out
 
 _CURVES = {"secp224r1": "P-224", "secp256r1": "P-256", "secp384r1": "P-384", "secp521r1": "P-521"}
-_OTHER_KEYS = {"1.3.101.112": "Ed25519", "1.3.101.113": "Ed448", "1.2.840.10040.4.1": "DSA"}
-_OTHER_KEYS[PublicKeyAlgorithmOID.RSASSA_PSS.dotted_string] = "RSA-PSS"
+_OTHER_KEYS = {
+    PublicKeyAlgorithmOID.ED25519: "Ed25519",
+    PublicKeyAlgorithmOID.ED448: "Ed448",
+    PublicKeyAlgorithmOID.DSA: "DSA",
+    PublicKeyAlgorithmOID.RSASSA_PSS: "RSA-PSS",
+}
 _SERVER = ("server auth", ExtendedKeyUsageOID.SERVER_AUTH)
 _CLIENT = ("client auth", ExtendedKeyUsageOID.CLIENT_AUTH)
 _USAGES = {"peer": (_SERVER, _CLIENT), "server": (_SERVER,), "client": (_CLIENT,)}
@@ -48,20 +52,21 @@ def etcd_can_parse(certificate: x509.Certificate) -> str:
     """This holds for every certificate in a file, needed or not."""
     if certificate.serial_number < 0:
         return "has a negative serial number"
-    is_ec = certificate.public_key_algorithm_oid == PublicKeyAlgorithmOID.EC_PUBLIC_KEY
-    if is_ec and (kind := _key_type(certificate)) not in _CURVES.values():
+    kind = _key_type(certificate)
+    if certificate.public_key_algorithm_oid == PublicKeyAlgorithmOID.EC_PUBLIC_KEY and kind not in _CURVES.values():
         return f"has a key of type {kind}, which etcd cannot read"
     return ""
 
 
 def leaf_key(side: Side, leaf: x509.Certificate) -> str:
-    curves = ("P-256", "P-384", *(("P-521", "Ed25519") if side == "peer" else ()))
+    curves = ("P-256", "P-384", "P-521", "Ed25519") if side == "peer" else ("P-256", "P-384")
     kind = _key_type(leaf)
     if kind not in curves and not _is_rsa(leaf, 1024, 8192):
         who = "etcd" if side == "peer" else "the operator's gRPC client"
         return f"has a key of type {kind}, which {who} cannot use; use {', '.join(curves)} or RSA of 2048 to 8192 bits"
     usage = extension(leaf, x509.KeyUsage)
-    if usage and not usage.digital_signature and (side == "server" or (side == "client" and kind in curves)):
+    must_sign = side == "server" or (side == "client" and kind in curves)
+    if must_sign and usage and not usage.digital_signature:
         return "lacks the usage 'digital signature'"
     return ""
 
@@ -76,7 +81,8 @@ def issuer_key(side: Side, issuer: x509.Certificate) -> str:
 def signature(side: Side, certificate: x509.Certificate, issuer: x509.Certificate) -> str | None:
     """None if that issuer has not signed it."""
     hash = certificate.signature_hash_algorithm
-    if hash and hash.name not in ("sha256", "sha384", "sha512", *(("sha224",) if side == "server" else ())):
+    accepted = ("sha224", "sha256", "sha384", "sha512") if side == "server" else ("sha256", "sha384", "sha512")
+    if hash and hash.name not in accepted:
         return f"is signed with {hash.name.upper()}; use SHA256, SHA384 or SHA512"
     try:
         certificate.verify_directly_issued_by(issuer)
@@ -109,7 +115,8 @@ def extensions(side: Side, certificate: x509.Certificate) -> str:
 
 def may_issue(side: Side, issuer: x509.Certificate, below: Sequence[x509.Certificate], trusted: bool) -> str:
     """`below` goes from the leaf up to the certificate that it has signed."""
-    if (usage := extension(issuer, x509.KeyUsage)) and not usage.key_cert_sign:
+    usage = extension(issuer, x509.KeyUsage)
+    if usage and not usage.key_cert_sign:
         return "lacks the usage 'cert sign'"
     if name := _forbidden_name(issuer, below[0]):
         return f"has name constraints that forbid {name}"
@@ -119,7 +126,8 @@ def may_issue(side: Side, issuer: x509.Certificate, below: Sequence[x509.Certifi
         basic = next((item.value for item in issuer.extensions if item.oid == ExtensionOID.BASIC_CONSTRAINTS), None)
         if not (isinstance(basic, x509.BasicConstraints) and basic.ca):
             return "lacks the basic constraint CA:TRUE"
-        if basic.path_length is not None and sum(link.subject != link.issuer for link in below[1:]) > basic.path_length:
+        intermediates = [link for link in below[1:] if link.subject != link.issuer]
+        if basic.path_length is not None and len(intermediates) > basic.path_length:
             return f"has a path length of {basic.path_length}, too short for the intermediate CAs below it"
     return extensions(side, issuer)
 
@@ -127,7 +135,7 @@ def may_issue(side: Side, issuer: x509.Certificate, below: Sequence[x509.Certifi
 def _key_type(certificate: x509.Certificate) -> str:
     algorithm = certificate.public_key_algorithm_oid
     if algorithm not in (PublicKeyAlgorithmOID.EC_PUBLIC_KEY, PublicKeyAlgorithmOID.RSAES_PKCS1_v1_5):
-        return _OTHER_KEYS.get(algorithm.dotted_string, algorithm.dotted_string)
+        return _OTHER_KEYS.get(algorithm, algorithm.dotted_string)
     if EXPLICIT_CURVE in certificate.tbs_certificate_bytes:
         return "EC with explicit parameters"
     with suppress(*UNREADABLE):
@@ -161,23 +169,28 @@ def _finds_issuer(certificate: x509.Certificate, issuer: x509.Certificate) -> st
 
 
 def _forbidden_name(issuer: x509.Certificate, leaf: x509.Certificate) -> str:
-    limits, names = extension(issuer, x509.NameConstraints), extension(leaf, x509.SubjectAlternativeName)
+    limits = extension(issuer, x509.NameConstraints)
+    names = extension(leaf, x509.SubjectAlternativeName)
     if not (limits and names):
         return ""
-    permitted, excluded = limits.permitted_subtrees or [], limits.excluded_subtrees or []
+    permitted = limits.permitted_subtrees or []
+    excluded = limits.excluded_subtrees or []
     if len(names) * (len(permitted) + len(excluded)) > _COMPARISONS:
         return ""
-    for name in (name for name in names if isinstance(name, x509.DNSName | x509.IPAddress)):
-        allowed, barred = (
-            [_within(name.value, tree.value) for tree in trees if type(tree) is type(name)]
-            for trees in (permitted, excluded)
-        )
-        if any(barred) or (allowed and not any(allowed)):
-            return str(name.value)[:253]
+    for kind in (x509.DNSName, x509.IPAddress):
+        allowed = [tree.value for tree in permitted if isinstance(tree, kind)]
+        barred = [tree.value for tree in excluded if isinstance(tree, kind)]
+        for name in names.get_values_for_type(kind):
+            is_allowed = not allowed or any(_within(name, tree) for tree in allowed)
+            if not is_allowed or any(_within(name, tree) for tree in barred):
+                return str(name)[:253]
     return ""
 
 
 def _within(name: Any, tree: Any) -> bool:
-    if isinstance(tree, str):
-        return not tree or f".{name}".lower().endswith(f".{tree.removeprefix('.')}".lower())
-    return isinstance(name, IPv4Address | IPv6Address) and name in tree
+    """The tree is a network or a domain. A domain with a leading dot stands for its subdomains alone."""
+    if not isinstance(tree, str):
+        return isinstance(name, IPv4Address | IPv6Address) and name in tree
+    if not tree or tree.startswith("."):
+        return bool(name.lower().endswith(tree.lower()))
+    return f".{name}".lower().endswith(f".{tree}".lower())

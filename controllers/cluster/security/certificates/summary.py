@@ -1,8 +1,8 @@
 """Reads from a certificate, once, what is needed of it at each pass."""
 
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
@@ -16,65 +16,66 @@ from controllers.cluster.security.certificates.memo import memo
 from controllers.cluster.security.certificates.rules import UNREADABLE, Side
 
 
-class Validity(NamedTuple):
-    """When one certificate is valid."""
+@dataclass
+class Summary:
+    """One side's certificate and trusted CAs. All passes share it, so none may change it."""
 
-    subject: str
-    start: datetime
-    end: datetime
-
-
-class Summary(NamedTuple):
-    """All that is needed of a certificate at each pass."""
-
+    side: Side
+    secret_field: str
     fault: str = ""
-    end: datetime | None = None
-    paths: tuple[tuple[Validity, ...], ...] = ()
-    issuers: frozenset[str] = frozenset()
-    """The IDs of the CAs at which those paths end."""
     is_root: bool = False
+    ends: dict[str, datetime] = field(default_factory=dict)
+    """By the field of the spec."""
+    paths: list[list[tuple[str, datetime, datetime]]] = field(default_factory=list)
+    """For each certificate on each path to a CA: what a message calls it, and from when to when it is valid."""
+    trusted: list[str] = field(default_factory=list)
+    """The IDs of the CAs that etcd loads."""
+    issuers: list[str] = field(default_factory=list)
+    """The IDs of the CAs at which the paths end."""
 
 
 @memo
 def summary_of(side: Side, pair: KeyPair, trust: CABundle) -> Summary:
-    def validity(subject: str, *certificates: x509.Certificate) -> tuple[Validity, ...]:
-        return tuple(Validity(subject, one.not_valid_before_utc, one.not_valid_after_utc) for one in certificates)
-
-    end = None
+    summary = Summary(side, pair.path)
     try:
-        chain = Chain(side, pair, trust)
-        end = chain.leaf.not_valid_after_utc
-        paths = chain.paths()
-        validities = tuple(
-            validity(f"{pair.path}: the certificate", leaf)
-            + validity(f"{pair.path}: the intermediate CA", *middle)
-            + validity(f"{trust.path}: the CA", ca, top)
-            for leaf, *middle, ca in paths
-            for top in chain.above(ca) or [ca]
-        )
-        names = [name.value for name in chain.leaf.subject.get_attributes_for_oid(NameOID.COMMON_NAME)]
-        end = max(min(link.not_valid_after_utc for link in path[:-1]) for path in paths)
-        return Summary("", end, validities, frozenset(_ca_id(side, path[-1]) for path in paths), names == ["root"])
+        _read_chain(summary, pair, trust)
     except SpecError as error:
-        return Summary(str(error), end)
+        summary.fault = str(error)
     except UNREADABLE as error:
-        return Summary(f"{pair.path}: the certificate or its CA cannot be read: {str(error)[:200]}", end)
-
-
-@memo
-def bundle_of(side: Side, trust: CABundle) -> tuple[str, datetime | None]:
-    """The IDs of the bundle's CAs, and when the last of them expires."""
-    ca_ids, ends = [], []
+        summary.fault = f"{pair.path}: the certificate or its CA cannot be read: {str(error)[:200]}"
     with suppress(SpecError):
-        for ca in pem.certificates(trust.path, trust.bundle):
-            with suppress(*UNREADABLE):
-                ends.append(ca.not_valid_after_utc)
-                ca_ids += [_ca_id(side, ca)] if side != "server" else []
-    return " ".join(ca_ids), max(ends, default=None)
+        _read_bundle(summary, trust)
+    return summary
+
+
+def _read_chain(summary: Summary, pair: KeyPair, trust: CABundle) -> None:
+    presented = pem.certificates(pair.path, pair.certificate)
+    leaf = presented[0]
+    summary.ends[pair.path] = leaf.not_valid_after_utc
+    chain = Chain(summary.side, pair, trust, presented)
+    paths = chain.paths()
+    summary.ends[pair.path] = max(min(link.not_valid_after_utc for link in path[:-1]) for path in paths)
+    summary.is_root = [name.value for name in leaf.subject.get_attributes_for_oid(NameOID.COMMON_NAME)] == ["root"]
+    for _, *intermediates, ca in paths:
+        summary.issuers.append(_ca_id(summary.side, ca))
+        for top in chain.above(ca) or [ca]:
+            links = [(f"{pair.path}: the certificate", leaf)]
+            links += [(f"{pair.path}: the intermediate CA", link) for link in intermediates]
+            links += [(f"{trust.path}: the CA", link) for link in (ca, top)]
+            summary.paths.append([(name, link.not_valid_before_utc, link.not_valid_after_utc) for name, link in links])
+
+
+def _read_bundle(summary: Summary, trust: CABundle) -> None:
+    for ca in pem.certificates(trust.path, trust.bundle):
+        with suppress(*UNREADABLE):
+            end = ca.not_valid_after_utc
+            summary.ends[trust.path] = max(end, summary.ends.get(trust.path, end))
+            if summary.side != "server":
+                summary.trusted.append(_ca_id(summary.side, ca))
 
 
 def _ca_id(side: Side, ca: x509.Certificate) -> str:
-    """A CA that was renewed with the same name and key is the same CA."""
+    """A CA that was renewed with the same name and key is the same CA. Running Pods carry this, so it must stay."""
     key = x509.SubjectKeyIdentifier.from_public_key(ca.public_key()).digest
     return f"{side}:{digest([ca.subject.rfc4514_string(), key.hex()])}"
 

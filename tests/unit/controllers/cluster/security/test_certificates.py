@@ -5,12 +5,13 @@ import random
 import re
 import ssl
 import tracemalloc
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 import yaml
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.asymmetric import dsa, ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from common.api.cluster import Cluster
 from common.errors import SpecError
@@ -173,6 +174,13 @@ async def test_a_new_issuer_must_be_one_that_the_serving_members_started_with(si
     assert await faults(pods=[await pod(CA)], **{side: GOOD.secret(pki.authority("ca", key=CA.private_key))}) == {}
 
 
+async def test_the_ids_of_cas_are_those_that_running_pods_carry():
+    first = pki.authority("first", key=ec.derive_private_key(1, ec.SECP256R1()))
+    second = pki.authority("second", key=ec.derive_private_key(2, ec.SECP256R1()))
+    _, credentials = await read(peer=GOOD.secret(first, second), client=GOOD.secret(second))
+    assert list(trust_annotation(credentials).values()) == ["peer:7139669f2330 peer:d0074e2892c0 client:d0074e2892c0"]
+
+
 async def test_a_bundle_lasts_as_long_as_its_newest_and_what_is_unreadable_has_no_end():
     _, credentials = await read(peer=GOOD.secret(ENDED, CA), server=GOOD.secret(CA) | {"tls.crt": "text"})
     ends = dict(expiries(credentials))
@@ -223,6 +231,29 @@ async def test_the_examples_ask_cert_manager_for_certificates_that_work(example)
 async def test_a_password_with_a_million_line_ends_is_refused():
     with pytest.raises(SpecError, match="72"):
         await read({"security": {"rootPasswordSecret": "root"}}, root={"password": "\n" * 10**6 + "x"})
+
+
+async def test_secrets_that_have_not_changed_are_not_parsed_again(monkeypatch):
+    assert await faults() == {}
+    monkeypatch.delattr("cryptography.x509.load_pem_x509_certificates")
+    cluster, credentials = await read()
+    assert certificate_faults(cluster, credentials, CLOCK.now()) == {}
+    assert "expired" in certificate_faults(cluster, credentials, CLOCK.now() + timedelta(days=91))[0]
+    assert trust_annotation(credentials) and list(expiries(credentials))
+
+
+@pytest.mark.parametrize(
+    ("key", "cause"),
+    [
+        (rsa.generate_private_key(65537, 2048), "does not belong"),
+        (ec.generate_private_key(ec.SECP521R1()), "does not belong"),
+        (ed25519.Ed25519PrivateKey.generate(), "does not belong"),
+        (dsa.generate_private_key(1024), "not an unencrypted PEM key"),
+    ],
+)
+async def test_only_the_types_of_key_that_etcd_knows_are_loaded(key, cause):
+    pkcs8 = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    assert cause in (await faults(peer=GOOD.secret(CA) | {"tls.key": pkcs8}))[0]
 
 
 async def test_what_is_remembered_of_a_secret_is_small():
