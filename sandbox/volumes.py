@@ -108,6 +108,8 @@ def _grow(claim: Object, volumes: dict[str, Object]) -> None:
     """The API server has already refused growth that the class does not allow."""
     volume, wanted = claim["spec"]["volumeName"], claim["spec"]["resources"]["requests"]
     if volume in volumes and claim["status"].get("capacity") != wanted:
+        if (DIRECTORY / volume).is_mount():
+            call("mount", "-o", f"remount,size={parse_quantity(wanted['storage'])}", DIRECTORY / volume)
         api.send("PATCH", f"{VOLUMES}/{volume}", {"spec": {"capacity": wanted}})
         path = "/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}/status".format(**claim["metadata"])
         api.send("PATCH", path, {"status": {"capacity": wanted}})
