@@ -29,7 +29,7 @@ GUARDS = {
         "came after its point",
     ),
     "the quorum check before a restart": Guard(
-        "controllers/cluster/plan/rollout.py",
+        "controllers/cluster/plan/rollout/restarts.py",
         "    if wait := wait_for(observed, (voter for voter in observed.voters"
         " if not (voter.in_service or voter in unready))):\n        return wait\n",
         "    going = [voter for voter in going if voter.pod and not voter.pod.terminating]\n",

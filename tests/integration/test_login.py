@@ -18,7 +18,8 @@ from common.etcd.errors import EtcdError
 from common.etcd.target import Probe
 from common.kube.credentials import CABundle, Credentials, KeyPair
 from common.system import CLOCK, RANDOMNESS
-from controllers.cluster.act.auth import follow_password, set_auth
+from controllers.cluster.security.login.act import set_auth
+from controllers.cluster.security.login.reconcile import reconcile
 from controllers.runtime.context import Context
 from tests.support import pki
 from tests.support.etcd import Member
@@ -107,7 +108,7 @@ async def test_the_password_works_and_is_announced_once(by_certificate):
     await auth(by_certificate, "UserAdd", name="app", password="kept")
     context = controller(by_certificate, "new")
     for _ in range(2):
-        await follow_password(context)
+        await reconcile(context)
     assert await with_password(by_certificate, "new").root_metadata()
     assert await by_certificate.call(rpc.AuthenticateRequest(name="app", password="kept"), rpc.AuthenticateResponse)
     assert [call.args[0] for call in context.event.mock_calls] == ["PasswordChanged"]
@@ -118,10 +119,10 @@ async def test_a_successor_finishes_from_any_point(by_certificate, password):
     for calls in count():
         await make_root_without_password(by_certificate)
         with suppress(Killed), killed_after(calls):
-            await follow_password(controller(by_certificate, "new"))
+            await reconcile(controller(by_certificate, "new"))
             break
         await auth(by_certificate, "UserList")  # root's certificate is never locked out
-        await follow_password(controller(by_certificate, password))
+        await reconcile(controller(by_certificate, password))
         assert (await auth(by_certificate, "AuthStatus")).enabled
         assert not password or await with_password(by_certificate, password).root_metadata()
     assert calls > 5
@@ -136,5 +137,15 @@ async def test_turning_authentication_on_gives_the_password_to_a_root_that_has_n
 @pytest.mark.parametrize("by_certificate", ["3.6"], indirect=True)
 @pytest.mark.parametrize("change", [{"enabled": False}, {"pair": CA.issue("stranger")}], ids=["unwanted", "no login"])
 async def test_authentication_is_not_turned_back_on_if_that_would_be_wrong(by_certificate, change):
-    await follow_password(controller(by_certificate, "", **change))
+    await reconcile(controller(by_certificate, "", **change))
+    assert not (await auth(by_certificate, "AuthStatus")).enabled
+
+
+@pytest.mark.parametrize("by_certificate", ["3.6"], indirect=True)
+async def test_authentication_ends_up_off_if_the_spec_drops_it_while_root_is_made_again(by_certificate):
+    await make_root_without_password(by_certificate)
+    context = controller(by_certificate, "new")
+    changed = controller(by_certificate, "new", enabled=False).cluster
+    context.refresh.side_effect = lambda: setattr(context, "cluster", changed)
+    await reconcile(context)
     assert not (await auth(by_certificate, "AuthStatus")).enabled

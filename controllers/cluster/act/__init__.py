@@ -16,13 +16,13 @@ from common.gate import NUDGE, PEERS, PERMIT, Permit
 from common.kube.errors import KubeError, ObjectRefused
 from common.kube.pods import lacks_gate
 from controllers.cluster.act import etcd
-from controllers.cluster.act.auth import set_auth
 from controllers.cluster.act.budget import spend_budget
 from controllers.cluster.observe import Observation
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
 from controllers.cluster.plan import actions, deletions
 from controllers.cluster.resources.apply import save_record
 from controllers.cluster.resources.pod import staging_container
+from controllers.cluster.security.login.act import set_auth
 from controllers.runtime.context import Context
 
 

@@ -6,7 +6,7 @@ from common.errors import SpecError
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError
 from common.kube.report import ConditionUpdate, Owner
-from controllers.cluster.act.auth import has_login
+from controllers.cluster.security.login.observe import has_login
 from controllers.cluster.security.users.observe import observed_users, wanted_users
 from controllers.cluster.security.users.plan import changes
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop

@@ -1,0 +1,1 @@
+"""Root's login: a loop that follows a new password in its Secret."""
