@@ -46,19 +46,26 @@ class _LeaderLease:
             self.unchanged_since = self.read_at
 
 
+@dataclass
+class _Reported:
+    occasion: tuple[str | None, int] | None = None
+    """The Lease's last renewal, and the cluster's generation."""
+
+
 async def report_silence(ctx: Context) -> None:
     """The backup controller writes the condition anew when it is back."""
     if not ctx.cluster.spec.backup:
         return
-    lease: _LeaderLease = ctx.shared.setdefault("backup leader", _LeaderLease())
+    lease = ctx.shared_state(_LeaderLease)
     with suppress(KubeError):  # the members come first, and the next pass tries again
         if not await lease.is_silent(ctx):
             return
         # Once only, or this would fight with a backup controller that runs under another Lease.
         occasion = (lease.renewal, ctx.cluster.generation)
-        if ctx.notes.get("backup silence") != occasion:
+        reported = ctx.state(_Reported)
+        if reported.occasion != occasion:
             await _report(ctx)
-            ctx.notes["backup silence"] = occasion
+            reported.occasion = occasion
 
 
 async def _report(ctx: Context) -> None:

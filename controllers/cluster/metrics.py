@@ -1,5 +1,6 @@
 """Metrics, and the warnings that no condition carries."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 
 from common.api.metadata import RESERVED, declared
@@ -21,6 +22,11 @@ wanted = ClusterGauge("members_wanted", "How many voters there should be, which 
 healthy = ClusterGauge("members_ready", "Voters that serve linearizable reads.")
 restore = ClusterGauge("restore_phase", "1 for the phase of the last restore.", "phase")
 expiry = ClusterGauge("certificate_expiry_timestamp_seconds", "When a certificate ends.", "field")
+
+
+@dataclass
+class _Warned:
+    messages: frozenset[str] = frozenset()
 
 
 async def publish(ctx: Context, seen: Observation) -> None:
@@ -49,6 +55,7 @@ async def publish(ctx: Context, seen: Observation) -> None:
         expiry.set(cluster, end.timestamp(), field)
         if end < seen.state.now + _EXPIRY_NOTICE:
             warnings[f"{field}: the certificate expires at {timestamp(end)}."] = "CertificateExpiring"
-    for message in sorted(warnings.keys() - ctx.notes.get("warned", {}).keys()):
+    warned = ctx.state(_Warned)
+    for message in sorted(warnings.keys() - warned.messages):
         await ctx.event(warnings[message], message, warning=True)
-    ctx.notes["warned"] = warnings
+    warned.messages = frozenset(warnings)

@@ -1,38 +1,43 @@
 """One pass: observe, plan, act, report."""
 
-from contextlib import suppress
+from dataclasses import dataclass, field
 
-from common.api.names import SERVING
 from common.api.status import AWAITING, CHANGING
 from common.backoff import Backoff
 from common.errors import OperatorError
 from common.kube.errors import ObjectRefused, StaleObject
 from common.kube.lease import LeaseBusy
 from controllers.cluster import metrics, rollout_slots, status
-from controllers.cluster.act import act, repeats, restore_inherited, retain_pvcs
-from controllers.cluster.act.etcd import end_blocking_downgrade, nudge_starting_member
+from controllers.cluster.act import act
+from controllers.cluster.act.chores import do_chore
 from controllers.cluster.observe import Observation, observe
+from controllers.cluster.observe.memory import Memory
 from controllers.cluster.plan import plan
-from controllers.cluster.plan.actions import Action, SaveRecord, SyncResources, Wait
+from controllers.cluster.plan.actions import Action, SaveRecord, SyncAction, Wait, is_bookkeeping
+from controllers.cluster.plan.chores import plan_chores
 from controllers.runtime.context import Context
 
-_SLOW_POLL, _FAST_POLL = 3.0, 0.2
-_BOOKKEEPING_LIMIT = 8
-_DEFRAG_GRACE = 20
+_SLOW_POLL = 3.0
+_FAST_POLL = 0.2
+_BOOKKEEPING_LIMIT = 10
 _UNWATCHED = ("InvalidSpec", "BadCertificate", "LoginRefused", "ForeignObject", "ObjectRefused", "CannotJoin")
 """These waits can end through a change to a Secret, a quota or someone else's object, and no watch reports those."""
 
 
+@dataclass
+class _Polling:
+    """Looks often while a wait is new, and ever less often while it stays the same."""
+
+    backoff: Backoff = field(default_factory=lambda: Backoff(_FAST_POLL, _SLOW_POLL, factor=1.07))
+
+
 async def reconcile(ctx: Context) -> float | None:
-    (seen, action), failed = await _observe_and_plan(ctx), False
+    seen, action = await _observe_and_plan(ctx)
+    failed = False
     try:
-        if await restore_inherited(ctx, seen.state.record):
-            seen, action = await _observe_and_plan(ctx)
-        if not seen.state.aenix and await retain_pvcs(ctx, seen.inventory):
-            seen, action = await _observe_and_plan(ctx)
         # Bookkeeping is no change to the cluster, so status does not flicker for it.
         for _ in range(_BOOKKEEPING_LIMIT):
-            if not isinstance(action, SyncResources | SaveRecord) or action.why:
+            if not (isinstance(action, SyncAction) and is_bookkeeping(action)):
                 break
             await act(ctx, seen, action)
             await ctx.refresh(keep=ctx.reads)
@@ -48,15 +53,15 @@ async def reconcile(ctx: Context) -> float | None:
     except (LeaseBusy, OperatorError) as error:
         ctx.forget_all()
         reason = "ObjectRefused" if isinstance(error, ObjectRefused) else CHANGING
-        action, failed = Wait(f"{action.why if action else ''} This has to wait: {error}".strip(), reason), True
+        action = Wait(f"{action.why if action else ''} This has to wait: {error}".strip(), reason)
+        failed = True
 
     conditions = status.conditions(ctx.cluster, seen.desired, seen.state, action)
     meaningless = (status.SPREAD,) if seen.desired.replicas < 3 or seen.desired.external else ()
     await ctx.report(status.fields(ctx.cluster, seen.desired, seen.state, action), *conditions, drop=meaningless)
     await metrics.publish(ctx, seen)
-    await _return_to_service(ctx, seen)
-    await nudge_starting_member(seen)
-    await end_blocking_downgrade(seen)
+    for chore in plan_chores(seen.desired, seen.state):
+        await do_chore(ctx, seen, chore)
     if action is None or action.reason in (*AWAITING, "VolumeKept"):
         await rollout_slots.release(ctx)
     return _next_pass(ctx, seen, action, failed)
@@ -65,23 +70,23 @@ async def reconcile(ctx: Context) -> float | None:
 async def _observe_and_plan(ctx: Context) -> tuple[Observation, Action | None]:
     seen = await observe(ctx)
     action = plan(seen.desired, seen.state)
-    action = repeats.held_back(ctx, seen.state, action) or action
     ctx.explain(action, lambda: status.debug_fields(seen.state, action))
     return seen, action
 
 
 async def _act_and_announce(ctx: Context, seen: Observation, action: Action | None) -> None:
-    if action is None or isinstance(action, Wait) or (action.rolls and not rollout_slots.acquire(ctx)):
+    if isinstance(action, Wait) or (action and action.rolls and not rollout_slots.acquire(ctx)):
         return
-    await act(ctx, seen, action)
-    repeats.note(ctx, seen.state, action)
-    if action.why:
+    if action:
+        await act(ctx, seen, action)
+    ctx.state(Memory).note_done(action, ctx.clock.monotonic())
+    if action and not is_bookkeeping(action):
         await ctx.event(action.reason, action.why, isinstance(action, SaveRecord) and action.warning)
 
 
 def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: bool) -> float | None:
     if action and not isinstance(action, Wait):
-        return 0 if action.why else _FAST_POLL
+        return _FAST_POLL if is_bookkeeping(action) else 0
     if action and action.reason in _UNWATCHED:
         ctx.forget_all(but=ctx.watched)
         return _SLOW_POLL
@@ -91,22 +96,6 @@ def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: b
         return None
     if not action or action.reason in ("Paused", *AWAITING):
         return ctx.until_poll
-    # Look often while a wait is new, and ever less often while it stays the same.
-    backoff: Backoff = ctx.notes.setdefault("wait", Backoff(_FAST_POLL, _SLOW_POLL, factor=1.07))
+    backoff = ctx.state(_Polling).backoff
     backoff.reset_on_change(action)
     return backoff.fail(ctx.clock) if action.reason in (CHANGING, "NoQuorum") else _SLOW_POLL
-
-
-async def _return_to_service(ctx: Context, seen: Observation) -> None:
-    """Puts back into the Service a member that a controller took out before it died."""
-    managed = [] if seen.state.aenix or seen.state.record.unmanaged else seen.inventory.own_pods
-    pods = [pod for pod in managed if pod["metadata"]["labels"].get(SERVING) != "true"]
-    # Wait a while first: if a running defrag took it out, taking the Lease would only delay the next member.
-    out = [pod["metadata"]["uid"] for pod in pods]
-    before, since = ctx.notes.get("out of service", ([], 0.0))
-    ctx.notes["out of service"] = (out, since := since if before == out else ctx.clock.monotonic())
-    if pods and ctx.clock.monotonic() - since > _DEFRAG_GRACE:
-        with suppress(LeaseBusy):
-            async with ctx.maintenance("Returning a member to the Service"):
-                for pod in pods:
-                    await ctx.kube.patch(pod, {"metadata": {"labels": {SERVING: "true"}}})

@@ -8,22 +8,21 @@ from controllers.runtime.context import Context
 _SLOT_SECONDS = 600
 
 
-def _slots(ctx: Context) -> dict[str, float]:
-    slots: dict[str, float] = ctx.shared.setdefault("rollouts", {})
-    return slots
+class _Slots(dict[str, float]):
+    """By the UID of a cluster: when its rollout last made a step."""
 
 
 def has_rollout_slot(ctx: Context) -> bool:
-    rolling = [uid for uid, since in _slots(ctx).items() if ctx.clock.monotonic() < since + _SLOT_SECONDS]
+    rolling = [uid for uid, since in ctx.shared_state(_Slots).items() if ctx.clock.monotonic() < since + _SLOT_SECONDS]
     return ctx.cluster.uid in rolling or len(rolling) < ctx.settings.max_rollouts
 
 
 def acquire(ctx: Context) -> bool:
     allowed = has_rollout_slot(ctx)
     if allowed:
-        _slots(ctx)[ctx.cluster.uid] = ctx.clock.monotonic()
+        ctx.shared_state(_Slots)[ctx.cluster.uid] = ctx.clock.monotonic()
     return allowed
 
 
 async def release(ctx: Context) -> None:
-    _slots(ctx).pop(ctx.cluster.uid, None)
+    ctx.shared_state(_Slots).pop(ctx.cluster.uid, None)

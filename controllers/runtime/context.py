@@ -59,6 +59,10 @@ class Controller:
     """The kinds whose changes start a pass."""
 
 
+class _Semaphores(dict[str, asyncio.Semaphore]):
+    """By name."""
+
+
 @dataclass
 class Context:
     """Lives as long as one loop works on one cluster."""
@@ -70,12 +74,12 @@ class Context:
     clients: Clients
     lease: Lease
     shared: dict[Any, Any]
-    """The same for all clusters and loops of a controller: caps on concurrency, and what one loop runs for another."""
+    """Behind `shared_state`."""
     watched: tuple[str, ...] = ()
     """The kinds of children whose changes a watch tells of."""
     offset: float = 0
     notes: dict[Any, Any] = field(default_factory=dict)
-    """Kept between passes. For caches and pacing only: it is lost at any time."""
+    """Behind `state`."""
     reads: dict[str, Any] = field(default_factory=dict)
 
     kube: Kube = field(init=False)
@@ -119,20 +123,6 @@ class Context:
             return fetched
         found: T = self.reads[name]
         return found
-
-    async def read_shared(self, name: str, fetch: Callable[[], Awaitable[T]]) -> T:
-        """Like `read`, for what many clusters ask for. Those that ask within a second get the same answer."""
-
-        async def recent() -> T:
-            second, answers = self.shared.get("recent reads", (0, {}))
-            if second != (now := int(self.clock.monotonic())):
-                self.shared["recent reads"] = (now, answers := {})
-            if name not in answers:
-                answers[name] = await fetch()
-            found: T = answers[name]
-            return found
-
-        return await self.read(name, recent)
 
     def forget(self, *kinds: str) -> None:
         self.reads = {name: found for name, found in self.reads.items() if name.split()[0] not in kinds}
@@ -185,8 +175,7 @@ class Context:
         return await (await self.target()).probe(self.clients)
 
     def slots(self, name: str, cap: int) -> asyncio.Semaphore:
-        semaphore: asyncio.Semaphore = self.shared.setdefault(name, asyncio.Semaphore(cap))
-        return semaphore
+        return self.shared_state(_Semaphores).setdefault(name, asyncio.Semaphore(cap))
 
     @asynccontextmanager
     async def maintenance(

@@ -1,7 +1,6 @@
 """Carries out one action."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
 
@@ -9,16 +8,14 @@ from aetcd.rpc import rpc_pb2
 from google.protobuf.empty_pb2 import Empty
 
 from common.api.model import Json
-from common.api.names import DRAIN_SECONDS, ORDINALS, SERVING
-from common.api.record import Record
+from common.api.names import DRAIN_SECONDS, SERVING
 from common.api.status import Status
 from common.gate import NUDGE, PEERS, PERMIT, Permit
-from common.kube.errors import KubeError, ObjectRefused
+from common.kube.errors import KubeError
 from common.kube.pods import lacks_gate
 from controllers.cluster.act import etcd
 from controllers.cluster.act.budget import spend_budget
 from controllers.cluster.observe import Observation
-from controllers.cluster.observe.inventory import PVC_KIND, Inventory
 from controllers.cluster.plan import actions, deletions
 from controllers.cluster.resources.apply import save_record
 from controllers.cluster.resources.pod import staging_container
@@ -28,7 +25,8 @@ from controllers.runtime.context import Context
 
 async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
     ctx.check()
-    record, config_map = seen.state.record, seen.inventory.config_map
+    record = seen.state.record
+    config_map = seen.inventory.config_map
     match action:
         case actions.Wait():
             return
@@ -40,8 +38,9 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
             seen.writes.note_written(sent, reply)
             ctx.wrote("ConfigMap", reply)
             return
-        case actions.SyncResources():
-            for kind, call in seen.writes.calls:
+        case actions.SyncResources() | actions.SyncSafeguards():
+            writes = seen.writes if isinstance(action, actions.SyncResources) else seen.safeguards
+            for kind, call in writes.calls:
                 ctx.wrote(kind, await call())
             return
         case actions.SetPermits():
@@ -93,29 +92,6 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
         case _:
             assert_never(action)
     ctx.forget_all()
-
-
-async def retain_pvcs(ctx: Context, inventory: Inventory) -> bool:
-    """Takes our owner reference off the PVCs at once, or deleting the EtcdCluster would take them. True if it did."""
-    if ctx.cluster.spec.storage.when_deleted == "Delete":
-        return False
-    changed = False
-    for pvc in filter(None, map(inventory.pvc, ORDINALS)):
-        owners, version = pvc["metadata"].get("ownerReferences", []), pvc["metadata"]["resourceVersion"]
-        if (others := [owner for owner in owners if owner["uid"] != ctx.cluster.uid]) != owners:
-            patch = {"metadata": {"ownerReferences": others, "resourceVersion": version}}
-            with suppress(ObjectRefused):  # `list_writes` reports that
-                ctx.wrote(PVC_KIND, await ctx.kube.patch(pvc, patch))
-                changed = True
-    return changed
-
-
-async def restore_inherited(ctx: Context, record: Record) -> bool:
-    """The spec is read with what status says was inherited, so a status that was lost comes first. True if it was."""
-    if record.inherited == ctx.cluster.status.record.inherited:
-        return False
-    await ctx.report(Status(record=record.for_status(ctx.cluster.spec.security.tls)))
-    return True
 
 
 async def _drain_aenix_pod(ctx: Context, seen: Observation, ordinal: int) -> None:

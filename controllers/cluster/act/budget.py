@@ -5,6 +5,7 @@ etcd then refused to remove the member.
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from common.api.model import Json
 from common.errors import OperatorError
@@ -18,26 +19,37 @@ class BudgetSpent(OperatorError):
     pass
 
 
+@dataclass
+class _LastEntry:
+    """What this process has last put into the budget's `disruptedPods`."""
+
+    pod: str = ""
+    time: str = ""
+
+
 async def spend_budget(ctx: Context, seen: Observation, ordinal: int) -> None:
     """Kubernetes gives it back when the Pod is ready again, or after two minutes if the Pod is never deleted."""
-    member, budget = seen.state.member(ordinal), seen.inventory.disruption_budget
+    member = seen.state.member(ordinal)
+    budget = seen.inventory.disruption_budget
     if not (budget and member.in_service):
         return
-    metadata, status = budget["metadata"], budget.get("status", {})
+    metadata = budget["metadata"]
+    status = budget.get("status", {})
     disrupted = status.get("disruptedPods", {})
     stops_every_drain = status.get("desiredHealthy", 0) >= len(seen.state.voters)
     if stops_every_drain or member.name in disrupted:
         return
+    last = ctx.state(_LastEntry)
     if status.get("observedGeneration") != metadata["generation"] or not status["disruptionsAllowed"]:
         # Our last entry is left over if etcd refused that removal and the plan has turned to another member.
-        name, noted = ctx.notes.get("disrupted", (None, None))
-        if (name, noted) in disrupted.items():
-            await _patch_status(ctx, budget, {"disruptedPods": {name: None}})
+        if disrupted.get(last.pod) == last.time:
+            await _patch_status(ctx, budget, {"disruptedPods": {last.pod: None}})
         raise BudgetSpent(f"the disruption budget {metadata['name']} allows no further disruption")
     noted = timestamp(ctx.clock.now())
     spent = {"disruptionsAllowed": status["disruptionsAllowed"] - 1, "disruptedPods": {member.name: noted}}
     await _patch_status(ctx, budget, spent)
-    ctx.notes["disrupted"] = (member.name, noted)
+    last.pod = member.name
+    last.time = noted
 
 
 async def _patch_status(ctx: Context, budget: Json, status: Json) -> None:

@@ -1,4 +1,4 @@
-"""Which member to call, and the calls that free a member that cannot start."""
+"""Which member to call."""
 
 from contextlib import suppress
 
@@ -7,7 +7,6 @@ from google.protobuf.message import Message
 
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError, UnhealthyCluster
-from common.etcd.logs import INCOMPATIBLE
 from common.ports import Reply
 from controllers.cluster.observe import Observation
 
@@ -40,28 +39,6 @@ async def change_membership(seen: Observation, request: Message, reply: type[Rep
         with suppress(UnhealthyCluster):
             return await other.call(request, reply)
     return await last.call(request, reply)
-
-
-async def nudge_starting_member(seen: Observation) -> None:
-    """A starting member whose own announcement reaches it inside a snapshot believes itself far behind.
-
-    It keeps its client port shut until it has applied one more entry, which an idle cluster would never send.
-    """
-    running = (m for m in seen.state.members if m.peer and m.peer.name and m.pod and m.pod.stage == "running")
-    if seen.state.quorum and seen.may_act and any(not member.listens for member in running):
-        with suppress(EtcdError):
-            await client(seen).add_idle_entry(timeout=1)
-
-
-async def end_blocking_downgrade(seen: Observation) -> None:
-    """While a downgrade is enabled, etcd lets no new member start, of either version.
-
-    Cancelling it does not raise the cluster's version: etcd waits for the learner's, and then follows the lowest.
-    """
-    learners = (m for m in seen.state.members if m.peer and m.peer.learner and not m.peer.name)
-    if seen.may_act and any(m.pod and INCOMPATIBLE in m.pod.message for m in learners):
-        with suppress(EtcdError):  # it may have been cancelled already
-            await client(seen).send(rpc_pb2.DowngradeRequest(action="CANCEL"))
 
 
 def _clients(seen: Observation) -> list[Client]:

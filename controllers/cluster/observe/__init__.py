@@ -1,7 +1,7 @@
 """Reads Kubernetes and asks etcd, and builds the observed state from the answers."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from common.api.cluster import Cluster
@@ -10,17 +10,18 @@ from common.api.names import ORDINALS
 from common.api.record import Record
 from common.errors import SpecError
 from common.etcd.errors import EtcdError, HandshakeFailed, LoginRefused
-from common.etcd.logs import DIVERGED, WIPED, corruption_in
+from common.etcd.logs import DIVERGED
 from common.etcd.target import Probe, membership
 from common.kube.credentials import Credentials
 from common.kube.target import list_external_pods, target_of
 from controllers.cluster import rollout_slots
 from controllers.cluster.observe.aenix import aenix_settings, left_behind
-from controllers.cluster.observe.drift import check_storage, list_writes
-from controllers.cluster.observe.evidence import ask_gate, cause_of_exit, compare_hashes, crash_log, was_expelled
+from controllers.cluster.observe.drift import check_storage, list_safeguards, list_writes
+from controllers.cluster.observe.evidence import ask_gate, compare_hashes, crash_log, with_crash_log
 from controllers.cluster.observe.external import external_members
 from controllers.cluster.observe.inventory import Inventory, take_inventory
 from controllers.cluster.observe.kubelet import read_pod, read_pvc
+from controllers.cluster.observe.memory import Memory
 from controllers.cluster.observe.namespace import assigned_ids, user_of_aenix
 from controllers.cluster.observe.nodes import with_nodes
 from controllers.cluster.observe.spec import check_source, invalidated, minimal_spec, read_spec
@@ -43,28 +44,36 @@ class Observation:
     credentials: Credentials
     probes: dict[str, Probe]
     writes: Writes
+    safeguards: Writes
 
-    @property
-    def may_act(self) -> bool:
-        return not (self.desired.paused or self.desired.external or self.state.aenix)
+
+@dataclass
+class _LastCredentials:
+    """They still reach the members while a Secret is missing."""
+
+    credentials: Credentials = field(default_factory=Credentials)
 
 
 async def observe(ctx: Context) -> Observation:
     cluster = ctx.cluster
     inventory, record = await take_inventory(ctx)
-    invalid, members, external = None, None, []
+    invalid = None
+    last = ctx.state(_LastCredentials)
     try:
-        credentials = ctx.notes["credentials"] = await ctx.credentials(record)
+        last.credentials = await ctx.credentials(record)
     except SpecError as error:
-        invalid, credentials = error, ctx.notes.get("credentials", Credentials())
+        invalid = error
+    credentials = last.credentials
     try:
         external = await list_external_pods(ctx.kube, cluster, record)
     except SpecError as error:
         invalid = error
+        external = []
     pods = inventory.own_pods
     answers = await target_of(cluster, record, [*pods, *external], credentials.access).probe(ctx.clients)
     probes = {probe.name: probe for probe in answers}
     observed = without_stranger(await _state(ctx, inventory, record, probes, external))
+    members = None
     try:
         if not invalid:
             desired = read_spec(cluster, credentials, ctx.settings, observed.now, pods)
@@ -77,17 +86,16 @@ async def observe(ctx: Context) -> Observation:
     if invalid:
         desired = invalidated(minimal_spec(cluster, credentials, ctx.settings, observed.now, pods), invalid)
     writes = list_writes(ctx, inventory, observed, members)
-    if cluster.spec.paused or "watched since" not in ctx.notes:
-        ctx.notes["watched since"] = observed.now
+    safeguards = list_safeguards(ctx, inventory, observed)
     observed = replace(
-        observed,
+        ctx.state(Memory).add_to(observed, cluster, inventory, ctx.clock.monotonic()),
+        lacks_safeguards=bool(safeguards.calls),
         drift=bool(writes.calls),
         foreign_object=writes.foreign_object,
         blockers=tuple(writes.blockers),
         stuck_template=writes.stuck_template,
-        watched_since=ctx.notes["watched since"],
     )
-    return Observation(observed, desired, inventory, credentials, probes, writes)
+    return Observation(observed, desired, inventory, credentials, probes, writes, safeguards)
 
 
 def _stateful_set(cluster: Cluster, record: Record, desired: DesiredState, credentials: Credentials) -> Json | None:
@@ -100,7 +108,9 @@ def _stateful_set(cluster: Cluster, record: Record, desired: DesiredState, crede
 async def _state(
     ctx: Context, inventory: Inventory, record: Record, probes: dict[str, Probe], external_pods: list[Json]
 ) -> ObservedState:
-    cluster, status, ready = ctx.cluster, ctx.cluster.status, ctx.cluster.condition("Ready")
+    cluster = ctx.cluster
+    status = cluster.status
+    ready = cluster.condition("Ready")
     # Our own members are believed first, because no gate keeps the others from starting a cluster of their own.
     own_probes = [probes[pod["metadata"]["name"]] for pod in inventory.own_pods]
     peers = membership(own_probes) or membership(probes.values())
@@ -111,19 +121,20 @@ async def _state(
     external: tuple[ExternalMember, ...] = ()
     if cluster.external_pods(record) or record.join:
         others = peers and (peers if cluster.spec.external else unknown)
-        external, unknown = external_members(cluster, external_pods, probes, others), ()
+        external = external_members(cluster, external_pods, probes, others)
+        unknown = ()
     members = await asyncio.gather(*(with_nodes(ctx, inventory, member) for member in members))
 
     healthy = [probe for probe in probes.values() if probe.healthy]
     alarms = {alarm for probe in healthy if probe.state for alarm in probe.state.alarms if alarm.kind == "CORRUPT"}
-    agree, size = False, sum(member.is_voter for member in members)
-    size += sum(member.is_voter for member in external)
-    if healthy and (alarms or any(member.damage == DIVERGED for member in members)):
+    agree = False
+    size = sum(member.is_voter for member in members) + sum(member.is_voter for member in external)
+    if healthy and (alarms or any(member.diverged for member in members)):
         agree, outliers = await compare_hashes(healthy, size, frozen=bool(alarms))
         damage = "its data differs from the majority's"
         members = [replace(m, damage=damage) if m.name in outliers and alarms else m for m in members]
-    if not agree:  # a member that will not start beside a different peer may be the one that is right
-        members = [replace(m, damage="") if m.damage == DIVERGED else m for m in members]
+    if agree:  # otherwise a member that will not start beside a different peer may be the one that is right
+        members = [replace(m, damage=DIVERGED) if m.diverged else m for m in members]
     backup_ready = cluster.condition("BackupReady")
     may_have_left = cluster.spec.is_persistent and not record.epoch
     return ObservedState(
@@ -171,13 +182,7 @@ async def _member(ctx: Context, inventory: Inventory, record: Record, ordinal: i
     if pod.stage == "gate" and not pod.terminating:
         member = replace(member, gate=await ask_gate(ctx, raw))
     elif pod.stage == "down" and not probe.state and (log := await crash_log(ctx, raw)):
-        damage = corruption_in(log)
-        if damage == WIPED:  # a joining member says the same while it cannot reach its peers
-            damage = "" if pod.permit else "its data directory was wiped"
-        elif damage not in ("", DIVERGED):
-            damage = f"its data is corrupt ({damage})"
-        pod = replace(pod, message=cause_of_exit(log) or pod.message)
-        member = replace(member, damage=damage, expelled=was_expelled(log), pod=pod)
+        member = with_crash_log(member, pod, log)
     return replace(
         member,
         state=probe.state,

@@ -4,12 +4,12 @@ from functools import partial
 
 from common.api.metadata import declared, invalid, never_pruned
 from common.api.model import Json
-from common.api.names import SERVING, TEMPLATE
+from common.api.names import ORDINALS, SERVING, TEMPLATE
 from common.api.record import Record
 from common.api.status import Status
 from common.errors import SpecError
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
-from controllers.cluster.observe.writes import Writes
+from controllers.cluster.observe.writes import Outcomes, Writes
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.state import Blocker, ObservedState
 from controllers.cluster.resources.apply import apply
@@ -29,9 +29,31 @@ def check_storage(inventory: Inventory, record: Record) -> None:
         raise SpecError("spec.storage", f"an emptyDir would start empty beside the data in {', '.join(left)}. {advice}")
 
 
+def list_safeguards(ctx: Context, inventory: Inventory, observed: ObservedState) -> Writes:
+    """The writes that come before all others. `list_writes` has them too, and reports one that is refused."""
+    cluster = ctx.cluster
+    writes = Writes(ctx.clock, ctx.state(Outcomes))
+    # The spec is read with what status says was inherited.
+    if observed.record.inherited != cluster.status.record.inherited and not observed.unreadable_record:
+        copy = observed.record.for_status(cluster.spec.security.tls)
+        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=copy))))
+    if cluster.spec.storage.when_deleted == "Delete" or observed.aenix:
+        return writes
+    # With our owner reference, a PVC would go with the EtcdCluster.
+    for pvc in filter(None, map(inventory.pvc, ORDINALS)):
+        owners = pvc["metadata"].get("ownerReferences", [])
+        others = [owner for owner in owners if owner["uid"] != cluster.uid]
+        if others != owners:
+            patch = {"metadata": {"ownerReferences": others, "resourceVersion": pvc["metadata"]["resourceVersion"]}}
+            writes.want({}, pvc, partial(ctx.kube.patch, pvc, patch), "retain")
+    return writes
+
+
 def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, stateful_set: Json | None) -> Writes:
     """There is no `stateful_set` while the spec is wrong, or before the record has a version."""
-    cluster, record, writes = ctx.cluster, observed.record, Writes(ctx.clock, ctx.notes.setdefault("outcomes", {}))
+    cluster = ctx.cluster
+    record = observed.record
+    writes = Writes(ctx.clock, ctx.state(Outcomes))
     if cluster.spec.external:
         return writes
     own = [headless_service(cluster), lease(cluster)]

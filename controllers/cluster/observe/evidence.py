@@ -4,16 +4,18 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from common.api.model import Json
 from common.api.names import METRICS_PORT
 from common.etcd.errors import EtcdError
-from common.etcd.logs import fatal_lines, message_of
+from common.etcd.logs import DIVERGED, INCOMPATIBLE, WIPED, corruption_in, fatal_lines, message_of
 from common.etcd.members import quorum
 from common.etcd.target import Probe
 from common.gate import GateStatus
 from common.kube.errors import KubeError
 from common.kube.pods import container_status, pod_address
+from controllers.cluster.plan.member import Member, Pod
 from controllers.runtime.context import Context
 
 _HASH_TIMEOUT = 60
@@ -37,6 +39,24 @@ async def crash_log(ctx: Context, pod: Json) -> str:
         return await ctx.read(f"Pod log {pod['metadata']['uid']}", lambda: ctx.kube.log(pod, **query))
     except KubeError:
         return ""
+
+
+def with_crash_log(member: Member, pod: Pod, log: str) -> Member:
+    """Here etcd's words become facts. Nothing else decides by them."""
+    words = corruption_in(log)
+    cause = cause_of_exit(log)
+    if words == WIPED:  # a joining member says the same while it cannot reach its peers
+        damage = "" if pod.permit else "its data directory was wiped"
+    else:
+        damage = "" if words in ("", DIVERGED) else f"its data is corrupt ({words})"
+    return replace(
+        member,
+        pod=replace(pod, message=cause or pod.message),
+        damage=damage,
+        diverged=words == DIVERGED,
+        expelled=was_expelled(log),
+        version_refused=INCOMPATIBLE in cause,
+    )
 
 
 def was_expelled(log: str) -> bool:

@@ -178,6 +178,6 @@ async def _read(ctx: Context) -> Inventory:
     lookups = (ctx.read(f"{kind} {name}", partial(kube.get, kind, cluster.namespace, name)) for kind, name in missing)
     fetched = await asyncio.gather(*lookups)
     objects |= {key: found for key, found in zip(missing, fetched, strict=True) if found}
-    classes = await ctx.read_shared("classes", partial(kube.list, "StorageClass")) if cluster.spec.is_persistent else []
+    classes = await ctx.read("classes", partial(kube.list, "StorageClass")) if cluster.spec.is_persistent else []
     expands = {found["metadata"]["name"]: found.get("allowVolumeExpansion", False) for found in classes}
     return Inventory(cluster, objects, expands, claim)

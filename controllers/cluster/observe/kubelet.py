@@ -17,6 +17,13 @@ from controllers.cluster.resources.stateful_set import LINEAGE
 _STUCK_AFTER = timedelta(seconds=30)
 _STABLE_AFTER, _STABLE_AFTER_AN_EXIT = timedelta(seconds=10), timedelta(minutes=2)
 _ORDINARY = ("PodInitializing", "ContainerCreating", "Completed")
+_FAULTS_OF_THE_SPEC = (
+    "ImagePullFailed",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+    "OOMKilled",
+)
 
 
 def read_pod(pod: Json, now: datetime) -> Pod:
@@ -47,6 +54,8 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         permit=permit,
         reason=reason,
         message=message,
+        is_refused=reason == "ImagePullFailed" or reason.endswith("Error"),
+        spec_is_at_fault=reason in _FAULTS_OF_THE_SPEC,
         gate_exit=_failed_exit(gate) if stage in ("pending", "gate") and deadline is None else None,
         unready_cause=(ready.get("message") or "its node is not ready")[:300] if unready else "",
         sidecars_stable=all(_is_stable(container_status(pod, name), now) for name in _sidecars(pod)),

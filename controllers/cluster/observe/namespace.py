@@ -32,7 +32,7 @@ async def _namespace(ctx: Context) -> Json | None:
         except KubeError:
             return None
 
-    return await ctx.read_shared(f"namespace {ctx.cluster.namespace}", read)
+    return await ctx.read("Namespace", read)
 
 
 def ids_of(namespace: Json) -> tuple[int, int] | None:

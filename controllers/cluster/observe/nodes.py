@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from common.api.model import Json
 from common.kube.client import Kube
@@ -15,7 +16,17 @@ from controllers.runtime.context import Context
 
 _NAMES_A_NODE = re.compile(r"(hostname|node|nodename|nodeid)$")
 """The labels by which provisioners of local volumes select one node. A zone's label selects many."""
-_FRESH_IN_DOUBT, _FRESH = 3, 300
+_FRESH_IN_DOUBT = 3
+_FRESH = 300
+
+
+class _Reading(NamedTuple):
+    time: float
+    node: Node | None
+
+
+class _Readings(dict[str, _Reading]):
+    """By the name of a node, or the UID of a PVC."""
 
 
 async def with_nodes(ctx: Context, inventory: Inventory, member: Member) -> Member:
@@ -34,15 +45,18 @@ async def _cached(
     ctx: Context, key: str, read: Callable[[], Awaitable[Node | None]], in_doubt: bool = True
 ) -> Node | None:
     """Clusters share their nodes, and so this cache. A read that fails or is forbidden is no evidence."""
-    cache: dict[str, tuple[float, Node | None]] = ctx.shared.setdefault("nodes", {})
-    since, node = cache.get(key, (-_FRESH, None))
-    if ctx.clock.monotonic() >= since + (_FRESH_IN_DOUBT if in_doubt or not (node and node.ready) else _FRESH):
-        node = None
-        with suppress(KubeError):
-            node = await read()
-        for old in [old for old, (since, _) in cache.items() if ctx.clock.monotonic() > since + _FRESH]:
-            del cache[old]
-        cache[key] = (ctx.clock.monotonic(), node)
+    cache = ctx.shared_state(_Readings)
+    if last := cache.get(key):
+        lifetime = _FRESH if last.node and last.node.ready and not in_doubt else _FRESH_IN_DOUBT
+        if ctx.clock.monotonic() < last.time + lifetime:
+            return last.node
+    node = None
+    with suppress(KubeError):
+        node = await read()
+    now = ctx.clock.monotonic()
+    for old in [old for old, reading in cache.items() if now > reading.time + _FRESH]:
+        del cache[old]
+    cache[key] = _Reading(now, node)
     return node
 
 

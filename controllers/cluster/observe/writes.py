@@ -30,11 +30,14 @@ class Outcome:
     backoff: Backoff = field(default_factory=lambda: Backoff(1, 30))
 
 
+class Outcomes(dict[str, Outcome]):
+    """By verb, kind and name. They are kept between passes."""
+
+
 @dataclass
 class Writes:
     clock: Clock
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
-    """Kept between passes."""
+    outcomes: Outcomes = field(default_factory=Outcomes)
     calls: list[tuple[str, Write]] = field(default_factory=list)
     """Each with the kind that it writes."""
     blockers: list[Blocker] = field(default_factory=list)

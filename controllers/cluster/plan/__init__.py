@@ -15,8 +15,8 @@ from dataclasses import replace
 from common.api.record import Phase
 from common.api.status import AWAITING_WINDOW, CHANGING
 from common.etcd.members import address_of
-from controllers.cluster.plan import deletions, phases, record_updates
-from controllers.cluster.plan.actions import Action, SyncResources, Wait
+from controllers.cluster.plan import deletions, phases, record_updates, repeats
+from controllers.cluster.plan.actions import Action, SaveRecord, SyncResources, SyncSafeguards, Wait, is_bookkeeping
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.migration import adoption, unmanaged
 from controllers.cluster.plan.rollout import versions
@@ -25,30 +25,36 @@ from controllers.cluster.plan.swap import copies, restore, seal
 
 
 def plan(desired: DesiredState, observed: ObservedState) -> Action | None:
-    """None when what runs equals the spec. Blockers are named whenever there is nothing to do but wait."""
+    """None when what runs equals the spec."""
+    if observed.lacks_safeguards:
+        return SyncSafeguards("")
     if (desired.external or observed.aenix) and not observed.unreadable_record:
         return unmanaged.plan(desired, observed)
     action = _next_action(desired, observed)
-    blockers = [Blocker("InvalidSpec", f"{desired.invalid}.")] * bool(desired.invalid) + list(observed.blockers)
-    if not blockers or not isinstance(action, Wait | None):
-        return action
-    reason = (
-        blockers[0].reason
-        if not action or action.reason in (CHANGING, AWAITING_WINDOW) or desired.invalid
-        else action.reason
-    )
-    return Wait(" ".join([*(blocker.message for blocker in blockers), action.why if action else ""]).strip(), reason)
+    if isinstance(action, Wait | None):
+        return _name_blockers(desired, observed, action)
+    return repeats.hold_back(observed, action) or action
+
+
+def _name_blockers(desired: DesiredState, observed: ObservedState, wait: Wait | None) -> Wait | None:
+    blockers = list(observed.blockers)
+    if desired.invalid:
+        blockers.insert(0, Blocker("InvalidSpec", f"{desired.invalid}."))
+    if not blockers:
+        return wait
+    messages = " ".join(blocker.message for blocker in blockers)
+    if not wait:
+        return Wait(messages, blockers[0].reason)
+    blocker_matters_more = desired.invalid or wait.reason in (CHANGING, AWAITING_WINDOW)
+    return Wait(f"{messages} {wait.why}", blockers[0].reason if blocker_matters_more else wait.reason)
 
 
 def _next_action(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     if observed.unreadable_record:
         return Wait(observed.unreadable_record, "RecordUnreadable")
-    if (
-        action := restore.cancel(desired, observed)
-        or seal.release(desired, observed)
-        or _must_not_act(desired, observed)
-    ):
+    action = restore.cancel(desired, observed) or seal.release(desired, observed) or _must_not_act(desired, observed)
+    if action:
         return action
     if desired.invalid and not record.epoch:
         return None
@@ -85,9 +91,9 @@ def _accept_spec(desired: DesiredState, observed: ObservedState) -> Action | Non
         versions.accept,
         record_updates.update_template_hash,
     )
-    merged = None
+    merged: SaveRecord | None = None
     for rule in (record_updates.remember_requests, *(() if desired.invalid else rules)):
         if action := rule(desired, observed):
-            merged = replace(merged, record=action.record) if merged and merged.why else action
+            merged = replace(merged, record=action.record) if merged and not is_bookkeeping(merged) else action
             observed = replace(observed, record=action.record)
     return merged

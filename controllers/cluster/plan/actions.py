@@ -16,7 +16,7 @@ STOP_SECONDS = DRAIN_SECONDS + 2  # etcd would wait for its open calls, which wi
 @dataclass(frozen=True)
 class BaseAction:
     why: str
-    """The message of its Event and of the Synchronized condition. Bookkeeping has none, and shows in neither."""
+    """The message of its Event and of the Synchronized condition. It is for people, and decides nothing."""
     lease: Priority | None = field(default=None, kw_only=True)
     """It needs the maintenance Lease, and is planned again once that is held."""
     rolls: bool = field(default=False, kw_only=True)
@@ -38,6 +38,12 @@ class SaveRecord(BaseAction):
 
 class SyncResources(BaseAction):
     """Update the Kubernetes objects, and every copy of the record."""
+
+    reason = ""
+
+
+class SyncSafeguards(BaseAction):
+    """Make the writes that keep data safe, and so wait for nothing: not even for spec.paused to be removed."""
 
     reason = ""
 
@@ -148,7 +154,13 @@ class SetAuth(BaseAction):
 
 MembershipAction = AddLearner | PromoteLearner | RemoveMember | RemoveExternal | SetPeerURLs
 EtcdAction = MembershipAction | MoveLeader | MoveLeaderToExternal | Downgrade | DisarmAlarm | SetAuth
-Action = Wait | SaveRecord | SyncResources | SetPermits | StageData | RestartPods | DeletePVC | ExpandPVC | EtcdAction
+SyncAction = SaveRecord | SyncResources | SyncSafeguards
+Action = Wait | SyncAction | SetPermits | StageData | RestartPods | DeletePVC | ExpandPVC | EtcdAction
+
+
+def is_bookkeeping(action: Action) -> bool:
+    """It is no change to the cluster, and so it has no Event."""
+    return not action.reason
 
 
 def save(

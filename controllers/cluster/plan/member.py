@@ -57,6 +57,10 @@ class Pod:
     permit: Permit | None = None
     reason: str = ""
     message: str = ""
+    is_refused: bool = False
+    """The kubelet cannot pull the image, or cannot create the container."""
+    spec_is_at_fault: bool = False
+    """It fails for a reason that a new volume would not mend."""
     gate_exit: Exit | None = None
     """The last failure of a gate that has not passed."""
     unready_cause: str = ""
@@ -119,6 +123,10 @@ class Member:
     healthy: bool = False
     damage: str = ""
     """The evidence that its data is corrupt, or was wiped under the running Pod."""
+    diverged: bool = False
+    """Its etcd has exited, because its data differs from a peer's. That alone does not say whose is right."""
+    version_refused: bool = False
+    """Its etcd has exited, because the cluster does not admit its version."""
     expelled: bool = False
     """Its etcd has exited, because the cluster has told it that it was removed."""
     error: str = ""

@@ -23,6 +23,19 @@ class Blocker(NamedTuple):
     stops: Literal["", "restores", "everything"] = ""
 
 
+class Deed(NamedTuple):
+    """A destructive action, whatever it was taken for."""
+
+    kind: type
+    ordinals: tuple[int, ...]
+
+
+class Tries(NamedTuple):
+    times: int
+    seconds_ago: float
+    """Since the last."""
+
+
 class AenixSettings(NamedTuple):
     """What the Pods of the aenix operator run with."""
 
@@ -78,6 +91,13 @@ class ObservedState:
     """Since when this controller has been free to act on the cluster."""
     drift: bool = False
     """Some object differs from what the spec and the record call for."""
+    lacks_safeguards: bool = False
+    """A PVC would go with the EtcdCluster against the spec, or status has lost what the spec is read with."""
+    drained: tuple[int, ...] = ()
+    """The ordinals whose Pods have been taken out of the client Service."""
+    drained_for: timedelta = timedelta()
+    tries: Mapping[Deed, Tries] = field(default_factory=dict)
+    """What has been done since the cluster last was as it should be."""
     has_rollout_slot: bool = True
     prepared: Prepared | None = None
     """The backup controller's answer to a restore request."""
@@ -211,7 +231,8 @@ class ObservedState:
             return Problem("Unreachable", f"its node {member.node.name} {member.node.fault}")
         if pod.stage == "unscheduled" and (node := member.volume_node) and node.fault:
             why = f"the volume of {member.identity.pvc} is on the node {node.name}, which {node.fault}"
-            return Problem(pod.reason, f"{why} (bring that node back{', or replace the member' * self.quorum})")
+            advice = "bring that node back, or replace the member" if self.quorum else "bring that node back"
+            return Problem(pod.reason, f"{why} ({advice})")
         unbound_class = member.pvc.storage_class if member.pvc and not member.pvc.capacity else None
         if pod.stage == "unscheduled" and unbound_class and unbound_class not in self.classes:
             return Problem(pod.reason, f"{pod.reason}: the storage class {unbound_class!r} does not exist")

@@ -19,8 +19,6 @@ from controllers.cluster.plan.predicates import (
 )
 from controllers.cluster.plan.state import ObservedState
 
-# A new volume would fix none of these.
-_SPEC_PROBLEMS = ("Image", "ContainerConfigError", "CreateContainerError", "RunContainerError", "OOMKilled")
 _CRASH_LOOP = timedelta(minutes=2)
 _READINESS_LAG = timedelta(minutes=1)  # a Pod on a dead node stays ready for up to 50 s
 
@@ -167,7 +165,7 @@ def _successor_would_do_better(observed: ObservedState, member: Member, pod: Pod
     if not pod.terminating and (slow or not member.is_voter or observed.has_foreign_data(member)):
         return False
     template_works = any(v.healthy and v.pod and v.pod.template == pod.template for v in observed.voters)
-    return template_works and not any(word in pod.reason for word in _SPEC_PROBLEMS)
+    return template_works and not pod.spec_is_at_fault
 
 
 def _leftover_reason(observed: ObservedState, member: Member) -> str:

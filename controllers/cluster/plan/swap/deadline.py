@@ -52,7 +52,7 @@ def _failure(observed: ObservedState, swap: Swap, member: Member) -> str:
     if member.ordinal in swap.initial_members and pod.gate_exit and pod.gate_exit.time >= (swap.started or swap.since):
         return f"The gate of {member.name} has failed ({pod.gate_exit.cause}). Check its resources in spec.podTemplate."
     if member.gate and member.gate.error and not member.gate.damaged:
-        advice = f" To try another member, add {MEMBER_OPTION}=NAME." * (swap.source == "survivor")
+        advice = f" To try another member, add {MEMBER_OPTION}=NAME." if swap.source == "survivor" else ""
         return f"{member.name} cannot build its data: {member.gate.error}.{advice}"
     return ""
 
@@ -70,7 +70,7 @@ def _timeout(observed: ObservedState, swap: Swap, members: list[Member]) -> time
     pods = [member.pod for member in members if member.pod]
     initial_members = [observed.member(ordinal) for ordinal in swap.initial_members]
     pending = [m.pod for m in initial_members if m.pod and m.pod.stage == "pending"]
-    if any(pod.reason.endswith(("PullFailed", "Error")) for pod in pending):
+    if any(pod.is_refused for pod in pending):
         return _CHECK_INTERVAL
     if swap.served and any(pod.past_gate or pod.terminating or pod.stage == "unscheduled" for pod in pods):
         return _STOP_TIMEOUT

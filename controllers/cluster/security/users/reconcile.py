@@ -1,6 +1,7 @@
 """One pass: compare the users whenever the spec, a Secret or etcd's own revision of them has changed."""
 
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from common.errors import SpecError
 from common.etcd.client import Client
@@ -14,8 +15,19 @@ from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 _CONDITION = "UsersReady"
 
 
+@dataclass
+class _Compared:
+    """What need not be looked at again."""
+
+    epoch_without_users: str | None = None
+    inputs: object = field(default=None, repr=False)
+    """Of the last comparison: the epoch, etcd's revision of its users, and the wanted users."""
+
+
 async def reconcile(ctx: Context) -> float | None:
-    cluster, security = ctx.cluster, ctx.cluster.spec.security
+    cluster = ctx.cluster
+    security = cluster.spec.security
+    compared = ctx.state(_Compared)
     if not security.users:
         await ctx.report(drop=(_CONDITION,))
     if not (security.enable_auth and has_login(cluster)):
@@ -23,9 +35,9 @@ async def reconcile(ctx: Context) -> float | None:
             await _report(ctx, None, "Waiting", "The users are set while the cluster serves and is not paused.")
         return UNTIL_CHANGED
     # Restored data may have users that are no longer listed, so each epoch is looked at once.
-    if not security.users and ctx.notes.get("empty in") == cluster.status.record.epoch:
+    if not security.users and compared.epoch_without_users == cluster.status.record.epoch:
         return UNTIL_CHANGED
-    ctx.notes.pop("empty in", None)
+    compared.epoch_without_users = None
     try:
         faults = await _synchronize(ctx)
     except (EtcdError, SpecError) as error:
@@ -34,7 +46,7 @@ async def reconcile(ctx: Context) -> float | None:
             await _report(ctx, None, "Waiting", f"The users cannot be set: {error}")
         return 3
     if not security.users:
-        ctx.notes["empty in"] = cluster.status.record.epoch
+        compared.epoch_without_users = cluster.status.record.epoch
     elif faults:
         await _report(ctx, False, "InvalidSpec", " ".join(faults))
     else:
@@ -46,8 +58,9 @@ async def _synchronize(ctx: Context) -> list[str]:
     client, revision = await _connect(ctx)
     own_names = {"root", client.endpoint.access.common_name}
     wanted, faults = await ctx.read("users", lambda: wanted_users(ctx, own_names))
-    state = (ctx.cluster.status.record.epoch, revision, wanted)
-    if ctx.notes.get("compared") != state:
+    compared = ctx.state(_Compared)
+    inputs = (ctx.cluster.status.record.epoch, revision, wanted)
+    if compared.inputs != inputs:
         for name, observed in (await observed_users(client, wanted, own_names)).items():
             if requests := list(changes(name, wanted.get(name), observed)):
                 for request in requests:
@@ -55,7 +68,7 @@ async def _synchronize(ctx: Context) -> list[str]:
                     await client.send(request)
                 reason, verb = ("UserUpdated", "Updated") if name in wanted else ("UserDeleted", "Deleted")
                 await ctx.event(reason, f"{verb} the user {name!r}, following spec.security.users.")
-        ctx.notes["compared"] = state  # our own changes raise the revision, so the next pass checks them
+        compared.inputs = inputs  # our own changes raise the revision, so the next pass checks them
     return faults
 
 

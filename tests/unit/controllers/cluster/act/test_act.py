@@ -1,4 +1,5 @@
 from contextlib import nullcontext
+from functools import cache
 from unittest.mock import AsyncMock, Mock, call
 
 import pytest
@@ -7,12 +8,12 @@ from common.api.names import DRAIN_SECONDS, SERVING
 from common.api.record import MemberIdentity
 from common.errors import OperatorError
 from common.etcd.errors import EtcdError, UnhealthyCluster
-from common.etcd.members import Peer
 from common.kube.errors import kube_error
 from common.system import CLOCK
 from controllers.cluster.act import act
-from controllers.cluster.act.etcd import nudge_starting_member
+from controllers.cluster.act.chores import do_chore
 from controllers.cluster.plan import actions
+from controllers.cluster.plan.chores import AddIdleEntry, CancelDowngrade
 from controllers.cluster.plan.member import Member, Node, Pod
 
 
@@ -39,25 +40,12 @@ async def test_a_leader_that_takes_a_live_peer_for_down_does_not_block_the_membe
     assert (leader.client.call.await_count, follower.client.call.await_count) == (1, asks_on)
 
 
-@pytest.mark.parametrize(
-    ("stage", "name", "listens", "paused", "sends"),
-    [
-        ("running", "main-2", False, False, True),
-        ("running", "main-2", False, True, False),
-        ("running", "main-2", True, False, False),
-        ("running", "", False, False, False),
-        ("down", "main-2", False, False, False),
-    ],
-)
-async def test_a_started_member_that_keeps_its_port_shut_is_sent_an_entry(stage, name, listens, paused, sends):
-    learner = Member(
-        2, MemberIdentity(name="main-2"), Pod(stage, "", CLOCK.now()), peer=Peer(7, name, "", True), listens=listens
-    )
-    leader = Mock(healthy=True, is_leader=True, client=AsyncMock())
-    leader.client.add_idle_entry.side_effect = EtcdError("timed out")  # which must not fail the pass
-    observed = Mock(quorum=True, members=[learner])
-    await nudge_starting_member(Mock(probes={"main-0": leader}, may_act=not paused, state=observed))
-    assert leader.client.add_idle_entry.await_count == sends
+@pytest.mark.parametrize("chore", [AddIdleEntry(), CancelDowngrade()])
+async def test_a_chore_that_etcd_refuses_does_not_fail_the_pass(chore):
+    refusal = AsyncMock(side_effect=EtcdError("timed out"))
+    leader = Mock(healthy=True, is_leader=True, client=Mock(add_idle_entry=refusal, send=refusal))
+    await do_chore(Mock(), Mock(probes={"main-0": leader}), chore)
+    refusal.assert_awaited_once()
 
 
 @pytest.mark.parametrize(("stuck", "node_ready", "grace"), [(True, True, 0), (False, False, 0), (False, True, None)])
@@ -82,7 +70,7 @@ def three_voters(**status):
     metadata = {"name": "main", "generation": 2, "resourceVersion": "9"}
     usual = {"observedGeneration": 2, "desiredHealthy": 2, "disruptionsAllowed": 1}
     seen.inventory.disruption_budget = {"metadata": metadata, "status": usual | status}
-    return Mock(kube=AsyncMock(), notes={}), seen, leader.client
+    return Mock(kube=AsyncMock(), state=cache(lambda kind: kind())), seen, leader.client
 
 
 @pytest.mark.parametrize("action", [actions.RestartPods("", (2,), rolls=True), actions.RemoveMember("", 2)])

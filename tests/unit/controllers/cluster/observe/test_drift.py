@@ -2,24 +2,26 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache
 from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from common.api.cluster import Cluster
-from common.api.record import MemberIdentity
+from common.api.record import Inherited, MemberIdentity
 from common.api.spec import Tls
 from common.errors import SpecError
 from common.kube.credentials import Credentials
 from common.kube.errors import kube_error
 from common.system import CLOCK
 from common.units import timestamp
-from controllers.cluster.act import repeats
-from controllers.cluster.observe.drift import list_writes
+from controllers.cluster.observe.drift import list_safeguards, list_writes
 from controllers.cluster.observe.inventory import Inventory
 from controllers.cluster.observe.kubelet import read_pod
+from controllers.cluster.observe.memory import Memory
 from controllers.cluster.observe.spec import read_spec
-from controllers.cluster.plan import actions
+from controllers.cluster.plan import actions, plan, repeats
+from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.resources.pod import pod_template
 from controllers.cluster.resources.stateful_set import stateful_set
@@ -34,7 +36,8 @@ class Namespace:
     """Keeps what is applied, unless `refuses` has its kind and name."""
 
     def __init__(self):
-        self.objects, self.refuses, self.notes = {}, {}, {}
+        self.objects, self.refuses = {}, {}
+        self.state = cache(lambda kind: kind())
 
     async def write(self, body, change=None):
         key = (body["kind"], body["metadata"]["name"])
@@ -53,7 +56,7 @@ class Namespace:
             side_effect=lambda found: self.objects.pop((found["kind"], found["metadata"]["name"])) and None
         )
         context = Mock(
-            cluster=cluster, clock=CLOCK, notes=self.notes, kube=Mock(apply=self.write, patch=self.scale, delete=delete)
+            cluster=cluster, clock=CLOCK, state=self.state, kube=Mock(apply=self.write, patch=self.scale, delete=delete)
         )
         for _ in range(4):
             inventory, members = (
@@ -139,16 +142,48 @@ def test_a_sidecar_has_to_keep_running(seconds, restarts, sidecars_stable):
     assert read_pod(mutated, CLOCK.now()).sidecars_stable == sidecars_stable
 
 
-def test_an_action_that_keeps_coming_is_slowed_down_and_named(clock):
-    context, action = Mock(clock=CLOCK, notes={}), actions.RestartPods("Stopping m-0.", (0,))
-    observed, taken = ObservedState(CLOCK.now(), "", RECORD), 0
-    for _ in range(600):
-        clock.return_value += 1
-        if not (wait := repeats.held_back(context, observed, action)):
-            repeats.note(context, observed, action)
+def test_an_action_that_keeps_coming_is_slowed_down_and_named_whatever_its_message():
+    cluster = Cluster({"metadata": METADATA, "spec": {}})
+    memory = Memory()
+    taken = 0
+    for second in range(600):
+        observed = memory.add_to(ObservedState(CLOCK.now(), "", RECORD), cluster, Inventory(cluster, {}, {}), second)
+        action = actions.RestartPods(f"Stopping m-0 after {second} s.", (0,))
+        if not (wait := repeats.hold_back(observed, action)):
+            memory.note_done(action, second)
             taken += 1
     assert (taken, wait.reason) == (10, "NoProgress")
-    assert not repeats.held_back(context, observed, replace(action, why="Stopping m-1."))
+    assert not repeats.hold_back(observed, replace(action, ordinals=(1,)))
+
+
+def safeguards(context, record=RECORD, **spec):
+    """Of a cluster that owns its PVC, and has lost its status."""
+    context.cluster = Cluster({"metadata": METADATA, "spec": spec})
+    metadata = {"name": "data-main-0", "resourceVersion": "7", "ownerReferences": [{"uid": "1"}, {"uid": "other"}]}
+    pvcs = {("PersistentVolumeClaim", "data-main-0"): {"kind": "PersistentVolumeClaim", "metadata": metadata}}
+    return list_safeguards(context, Inventory(context.cluster, pvcs, {}), ObservedState(CLOCK.now(), "", record)).calls
+
+
+async def test_a_pvc_is_retained_at_once_and_a_refusal_of_that_holds_nothing_up(clock):
+    patch = AsyncMock(side_effect=kube_error(403, "forbidden"))
+    context = Mock(clock=CLOCK, state=cache(lambda kind: kind()), kube=Mock(patch=patch))
+    assert not safeguards(context, storage={"whenDeleted": "Delete"})
+    ((_, call),) = safeguards(context)
+    await call()
+    assert patch.await_args.args[1] == {"metadata": {"ownerReferences": [{"uid": "other"}], "resourceVersion": "7"}}
+    assert not safeguards(context)
+    clock.return_value += 30
+    assert safeguards(context)
+
+
+async def test_status_gets_back_what_was_inherited_even_while_the_cluster_is_paused():
+    record = RECORD.model_copy(update={"inherited": Inherited(claim="data")})
+    context = Mock(report=AsyncMock())
+    ((_, call),) = safeguards(context, record, storage={"whenDeleted": "Delete"})
+    await call()
+    assert context.report.await_args.args[0].record.inherited == record.inherited
+    observed = ObservedState(CLOCK.now(), "", record, lacks_safeguards=True)
+    assert isinstance(plan(DesiredState(paused=True), observed), actions.SyncSafeguards)
 
 
 def test_a_spec_past_the_limit_is_refused():

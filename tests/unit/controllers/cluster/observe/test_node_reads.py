@@ -42,7 +42,7 @@ def test_only_a_volume_that_one_node_alone_can_mount_is_pinned(volume, pin):
     ],
 )
 async def test_a_node_that_cannot_be_read_is_not_taken_for_deleted(answer, node):
-    ctx = Mock(clock=CLOCK, shared={}, kube=Mock(get=AsyncMock(side_effect=answer)))
+    ctx = Mock(clock=CLOCK, shared_state=lambda kind: kind(), kube=Mock(get=AsyncMock(side_effect=answer)))
     inventory = Mock(pod=lambda _: {"spec": {"nodeName": "n"}}, pvc=lambda _: None)
     member = Member(0, MemberIdentity(name="main-0"), Pod("running", "", CLOCK.now()))
     assert (await with_nodes(ctx, inventory, member)).node == node
