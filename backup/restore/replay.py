@@ -16,6 +16,7 @@ from backup.format.bolt import Database, Record
 from backup.format.leases import LiveLeases
 from backup.format.segments import UNANSWERED, Content
 from common.api.requests import ACCEPT_LOSS
+from common.etcd.messages_pb2 import StoredLease
 
 UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver could ask about it
 UNANSWERED_TTL = 3600  # for a lease of unknown length: a key that expires early is lost, a late one is not
@@ -112,13 +113,16 @@ def _appended(
                 yield key + b"t", rpc.KeyValue(key=kv.key).SerializeToString()
                 continue
             if kv.lease and leases is not None:
-                lease, ttl = kv.lease.to_bytes(8, signed=True), content.leases.get(kv.lease, 0)
+                lease = kv.lease.to_bytes(8, signed=True)
+                ttl = content.leases.get(kv.lease, 0)
                 if ttl > 0 or lease not in leases:
-                    # etcd's stored Lease has the ID as field 1 and the TTL as 2: this request's, the other way round.
                     guess = UNANSWERED_TTL if ttl == UNANSWERED else UNKNOWN_TTL
-                    stored = rpc.LeaseGrantRequest(TTL=kv.lease, ID=ttl if ttl > 0 else guess)
+                    stored = StoredLease(id=kv.lease, ttl=ttl if ttl > 0 else guess)
                     leases[lease] = stored.SerializeToString()
-                    (guessed.add if ttl == UNANSWERED else guessed.discard)(kv.lease)
+                    if ttl == UNANSWERED:
+                        guessed.add(kv.lease)
+                    else:
+                        guessed.discard(kv.lease)
             yield key, kv.SerializeToString()
     if revision < until:
         raise BackupRefused(f"the change log ends at revision {revision}, before the wanted {until}")

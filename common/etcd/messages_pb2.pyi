@@ -55,3 +55,11 @@ class WalSnapshot(_message.Message):
     index: int
     term: int
     def __init__(self, index: _Optional[int] = ..., term: _Optional[int] = ...) -> None: ...
+
+class StoredLease(_message.Message):
+    __slots__ = ("id", "ttl")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    ttl: int
+    def __init__(self, id: _Optional[int] = ..., ttl: _Optional[int] = ...) -> None: ...
