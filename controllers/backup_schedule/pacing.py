@@ -9,6 +9,7 @@ from backup.store.threads import SHARE
 from common.cron import Schedule
 from common.kube.lease import LeaseBusy
 from controllers.runtime.context import Context
+from controllers.runtime.slots import Limit, Slot
 
 
 def next_slot(schedule: Schedule | None, noted: datetime | None, now: datetime) -> datetime | None:
@@ -24,22 +25,29 @@ def next_slot(schedule: Schedule | None, noted: datetime | None, now: datetime) 
     return coming
 
 
-def namespace_share(slots: int) -> int:
-    """One namespace's slow stores must leave a slot to the others, and threads to its own change logs."""
-    return max(1, min(slots - 1, SHARE // 2))
+def drill_slot(ctx: Context) -> Slot:
+    return Slot(ctx, _limit(ctx, "drills"))
 
 
 @asynccontextmanager
 async def backup_slot(ctx: Context) -> AsyncIterator[None]:
     """Holds one of the --max-backups slots. The wait ends after 30 s, so that the pass can keep status current."""
-    slots, namespace = ctx.settings.max_backups, ctx.cluster.namespace
-    holders = f"the other backups of namespace {namespace}, which may run {namespace_share(slots)} at a time"
+    limit = _limit(ctx, "backups")
+    slot = Slot(ctx, limit)
     async with AsyncExitStack() as held:
         try:
             async with asyncio.timeout(30):
-                await held.enter_async_context(ctx.slots(f"backups/{namespace}", namespace_share(slots)))
-                holders = "other clusters' backups"
-                await held.enter_async_context(ctx.slots("backups", slots))
+                await held.enter_async_context(slot.hold())
         except TimeoutError:
+            holders = "other clusters' backups"
+            if slot.namespace_is_full:
+                share = f"which may run {limit.per_namespace} at a time"
+                holders = f"the other backups of namespace {ctx.cluster.namespace}, {share}"
             raise LeaseBusy(f"waiting for {holders}") from None
         yield
+
+
+def _limit(ctx: Context, work: str) -> Limit:
+    """One namespace's slow stores must leave a slot to the others, and threads to its own change logs."""
+    total = ctx.settings.max_backups
+    return Limit(work, total, per_namespace=max(1, min(total - 1, SHARE // 2)))

@@ -1,6 +1,5 @@
 """Carries out one action. Whatever disturbs a member is planned again under the maintenance Lease."""
 
-import asyncio
 from dataclasses import replace
 from typing import assert_never
 
@@ -11,6 +10,7 @@ from common.units import format_bytes
 from controllers.defrag_schedule import plan, service, status
 from controllers.defrag_schedule.observe import Observation, observe
 from controllers.runtime.context import Context
+from controllers.runtime.slots import Limit, Slot
 from defrag import calls
 
 
@@ -26,7 +26,7 @@ async def act(ctx: Context, seen: Observation, run: DefragRun, action: plan.Acti
             await ctx.report(*status.outcome(ctx.cluster, seen, run))
         case plan.Compact() | plan.Defragment():
             try:
-                async with defrag_slots(ctx):
+                async with defrag_slot(ctx).hold():
                     if isinstance(action, plan.Compact):
                         await _compact(ctx, run, action)
                     else:
@@ -38,8 +38,8 @@ async def act(ctx: Context, seen: Observation, run: DefragRun, action: plan.Acti
             assert_never(action)
 
 
-def defrag_slots(ctx: Context) -> asyncio.Semaphore:
-    return ctx.slots("defrags", ctx.settings.max_defrags)
+def defrag_slot(ctx: Context) -> Slot:
+    return Slot(ctx, Limit("defrags", ctx.settings.max_defrags))
 
 
 async def _compact(ctx: Context, run: DefragRun, action: plan.Compact) -> None:

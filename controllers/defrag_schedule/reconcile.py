@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict
 
 from controllers.defrag_schedule import plan, service, status
-from controllers.defrag_schedule.act import act, defrag_slots
+from controllers.defrag_schedule.act import act, defrag_slot
 from controllers.defrag_schedule.observe import observe
 from controllers.runtime.context import UNTIL_CHANGED, Context
 
@@ -21,7 +21,7 @@ async def reconcile(ctx: Context) -> float | None:
     if not run or not action:
         await status.report_idle(ctx, seen)
         return min(ctx.until_poll, (seen.next_slot - ctx.clock.now()).total_seconds() if seen.next_slot else math.inf)
-    if isinstance(action, plan.Compact | plan.Defragment) and defrag_slots(ctx).locked():
+    if isinstance(action, plan.Compact | plan.Defragment) and not defrag_slot(ctx).is_available:
         await status.report_run(ctx, seen, run, "Waiting", "Waiting for other clusters, as --max-defrags asks.")
         return 0.5 if run.is_rescue else 3
     await act(ctx, seen, run, action)

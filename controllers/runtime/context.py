@@ -1,6 +1,5 @@
 """What a controller is, and what one pass over one cluster can use."""
 
-import asyncio
 import json
 import logging
 import math
@@ -57,10 +56,6 @@ class Controller:
     loops: tuple[Loop, ...]
     children: tuple[str, ...] = ()
     """The kinds whose changes start a pass."""
-
-
-class _Semaphores(dict[str, asyncio.Semaphore]):
-    """By name."""
 
 
 @dataclass
@@ -173,9 +168,6 @@ class Context:
     async def probe(self) -> list[Probe]:
         """Asks every member now."""
         return await (await self.target()).probe(self.clients)
-
-    def slots(self, name: str, cap: int) -> asyncio.Semaphore:
-        return self.shared_state(_Semaphores).setdefault(name, asyncio.Semaphore(cap))
 
     @asynccontextmanager
     async def maintenance(

@@ -20,13 +20,15 @@ from controllers.runtime.context import UNTIL_CHANGED, ClusterGone, Context, Con
 from controllers.runtime.periods import RELIST, RESYNC, Period, offsets
 from controllers.runtime.ports import Ports
 from controllers.runtime.settings import Settings
+from controllers.runtime.slots import Limit, Slot
 
 Key = tuple[str, str]
 _GRACE = 120
 _BURST = 0.05
 _LEAST_PAUSE = 5
 _REPORT_AFTER = 6  # failures in a row, which take six seconds or more
-_FIRST_READS = {"spec": 4, "other": 2}
+_SPEC_READS = Limit("first reads of a changed spec", 4)
+_OTHER_READS = Limit("other first reads", 2)
 """How many passes may make their first read at once; those for a changed spec have a queue of their own. The others
 wait before they have read anything, and so take no memory. A pass that waits for its members holds no slot."""
 
@@ -118,8 +120,8 @@ class Worker:
             self.ctx.cluster = latest
             self._reads.begin()
         elif self._changed_kinds or not self._reads.left:
-            lane = "spec" if latest and latest.generation > self._generation_passed else "other"
-            async with self.ctx.slots(f"first reads/{lane}", _FIRST_READS[lane]):
+            limit = _SPEC_READS if latest and latest.generation > self._generation_passed else _OTHER_READS
+            async with Slot(self.ctx, limit).hold():
                 await self._read_again(self._take_changes())
         self._generation_passed = self.ctx.cluster.generation
 

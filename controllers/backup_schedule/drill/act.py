@@ -11,17 +11,17 @@ from backup.restore.plan import RestorePlan
 from backup.restore.planning import login_for, plan_for
 from common.etcd.errors import EtcdError
 from controllers.backup_schedule.drill import status
-from controllers.backup_schedule.drill.observe import running_drills
 from controllers.backup_schedule.drill.plan import RunDrill
 from controllers.backup_schedule.jobs import VerifyJob
 from controllers.backup_schedule.members import ranked
+from controllers.backup_schedule.pacing import drill_slot
 from controllers.backup_schedule.source import locator, minor_of
 from controllers.runtime.context import Context
 
 
 async def run_drill(ctx: Context, job: VerifyJob, action: RunDrill) -> bool:
     """True once it has passed, and False while the Job runs."""
-    running_drills(ctx)[ctx.cluster.uid] = ctx.cluster.namespace
+    drill_slot(ctx).take()
     ctx.notes["started"] = True
     plan = await job.plan()
     if not plan or plan.id != action.id:
@@ -48,7 +48,7 @@ async def end_drill(ctx: Context, job: VerifyJob) -> None:
 
 
 async def release_slot(ctx: Context) -> None:
-    running_drills(ctx).pop(ctx.cluster.uid, None)
+    drill_slot(ctx).release()
 
 
 async def _make_plan(ctx: Context, id: str) -> RestorePlan:

@@ -16,7 +16,6 @@ from common.etcd.errors import EtcdError, LoginRefused
 from common.kube.lease import LeaseBusy
 from common.system import CLOCK
 from controllers.backup_schedule import pacing
-from controllers.backup_schedule.drill import observe as drill
 from controllers.backup_schedule.restore import act
 from controllers.backup_schedule.restore import reconcile as restore
 from controllers.backup_schedule.restore.status import PREPARED, refusal
@@ -139,15 +138,16 @@ async def test_a_restore_says_for_whom_it_waits(job, monkeypatch):
 
 
 async def test_one_namespace_leaves_a_slot_to_the_others():
-    shared = {"drills": {"another": "slow"}}
-    slow, other = context(namespace="slow", shared=shared), context(shared=shared)
-    assert (drill._has_slot(slow), drill._has_slot(other)) == (False, True)
+    shared = {}
+    slow, neighbour, other = (context(namespace=name, shared=shared) for name in ("slow", "slow", "team"))
+    neighbour.cluster.raw["metadata"]["uid"] = "2"
+    assert [pacing.drill_slot(ctx).take() for ctx in (slow, neighbour, other)] == [True, False, True]
     async with pacing.backup_slot(slow):
         with pytest.raises(TimeoutError):
-            async with asyncio.timeout(0), pacing.backup_slot(slow):
+            async with asyncio.timeout(0), pacing.backup_slot(neighbour):
                 pass
         async with asyncio.timeout(0), pacing.backup_slot(other):
-            assert shared["backups"].locked()
+            pass
 
 
 @pytest.mark.parametrize(("if_missing", "warns"), [("Wait", True), ("Empty", False)])
