@@ -1,8 +1,8 @@
 """The backup controller: backups with their change log, restores and their seals, key restores and drills."""
 
-from controllers.backup_schedule.drill.reconcile import LOOP as DRILL
-from controllers.backup_schedule.key_restore.reconcile import LOOP as KEY_RESTORE
-from controllers.backup_schedule.restore.reconcile import LOOP as RESTORE
+from controllers.backup_schedule.jobs.drill.reconcile import LOOP as DRILL
+from controllers.backup_schedule.jobs.keys.reconcile import LOOP as KEY_RESTORE
+from controllers.backup_schedule.jobs.restore.reconcile import LOOP as RESTORE
 from controllers.backup_schedule.sealing import LOOP as SEAL
 from controllers.backup_schedule.snapshots.reconcile import LOOP as SNAPSHOTS
 from controllers.runtime.context import Controller

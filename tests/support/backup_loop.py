@@ -17,7 +17,7 @@ from common.etcd.endpoint import Access
 from common.etcd.target import Target, TargetMember
 from common.system import CLOCK
 from controllers.backup_schedule import changelog, sealing
-from controllers.backup_schedule.restore import resolving
+from controllers.backup_schedule.jobs.restore import resolving
 from controllers.backup_schedule.snapshots import observe
 from controllers.backup_schedule.snapshots import reconcile as backups
 from controllers.backup_schedule.snapshots.status import OWNER

@@ -21,7 +21,7 @@ from common.etcd.client import Client
 from common.etcd.members import FENCE
 from common.system import CLOCK
 from controllers.backup_schedule.commands import bootstrap_command
-from controllers.backup_schedule.restore import act
+from controllers.backup_schedule.jobs.restore import act
 from controllers.cluster.plan.swap.restore import request_restore
 from tests.support.backup_loop import BackupLoop
 from tests.support.etcd import etcd_cluster

@@ -16,9 +16,9 @@ from common.kube.lease import Lease
 from common.kube.report import Owner, report
 from common.system import CLOCK
 from controllers.backup_schedule import source
-from controllers.backup_schedule.jobs import VerifyJob
-from controllers.backup_schedule.key_restore import act
-from controllers.backup_schedule.key_restore.reconcile import LOOP
+from controllers.backup_schedule.jobs.keys import act
+from controllers.backup_schedule.jobs.keys.reconcile import LOOP
+from controllers.backup_schedule.jobs.runner import VerifyJob
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE, back_up

@@ -17,7 +17,7 @@ from common.etcd.endpoint import Access
 from common.etcd.target import Target
 from common.system import CLOCK
 from common.units import timestamp
-from controllers.backup_schedule.restore import reconcile as restore
+from controllers.backup_schedule.jobs.restore import reconcile as restore
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE, archiving, back_up

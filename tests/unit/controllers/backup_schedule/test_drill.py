@@ -9,8 +9,8 @@ import pytest
 from backup.errors import BackupRefused
 from backup.restore.plan import VerifyResult
 from common.cron import parse_schedule
-from controllers.backup_schedule.drill import act, status
-from controllers.backup_schedule.drill.plan import Disable, Idle, ObservedState, RunDrill, Wait, plan
+from controllers.backup_schedule.jobs.drill import act, status
+from controllers.backup_schedule.jobs.drill.plan import Disable, Idle, ObservedState, RunDrill, Wait, plan
 from tests.support.catalogs import at, catalog
 from tests.support.contexts import FIRST, PLAN, SECOND, context, place
 

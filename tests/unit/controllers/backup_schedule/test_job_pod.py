@@ -5,8 +5,8 @@ import pytest
 from backup.restore.plan import VerifyResult
 from common.api.cluster import Cluster
 from common.api.names import VOLUME_PATH
-from controllers.backup_schedule import jobs
-from controllers.backup_schedule.job_pod import pod_template
+from controllers.backup_schedule.jobs import runner as jobs
+from controllers.backup_schedule.jobs.pod import pod_template
 from tests.support.contexts import PLAN
 
 

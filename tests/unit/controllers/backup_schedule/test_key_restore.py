@@ -4,7 +4,7 @@ import pytest
 
 from common.api.cluster import Cluster
 from common.digest import digest
-from controllers.backup_schedule.key_restore import plan
+from controllers.backup_schedule.jobs.keys import plan
 
 REQUEST = '{"point": "latest", "prefixes": ["/a/"]}'
 RECORDED = {"handled": {"restore-keys": [digest(REQUEST)]}}

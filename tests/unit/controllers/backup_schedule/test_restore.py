@@ -16,9 +16,9 @@ from common.etcd.errors import EtcdError, LoginRefused
 from common.kube.lease import LeaseBusy
 from common.system import CLOCK
 from controllers.backup_schedule import pacing
-from controllers.backup_schedule.restore import act
-from controllers.backup_schedule.restore import reconcile as restore
-from controllers.backup_schedule.restore.status import PREPARED, refusal
+from controllers.backup_schedule.jobs.restore import act
+from controllers.backup_schedule.jobs.restore import reconcile as restore
+from controllers.backup_schedule.jobs.restore.status import PREPARED, refusal
 from controllers.backup_schedule.source import NoSource
 from tests.support.contexts import FIRST, PLAN, PREPARING, context
 

@@ -11,7 +11,7 @@ from common.backoff import Backoff
 from common.kube.lease import LeaseBusy
 from common.system import CLOCK
 from controllers.backup_schedule import changelog
-from controllers.backup_schedule.restore import resolving
+from controllers.backup_schedule.jobs.restore import resolving
 from controllers.backup_schedule.snapshots import act, plan, status
 from controllers.backup_schedule.snapshots.observe import Notes, observe
 from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary

@@ -15,7 +15,7 @@ from common.errors import SpecError
 from common.etcd.members import Alarm, MemberState, Peer
 from common.etcd.target import Probe
 from common.etcd.versions import DEFAULT
-from controllers.backup_schedule import jobs
+from controllers.backup_schedule.jobs import runner as jobs
 from controllers.backup_schedule.members import ranked
 from controllers.backup_schedule.pacing import next_slot
 from controllers.backup_schedule.snapshots import status

@@ -4,7 +4,7 @@ from backup.errors import BackupRefused
 from common.api.key_request import LONGEST
 from common.api.status import KeyRestoreStatus
 from common.digest import digest
-from controllers.backup_schedule.jobs import VerifyJob
+from controllers.backup_schedule.jobs.runner import VerifyJob
 from controllers.runtime.context import Context
 
 _NONE_LEFT = "no plan was left behind"

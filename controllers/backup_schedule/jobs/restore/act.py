@@ -21,13 +21,13 @@ from common.errors import SpecError
 from common.etcd.errors import EtcdError, LoginRefused
 from common.kube.errors import Conflict
 from common.kube.lease import Priority
-from controllers.backup_schedule.jobs import VerifyJob
-from controllers.backup_schedule.restore import plan as actions
-from controllers.backup_schedule.restore import status
-from controllers.backup_schedule.restore.first_data import has_run_before, own_newest, refuse_repeat
-from controllers.backup_schedule.restore.plan import ObservedState, keeps_trying, may_serve
-from controllers.backup_schedule.restore.replanning import same_login, same_state
-from controllers.backup_schedule.restore.resolving import resolve_point
+from controllers.backup_schedule.jobs.restore import plan as actions
+from controllers.backup_schedule.jobs.restore import status
+from controllers.backup_schedule.jobs.restore.first_data import has_run_before, own_newest, refuse_repeat
+from controllers.backup_schedule.jobs.restore.plan import ObservedState, keeps_trying, may_serve
+from controllers.backup_schedule.jobs.restore.replanning import same_login, same_state
+from controllers.backup_schedule.jobs.restore.resolving import resolve_point
+from controllers.backup_schedule.jobs.runner import VerifyJob
 from controllers.backup_schedule.source import NoLogin, NoSource, locator, minor_of
 from controllers.backup_schedule.writer import backup_for, take_snapshot
 from controllers.runtime.context import Context

@@ -4,10 +4,10 @@ from backup.errors import BackupError
 from common.backoff import Backoff
 from common.errors import SpecError
 from common.kube.errors import ObjectRefused
-from controllers.backup_schedule.drill import plan, status
-from controllers.backup_schedule.drill.act import end_drill, release_slot, run_drill
-from controllers.backup_schedule.drill.observe import observe
-from controllers.backup_schedule.jobs import VerifyJob
+from controllers.backup_schedule.jobs.drill import plan, status
+from controllers.backup_schedule.jobs.drill.act import end_drill, release_slot, run_drill
+from controllers.backup_schedule.jobs.drill.observe import observe
+from controllers.backup_schedule.jobs.runner import VerifyJob
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
 

@@ -12,7 +12,7 @@ from common.api.status import Prepared, Status
 from common.errors import PermanentError
 from common.kube.report import ConditionUpdate, Owner
 from controllers.backup_schedule.commands import bootstrap_command, restore_command
-from controllers.backup_schedule.restore.plan import ObservedState
+from controllers.backup_schedule.jobs.restore.plan import ObservedState
 
 PREPARED = "RestorePrepared"
 OWNER = Owner("restore", ("prepared",), (PREPARED,))

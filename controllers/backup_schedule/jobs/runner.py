@@ -14,7 +14,7 @@ from common.api.names import GROUP
 from common.digest import digest
 from common.kube.pods import container_status
 from common.units import timestamp
-from controllers.backup_schedule.job_pod import CONTAINER, PURPOSE, pod_template
+from controllers.backup_schedule.jobs.pod import CONTAINER, PURPOSE, pod_template
 from controllers.runtime.context import Context
 
 Purpose = Literal["restore", "drill", "restore-keys"]

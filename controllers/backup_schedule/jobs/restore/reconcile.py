@@ -11,10 +11,10 @@ from common.errors import SpecError
 from common.etcd.errors import EtcdError
 from common.kube.errors import ObjectRefused
 from common.kube.lease import LeaseBusy
-from controllers.backup_schedule.jobs import VerifyJob
-from controllers.backup_schedule.restore import plan, status
-from controllers.backup_schedule.restore.act import act
-from controllers.backup_schedule.restore.observe import observe
+from controllers.backup_schedule.jobs.restore import plan, status
+from controllers.backup_schedule.jobs.restore.act import act
+from controllers.backup_schedule.jobs.restore.observe import observe
+from controllers.backup_schedule.jobs.runner import VerifyJob
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
 _MAX_ACTIONS = 8

@@ -3,7 +3,7 @@
 from common.backoff import Backoff
 from common.cron import parse_schedule
 from common.errors import SpecError
-from controllers.backup_schedule.drill.plan import ObservedState
+from controllers.backup_schedule.jobs.drill.plan import ObservedState
 from controllers.backup_schedule.pacing import drill_slot, next_slot
 from controllers.runtime.context import Context
 

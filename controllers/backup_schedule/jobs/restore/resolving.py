@@ -15,7 +15,7 @@ from common.backoff import Backoff
 from common.etcd.errors import EtcdError
 from common.kube.lease import Priority
 from controllers.backup_schedule import changelog
-from controllers.backup_schedule.restore.plan import MAX_ATTEMPTS, keeps_trying
+from controllers.backup_schedule.jobs.restore.plan import MAX_ATTEMPTS, keeps_trying
 from controllers.backup_schedule.source import NoLogin, NoSource
 from controllers.backup_schedule.writer import Standing, examine, take_snapshot
 from controllers.runtime.context import Context

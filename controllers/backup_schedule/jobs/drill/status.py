@@ -8,7 +8,7 @@ from common.errors import OperatorError
 from common.kube.report import ConditionUpdate, Owner
 from common.units import timestamp
 from controllers.backup_schedule import metrics
-from controllers.backup_schedule.drill.plan import ObservedState
+from controllers.backup_schedule.jobs.drill.plan import ObservedState
 from controllers.runtime.context import Context
 
 VERIFIED = "BackupVerified"

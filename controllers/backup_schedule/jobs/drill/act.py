@@ -10,9 +10,9 @@ from backup.format.layout import Fingerprint
 from backup.restore.plan import RestorePlan
 from backup.restore.planning import login_for, plan_for
 from common.etcd.errors import EtcdError
-from controllers.backup_schedule.drill import status
-from controllers.backup_schedule.drill.plan import RunDrill
-from controllers.backup_schedule.jobs import VerifyJob
+from controllers.backup_schedule.jobs.drill import status
+from controllers.backup_schedule.jobs.drill.plan import RunDrill
+from controllers.backup_schedule.jobs.runner import VerifyJob
 from controllers.backup_schedule.members import ranked
 from controllers.backup_schedule.pacing import drill_slot
 from controllers.backup_schedule.source import locator, minor_of

@@ -1,8 +1,8 @@
 """Reads the saved plan of a restore."""
 
 from common.api.record import Restore
-from controllers.backup_schedule.jobs import VerifyJob
-from controllers.backup_schedule.restore.plan import ObservedState
+from controllers.backup_schedule.jobs.restore.plan import ObservedState
+from controllers.backup_schedule.jobs.runner import VerifyJob
 from controllers.backup_schedule.source import minor_of
 from controllers.runtime.context import Context
 

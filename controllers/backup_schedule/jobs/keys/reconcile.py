@@ -9,8 +9,8 @@ from common.errors import SpecError
 from common.etcd.errors import EtcdError
 from common.kube.errors import ObjectRefused
 from common.kube.lease import LeaseBusy
-from controllers.backup_schedule.jobs import VerifyJob
-from controllers.backup_schedule.key_restore import act, observe, plan, status
+from controllers.backup_schedule.jobs.keys import act, observe, plan, status
+from controllers.backup_schedule.jobs.runner import VerifyJob
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
 

@@ -20,9 +20,9 @@ from common.errors import SpecError
 from common.kube.errors import Conflict, KubeError
 from common.kube.lease import Priority
 from common.kube.pods import known_quota
-from controllers.backup_schedule.jobs import LOST, VerifyJob
-from controllers.backup_schedule.key_restore import status
-from controllers.backup_schedule.restore.resolving import resolve_point
+from controllers.backup_schedule.jobs.keys import status
+from controllers.backup_schedule.jobs.restore.resolving import resolve_point
+from controllers.backup_schedule.jobs.runner import LOST, VerifyJob
 from controllers.backup_schedule.source import locator, minor_of
 from controllers.backup_schedule.writer import backup_for, take_snapshot
 from controllers.runtime.context import Context

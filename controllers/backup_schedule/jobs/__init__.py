@@ -1,0 +1,1 @@
+"""The loops whose work is a plan that a Job follows: restores, restores of chosen keys, and drills."""
