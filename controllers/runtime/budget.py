@@ -36,7 +36,7 @@ def allows(budget: Json, pod: str, voters: int) -> bool:
         return True
     status = budget.get("status", {})
     is_current = status.get("observedGeneration") == budget["metadata"]["generation"]
-    return is_current and status["disruptionsAllowed"] > 0
+    return bool(is_current and status["disruptionsAllowed"])
 
 
 async def spend(ctx: Context, budget: Json, pod: str, voters: int) -> None:
