@@ -1,5 +1,7 @@
 """Turns a resolved point into the plan that a Job and the gates follow."""
 
+import hashlib
+
 import bcrypt
 
 from backup.catalog.location import Location
@@ -87,8 +89,10 @@ def signed(plan: RestorePlan, location: Location) -> RestorePlan:
     return plan.model_copy(update=access | downloads)
 
 
-def login_for(access: Access, salt: bytes | None = None) -> Login:
+def login_for(access: Access, seed: str) -> Login:
+    """The salt comes from the seed, which must be random. So each plan of one restore can write the same hash."""
     if password := access.password:
-        hashed = bcrypt.hashpw(password.encode(), salt or bcrypt.gensalt(10))
+        salt = f"$2b$10${hashlib.sha256(seed.encode()).hexdigest()[:21]}."
+        hashed = bcrypt.hashpw(password.encode(), salt.encode())
         return Login(password=password, password_hash=hashed.decode())
     return Login(user=access.common_name)

@@ -82,7 +82,7 @@ class Archive:
     def assert_restores(self, *points):
         """Outside the cluster, with the code that its Jobs and gates run. That takes a fraction of the time."""
         locked = self._cluster.get()["spec"].get("security", {}).get("enableAuth")
-        login = login_for(Access(password="secret")) if locked else None
+        login = login_for(Access(password="secret"), "seed") if locked else None
         for point in points:
             wanted = plan(self._location, point, login=login)
             with tempfile.TemporaryDirectory() as scratch, restored(wanted, Path(scratch, "copy")) as copy:

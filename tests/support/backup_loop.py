@@ -104,7 +104,8 @@ class BackupLoop:
         """As the loop that prepares a restore makes it."""
         accepts_loss = PointOptions.parse(point).accepts_loss
         state = await resolving.resolve_point(self.context(), point, self.location, Backoff(1, 1))
-        return await self.location.run(plan_for, state, self.location, "1", "3.6", login_for(self.access), accepts_loss)
+        login = login_for(self.access, "seed")
+        return await self.location.run(plan_for, state, self.location, "1", "3.6", login, accepts_loss)
 
     def context(self):
         kube = Mock(guards=())

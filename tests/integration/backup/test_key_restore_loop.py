@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from common.api.record import Record
-from common.api.status import Status
+from common.api.status import KeyRestoreStatus, Status
 from common.digest import digest
 from common.etcd.channels import GRPC
 from common.etcd.client import Clients
@@ -18,7 +18,7 @@ from common.system import CLOCK
 from controllers.backup_schedule import source
 from controllers.backup_schedule.jobs.keys import act
 from controllers.backup_schedule.jobs.keys.reconcile import LOOP
-from controllers.backup_schedule.jobs.runner import VerifyJob
+from controllers.backup_schedule.jobs.runner import Runner
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE, back_up
@@ -60,7 +60,9 @@ async def passes(ctx, count):
 
 
 async def begin(ctx, request):
-    await act.take(ctx, request)
+    """The record knows the request already, so the loop would not take it."""
+    taken = KeyRestoreStatus(request=request, id=digest(request), epoch=EPOCH, phase="Preparing")
+    await ctx.report(Status(restore_keys=taken))
     begun = await passes(ctx, 1)
     assert begun.phase == "Restoring", begun.message
     return begun
@@ -98,4 +100,4 @@ async def test_a_quota_in_a_configuration_file_refuses_no_key_restore(apply, loc
         etcd = {"name": "etcd", "command": ["etcd", "--config-file=/config"]}
         ctx.pods = AsyncMock(return_value=[{"metadata": {"name": "bare"}, "spec": {"containers": [etcd]}}])
         await begin(ctx, request)
-    assert (await VerifyJob(ctx, "restore-keys").plan()).target.room is None
+    assert (await Runner(ctx, "restore-keys", None).load()).target.room is None

@@ -1,6 +1,9 @@
 """A restore's Secret and Job on a real API server, where a tenant edits or deletes them. The test is the kubelet."""
 
 import base64
+import gzip
+import hashlib
+import json
 import tempfile
 from pathlib import Path
 from unittest.mock import AsyncMock
@@ -182,10 +185,20 @@ async def test_an_edited_plan_is_made_anew_and_its_key_is_not_signed(run, member
     assert (await run.plan()).snapshot.key == key
 
 
-async def test_a_plan_of_the_release_is_kept(run, member, place):
+async def test_a_plan_that_the_last_release_saved_is_kept_for_the_gates_that_build_from_it(run, member, place):
     back_up(member, place)
     run.request("latest")
     run.begin((await run.verified())[0])
-    await run.edit({MADE_FOR: "main"}, checksum="what the gates have built")
-    await run.one_pass()
-    assert (await run.plan()).checksum == "what the gates have built"
+    plan = await run.plan()
+    fields = json.loads(plan.dump())
+    same = ("format", "id", "minor", "snapshot", "size", "sha256", "revision", "login", "backup", "time", "proven")
+    earlier = {name: fields[name] for name in same} | {"signed": 1, "lineage": LINEAGE}
+    packed = gzip.compress(json.dumps(earlier).encode())
+    secret = await run.secret()
+    secret["metadata"]["annotations"]["etcd.aenix.io/plan-checksum"] = hashlib.sha256(packed).hexdigest()
+    await run.kube.update(secret | {"data": {FILE: base64.b64encode(packed).decode()}})
+    _, condition = await run.one_pass()
+    kept = await run.plan()
+    assert (kept.checksum, kept.snapshot.key, condition.reason) == (plan.checksum, plan.snapshot.key, "Proven")
+    assert kept.signed > 1
+    assert not await run.kube.list("Job", run.cluster.namespace)

@@ -62,7 +62,9 @@ async def test_a_bare_etcd_is_backed_up_and_the_backup_restores(run, member, loc
     revision = member.put(b"key")
     cluster = await run(LOOP, "backup")
     assert (cluster.condition("BackupReady").reason, cluster.status.backup.last_revision) == ("BackedUp", revision)
-    plan = plan_for(cluster.status.backup.last_key, Location(location.store, ""), "1", "3.6", login_for(Access()))
+    plan = plan_for(
+        cluster.status.backup.last_key, Location(location.store, ""), "1", "3.6", login_for(Access(), "seed")
+    )
     (work := tmp_path / "work").mkdir()
     result = verify(plan, work, DOWNLOADS)
     assert (result.error, result.revision, result.keys) == ("", revision, 1)

@@ -260,7 +260,7 @@ def test_restored_data_with_authentication_takes_the_login_of_today(member, loca
     token = member.auth.Authenticate(rpc.AuthenticateRequest(name="root", password="old")).token
     back_up(member, location, (("token", token),))
 
-    today = login_for(Access(password="new"))
+    today = login_for(Access(password="new"), "seed")
     with restored(plan(location, login=today), tmp_path / "copy") as copy:
         assert copy.auth.Authenticate(rpc.AuthenticateRequest(name="root", password="new")).token
     logins = [

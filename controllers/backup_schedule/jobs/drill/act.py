@@ -1,50 +1,50 @@
 """Runs a drill: a Job restores the newest point, and compares it with the source's own hash."""
 
 from contextlib import suppress
+from typing import assert_never
 
 from backup.capture.snapshot import HASH_TIMEOUT
 from backup.catalog.resolution import resolve
 from backup.catalog.succession import Identity
-from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Fingerprint
 from backup.restore.plan import RestorePlan
 from backup.restore.planning import login_for, plan_for
+from common.errors import OperatorError
 from common.etcd.errors import EtcdError
+from controllers.backup_schedule.jobs import steps
 from controllers.backup_schedule.jobs.drill import status
-from controllers.backup_schedule.jobs.drill.plan import RunDrill
-from controllers.backup_schedule.jobs.runner import VerifyJob
+from controllers.backup_schedule.jobs.drill.plan import Drill, DrillAction, RunDrill, Succeed
+from controllers.backup_schedule.jobs.driver import Next, Pass
+from controllers.backup_schedule.jobs.runner import Runner
 from controllers.backup_schedule.members import ranked
 from controllers.backup_schedule.pacing import drill_slot
 from controllers.backup_schedule.source import locator, minor_of
 from controllers.runtime.context import Context
 
 
-async def run_drill(ctx: Context, job: VerifyJob, action: RunDrill) -> bool:
-    """True once it has passed, and False while the Job runs."""
-    drill_slot(ctx).take()
-    ctx.notes["started"] = True
-    plan = await job.plan()
-    if not plan or plan.id != action.id:
-        await job.save(plan := await _make_plan(ctx, action.id))
-    result = await job.run(plan)
-    if isinstance(result, str):
-        return False
-    if result.error:
-        location = await locator(ctx).own()
-        catalog = await location.run(location.catalog)
-        if all(backup.name != plan.backup for backup in catalog.backups):  # it was pruned under the Job
-            await job.save(await _make_plan(ctx, action.id))
-            return False
-        raise (BackupRefused if result.final else BackupError)(f"{plan.backup} does not restore: {result.error}")
-    await status.report_pass(ctx, action.schedule, plan, result)
-    return True
+async def act(runner: Runner, drill: Drill, action: DrillAction) -> Next:
+    match action:
+        case steps.MakePlan():
+            await runner.save(await _make_plan(runner.ctx, drill.run.id))
+            return Pass.GOES_ON
+        case steps.AwaitJob():
+            return 2
+        case Succeed():
+            await status.report_pass(runner.ctx, drill.run.schedule, action.plan, action.result)
+            await end_drill(runner)
+            return 0
+        case _:
+            assert_never(action)
 
 
-async def end_drill(ctx: Context, job: VerifyJob) -> None:
-    if ctx.notes.get("started", True):  # an earlier process may have left one
-        await release_slot(ctx)
-        await job.clear()
-        ctx.notes["started"] = False
+async def end_in_failure(run: RunDrill, runner: Runner, error: OperatorError) -> None:
+    await status.report_failure(runner.ctx, run.schedule, error)
+    await end_drill(runner)
+
+
+async def end_drill(runner: Runner) -> None:
+    await release_slot(runner.ctx)
+    await runner.clear()
 
 
 async def release_slot(ctx: Context) -> None:
@@ -59,7 +59,7 @@ async def _make_plan(ctx: Context, id: str) -> RestorePlan:
     fingerprint = point.backup.fingerprint
     if (point.segments or not fingerprint) and point.backup.timeline == ctx.cluster.status.backup.timeline:
         fingerprint = await _ask_source(ctx, point.revision) or fingerprint
-    login = await location.run(login_for, (await ctx.target()).access)
+    login = await location.run(login_for, (await ctx.target()).access, ctx.ports.randomness.token(16))
     plan = await location.run(plan_for, point, location, id, minor_of(ctx), login, accepts_loss=True)
     return plan.model_copy(update={"fingerprint": fingerprint})
 

@@ -1,31 +1,53 @@
-"""When the next drill is due, and whether there is a slot for it."""
+"""When the next drill is due and whether there is a slot for it, and how far its Job has come."""
 
+from dataclasses import dataclass, field
+
+from backup.restore.plan import VerifyResult
 from common.backoff import Backoff
 from common.cron import parse_schedule
 from common.errors import SpecError
-from controllers.backup_schedule.jobs.drill.plan import ObservedState
+from controllers.backup_schedule.jobs.drill.plan import Drill, ObservedState, RunDrill
+from controllers.backup_schedule.jobs.runner import Runner
 from controllers.backup_schedule.pacing import drill_slot, next_slot
+from controllers.backup_schedule.source import locator
 from controllers.runtime.context import Context
 
 
+@dataclass
+class Memory:
+    backoff: Backoff = field(default_factory=lambda: Backoff(2, 600))
+
+
 def observe(ctx: Context, backoff: Backoff) -> ObservedState:
-    spec, status = ctx.cluster.spec.backup, ctx.cluster.status
+    spec = ctx.cluster.spec.backup
+    status = ctx.cluster.status
+    now = ctx.clock.now()
     if not spec or not spec.drill:
-        return ObservedState(ctx.clock.now())
+        return ObservedState(now)
     try:
         schedule = parse_schedule(spec.drill.schedule, spec.time_zone, "spec.backup.drill", "spec.backup")
     except SpecError as error:
-        return ObservedState(ctx.clock.now(), fault=str(error))
-    due = next_slot(None if spec.suspend else schedule, status.backup.next_drill_time, ctx.clock.now())
+        return ObservedState(now, fault=str(error))
+    due = next_slot(None if spec.suspend else schedule, status.backup.next_drill_time, now)
     backoff.reset_on_change(ctx.cluster.generation, due)
-    has_backup, restoring = bool(status.backup.last_name), status.record.has_open_restore
     return ObservedState(
-        ctx.clock.now(),
+        now,
         schedule,
-        "",
-        due,
-        has_backup,
-        restoring,
-        backoff.remaining(ctx.clock),
-        drill_slot(ctx).is_available,
+        due=due,
+        has_backup=bool(status.backup.last_name),
+        restoring=status.record.has_open_restore,
+        backoff=backoff.remaining(ctx.clock),
+        has_slot=drill_slot(ctx).is_available,
     )
+
+
+async def observe_drill(run: RunDrill, runner: Runner) -> Drill:
+    plan = await runner.load(run.id)
+    if not plan:
+        return Drill(run)
+    job = await runner.job_state(plan)
+    if not (isinstance(job, VerifyResult) and job.error):
+        return Drill(run, plan, job)
+    location = await locator(runner.ctx).own()
+    catalog = await location.run(location.catalog)
+    return Drill(run, plan, job, was_pruned=all(backup.name != plan.backup for backup in catalog.backups))

@@ -1,9 +1,11 @@
-"""Whether a drill runs now. No I/O."""
+"""Whether a drill runs now, and its next step. No I/O."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from backup.restore.plan import RestorePlan, VerifyResult
 from common.cron import Schedule
+from controllers.backup_schedule.jobs import steps
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,35 @@ def plan(observed: ObservedState) -> Action:
     if not observed.has_slot:
         return Wait("Other clusters' drills have every slot.", 5)
     return RunDrill(observed.due.isoformat(), observed.schedule)
+
+
+@dataclass(frozen=True)
+class Drill:
+    """A drill that runs."""
+
+    run: RunDrill
+    plan: RestorePlan | None = None
+    job: steps.JobState | None = None
+    was_pruned: bool = False
+    """The Job has failed, and its backup has gone from the bucket."""
+
+
+@dataclass(frozen=True)
+class Succeed:
+    plan: RestorePlan
+    result: VerifyResult
+
+
+DrillAction = steps.MakePlan | steps.AwaitJob | Succeed
+
+
+def next_step(drill: Drill) -> DrillAction | steps.Step:
+    if not drill.plan or drill.was_pruned:
+        return steps.MakePlan()
+    failed = f"{drill.plan.backup} does not restore"
+    step = steps.follow(drill.plan, drill.job)
+    if isinstance(step, steps.RetryJob):  # the next attempt takes the point that is newest then
+        return steps.Fail(f"{failed}: {step.why}", final=False)
+    if isinstance(step, VerifyResult):
+        return steps.Fail(f"{failed}: {step.error}") if step.error else Succeed(drill.plan, step)
+    return step

@@ -16,7 +16,8 @@ OWNER = Owner("drill", ("backup.nextDrillTime", "backup.lastDrillTime"), (VERIFI
 
 
 async def report_schedule(ctx: Context, observed: ObservedState) -> None:
-    patch, last = BackupStatus(next_drill_time=observed.due), ctx.cluster.condition(VERIFIED)
+    patch = BackupStatus(next_drill_time=observed.due)
+    last = ctx.cluster.condition(VERIFIED)
     if observed.fault:
         await ctx.report(patch, ConditionUpdate(VERIFIED, False, "InvalidSpec", observed.fault, warning=True))
     elif not observed.schedule:

@@ -1,65 +1,63 @@
-"""One pass: plan one action, and carry it out."""
+"""One pass: decide what the request needs, and if that is to run, drive its plan and its Job."""
 
 from typing import assert_never
 
 from backup.capture.snapshot import DEADLINE
-from backup.errors import BackupError, BackupRefused
-from common.backoff import Backoff
-from common.errors import SpecError
-from common.etcd.errors import EtcdError
-from common.kube.errors import ObjectRefused
-from common.kube.lease import LeaseBusy
+from common.errors import OperatorError, PermanentError
+from controllers.backup_schedule.jobs.driver import Driver
 from controllers.backup_schedule.jobs.keys import act, observe, plan, status
-from controllers.backup_schedule.jobs.runner import VerifyJob
+from controllers.backup_schedule.jobs.runner import Runner
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
 
 async def reconcile(ctx: Context) -> float | None:
-    job = VerifyJob(ctx, "restore-keys")
-    action = plan.next_action(ctx.cluster, await observe.interrupted(ctx, job))
+    runner = Runner(ctx, "restore-keys", ctx.state(observe.Memory).backoff)
+    action = plan.next_action(ctx.cluster, await observe.interrupted(runner), runner.may_have_objects)
     ctx.explain(action, dict)
-    last = ctx.cluster.status.restore_keys
-    if last and not last.is_open and ctx.notes.get("cleaned up") != last.id:
-        await job.clear()
-        ctx.notes["cleaned up"] = last.id
     match action:
         case None:
             return UNTIL_CHANGED
+        case plan.CleanUp():
+            await runner.clear()
         case plan.Take():
-            await act.take(ctx, action.request)
+            await status.report_taken(ctx, action.restore, action.point)
         case plan.Wait():
-            await job.stop()
+            await runner.stop()
             await status.update(ctx, action.why)
             return None
         case plan.Fail():
-            await job.stop()
-            if await job.running_pods():  # an undo that began now would miss its last writes
+            await runner.stop()
+            if await runner.running_pods():  # an undo that began now would miss its last writes
                 return 0.5
             await status.fail(ctx, action.restore, action.why)
         case plan.Run():
-            return await _run(ctx, job, action)
+            runner.backoff.reset_on_change(action.restore.id, ctx.cluster.generation)
+            return await _DRIVER.run(runner)
         case _:
             assert_never(action)
     return 0
 
 
-async def _run(ctx: Context, job: VerifyJob, action: plan.Run) -> float:
-    backoff: Backoff = ctx.notes.setdefault("backoff", Backoff(2, 30))
-    backoff.reset_on_change(action.restore.id, ctx.cluster.generation)
-    if backoff.remaining(ctx.clock):
-        return backoff.remaining(ctx.clock)
-    try:
-        await act.run(ctx, job, action.restore, backoff)
-    except LeaseBusy as busy:
-        await status.update(ctx, f"The safety backup is held up: {busy}.")
-        raise
-    except (BackupRefused, SpecError) as error:
-        await job.stop()
-        await status.fail(ctx, status.current(ctx), str(error))
-    except (BackupError, EtcdError, ObjectRefused) as error:
-        await status.update(ctx, f"Trying again: {error}. To give up, remove the annotation.")
-        return backoff.fail(ctx.clock)
-    return 0.3
+async def _on_refusal(runner: Runner, error: PermanentError) -> None:
+    await runner.stop()
+    await status.fail(runner.ctx, observe.current(runner.ctx), str(error))
 
 
+async def _on_failure(runner: Runner, error: OperatorError) -> None:
+    await status.update(runner.ctx, f"Trying again: {error}. To give up, remove the annotation.")
+
+
+async def _on_busy(runner: Runner, message: str) -> None:
+    await status.update(runner.ctx, message)
+
+
+_DRIVER: Driver[plan.Progress, plan.RunAction] = Driver(
+    observe=observe.progress,
+    plan=plan.next_step,
+    act=act.act,
+    debug_fields=lambda progress: {"phase": progress.restore.phase, "backup": progress.plan and progress.plan.backup},
+    on_refusal=_on_refusal,
+    on_failure=_on_failure,
+    on_busy=_on_busy,
+)
 LOOP = Loop(status.OWNER, reconcile, DEADLINE + 600)

@@ -9,6 +9,7 @@ from common.api.model import Json
 from common.api.status import KeyRestoreStatus, Status
 from common.errors import SpecError
 from common.kube.report import Owner
+from controllers.backup_schedule.jobs.keys.observe import current
 from controllers.runtime.context import Context
 
 OWNER = Owner("restore-keys", ("restoreKeys",))
@@ -16,9 +17,9 @@ _LONGEST_CAUSE = 1700  # leaves room for the undo
 _LEASED = "because they have or had a lease, as locks do; to write those too, request it again with leased."
 
 
-def current(ctx: Context) -> KeyRestoreStatus:
-    assert ctx.cluster.status.restore_keys
-    return ctx.cluster.status.restore_keys
+async def report_taken(ctx: Context, restore: KeyRestoreStatus, point: str) -> None:
+    await ctx.report(Status(restore_keys=restore))
+    await ctx.event("KeyRestoreRequested", f"Restoring keys from {point!r} was requested.")
 
 
 async def update(ctx: Context, message: str, counts: KeyCounts | None = None, **changes: Any) -> None:
@@ -35,17 +36,21 @@ async def _report(
 
 
 async def succeed(ctx: Context, counts: KeyCounts, caveat: str) -> None:
-    left = ", ".join(counts.examples) + " and more" * (counts.conflicts > len(counts.examples))
-    spared = counts.conflicts + counts.expired + counts.leased
-    sentences = (
-        f"Put {counts.put} and deleted {counts.deleted} keys, as they were at revision {counts.revision}.",
-        not counts.total + counts.unchanged + spared and "No key matches the choice.",
-        counts.conflicts and f"Clients changed {counts.conflicts} keys meanwhile, which were left alone: {left}.",
-        counts.expired and f"{counts.expired} keys were left out, because their leases have ended.",
-        counts.leased and f"{counts.leased} keys were left alone, {_LEASED}",
-        caveat,
-    )
-    message = " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)[:_LONGEST_CAUSE]
+    sentences = [f"Put {counts.put} and deleted {counts.deleted} keys, as they were at revision {counts.revision}."]
+    if not counts.total + counts.unchanged + counts.conflicts + counts.expired + counts.leased:
+        sentences.append("No key matches the choice.")
+    if counts.conflicts:
+        left = ", ".join(counts.examples)
+        if counts.conflicts > len(counts.examples):
+            left += " and more"
+        sentences.append(f"Clients changed {counts.conflicts} keys meanwhile, which were left alone: {left}.")
+    if counts.expired:
+        sentences.append(f"{counts.expired} keys were left out, because their leases have ended.")
+    if counts.leased:
+        sentences.append(f"{counts.leased} keys were left alone, {_LEASED}")
+    if caveat:
+        sentences.append(caveat)
+    message = " ".join(sentences)[:_LONGEST_CAUSE]
     if counts.put + counts.deleted:
         message += f" {_undo(current(ctx))}"
     await update(ctx, message, None, phase="Succeeded", **counts.for_status())

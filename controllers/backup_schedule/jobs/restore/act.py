@@ -1,7 +1,6 @@
 """Carries out one action in the preparation of a restore."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import assert_never
 
 from backup.catalog.location import Location
@@ -11,7 +10,8 @@ from backup.catalog.tips import highest_revision
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Manifest
 from backup.restore.plan import RestorePlan
-from backup.restore.planning import plan_for, signed
+from backup.restore.planning import login_for, plan_for, signed
+from common.api.cluster import Cluster
 from common.api.record import SKIP_SAFETY_BACKUP, Restore
 from common.api.requests import PointOptions
 from common.api.status import Prepared, Status
@@ -19,61 +19,64 @@ from common.backoff import Backoff
 from common.digest import digest
 from common.errors import SpecError
 from common.etcd.errors import EtcdError, LoginRefused
-from common.kube.errors import Conflict
-from common.kube.lease import Priority
+from common.kube.report import ConditionUpdate
+from controllers.backup_schedule.jobs import steps
+from controllers.backup_schedule.jobs.driver import Next, Pass
 from controllers.backup_schedule.jobs.restore import plan as actions
 from controllers.backup_schedule.jobs.restore import status
 from controllers.backup_schedule.jobs.restore.first_data import has_run_before, own_newest, refuse_repeat
+from controllers.backup_schedule.jobs.restore.observe import Memory
 from controllers.backup_schedule.jobs.restore.plan import ObservedState, keeps_trying, may_serve
-from controllers.backup_schedule.jobs.restore.replanning import same_login, same_state
+from controllers.backup_schedule.jobs.restore.replanning import same_state
 from controllers.backup_schedule.jobs.restore.resolving import resolve_point
-from controllers.backup_schedule.jobs.runner import VerifyJob
+from controllers.backup_schedule.jobs.runner import Runner
+from controllers.backup_schedule.jobs.safety import safety_backup
 from controllers.backup_schedule.source import NoLogin, NoSource, locator, minor_of
-from controllers.backup_schedule.writer import backup_for, take_snapshot
 from controllers.runtime.context import Context
 
+_POLL = 0.5
 
-async def act(
-    ctx: Context, job: VerifyJob, observed: ObservedState, action: actions.Action, backoff: Backoff
-) -> ObservedState | None:
-    """Returns the state to go on from, or None when the pass has to end."""
+
+async def act(runner: Runner, observed: ObservedState, action: actions.Action) -> Next:
+    ctx = runner.ctx
     restore = observed.restore
     match action:
-        case actions.MakePlan():
-            await job.save(plan := await _make_plan(ctx, restore, backoff))
-            return replace(observed, plan=plan)
+        case steps.MakePlan():
+            await runner.save(await _make_plan(ctx, restore, runner.backoff))
         case actions.SignPlan():
             try:
                 plan = await _signed(ctx, restore, action.plan)
             except BackupRefused:  # it names a key that is not the source's
-                return replace(observed, plan=None)
-            await job.save(plan)
-            return replace(observed, plan=plan)
-        case actions.RunJob():
-            return replace(observed, result=await job.run(action.plan))
-        case actions.SaveVerified():
-            await job.save(plan := await _signed(ctx, restore, action.plan))
-            backoff.reset()
-            await job.stop()
-            return replace(observed, plan=plan)
-        case actions.RetryJob():
-            await job.save(await _signed(ctx, restore, action.plan))
-            raise BackupError(action.why)
-        case actions.Refuse():
-            raise BackupRefused(action.why)
-        case actions.Wait():
+                plan = await _make_plan(ctx, restore, runner.backoff)
+            await runner.save(plan)
+        case steps.AwaitJob():
             if action.why:
                 await ctx.report(None, status.unprepared("Proving", action.why))
+            return _POLL
+        case steps.RetryJob():
+            await runner.save(await _signed(ctx, restore, action.plan))
+            raise BackupError(action.why)
         case actions.AnnounceChecksum():
             await ctx.report(Status(prepared=Prepared(id=restore.id, checksum=action.checksum)))
+            return _POLL
+        case actions.SaveVerified():
+            await runner.save(await _signed(ctx, restore, action.plan))
+            runner.backoff.reset()
+            await runner.stop()
+        case actions.WarnOfNoSafetyBackup():
+            ctx.state(Memory).warned_of = restore.id
+            await ctx.event("SafetyBackupSkipped", action.why, warning=True)
         case actions.ReportVerified():
-            await _warn_of_no_safety_backup(ctx, observed)
             await ctx.report(None, status.verified(restore, action.plan))
+            return None
+        case actions.Answer():
+            await _answer(ctx, observed, action.plan, None, status.verified(restore, action.plan))
+            return None
         case actions.BackUpAndAnswer():
-            await _back_up_and_answer(ctx, observed, action.plan, backoff)
+            return await _back_up_and_answer(ctx, observed, action.plan, runner.backoff)
         case _:
             assert_never(action)
-    return None
+    return Pass.GOES_ON
 
 
 async def _source(ctx: Context, restore: Restore) -> Location:
@@ -98,7 +101,7 @@ async def _signed(ctx: Context, restore: Restore, plan: RestorePlan) -> RestoreP
 
 async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> RestorePlan:
     source, location = await _find(ctx, restore, backoff)
-    login = await location.run(same_login, (await ctx.target()).access, restore)
+    login = await location.run(login_for, (await ctx.target()).access, restore.id)
     accepts_loss = PointOptions.parse(restore.point).accepts_loss
     plan = await location.run(plan_for, source, location, restore.id, minor_of(ctx), login, accepts_loss)
     return plan.model_copy(update={"highest_revision": await _highest_revision(ctx)})
@@ -120,7 +123,7 @@ async def _find(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[Resto
     if restore.bootstrap:
         raise BackupRefused("a new cluster has no survivor")
     try:
-        return at_snapshot(await _snapshot_once(ctx, location, restore)), location
+        return at_snapshot(await _safety_backup(ctx, location, restore)), location
     except (NoSource, EtcdError, BackupRefused) as error:
         if not isinstance(error, BackupRefused) and keeps_trying(ctx.cluster, backoff.failures):
             raise
@@ -157,40 +160,35 @@ async def _highest_revision(ctx: Context) -> int:
     return 0
 
 
-async def _back_up_and_answer(ctx: Context, observed: ObservedState, plan: RestorePlan, backoff: Backoff) -> None:
+async def _back_up_and_answer(
+    ctx: Context, observed: ObservedState, plan: RestorePlan, backoff: Backoff
+) -> float | None:
     """Without a safety backup it answers too, and tries again: the members may be known to have lost their data."""
-    restore, safety = observed.restore, None
-    update = status.verified(restore, plan)
-    if observed.epoch and not restore.skip_safety_backup:
-        try:
-            safety = await _snapshot_once(ctx, await locator(ctx).own(), restore)
-        except (BackupError, EtcdError, SpecError) as error:
-            cause = f"the safety backup failed: {str(error)[:600].rstrip('.')}"
-            if isinstance(error, LoginRefused | BackupRefused | SpecError) and may_serve(ctx.cluster):
-                advice = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
-                raise BackupRefused(f"{cause}. {advice}") from None
-            update = status.unprepared("Retrying", cause)
-            backoff.fail(ctx.clock)
+    restore = observed.restore
+    try:
+        safety = await _safety_backup(ctx, await locator(ctx).own(), restore)
+    except (BackupError, EtcdError, SpecError) as error:
+        cause = f"the safety backup failed: {str(error)[:600].rstrip('.')}"
+        if isinstance(error, LoginRefused | BackupRefused | SpecError) and may_serve(ctx.cluster):
+            advice = f"To restore without one, request '{restore.point[:200]} {SKIP_SAFETY_BACKUP}'."
+            raise BackupRefused(f"{cause}. {advice}") from None
+        await _answer(ctx, observed, plan, None, status.unprepared("Retrying", cause))
+        return backoff.fail(ctx.clock)
+    await _answer(ctx, observed, plan, safety, status.verified(restore, plan))
+    return None
+
+
+async def _answer(
+    ctx: Context, observed: ObservedState, plan: RestorePlan, safety: Manifest | None, update: ConditionUpdate
+) -> None:
     if plan.caveat and not observed.answer:
         await ctx.event("RestoreIncomplete", plan.caveat, warning=True)
     await ctx.report(status.answer(observed, plan, safety), update)
 
 
-async def _warn_of_no_safety_backup(ctx: Context, observed: ObservedState) -> None:
-    restore = observed.restore
-    if observed.epoch and not restore.safety_backup and ctx.notes.get("warned") != restore.id:
-        ctx.notes["warned"] = restore.id
-        cause = f"the request says {SKIP_SAFETY_BACKUP}" if restore.skip_safety_backup else "no member has data to give"
-        await ctx.event("SafetyBackupSkipped", f"Restoring without a safety backup: {cause}.", warning=True)
+async def _safety_backup(ctx: Context, location: Location, restore: Restore) -> Manifest:
+    def is_wanted(cluster: Cluster) -> bool:
+        latest = cluster.status.record.restore
+        return latest is not None and latest.id == restore.id
 
-
-async def _snapshot_once(ctx: Context, location: Location, restore: Restore) -> Manifest:
-    """Takes one snapshot of the present data, even if the controller dies right after taking it."""
-    token, epoch = digest(restore.id), ctx.cluster.status.record.epoch
-    if backup := await backup_for(location, epoch, token):
-        return backup
-    async with ctx.maintenance("safety backup", Priority.URGENT):
-        record = ctx.cluster.status.record
-        if record.swap or record.epoch != epoch or not record.restore or record.restore.id != restore.id:
-            raise Conflict("the restore has moved on", 409)  # this ends the pass quietly
-        return await take_snapshot(ctx, location, "safety", (token,))
+    return await safety_backup(ctx, location, ctx.cluster.status.record.epoch, digest(restore.id), is_wanted)

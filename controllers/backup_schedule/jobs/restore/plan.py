@@ -9,8 +9,9 @@ from datetime import datetime
 
 from backup.restore.plan import RestorePlan, VerifyResult
 from common.api.cluster import Cluster
-from common.api.record import Restore
+from common.api.record import SKIP_SAFETY_BACKUP, Restore
 from common.api.status import Prepared
+from controllers.backup_schedule.jobs import steps
 
 MAX_ATTEMPTS = 3
 """After this many attempts, a restore of a cluster that is down stops waiting for its members."""
@@ -25,13 +26,9 @@ class ObservedState:
     answer: Prepared | None = None
     """What status.prepared says about this restore."""
     plan: RestorePlan | None = None
-    result: VerifyResult | str | None = None
-    """The Job's result, or what the Job waits for. None until this pass has looked."""
-
-
-@dataclass(frozen=True)
-class MakePlan:
-    pass
+    job: steps.JobState | None = None
+    has_warned: bool = False
+    """An Event has said that this restore has no safety backup."""
 
 
 @dataclass(frozen=True)
@@ -39,30 +36,6 @@ class SignPlan:
     """Give the plan new presigned URLs."""
 
     plan: RestorePlan
-
-
-@dataclass(frozen=True)
-class RunJob:
-    plan: RestorePlan
-
-
-@dataclass(frozen=True)
-class Wait:
-    why: str
-    """If this is empty, the condition stays as it is."""
-
-
-@dataclass(frozen=True)
-class Refuse:
-    why: str
-
-
-@dataclass(frozen=True)
-class RetryJob:
-    """The point stays as it was fixed. New URLs make it another plan, which gets another Job."""
-
-    plan: RestorePlan
-    why: str
 
 
 @dataclass(frozen=True)
@@ -88,6 +61,18 @@ class ReportVerified:
 
 
 @dataclass(frozen=True)
+class WarnOfNoSafetyBackup:
+    why: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Write status.prepared for a restore that needs no safety backup."""
+
+    plan: RestorePlan
+
+
+@dataclass(frozen=True)
 class BackUpAndAnswer:
     """Take the safety backup, and write status.prepared."""
 
@@ -95,15 +80,15 @@ class BackUpAndAnswer:
 
 
 Action = (
-    MakePlan
+    steps.MakePlan
+    | steps.AwaitJob
+    | steps.RetryJob
     | SignPlan
-    | RunJob
-    | Wait
-    | Refuse
-    | RetryJob
     | AnnounceChecksum
     | SaveVerified
+    | WarnOfNoSafetyBackup
     | ReportVerified
+    | Answer
     | BackUpAndAnswer
 )
 
@@ -117,41 +102,58 @@ def open_restore(cluster: Cluster) -> Restore | None:
 
 def is_done(cluster: Cluster, restore: Restore) -> bool:
     """Every gate has its data, or the restore was refused. Only a bootstrap is tried again after a refusal."""
-    record, answer = cluster.status.record, cluster.status.prepared
+    record = cluster.status.record
+    answer = cluster.status.prepared
     if record.is_restoring:
         return not record.swap
     return bool(answer and answer.id == restore.id and answer.error and not restore.bootstrap)
 
 
-def next_action(observed: ObservedState) -> Action | None:
+def next_action(observed: ObservedState) -> Action | steps.Step | None:
     """Returns None when status.prepared is already up to date."""
-    restore, plan, answer = observed.restore, observed.plan, observed.answer
+    plan = observed.plan
     if not plan:
-        return MakePlan()
+        return steps.MakePlan()
     # An unverified plan keeps its URLs, because new ones would replace a Job that is still running.
-    if not plan.signed or (plan.checksum and observed.now.timestamp() - plan.signed > _RESIGN_AFTER):
-        return SignPlan(plan)
     if not plan.checksum:
         return _verify(observed, plan)
-    if restore.phase == "Restoring":
-        return ReportVerified(plan)
-    answered = answer and not answer.error and answer.checksum in ("", plan.checksum)
-    current = answer and answer.epoch == observed.epoch
-    backed_up = (answer and answer.safety_backup) or restore.skip_safety_backup or not observed.epoch
-    return None if answered and current and backed_up else BackUpAndAnswer(plan)
+    if observed.now.timestamp() - plan.signed > _RESIGN_AFTER:
+        return SignPlan(plan)
+    if observed.restore.phase == "Restoring":
+        return _warning(observed) or ReportVerified(plan)
+    return _answer(observed, plan)
 
 
-def _verify(observed: ObservedState, plan: RestorePlan) -> Action:
-    restore, result = observed.restore, observed.result
-    if result is None:
-        return RunJob(plan)
-    if isinstance(result, str):
+def _warning(observed: ObservedState) -> WarnOfNoSafetyBackup | None:
+    restore = observed.restore
+    if not observed.epoch or restore.safety_backup or observed.has_warned:
+        return None
+    cause = f"the request says {SKIP_SAFETY_BACKUP}" if restore.skip_safety_backup else "no member has data to give"
+    return WarnOfNoSafetyBackup(f"Restoring without a safety backup: {cause}.")
+
+
+def _answer(observed: ObservedState, plan: RestorePlan) -> Answer | BackUpAndAnswer | None:
+    answer = observed.answer
+    is_current = answer and not answer.error and answer.checksum == plan.checksum and answer.epoch == observed.epoch
+    if observed.restore.skip_safety_backup or not observed.epoch:
+        return None if is_current else Answer(plan)
+    return None if is_current and answer and answer.safety_backup else BackUpAndAnswer(plan)
+
+
+def _verify(observed: ObservedState, plan: RestorePlan) -> Action | steps.Step:
+    restore = observed.restore
+    result = steps.follow(plan, observed.job)
+    if isinstance(result, steps.AwaitJob):
         # A bootstrap that tries again keeps showing why it has to.
-        return Wait("" if observed.answer and observed.answer.error else f"Verifying {plan.backup}: {result}.")
+        was_refused = observed.answer and observed.answer.error
+        return steps.AwaitJob("" if was_refused else f"Verifying {plan.backup}: {result.why}.")
+    if not isinstance(result, VerifyResult):
+        return result
     if result.error:
-        return Refuse(result.error) if result.final else RetryJob(plan, result.error)
+        return steps.Fail(result.error)
     if restore.phase == "Restoring" and result.revision != restore.revision:
-        return Refuse(f"{plan.backup} now gives revision {result.revision}, and the restore is of {restore.revision}")
+        why = f"{plan.backup} now gives revision {result.revision}, and the restore is of {restore.revision}"
+        return steps.Fail(why)
     if restore.phase == "Restoring" and result.checksum != restore.checksum:
         return AnnounceChecksum(result.checksum)
     caveat = f"{plan.caveat} {result.caveat}".strip()

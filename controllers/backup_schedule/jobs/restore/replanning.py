@@ -1,6 +1,5 @@
 """A restore whose plan is lost once the members are held. Some gates may have built their data from it already."""
 
-import hashlib
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -9,11 +8,8 @@ from backup.catalog.resolution import resolve
 from backup.catalog.restore_point import RestorePoint
 from backup.catalog.succession import Identity
 from backup.errors import BackupRefused
-from backup.restore.plan import Login
-from backup.restore.planning import login_for
 from common.api.record import Restore
 from common.api.requests import TIMELINE_OPTION, PointOptions
-from common.etcd.endpoint import Access
 from common.units import exact, timestamp
 
 
@@ -39,8 +35,3 @@ def same_state(location: Location, restore: Restore) -> RestorePoint:
     raise BackupRefused(
         f"the restore's plan is lost, and backup {restore.backup} no longer gives revision {restore.revision}"
     )
-
-
-def same_login(access: Access, restore: Restore) -> Login:
-    """The salt comes from the restore's random ID, so that each of its plans writes the same hash."""
-    return login_for(access, f"$2b$10${hashlib.sha256(restore.id.encode()).hexdigest()[:21]}.".encode())

@@ -24,7 +24,8 @@ _BEHIND = "waiting for the change log to archive the last writes"
 
 
 async def resolve_point(ctx: Context, text: str, location: Location, backoff: Backoff) -> RestorePoint:
-    point, spec = parse_point(text), ctx.cluster.spec.backup
+    point = parse_point(text)
+    spec = ctx.cluster.spec.backup
 
     async def find(time: datetime | None = None, present: int = 0) -> RestorePoint:
         identity = Identity.of(ctx.cluster)
@@ -41,7 +42,8 @@ async def resolve_point(ctx: Context, text: str, location: Location, backoff: Ba
             if not (state.lacks_users or is_open_ended):
                 return state
 
-    asked, standing = ctx.clock.now(), await _standing(ctx, location)
+    asked = ctx.clock.now()
+    standing = await _standing(ctx, location)
     proof = standing.proof if standing else None
     if standing and standing.timeline and proof and not (proof.continues or proof.lagging):
         await _back_up(ctx, location, "fork" if proof.contradiction else "timeline")

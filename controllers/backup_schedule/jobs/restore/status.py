@@ -13,9 +13,17 @@ from common.errors import PermanentError
 from common.kube.report import ConditionUpdate, Owner
 from controllers.backup_schedule.commands import bootstrap_command, restore_command
 from controllers.backup_schedule.jobs.restore.plan import ObservedState
+from controllers.runtime.context import Context
 
 PREPARED = "RestorePrepared"
 OWNER = Owner("restore", ("prepared",), (PREPARED,))
+
+
+async def report_idle(ctx: Context) -> None:
+    if not ctx.cluster.status.record.restore:  # a bootstrap may have been withdrawn
+        await ctx.report(Status(prepared=None), drop=(PREPARED,))
+    elif ctx.cluster.condition(PREPARED).reason not in ("", "Refused"):
+        await ctx.report(None, unprepared("Idle", "No restore is being prepared."))
 
 
 def unprepared(reason: str, message: str) -> ConditionUpdate:

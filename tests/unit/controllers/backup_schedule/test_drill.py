@@ -1,16 +1,24 @@
 """When a drill runs, and what it makes of a Job that fails."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from backup.errors import BackupRefused
 from backup.restore.plan import VerifyResult
 from common.cron import parse_schedule
-from controllers.backup_schedule.jobs.drill import act, status
-from controllers.backup_schedule.jobs.drill.plan import Disable, Idle, ObservedState, RunDrill, Wait, plan
+from controllers.backup_schedule.jobs import steps
+from controllers.backup_schedule.jobs.drill import observe, status
+from controllers.backup_schedule.jobs.drill.plan import (
+    Disable,
+    Drill,
+    Idle,
+    ObservedState,
+    RunDrill,
+    Wait,
+    next_step,
+    plan,
+)
 from tests.support.catalogs import at, catalog
 from tests.support.contexts import FIRST, PLAN, SECOND, context, place
 
@@ -60,11 +68,14 @@ async def test_no_drill_stays_overdue_once_backups_are_suspended():
 
 @pytest.mark.parametrize("pruned", [True, False])
 async def test_a_drill_whose_backup_was_pruned_plans_again(monkeypatch, pruned):
-    job = AsyncMock()
     location = place(catalog=lambda: catalog(SECOND) if pruned else catalog(FIRST, SECOND))
-    monkeypatch.setattr(act, "locator", lambda _: Mock(own=AsyncMock(return_value=location)))
-    monkeypatch.setattr(act, "_make_plan", AsyncMock(return_value="the next plan"))
-    job.plan.return_value, job.run.return_value = PLAN, VerifyResult(error="404 NoSuchKey", final=True)
-    with nullcontext() if pruned else pytest.raises(BackupRefused, match="does not restore"):
-        assert not await act.run_drill(context(), job, RunDrill(PLAN.id, None))
-    assert job.save.await_count == pruned
+    monkeypatch.setattr(observe, "locator", lambda _: Mock(own=AsyncMock(return_value=location)))
+    runner = AsyncMock()
+    runner.load.return_value = PLAN
+    runner.job_state.return_value = VerifyResult(error="404 NoSuchKey", final=True)
+    step = next_step(await observe.observe_drill(RunDrill(PLAN.id, None), runner))
+    assert step == (steps.MakePlan() if pruned else steps.Fail(f"{FIRST.name} does not restore: 404 NoSuchKey"))
+
+
+def test_a_job_that_fails_for_a_passing_cause_does_not_condemn_the_backup():
+    assert not next_step(Drill(RunDrill(PLAN.id, None), PLAN, VerifyResult(error="timed out"))).final

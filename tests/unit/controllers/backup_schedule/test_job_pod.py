@@ -5,7 +5,7 @@ import pytest
 from backup.restore.plan import VerifyResult
 from common.api.cluster import Cluster
 from common.api.names import VOLUME_PATH
-from controllers.backup_schedule.jobs import runner as jobs
+from controllers.backup_schedule.jobs import outcome
 from controllers.backup_schedule.jobs.pod import pod_template
 from tests.support.contexts import PLAN
 
@@ -82,7 +82,7 @@ def test_the_environment_of_the_gates_means_the_same_in_the_job():
 def ended(result):
     state = {"terminated": {"message": result.model_copy(update={"plan": PLAN.digest}).dump().decode()}}
     statuses = [{"name": "injected", "state": {"running": {}}}, {"name": "prove", "image": "other", "state": state}]
-    return jobs.outcome({"metadata": {"name": "job"}}, {"status": {"containerStatuses": statuses}}, PLAN)
+    return outcome.result_of({"metadata": {"name": "job"}}, {"status": {"containerStatuses": statuses}}, PLAN)
 
 
 def test_a_result_counts_while_an_injected_container_runs_on():
@@ -109,7 +109,7 @@ def test_a_job_starts_again_unless_it_failed_by_itself(deleted, exit_reason, pod
     container = {"name": "prove", "state": {"terminated": {"reason": exit_reason}}}
     pod = {"metadata": {"deletionTimestamp": "now"} if deleted else {}}
     pod["status"] = {"reason": pod_reason, "containerStatuses": [container]}
-    assert jobs.was_disrupted({"status": {"conditions": [{"reason": job_reason}]}}, pod) == again
+    assert outcome.was_disrupted({"status": {"conditions": [{"reason": job_reason}]}}, pod) == again
 
 
 @pytest.mark.parametrize(
@@ -124,4 +124,4 @@ def test_a_job_starts_again_unless_it_failed_by_itself(deleted, exit_reason, pod
 def test_a_job_starts_again_if_its_node_restarted_between_two_of_its_containers(sandbox, created, state, again):
     containers = [{"name": "sidecar"} | ({"containerID": "1"} if created else {}), {"name": "prove", "state": state}]
     conditions = [{"type": "PodReadyToStartContainers", "status": sandbox}]
-    assert jobs.was_disrupted({}, {"status": {"conditions": conditions, "containerStatuses": containers}}) == again
+    assert outcome.was_disrupted({}, {"status": {"conditions": conditions, "containerStatuses": containers}}) == again

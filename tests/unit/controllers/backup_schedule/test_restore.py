@@ -16,8 +16,10 @@ from common.etcd.errors import EtcdError, LoginRefused
 from common.kube.lease import LeaseBusy
 from common.system import CLOCK
 from controllers.backup_schedule import pacing
+from controllers.backup_schedule.jobs import safety
 from controllers.backup_schedule.jobs.restore import act
 from controllers.backup_schedule.jobs.restore import reconcile as restore
+from controllers.backup_schedule.jobs.restore.observe import Memory
 from controllers.backup_schedule.jobs.restore.status import PREPARED, refusal
 from controllers.backup_schedule.source import NoSource
 from tests.support.contexts import FIRST, PLAN, PREPARING, context
@@ -26,7 +28,13 @@ from tests.support.contexts import FIRST, PLAN, PREPARING, context
 @pytest.fixture
 def job(monkeypatch):
     found = AsyncMock()
-    monkeypatch.setattr(restore, "VerifyJob", lambda *_: found)
+    found.save.side_effect = lambda plan: setattr(found.load, "return_value", plan)
+
+    def runner(ctx, purpose, backoff):
+        found.configure_mock(ctx=ctx, backoff=backoff)
+        return found
+
+    monkeypatch.setattr(restore, "Runner", runner)
     return found
 
 
@@ -35,7 +43,7 @@ async def test_silent_survivors_are_given_up_only_when_down_and_after_some_tries
     monkeypatch, ready, failures, gives_up
 ):
     monkeypatch.setattr(act, "locator", lambda _: AsyncMock())
-    monkeypatch.setattr(act, "_snapshot_once", AsyncMock(side_effect=NoSource("no member answers")))
+    monkeypatch.setattr(act, "_safety_backup", AsyncMock(side_effect=NoSource("no member answers")))
     ctx = context(PREPARING, ready=ready)
     with pytest.raises(BackupRefused if gives_up else NoSource):
         await act._make_plan(ctx, ctx.cluster.status.record.restore, Backoff(2, 30, failures=failures))
@@ -47,15 +55,15 @@ SHUT_OUT = {"conditions": [{"type": "Ready", "status": "Unknown", "reason": "Log
 @pytest.fixture
 def snapshots(monkeypatch, job):
     """A verified plan, and a bucket that finds a backup by the token that it was taken for."""
-    job.plan.return_value = PLAN.model_copy(update={"checksum": "sum", "signed": CLOCK.now().timestamp()})
+    job.load.return_value = PLAN.model_copy(update={"checksum": "sum", "signed": CLOCK.now().timestamp()})
     stored = {}
 
     async def take(ctx, location, reason, answers):
         return stored.setdefault(answers[0], FIRST.model_copy(update={"name": f"safety-{len(stored)}"}))
 
     monkeypatch.setattr(act, "locator", lambda _: AsyncMock())
-    monkeypatch.setattr(act, "backup_for", AsyncMock(side_effect=lambda _, epoch, token: stored.get(token)))
-    monkeypatch.setattr(act, "take_snapshot", taking := AsyncMock(side_effect=take))
+    monkeypatch.setattr(safety, "backup_for", AsyncMock(side_effect=lambda _, epoch, token: stored.get(token)))
+    monkeypatch.setattr(safety, "take_snapshot", taking := AsyncMock(side_effect=take))
     return taking
 
 
@@ -103,17 +111,17 @@ async def test_a_cluster_that_may_serve_does_without_a_safety_backup_only_if_ask
 
 @pytest.mark.parametrize(("error", "tries"), [(BackupRefused("a login needs a quorum"), 1), (EtcdError("Deadline"), 4)])
 async def test_a_survivor_that_cannot_be_read_ends_the_request_and_names_latest(snapshots, job, error, tries):
-    job.plan.return_value, snapshots.side_effect, ctx = None, error, context(PREPARING)
+    job.load.return_value, snapshots.side_effect, ctx = None, error, context(PREPARING)
     for _ in range(tries):
         await restore.reconcile(ctx)
-        ctx.notes["backoff"]._until = 0
+        ctx.state(Memory).backoff._until = 0
     assert "latest" in ctx.report.await_args.args[0].prepared.error
 
 
 async def test_the_job_makes_room_for_the_members_once_it_has_verified_the_plan(snapshots, job, monkeypatch):
     """With a container that a webhook has added, it would hold its part of the quota for good."""
     monkeypatch.setattr(act, "_signed", AsyncMock(side_effect=lambda ctx, request, plan: plan))
-    job.plan.return_value, job.run.return_value = (
+    job.load.return_value, job.job_state.return_value = (
         PLAN.model_copy(update={"signed": CLOCK.now().timestamp()}),
         VerifyResult(checksum="sum", caveat="It has no checksum."),
     )
@@ -130,8 +138,8 @@ async def test_a_withdrawn_bootstrap_is_cleared_away_but_a_lost_status_clears_no
     ctx.report.assert_awaited_once_with(Status(prepared=None), drop=(PREPARED,))
 
 
-async def test_a_restore_says_for_whom_it_waits(job, monkeypatch):
-    monkeypatch.setattr(restore, "_prepare", AsyncMock(side_effect=LeaseBusy("waiting for defrag")))
+async def test_a_restore_says_for_whom_it_waits(snapshots):
+    snapshots.side_effect = LeaseBusy("waiting for defrag")
     with pytest.raises(LeaseBusy):
         await restore.reconcile(ctx := context(PREPARING))
     assert "waiting for defrag" in ctx.report.await_args.args[1].message

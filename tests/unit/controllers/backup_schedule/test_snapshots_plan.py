@@ -15,7 +15,8 @@ from common.errors import SpecError
 from common.etcd.members import Alarm, MemberState, Peer
 from common.etcd.target import Probe
 from common.etcd.versions import DEFAULT
-from controllers.backup_schedule.jobs import runner as jobs
+from controllers.backup_schedule.jobs.outcome import result_of
+from controllers.backup_schedule.jobs.pod import pod_template
 from controllers.backup_schedule.members import ranked
 from controllers.backup_schedule.pacing import next_slot
 from controllers.backup_schedule.snapshots import status
@@ -187,7 +188,7 @@ def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
     template["spec"] = {"containers": [{"name": "prove", "resources": {"limits": {"memory": "1Gi"}}}]}
     seen = cluster(spec={"jobPodTemplate": template, "podTemplate": {"spec": {"tolerations": [{"key": "etcd"}]}}})
     labels = seen.selector | {"app.kubernetes.io/name": "etcd-job", "etcd.aenix.io/job": "drill"}
-    pod = jobs.pod_template(seen, "image", {"name": "main-drill", "labels": labels})
+    pod = pod_template(seen, "image", {"name": "main-drill", "labels": labels})
     assert pod["metadata"]["labels"] == labels | {"team": "a", "sidecar.istio.io/inject": "false"}
     assert pod["spec"]["tolerations"][2:] == [{"key": "etcd"}]  # after the two that take it off a dead node
     assert set(pod["spec"]["containers"][0]["resources"]) == {"requests", "limits"}
@@ -196,7 +197,7 @@ def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
 @pytest.mark.parametrize("choice", [{}, {"sidecar.istio.io/inject": "true"}, {"sidecar.istio.io/inject": "false"}])
 def test_a_job_is_inside_a_mesh_if_the_members_are(choice):
     labels = cluster().selector | {"etcd.aenix.io/job": "drill"}
-    pod = jobs.pod_template(cluster(), "image", {"name": "plan", "labels": labels}, {"labels": choice | {"other": ""}})
+    pod = pod_template(cluster(), "image", {"name": "plan", "labels": labels}, {"labels": choice | {"other": ""}})
     assert pod["metadata"]["labels"] == labels | choice and "linkerd.io/inject" not in pod["metadata"]["annotations"]
 
 
@@ -206,7 +207,7 @@ def test_only_a_result_on_this_very_plan_counts():
     def outcome(message):
         state = {"terminated": {"reason": "OOMKilled", "message": message}}
         pod = {"status": {"containerStatuses": [{"name": "prove", "state": state}]}}
-        return jobs.outcome({"metadata": {"name": "job"}}, pod, plan)
+        return result_of({"metadata": {"name": "job"}}, pod, plan)
 
     assert outcome(VerifyResult(plan=plan.digest, checksum="sum").dump().decode()).checksum == "sum"
     for inconclusive in (outcome(VerifyResult(plan="earlier", checksum="sum").dump().decode()), outcome("")):
