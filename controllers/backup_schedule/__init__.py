@@ -3,7 +3,7 @@
 from controllers.backup_schedule.jobs.drill.reconcile import LOOP as DRILL
 from controllers.backup_schedule.jobs.keys.reconcile import LOOP as KEY_RESTORE
 from controllers.backup_schedule.jobs.restore.reconcile import LOOP as RESTORE
-from controllers.backup_schedule.sealing import LOOP as SEAL
+from controllers.backup_schedule.sealing.reconcile import LOOP as SEAL
 from controllers.backup_schedule.snapshots.reconcile import LOOP as SNAPSHOTS
 from controllers.runtime.context import Controller
 

@@ -1,5 +1,7 @@
 """Keeps one Archiver running for each cluster that asks for it. It runs on between passes."""
 
+from dataclasses import dataclass, field
+
 from backup.capture.archiver import Archiver
 from backup.capture.position import Position
 from backup.capture.proof import Source
@@ -10,14 +12,19 @@ from controllers.runtime.context import Context
 _TIMEOUT = 10
 
 
+@dataclass
+class Archivers:
+    by_uid: dict[str, Archiver] = field(default_factory=dict)
+
+
 def current(ctx: Context) -> Archiver | None:
-    archiver: Archiver | None = ctx.shared.get(_key(ctx))
-    return archiver
+    return ctx.shared_state(Archivers).by_uid.get(ctx.cluster.uid)
 
 
 def new_archiver(ctx: Context, location: Location, position: Position, interval: float) -> Archiver:
     async def sources() -> list[Source]:
-        members, timeline = await Members.ask(ctx), position.head.timeline
+        members = await Members.ask(ctx)
+        timeline = position.head.timeline
         usable = ranked(ctx.cluster, members.probes)
         return [Source(probe.client, members.is_witnessed(timeline, probe)) for probe in usable if probe.client]
 
@@ -25,7 +32,7 @@ def new_archiver(ctx: Context, location: Location, position: Position, interval:
 
 
 def start(ctx: Context, location: Location, position: Position, interval: float) -> None:
-    ctx.shared[_key(ctx)] = new_archiver(ctx, location, position, interval)
+    ctx.shared_state(Archivers).by_uid[ctx.cluster.uid] = new_archiver(ctx, location, position, interval)
 
 
 async def sync_archiver(ctx: Context, location: Location, interval: float | None) -> None:
@@ -40,14 +47,15 @@ async def sync_archiver(ctx: Context, location: Location, interval: float | None
     if _destination(archiver.location) != _destination(location) or finished or not interval or not archiver.running:
         await stop(ctx)
         return
-    archiver.location, archiver.interval = location, interval
+    archiver.location = location
+    archiver.interval = interval
     if gap := archiver.gap:
         archiver.gap = ""
         await ctx.event("ChangeLogGap", f"The change log has a gap, which a snapshot closes: {gap}.", warning=True)
 
 
 async def stop(ctx: Context) -> None:
-    if archiver := ctx.shared.pop(_key(ctx), None):
+    if archiver := ctx.shared_state(Archivers).by_uid.pop(ctx.cluster.uid, None):
         await archiver.close()
 
 
@@ -71,7 +79,3 @@ async def catch_up(ctx: Context) -> bool:
 
 def _destination(location: Location) -> tuple[str, str]:
     return location.store.settings.url, location.store.url(location.root)
-
-
-def _key(ctx: Context) -> str:
-    return f"archiver/{ctx.cluster.uid}"

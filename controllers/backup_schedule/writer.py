@@ -15,7 +15,7 @@ from backup.restore.download import check_readable
 from common.api.status import BackupStatus
 from common.kube.lease import LeaseBusy
 from common.kube.report import Owner
-from controllers.backup_schedule import changelog
+from controllers.backup_schedule import changelog, writes
 from controllers.backup_schedule.source import Chosen, choose_member
 from controllers.runtime.context import Context
 
@@ -43,7 +43,8 @@ class Standing:
 
 async def examine(ctx: Context, location: Location) -> Standing:
     await changelog.flush(ctx, 0)  # what the archiver holds may be all that contradicts the data
-    member, identity = await choose_member(ctx), Identity.of(ctx.cluster)
+    member = await choose_member(ctx)
+    identity = Identity.of(ctx.cluster)
     catalog = await location.run(location.catalog)
     assert member.probe.state
     best, proof = None, Proof(member.probe.state.revision)
@@ -81,7 +82,10 @@ async def open_timeline(ctx: Context, location: Location) -> Standing:
 
 
 async def _begin(ctx: Context, location: Location, standing: Standing) -> Standing:
-    member, catalog, base, proof = standing.member, standing.catalog, standing.timeline, standing.proof
+    member = standing.member
+    catalog = standing.catalog
+    base = standing.timeline
+    proof = standing.proof
     identity = Identity.of(ctx.cluster)
     id = new_id(ctx.ports.randomness)
     if base:
@@ -93,7 +97,7 @@ async def _begin(ctx: Context, location: Location, standing: Standing) -> Standi
     # Status first: an ID without a header is passed over, but a header that status lacks would look like a rival's.
     await ctx.report(BackupStatus(timeline=header.id), owner=OWNER)
     await location.run(location.put, header.id, HEADER, header.dump())
-    ctx.shared[written_key(ctx)] = header.id
+    writes.note(ctx)
     if header.cause == "fork" or proof.contradiction:
         cause = proof.contradiction or "it is from before a restore"
         message = f"The data does not continue its backups, as when volumes are put back: {cause}."
@@ -113,7 +117,9 @@ async def take_snapshot(
     """Call it under the maintenance Lease. Losing that cancels this, and the upload is aborted."""
     standing = standing or await open_timeline(ctx, location)
     assert standing.timeline
-    spec, client, lagging = ctx.cluster.spec.backup, standing.member.client, standing.proof.lagging
+    spec = ctx.cluster.spec.backup
+    client = standing.member.client
+    lagging = standing.proof.lagging
     if lagging and reason not in ("schedule", "request", "upgrade", "safety"):
         raise BackupError(_LAGGING)
     origin = Origin(
@@ -130,7 +136,7 @@ async def take_snapshot(
         backup = await location.run(snapshot.take, location, origin)
     finally:
         snapshot.cancel()
-    ctx.shared[written_key(ctx)] = backup.name
+    writes.note(ctx)
     if not await location.run(location.lists, backup):
         raise BackupError(f"{location.store.url(location.key(backup))} was stored, but the bucket does not list it")
     await location.run(check_readable, location, location.key(backup))
@@ -142,8 +148,3 @@ async def backup_for(location: Location, epoch: str, token: str) -> Manifest | N
     catalog = await location.run(location.catalog)
     own = {id for id, timeline in catalog.timelines.items() if timeline.header.writer.epoch == epoch}
     return next((backup for backup in catalog.backups if token in backup.answers and backup.timeline in own), None)
-
-
-def written_key(ctx: Context) -> str:
-    """Under this, the loops share the name of the last backup, header or seal that any of them wrote."""
-    return f"written/{ctx.cluster.uid}"

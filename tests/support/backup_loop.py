@@ -16,8 +16,9 @@ from common.etcd.client import Clients
 from common.etcd.endpoint import Access
 from common.etcd.target import Target, TargetMember
 from common.system import CLOCK
-from controllers.backup_schedule import changelog, sealing
+from controllers.backup_schedule import changelog
 from controllers.backup_schedule.jobs.restore import resolving
+from controllers.backup_schedule.sealing import act as sealing
 from controllers.backup_schedule.snapshots import observe
 from controllers.backup_schedule.snapshots import reconcile as backups
 from controllers.backup_schedule.snapshots.status import OWNER
@@ -61,7 +62,7 @@ class BackupLoop:
 
     async def relist(self):
         """A pass that lists the bucket, as one does every few minutes."""
-        if notes := self.ctx.notes.get("notes"):
+        if notes := self.ctx.state(observe.Memory).notes:
             notes.listed = None
         await self.run()
 
@@ -72,7 +73,7 @@ class BackupLoop:
         self.raw["status"]["record"] = record | {"seal": {"id": uuid4().hex, "since": CLOCK.now()}, "swap": swap}
         try:
             ctx = self.context()
-            return await sealing._seal(ctx, self.location, ctx.cluster.status.record.seal.id)
+            return await sealing.attempt(ctx, self.location, ctx.cluster.status.record.seal.id)
         finally:
             self.raw["status"]["record"] = record
 

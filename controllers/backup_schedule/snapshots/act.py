@@ -18,13 +18,13 @@ from common.errors import SpecError
 from common.etcd.errors import EtcdError
 from common.kube.lease import LeaseBusy
 from common.units import format_bytes
-from controllers.backup_schedule import changelog, metrics
+from controllers.backup_schedule import changelog, metrics, writes
 from controllers.backup_schedule.members import witness
 from controllers.backup_schedule.pacing import backup_slot
 from controllers.backup_schedule.snapshots import plan, status
 from controllers.backup_schedule.snapshots.observe import Notes, observe
 from controllers.backup_schedule.snapshots.state import CatalogSummary
-from controllers.backup_schedule.writer import examine, open_timeline, take_snapshot, written_key
+from controllers.backup_schedule.writer import examine, open_timeline, take_snapshot
 from controllers.runtime.context import Context
 
 _TRIES_PER_REQUEST = 3
@@ -66,7 +66,9 @@ async def _check_history(ctx: Context, notes: Notes) -> None:
 
 
 async def _refresh_catalog(ctx: Context, notes: Notes) -> None:
-    archiver, location, written = changelog.current(ctx), notes.location, ctx.shared.get(written_key(ctx))
+    archiver = changelog.current(ctx)
+    location = notes.location
+    written = writes.count(ctx)
     notes.stored_at_listing = archiver.stored if archiver else 0
     is_routine = notes.summary and notes.written_at_listing == written and not notes.prune_due
     identity = Identity.of(ctx.cluster)
@@ -88,8 +90,10 @@ async def _refresh_catalog(ctx: Context, notes: Notes) -> None:
         return
     if notes.summary and notes.summary.timeline and (not timeline or notes.summary.timeline.id != timeline.id):
         notes.unproven = None
-    notes.summary, notes.store_error = summary, ""
-    notes.written_at_listing, notes.listed = written, ctx.clock.now()
+    notes.summary = summary
+    notes.store_error = ""
+    notes.written_at_listing = written
+    notes.listed = ctx.clock.now()
     notes.listings.reset()
     if newest := summary.newest:
         metrics.size.set(ctx.cluster, newest.stored_size)
@@ -106,7 +110,7 @@ async def _claim(ctx: Context, catalog: Catalog, identity: Identity) -> None:
     location = catalog.location
     if (own := current(catalog, identity)) and (time := await location.run(claim_time, catalog, own, ctx.clock.now())):
         await location.run(location.put, own.id, mark_name("claimed", time))
-        ctx.shared[written_key(ctx)] = time.isoformat()
+        writes.note(ctx)
 
 
 def _lost_backup(ctx: Context, summary: CatalogSummary) -> bool:
@@ -161,7 +165,8 @@ async def _back_up(ctx: Context, notes: Notes) -> None:
         notes.summary = None  # the manifest may have been written all the same
         raise
     notes.attempts.reset()
-    metrics.duration.set(ctx.cluster, seconds := ctx.clock.monotonic() - started)
+    seconds = ctx.clock.monotonic() - started
+    metrics.duration.set(ctx.cluster, seconds)
     facts = f"revision {backup.revision}, {format_bytes(backup.stored_size)}, {seconds:.1f} s"
     notes.summary = None  # so that the bucket is asked again if this pass ends early
     await ctx.event("BackedUp", f"Took backup {backup.name} ({facts}; reason: {backup.reason}).")
@@ -187,7 +192,9 @@ async def _prune(ctx: Context, notes: Notes, catalog: Catalog) -> Catalog:
     await ctx.refresh()
     if ctx.cluster.generation != notes.generation:  # the next pass prunes, by the rules that hold now
         return catalog
-    record, location, notes.prune_due = ctx.cluster.status.record, notes.location, False
+    notes.prune_due = False
+    record = ctx.cluster.status.record
+    location = notes.location
     keys = ctx.cluster.status.restore_keys
     # A restore may need any of them, and days need their time zone.
     if record.has_open_restore or (keys and keys.is_open) or notes.config.fault:

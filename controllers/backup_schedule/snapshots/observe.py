@@ -10,10 +10,9 @@ from backup.format.layout import Manifest
 from common.api.spec import Backup
 from common.backoff import Backoff
 from common.kube.pods import serves_v2
-from controllers.backup_schedule import changelog
+from controllers.backup_schedule import changelog, writes
 from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary, LogState, ObservedState
 from controllers.backup_schedule.source import locator
-from controllers.backup_schedule.writer import written_key
 from controllers.runtime.context import Context
 
 _RELIST_AFTER = timedelta(minutes=3)
@@ -27,15 +26,16 @@ class Notes:
     config: BackupConfig
     location: Location
     generation: int = 1
-    """The generation of the spec that `rules` and `location` come from."""
+    """The generation of the spec that `config` and `location` come from."""
     subject: object = None
     """The location, epoch and mode that the summary was made for."""
     summary: CatalogSummary | None = None
     stored_at_listing: int = 0
-    written_at_listing: str | None = None
-    """The last thing that any loop had written when the bucket was listed."""
+    written_at_listing: int = 0
+    """How many writes the loops had made when the bucket was listed."""
     listed: datetime | None = None
     unproven: Proof | None = None
+    """A later process finds this again, because members become witnesses only by a proof."""
     serves_v2: bool = False
     store_error: str = ""
     prune_due: bool = False
@@ -50,15 +50,28 @@ class Notes:
     attempts: Backoff = field(default_factory=lambda: Backoff(2, 120))
 
 
+@dataclass
+class Memory:
+    notes: Notes | None = None
+    """None while there is no spec.backup."""
+
+
 async def read_spec(ctx: Context, spec: Backup) -> Notes:
     """Raises SpecError or BackupError when the spec, or a Secret that it names, is wrong."""
-    cluster, record = ctx.cluster, ctx.cluster.status.record
-    config, location = BackupConfig.of(spec), await ctx.read("location", locator(ctx).own)
-    notes: Notes = ctx.notes.setdefault("notes", Notes(config, location))
-    notes.config, notes.location, notes.generation = config, location, cluster.generation
+    cluster = ctx.cluster
+    record = cluster.status.record
+    config = BackupConfig.of(spec)
+    location = await ctx.read("location", locator(ctx).own)
+    memory = ctx.state(Memory)
+    notes = memory.notes = memory.notes or Notes(config, location)
+    notes.config = config
+    notes.location = location
+    notes.generation = cluster.generation
     notes.attempts.reset_on_change(cluster.generation, cluster.open_request("backup"), record.backup_for, record.epoch)
-    if notes.subject != (subject := (location, record.epoch, config.interval is None, record.asleep)):
-        notes.subject, notes.summary = subject, None
+    subject = (location, record.epoch, config.interval is None, record.asleep)
+    if notes.subject != subject:
+        notes.subject = subject
+        notes.summary = None
         notes.unproven = None
         notes.listings.reset()
         notes.attempts.reset()
@@ -67,8 +80,9 @@ async def read_spec(ctx: Context, spec: Backup) -> Notes:
 
 
 def observe(ctx: Context, notes: Notes) -> ObservedState:
-    archiver, newest = changelog.current(ctx), notes.summary.newest if notes.summary else None
-    written_since = notes.written_at_listing != ctx.shared.get(written_key(ctx))
+    archiver = changelog.current(ctx)
+    newest = notes.summary.newest if notes.summary else None
+    written_since = notes.written_at_listing != writes.count(ctx)
     is_old = not notes.listed or not notes.listed <= ctx.clock.now() < notes.listed + _RELIST_AFTER
     return ObservedState(
         now=ctx.clock.now(),

@@ -6,21 +6,21 @@ from backup.capture.snapshot import DEADLINE
 from backup.errors import BackupError
 from common.api.status import BackupStatus
 from common.errors import SpecError
-from controllers.backup_schedule import changelog
+from controllers.backup_schedule import changelog, writes
 from controllers.backup_schedule.pacing import next_slot
 from controllers.backup_schedule.snapshots import plan, status
 from controllers.backup_schedule.snapshots.act import act
-from controllers.backup_schedule.snapshots.observe import Notes, observe, read_spec
+from controllers.backup_schedule.snapshots.observe import Memory, Notes, observe, read_spec
 from controllers.backup_schedule.snapshots.state import ObservedState
-from controllers.backup_schedule.writer import written_key
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
 
 async def reconcile(ctx: Context) -> float | None:
-    spec, record = ctx.cluster.spec.backup, ctx.cluster.status.record
+    spec = ctx.cluster.spec.backup
+    record = ctx.cluster.status.record
     if not spec:
         await cleanup(ctx)
-        ctx.notes.clear()
+        ctx.state(Memory).notes = None
         await status.report_unconfigured(ctx)
         return UNTIL_CHANGED
     try:
@@ -32,14 +32,15 @@ async def reconcile(ctx: Context) -> float | None:
     await ctx.report(BackupStatus(next_time=next_slot(schedule, ctx.cluster.status.backup.next_time, ctx.clock.now())))
     await changelog.sync_archiver(ctx, notes.location, notes.config.interval)
     for rule in plan.RULES:
-        if action := rule(observed := observe(ctx, notes)):
+        observed = observe(ctx, notes)
+        if action := rule(observed):
             ctx.explain(action, partial(status.debug_fields, observed))
             await act(ctx, notes, action)
     return _next_pass(ctx, observe(ctx, notes), notes)
 
 
 async def cleanup(ctx: Context) -> None:
-    ctx.shared.pop(written_key(ctx), None)
+    writes.forget(ctx)
     await changelog.stop(ctx)
 
 

@@ -30,12 +30,14 @@ OWNER = Owner("backup", tuple(f"backup.{name}" for name in _FIELDS), (READY,))
 
 async def report(ctx: Context, notes: Notes, patch: BackupStatus | None = None) -> None:
     """The fields and the condition go in one write, so whoever sees a request ended also sees how."""
-    observed, before = observe(ctx, notes), ctx.cluster.status.backup
+    observed = observe(ctx, notes)
+    before = ctx.cluster.status.backup
     locked = bool(observed.newest and not notes.location.opens(observed.newest))
     patch = (patch or BackupStatus()) | (_NO_WINDOW if locked else window(observed, notes.window_written))
     patch |= BackupStatus(empty_folder=_empty_folder(observed, notes.store_error))
     after = before | patch
-    remark = f"{notes.prune_remark} {_VERSIONED.format(notes.location.root) * notes.keeps_versions}".strip()
+    versions = _VERSIONED.format(notes.location.root) if notes.keeps_versions else ""
+    remark = f"{notes.prune_remark} {versions}".strip()
     update = condition(observed, after, notes.store_error, remark, locked)
     if notes.held_up:
         update = replace(update, message=f"{update.message.rstrip('.')}. {notes.held_up}")

@@ -23,7 +23,7 @@ def archiver(ctx, stored=10):
     found = Mock(stored=stored, stored_time=None, lag=0, interval=10, broken=False, needs_snapshot=False)
     found.configure_mock(unproven=None, **{"timeline.id": "1", "observer.differs_from.return_value": False})
     found.flush = AsyncMock(return_value=False)
-    ctx.shared["archiver/1"] = found
+    ctx.shared_state(changelog.Archivers).by_uid[ctx.cluster.uid] = found
     return found
 
 

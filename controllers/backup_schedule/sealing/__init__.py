@@ -1,0 +1,4 @@
+"""The loop that answers record.seal: it stops the writes, archives the last one, and seals the timeline.
+
+The members refuse writes only for the last few revisions. No snapshot is taken meanwhile: it would have the fence.
+"""
