@@ -7,6 +7,8 @@ from pathlib import Path
 from aetcd import rpc
 from aetcd.rpc import rpc_pb2
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from common.api.names import API_VERSION, INSTANCE, MANAGED
 from common.etcd.endpoint import Access, Endpoint
@@ -135,9 +137,11 @@ def aenix(cluster, ca=None, claim="data", size=3, **spec):
     return old
 
 
-def chart(namespace):
+def chart(namespace, signs_tokens=False):
     """Shaped like the Bitnami chart: etcd 3.5, user 1001, a root password, and a start script that joins again."""
-    old, domain = Source(namespace), ".cluster.local"
+    old = Source(namespace)
+    domain = ".cluster.local"
+    old.secret("old-etcd", **{"etcd-root-password": CHART_PASSWORD})
     variables = {
         "ETCD_NAME": "$(POD_NAME)",
         "ETCD_DATA_DIR": "/bitnami/etcd/data",
@@ -148,16 +152,22 @@ def chart(namespace):
         "ETCD_INITIAL_CLUSTER": old.initial_cluster("http", domain),
         "ROOT_PASSWORD": CHART_PASSWORD,
     }
+    volumes, mounts = [], []
+    if signs_tokens:
+        key = rsa.generate_private_key(65537, 2048)
+        pem = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()).decode()
+        volumes, mounts = _secret_volumes(token=old.secret("old-etcd-jwt-token", **{"jwt-token.pem": pem}))
+        variables["ETCD_AUTH_TOKEN"] = "jwt,priv-key=/pki/token/jwt-token.pem,sign-method=RS256,ttl=10m"
     etcd = {
         "name": "etcd",
         "image": get("Pod", OPERATOR)[0]["spec"]["containers"][0]["image"],  # it has both Python and etcd
         "command": ["python", "-c", Path(__file__).with_name("chart_start.py").read_text()],
         "env": [_POD_NAME, *({"name": name, "value": value} for name, value in variables.items())],
-        "volumeMounts": [{"name": "data", "mountPath": "/bitnami/etcd"}],
+        "volumeMounts": [{"name": "data", "mountPath": "/bitnami/etcd"}, *mounts],
         **_ready("/health", 2379),
     }
     pod = {"containers": [etcd], "securityContext": {"runAsUser": 1001, "fsGroup": 1001}, "enableServiceLinks": False}
-    old.create(pod).enable_auth(CHART_PASSWORD)
+    old.create(pod | {"volumes": volumes}).enable_auth(CHART_PASSWORD)
     old.access = Access(password=CHART_PASSWORD)
     return old
 
