@@ -74,6 +74,8 @@ def _merge(base: Json, patch: Json, depth: int) -> _Object:
     base = {} if patch.get("$patch") == "replace" else base
     merged = base if isinstance(base, _Object) else _Object(base)
     for key, value in patch.items():
+        if key == "containers" and value is None:  # Go programs write this for a template that names none
+            continue
         old: Any = merged.get(key)
         if key == "$patch" or value is None or (isinstance(value, dict) and value.get("$patch") == "delete"):
             merged.pop(key, None)

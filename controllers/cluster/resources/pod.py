@@ -1,5 +1,7 @@
 """The members' Pod template."""
 
+import math
+
 from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.names import (
@@ -56,6 +58,7 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     try:
         spec = strategic_merge(ours, cluster.spec.pod_template.spec)
         etcd, gate = _guarded(spec, ours, "containers", "etcd"), _guarded(spec, ours, "initContainers", "gate")
+        spec["initContainers"] = _in_order(spec["initContainers"], cluster.spec.pod_template.spec)
         own_data = [volume for volume in ours["volumes"] if volume["name"] == record.claim]
         if [volume for volume in spec["volumes"] if volume.get("name") == record.claim] != own_data:
             raise SpecError("spec.podTemplate.spec.volumes", f"the volume `{record.claim}` comes from spec.storage")
@@ -73,6 +76,12 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     metadata["annotations"] |= {TEMPLATE: record.template, GATE_IMAGE: record.wanted_gate_image, MADE_FOR: cluster.name}
     metadata["annotations"] |= trust_annotation(credentials)
     return {"metadata": outside_mesh(metadata) if record.outside_mesh else metadata, "spec": spec}
+
+
+def _in_order(init_containers: list[Json], template: Json) -> list[Json]:
+    """The gate runs last unless the template gives it a place, because another may have to prepare the volume."""
+    places = {container.get("name"): place for place, container in enumerate(template.get("initContainers", []))}
+    return sorted(init_containers, key=lambda container: places.get(container.get("name"), math.inf))
 
 
 def _guarded(merged: Json, ours: Json, kind: str, name: str) -> Json:

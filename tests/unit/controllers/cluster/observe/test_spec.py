@@ -171,3 +171,20 @@ def test_the_long_form_of_storage():
 def test_the_budget_is_the_quorum(size, available):
     found = budget(cluster(), RECORD.model_copy(update={"size": size}))
     assert found["spec"]["minAvailable"] == available
+
+
+def test_null_containers_from_the_aenix_webhook_mean_none():
+    template = {"spec": {"containers": None}}
+    assert pod_template(cluster(podTemplate=template), RECORD, Credentials()) == pod_template(
+        cluster(), RECORD, Credentials()
+    )
+    assert desired(podTemplate=template).config == desired().config
+
+
+@pytest.mark.parametrize(
+    ("listed", "order"), [("a b", "a b gate"), ("b gate a", "b gate a"), ("gate a", "gate a"), ("", "gate")]
+)
+def test_init_containers_run_in_the_order_of_the_template(listed, order):
+    template = {"spec": {"initContainers": [{"name": name} for name in listed.split()]}}
+    spec = pod_template(cluster(podTemplate=template), RECORD, Credentials())["spec"]
+    assert [container["name"] for container in spec["initContainers"]] == order.split()
