@@ -36,16 +36,18 @@ class Gate:
         self._tools = tools
         self._failure = _Failure()
         self._position: tuple[int, int] | None = None
-        self._joined: Permit | None = None
 
     def attempt(self, config: GateConfig, permit: Permit | None) -> GateStatus | None:
         """Returns None when the member may start, and otherwise what the gate has found."""
-        volume, current = self._volume, DataDirMarker(config.lineage, config.epoch)
+        volume = self._volume
+        current = DataDirMarker(config.lineage, config.epoch)
         if config.epoch and read_marker(volume.staged) == current:
             volume.swap()
         if self._name in config.adopting.split(",") and self._holds_unmarked_own_data():
             write_marker(volume.data, current)
-        disk, marker, route_fault = volume.contents(), read_marker(volume.data), None
+        disk = volume.contents()
+        marker = read_marker(volume.data)
+        route_fault = None
         if disk == "empty" and any(old.is_foreign_to(current) for old in volume.set_aside()):
             disk = "foreign"
         other_cluster = self._other_cluster(config) if disk == "data" else ""
@@ -56,7 +58,6 @@ class Gate:
             may_join = disk == "empty" and permit and (permit.source, permit.epoch) == ("join", config.epoch)
             if permit and may_join and (route_fault := self._route_fault(permit)) is None:
                 volume.start_empty(current)
-                self._joined = permit
                 return None
         foreign = disk == "foreign" or (disk == "data" and marker and marker.is_foreign_to(current))
         if permit and permit.epoch == config.next_epoch and not foreign:
@@ -86,13 +87,6 @@ class Gate:
             adoptable=adoptable,
             series=volume.series() if adoptable else "",
         )
-
-    def finish(self) -> None:
-        """What is left to do once the member may start."""
-        if self._joined and self._joined.client_url:
-            from agent.catch_up import catch_up
-
-            catch_up(self._volume, self._name, self._joined)
 
     def _holds_unmarked_own_data(self) -> bool:
         volume = self._volume
@@ -147,17 +141,16 @@ def _serve(latest: list[GateStatus]) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # PID 1 has no default handler for it
-    name, uid, namespace = os.environ["POD_NAME"], os.environ["POD_UID"], os.environ.get("MEMBER_NAMESPACE", "")
+    name = os.environ["POD_NAME"]
     volume = Volume(Path(VOLUME_PATH))
-    gate = Gate(volume, name, uid, PodTools(volume, name, Path(SEED_PATH)), namespace)
+    tools = PodTools(volume, name, Path(SEED_PATH))
+    gate = Gate(volume, name, os.environ["POD_UID"], tools, os.environ.get("MEMBER_NAMESPACE", ""))
     latest: list[GateStatus] = []
     while True:
         config = GateConfig.decode(Path(CONFIG_PATH, "orders").read_text())
         permit = Path(PERMIT_PATH, "permit").read_text()
         status = gate.attempt(config, Permit.decode(permit) if permit else None)
         if status is None:
-            latest.clear()  # the volume is about to be empty no more
-            gate.finish()
             print(f"etcd may start, in epoch {config.epoch}.", flush=True)
             return
         if latest != [status]:

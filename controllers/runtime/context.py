@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -136,17 +135,20 @@ class Context:
         self.cluster = Cluster(found)
 
     async def children(self, kind: str) -> list[Json]:
-        async def fetch() -> bytes:
-            return _pack(await self.kube.list(kind, self.cluster.namespace, self.cluster.selector))
+        """The cache holds them as text, which takes a quarter of the memory and gives each caller a copy."""
 
-        return _unpack(await self.read(kind, fetch))
+        async def fetch() -> str:
+            return json.dumps(await self.kube.list(kind, self.cluster.namespace, self.cluster.selector))
+
+        children: list[Json] = json.loads(await self.read(kind, fetch))
+        return children
 
     def wrote(self, kind: str, reply: Json | None) -> None:
         """Puts the reply to a write into the cached list of that kind. Without a reply, the kind is read again."""
         listed = self.reads.get(kind)
         if reply and listed:
-            others = (child for child in _unpack(listed) if child["metadata"]["name"] != reply["metadata"]["name"])
-            self.reads[kind] = _pack([*others, reply])
+            others = (child for child in json.loads(listed) if child["metadata"]["name"] != reply["metadata"]["name"])
+            self.reads[kind] = json.dumps([*others, reply])
         else:
             self.forget(kind)
 
@@ -209,16 +211,6 @@ class Context:
             where = {"cluster": f"{self.cluster.namespace}/{self.cluster.name}", "controller": self.owner.name}
             decision = f"{type(action).__name__}. {getattr(action, 'why', '')}" if action else "nothing to do."
             report.log.debug(f"Decided: {decision}".strip(), extra=where | {"observed": facts()})
-
-
-def _pack(children: list[Json]) -> bytes:
-    """Compressed, a cached list takes a fraction of the memory."""
-    return zlib.compress(json.dumps(children).encode(), 1)
-
-
-def _unpack(packed: bytes) -> list[Json]:
-    children: list[Json] = json.loads(zlib.decompress(packed))
-    return children
 
 
 class ClusterGone(Exception):

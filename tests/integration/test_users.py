@@ -63,7 +63,7 @@ async def rights(root, name, password):
             key = f"/{prefix}/key".encode()
             for verb, request in (("read", rpc.RangeRequest(key=key)), ("write", rpc.PutRequest(key=key))):
                 with suppress(LoginRefused):
-                    await root._call(request, rpc.RangeResponse if verb == "read" else rpc.PutResponse, 5, login)
+                    await root.channel.call(request, rpc.RangeResponse if verb == "read" else rpc.PutResponse, 5, login)
                     found.add(f"{verb} {prefix}")
     return found
 

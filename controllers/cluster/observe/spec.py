@@ -113,7 +113,6 @@ def read_spec(
         volume_size=size,
         quota=int(options.get("quota-backend-bytes", 0)),
         signs_tokens=options.get("auth-token", "").startswith("jwt"),
-        restricts_peers=bool(re.search(r"(?i)peer|cipher|tls[-_]m", json.dumps([options, pod]))),
         bootstrap=source,
         origin=_origin(cluster),
     )

@@ -1,8 +1,5 @@
 """Growing and shrinking, one member at a time. Whoever is missing joins before anyone leaves."""
 
-from dataclasses import replace
-
-from common.etcd.versions import Version
 from common.gate import Permit
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import Action, AddLearner, PromoteLearner, SetPermits, Wait
@@ -65,31 +62,13 @@ def _add(desired: DesiredState, observed: ObservedState, joiner: Member) -> Acti
     if observed.has_foreign_data(joiner):
         return wait_for(observed, [joiner], "ForeignVolume")
     # etcd itself refuses a new member while a voter is down.
-    late = [voter for voter in observed.voters if not voter.healthy] + (
-        [] if _is_empty(desired, observed, joiner) else [joiner]
-    )
-    why, url = f"Adding {joiner.name} as a learner.", observed.record.peer_tls.url(desired.peer_urls[joiner.ordinal])
-    peers, permit = peers_of(observed, joiner), _permit(desired, observed, joiner, url)
-    return wait_for(observed, late) or AddLearner(why, joiner.ordinal, url, peers, permit, lease=Priority.ROUTINE)
-
-
-def _permit(desired: DesiredState, observed: ObservedState, joiner: Member, url: str) -> Permit:
-    permit = Permit(observed.record.epoch, "join")
-    if external := [member.peer for member in observed.external_members if member.peer]:
-        return replace(permit, external_peers=",".join(f"{peer.id:x}={peer.url}" for peer in external))
-    if desired.restricts_peers:  # the gate's own etcd would not
-        return permit
-    series, members = Version.parse(observed.record.version).series, f"{joiner.name}={url}{peers_of(observed, joiner)}"
-    return replace(permit, series=series, founders=members, client_url=joiner.identity.client_url)
-
-
-def _is_empty(desired: DesiredState, observed: ObservedState, joiner: Member) -> bool:
-    """A new volume is known to be empty before the gate says so. A permit that is there first saves two seconds."""
-    pod, pvc = joiner.pod, joiner.pvc
-    if not pod or pod.terminating:
-        return False
-    if joiner.gate:
-        return joiner.gate.disk == "empty"
-    is_new = (pvc.provisioned and not (pvc.mounted_before or pvc.deleting)) if pvc else not desired.persistent
-    is_coming = pod.stage == "pending" and joiner.node and joiner.node.ready and not (pod.reason or pod.was_ready)
-    return bool(is_new and is_coming and not outdated(observed, joiner))
+    late = [voter for voter in observed.voters if not voter.healthy]
+    if not (joiner.gate and joiner.gate.disk == "empty"):
+        late.append(joiner)
+    if late:
+        return wait_for(observed, late)
+    url = observed.record.peer_tls.url(desired.peer_urls[joiner.ordinal])
+    external = [member.peer for member in observed.external_members if member.peer]
+    permit = Permit(observed.record.epoch, "join", external_peers=",".join(f"{p.id:x}={p.url}" for p in external))
+    why = f"Adding {joiner.name} as a learner."
+    return AddLearner(why, joiner.ordinal, url, peers_of(observed, joiner), permit, lease=Priority.ROUTINE)
