@@ -1,6 +1,7 @@
 """What the cluster controller and a member's start gate tell each other.
 
-A gate can be older than the operator, so fields are only ever added, and unknown ones are ignored.
+A serving Pod keeps the gate that it was made with, and runs it again after a reboot. So `GateConfig` only ever gains
+fields, and unknown ones are ignored. Any other older gate is replaced.
 It runs before every start of a member, so nothing here is slow to import.
 """
 

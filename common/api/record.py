@@ -23,12 +23,8 @@ MEMBER_OPTION = "--member"
 """These two may follow the point in a restore request."""
 _HELD = "0-held"  # an epoch that never begins
 Source = Literal["empty", "backup", "survivor"]
-
-
-class Stored(Model):
-    """Keeps the fields that a later release has added, so that a rollback of the operator loses none."""
-
-    model_config = ConfigDict(extra="allow")
+_HAD_MORE_KEYS = ConfigDict(json_schema_extra={"x-kubernetes-preserve-unknown-fields": True})
+"""Format 1 had more keys here. The API server must not drop them from status before the record is migrated."""
 
 
 class Phase(StrEnum):
@@ -63,7 +59,7 @@ class PeerTls(NamedTuple):
         return f"{self.scheme}://{address_of(other)}"
 
 
-class Inherited(Stored):
+class Inherited(Model):
     claim: str = Field("", max_length=63, pattern=r"^[-a-z0-9]*$")
     """The name of the claim template. It is empty on emptyDir."""
     size: str = ""
@@ -76,7 +72,7 @@ class Inherited(Stored):
     """The user who owns the files. 0 is root."""
 
 
-class Join(Stored):
+class Join(Model):
     cluster_id: str = Field(alias="clusterID", pattern=r"^[0-9a-f]{1,16}$")
     """The cluster that was joined."""
     serving: bool = False
@@ -87,7 +83,7 @@ class Join(Stored):
     """The source was last seen with a membership that has none of our members, and the operator did not remove them."""
 
 
-class MemberIdentity(Stored):
+class MemberIdentity(Model):
     name: str
     """The member's name, which is also its Pod's."""
     id: str = ""
@@ -100,7 +96,9 @@ class MemberIdentity(Stored):
     """The PVC that holds its data."""
 
 
-class Swap(Stored):
+class Swap(Model):
+    model_config = _HAD_MORE_KEYS
+
     epoch: str
     """The epoch that begins when every gate has built its directory."""
     source: Source
@@ -119,18 +117,16 @@ class Swap(Stored):
     """The cluster was serving then."""
     progress: int = 0
     """The furthest that the members have been seen to get."""
-    gate_image: str = ""
-    """The image that has verified the backup. The gates build with it, and keep it if the epoch begins."""
 
 
-class Seal(Stored):
+class Seal(Model):
     id: str
     """Tells this request from any other."""
     since: datetime
     """When it was made."""
 
 
-class Beginning(Stored):
+class Beginning(Model):
     source: Source
     """What the data was built from."""
     time: datetime
@@ -174,7 +170,9 @@ class RestoreStatus(Model):
         return self.phase in ("Preparing", "Restoring")
 
 
-class Restore(RestoreStatus, Stored):
+class Restore(RestoreStatus):
+    model_config = _HAD_MORE_KEYS
+
     id: str
     """Tells this restore from any other."""
     point: str
@@ -205,7 +203,9 @@ class Restore(RestoreStatus, Stored):
         return PointOptions.parse(self.point).point.lower() == "survivor"
 
 
-class Record(Stored):
+class Record(Model):
+    model_config = _HAD_MORE_KEYS
+
     format: int = FORMAT
     """Rises only when an older operator must not act on the record. Absent means 1."""
     serial: int = 0
@@ -225,7 +225,7 @@ class Record(Stored):
     voters: list[int] = Field(default_factory=list)
     """The voters' ordinals, as last seen."""
     members: list[MemberIdentity] = Field(default_factory=list)
-    """The voters' identities, as last seen. The copy in status leaves them out."""
+    """The voters' identities, as last seen."""
     size: int = 0
     """How many Pods the membership needs."""
     asleep: bool = False
@@ -249,7 +249,7 @@ class Record(Stored):
     peer_certificate: Literal["", "Secret", "SelfSigned"] = ""
     """What new Pods show their peers, unless the scheme implies it: https a Secret's certificate, and http none."""
     tls: Tls = Tls()
-    """The Secrets that members need. The copy in status has only those that the spec no longer names."""
+    """The Secrets that members need, also those that the spec no longer names."""
     unmanaged: Literal["", "External", "Aenix"] = ""
     """Someone else runs the members. Status then has the only copy of the record."""
     adopting: list[str] = Field(default_factory=list)
@@ -263,7 +263,7 @@ class Record(Stored):
     template: str = ""
     """A hash of all that a member must restart for."""
     gate_image: str = ""
-    """The gate's image. It moves only along with a rollout or a restore."""
+    """The image that the gates of new Pods run. It follows the operator's, and restarts no member."""
     pod_user: int = Field(0, ge=0, le=2**31 - 1)
     """The user that the namespace assigns to Pods, as on OpenShift. 0 stands for the operator's default."""
     pod_group: int = Field(0, ge=0, le=2**31 - 1)
@@ -350,18 +350,10 @@ class Record(Stored):
         pvc = f"{self.claim}-{declared.name}"
         return identity if (identity := recorded or declared).pvc == pvc else identity.model_copy(update={"pvc": pvc})
 
-    def for_status(self, declared: Tls) -> Self:
-        """Helm updates no CRD, and under one that lacks these fields every write of status would be refused."""
-        return self.model_copy(update={"members": [], "outside_mesh": False, "tls": self.tls.only(*declared.lacking)})
-
     @property
     def next_epoch(self) -> str:
         """The epoch that is being prepared. While there is one, no gate lets its member start."""
         return self.swap.epoch if self.swap else _HELD if self.copied_from else ""
-
-    @property
-    def wanted_gate_image(self) -> str:
-        return (self.swap and self.swap.gate_image) or self.gate_image
 
     @property
     def has_open_restore(self) -> bool:

@@ -72,8 +72,9 @@ def fields(cluster: Cluster, desired: DesiredState, observed: ObservedState, act
     )
     if desired.external:
         return status
-    if not observed.aenix:  # or status has the only copy, which this pass may just have changed
-        status |= Status(record=record.for_status(cluster.spec.security.tls))
+    # Before an adoption status has the only copy, which this pass may just have changed.
+    if not (observed.aenix or observed.unreadable_record):
+        status |= Status(record=record)
     return status | Status(
         service_name=cluster.service_name,
         etcd=Reference(api_version="apps/v1", kind="StatefulSet", name=cluster.name),

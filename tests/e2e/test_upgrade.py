@@ -29,7 +29,7 @@ def old_image(request):
 def test_an_upgrade_restarts_nothing_repeats_nothing_and_keeps_every_point(old_image, new_namespace):
     *stories, under_way = (
         story(EtcdCluster(new_namespace(), story.__name__), old_image)
-        for story in (plain, locked, hibernated, pinned, restoring)
+        for story in (plain, locked, hibernated, restoring)
     )
     go_on(*stories, under_way)
 
@@ -60,7 +60,7 @@ def plain(cluster, old_image):
     with cluster.writing():
         cluster.patch(replicas=4, **crons).settled()
         wait(lambda: backups(cluster, "schedule") and cluster.status["defrag"]["lastSuccessTime"] > before)
-    assert gates(cluster) == [old_image] * 4
+    assert [image == old_image for image in gates(cluster)] == [True, True, True, False]
     assert traces(cluster)["processes"].items() > processes.items()
 
     cluster.patch(replicas=3, backup={"suspend": True}, defrag={"suspend": True}).settled()
@@ -113,18 +113,6 @@ def hibernated(cluster, old_image):
     assert (contents(cluster.patch(replicas=1).settled()), cluster.status["clusterID"]) == before
 
 
-def pinned(cluster, old_image):
-    keys, template = new_keys(), {"spec": {"initContainers": [{"name": "gate", "image": old_image}]}}
-    cluster.apply(replicas=1, podTemplate=template, backup=continuous(cluster, keys)).settled()
-    archive = Archive(cluster, keys)
-    point = archive.log(cluster.put("kept"))
-    archive.log(cluster.delete("kept"))
-    yield from undisturbed(cluster, archive)
-
-    archive.restore(point)
-    assert gates(cluster) == [old_image]
-
-
 def restoring(cluster, old_image):
     """It has two more pauses: before its restore is requested, and while that stands still after the upgrade."""
     archive = Archive(cluster.apply(replicas=2, backup={"s3": cluster.s3()}).settled())
@@ -141,7 +129,7 @@ def restoring(cluster, old_image):
     yield
     done = cluster.finished("restore", name)
     assert (done["phase"], done["backup"]) == ("Succeeded", name), done
-    assert gates(cluster.settled()) == [old_image] * 2
+    assert old_image not in gates(cluster.settled())
     assert contents(cluster).keys == archive.points[name] and contents(cluster).revision > served
     cluster.assert_members_agree()
     assert [backup["name"] for backup in backups(cluster, "safety")] == [done["safetyBackup"]]

@@ -116,6 +116,7 @@ class World:
         self.safety_backups, self.watched_since = True, self.now
         self.sealed, self.seals, self.empty_folder = None, True, ""
         self.lost_lineage = ""
+        self.lost_images = set()
 
     # etcd
 
@@ -233,7 +234,7 @@ class World:
             self.volumes.setdefault(ordinal, Volume(applied.storage_class, size, is_new=True))
             version = Version.parse(applied.version)
             pod = Pod(applied.template, version, self.applied_config == BROKEN, gate_config(self.record), self.now)
-            pod.config, pod.gate_image, pod.synced = self.applied_config, applied.wanted_gate_image, self.now
+            pod.config, pod.gate_image, pod.synced = self.applied_config, applied.gate_image, self.now
             pod.peer_tls = applied.peer_tls
             pod.gate_image += "@mutated" * self.mutates
             self.pods[ordinal] = replace(pod, stage="unscheduled") if self._has_no_node(ordinal) else pod
@@ -248,7 +249,7 @@ class World:
             pod.gate_config, pod.synced = gate_config(self.record), self.now
         if pod.stage == "unscheduled":
             pod.stage = "unscheduled" if self._has_no_node(ordinal) else "pending"
-        elif pod.stage == "pending" and ordinal in self.unattachable:
+        elif pod.stage == "pending" and (ordinal in self.unattachable or pod.gate_image in self.lost_images):
             pass
         elif pod.stage == "pending" and pod.gate_crashed and self.now < pod.gate_crashed + timedelta(minutes=5):
             pass  # the kubelet's longest backoff
@@ -386,6 +387,7 @@ class World:
         sidecar = pod.config in (UNREADY, FLAPPING) and self.up(ordinal) and self.has_quorum
         return {
             "gate_image": pod.gate_image,
+            **({"reason": "ImagePullFailed"} if pod.stage == "pending" and pod.gate_image in self.lost_images else {}),
             "peer_tls": pod.peer_tls,
             "peers": pod.peers,
             "staging": {pod.staging[0]: "running" if self.now < pod.staging[1] else "terminated"}

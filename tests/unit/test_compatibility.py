@@ -20,6 +20,8 @@ TIGHTENED = [
     "status.prepared.lineage is gone",
     "status.prepared.safety* is gone",
     "status.record.parent is gone",
+    "status.record.swap.gateImage is gone",
+    "status.record.*: x-kubernetes-preserve-unknown-fields is gone",
     "status.record.restore.lineage is gone",
     "status.record.restore.safetyRound is gone",
 ]

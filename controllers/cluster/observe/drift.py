@@ -35,8 +35,7 @@ def list_safeguards(ctx: Context, inventory: Inventory, observed: ObservedState)
     writes = Writes(ctx.clock, ctx.state(Outcomes))
     # The spec is read with what status says was inherited.
     if observed.record.inherited != cluster.status.record.inherited and not observed.unreadable_record:
-        copy = observed.record.for_status(cluster.spec.security.tls)
-        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=copy))))
+        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=observed.record))))
     if cluster.spec.storage.when_deleted == "Delete" or observed.aenix:
         return writes
     # With our owner reference, a PVC would go with the EtcdCluster.
@@ -72,8 +71,8 @@ def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, sta
         if faults := invalid(part, given):
             writes.blockers.append(Blocker("InvalidSpec", f"{field}: {min(faults.values())}."))
     # Before there is data, the report at the end of the pass will do.
-    if record.epoch and cluster.status.record != (copy := record.for_status(cluster.spec.security.tls)):
-        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=copy))))
+    if record.epoch and cluster.status.record != record:
+        writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=record))))
     for member in observed.members:
         for found, patch in _member_patches(ctx, inventory, observed, member):
             if patch:

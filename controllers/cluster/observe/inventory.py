@@ -134,6 +134,7 @@ class Inventory:
 
 
 def _newest(copies: Iterable[Record]) -> Record:
+    """In format 1, the copy in status left out the members and more."""
     return max(copies, key=lambda copy: (copy.serial, bool(copy.members)), default=Record())
 
 

@@ -112,6 +112,13 @@ def may_delete_pod(desired: DesiredState, member: Member) -> bool:
     return keeps_data or has_no_data
 
 
+def may_delete_waiting_pod(desired: DesiredState, member: Member) -> bool:
+    """Its gate may vouch for an emptyDir. Data that is staged there may be the present epoch's already."""
+    gate = member.gate
+    is_blank = not desired.persistent and gate is not None and gate.disk == "empty" and not gate.staged
+    return is_blank or may_delete_pod(desired, member)
+
+
 def may_stop_all(desired: DesiredState, observed: ObservedState) -> bool:
     return desired.persistent and not voters_losing_pvc(observed)
 

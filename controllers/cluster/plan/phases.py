@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from common.api.record import Phase
-from controllers.cluster.plan import deletions, hibernation, record_updates, requests
+from controllers.cluster.plan import deletions, gates, hibernation, record_updates, requests
 from controllers.cluster.plan.actions import Action
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.membership import healing, outage, sizing
@@ -17,7 +17,8 @@ from controllers.cluster.plan.swap.stages import Stages
 
 def _new(desired: DesiredState, observed: ObservedState) -> Action | None:
     return (
-        bootstrap.recover_record(desired, observed)
+        gates.renew(desired, observed)
+        or bootstrap.recover_record(desired, observed)
         or requests.take(desired, observed)
         or restore.wait_for_preparation(desired, observed)
         or bootstrap.begin(desired, observed)
@@ -27,7 +28,8 @@ def _new(desired: DesiredState, observed: ObservedState) -> Action | None:
 def _bootstrapping(desired: DesiredState, observed: ObservedState) -> Action | None:
     stages = Stages(desired, observed)
     return (
-        bootstrap.recover_record(desired, observed)
+        gates.renew(desired, observed)
+        or bootstrap.recover_record(desired, observed)
         or requests.take(desired, observed)
         or stages.notice_begun_epoch()
         or bootstrap.follow_source(desired, observed)
@@ -42,7 +44,9 @@ def _restoring(desired: DesiredState, observed: ObservedState) -> Action | None:
         requests.take(desired, observed)
         or stages.notice_begun_epoch()
         or stages.restart_if_outdated()
-        or deadline.limit(desired, observed, stages.swap, stages.passed_over, stages.advance())
+        or deadline.limit(
+            desired, observed, stages.swap, stages.passed_over, gates.renew(desired, observed) or stages.advance()
+        )
     )
 
 

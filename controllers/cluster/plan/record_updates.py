@@ -58,8 +58,6 @@ def update_template_hash(desired: DesiredState, observed: ObservedState) -> Save
     record = observed.record
     parts = [desired.config, record.version, record.image, default_quota(record), record.restart]
     template = digest([*parts, record.peer_tls] if record.peer_certificate else parts)
-    if template == record.template and record.epoch:
-        return None
     return save(record, template=template, gate_image=desired.gate_image)
 
 

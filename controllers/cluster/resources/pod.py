@@ -73,7 +73,7 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     gate.setdefault("resources", etcd["resources"])  # it runs before etcd, so this adds nothing to the Pod's
     metadata = live_metadata(cluster)
     metadata["labels"] |= {SERVING: "true"}
-    metadata["annotations"] |= {TEMPLATE: record.template, GATE_IMAGE: record.wanted_gate_image, MADE_FOR: cluster.name}
+    metadata["annotations"] |= {TEMPLATE: record.template, GATE_IMAGE: record.gate_image, MADE_FOR: cluster.name}
     metadata["annotations"] |= trust_annotation(credentials)
     return {"metadata": outside_mesh(metadata) if record.outside_mesh else metadata, "spec": spec}
 
@@ -129,7 +129,7 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
     paths = {"gate-orders": CONFIG_PATH, "gate-permit": PERMIT_PATH, "gate-seed": SEED_PATH}
     gate = {
         "name": "gate",
-        "image": record.wanted_gate_image,
+        "image": record.gate_image,
         "command": ["python", "-m", "agent.gate"],
         "env": [
             _field("POD_NAME", "metadata.name"),

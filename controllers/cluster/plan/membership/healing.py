@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from common.kube.lease import Priority
-from controllers.cluster.plan import deletions
+from controllers.cluster.plan import deletions, gates
 from controllers.cluster.plan.actions import Action, DeletePVC, DisarmAlarm, RestartPods, SetPermits, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member, Pod
@@ -25,7 +25,12 @@ _READINESS_LAG = timedelta(minutes=1)  # a Pod on a dead node stays ready for up
 
 def heal_pods(desired: DesiredState, observed: ObservedState) -> Action | None:
     """Repairs Pods and permits. None of this needs a quorum."""
-    return _restart_gates(desired, observed) or _withdraw_permits(observed) or _restart_unhealthy(desired, observed)
+    return (
+        gates.renew(desired, observed)
+        or _restart_gates(desired, observed)
+        or _withdraw_permits(observed)
+        or _restart_unhealthy(desired, observed)
+    )
 
 
 def _restart_gates(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -35,9 +40,7 @@ def _restart_gates(desired: DesiredState, observed: ObservedState) -> Action | N
             continue
         if not deletions.may_delete_pod(desired, member):
             continue
-        failed = pod.gate_exit and pod.permit and pod.permit.source != "join"
-        other_image = pod.gate_image not in ("", observed.record.gate_image) and not outdated(observed, member)
-        if failed or (other_image and pod.reason and pod.stage == "pending" and not observed.stuck_template):
+        if pod.gate_exit and pod.permit and pod.permit.source != "join":
             why = f"Restarting {member.name}, whose gate has failed."
             return RestartPods(why, (member.ordinal,), lease=Priority.URGENT)
     return None
@@ -126,11 +129,18 @@ def _removal_reason(desired: DesiredState, observed: ObservedState, member: Memb
         return "it is no longer wanted"
     if why := replacement_reason(desired, observed, member):
         return why
+    if not desired.persistent and _cannot_run_old_gate(observed, member):
+        return "the image of an earlier operator keeps its Pod from starting, and an emptyDir does not outlive a Pod"
     if why := _void_learner_reason(desired, observed, member):
         return why
     if (node := member.volume_node) and node.retired:
         return f"its volume is on the node {node.name}, which {node.retired}"
     return f"it has been unreachable for over {desired.replace_after}" if _overdue(desired, observed, member) else ""
+
+
+def _cannot_run_old_gate(observed: ObservedState, member: Member) -> bool:
+    """One that does run passes the member's data as soon as it has the present configuration."""
+    return gates.waits_at_old_gate(observed, member) and observed.is_stuck(member)
 
 
 def _void_learner_reason(desired: DesiredState, observed: ObservedState, member: Member) -> str:
@@ -182,7 +192,7 @@ def _leftover_reason(observed: ObservedState, member: Member) -> str:
     retired = member.volume_node and member.volume_node.retired
     if pod and pod.stage == "unscheduled" and pvc and (pvc.mounted_before or retired):
         return "no node can use its volume"
-    if not pvc and outdated(observed, member):
+    if not pvc and (outdated(observed, member) or gates.waits_at_old_gate(observed, member)):
         return "its Pod is outdated"
     if pvc and is_too_small(observed, pvc) and not observed.stuck_template:
         return f"its volume is smaller than {observed.record.volume_size}"  # the data may not fit

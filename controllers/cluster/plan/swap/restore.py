@@ -228,10 +228,9 @@ def begin_swap(
     swap = staging.new_swap(desired, observed, source, initial_members)
     restore = restore and restore.model_copy(update={"staging": None})  # another attempt gets another epoch
     if record.epoch:
-        # Only a gate with the Job's own code is sure to build the same bytes. A survivor needs no new image.
-        gate_image = desired.gate_image if source == "backup" else ""
-        started, served = (record.swap.started, record.swap.served) if record.swap else (swap.since, observed.may_serve)
-        swap = swap.model_copy(update={"started": started, "served": served, "gate_image": gate_image})
+        started = record.swap.started if record.swap else swap.since
+        served = record.swap.served if record.swap else observed.may_serve
+        swap = swap.model_copy(update={"started": started, "served": served})
     why = {
         "empty": "Bootstrapping an empty cluster.",
         "backup": "The backup is verified. Stopping the members to give them its data.",

@@ -12,6 +12,7 @@ from common.kube.lease import Priority
 from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import STOP_SECONDS, Action, DeletePVC, RestartPods, SetPermits, Wait, save
 from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.gates import waits_at_old_gate
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import (
     initial_ordinals,
@@ -32,7 +33,10 @@ _SCHEDULING = timedelta(minutes=2)
 class Stages:
     def __init__(self, desired: DesiredState, observed: ObservedState) -> None:
         assert observed.record.swap
-        self.desired, self.observed, self.record, self.swap = desired, observed, observed.record, observed.record.swap
+        self.desired = desired
+        self.observed = observed
+        self.record = observed.record
+        self.swap = observed.record.swap
         self.initial_members = [observed.member(ordinal) for ordinal in self.swap.initial_members]
         absent = (member for member in observed.members if is_absent(desired, observed, member))
         self.passed_over = [member for member in absent if member not in self.initial_members]
@@ -91,12 +95,9 @@ class Stages:
     def _must_stop(self, member: Member) -> bool:
         if not (pod := member.pod) or pod.terminating:
             return False
-        # The Pod of an earlier release does not say which gate it was given.
-        other_gate = pod.gate_image != self.record.wanted_gate_image and bool(pod.gate_image or self.swap.gate_image)
         # A stalled Pod that the swap skips must not start later with the configuration from before the swap.
         stale = self._is_stalled(member) and not (self.swap.started and pod.created >= self.swap.started)
-        needs_update = outdated(self.observed, member) or (other_gate and not self.observed.stuck_template)
-        return pod.past_gate or stale or needs_update
+        return pod.past_gate or stale or outdated(self.observed, member) or waits_at_old_gate(self.observed, member)
 
     def _is_stalled(self, member: Member) -> bool:
         """It has a node, but its gate does not start, as when its disk is gone. The new epoch can do without it."""
@@ -121,9 +122,7 @@ class Stages:
             return False
         if member.gate:
             return self.observed.gate_is_current(member) and not self.observed.has_foreign_data(member)
-        # A permit that is there before the gate saves a round through the kubelet. An older gate may not keep off
-        # another cluster's data by itself.
-        return pod.gate_image == self.desired.gate_image
+        return True  # a permit that is there before the gate spares the outage a round through the kubelet
 
     def _wait_until_stopped(self) -> Action | None:
         """Stopped means that the kubelet said so. A Pod on an unreachable node may still serve."""
@@ -195,7 +194,6 @@ class Stages:
             handled=record.handled
             if record.epoch
             else record.requests.add("bootstrap", self.desired.bootstrap_request),
-            gate_image=record.wanted_gate_image,
             settled=False,
             auth=False,
             copied_from="",

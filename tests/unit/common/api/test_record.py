@@ -9,8 +9,7 @@ from common.api.cluster import Cluster
 from common.api.record import Record
 from controllers.cluster.observe.inventory import Inventory
 from controllers.cluster.plan import plan
-from controllers.cluster.plan.actions import save
-from controllers.cluster.resources.config_map import RECORD, encode, stored_record
+from controllers.cluster.resources.config_map import RECORD
 from tests.support.stories import running
 
 CLUSTER = Cluster({"metadata": {"name": "main", "namespace": "team", "uid": "1"}, "spec": {}})
@@ -20,12 +19,6 @@ SWAP = {"epoch": "2-b", "source": "backup", "since": "2030-01-01T00:00:00Z"}
 def holder(record, kind="ConfigMap", name="main-cluster-state"):
     text = record if isinstance(record, str) else json.dumps(record)
     return {"kind": kind, "metadata": {"name": name, "annotations": {RECORD: text}}}
-
-
-def test_a_rewrite_keeps_the_fields_of_a_later_release_at_every_depth():
-    later = {"serial": 4, "new": [1], "swap": SWAP | {"new": {}}, "restore": {"id": "a", "point": "b", "new": 0}}
-    rewritten = save(stored_record(holder(later)), size=3).record
-    assert json.loads(encode(rewritten)) == later | {"size": 3, "format": 1}
 
 
 @pytest.mark.parametrize("place", [(), ("PersistentVolumeClaim", "data-main-1")])

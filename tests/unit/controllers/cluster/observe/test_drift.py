@@ -9,7 +9,6 @@ import pytest
 
 from common.api.cluster import Cluster
 from common.api.record import Inherited, MemberIdentity
-from common.api.spec import Tls
 from common.errors import SpecError
 from common.kube.credentials import Credentials
 from common.kube.errors import kube_error
@@ -51,7 +50,7 @@ class Namespace:
         return found
 
     async def sync(self, record=RECORD, **spec):
-        cluster = Cluster({"metadata": METADATA, "spec": spec, "status": {"record": record.for_status(Tls()).dump()}})
+        cluster = Cluster({"metadata": METADATA, "spec": spec, "status": {"record": record.dump()}})
         delete = AsyncMock(
             side_effect=lambda found: self.objects.pop((found["kind"], found["metadata"]["name"])) and None
         )

@@ -126,12 +126,6 @@ def test_peer_tls_that_cannot_change_is_not_called_synchronized():
     assert "m-1 has the peer URL http://elsewhere" in until(world, "ForeignMember").why
 
 
-def test_a_secret_that_means_nothing_stays_out_of_status():
-    world = World(Random(0), tls=(tls := Tls(server_trusted_ca_secret="ca")))
-    world.run()
-    assert "tls" not in world.record.for_status(tls).dump()
-
-
 def test_a_cutover_removes_a_dead_member_and_one_that_adds_itself_again():
     world = Joined(Random(0), replicas=5)
     until(world, "AwaitingCutover")

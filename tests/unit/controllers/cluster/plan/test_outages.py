@@ -110,17 +110,6 @@ def test_stopped_empty_dirs_go_on_without_the_request_as_nothing_else_is_left():
     assert world.record.restore.phase == "Succeeded"
 
 
-def test_a_restore_moves_the_gates_to_the_jobs_image_unless_it_is_given_up():
-    world = running(gate_image="old")
-    ask(world, gate_image="new")
-    world.crashing = {1}
-    serves_again(restoring(world))
-    assert world.record.gate_image == "old"
-    world.crashing = set()
-    serves_again(restoring(world, "latest#2"))
-    assert {world.record.gate_image, *(pod.gate_image for pod in world.pods.values())} == {"new"}
-
-
 @pytest.mark.parametrize("point", ["latest", "latest --skip-safety-backup #1"])
 def test_a_serving_cluster_is_swapped_without_a_safety_backup_only_on_request(point):
     world = running()

@@ -51,18 +51,6 @@ def test_gates_that_built_from_a_lost_plan_start_again_if_its_successor_differs(
     assert world.record.epoch != abandoned
 
 
-def test_an_older_gate_gets_no_permit_until_it_has_said_what_its_volume_holds():
-    world = running()
-    ask(world, requests={"restore": "latest"})
-    world.run(lambda action: isinstance(action, actions.RestartPods))
-    ask(world, gate_image="newer")
-    world.run(lambda _: len(world.pods) == 3 and all(pod.stage == "pending" for pod in world.pods.values()))
-    world.reconcile()
-    assert not any(pod.permit for pod in world.pods.values())
-    world.run()
-    assert world.record.restore.phase == "Succeeded"
-
-
 def test_a_build_that_keeps_failing_beside_a_silent_gate_gives_the_old_data_back():
     world = running()
     ask(world, requests={"restore": "latest"})
