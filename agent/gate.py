@@ -51,7 +51,7 @@ class Gate:
         if disk == "empty" and any(old.is_foreign_to(current) for old in volume.set_aside()):
             disk = "foreign"
         other_cluster = self._other_cluster(config) if disk == "data" else ""
-        if config.epoch and not config.next_epoch:
+        if config.epoch and not (config.next_epoch or config.copied):
             if disk == "data" and marker == current and not other_cluster:
                 volume.tidy(config.settled)
                 return None

@@ -63,6 +63,8 @@ class GateConfig(Message):
     """The members, separated by commas, whose data has no marker because the aenix operator made it."""
     joining: bool = False
     """The data may name peers of another cluster in this namespace."""
+    copied: bool = False
+    """The volumes are a copy of another cluster's, so no gate lets its member start."""
 
 
 @dataclass(frozen=True)

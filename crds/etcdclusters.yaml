@@ -1282,8 +1282,22 @@ spec:
               record:
                 properties:
                   format:
-                    description: Rises only when an older operator must not act on the record. Absent means 1.
+                    description: Rises only when an older operator must not act on the record. Format 1 is migrated when it
+                      is read.
                     type: integer
+                  phase:
+                    description: Where the cluster is in its life.
+                    enum:
+                    - New
+                    - Bootstrapping
+                    - Starting
+                    - Running
+                    - Restoring
+                    - Hibernating
+                    - Copied
+                    - Joining
+                    - Unmanaged
+                    type: string
                   serial:
                     description: Counts the record's changes.
                     type: integer
@@ -1328,7 +1342,6 @@ spec:
                     - time
                     type: object
                     description: Where this epoch's data came from. The backup controller writes that into its first timeline.
-                    x-kubernetes-preserve-unknown-fields: true
                   settled:
                     description: This epoch has had a quorum, so the data that it replaced can go.
                     type: boolean
@@ -1369,17 +1382,13 @@ spec:
                       progress:
                         description: The furthest that the members have been seen to get.
                         type: integer
-                      gateImage:
-                        description: The image that has verified the backup. The gates build with it, and keep it if the epoch
-                          begins.
-                        type: string
                     required:
                     - epoch
                     - source
                     - since
                     type: object
-                    description: Present while the members are held at their gates to get new data.
                     x-kubernetes-preserve-unknown-fields: true
+                    description: Present while the members are held at their gates to get new data.
                   revisionCeiling:
                     description: No revision that the cluster is known to have served is as high as this.
                     type: integer
@@ -1389,7 +1398,7 @@ spec:
                       type: integer
                     type: array
                   members:
-                    description: The voters' identities, as last seen. The copy in status leaves them out.
+                    description: The voters' identities, as last seen.
                     items:
                       properties:
                         name:
@@ -1410,14 +1419,10 @@ spec:
                       required:
                       - name
                       type: object
-                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   size:
                     description: How many Pods the membership needs.
                     type: integer
-                  asleep:
-                    description: The cluster hibernates.
-                    type: boolean
                   version:
                     description: The version that members start with.
                     type: string
@@ -1481,8 +1486,7 @@ spec:
                           to TLS or away from it.
                         type: boolean
                     type: object
-                    description: The Secrets that members need. The copy in status has only those that the spec no longer
-                      names.
+                    description: The Secrets that members need, also those that the spec no longer names.
                   unmanaged:
                     description: Someone else runs the members. Status then has the only copy of the record.
                     enum:
@@ -1519,7 +1523,6 @@ spec:
                         type: integer
                     type: object
                     description: What the members keep from the aenix operator.
-                    x-kubernetes-preserve-unknown-fields: true
                   join:
                     properties:
                       clusterID:
@@ -1540,7 +1543,6 @@ spec:
                     - clusterID
                     type: object
                     description: Present from the start of a join until its cutover has ended.
-                    x-kubernetes-preserve-unknown-fields: true
                   auth:
                     description: The operator has turned authentication on.
                     type: boolean
@@ -1548,7 +1550,7 @@ spec:
                     description: A hash of all that a member must restart for.
                     type: string
                   gateImage:
-                    description: The gate's image. It moves only along with a rollout or a restore.
+                    description: The image that the gates of new Pods run. It follows the operator's, and restarts no member.
                     type: string
                   podUser:
                     description: The user that the namespace assigns to Pods, as on OpenShift. 0 stands for the operator's
@@ -1615,7 +1617,6 @@ spec:
                     type: object
                     description: Asks the backup controller to stop the writes and to archive the last one, because the members
                       will stop.
-                    x-kubernetes-preserve-unknown-fields: true
                   restore:
                     properties:
                       request:
@@ -1726,23 +1727,19 @@ spec:
                           progress:
                             description: The furthest that the members have been seen to get.
                             type: integer
-                          gateImage:
-                            description: The image that has verified the backup. The gates build with it, and keep it if the
-                              epoch begins.
-                            type: string
                         required:
                         - epoch
                         - source
                         - since
                         type: object
-                        description: The swap to come. The members build its data while they still serve.
                         x-kubernetes-preserve-unknown-fields: true
+                        description: The swap to come. The members build its data while they still serve.
                     required:
                     - id
                     - point
                     type: object
-                    description: The last restore.
                     x-kubernetes-preserve-unknown-fields: true
+                    description: The last restore.
                   handled:
                     additionalProperties:
                       items:
@@ -1751,8 +1748,8 @@ spec:
                     description: Hashes of the requests that were acted on, by annotation.
                     type: object
                 type: object
-                description: What the cluster controller must remember. A copy is on every PVC.
                 x-kubernetes-preserve-unknown-fields: true
+                description: What the cluster controller must remember. A copy is on every PVC.
             type: object
             description: What does run.
         x-kubernetes-validations:

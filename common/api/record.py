@@ -5,48 +5,26 @@ lost, and the copy with the highest serial is the truth.
 """
 
 from datetime import datetime
-from enum import StrEnum
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
 from common.api.model import Model
 from common.api.names import ORDINALS
+from common.api.phase import REQUIRED, SUCCESSORS, Phase, fields_foreign_to
+from common.api.record_format1 import migrate
 from common.api.requests import PointOptions, RequestLog
 from common.api.spec import Tls
 from common.etcd.members import address_of
 from common.gate import EPOCH
 
-FORMAT = 1
+FORMAT = 2
 SKIP_SAFETY_BACKUP = "--skip-safety-backup"
 MEMBER_OPTION = "--member"
 """These two may follow the point in a restore request."""
-_HELD = "0-held"  # an epoch that never begins
 Source = Literal["empty", "backup", "survivor"]
 _HAD_MORE_KEYS = ConfigDict(json_schema_extra={"x-kubernetes-preserve-unknown-fields": True})
 """Format 1 had more keys here. The API server must not drop them from status before the record is migrated."""
-
-
-class Phase(StrEnum):
-    """Where a cluster is in its life. docs/architecture.md has the diagram."""
-
-    NEW = "New"
-    """It has never had data."""
-    BOOTSTRAPPING = "Bootstrapping"
-    """The gates build its first data."""
-    STARTING = "Starting"
-    """The members have new data, and have not had a quorum on it yet."""
-    RUNNING = "Running"
-    """The present data has had a quorum, which may have been lost since."""
-    RESTORING = "Restoring"
-    """The members are held while the gates build the data that replaces theirs."""
-    HIBERNATING = "Hibernating"
-    COPIED = "Copied"
-    """The members are held, because their volumes are a copy of another cluster's."""
-    JOINING = "Joining"
-    """The membership still has members of the etcd that was joined."""
-    UNMANAGED = "Unmanaged"
-    """Someone else runs every member: it is external, or it is the aenix operator's and awaits adoption."""
 
 
 class PeerTls(NamedTuple):
@@ -206,8 +184,10 @@ class Restore(RestoreStatus):
 class Record(Model):
     model_config = _HAD_MORE_KEYS
 
-    format: int = FORMAT
-    """Rises only when an older operator must not act on the record. Absent means 1."""
+    format: int = 1
+    """Rises only when an older operator must not act on the record. Format 1 is migrated when it is read."""
+    phase: Phase = Phase.NEW
+    """Where the cluster is in its life."""
     serial: int = 0
     """Counts the record's changes."""
     lineage: str = ""
@@ -228,8 +208,6 @@ class Record(Model):
     """The voters' identities, as last seen."""
     size: int = 0
     """How many Pods the membership needs."""
-    asleep: bool = False
-    """The cluster hibernates."""
     version: str = ""
     """The version that members start with."""
     image: str = ""
@@ -293,6 +271,11 @@ class Record(Model):
     handled: dict[str, list[str]] = Field(default_factory=dict)
     """Hashes of the requests that were acted on, by annotation."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _open(cls, stored: Any) -> Any:
+        return migrate(stored) if isinstance(stored, dict) and stored.get("format", 1) == 1 else stored
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         """A tenant can edit a copy. An epoch becomes part of a path in the bucket, and the size bounds loops."""
@@ -303,19 +286,49 @@ class Record(Model):
             valid = len(ordinals) <= len(ORDINALS) and set(ordinals) <= set(ORDINALS)
             if not (valid and 0 <= self.size <= len(ORDINALS)):
                 raise ValueError("a size or an ordinal is out of range")
+        self._check_phase()
         return self
 
+    def _check_phase(self) -> None:
+        if missing := [name for name in REQUIRED[self.phase] if not getattr(self, name)]:
+            raise ValueError(f"the phase {self.phase} needs {', '.join(missing)}")
+        if foreign := [name for name in fields_foreign_to(self.phase) if getattr(self, name)]:
+            raise ValueError(f"the phase {self.phase} has no {', '.join(foreign)}")
+
+    def changed(self, phase: Phase | None = None, **changes: Any) -> Self:
+        """Entering a phase drops the fields that do not belong to it. Raises ValueError for a step that cannot be."""
+        phase = phase or self.phase
+        if phase != self.phase and phase not in SUCCESSORS[self.phase]:
+            raise ValueError(f"the phase {phase} cannot follow {self.phase}")
+        fields = type(self).model_fields
+        dropped = {name: fields[name].get_default(call_default_factory=True) for name in fields_foreign_to(phase)}
+        record = self.model_copy(update=dropped | changes | {"phase": phase})
+        record._check_phase()
+        return record
+
     @property
-    def phase(self) -> Phase:
+    def interrupted_phase(self) -> Phase:
+        """Where the cluster returns to when it wakes, or when its swap is called off."""
         if not self.epoch:
-            return Phase.BOOTSTRAPPING if self.swap else Phase.NEW
-        if self.swap:
-            return Phase.RESTORING
-        if self.asleep or self.copied_from:
-            return Phase.HIBERNATING if self.asleep else Phase.COPIED
-        if self.unmanaged or self.join:
-            return Phase.UNMANAGED if self.unmanaged else Phase.JOINING
+            return Phase.NEW
+        if self.copied_from:
+            return Phase.COPIED
+        if self.join:
+            return Phase.JOINING
         return Phase.RUNNING if self.settled else Phase.STARTING
+
+    @property
+    def phase_without_swap(self) -> Phase:
+        return self.interrupted_phase if self.swap else self.phase
+
+    @property
+    def asleep(self) -> bool:
+        return self.phase == Phase.HIBERNATING
+
+    @property
+    def holds_gates(self) -> bool:
+        """No member may start, whatever data it has."""
+        return bool(self.swap or self.copied_from or not self.epoch)
 
     @property
     def has_data(self) -> bool:
@@ -353,7 +366,7 @@ class Record(Model):
     @property
     def next_epoch(self) -> str:
         """The epoch that is being prepared. While there is one, no gate lets its member start."""
-        return self.swap.epoch if self.swap else _HELD if self.copied_from else ""
+        return self.swap.epoch if self.swap else ""
 
     @property
     def has_open_restore(self) -> bool:

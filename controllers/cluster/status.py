@@ -5,7 +5,8 @@ from typing import Literal
 
 from common.api.cluster import Cluster
 from common.api.model import Json
-from common.api.record import Phase, RestoreStatus
+from common.api.phase import Phase
+from common.api.record import RestoreStatus
 from common.api.status import (
     AWAITING,
     BACKUPS_EXIST,
@@ -24,8 +25,9 @@ from common.kube.report import ConditionUpdate, Owner
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import HEALTHY, ExternalMember, Member
-from controllers.cluster.plan.membership.outage import diagnose, external_outage, join_outage
+from controllers.cluster.plan.membership.outage import diagnose
 from controllers.cluster.plan.migration import adoption
+from controllers.cluster.plan.migration.source import external_outage, join_outage
 from controllers.cluster.plan.predicates import names, outdated
 from controllers.cluster.plan.rollout.window import pending
 from controllers.cluster.plan.state import ObservedState

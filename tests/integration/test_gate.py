@@ -2,6 +2,8 @@
 
 import shutil
 import struct
+import subprocess
+import sys
 
 import pytest
 from aetcd import rpc
@@ -17,6 +19,7 @@ from common.etcd.logs import corruption_in
 from common.gate import DataDirMarker, GateConfig, Permit
 from sandbox import tools
 from tests.support.etcd import Member, etcd_cluster
+from tests.support.releases import files_of
 from tests.support.waiting import eventually
 
 SERIES = ["3.5", "3.6", "3.7"]
@@ -293,3 +296,27 @@ def test_a_learner_may_restart_on_data_that_names_only_the_source(volume, tmp_pa
         write_marker(volume.data, DataDirMarker("line", "1-a"))
     gate = Gate(volume, "m-0", "uid", PodTools(volume, "m-0", tmp_path / "no-secret"), namespace)
     assert (gate.attempt(GateConfig("line", "1-a", joining=joining), None) is None) == passes
+
+
+def test_a_copy_is_held_even_with_a_permit_to_join(gate, volume):
+    assert gate.attempt(GateConfig("line", "1-a", copied=True), Permit("1-a", "join", 1)).disk == "empty"
+    assert gate.attempt(CURRENT, Permit("1-a", "join", 1)) is None
+
+
+AN_OLD_GATE = """
+import sys
+from pathlib import Path
+from agent.gate import Gate
+from agent.volume import Volume
+from common.gate import GateConfig
+gate = Gate(Volume(Path(sys.argv[1])), "m-0", "uid", Path("no-secret"))
+print(*(gate.attempt(GateConfig.decode(config), None) is None for config in sys.argv[2:]))
+"""
+
+
+def test_after_a_reboot_the_gate_of_a_release_passes_the_current_epoch_and_no_other(volume):
+    give_data(volume)
+    configs = [config.encode() for config in (CURRENT, HELD, NEXT, GateConfig("another line", "1-a"))]
+    command = [sys.executable, "-c", AN_OLD_GATE, volume.root, *configs]
+    passed = subprocess.run(command, cwd=files_of("c09aafa", "An older gate"), capture_output=True, check=True)
+    assert passed.stdout.split() == [b"True", b"False", b"False", b"False"]

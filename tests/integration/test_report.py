@@ -3,10 +3,12 @@
 import pytest
 
 from common.api.cluster import Cluster
-from common.api.status import BackupStatus, DefragStatus
+from common.api.names import API_VERSION
+from common.api.status import BackupStatus, DefragStatus, Status
 from common.kube.errors import KubeError
 from common.kube.report import ConditionUpdate, Owner, report
 from common.system import CLOCK
+from controllers.cluster.status import OWNER as CLUSTER
 
 BACKUP = Owner("backup", ("backup.lastName", "backup.nextTime"), ("BackupReady",))
 DEFRAG = Owner("defrag", ("defrag.reclaimedBytes",), ("DefragReady", "SpaceAvailable"))
@@ -80,3 +82,16 @@ async def test_a_report_never_lands_on_a_later_cluster_of_the_same_name(kube, cr
     with pytest.raises(KubeError):
         await report(kube, old, BACKUP, BackupStatus(last_name="one"), [])
     assert (await reread(kube, new)).status.backup.last_name == ""
+
+
+async def test_a_record_of_format_1_reaches_its_migration_and_is_replaced_in_status(kube, create_cluster):
+    cluster = await create_cluster()
+    stored = {"serial": 3, "epoch": "1-a", "settled": True, "asleep": True}
+    metadata = {"name": cluster.name, "namespace": cluster.namespace}
+    body = {"apiVersion": API_VERSION, "kind": "EtcdCluster", "metadata": metadata, "status": {"record": stored}}
+    await kube.apply(body, CLUSTER.manager, "status")
+
+    cluster = await reread(kube, cluster)
+    cluster = await report(kube, cluster, CLUSTER, Status(record=cluster.status.record), [])
+    migrated = {"format": 2, "phase": "Hibernating", "serial": 3, "epoch": "1-a", "settled": True}
+    assert cluster.raw["status"]["record"] == migrated

@@ -287,7 +287,7 @@ class World:
             volume.data.marked = True
         if volume.staged and volume.staged.epoch == seen.epoch:
             volume.data, volume.staged = volume.staged, None
-        if seen.next_epoch:
+        if seen.next_epoch or seen.copied:
             if (
                 permit
                 and permit.epoch == seen.next_epoch
@@ -411,7 +411,7 @@ class World:
         voters = len(self.etcd.voters) if self.has_quorum else 0
         if type(action) not in self.refused:
             self._act(action, crash)
-        if voters >= 3 and not (self.record.next_epoch or self.record.asleep):
+        if voters >= 3 and not (self.record.holds_gates or self.record.asleep):
             assert self.has_quorum, "the operator cost the quorum"
         return action
 

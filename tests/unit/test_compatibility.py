@@ -19,8 +19,9 @@ TIGHTENED = [
     # The controllers' notes to each other, which no page of the manual describes.
     "status.prepared.lineage is gone",
     "status.prepared.safety* is gone",
+    "status.record.asleep is gone",
     "status.record.parent is gone",
-    "status.record.swap.gateImage is gone",
+    "status.record.*.gateImage is gone",
     "status.record.*: x-kubernetes-preserve-unknown-fields is gone",
     "status.record.restore.lineage is gone",
     "status.record.restore.safetyRound is gone",

@@ -12,7 +12,7 @@ Whatever it decides keeps these true, wherever the controller is killed:
 
 from dataclasses import replace
 
-from common.api.record import Phase
+from common.api.phase import Phase
 from common.api.status import AWAITING_WINDOW, CHANGING
 from common.etcd.members import address_of
 from controllers.cluster.plan import deletions, phases, record_updates, repeats

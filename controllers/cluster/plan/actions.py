@@ -166,6 +166,6 @@ def is_bookkeeping(action: Action) -> bool:
 def save(
     record: Record, why: str = "", reason: str = "", warning: bool = False, /, **changes: Any
 ) -> SaveRecord | None:
-    """The action that makes these changes, unless the record already has them."""
-    changed = record.model_copy(update=changes)
+    """The action that makes these changes, unless the record already has them. `phase` makes it a transition."""
+    changed = record.changed(**changes)
     return None if changed == record else SaveRecord(why, changed, reason, warning)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from common.api.phase import Phase
 from common.api.status import Sealed
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import Action, Wait, save
@@ -22,7 +23,7 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
     unsealed = can_seal and not answer.point
     if unsealed:
         why += f" Only they have the last writes, which could not be archived. {answer.error}"
-    action = save(observed.record, why, "Hibernating", unsealed, asleep=True, seal=None)
+    action = save(observed.record, why, "Hibernating", unsealed, phase=Phase.HIBERNATING, seal=None)
     return action and replace(action, lease=Priority.ROUTINE)
 
 
@@ -32,11 +33,11 @@ def reject_on_empty_dirs(desired: DesiredState) -> Wait | None:
 
 
 def end_or_wait(desired: DesiredState, observed: ObservedState) -> Action | None:
-    if desired.replicas or observed.record.is_restoring:
-        return save(observed.record, "Starting the members again after hibernation.", "Waking", asleep=False)
-    restore = observed.record.restore
-    if restore and restore.is_open and not restore.skip_safety_backup:
+    record = observed.record
+    if desired.replicas or record.is_restoring:
+        return save(record, "Starting the members again after hibernation.", "Waking", phase=record.interrupted_phase)
+    if record.restore and record.restore.is_open and not record.restore.skip_safety_backup:
         why = "Starting the members, so that their data is backed up before the restore replaces it."
-        return save(observed.record, why, "Waking", asleep=False)
+        return save(record, why, "Waking", phase=record.interrupted_phase)
     running = [member for member in observed.members if member.pod]
     return Wait(f"Waiting for {names(running)} to stop.") if running else None

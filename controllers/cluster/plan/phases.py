@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from common.api.record import Phase
+from common.api.phase import Phase
 from controllers.cluster.plan import deletions, gates, hibernation, record_updates, requests
 from controllers.cluster.plan.actions import Action
 from controllers.cluster.plan.desired import DesiredState
@@ -44,9 +44,7 @@ def _restoring(desired: DesiredState, observed: ObservedState) -> Action | None:
         requests.take(desired, observed)
         or stages.notice_begun_epoch()
         or stages.restart_if_outdated()
-        or deadline.limit(
-            desired, observed, stages.swap, stages.passed_over, gates.renew(desired, observed) or stages.advance()
-        )
+        or deadline.limit(desired, observed, stages.swap, stages.passed_over, stages.advance())
     )
 
 

@@ -1,5 +1,6 @@
 """Keeps the record up to date. Every Kubernetes object is rendered from the spec and the record."""
 
+from common.api.phase import Phase
 from common.api.record import MemberIdentity
 from common.api.spec import Tls
 from common.digest import digest
@@ -65,10 +66,11 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
     record, peers = observed.record, [member for member in observed.members if member.peer]
     if not observed.quorum:
         return None
+    phase = Phase.RUNNING if record.phase == Phase.STARTING else record.phase
     if record.is_restoring:
         restore = restore_changed(record, "Succeeded", "The members have started on the restored data.")
         why = "The restore has succeeded: a quorum serves the restored data."
-        return save(record, why, "Restored", restore=restore, settled=True)
+        return save(record, why, "Restored", phase=phase, settled=True, restore=restore)
     # onQuorumLoss: Recover has one try for each loss, and this loss is over.
     tried = record.restore
     if tried and tried.phase == "Failed" and tried.id.startswith(f"{record.epoch}-"):
@@ -81,6 +83,7 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
     ids = [f"{member.peer.id:x}" for member in peers if member.peer]
     return save(
         record,
+        phase=phase,
         settled=True,
         voters=[voter.ordinal for voter in observed.voters],
         members=[_identity(voter, voter.peer) for voter in observed.voters if voter.peer],

@@ -220,7 +220,7 @@ class ObservedState:
     def _data_problem(self, member: Member) -> Problem | None:
         if self.has_foreign_data(member):
             return Problem("ForeignVolume", f"the PVC {member.identity.pvc} holds data that is not this cluster's")
-        if member.gate and (self.record.next_epoch or not self.record.epoch):
+        if member.gate and self.record.holds_gates:
             return Problem("Held", member.gate.error or "it waits at its gate for the new data")
         if member in self.voters and (cause := self.data_loss(member)):
             return Problem("DataLost", cause)

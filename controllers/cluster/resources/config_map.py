@@ -18,7 +18,7 @@ def config_map_name(cluster: Cluster) -> str:
 
 
 def encode(record: Record) -> str:
-    return json.dumps({"format": record.format} | record.dump(), separators=(",", ":"))
+    return json.dumps(record.dump(), separators=(",", ":"))
 
 
 def stored_record(holder: Json | None) -> Record | None:
@@ -43,10 +43,16 @@ def _read(holder: Json | None) -> Record | str | None:
 
 
 def gate_config(record: Record) -> GateConfig:
-    swap = record.swap
-    survey = swap is not None and swap.source == "survivor"
-    adopting, joining = ",".join(record.adopting), record.join is not None
-    return GateConfig(record.lineage, record.epoch, record.next_epoch, survey, record.settled, adopting, joining)
+    return GateConfig(
+        lineage=record.lineage,
+        epoch=record.epoch,
+        next_epoch=record.next_epoch,
+        survey=record.swap is not None and record.swap.source == "survivor",
+        settled=record.settled,
+        adopting=",".join(record.adopting),
+        joining=record.join is not None,
+        copied=bool(record.copied_from),
+    )
 
 
 def config_map(cluster: Cluster, record: Record) -> Json:

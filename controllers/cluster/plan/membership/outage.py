@@ -1,13 +1,13 @@
 """Without a quorum: say exactly why, and touch no data unless `onQuorumLoss: Recover` allows it."""
 
-from common.api.names import CLIENT_PORT
+from common.api.phase import Phase
 from common.api.status import CHANGING
 from common.etcd.members import quorum
 from common.gate import epoch_number
 from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import discard_command, names, restore_command
+from controllers.cluster.plan.predicates import restore_command
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap import restore
 
@@ -19,7 +19,7 @@ def start_over(desired: DesiredState, observed: ObservedState) -> Action | None:
         return None
     if epoch_number(record.epoch) == 1:
         why = "Bootstrapping again with the new spec, because no member has ever served."
-        return save(record, why, "Rebirth", epoch="", restore=None)
+        return save(record, why, "Rebirth", phase=Phase.NEW, restore=None)
     return restore.begin_swap(desired, observed, "backup", record.restore) if record.is_restoring else None
 
 
@@ -71,38 +71,6 @@ def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     if not observed.record.settled:
         return "Starting", f"The cluster is starting on its new data. {problems}."
     return "NoQuorum", f"A quorum needs {needed} of the {len(voters)} members. {problems}."
-
-
-def external_outage(observed: ObservedState, field: str) -> tuple[str, str]:
-    """Like `diagnose`, for members that someone else runs."""
-    members = observed.external_members
-    if not members:
-        return "NoQuorum", f"{field}.podSelector matches no Pod in this namespace."
-    problems = "; ".join(f"{member.name}: {member.problem.message}" for member in members)
-    reasons = {member.problem.reason for member in members}
-    reason = next((reason for reason in ("LoginRefused", "Unreachable") if reason in reasons), "NoQuorum")
-    return "NoQuorum" if "NoQuorum" in reasons else reason, f"{field} leads to no quorum ({problems})."
-
-
-def join_outage(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
-    join = observed.record.join
-    holders = deletions.in_doubt(observed)
-    if not (join and join.forgotten and holders):
-        return external_outage(observed, "spec.bootstrap.join")
-    why = (
-        f"The source's membership lacks {names(holders)}, which the operator did not remove."
-        " If the source has come back empty, the only copy of the data is here, so keep clients away from the source."
-    )
-    survivor = restore_command(desired, observed.record, "survivor")
-    if observed.survivors and desired.persistent:
-        keep = f"To go on with that copy, run: {survivor}."
-    elif observed.survivors and desired.backs_up:
-        keep = f"To go on with that copy, stop the source's Pods and run: {survivor}."
-    else:
-        forward = f"{desired.kubectl} port-forward {holders[0].name} {CLIENT_PORT}"
-        keep = f"To keep that copy, run {forward} and then etcdctl snapshot save etcd.db, and restore that file."
-    give_up = f"Only if the source has all of the data, join it again with: {discard_command(desired, holders)}"
-    return "QuorumLost", f"{why} {keep} {give_up}"
 
 
 def _advice(desired: DesiredState, observed: ObservedState) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from common.api.names import GROUP
+from common.api.phase import Phase
 from common.api.status import AWAITING_ADOPTION
 from common.digest import digest
 from common.etcd.versions import OLDEST, SERIES, Version
@@ -75,7 +76,7 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
         record,
         "Adopting the members. The StatefulSet is replaced, and then each member restarts in turn.",
         "Adopting",
-        unmanaged="",
+        phase=Phase.RUNNING,
         adopting=[voter.name for voter in observed.voters],
         handled=record.requests.add("adopt", request),
         image=observed.aenix.image,
@@ -104,10 +105,10 @@ def follow_volumes(_: DesiredState, observed: ObservedState) -> SaveRecord | Non
         record,
         why,
         "VolumesFound",
+        phase=Phase.NEW,
         inherited=inherited,
         version=_AENIX_VERSION if inherited else "",
         restart=digest(inherited and inherited.dump()),  # the template's hash does not cover what is inherited
-        swap=None,
         restore=None,
     )
 

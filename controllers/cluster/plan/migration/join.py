@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from common.api.names import GROUP
+from common.api.phase import Phase
 from common.api.record import Join
 from common.api.status import AWAITING_CUTOVER
 from common.etcd.members import quorum
@@ -19,7 +20,7 @@ from controllers.cluster.plan.actions import Action, MoveLeader, MoveLeaderToExt
 from controllers.cluster.plan.desired import DesiredState, default_quota
 from controllers.cluster.plan.member import ExternalMember, Problem
 from controllers.cluster.plan.membership import healing, sizing
-from controllers.cluster.plan.membership.outage import external_outage, join_outage
+from controllers.cluster.plan.migration.source import external_outage, join_outage
 from controllers.cluster.plan.predicates import next_to_join, remove, wait_for, wait_until_in_service
 from controllers.cluster.plan.requests import open_request
 from controllers.cluster.plan.rollout import restarts, versions
@@ -31,18 +32,23 @@ _UNREADY_LEARNERS = Version(3, 5, 19)
 
 
 def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
-    if action := _blocked(desired, observed) if desired.replicas else _WITHDRAWN:
-        return action
-    record, id = observed.record, next(m.state.cluster_id for m in observed.external_members if m.state)
+    if not desired.replicas:
+        return _WITHDRAWN
+    if wait := _blocked(desired, observed):
+        return wait
+    cluster_id = next(f"{member.state.cluster_id:x}" for member in observed.external_members if member.state)
     epoch = f"1-{observed.token}"
-    changes = {
-        "epoch": epoch,
-        "settled": True,
-        "running": record.version,
-        "discardable": deletions.unneeded_in(observed, epoch, staying=()),
-    }
-    why = f"Joining the etcd {id:x}, which has {len(observed.external_voters)} voters."
-    return save(record, why, "Joining", join=Join(cluster_id=f"{id:x}"), **changes)
+    return save(
+        observed.record,
+        f"Joining the etcd {cluster_id}, which has {len(observed.external_voters)} voters.",
+        "Joining",
+        phase=Phase.JOINING,
+        join=Join(cluster_id=cluster_id),
+        epoch=epoch,
+        settled=True,
+        running=observed.record.version,
+        discardable=deletions.unneeded_in(observed, epoch, staying=()),
+    )
 
 
 def without_stranger(observed: ObservedState) -> ObservedState:
@@ -135,7 +141,8 @@ def _cut_over(desired: DesiredState, observed: ObservedState) -> Action | None:
     """A member that is down goes first, because etcd adds none beside it. So does one that has added itself again."""
     left = [member for member in observed.external_members if member.peer]
     if not left:
-        return save(observed.record, "The source's members are gone. You can delete their Pods.", "CutOver", join=None)
+        why = "The source's members are gone. You can delete their Pods."
+        return save(observed.record, why, "CutOver", phase=Phase.RUNNING)
     is_healthy = [voter.healthy for voter in observed.voters] + [voter.healthy for voter in observed.external_voters]
     down = [member for member in left if not member.healthy]
     if down and sum(is_healthy) >= quorum(len(is_healthy) - down[0].is_voter):

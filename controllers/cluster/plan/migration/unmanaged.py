@@ -1,13 +1,14 @@
 """Members that someone else runs. The operator changes none of them, and keeps a record only for backups' sake."""
 
 from common.api.names import GROUP
+from common.api.phase import Phase
 from common.digest import digest
 from common.etcd.versions import SERIES
 from controllers.cluster.plan import record_updates, requests
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.membership.outage import external_outage
 from controllers.cluster.plan.migration import adoption
+from controllers.cluster.plan.migration.source import external_outage
 from controllers.cluster.plan.state import ObservedState
 
 
@@ -34,7 +35,10 @@ def _follow_external(desired: DesiredState, observed: ObservedState) -> Action |
 def _describe_external(desired: DesiredState, observed: ObservedState) -> Wait | None:
     if desired.invalid:
         return Wait(f"{desired.invalid}.", "InvalidSpec")
-    return None if observed.quorum else Wait(*reversed(external_outage(observed, "spec.external")))
+    if observed.quorum:
+        return None
+    reason, why = external_outage(observed, "spec.external")
+    return Wait(why, reason)
 
 
 def _follow_aenix(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -53,14 +57,17 @@ def _follow_aenix(desired: DesiredState, observed: ObservedState) -> Action | No
 
 def _first_record(desired: DesiredState, observed: ObservedState, kind: str, identity: object) -> SaveRecord | None:
     """Status has the only copy, so its names must come out the same if that is lost, and no old request may run."""
-    record, lineage = observed.record, digest(identity)[:8]
+    record = observed.record
+    lineage = digest(identity)[:8]
     if record.epoch:
         return None
-    why, handled = "Someone else runs these members. The operator reports on them, and backs them up.", record.requests
+    why = "Someone else runs these members. The operator reports on them, and backs them up."
+    handled = record.requests
     if keys := desired.requests.get("restore-keys"):
-        why, handled = f"{why} The existing restore-keys annotation is not run.", handled.add("restore-keys", keys)
+        why += " The existing restore-keys annotation is not run."
+        handled = handled.add("restore-keys", keys)
     changes = {"lineage": lineage, "epoch": f"1-{lineage}", "settled": True, "handled": handled}
-    return save(record, why, "Unmanaged", unmanaged=kind, **changes)
+    return save(record, why, "Unmanaged", phase=Phase.UNMANAGED, unmanaged=kind, **changes)
 
 
 def _refuse_requests(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -69,7 +76,8 @@ def _refuse_requests(desired: DesiredState, observed: ObservedState) -> Action |
     if value := requests.open_request(desired, record, "restore"):
         why = "A whole restore stops the members, and someone else runs these"
         return requests.refuse_restore(observed, value, f"{why}. Restore chosen keys with --prefix, or {way}.")
-    for kind in ("restart", "replace-member", "cutover", *["adopt"] * desired.external):
+    refused = ("restart", "replace-member", "cutover")
+    for kind in (*refused, "adopt") if desired.external else refused:
         if value := requests.open_request(desired, record, kind):
             why = f"{GROUP}/{kind}: someone else runs the members, so the operator changes none."
             return save(record, why, "RequestRefused", True, handled=record.requests.add(kind, value))

@@ -1,5 +1,6 @@
 """A cluster without data: bootstrap it, or take up the data that its volumes turn out to hold."""
 
+from common.api.phase import Phase
 from common.api.status import BACKUPS_EXIST
 from common.gate import epoch_number
 from controllers.cluster.plan import deletions
@@ -43,15 +44,15 @@ def follow_source(desired: DesiredState, observed: ObservedState) -> Action | No
     """Starts over if spec.bootstrap.restore changes while the gates build."""
     record, swap = observed.record, observed.record.swap
     if swap and desired.joins:
-        return save(record, swap=None, restore=None)
+        return save(record, phase=Phase.NEW, restore=None)
     if swap and swap.source == "empty" and not (desired.bootstrap or deletions.may_start_empty(desired, observed)):
-        return save(record, swap=None)
+        return save(record, phase=Phase.NEW)
     if not (swap and desired.bootstrap):
         return None
     if desired.origin != swap.origin:
         why = "spec.bootstrap.restore has changed, so the bootstrap starts over."
-        return save(record, why, "BootstrapChanged", swap=None, restore=None)
-    return save(record, swap=None) if swap.source == "empty" and desired.bootstrap.if_missing == "Wait" else None
+        return save(record, why, "BootstrapChanged", phase=Phase.NEW, restore=None)
+    return save(record, phase=Phase.NEW) if swap.source == "empty" and desired.bootstrap.if_missing == "Wait" else None
 
 
 def recover_record(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -91,6 +92,7 @@ def _take_up(desired: DesiredState, observed: ObservedState, lineage: str, epoch
         record,
         "The PVCs hold this cluster's data, so the members start on it. An existing restore annotation is not run.",
         "Adopted",
+        phase=Phase.STARTING,
         lineage=lineage,
         epoch=epoch,
         voters=voters,
@@ -98,7 +100,6 @@ def _take_up(desired: DesiredState, observed: ObservedState, lineage: str, epoch
         kept=deletions.kept_without_record(observed, epoch),
         adopting=unmarked if observed.left_behind else [],
         auth=desired.auth and bool(observed.left_behind),
-        swap=None,
         restore=None,
         handled=handled,
     )

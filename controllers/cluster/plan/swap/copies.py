@@ -4,6 +4,7 @@ Its members would dial the original's peers under the original's IDs. So every g
 the data a membership of its own.
 """
 
+from common.api.phase import Phase
 from common.digest import digest
 from common.gate import cluster_of
 from common.kube.lease import Priority
@@ -28,13 +29,12 @@ def detect(desired: DesiredState, observed: ObservedState) -> Action | None:
         f"The volumes are a copy of the cluster {source}. The members are held, so that they do not disturb it.",
         "CopiedData",
         True,
+        phase=Phase.HIBERNATING if record.asleep else Phase.COPIED,
         copied_from=source,
         peer_url=desired.peer_urls[0],
         peer_certificate="",
-        join=None,
         restart=digest(desired.peer_urls[0]),  # Pods that were copied too have the original's addresses
         members=[],
-        swap=None,
         restore=None,
     )
 

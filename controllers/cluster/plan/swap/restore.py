@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Literal
 
+from common.api.phase import Phase
 from common.api.record import MEMBER_OPTION, SKIP_SAFETY_BACKUP, Record, Restore, Source
 from common.api.requests import ACCEPT_LOSS, PointOptions, without_comment
 from common.api.status import BACKUPS_EXIST, Prepared
@@ -46,7 +47,8 @@ def request_restore(record: Record, id: str, value: str, why: str, **cause: Any)
         **cause,
     )
     handled = record.handled if restore.automatic or restore.bootstrap else record.requests.add("restore", value)
-    return save(record, why, "RestoreRequested", restore=restore, swap=None, seal=None, handled=handled)
+    phase = record.phase_without_swap
+    return save(record, why, "RestoreRequested", phase=phase, restore=restore, seal=None, handled=handled)
 
 
 def follow_preparation(desired: DesiredState, observed: ObservedState, restore: Restore) -> Action | None:
@@ -241,7 +243,8 @@ def begin_swap(
         why += f" There is no working node for {absent}, which will join later."
     size = max([record.size, *(ordinal + 1 for ordinal in initial_members)])
     reason = "Founding" if source == "empty" else "Restoring"
-    return save(record, why, reason, swap=swap, restore=restore, size=size, asleep=False, **changes)
+    phase = Phase.RESTORING if record.epoch else Phase.BOOTSTRAPPING
+    return save(record, why, reason, phase=phase, swap=swap, restore=restore, size=size, **changes)
 
 
 def restore_changed(
@@ -254,4 +257,4 @@ def restore_changed(
 def fail_restore(record: Record, why: str) -> SaveRecord | None:
     # An emptyDir that was stopped is gone, and then only the undo has its last writes.
     restore = restore_changed(record, "Failed", why, staging=None)
-    return save(record, why, "RestoreFailed", True, restore=restore, swap=None, seal=None)
+    return save(record, why, "RestoreFailed", True, phase=record.phase_without_swap, restore=restore, seal=None)

@@ -6,6 +6,7 @@ After it no permit to build is given again, so no initial member can start twice
 
 from datetime import timedelta
 
+from common.api.phase import Phase
 from common.api.record import Beginning, Restore
 from common.etcd.members import quorum
 from common.kube.lease import Priority
@@ -182,7 +183,7 @@ class Stages:
             record,
             f"Starting {names(self.initial_members)} on the new data.",
             "EpochBegun",
-            swap=None,
+            phase=Phase.STARTING,
             epoch=swap.epoch,
             voters=swap.initial_members,
             members=[],
@@ -194,11 +195,8 @@ class Stages:
             handled=record.handled
             if record.epoch
             else record.requests.add("bootstrap", self.desired.bootstrap_request),
-            settled=False,
             auth=False,
-            copied_from="",
             adopting=[],
-            join=None,
             positions={},
         )
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from common.api.cluster import Cluster
-from common.api.record import Phase
+from common.api.phase import Phase
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError, LoginRefused, UserHasNoPassword
 from controllers.cluster.security.certificates.faults import certificate_faults

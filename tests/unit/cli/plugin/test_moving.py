@@ -21,7 +21,7 @@ def schedule(name, cluster="main", **destination):
 
 
 async def preview(capsys, listing, output=None):
-    status = {"observedGeneration": 1, "record": {"unmanaged": "Aenix", "voters": [0]}}
+    status = {"observedGeneration": 1, "record": {"epoch": "1-a", "unmanaged": "Aenix", "voters": [0]}}
     cluster = Cluster({"metadata": {"name": "main", "namespace": "team", "generation": 1}, "status": status})
     kube = AsyncMock(**{"list.side_effect": [listing]})
     await moving.adopt(Session(Target("main", "", "", "", output), "here", kube, cluster), True, False, True, "0")

@@ -90,7 +90,7 @@ async def test_pods_of_several_etcds_are_not_believed(ids, joined, believed):
         state = MemberState(7, ids[int(endpoint.host[-1])], DEFAULT, leader_id=7)
         return AsyncMock(**{"state.return_value": state, "peers.return_value": (Peer(7, "", "http://x", False),)})
 
-    record = Record(join=Join(cluster_id=joined) if joined else None)
+    record = Record(epoch="1-a", join=Join(cluster_id=joined) if joined else None)
     target = target_of(cluster_of(EXTERNAL), record, [theirs("old-0"), theirs("old-1")], TLS)
     assert [found.healthy for found in await target.probe(Mock(to=client))] == believed
 

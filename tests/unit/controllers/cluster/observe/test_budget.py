@@ -41,4 +41,4 @@ def test_the_spec_can_let_drains_through():
 
 def test_without_pods_there_is_no_budget():
     assert rendered(0) is None
-    assert rendered(1, asleep=True) is None
+    assert rendered(1, phase="Hibernating") is None

@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from common.api.phase import Phase
 from common.api.record import Record
 from common.api.spec import BootstrapRestore
 from common.api.status import Prepared
@@ -210,7 +211,7 @@ def test_an_empty_dir_initial_member_that_is_about_to_start_is_not_bootstrapped_
 
 def test_empty_dirs_are_not_bootstrapped_again_when_one_of_them_has_served_unseen():
     world = running(persistent=False)
-    world.record = world.record.model_copy(update={"settled": False})
+    world.record = world.record.model_copy(update={"phase": Phase.STARTING, "settled": False})
     for pod in (world.pods[1], world.pods[2]):
         pod.stage, pod.broken, pod.was_ready = "down", True, False
     ask(world, config="mended")
