@@ -39,6 +39,7 @@ Reason = Literal[
     "key",
     "auth",
     "lock",
+    "retry",
 ]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 # A tenant can write to its bucket, so whatever a manifest holds is short, and no part of a key leads upwards.

@@ -78,8 +78,11 @@ def needed_backup(observed: ObservedState) -> TakeBackup | None:
 
     Each reason must turn false once its backup is the newest, or backups would repeat for ever.
     """
-    record, status = observed.cluster.status.record, observed.cluster.status.backup
-    summary, newest, log = observed.summary or CatalogSummary(), observed.newest, observed.log
+    record = observed.cluster.status.record
+    status = observed.cluster.status.backup
+    summary = observed.summary or CatalogSummary()
+    newest = observed.newest
+    log = observed.log
     request = observed.cluster.open_request("backup")
     upgrade = record.backup_for if record.backup_for != status.taken_for else ""
     # A cluster that began empty in an empty folder waits for its schedule. Any other must show what it has now.
@@ -100,6 +103,8 @@ def needed_backup(observed: ObservedState) -> TakeBackup | None:
         "changes": lacks_backup or (log and (log.needs_snapshot or (newest and not summary.covered_since))),
         "auth": log and log.auth_changed and summary.may_follow_auth(observed.now),
         "lock": _outlasts_its_base(observed),
+        # Only a backup shows that backups work again, and the request that failed may have ended.
+        "retry": status.last_error and observed.cluster.status.ready,
     }
     reason = next((reason for reason, holds in reasons.items() if holds), None)
     if not reason or not record.has_data:

@@ -288,6 +288,23 @@ async def test_a_backup_that_is_not_listed_has_not_succeeded(start, member, mini
     assert "does not list it" in loop.condition.message
 
 
+async def test_a_request_that_failed_stops_showing_once_the_store_is_back(start, member, minio, location):
+    with s3.proxy(minio) as front:
+        loop = start(member, continuous=False)
+        settings = replace(location.store.settings, endpoint=front.endpoint)
+        loop.location = replace(location, store=replace(location.store, settings=settings))
+        good = await loop.back_up()
+        usual = front.rule
+        front.rule = lambda request: (403, "") if request.command in ("PUT", "POST") else None
+        assert await loop.back_up() == good
+        assert loop.condition.reason == "BackupFailed"
+        front.rule = usual
+        await loop.until(lambda: loop.condition.reason == "BackedUp", patience=15)
+        await loop.run()
+        assert [backup.reason for backup in loop.backups] == ["request", "retry"]
+    assert not loop.status.last_error
+
+
 @pytest.mark.parametrize("has_certificate", [True, False])
 async def test_without_a_quorum_the_certificate_logs_in_or_the_snapshot_is_refused(
     start, tmp_path, location, has_certificate
