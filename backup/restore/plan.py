@@ -94,6 +94,8 @@ class RestorePlan(Document):
     sha256: str = ""
     """`size` and `sha256` are unknown for an imported file."""
     segments: tuple[Download, ...] = ()
+    log_size: Count = 0
+    """The bytes of the segments, as they are stored."""
     revision: int = 0
     """Where the replay stops."""
     users: Users | None = None

@@ -41,6 +41,7 @@ def plan_for(
             size=source.backup.size,
             sha256=source.backup.sha256,
             segments=tuple(Download(key=segment.key) for segment in source.segments),
+            log_size=sum(segment.size for segment in source.segments),
             revision=source.revision,
             users=users,
             leases=Download(key=source.leases.key) if source.leases else None,

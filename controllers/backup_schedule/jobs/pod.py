@@ -5,6 +5,7 @@ from typing import Any
 
 from kubernetes.utils.quantity import parse_quantity
 
+from backup.restore.plan import RestorePlan
 from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.names import CONFINED, DEFAULT_REQUESTS, GROUP, VOLUME_PATH
@@ -12,6 +13,7 @@ from common.api.pods import meshed_like, outside_mesh, security_context
 from common.api.spec import Metadata
 from common.errors import SpecError
 from common.kube.merge import strategic_merge
+from controllers.backup_schedule.jobs import disk
 
 CONTAINER = "prove"
 PURPOSE = f"{GROUP}/job"
@@ -34,11 +36,11 @@ _LEAVE_A_DEAD_NODE = [
 ]
 
 
-def pod_template(cluster: Cluster, image: str, secret: Json, member: Json | None = None) -> Json:
+def pod_template(cluster: Cluster, plan: RestorePlan, image: str, secret: Json, member: Json | None = None) -> Json:
     """`secret` is the metadata of the plan's Secret, and `member` that of a member's Pod. Raises SpecError."""
     template = cluster.spec.job_pod_template
     try:
-        spec = strategic_merge(_own_spec(cluster, image, secret), _inherited(cluster))
+        spec = strategic_merge(_own_spec(cluster, image, secret), _inherited(cluster, plan))
         spec = strategic_merge(spec, template.spec)
         given = spec.get("tolerations") or []  # the members' may tolerate a dead node for ever
         spec["tolerations"] = (
@@ -80,13 +82,12 @@ def _own_spec(cluster: Cluster, image: str, secret: Json) -> Json:
     }
 
 
-def _inherited(cluster: Cluster) -> Json:
+def _inherited(cluster: Cluster, plan: RestorePlan) -> Json:
     """What spec.podTemplate gives the gates. A variable or volume that jobPodTemplate has is replaced, not merged."""
-    members, job = cluster.spec.pod_template.spec, cluster.spec.job_pod_template.spec
-    gate, job_container = (
-        _named(members, "initContainers").get("gate", {}),
-        _named(job, "containers").get(CONTAINER, {}),
-    )
+    members = cluster.spec.pod_template.spec
+    job = cluster.spec.job_pod_template.spec
+    gate = _named(members, "initContainers").get("gate", {})
+    job_container = _named(job, "containers").get(CONTAINER, {})
     volumes = _named(members, "volumes")
     mounts = [
         mount | {"name": "work"} if mount["name"] == "data" else mount
@@ -94,10 +95,12 @@ def _inherited(cluster: Cluster) -> Json:
         if mount.get("name") in ("data", *volumes) and mount["mountPath"] not in ("/plan", "/work")
     ]
     needed = {mount["name"] for mount in mounts} - {"plan", "work", *_named(job, "volumes")}
-    metadata, own_env = cluster.spec.pod_template.metadata, _named(job_container, "env")
+    metadata = cluster.spec.pod_template.metadata
+    own_env = _named(job_container, "env")
+    etcd = _named(members, "containers").get("etcd", {})
     container: Json = {
         "name": CONTAINER,
-        "resources": _resources(gate, _named(members, "containers").get("etcd", {}), job_container),
+        "resources": _resources(gate, etcd, job_container, plan if _works_on_the_node(job) else None),
         "env": [_resolved(entry, metadata) for name, entry in _named(gate, "env").items() if name not in own_env],
         "volumeMounts": mounts,
         **{key: gate[key] for key in ("envFrom", "securityContext") if key in gate},
@@ -107,8 +110,15 @@ def _inherited(cluster: Cluster) -> Json:
     return inherited | {key: members[key] for key in _FROM_THE_MEMBERS if key in members}
 
 
-def _resources(gate: Json, etcd: Json, job_container: Json) -> Json:
-    """Only CPU and memory: the gates build their data on the PVC, so a limit on other storage is not theirs."""
+def _works_on_the_node(job: Json) -> bool:
+    """Whether the volume `work` is still an emptyDir on the node's disk, which counts as ephemeral storage."""
+    work = _named(job, "volumes").get("work", {})
+    has_other_source = any(value for key, value in work.items() if key not in ("name", "emptyDir"))
+    return not has_other_source and (work.get("emptyDir") or {}).get("medium") != "Memory"
+
+
+def _resources(gate: Json, etcd: Json, job_container: Json, plan: RestorePlan | None) -> Json:
+    """The gates' CPU and memory, and the plan's disk. The gates build on the PVC, so their storage says nothing."""
     given = (gate if gate.get("resources") is not None else etcd).get("resources") or {}
     own = job_container.get("resources") or {}
     requests, limits = (
@@ -117,6 +127,9 @@ def _resources(gate: Json, etcd: Json, job_container: Json) -> Json:
     )
     if gate.get("resources") is None:
         requests = {name: amount for name, amount in DEFAULT_REQUESTS.items() if name not in limits} | requests
+    if plan:
+        requests["ephemeral-storage"] = disk.request(plan)
+        limits["ephemeral-storage"] = disk.limit(plan)
     # A request above the limit would be refused, so the inherited value is adjusted to the Job's own.
     for ours, theirs, choose in ((requests, own.get("limits"), min), (limits, own.get("requests"), max)):
         for name, amount in (theirs or {}).items():

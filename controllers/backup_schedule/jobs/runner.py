@@ -115,7 +115,7 @@ class Runner:
     async def _render(self, plan: RestorePlan) -> Json:
         cluster = self.ctx.cluster
         member = min((pod["metadata"] for pod in await self.ctx.children("Pod")), key=itemgetter("name"), default=None)
-        pod = pod_template(cluster, self.ctx.settings.agent_image, self._metadata(self._name), member)
+        pod = pod_template(cluster, plan, self.ctx.settings.agent_image, self._metadata(self._name), member)
         # Another plan or template gets another Job. Its name becomes a label, which has at most 63 characters.
         name = f"{cluster.name[:41].rstrip('-.')}-{self.purpose}-{digest([cluster.uid, plan.digest, pod])[:8]}"
         spec = {"backoffLimit": 0, "activeDeadlineSeconds": _DEADLINE, "template": pod}

@@ -18,6 +18,7 @@ from common.api.cluster import Cluster
 from common.api.names import MADE_FOR
 from common.etcd.endpoint import Access
 from common.etcd.target import Target
+from common.kube.quantity import parse_quantity
 from common.system import CLOCK
 from common.units import timestamp
 from controllers.backup_schedule.jobs.restore import reconcile as restore
@@ -133,6 +134,22 @@ async def test_a_lost_plan_is_made_anew_for_the_same_point_although_the_bucket_h
     again = await run.plan()
     assert (again.revision, again.checksum) == (wanted, first.checksum) and first.checksum
     assert not await run.kube.list("Job", run.cluster.namespace)
+
+
+async def test_a_job_asks_for_the_disk_that_its_backup_needs_where_a_namespace_has_a_small_default(run, member, place):
+    default = {"type": "Container", "default": {"ephemeral-storage": "1Mi"}}
+    metadata = {"name": "small", "namespace": run.cluster.namespace}
+    limit_range = {"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata, "spec": {"limits": [default]}}
+    await run.kube.request("POST", f"/api/v1/namespaces/{run.cluster.namespace}/limitranges", limit_range)
+    for number in range(3):
+        member.put(b"key/%d" % number, bytes(2**20))
+    backup = back_up(member, place)
+    run.request("latest")
+    await run.verified()
+    (pod,) = await run.kube.list("Pod", run.cluster.namespace)
+    resources = pod["spec"]["containers"][0]["resources"]
+    asked, limit = (parse_quantity(resources[part]["ephemeral-storage"]) for part in ("requests", "limits"))
+    assert 2 * backup.size < asked <= limit
 
 
 async def test_a_plan_made_anew_gives_root_the_same_hash(run, member, place):

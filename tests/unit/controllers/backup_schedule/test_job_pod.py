@@ -2,21 +2,26 @@
 
 import pytest
 
-from backup.restore.plan import VerifyResult
+from backup.restore.plan import KeyTarget, VerifyResult
 from common.api.cluster import Cluster
 from common.api.names import VOLUME_PATH
+from common.kube.quantity import parse_quantity
 from controllers.backup_schedule.jobs import outcome
 from controllers.backup_schedule.jobs.pod import pod_template
 from tests.support.contexts import PLAN
 
+GIB = 2**30
 
-def pod(gate=None, etcd=None, prove=None, metadata=None, **members):
+
+def pod(gate=None, etcd=None, prove=None, metadata=None, plan=PLAN, work=None, **members):
     members |= {"initContainers": [{"name": "gate", **(gate or {})}], "containers": [{"name": "etcd", **(etcd or {})}]}
     spec = {"podTemplate": {"metadata": metadata or {}, "spec": members}}
     spec["jobPodTemplate"] = {"spec": {"containers": [{"name": "prove", **(prove or {})}]}}
+    if work:
+        spec["jobPodTemplate"]["spec"]["volumes"] = [{"name": "work", **work}]
     cluster = Cluster({"metadata": {"name": "main", "namespace": "team", "uid": "1"}, "spec": spec})
     labels = cluster.selector | {"etcd.aenix.io/job": "restore"}
-    spec = pod_template(cluster, "image", {"name": "main-restore", "labels": labels})["spec"]
+    spec = pod_template(cluster, plan, "image", {"name": "main-restore", "labels": labels})["spec"]
     return spec, spec["containers"][0]
 
 
@@ -42,7 +47,36 @@ def resources(requests=None, **limits):
     ],
 )
 def test_the_job_has_the_resources_of_the_gates_unless_its_own_template_says_otherwise(given, wanted):
-    assert {part: found for part, found in pod(**given)[1]["resources"].items() if found} == wanted["resources"]
+    parts = pod(**given)[1]["resources"]
+    assert all(part.pop("ephemeral-storage") != "1Mi" for part in parts.values())
+    assert {part: found for part, found in parts.items() if found} == wanted["resources"]
+
+
+def disk(**given):
+    """The request and the limit, in GiB."""
+    found = pod(**given)[1]["resources"]
+    return [parse_quantity(found.get(part, {}).get("ephemeral-storage", 0)) / GIB for part in ("requests", "limits")]
+
+
+def test_the_job_asks_for_two_copies_of_each_database_that_it_opens_and_for_the_log():
+    plan = PLAN.model_copy(update={"size": GIB})
+    assert disk(plan=plan) == [2.25, 4.5]
+    assert disk(plan=plan.model_copy(update={"log_size": GIB})) == [11.25, 38.5]
+    target = KeyTarget(request="", found=plan, cluster_id=1, room=None)
+    assert disk(plan=plan.model_copy(update={"target": target})) == [4.5, 9]
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ({"prove": resources(**{"ephemeral-storage": "1Gi"})}, [1, 1]),
+        ({"prove": resources({"ephemeral-storage": "20Gi"})}, [20, 20]),
+        ({"work": {"emptyDir": {"medium": "Memory"}}}, [0, 0]),
+        ({"work": {"emptyDir": None, "ephemeral": {"volumeClaimTemplate": {}}}}, [0, 0]),
+    ],
+)
+def test_the_jobs_own_template_has_the_last_word_on_its_disk(given, wanted):
+    assert disk(**given) == wanted
 
 
 def test_the_job_has_the_security_context_of_the_gates():

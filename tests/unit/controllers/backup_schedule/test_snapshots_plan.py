@@ -23,6 +23,7 @@ from controllers.backup_schedule.snapshots import status
 from controllers.backup_schedule.snapshots.plan import needed_backup
 from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary, LogState, ObservedState
 from tests.support.catalogs import at, backup, catalog
+from tests.support.contexts import PLAN
 
 HOURLY = BackupConfig.of(Backup(s3={"bucket": "b"}, schedule="@hourly"))
 LOCK = {"mode": "Governance", "duration": "720h"}
@@ -188,7 +189,7 @@ def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
     template["spec"] = {"containers": [{"name": "prove", "resources": {"limits": {"memory": "1Gi"}}}]}
     seen = cluster(spec={"jobPodTemplate": template, "podTemplate": {"spec": {"tolerations": [{"key": "etcd"}]}}})
     labels = seen.selector | {"app.kubernetes.io/name": "etcd-job", "etcd.aenix.io/job": "drill"}
-    pod = pod_template(seen, "image", {"name": "main-drill", "labels": labels})
+    pod = pod_template(seen, PLAN, "image", {"name": "main-drill", "labels": labels})
     assert pod["metadata"]["labels"] == labels | {"team": "a", "sidecar.istio.io/inject": "false"}
     assert pod["spec"]["tolerations"][2:] == [{"key": "etcd"}]  # after the two that take it off a dead node
     assert set(pod["spec"]["containers"][0]["resources"]) == {"requests", "limits"}
@@ -197,7 +198,7 @@ def test_a_job_inherits_and_merges_but_is_never_taken_for_a_member():
 @pytest.mark.parametrize("choice", [{}, {"sidecar.istio.io/inject": "true"}, {"sidecar.istio.io/inject": "false"}])
 def test_a_job_is_inside_a_mesh_if_the_members_are(choice):
     labels = cluster().selector | {"etcd.aenix.io/job": "drill"}
-    pod = pod_template(cluster(), "image", {"name": "plan", "labels": labels}, {"labels": choice | {"other": ""}})
+    pod = pod_template(cluster(), PLAN, "image", {"name": "plan", "labels": labels}, {"labels": choice | {"other": ""}})
     assert pod["metadata"]["labels"] == labels | choice and "linkerd.io/inject" not in pod["metadata"]["annotations"]
 
 
