@@ -24,7 +24,9 @@ _PATIENCE = 10  # a new Pod's name takes a moment to resolve
 
 class Routes:
     def __init__(self, scheme: str, volume: Volume, tls: Path = Path(TLS_PATH), port: int = PEER_PORT) -> None:
-        self._started, self._callers, self._refusal = time.monotonic(), set[str](), ""
+        self._started = time.monotonic()
+        self._callers = set[str]()
+        self._refusal = ""
         self._dialled: dict[str, str | None] = {}
         """By URL: why it was not reached, or None once it was."""
         self._client: ssl.SSLContext | None
@@ -82,9 +84,11 @@ def _cause(error: Exception) -> str:
 
 def _contexts(tls: Path, volume: Volume) -> tuple[ssl.SSLContext, ssl.SSLContext]:
     """For dialling and for listening, as etcd will have them."""
-    client, server = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     if not (tls / "peer").exists():
-        client.check_hostname, client.verify_mode = False, ssl.CERT_NONE
+        client.check_hostname = False
+        client.verify_mode = ssl.CERT_NONE
         volume.work.mkdir(exist_ok=True)
         (file := volume.work / "self-signed.pem").write_bytes(_self_signed())
         server.load_cert_chain(file)
@@ -104,7 +108,9 @@ def _self_signed() -> bytes:
     from cryptography.hazmat.primitives.asymmetric import ec
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-    key, name, now = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("O=etcd"), datetime.now(UTC)
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("O=etcd")
+    now = datetime.now(UTC)
     certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(days=365))
     pem = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     return pem + certificate.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)

@@ -19,7 +19,8 @@ from common.api.names import VOLUME_PATH
 from common.gate import SEED_PATH, Permit
 
 _PLAN_SECONDS = 15
-_LEAST_ROOM, _MOST_ROOM = 2**28, 2**30
+_LEAST_ROOM = 2**28
+_MOST_ROOM = 2**30
 
 
 def stage(volume: Volume, name: str, permit: Permit, seed_secret: Path) -> str:

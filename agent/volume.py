@@ -14,7 +14,8 @@ from backup.format.bolt import Database
 from common.api.names import DATA_DIRECTORY
 from common.gate import DataDirMarker, Permit
 
-_MARKER_FILE, _PERMIT_FILE = "operator.json", "permit.json"
+_MARKER_FILE = "operator.json"
+_PERMIT_FILE = "permit.json"
 # What file systems and storage appliances show in a new volume. NetApp shows its snapshots in every directory.
 _PLATFORM_ENTRIES = {
     *("lost+found", ".snapshot", ".snapshots", "~snapshot", ".snap", ".zfs", ".trashcan", ".etc"),

@@ -15,7 +15,9 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from common.etcd.messages_pb2 import Entry, HardState, WalRecord, WalSnapshot
 
-_ENTRY, _STATE, _SNAPSHOT = 2, 3, 5
+_ENTRY = 2
+_STATE = 3
+_SNAPSHOT = 5
 _LENGTH = struct.Struct("<Q")
 _Message = TypeVar("_Message", bound=Message)
 
@@ -88,7 +90,8 @@ def _records(file: Path) -> list[_Record]:
 def _frames(log: bytes) -> Iterator[_Record]:
     offset = 0
     while offset + 8 <= len(log) and (header := _LENGTH.unpack_from(log, offset)[0]):
-        length, padding = header & (1 << 56) - 1, header >> 56 & 7 if header >> 63 else 0
+        length = header & (1 << 56) - 1
+        padding = header >> 56 & 7 if header >> 63 else 0
         if offset + 8 + length + padding > len(log):
             return
         try:

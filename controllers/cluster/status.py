@@ -48,7 +48,8 @@ _ORDINARY = (*UNDER_WAY, "Paused", "Withdrawn", *AWAITING)
 
 
 def fields(cluster: Cluster, desired: DesiredState, observed: ObservedState, action: Action | None) -> Status:
-    record, pods = observed.record, [member for member in observed.members if member.pod]
+    record = observed.record
+    pods = [member for member in observed.members if member.pod]
     external = sorted(observed.external_members, key=lambda member: member.name)
     own = (m for m in observed.members if m.pod or m.peer or m in observed.voters)
     listed: list[Member | ExternalMember] = [*own, *external]
@@ -86,13 +87,15 @@ def fields(cluster: Cluster, desired: DesiredState, observed: ObservedState, act
 
 
 def _maintenance(desired: DesiredState, observed: ObservedState) -> MaintenanceStatus | None:
-    window, changes = desired.window, [] if observed.record.unmanaged else pending(desired, observed)
+    window = desired.window
+    changes = [] if observed.record.unmanaged else pending(desired, observed)
     return MaintenanceStatus(next_window=window.opening, pending=changes) if window else None
 
 
 def debug_fields(observed: ObservedState, action: Action | None) -> Json:
     """What a decision rested on, for the debug log."""
-    record, present = observed.record, (member for member in observed.members if member.pod or member.peer)
+    record = observed.record
+    present = (member for member in observed.members if member.pod or member.peer)
     members = {m.name: "healthy" if m.healthy else observed.problem(m).message for m in present}
     changed = action.record if isinstance(action, SaveRecord) else record
     saves = [name for name, value in changed if value != getattr(record, name)]

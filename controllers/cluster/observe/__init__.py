@@ -166,7 +166,8 @@ async def _state(
 
 
 async def _member(ctx: Context, inventory: Inventory, record: Record, ordinal: int, probe: Probe | None) -> Member:
-    identity, raw = record.identity(ctx.cluster.declared_members[ordinal]), inventory.pod(ordinal)
+    identity = record.identity(ctx.cluster.declared_members[ordinal])
+    raw = inventory.pod(ordinal)
     reported = next((member for member in ctx.cluster.status.members if member.name == identity.name), None)
     unhealthy = reported and reported.reason not in ("Healthy", "Starting")
     member = Member(

@@ -39,8 +39,11 @@ def aenix_settings(inventory: Inventory) -> AenixSettings:
 
 
 def _of_pod(inventory: Inventory, pod: Json) -> AenixSettings:
-    name, spec = pod["metadata"]["name"], pod["spec"]
-    etcd, flags, volume = etcd_container(spec), etcd_flags(spec), data_volume(spec)
+    name = pod["metadata"]["name"]
+    spec = pod["spec"]
+    etcd = etcd_container(spec)
+    flags = etcd_flags(spec)
+    volume = data_volume(spec)
     pvc_name = volume.get("persistentVolumeClaim", {}).get("claimName", "")
     claim = re.fullmatch(rf"([-a-z0-9]{{1,63}})-{re.escape(name)}", pvc_name)
     mounts = [mount for mount in etcd.get("volumeMounts", []) if mount["mountPath"].startswith(VOLUME_PATH)]
@@ -56,7 +59,7 @@ def _of_pod(inventory: Inventory, pod: Json) -> AenixSettings:
         claim=claim[1] if claim else "",
         size=str(pvc["spec"]["resources"]["requests"]["storage"]) if pvc else "",
         quota=quota_of(spec, None),
-        compaction=flags.get("auto-compaction-retention", "")[:32] * is_periodic,
+        compaction=flags.get("auto-compaction-retention", "")[:32] if is_periodic else "",
         user=next((user for user in users if user is not None), 0),
     )
     return AenixSettings(inherited, etcd["image"][:LONGEST_TEXT])

@@ -57,7 +57,8 @@ def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, sta
         return writes
     own = [headless_service(cluster), lease(cluster)]
     labelled = not (record.adopting and any(SERVING not in pod["metadata"]["labels"] for pod in inventory.own_pods))
-    service, disruption_budget = client_service(cluster, record, labelled), budget(cluster, record)
+    service = client_service(cluster, record, labelled)
+    disruption_budget = budget(cluster, record)
     # Members that exist can do without these two. Before there are any, a name that is taken may be a mistake.
     needed = own if record.epoch else [*own, *filter(None, (service, disruption_budget))]
     names = [("StatefulSet", cluster.name), ("ConfigMap", config_map_name(cluster)), *map(_key, needed)]
@@ -98,7 +99,8 @@ def _want(ctx: Context, inventory: Inventory, writes: Writes, body: Json) -> boo
 
 def _want_side_object(ctx: Context, inventory: Inventory, writes: Writes, kind: str, body: Json | None) -> None:
     """Wants an object that members can do without. After a rename, the old one is deleted once the new one exists."""
-    key, headless = _key(body) if body else ("", ""), ("Service", ctx.cluster.headless_name)
+    key = _key(body) if body else ("", "")
+    headless = ("Service", ctx.cluster.headless_name)
     found = inventory.objects.get(key)
     if key == headless:
         why = "spec.serviceTemplate.metadata.name: the headless Service has that name."
@@ -130,7 +132,8 @@ def _keep_stateful_set(ctx: Context, inventory: Inventory, record: Record, write
 def _member_patches(
     ctx: Context, inventory: Inventory, observed: ObservedState, member: Member
 ) -> list[tuple[Json, Json]]:
-    cluster, patches = ctx.cluster, []
+    cluster = ctx.cluster
+    patches = []
     if pod := inventory.pod(member.ordinal):
         patch = metadata_patch(pod["metadata"], live_metadata(cluster))
         if observed.record.adopting and SERVING not in pod["metadata"]["labels"]:

@@ -15,7 +15,8 @@ def external_members(
     cluster: Cluster, pods: Iterable[Json], probes: Mapping[str, Probe], peers: Iterable[Peer] | None
 ) -> tuple[ExternalMember, ...]:
     """`peers` is None without a quorum. With one, a Pod that is in no entry is not a member."""
-    left, members = {f"{peer.id:x}": peer for peer in sorted(peers or (), key=lambda peer: peer.id)}, []
+    left = {f"{peer.id:x}": peer for peer in sorted(peers or (), key=lambda peer: peer.id)}
+    members = []
     known = {peer.name: id for id, peer in left.items()} | {
         m.name: m.id for m in cluster.status.members if m.id in left
     }

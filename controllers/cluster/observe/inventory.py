@@ -160,10 +160,12 @@ async def take_inventory(ctx: Context) -> tuple[Inventory, Record]:
 
 
 async def _read(ctx: Context) -> Inventory:
-    cluster, kube = ctx.cluster, ctx.kube
+    cluster = ctx.cluster
+    kube = ctx.kube
     lists = await asyncio.gather(*map(ctx.children, WATCHED))
     objects = {(found["kind"], found["metadata"]["name"]): found for found_list in lists for found in found_list}
-    budget, claim = cluster.spec.pod_disruption_budget_template, _claim(cluster, objects)
+    budget = cluster.spec.pod_disruption_budget_template
+    claim = _claim(cluster, objects)
     members = cluster.declared_members[: max(cluster.spec.replicas, cluster.status.record.size)]
     names = [
         ("StatefulSet", cluster.name),

@@ -15,7 +15,8 @@ from controllers.cluster.resources.pod import GATE_IMAGE
 from controllers.cluster.resources.stateful_set import LINEAGE
 
 _STUCK_AFTER = timedelta(seconds=30)
-_STABLE_AFTER, _STABLE_AFTER_AN_EXIT = timedelta(seconds=10), timedelta(minutes=2)
+_STABLE_AFTER = timedelta(seconds=10)
+_STABLE_AFTER_AN_EXIT = timedelta(minutes=2)
 _ORDINARY = ("PodInitializing", "ContainerCreating", "Completed")
 _FAULTS_OF_THE_SPEC = (
     "ImagePullFailed",
@@ -27,12 +28,16 @@ _FAULTS_OF_THE_SPEC = (
 
 
 def read_pod(pod: Json, now: datetime) -> Pod:
-    metadata, annotations = pod["metadata"], pod["metadata"].get("annotations", {})
+    metadata = pod["metadata"]
+    annotations = pod["metadata"].get("annotations", {})
     conditions = {condition["type"]: condition for condition in pod.get("status", {}).get("conditions", [])}
-    gate, etcd = container_status(pod, "gate"), container_status(pod, "etcd")
-    flags, has_gate = etcd_flags(pod["spec"]), not lacks_gate(pod["spec"])
+    gate = container_status(pod, "gate")
+    etcd = container_status(pod, "etcd")
+    flags = etcd_flags(pod["spec"])
+    has_gate = not lacks_gate(pod["spec"])
     stage = _stage(conditions, gate, etcd) if has_gate or not etcd else "running" if _runs(etcd) else "down"
-    ready, initialized = conditions.get("Ready", {}), conditions.get("Initialized", {})
+    ready = conditions.get("Ready", {})
+    initialized = conditions.get("Initialized", {})
     reason, message = _problem(conditions.get("PodScheduled", {}), gate if stage in ("pending", "gate") else etcd)
     unready = etcd.get("ready") and ready.get("status") != "True"
     limits = etcd_container(pod["spec"]).get("resources", {}).get("limits", {})
@@ -134,7 +139,8 @@ def _problem(scheduled: Json, container: Json) -> tuple[str, str]:
 
 
 def read_pvc(pvc: Json, lineage: str) -> PVC:
-    status, copy = pvc.get("status", {}), stored_record(pvc)
+    status = pvc.get("status", {})
+    copy = stored_record(pvc)
     resizing = (c for c in status.get("conditions", []) if c["type"] == "FileSystemResizePending")
     return PVC(
         storage_class=pvc["spec"].get("storageClassName"),

@@ -120,7 +120,8 @@ def read_spec(
 
 def check_source(spec: Spec) -> None:
     """Only for a cluster without data: an adopted one may well have begun from a PVC."""
-    source, field = spec.bootstrap.restore and spec.bootstrap.restore.source, "spec.bootstrap.restore.source"
+    source = spec.bootstrap.restore and spec.bootstrap.restore.source
+    field = "spec.bootstrap.restore.source"
     if source and not source.s3:
         advice = "Upload the snapshot file to a bucket, and name it in source.s3"
         raise SpecError(field, f"the operator restores only from a bucket, not from a PVC. {advice}")

@@ -46,7 +46,8 @@ class Writes:
 
     def want(self, wanted: Json, found: Json | None, write: Write, verb: str = "update") -> bool:
         """Lists the write if it is due. False while it is refused."""
-        kind, name = (found or wanted)["kind"], (found or wanted)["metadata"]["name"]
+        kind = (found or wanted)["kind"]
+        name = (found or wanted)["metadata"]["name"]
         what = f"{verb} {kind} {name}"
         last = self.outcomes.get(what, Outcome(""))
         if changed := last.fingerprint != _fingerprint(wanted, found):

@@ -75,7 +75,8 @@ def is_too_small(observed: ObservedState, pvc: PVC) -> bool:
 
 def pvc_mismatch(observed: ObservedState, member: Member) -> str:
     """Why its PVC must be replaced, if it must."""
-    pvc, record = member.pvc, observed.record
+    pvc = member.pvc
+    record = observed.record
     if pvc is None:
         return ""
     if pvc.deleting:
@@ -102,7 +103,8 @@ def replacement_reason(desired: DesiredState, observed: ObservedState, member: M
 def desired_ordinals(desired: DesiredState, observed: ObservedState) -> list[int]:
     if observed.record.join:  # the source's members hold the data too
         return list(range(desired.replicas))
-    first, alone = observed.member(0), (desired.replicas or len(observed.record.voters)) == 1
+    first = observed.member(0)
+    alone = (desired.replicas or len(observed.record.voters)) == 1
     leaves = replacement_reason(desired, observed, first) and not window_holds(desired, observed, first)
     if alone and first.is_voter and leaves:
         return [0, 1]  # a lone member borrows a second to hold the data meanwhile
@@ -123,7 +125,9 @@ def peers_of(observed: ObservedState, joiner: Member) -> str:
 
 def is_absent(desired: DesiredState, observed: ObservedState, member: Member) -> bool:
     """It cannot build new data, and no Pod of it can be serving old data."""
-    pod, pvc, record = member.pod, member.pvc, observed.record
+    pod = member.pod
+    pvc = member.pvc
+    record = observed.record
     if not pod or (pvc and not pvc.ours and not record.epoch):  # that volume may hold an earlier cluster
         return False
     if pod.stage == "unscheduled":
@@ -137,7 +141,8 @@ def initial_ordinals(desired: DesiredState, observed: ObservedState) -> list[int
     """Who builds the data of a new epoch. A majority is enough, and the absent join later."""
     wanted = range(desired.replicas or len(observed.record.voters) or 1)
     absent = {member.ordinal for member in observed.members if is_absent(desired, observed, member)}
-    present, old = [ordinal for ordinal in wanted if ordinal not in absent], observed.record.voters
+    present = [ordinal for ordinal in wanted if ordinal not in absent]
+    old = observed.record.voters
     # If their Pods were deleted by force too soon, the absent could still run. They must not be a quorum.
     enough = len(present) >= quorum(len(wanted)) and len(absent.intersection(old)) < quorum(len(old))
     return present if enough else list(wanted)
@@ -185,7 +190,8 @@ def next_epoch(observed: ObservedState) -> str:
 
 
 def permit_for(desired: DesiredState, observed: ObservedState, swap: Swap) -> Permit:
-    record, initial_members = observed.record, map(observed.member, swap.initial_members)
+    record = observed.record
+    initial_members = map(observed.member, swap.initial_members)
     return Permit(
         swap.epoch,
         swap.source,

@@ -41,7 +41,8 @@ def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | 
 
 def _secrets_in_use(desired: DesiredState, observed: ObservedState) -> Tls:
     """One that the spec drops is remembered for as long as a member needs it, or the operator to reach one."""
-    record, pods = observed.record, [member.pod for member in observed.members if member.pod and observed.record.epoch]
+    record = observed.record
+    pods = [member.pod for member in observed.members if member.pod and observed.record.epoch]
     needs = {
         "peer": bool(record.epoch) and record.peer_tls.certificate == "Secret",
         "server": any(pod.serves_tls for pod in pods),
@@ -63,7 +64,8 @@ def update_template_hash(desired: DesiredState, observed: ObservedState) -> Save
 
 
 def follow_membership(desired: DesiredState, observed: ObservedState) -> Action | None:
-    record, peers = observed.record, [member for member in observed.members if member.peer]
+    record = observed.record
+    peers = [member for member in observed.members if member.peer]
     if not observed.quorum:
         return None
     phase = Phase.RUNNING if record.phase == Phase.STARTING else record.phase

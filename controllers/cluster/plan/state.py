@@ -175,7 +175,8 @@ class ObservedState:
 
     def awaits_cutover(self, member: Member) -> bool:
         """A learner that could vote. With its vote, the source's members would no longer be a quorum by themselves."""
-        join, peer = self.record.join, member.peer
+        join = self.record.join
+        peer = member.peer
         has_started = peer and peer.learner and peer.name and member.listens
         return bool(join and not join.cutover and has_started and len(self.voters) + 1 >= len(self.external_voters))
 
@@ -195,7 +196,8 @@ class ObservedState:
 
     def data_loss(self, member: Member) -> str:
         """The evidence that this member's data is gone, if there is any. Not answering is no evidence."""
-        gate, permit = member.gate, member.pod and member.pod.permit
+        gate = member.gate
+        permit = member.pod and member.pod.permit
         if gate is None or not self.gate_is_current(member) or self.has_foreign_data(member):
             return member.damage
         if gate.disk == "empty":

@@ -144,7 +144,8 @@ def _cannot_run_old_gate(observed: ObservedState, member: Member) -> bool:
 
 
 def _void_learner_reason(desired: DesiredState, observed: ObservedState, member: Member) -> str:
-    peer, pod = member.peer, member.pod
+    peer = member.peer
+    pod = member.pod
     if not (peer and peer.learner and pod):
         return ""
     if observed.record.peer_tls.url(desired.peer_urls[member.ordinal]) not in peer.urls:
@@ -180,7 +181,8 @@ def _successor_would_do_better(observed: ObservedState, member: Member, pod: Pod
 
 def _leftover_reason(observed: ObservedState, member: Member) -> str:
     """Why the PVC and Pod of an ordinal that is not in the membership must be deleted, if they must."""
-    pod, pvc = member.pod, member.pvc
+    pod = member.pod
+    pvc = member.pvc
     if not ((pvc and not pvc.deleting) or (pod and not pod.terminating) or member.is_stranded):
         return ""  # it is being deleted already
     if member.ordinal >= observed.record.size:

@@ -60,7 +60,8 @@ def _in_the_members(desired: DesiredState, observed: ObservedState) -> Iterator[
 
 
 def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
-    record, request = observed.record, open_request(desired, observed.record, "adopt")
+    record = observed.record
+    request = open_request(desired, observed.record, "adopt")
     if (found := obstacles(desired, observed)) or not request:
         why = "The aenix operator made these members, and they are neither healed nor changed until you adopt them."
         advice = f"In the way: {' '.join(found)}" if found else f"To do that: {desired.annotate} {GROUP}/adopt=yes"

@@ -105,7 +105,8 @@ def advance(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 
 def _join(desired: DesiredState, observed: ObservedState) -> Action | None:
-    record, learners = observed.record, [m for m in observed.members if m.peer and m.peer.learner]
+    record = observed.record
+    learners = [m for m in observed.members if m.peer and m.peer.learner]
     if action := _leave_the_source_in_charge(desired, observed):
         return action
     if not desired.replicas:
@@ -170,14 +171,16 @@ def _blocked(desired: DesiredState, observed: ObservedState) -> Wait | None:
 
 def _obstacles(desired: DesiredState, observed: ObservedState) -> Iterator[str]:
     """A gate checks trust and routes, which only the new member's own Pod can do."""
-    record, source = observed.record, observed.external_members
+    record = observed.record
+    source = observed.external_members
     if not (observed.quorum and desired.joins):
         yield external_outage(observed, _FIELD)[1].rstrip(".") if desired.joins else f"{_FIELD} was removed"
         return
     yield from (f"the source's {m.name} is not healthy: {m.problem.message}" for m in source if not m.healthy)
     if not observed.external_voters:
         yield f"{_FIELD}.podSelector matches no voter of another etcd"
-    states, ours = [member.state for member in source if member.state], Version.parse(record.version)
+    states = [member.state for member in source if member.state]
+    ours = Version.parse(record.version)
     for kind in sorted({alarm.kind for state in states for alarm in state.alarms}):
         yield f"the source has the alarm {kind}"
     if len(series := sorted({state.version.series for state in states})) > 1 or not set(series) <= set(SERIES):

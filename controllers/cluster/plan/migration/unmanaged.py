@@ -42,7 +42,8 @@ def _describe_external(desired: DesiredState, observed: ObservedState) -> Wait |
 
 
 def _follow_aenix(desired: DesiredState, observed: ObservedState) -> Action | None:
-    record, settings = observed.record, observed.aenix
+    record = observed.record
+    settings = observed.aenix
     versions = [str(min(states))] if (states := [m.state.version for m in observed.members if m.state]) else []
     with_pods = [member.ordinal for member in observed.members if member.pod]
     voters = [voter.ordinal for voter in observed.voters] if observed.quorum else record.voters or with_pods

@@ -12,8 +12,11 @@ from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.state import ObservedState
 
-_OFF, _ON, _SELF_SIGNED = PeerTls("http", ""), PeerTls("https", "Secret"), PeerTls("https", "SelfSigned")
-_ON_BUT_HTTP, _SELF_SIGNED_BUT_HTTP = PeerTls("http", "Secret"), PeerTls("http", "SelfSigned")
+_OFF = PeerTls("http", "")
+_ON = PeerTls("https", "Secret")
+_SELF_SIGNED = PeerTls("https", "SelfSigned")
+_ON_BUT_HTTP = PeerTls("http", "Secret")
+_SELF_SIGNED_BUT_HTTP = PeerTls("http", "SelfSigned")
 _WITH_A_SECRET = {
     _SELF_SIGNED: _SELF_SIGNED_BUT_HTTP,
     _SELF_SIGNED_BUT_HTTP: _ON_BUT_HTTP,
@@ -32,7 +35,8 @@ _DESCRIPTIONS = {
 
 def initial(desired: DesiredState, observed: ObservedState) -> PeerTls:
     """Until there is a voter of ours, no steps are needed. Members that join take the scheme of the source."""
-    record, source = observed.record, [member.peer.url for member in observed.external_members if member.peer]
+    record = observed.record
+    source = [member.peer.url for member in observed.external_members if member.peer]
     if record.epoch and (record.voters or not record.join):
         return record.peer_tls
     scheme = (record.peer_url if record.join else next(iter(source), desired.peer_urls[0])).partition(":")[0]
@@ -42,7 +46,8 @@ def initial(desired: DesiredState, observed: ObservedState) -> PeerTls:
 
 
 def step(desired: DesiredState, observed: ObservedState) -> Action | None:
-    following, record = _following(desired, observed), observed.record
+    following = _following(desired, observed)
+    record = observed.record
     if not following or any(_url(desired, v, following) not in v.peer.urls for v in observed.voters if v.peer):
         return None
     changed = record.with_peer_tls(following, record.peer_url)
@@ -56,7 +61,8 @@ def update_urls(desired: DesiredState, observed: ObservedState) -> Action | None
     is_quiet = all(voter.in_service for voter in observed.voters) and not observed.stuck_template
     for voter in observed.voters:
         assert voter.peer
-        wanted, urls = {_url(desired, voter, step) for step in steps if step}, set(voter.peer.urls)
+        wanted = {_url(desired, voter, step) for step in steps if step}
+        urls = set(voter.peer.urls)
         is_ours = urls <= {_url(desired, voter, step) for step in (_OFF, _ON)}  # someone may have given it another
         if is_ours and (wanted - urls or (urls - wanted and is_quiet)):
             why = f"Setting the peer URLs of {voter.name} to {' and '.join(sorted(wanted))}."
@@ -75,7 +81,8 @@ def reject_other_urls(desired: DesiredState, observed: ObservedState) -> Wait | 
 
 def _following(desired: DesiredState, observed: ObservedState) -> PeerTls | None:
     """The step that may begin now. The way back from a step that has not ended is open whoever is down."""
-    present, running = observed.record.peer_tls, _running(observed)
+    present = observed.record.peer_tls
+    running = _running(observed)
     following = (_WITH_A_SECRET if desired.tls.peer_secret else _WITHOUT).get(present)
     is_held = desired.invalid or observed.stuck_template or desired.certificate_fault(observed.record.voters)
     if is_held or observed.record.adopting or not running <= {present, following}:

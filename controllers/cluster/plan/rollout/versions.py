@@ -28,7 +28,8 @@ def follow_format(desired: DesiredState, observed: ObservedState) -> SaveRecord 
 
 
 def accept(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
-    record, wanted = observed.record, _wanted(desired, observed)
+    record = observed.record
+    wanted = _wanted(desired, observed)
     image = desired.image or f"{desired.repository}:{wanted}"
     # A new default repository alone restarts nobody.
     if not desired.image and record.epoch and str(wanted) == record.version and not record.own_image:
@@ -46,7 +47,8 @@ def accept(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
 
 def prepare(desired: DesiredState, observed: ObservedState) -> Action | None:
     """What has to happen before `accept` takes the wanted version."""
-    record, wanted = observed.record, _wanted(desired, observed)
+    record = observed.record
+    wanted = _wanted(desired, observed)
     if desired.invalid:
         return None
     states = [voter.state for voter in observed.voters if voter.state]
@@ -88,7 +90,8 @@ def _waits_for_cutover(desired: DesiredState, observed: ObservedState) -> bool:
 
 
 def _intermediate_versions(desired: DesiredState, observed: ObservedState) -> list[str]:
-    wanted, record = _wanted(desired, observed), observed.record
+    wanted = _wanted(desired, observed)
+    record = observed.record
     seen = [member.state.version for member in observed.members if member.state]
     highest = max([Version.parse(record.running), *seen])
     return required_versions(Version.parse(record.running), wanted) or required_versions(max(highest, wanted), wanted)
@@ -105,7 +108,8 @@ def _holds_the_format_back(observed: ObservedState, voter: Member, older: Versio
 def _obstacle(
     desired: DesiredState, observed: ObservedState
 ) -> Literal["", "jump", "quorum", "backup", "format", "unknown", "window"]:
-    record, wanted = observed.record, _wanted(desired, observed)
+    record = observed.record
+    wanted = _wanted(desired, observed)
     if str(wanted) == record.version or not record.running or (record.join and not record.voters):
         return ""
     running = Version.parse(record.running)

@@ -37,7 +37,8 @@ def end_requested_restart(desired: DesiredState, observed: ObservedState) -> Act
 
 def wait(desired: DesiredState, observed: ObservedState) -> Wait | None:
     """The last rule: everything that may be done now has been done."""
-    window, changes = desired.window, pending(desired, observed)
+    window = desired.window
+    changes = pending(desired, observed)
     if window and window.fault:
         return Wait(f"{window.fault}. The window stays closed until you correct that.", "InvalidSpec")
     if window and window.opening and changes:

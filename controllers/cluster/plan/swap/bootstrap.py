@@ -42,7 +42,8 @@ def _wait_for_decision(observed: ObservedState) -> Wait:
 
 def follow_source(desired: DesiredState, observed: ObservedState) -> Action | None:
     """Starts over if spec.bootstrap.restore changes while the gates build."""
-    record, swap = observed.record, observed.record.swap
+    record = observed.record
+    swap = observed.record.swap
     if swap and desired.joins:
         return save(record, phase=Phase.NEW, restore=None)
     if swap and swap.source == "empty" and not (desired.bootstrap or deletions.may_start_empty(desired, observed)):

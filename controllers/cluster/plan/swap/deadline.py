@@ -59,7 +59,8 @@ def _failure(observed: ObservedState, swap: Swap, member: Member) -> str:
 
 def _progress(swap: Swap, member: Member) -> int:
     """It rises as the Pod stops, comes back, gets its permit, answers, and has built its data."""
-    pod, gate = member.pod, member.gate
+    pod = member.pod
+    gate = member.gate
     if pod is None or pod.terminating or pod.past_gate:
         return 2 if pod is None else int(pod.terminating)
     permitted = pod.permit and pod.permit.epoch == swap.epoch

@@ -36,7 +36,8 @@ _CANCELLED = "The restore was cancelled, because its request was removed or repl
 def request_restore(record: Record, id: str, value: str, why: str, **cause: Any) -> SaveRecord | None:
     point, skips = re.subn(rf"(?i)\s{SKIP_SAFETY_BACKUP}(?!\S)", "", without_comment(value))
     if member := re.search(rf"(?i)\s{MEMBER_OPTION}[= ](\S+)", point):
-        point, cause = point.replace(member[0], ""), cause | {"member": member[1].lower()}
+        point = point.replace(member[0], "")
+        cause = cause | {"member": member[1].lower()}
     restore = Restore(
         id=id,
         request=value,
@@ -53,7 +54,8 @@ def request_restore(record: Record, id: str, value: str, why: str, **cause: Any)
 
 def follow_preparation(desired: DesiredState, observed: ObservedState, restore: Restore) -> Action | None:
     """None while the backup controller has not answered."""
-    record, answer = observed.record, observed.prepared
+    record = observed.record
+    answer = observed.prepared
     if restore.bootstrap and (not desired.bootstrap or desired.origin != restore.origin):  # origin has the point
         return save(record, restore=None)
     if why := _request_error(desired, observed, restore):
@@ -150,7 +152,8 @@ def _is_wanted(desired: DesiredState, restore: Restore) -> bool:
 
 def cancel(desired: DesiredState, observed: ObservedState) -> Action | None:
     """Removing the request ends a swap. On emptyDirs that have been stopped there is nothing to go back to."""
-    record, restore = observed.record, observed.record.restore
+    record = observed.record
+    restore = observed.record.restore
     if not (record.swap and record.epoch and restore and not restore.bootstrap):
         return None
     if observed.source_may_run:

@@ -34,7 +34,9 @@ def release(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 def before_restore(observed: ObservedState) -> Action | None:
     """None once the members may stop."""
-    record, restore, answer = observed.record, observed.record.restore, observed.sealed
+    record = observed.record
+    restore = observed.record.restore
+    answer = observed.sealed
     if not (record.epoch and restore) or restore.skip_safety_backup or restore.from_survivor:
         return None
     if not observed.quorum:

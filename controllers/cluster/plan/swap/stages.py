@@ -50,8 +50,10 @@ class Stages:
 
     def restart_if_outdated(self) -> Action | None:
         """In another epoch, no gate keeps what it has built."""
-        restore, answer = self.record.restore, self.observed.prepared
-        initial, able = set(self.swap.initial_members), set(initial_ordinals(self.desired, self.observed))
+        restore = self.record.restore
+        answer = self.observed.prepared
+        initial = set(self.swap.initial_members)
+        able = set(initial_ordinals(self.desired, self.observed))
         unfit = initial - able or len(initial) < quorum(self.desired.replicas)
         if self.swap.source != "survivor" and self.desired.replicas and unfit:
             return self._begin_again(restore)
@@ -116,7 +118,8 @@ class Stages:
         return self._permit(early) if self.swap.source != "survivor" else None
 
     def _may_build_early(self, member: Member) -> bool:
-        pod, pvc = member.pod, member.pvc
+        pod = member.pod
+        pvc = member.pvc
         if not pod or pod.terminating or (pod.permit and pod.permit.epoch == self.swap.epoch):
             return False
         if pvc and not (pvc.ours and pvc.capacity):
@@ -139,7 +142,8 @@ class Stages:
         return None
 
     def _wait_for_gates(self) -> Action | None:
-        observed, needed = self.observed, list(filter(self._gate_is_needed, self.observed.members))
+        observed = self.observed
+        needed = list(filter(self._gate_is_needed, self.observed.members))
         behind = [member.ordinal for member in needed if member.gate and not observed.gate_is_current(member)]
         return (
             wait_for(observed, filter(observed.has_foreign_data, self.initial_members), "ForeignVolume")
@@ -176,7 +180,8 @@ class Stages:
         return SetPermits("", {member.ordinal: permit for member in members}) if members else None
 
     def _begin_epoch(self) -> Action | None:
-        record, swap = self.record, self.swap
+        record = self.record
+        swap = self.swap
         newly_kept = deletions.kept_by_backup(self.observed, swap, self.passed_over)
         kept = sorted({*record.kept, *(member.ordinal for member in newly_kept)})
         return save(

@@ -38,7 +38,8 @@ def new_swap(desired: DesiredState, observed: ObservedState, source: Source, ini
 
 def begin(desired: DesiredState, observed: ObservedState) -> StageData | None:
     """Call it only with a quorum. An emptyDir would go with its Pod."""
-    record, restore = observed.record, observed.record.restore
+    record = observed.record
+    restore = observed.record.restore
     if not (restore and restore.phase == "Preparing" and observed.is_verifying and desired.persistent):
         return None
     swap = new_swap(desired, observed, "backup", initial_ordinals(desired, observed))

@@ -10,7 +10,8 @@ from controllers.cluster.plan.swap.restore import begin_swap, fail_restore
 
 
 def choose(desired: DesiredState, observed: ObservedState) -> Action | None:
-    record, restore = observed.record, observed.record.restore
+    record = observed.record
+    restore = observed.record.restore
     assert restore
     logs = {
         m.ordinal: (gate.log_term, gate.log_index, m.ordinal in record.voters, -m.ordinal)

@@ -16,9 +16,11 @@ _NOBODYS_PASSWORD = "\n"  # a line's end is never part of a password from a Secr
 
 async def wanted_users(ctx: Context, own_names: set[str]) -> tuple[dict[str, WantedUser], list[str]]:
     """The users by name, and what is wrong with any of them."""
-    wanted, faults = {}, []
+    wanted = {}
+    faults = []
     for index, user in enumerate(ctx.cluster.spec.security.users):
-        field, password = f"spec.security.users[{index}]", None
+        field = f"spec.security.users[{index}]"
+        password = None
         if user.name in own_names:
             faults.append(f"{field}.name: the operator itself logs in as {user.name!r}, so that user is left alone.")
             continue
@@ -35,7 +37,8 @@ async def observed_users(client: Client, wanted: dict[str, WantedUser], own_name
     """Those that are listed, and those that once were."""
     users = (await client.call(rpc_pb2.AuthUserListRequest(), rpc_pb2.AuthUserListResponse)).users
     roles = (await client.call(rpc_pb2.AuthRoleListRequest(), rpc_pb2.AuthRoleListResponse)).roles
-    marked, found = {role.removeprefix(ROLE_PREFIX) for role in roles if role.startswith(ROLE_PREFIX)}, {}
+    marked = {role.removeprefix(ROLE_PREFIX) for role in roles if role.startswith(ROLE_PREFIX)}
+    found = {}
     for name in sorted((marked - own_names) | wanted.keys()):
         permissions = await _permissions(client, ROLE_PREFIX + name) if name in marked else None
         found[name] = ObservedUser(None, permissions)

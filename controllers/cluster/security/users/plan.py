@@ -38,14 +38,17 @@ class ObservedUser:
 def permissions_of(user: User) -> Permissions:
     merged: dict[tuple[bytes, bytes], str] = {}
     for permission in user.permissions:
-        key, access = unescape(permission.prefix or permission.key), permission.access.upper()
+        key = unescape(permission.prefix or permission.key)
+        access = permission.access.upper()
         span = (key, prefix_end(key) if permission.prefix else b"")
         merged[span] = access if merged.get(span, access) == access else "READWRITE"
     return merged
 
 
 def changes(name: str, wanted: WantedUser | None, observed: ObservedUser) -> Iterator[Message]:
-    role, roles, granted = ROLE_PREFIX + name, observed.roles, observed.permissions or {}
+    role = ROLE_PREFIX + name
+    roles = observed.roles
+    granted = observed.permissions or {}
     if not wanted:
         if roles is not None:
             yield rpc_pb2.AuthUserDeleteRequest(name=name)
