@@ -1,1 +1,1 @@
-"""How full a cluster is, and the etcd calls that free space. Nothing here knows Kubernetes."""
+"""How full a cluster is, which member is next, and the etcd calls that free space. Nothing here calls Kubernetes."""

@@ -115,6 +115,8 @@ rules:
 - {"apiGroups":[""],"resources":["pods"],"verbs":["patch"]}
 - {"apiGroups":[""],"resources":["pods/eviction"],"verbs":["create"]}
 - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["list"]}
+- {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["list"]}
+- {"apiGroups":["policy"],"resources":["poddisruptionbudgets/status"],"verbs":["patch"]}
 ---
 # Source: etcd-operator/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

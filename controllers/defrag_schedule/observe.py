@@ -1,20 +1,26 @@
 """Reads how much space each member has, and what is asked for."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from common.api.cluster import Cluster
+from common.api.cluster import Cluster, is_made_for
 from common.api.model import Json
+from common.api.names import SERVING
 from common.api.status import CHANGING
 from common.cron import parse_schedule
 from common.errors import SpecError
 from common.etcd.client import Client
 from common.etcd.target import Probe, membership
-from common.kube.pods import data_volume, known_quota
+from common.kube.errors import ObjectRefused
+from common.kube.pods import data_volume, is_ready, known_quota
 from common.kube.quantity import parse_quantity
-from controllers.defrag_schedule.plan import ObservedState
+from controllers.defrag_schedule.plan import Surroundings
+from controllers.runtime import budget
 from controllers.runtime.context import Context
+from controllers.runtime.slots import Limit, Slot
+from defrag.policy import ObservedState
 from defrag.space import Member, Space
 
 
@@ -36,10 +42,16 @@ class Observation:
 
 
 async def observe(ctx: Context) -> Observation:
-    cluster, probes, next_slot, spec_error = ctx.cluster, [], None, ""
-    spec, status, pods = cluster.spec, cluster.status, []
+    cluster = ctx.cluster
+    spec = cluster.spec
+    status = cluster.status
+    probes: list[Probe] = []
+    pods: list[Json] = []
+    next_slot = None
+    spec_error = ""
     try:
-        probes, pods = await ctx.probe(), await ctx.pods()
+        probes = await ctx.probe()
+        pods = await ctx.pods()
     except SpecError as error:
         spec_error = str(error)
     pvcs = await ctx.children("PersistentVolumeClaim") if probes and spec.is_persistent else []
@@ -65,6 +77,48 @@ async def observe(ctx: Context) -> Observation:
     )
     size_field = "spec.storage.size" if spec.is_persistent else "spec.storage.emptyDir.sizeLimit"
     return Observation(state, {probe.name: probe for probe in probes}, next_slot, spec_error, size_field)
+
+
+async def observe_surroundings(ctx: Context, disruption_budget: Json | None) -> Surroundings:
+    cluster = ctx.cluster
+    pods = await own_pods(ctx)
+    synchronized = cluster.condition("Synchronized")
+    is_in_order = synchronized.status == "True" and synchronized.observed_generation == cluster.generation
+    voters = cluster.status.cluster_size or len(pods)
+    protected = (name for name in pods if disruption_budget and not budget.allows(disruption_budget, name, voters))
+    return Surroundings(
+        has_slot=defrag_slot(ctx).is_available,
+        pods=frozenset(pods),
+        serving=frozenset(name for name, pod in pods.items() if _serves(pod)),
+        protected=frozenset(protected),
+        may_restart=cluster.spec.defrag.move_clients and cluster.spec.is_persistent and is_in_order,
+    )
+
+
+def defrag_slot(ctx: Context) -> Slot:
+    return Slot(ctx, Limit("defrags", ctx.settings.max_defrags))
+
+
+async def own_pods(ctx: Context) -> dict[str, Json]:
+    """The Pods of members that someone else runs are never changed."""
+    pods = [] if ctx.cluster.status.record.unmanaged else await ctx.children("Pod")
+    return {pod["metadata"]["name"]: pod for pod in pods}
+
+
+async def own_budget(ctx: Context) -> Json | None:
+    """Nothing here watches it, so it is read each time."""
+    cluster = ctx.cluster
+    if cluster.status.record.unmanaged:
+        return None
+    with suppress(ObjectRefused):  # a missing permission must not stop the work
+        budgets = await ctx.kube.list("PodDisruptionBudget", cluster.namespace, cluster.selector)
+        return next((found for found in budgets if is_made_for(found["metadata"], cluster.owner_reference)), None)
+    return None
+
+
+def _serves(pod: Json) -> bool:
+    metadata = pod["metadata"]
+    return is_ready(pod) and metadata["labels"].get(SERVING) == "true" and "deletionTimestamp" not in metadata
 
 
 def _why_halted(cluster: Cluster) -> str:

@@ -9,8 +9,9 @@ from common.kube.report import ConditionUpdate, Owner
 from common.metrics import ClusterCounter, ClusterGauge
 from common.units import format_bytes
 from controllers.defrag_schedule.observe import Observation
-from controllers.defrag_schedule.plan import ObservedState, is_overdue, rest_until
 from controllers.runtime.context import Context
+from defrag.policy import ObservedState, is_overdue, rest_until
+from defrag.space import Space
 
 READY, SPACE = "DefragReady", "SpaceAvailable"
 OWNER = Owner("defrag", tuple(f"defrag.{info.alias}" for info in DefragStatus.model_fields.values()), (READY, SPACE))
@@ -58,7 +59,8 @@ def publish_metrics(cluster: Cluster, observed: ObservedState, run: DefragRun | 
 
 
 def space_condition(seen: Observation) -> ConditionUpdate:
-    observed, space = seen.state, seen.state.space
+    observed = seen.state
+    space = observed.space
     if space.overcommitted and not space.alarmed:
         member = space.overcommitted[0]
         quota = f"a quota of {format_bytes(member.quota)}" if member.quota else "no quota"
@@ -106,6 +108,10 @@ def idle_condition(cluster: Cluster, seen: Observation) -> ConditionUpdate:
     return ConditionUpdate(READY, True, "NotNeeded", "No run is due.")
 
 
+def pause_remark(space: Space) -> str:
+    return " With fewer than three members, requests pause." if len(space.members) < 3 else ""
+
+
 def run_condition(seen: Observation, run: DefragRun, reason: str, message: str) -> ConditionUpdate:
     if run.error:
         return ConditionUpdate(READY, False, "Retrying", f"{message} {run.member} failed: {run.error}", warning=True)
@@ -118,7 +124,8 @@ def run_condition(seen: Observation, run: DefragRun, reason: str, message: str) 
 
 def outcome(cluster: Cluster, seen: Observation, run: DefragRun) -> tuple[DefragStatus, ConditionUpdate]:
     """The fields and the condition that close a run."""
-    observed, patch = seen.state, DefragStatus(run=None)
+    observed = seen.state
+    patch = DefragStatus(run=None)
     if run.cause == "Request":
         patch |= DefragStatus(request=run.request, handled=cluster.requests.add("defrag", run.request)["defrag"])
     if run.cause == "Schedule":

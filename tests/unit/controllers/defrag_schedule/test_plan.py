@@ -1,189 +1,60 @@
-"""Which member is defragmented, and when."""
+"""What a member's turn takes in Kubernetes."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from common.api.status import DefragRun, DefragStatus
 from controllers.defrag_schedule import plan
-from controllers.defrag_schedule.plan import Compact, Defragment, DisarmAlarm, Finish, ObservedState, Wait
-from defrag.space import Member, Space
+from controllers.defrag_schedule.plan import FailTurn, Surroundings, TakeTurn, Wait
+from defrag.policy import Defragment, current_run
+from defrag.space import Member
+from tests.unit.defrag.test_policy import state, three
 
-NOW = datetime(2026, 1, 1, tzinfo=UTC)
-MIB = 1024**2
-
-
-def member(name, size=50, in_use=10, quota=100, **more):
-    return Member(name, size=size * MIB, in_use=in_use * MIB, quota=quota * MIB, **more)
-
-
-def three(**sizes):
-    return member("a", is_leader=True, **sizes), member("b", **sizes), member("c", **sizes)
+ALL = frozenset("abc")
+WELL = Surroundings(pods=ALL, serving=ALL, may_restart=True)
+REQUESTED = state(three(), request="now")
+RESCUE = state(three(size=85))
+B = Defragment("b")
 
 
-def state(members, alarmed=False, volume=0, status=None, **more):
-    space = Space(tuple(replace(member, volume=volume * MIB) for member in members), alarmed, revision=7)
-    return ObservedState(NOW, space, status or DefragStatus(), min_reclaim=32 * MIB, **more)
-
-
-def action(observed):
-    run = plan.current_run(observed)
-    return run and plan.plan(observed, run)
-
-
-def remember(observed, run):
-    """Through JSON, as a controller that was killed would find it."""
-    return replace(observed, status=observed.status.model_copy(update={"run": DefragRun.model_validate(run.dump())}))
-
-
-def play(observed, live=None):
-    """The actions of a whole run. A defrag leaves `live` MiB, or else what was in use."""
-    actions = []
-    while isinstance(next := action(observed), Defragment):
-        actions.append(next)
-        run = plan.current_run(observed).model_copy(update={"member": next.member})
-        members = [
-            replace(m, size=(left := live * MIB if live else m.in_use), in_use=left) if m.name == next.member else m
-            for m in observed.space.members
-        ]
-        observed = remember(
-            replace(observed, space=replace(observed.space, members=tuple(members))), plan.after_success(run, 1, 1)
-        )
-    return [*actions, next]
-
-
-def test_nothing_is_done_unasked():
-    assert action(state(three())) is None
-
-
-@pytest.mark.parametrize("alarmed", [True, False])
-def test_an_etcd_that_someone_else_runs_is_not_rescued_unasked(alarmed):
-    assert action(state(three(size=95), alarmed)) and not action(state(three(size=95), alarmed, rescues=False))
-
-
-def test_a_scheduled_run_takes_the_leader_last_and_skips_those_with_little_to_give():
-    members = member("a", is_leader=True), member("b", in_use=40), member("c")
-    assert play(state(members, due=True)) == [Defragment("c"), Defragment("a"), Finish()]
-
-
-def test_a_request_takes_every_member():
-    assert play(state(three(in_use=50), request="now")) == [*map(Defragment, "bca"), Finish()]
-
-
-def test_leadership_moves_only_before_a_long_stall():
-    large = {"size": 500, "in_use": 100, "quota": 2000}
-    assert [s.transferee for s in play(state(three(**large), due=True))[:-1]] == ["", "", "b"]
-    assert action(state(three(**large)[:1], due=True)) == Defragment("a")
+def action(observed, failures=0, **changes):
+    run = current_run(observed).model_copy(update={"failures": failures})
+    return plan.plan(observed, replace(WELL, **changes), run)
 
 
 @pytest.mark.parametrize(
-    ("observed", "why"),
+    ("observed", "changes", "leaves_service", "restarts"),
     [
-        (state(three(), due=True, changing=True), "changing"),
-        (state((*three()[:2], Member("c", healthy=False)), due=True), "c is not healthy"),
-        (state((), request="now"), "no quorum"),
-        (state(three(), due=True, volume=60), "spec.storage.size"),
-        (state(three(size=100), alarmed=True, halted="spec.paused is set"), "paused"),
-        (state((*three(size=100)[:2], Member("c", healthy=False)), alarmed=True), "quorum cannot spare"),
-        (state(three(size=100), alarmed=True, archived=6), "change log"),
+        (REQUESTED, {}, True, True),
+        (REQUESTED, {"serving": frozenset("ac")}, True, True),
+        (REQUESTED, {"serving": frozenset("ab")}, True, False),
+        (REQUESTED, {"serving": frozenset("b")}, False, False),
+        (REQUESTED, {"pods": frozenset(), "serving": frozenset()}, False, False),
+        (REQUESTED, {"may_restart": False}, True, False),
+        (REQUESTED, {"failures": 1}, True, False),
+        (RESCUE, {}, True, False),
     ],
 )
-def test_a_run_that_waits_says_why(observed, why):
-    assert why in action(observed).why
+def test_clients_are_moved_only_if_others_serve_them(observed, changes, leaves_service, restarts):
+    assert action(observed, **changes) == TakeTurn(B, leaves_service, restarts)
 
 
-def test_a_rescue_before_the_alarm_waits_for_no_change_and_compacts_nothing():
-    assert play(state(three(size=85, in_use=40), changing=True)) == [*map(Defragment, "bca"), Finish()]
-    assert action(state(three(size=95, in_use=90))) is None
+def test_a_rescue_waits_for_a_slot_but_not_for_the_budget():
+    assert isinstance(action(RESCUE, has_slot=False), Wait)
+    assert isinstance(action(REQUESTED, protected=ALL), Wait)
+    assert action(RESCUE, protected=ALL).step == B
 
 
-def test_an_alarm_is_disarmed_once_every_member_has_room():
-    observed = state(three(size=100, in_use=100), alarmed=True, archived=7)
-    assert play(observed, live=5) == [Defragment("b", 7), Defragment("c", 7), Defragment("a", 7, "b"), DisarmAlarm()]
+def test_a_turn_is_dropped_if_its_request_is_withdrawn_or_a_drain_came_first():
+    run = current_run(REQUESTED)
+    turn = action(REQUESTED)
+    assert plan.still_holds(REQUESTED, WELL, run, turn)
+    assert not plan.still_holds(replace(REQUESTED, request=""), WELL, run, turn)
+    assert not plan.still_holds(REQUESTED, replace(WELL, protected=ALL), run, turn)
 
 
-def test_a_raised_quota_needs_no_defrag():
-    status = DefragStatus(full_revision=7)
-    assert action(state(three(size=100, in_use=100, quota=200), alarmed=True, status=status)) == DisarmAlarm()
-
-
-def test_a_tiny_quota_is_compacted_rather_than_disarmed_again_and_again():
-    assert action(state(three(size=3, in_use=3, quota=4), alarmed=True)) == Defragment("b", 7)
-
-
-def test_a_change_log_is_not_waited_for_long():
-    observed = state(three(size=100), alarmed=True, archived=1)
-    assert action(replace(remember(observed, plan.current_run(observed)), now=NOW + plan.LOG_WAIT)) == Defragment(
-        "b", 7
-    )
-
-
-def test_a_change_log_that_moves_is_waited_for_longer():
-    observed = state(three(size=100), alarmed=True, archived=1)
-    observed = replace(remember(observed, plan.current_run(observed)), archived=2)
-    assert "change log" in action(replace(observed, now=NOW + plan.LOG_WAIT)).why
-    assert action(replace(observed, now=NOW + plan.MOVING_LOG_WAIT)) == Defragment("b", 7)
-
-
-def test_the_room_for_a_copy_is_judged_after_the_compaction():
-    def after(run, in_use, revision=7):
-        observed = state(three(size=100, in_use=in_use), alarmed=True, volume=200)
-        return remember(replace(observed, space=replace(observed.space, revision=revision)), run)
-
-    observed = state(three(size=100, in_use=100), alarmed=True, volume=200)
-    assert action(observed) == Compact("b")
-    assert "change log" in action(replace(observed, archived=6)).why
-    run = plan.current_run(observed).model_copy(update={"compacted": ["b"]})
-    assert action(after(run, 5)) == Defragment("b", 7)
-    assert "spec.storage.size" in action(after(run, 99)).why
-    again = plan.current_run(after(run, 99, revision=8))
-    assert again.revision == 8 and action(replace(after(again, 99, 8), now=again.retry_time)) == Compact("b")
-
-
-def test_live_data_that_fills_the_quota_is_tried_again_only_after_a_change_and_a_rest():
-    def after(revision, seconds):
-        status = DefragStatus(full_revision=revision, full_until=NOW + timedelta(seconds=seconds))
-        return action(state(three(size=99, in_use=99), alarmed=True, status=status))
-
-    assert play(state(three(size=99, in_use=99), alarmed=True))[-1] == Finish()
-    assert (after(7, -1), after(6, 1), after(6, -1)) == (None, None, Defragment("b", 7))
-
-
-def test_a_scheduled_run_goes_on_under_an_alarm():
-    status = DefragStatus(full_revision=7)
-    assert action(state(three(size=99, in_use=99), alarmed=True, status=status, request="now")) == Defragment("b")
-
-
-def test_no_next_member_until_the_last_is_well_even_when_a_rescue_takes_over():
-    members = [member(name, size=100, healthy=name != "a") for name in "abcde"]
-    observed = remember(state(members, alarmed=True), DefragRun(cause="Schedule", since=NOW, member="a"))
-    assert action(observed) == Wait("a has not recovered from its defragmentation")
-
-
-@pytest.mark.parametrize(("size", "last"), [(50, Finish()), (85, Defragment("b"))])
-def test_failures_are_spaced_out_and_end_any_run_but_a_rescue(size, last):
-    observed, pauses = state(three(size=size), request="now"), []
-    for _ in range(plan.ATTEMPTS):
-        assert action(observed) == Defragment("b")
-        run = plan.after_failure(plan.current_run(observed), "timeout", observed.now)
-        assert not isinstance(action(remember(observed, run)), Defragment)
-        pauses.append((run.retry_time - observed.now).seconds)
-        observed = replace(remember(observed, run), now=run.retry_time)
-    assert (pauses, action(observed)) == ([5, 20, 80], last)
-
-
-@given(
-    st.lists(st.tuples(st.booleans(), st.integers(1, 110), st.integers(1, 110)), min_size=1, max_size=7),
-    st.booleans(),
-    st.booleans(),
-    st.sampled_from(["", "now"]),
-)
-def test_every_run_ends_and_none_costs_quorum(states, alarmed, due, request):
-    members = [member(str(n), max(a, b), min(a, b), healthy=well) for n, (well, a, b) in enumerate(states)]
-    visited = [s.member for s in play(state(members, alarmed, due=due, request=request))[:-1]]
-    healthy = {m.name for m in members if m.healthy}
-    assert set(visited) <= healthy and len(visited) == len(set(visited))
-    assert not visited or len(healthy) - 1 > len(members) // 2 or len(healthy) == len(members) < 3
+def test_a_restarted_member_is_defragmented_only_if_all_is_still_well():
+    one_down = state((*three()[:2], Member("c", healthy=False)))
+    assert plan.after_restart(REQUESTED, WELL, Defragment("a", transferee="b")) == Defragment("a")
+    assert isinstance(plan.after_restart(one_down, WELL, B), FailTurn)
+    assert isinstance(plan.after_restart(REQUESTED, replace(WELL, protected=ALL), B), FailTurn)

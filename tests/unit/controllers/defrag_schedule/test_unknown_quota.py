@@ -10,9 +10,9 @@ from common.etcd.members import Alarm, MemberState, Peer
 from common.etcd.target import Probe
 from common.etcd.versions import DEFAULT
 from common.system import CLOCK
-from controllers.defrag_schedule import plan
 from controllers.defrag_schedule.observe import observe
 from controllers.defrag_schedule.status import outcome, space_condition
+from defrag import policy
 
 GIB = 2**30
 RKE2 = {"command": ["etcd"], "args": ["--config-file=/var/lib/rancher/rke2/server/db/etcd/config"]}
@@ -46,7 +46,7 @@ async def seen(container, status=None, size=3 * GIB, **reported):
 async def test_a_quota_that_the_pod_does_not_show_is_not_guessed(container):
     found = await seen(container)
     assert space_condition(found).reason == "QuotaUnknown"
-    assert plan.current_run(found.state) is None
+    assert policy.current_run(found.state) is None
 
 
 @pytest.mark.parametrize(
@@ -65,18 +65,18 @@ async def test_what_etcd_reports_counts_and_otherwise_its_default(container, rep
 
 async def test_the_alarm_is_cleared_only_after_a_rescue_that_made_room():
     full = await seen(RKE2, alarms=NOSPACE)
-    run = plan.current_run(full.state)
-    assert plan.plan(full.state, run) == plan.Defragment("theirs", 7)
+    run = policy.current_run(full.state)
+    assert policy.next_step(full.state, run) == policy.Defragment("theirs", 7)
     run = run.model_copy(update={"member": "theirs"})
 
     smaller = await seen(RKE2, size=GIB, alarms=NOSPACE)
-    assert plan.plan(smaller.state, plan.after_success(run, 2 * GIB, 1)) == plan.DisarmAlarm()
+    assert policy.next_step(smaller.state, policy.after_success(run, 2 * GIB, 1)) == policy.DisarmAlarm()
     cleared = replace(smaller.state, space=replace(smaller.state.space, alarmed=False))
-    assert plan.plan(cleared, plan.after_success(run, 2 * GIB, 1)) == plan.Finish()
+    assert policy.next_step(cleared, policy.after_success(run, 2 * GIB, 1)) == policy.Finish()
 
-    in_vain = plan.after_success(run, 4096, 1)
-    assert plan.plan(full.state, in_vain) == plan.Finish()
+    in_vain = policy.after_success(run, 4096, 1)
+    assert policy.next_step(full.state, in_vain) == policy.Finish()
     status, _ = outcome(None, full, in_vain)
     afterwards = await seen(RKE2, status.dump(), alarms=NOSPACE)
-    assert plan.current_run(afterwards.state) is None
+    assert policy.current_run(afterwards.state) is None
     assert "etcdctl alarm disarm" in space_condition(afterwards).message

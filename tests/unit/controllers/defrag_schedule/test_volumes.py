@@ -10,9 +10,9 @@ from common.etcd.target import Probe
 from common.etcd.versions import DEFAULT
 from common.kube.quantity import parse_quantity
 from common.system import CLOCK
-from controllers.defrag_schedule import plan
 from controllers.defrag_schedule.observe import observe
 from controllers.defrag_schedule.status import space_condition
+from defrag import policy
 
 MIB, GIB = 2**20, 2**30
 
@@ -35,7 +35,7 @@ async def seen(quota, declared="1Gi", capacity="", empty_dir=None, size=1, in_us
 
 async def action(*arguments, **options):
     observed = (await seen(*arguments, **options)).state
-    return (run := plan.current_run(observed)) and plan.plan(observed, run)
+    return (run := policy.current_run(observed)) and policy.next_step(observed, run)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ async def test_a_quota_that_the_volume_cannot_hold_is_named_while_it_is_empty(qu
 @pytest.mark.parametrize("volume", [{"capacity": "16Gi"}, {"empty_dir": {}}, {"empty_dir": {"sizeLimit": "0"}}])
 async def test_a_volume_that_is_larger_than_declared_holds_more(volume):
     assert space_condition(await seen(4 * GIB, **volume)).reason == "BelowQuota"
-    assert await action(4 * GIB, size=3500, in_use=2000, **volume) == plan.Defragment("main-0")
+    assert await action(4 * GIB, size=3500, in_use=2000, **volume) == policy.Defragment("main-0")
 
 
 @pytest.mark.parametrize("declared", ["64Mi", "512Mi", "1Gi", "8Gi"])
@@ -69,7 +69,7 @@ async def test_the_default_quota_fits_with_a_full_copy(declared):
 
 async def test_a_member_is_rescued_while_its_volume_still_has_room_for_that():
     assert await action(4 * GIB, size=200, in_use=100) is None
-    assert await action(4 * GIB, size=450, in_use=100) == plan.Defragment("main-0")
+    assert await action(4 * GIB, size=450, in_use=100) == policy.Defragment("main-0")
     assert "no room for a copy" in (await action(4 * GIB, "16Gi", "1Gi", size=600, in_use=300)).why
 
 
