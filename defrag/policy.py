@@ -91,7 +91,7 @@ def current_run(observed: ObservedState) -> DefragRun | None:
         wanted = DefragRun(cause="Quota", since=observed.now)
     elif observed.request:
         wanted = DefragRun(cause="Request", since=observed.now, request=observed.request)
-    elif observed.due:
+    elif observed.due and not space.missing_fix:
         wanted = DefragRun(cause="Schedule", since=observed.now)
     else:
         return None

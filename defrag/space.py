@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from common.etcd.members import quorum
+from common.etcd.versions import Version, defrag_fix
 
 NEAR = 0.8
 """A member is rescued from this share of a limit on, if a defrag would free at least WORTH of that limit."""
@@ -27,6 +28,7 @@ class Member:
     """None if it is unknown."""
     volume: int = 0
     """The size of its volume. For this and the quota, 0 stands for no limit."""
+    version: Version | None = None
 
     @property
     def capacity(self) -> float:
@@ -85,6 +87,12 @@ class Space:
     @property
     def unknown_quota(self) -> list[str]:
         return [member.name for member in self.members if member.healthy and member.quota is None]
+
+    @property
+    def missing_fix(self) -> Version | None:
+        """The release that the members need before a defragmentation is sure not to corrupt one."""
+        fixes = (defrag_fix(member.version) for member in self.members if member.version)
+        return max(filter(None, fixes), default=None)
 
     def has_gained_room(self, reclaimed: int) -> bool:
         """Where a quota is unknown, the size at which etcd raised the alarm stands in for it."""

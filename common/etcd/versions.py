@@ -31,6 +31,14 @@ OLDEST = Version(3, 5, 11)  # the first with /livez and /readyz
 SERIES = tuple(NEWEST)
 # What every member must run before the next minor, from etcd's upgrade guides.
 MINIMUM_BEFORE_UPGRADE = {"3.5": Version(3, 5, 32), "3.6": Version(3, 6, 11)}
+# Before these releases, a defragmentation that meets a snapshot from the leader can corrupt the member's data.
+SAFE_TO_DEFRAGMENT = {"3.5": Version(3, 5, 23), "3.6": Version(3, 6, 5)}
+
+
+def defrag_fix(running: Version) -> Version | None:
+    """The release to upgrade to, if a defragmentation can corrupt this one's data."""
+    fixed = SAFE_TO_DEFRAGMENT.get(running.series, SAFE_TO_DEFRAGMENT["3.5"])
+    return fixed if running < fixed else None
 
 
 def image_version(image: str) -> Version | None:

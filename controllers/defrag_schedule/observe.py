@@ -154,7 +154,9 @@ def _member(probe: Probe, quota: int | None, volume: int) -> Member:
     if not (state := probe.state):
         return Member(probe.name, healthy=False, quota=quota, volume=volume)
     healthy = probe.healthy and not state.corrupt
-    return Member(probe.name, healthy, probe.is_leader, state.db_size, state.db_size_in_use, quota, volume)
+    return Member(
+        probe.name, healthy, probe.is_leader, state.db_size, state.db_size_in_use, quota, volume, state.version
+    )
 
 
 def _volume(cluster: Cluster, pod_spec: Json, capacities: dict[str, str | None]) -> int:

@@ -103,6 +103,13 @@ def idle_condition(cluster: Cluster, seen: Observation) -> ConditionUpdate:
     old = cluster.condition(READY)
     if seen.spec_error:
         return ConditionUpdate(READY, False, "InvalidSpec", seen.spec_error, warning=True)
+    fix = seen.state.space.missing_fix
+    if fix and seen.next_slot:
+        message = (
+            f"Scheduled runs are skipped, because before etcd {fix} a defragmentation can corrupt a member's data. "
+            f"Upgrade to {fix} or later. Rescues and requested runs go on."
+        )
+        return ConditionUpdate(READY, False, "UnsafeVersion", message, warning=True)
     if old.reason in ("Succeeded", "NotNeeded", "Failed"):
         return ConditionUpdate(READY, old.status == "True", old.reason, old.message)
     return ConditionUpdate(READY, True, "NotNeeded", "No run is due.")

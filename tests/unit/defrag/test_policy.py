@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from common.api.status import DefragRun, DefragStatus
+from common.etcd.versions import Version
 from defrag import policy
 from defrag.policy import Compact, Defragment, DisarmAlarm, Finish, ObservedState, Wait
 from defrag.space import Member, Space
@@ -67,6 +68,17 @@ def test_an_etcd_that_someone_else_runs_is_not_rescued_unasked(alarmed):
 def test_a_scheduled_run_takes_the_leader_last_and_skips_those_with_little_to_give():
     members = member("a", is_leader=True), member("b", in_use=40), member("c")
     assert play(state(members, due=True)) == [Defragment("c"), Defragment("a"), Finish()]
+
+
+@pytest.mark.parametrize(
+    ("version", "is_safe"),
+    [("3.4.37", False), ("3.5.22", False), ("3.5.23", True), ("3.6.4", False), ("3.6.5", True), ("3.7.0", True)],
+)
+def test_a_version_that_a_defragmentation_can_corrupt_gets_one_only_on_request_or_as_a_rescue(version, is_safe):
+    version = Version.parse(version)
+    assert action(state(three(version=version), due=True)) == (Defragment("b") if is_safe else None)
+    assert action(state(three(version=version), request="now")) == Defragment("b")
+    assert action(state(three(version=version, size=85))) == Defragment("b")
 
 
 def test_a_request_takes_every_member():
