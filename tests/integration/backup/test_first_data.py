@@ -25,6 +25,7 @@ from controllers.backup_schedule.jobs.restore import act
 from controllers.cluster.plan.swap.restore import request_restore
 from tests.support.backup_loop import BackupLoop
 from tests.support.etcd import etcd_cluster
+from tests.support.ports import ports
 
 GITOPS = {"point": "latest", "ifMissing": "Empty"}
 
@@ -51,6 +52,8 @@ class Lives:
 
     async def first_data(self, site="a", source=None, annotation=None):
         ctx = Mock(cluster=self.cluster(site, source), settings=Mock(ambient_s3=""), event=self.event)
+        ctx.ports = ports(ctx.kube)
+        ctx.clock = ctx.ports.clock
         id, key, _ = (part.encode() for part in self.settings.credentials)
         ctx.kube.secret = AsyncMock(return_value={"AWS_ACCESS_KEY_ID": id, "AWS_SECRET_ACCESS_KEY": key})
         requested = request_restore(Record(), "id", annotation or source["point"], "", bootstrap=not annotation)

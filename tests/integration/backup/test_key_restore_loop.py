@@ -5,6 +5,8 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from backup.restore.keys.run import restore_keys
+from backup.store.s3.downloads import DOWNLOADS
 from common.api.record import Record
 from common.api.status import KeyRestoreStatus, Status
 from common.digest import digest
@@ -23,6 +25,7 @@ from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE, back_up
 from tests.support.etcd import etcd_cluster
+from tests.support.jobs import end_job
 from tests.support.ports import ports
 
 
@@ -101,3 +104,21 @@ async def test_a_quota_in_a_configuration_file_refuses_no_key_restore(apply, loc
         ctx.pods = AsyncMock(return_value=[{"metadata": {"name": "bare"}, "spec": {"containers": [etcd]}}])
         await begin(ctx, request)
     assert (await Runner(ctx, "restore-keys", None).load()).target.room is None
+
+
+async def test_a_key_restore_whose_job_is_lost_runs_again_and_ends(apply, kube, namespace, member, location, tmp_path):
+    member.put(b"/a/key", b"wanted")
+    request = json.dumps({"point": back_up(member, location).name, "prefixes": ["/a/"]})
+    member.delete(b"/a/key")
+    ctx = await apply(member, request)
+    await begin(ctx, request)
+    await end_job(kube, namespace, {"exitCode": 255, "reason": "Unknown"})
+    await passes(ctx, 2)
+    plan = await Runner(ctx, "restore-keys", None).load()
+    assert plan.target.is_retry
+    result = await restore_keys(plan, tmp_path, DOWNLOADS, lambda _: None)
+    await end_job(kube, namespace, {"exitCode": 0, "message": result.dump().decode()})
+    ended = await passes(ctx, 2)
+    assert (ended.phase, ended.put) == ("Succeeded", 1), ended.message
+    assert [kv.value for kv in member.contents()] == [b"wanted"]
+    assert not await kube.list("Job", namespace, {})

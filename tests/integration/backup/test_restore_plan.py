@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import AsyncMock
 
@@ -21,10 +22,14 @@ from common.etcd.target import Target
 from common.kube.quantity import parse_quantity
 from common.system import CLOCK
 from common.units import timestamp
+from controllers.backup_schedule.jobs.drill import reconcile as drill
 from controllers.backup_schedule.jobs.restore import reconcile as restore
+from controllers.backup_schedule.jobs.runner import Runner
+from controllers.backup_schedule.pacing import drill_slot
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
 from tests.support.backups import EPOCH, LINEAGE, archiving, back_up
+from tests.support.jobs import end_job
 from tests.support.ports import ports
 from tests.support.s3 import KEY_ID, SECRET
 from tests.support.waiting import eventually
@@ -57,19 +62,14 @@ class Restore:
     async def verified(self):
         """Runs the Job, and returns the answer and the condition."""
         await self.one_pass()
-        (job,) = await self.kube.list("Job", self.cluster.namespace)
-        with tempfile.TemporaryDirectory() as work:
-            verdict = verify(await self.plan(), Path(work), DOWNLOADS)
-        template = job["spec"]["template"]
-        metadata = template["metadata"] | {"generateName": "job-", "namespace": self.cluster.namespace}
-        pod = await self.kube.create(
-            {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
-        )
-        state = {"terminated": {"exitCode": 0, "message": verdict.dump().decode()}}
-        pod["status"] = {"containerStatuses": [{"name": "prove", "state": state}]}
-        await self.kube.apply(pod, "kubelet", "status")
+        await self.run_job(await self.plan())
         patch, condition = (*await self.one_pass(), None)[:2]
         return patch and patch.dump().get("prepared"), condition
+
+    async def run_job(self, plan):
+        with tempfile.TemporaryDirectory() as work:
+            result = verify(plan, Path(work), DOWNLOADS)
+        await end_job(self.kube, self.cluster.namespace, {"exitCode": 0, "message": result.dump().decode()})
 
     async def secret(self):
         return await self.kube.get("Secret", self.cluster.namespace, "main-restore")
@@ -219,3 +219,31 @@ async def test_a_plan_that_the_last_release_saved_is_kept_for_the_gates_that_bui
     assert (kept.checksum, kept.snapshot.key, condition.reason) == (plan.checksum, plan.snapshot.key, "Proven")
     assert kept.signed > 1
     assert not await run.kube.list("Job", run.cluster.namespace)
+
+
+async def test_a_drill_outlives_the_loss_of_its_pod_and_leaves_nothing_behind(run, member, place):
+    kube = run.kube
+    await kube.patch(run.cluster.raw, {"spec": {"backup": {"drill": {"schedule": "@daily"}}}})
+    due = {"lastName": back_up(member, place).name, "nextDrillTime": "2020-01-01T00:00:00Z"}
+    await kube.patch(run.cluster.raw, {"status": {"record": run.record, "backup": due}}, "status")
+    settings = Settings("me", "image", max_backups=1)
+    ctx = Context(run.cluster, drill.LOOP.owner, settings, ports(kube), None, None, {})
+    ctx.target = AsyncMock(return_value=Target((), Access(password="today's")))
+    neighbour = drill_slot(replace(ctx, cluster=Cluster({"metadata": {"namespace": "other", "uid": "2"}})))
+
+    async def jobs_after_a_pass():
+        await ctx.refresh()
+        await drill.reconcile(ctx)
+        return [job["metadata"]["uid"] for job in await kube.list("Job", run.cluster.namespace)]
+
+    (first,) = await jobs_after_a_pass()
+    assert not neighbour.is_available
+    await end_job(kube, run.cluster.namespace, {"exitCode": 255, "reason": "Unknown"})
+    assert not await jobs_after_a_pass()
+    (second,) = await jobs_after_a_pass()
+    assert second != first
+    await run.run_job(await Runner(ctx, "drill", None).load())
+    assert not await jobs_after_a_pass()
+    assert ctx.cluster.condition("BackupVerified").reason == "DrillPassed"
+    assert neighbour.is_available
+    assert not await kube.get("Secret", run.cluster.namespace, "main-drill")

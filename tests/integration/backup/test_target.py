@@ -75,5 +75,5 @@ async def test_a_bare_etcd_is_defragmented_and_the_debug_log_tells_why(run, capl
         cluster = await run(defrag_schedule.CONTROLLER.loops[0], "defrag")
     assert cluster.condition("DefragReady").message.startswith("Defragmented bare")
     decisions = [record for record in caplog.records if record.levelno == logging.DEBUG]
-    assert [record.message for record in decisions] == ["Decided: Defragment.", "Decided: Finish."]
+    assert [record.message for record in decisions] == ["Decided: TakeTurn.", "Decided: Finish."]
     assert decisions[0].observed["run"] == "Request"
