@@ -204,8 +204,10 @@ def wait_for_preparation(desired: DesiredState, observed: ObservedState) -> Wait
         return _wait_for_safety_backup(desired, observed, restore, members)
     if answer.needs_choice and not observed.record.epoch:
         return Wait(f"The cluster waits for your choice, because {answer.error}", BACKUPS_EXIST)
-    why = f"Waiting for the backup controller to verify {restore.point!r}. {answer.error}".strip()
-    return Wait(why, "PreparingRestore")
+    if answer.error:
+        why = f"{restore.point!r} cannot be restored, and the operator keeps trying: {answer.error}"
+        return Wait(why, "RestoreRefused")
+    return Wait(f"Waiting for the backup controller to verify {restore.point!r}.", "PreparingRestore")
 
 
 def _wait_for_safety_backup(
