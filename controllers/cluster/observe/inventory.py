@@ -177,6 +177,8 @@ async def _read(ctx: Context) -> Inventory:
         *(("Pod", member.name) for member in members),
         *((PVC_KIND, f"{claim}-{member.name}") for member in members if cluster.spec.is_persistent),
     ]
+    if budget and budget.metadata.name:  # the aenix operator ignores that name, and its budget may have no labels
+        names.append(("PodDisruptionBudget", cluster.name))
     missing = [key for key in names if key not in objects]
     lookups = (ctx.read(f"{kind} {name}", partial(kube.get, kind, cluster.namespace, name)) for kind, name in missing)
     fetched = await asyncio.gather(*lookups)
