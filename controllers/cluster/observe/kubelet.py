@@ -39,6 +39,8 @@ def read_pod(pod: Json, now: datetime) -> Pod:
     ready = conditions.get("Ready", {})
     initialized = conditions.get("Initialized", {})
     reason, message = _problem(conditions.get("PodScheduled", {}), gate if stage in ("pending", "gate") else etcd)
+    if not reason and stage in ("pending", "down"):
+        reason, message = _init_container_problem(pod)
     unready = etcd.get("ready") and ready.get("status") != "True"
     limits = etcd_container(pod["spec"]).get("resources", {}).get("limits", {})
     deadline = metadata.get("deletionTimestamp")
@@ -136,6 +138,15 @@ def _problem(scheduled: Json, container: Json) -> tuple[str, str]:
     if last:
         return "OOMKilled" if last.get("reason") == "OOMKilled" else "Crashing", f"exit code {last.get('exitCode')}"
     return waiting["reason"], waiting.get("message", "")[:300]
+
+
+def _init_container_problem(pod: Json) -> tuple[str, str]:
+    for container in pod.get("status", {}).get("initContainerStatuses", []):
+        reason, message = _problem({}, container)
+        has_succeeded = container.get("state", {}).get("terminated", {}).get("exitCode") == 0
+        if reason and not has_succeeded:
+            return reason, f"the init container {container['name']}: {message}"
+    return "", ""
 
 
 def read_pvc(pvc: Json, lineage: str) -> PVC:
