@@ -1441,6 +1441,20 @@ spec:
                   volumeSize:
                     description: The size of new volumes.
                     type: string
+                  expansion:
+                    properties:
+                      previousSize:
+                        description: The size that every volume has reached.
+                        type: string
+                      since:
+                        description: When the larger size was asked for.
+                        format: date-time
+                        type: string
+                    required:
+                    - previousSize
+                    - since
+                    type: object
+                    description: Present while members' volumes have yet to grow to that size in place.
                   storageClass:
                     type: string
                     description: The class of new volumes.

@@ -97,6 +97,13 @@ class Swap(Model):
     """The furthest that the members have been seen to get."""
 
 
+class Expansion(Model):
+    previous_size: str
+    """The size that every volume has reached."""
+    since: datetime
+    """When the larger size was asked for."""
+
+
 class Seal(Model):
     id: str
     """Tells this request from any other."""
@@ -220,6 +227,8 @@ class Record(Model):
     """The lowest version when every voter last answered."""
     volume_size: str = ""
     """The size of new volumes."""
+    expansion: Expansion | None = None
+    """Present while members' volumes have yet to grow to that size in place."""
     storage_class: str | None = None
     """The class of new volumes."""
     peer_url: str = ""
@@ -337,6 +346,11 @@ class Record(Model):
         if self.join and self.join.forgotten:  # the etcd that answers does not have this cluster's data
             return False
         return self.settled and self.phase in phases and not self.seal
+
+    @property
+    def usable_size(self) -> str:
+        """The size of a volume that etcd's settings may count on."""
+        return self.expansion.previous_size if self.expansion else self.volume_size
 
     @property
     def claim(self) -> str:

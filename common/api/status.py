@@ -18,6 +18,7 @@ AWAITING_WINDOW, AWAITING_ADOPTION, AWAITING_CUTOVER = AWAITING = (
 )
 """The reasons of Synchronized with which a healthy cluster can stay for days."""
 STUCK = "MemberStuck"
+EXPANSION_STALLED = "ExpansionStalled"
 BACKUPS_EXIST = "BackupsExist"
 PREPARING = ("Proving", "Retrying", "Waiting")
 """The reasons of RestorePrepared while its message tells how a restore is going."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from common.api.status import AWAITING, CHANGING
+from common.api.status import AWAITING, CHANGING, EXPANSION_STALLED
 from common.backoff import Backoff
 from common.errors import OperatorError
 from common.kube.errors import ObjectRefused, StaleObject
@@ -62,7 +62,7 @@ async def reconcile(ctx: Context) -> float | None:
     await metrics.publish(ctx, seen)
     for chore in plan_chores(seen.desired, seen.state):
         await do_chore(ctx, seen, chore)
-    if action is None or action.reason in (*AWAITING, "VolumeKept"):
+    if action is None or action.reason in (*AWAITING, "VolumeKept", EXPANSION_STALLED):
         await rollout_slots.release(ctx)
     return _next_pass(ctx, seen, action, failed)
 

@@ -20,6 +20,7 @@ from controllers.cluster.plan import actions, deletions, plan
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import PVC, Exit, Member, Node, match_peers
 from controllers.cluster.plan.member import Pod as ObservedPod
+from controllers.cluster.plan.rollout.volumes import expanding
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.resources.config_map import gate_config
 
@@ -164,6 +165,8 @@ class World:
                     self._run_pod(ordinal, pod)
         running = [self.data(ordinal) for ordinal, pod in self.pods.items() if pod.stage == "running"]
         assert all(data.epoch == self.record.epoch for data in running if data), "replaced data serves"
+        for member in expanding(self.observe()) if self.record.expansion else ():
+            self.volumes[member.ordinal].size = parse_quantity(self.record.volume_size)
         self._check_routes()
         self.write()
         if self.has_quorum:
@@ -468,9 +471,6 @@ class World:
                 etcd.peers = {other: peer for other, peer in etcd.peers.items() if peer.id != id}
             case actions.MoveLeader():
                 self.leader = ordinal
-            case actions.ExpandPVC():
-                assert CLASSES[self.volumes[ordinal].storage_class]
-                self.volumes[ordinal].size = parse_quantity(self.record.volume_size)
             case actions.DeletePVC():
                 assert not (etcd and ordinal in etcd.peers), "a member's volume is deleted"
                 assert not self._has_lost_writes(ordinal), "the only copy of a write is deleted"

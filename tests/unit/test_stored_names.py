@@ -42,7 +42,6 @@ EVENT_REASONS = {
     actions.DisarmAlarm: "Disarm",
     actions.DeletePVC: "Discard",
     actions.Downgrade: "Downgrade",
-    actions.ExpandPVC: "Grow",
     actions.AddLearner: "Join",
     actions.MoveLeader: "Lead",
     actions.PromoteLearner: "Promote",

@@ -58,9 +58,6 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
                 await ctx.kube.delete(_pod(seen, ordinal), gracePeriodSeconds=action.grace_seconds)
         case actions.DeletePVC():
             await _delete_pvc_and_pod(ctx, seen, action.ordinal)
-        case actions.ExpandPVC():
-            if pvc := seen.inventory.pvc(action.ordinal):
-                await ctx.kube.patch(pvc, {"spec": {"resources": {"requests": {"storage": record.volume_size}}}})
         case actions.AddLearner():
             # Killed between these calls, we leave a learner without a permit, which is removed again.
             permit = replace(action.permit, member_id=await etcd.add_learner(seen, action.peer_url))

@@ -8,9 +8,11 @@ from common.api.names import ORDINALS, SERVING, TEMPLATE
 from common.api.record import Record
 from common.api.status import Status
 from common.errors import SpecError
+from common.kube.quantity import parse_quantity
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
 from controllers.cluster.observe.writes import Outcomes, Writes
 from controllers.cluster.plan.member import Member
+from controllers.cluster.plan.rollout import volumes
 from controllers.cluster.plan.state import Blocker, ObservedState
 from controllers.cluster.resources.apply import apply
 from controllers.cluster.resources.budget import budget
@@ -79,6 +81,8 @@ def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, sta
             if patch:
                 version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found["kind"] == PVC_KIND else {}
                 writes.want(patch, found, partial(ctx.kube.patch, found, {"metadata": patch | version}))
+    if observed.quorum:
+        _want_expansions(ctx, inventory, observed, writes)
     for body in (config_map(cluster, record), *own) if record.version else own:
         _want(ctx, inventory, writes, body)
     _want_side_object(ctx, inventory, writes, "Service", service)
@@ -95,6 +99,15 @@ def _key(body: Json) -> tuple[str, str]:
 def _want(ctx: Context, inventory: Inventory, writes: Writes, body: Json) -> bool:
     found = inventory.objects.get(_key(body))
     return writes.want(body, found, partial(apply, ctx, body, found), "write")
+
+
+def _want_expansions(ctx: Context, inventory: Inventory, observed: ObservedState, writes: Writes) -> None:
+    size = observed.record.volume_size
+    patch = {"spec": {"resources": {"requests": {"storage": size}}}}
+    for member in volumes.expanding(observed):
+        found = inventory.pvc(member.ordinal)
+        if found and member.pvc and member.pvc.request < parse_quantity(size):
+            writes.want(patch, found, partial(ctx.kube.patch, found, patch), "expand")
 
 
 def _want_side_object(ctx: Context, inventory: Inventory, writes: Writes, kind: str, body: Json | None) -> None:

@@ -153,6 +153,7 @@ def read_pvc(pvc: Json, lineage: str) -> PVC:
     status = pvc.get("status", {})
     copy = stored_record(pvc)
     resizing = (c for c in status.get("conditions", []) if c["type"] == "FileSystemResizePending")
+    errors = (c for c in status.get("conditions", []) if c["type"] in ("ControllerResizeError", "NodeResizeError"))
     return PVC(
         storage_class=pvc["spec"].get("storageClassName"),
         request=parse_quantity(pvc["spec"]["resources"]["requests"]["storage"]),
@@ -163,4 +164,5 @@ def read_pvc(pvc: Json, lineage: str) -> PVC:
         and "dataSourceRef" not in pvc["spec"],
         deleting="deletionTimestamp" in pvc["metadata"],
         awaits_restart_since=next((datetime.fromisoformat(c["lastTransitionTime"]) for c in resizing), None),
+        expansion_error=next((c.get("message", c["type"])[:300] for c in errors), ""),
     )

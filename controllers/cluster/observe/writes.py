@@ -20,7 +20,7 @@ Write = Callable[[], Awaitable[Json | None]]
 _SOURCES = {"StatefulSet": "spec.podTemplate or spec.storage", "Service": "spec.serviceTemplate"}
 _SOURCES |= {"PodDisruptionBudget": "spec.podDisruptionBudgetTemplate"}
 # A restore that the PVCs do not know of would run again if the EtcdCluster were made anew over them.
-_NEEDED_BY_A_RESTORE = ("ConfigMap", "PersistentVolumeClaim")
+_NEEDED_BY_A_RESTORE = ("write ConfigMap", "update PersistentVolumeClaim")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _explain(what: str, kind: str, error: KubeError) -> Blocker:
     if kind in _SOURCES and isinstance(error, InvalidObject):
         return Blocker("InvalidSpec", f"{_SOURCES[kind]}: {error}.")
     message = f"The operator cannot {what}, and keeps trying. {error}."
-    return Blocker("ObjectRefused", message, "restores" if kind in _NEEDED_BY_A_RESTORE else "")
+    return Blocker("ObjectRefused", message, "restores" if what.startswith(_NEEDED_BY_A_RESTORE) else "")
 
 
 def _fingerprint(wanted: Json, found: Json | None) -> str:

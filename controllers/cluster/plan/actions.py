@@ -115,10 +115,6 @@ class MoveLeader(MemberAction):
     reason = "Lead"
 
 
-class ExpandPVC(MemberAction):
-    reason = "Grow"
-
-
 @dataclass(frozen=True)
 class MoveLeaderToExternal(BaseAction):
     reason = "Lead"
@@ -155,7 +151,7 @@ class SetAuth(BaseAction):
 MembershipAction = AddLearner | PromoteLearner | RemoveMember | RemoveExternal | SetPeerURLs
 EtcdAction = MembershipAction | MoveLeader | MoveLeaderToExternal | Downgrade | DisarmAlarm | SetAuth
 SyncAction = SaveRecord | SyncResources | SyncSafeguards
-Action = Wait | SyncAction | SetPermits | StageData | RestartPods | DeletePVC | ExpandPVC | EtcdAction
+Action = Wait | SyncAction | SetPermits | StageData | RestartPods | DeletePVC | EtcdAction
 
 
 def is_bookkeeping(action: Action) -> bool:

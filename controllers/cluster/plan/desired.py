@@ -86,5 +86,5 @@ class DesiredState:
 def default_quota(record: Record) -> int:
     """A restore holds three copies at once: the old data, the download and the new. The last quarter is the log's."""
     return max(
-        min(parse_quantity(record.volume_size) // 4, 8 * 2**30), record.inherited.quota if record.inherited else 0
+        min(parse_quantity(record.usable_size) // 4, 8 * 2**30), record.inherited.quota if record.inherited else 0
     )

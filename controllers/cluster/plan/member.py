@@ -99,6 +99,8 @@ class PVC:
     provisioned: bool = False
     """Its volume was made for it, from nothing."""
     awaits_restart_since: datetime | None = None
+    expansion_error: str = ""
+    """What the storage driver says of an expansion that fails."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.membership import healing, outage, sizing
 from controllers.cluster.plan.migration import adoption, join
 from controllers.cluster.plan.predicates import wait_for
-from controllers.cluster.plan.rollout import peer_tls, restarts, versions, window
+from controllers.cluster.plan.rollout import peer_tls, restarts, versions, volumes, window
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap import bootstrap, copies, deadline, restore, staging
 from controllers.cluster.plan.swap.stages import Stages
@@ -88,6 +88,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or peer_tls.reject_other_urls(desired, observed)
         or hibernation.reject_on_empty_dirs(desired)
         or sizing.wait_for_kept(desired, deletions.kept(observed))
+        or volumes.report_stalled(desired, observed)
         or window.wait(desired, observed)
     )
 

@@ -17,7 +17,7 @@ from controllers.cluster.plan.member import PVC, Member
 from controllers.cluster.plan.state import ObservedState
 
 _ABSENT_IF_UNSCHEDULED_FOR = timedelta(seconds=20)
-_ONLINE_GROWTH = timedelta(minutes=3)
+ONLINE_GROWTH = timedelta(minutes=3)
 
 
 def names(members: Iterable[Member]) -> str:
@@ -31,7 +31,7 @@ def outdated(observed: ObservedState, member: Member) -> bool:
 
 def grows_only_offline(observed: ObservedState, voter: Member) -> bool:
     since = voter.pvc and voter.pvc.awaits_restart_since
-    return bool(since and voter.pod and voter.pod.created < since < observed.now - _ONLINE_GROWTH)
+    return bool(since and voter.pod and voter.pod.created < since < observed.now - ONLINE_GROWTH)
 
 
 def needs_restart(observed: ObservedState, voter: Member) -> bool:

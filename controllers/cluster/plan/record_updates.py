@@ -12,7 +12,7 @@ from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, Wait, 
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, default_quota
 from controllers.cluster.plan.member import ExternalMember, Member
 from controllers.cluster.plan.predicates import desired_ordinals, restarted_swap
-from controllers.cluster.plan.rollout import peer_tls
+from controllers.cluster.plan.rollout import peer_tls, volumes
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap.restore import restore_changed
 
@@ -31,7 +31,6 @@ def follow_spec(desired: DesiredState, observed: ObservedState) -> SaveRecord | 
         tls=_secrets_in_use(desired, observed),
         swap=record.swap if peer.peer_url == record.peer_url else restarted_swap(observed),
         size=record.size if record.epoch else max([desired.replicas, *left]),
-        volume_size=record.volume_size if _shrinks(desired, observed) else desired.volume_size,
         storage_class=record.storage_class if _lacks_class(desired, observed) else desired.storage_class,
         pod_user=observed.assigned_ids[0],
         pod_group=observed.assigned_ids[1],
@@ -126,19 +125,11 @@ def reject_invalid_storage(desired: DesiredState, observed: ObservedState) -> Wa
         return None
     if _lacks_class(desired, observed):
         return Wait(f"spec.storage.storageClass: the class {desired.storage_class!r} does not exist.", "InvalidSpec")
-    if _shrinks(desired, observed):
+    if volumes.shrinks(desired, observed):
         size = format_bytes(parse_quantity(observed.record.volume_size))
         why = f"spec.storage.size: volumes do not shrink from {size} to {desired.volume_size}. Revert it."
         return Wait(why, "InvalidSpec")
     return None
-
-
-def _shrinks(desired: DesiredState, observed: ObservedState) -> bool:
-    """Reverting an expansion that has not reached every volume does not count as shrinking."""
-    sizes = [min(m.pvc.request, m.pvc.capacity) for m in observed.voters if m.pvc and m.pvc.capacity]
-    if not (sizes and observed.record.epoch):
-        return False
-    return parse_quantity(desired.volume_size) < min(*sizes, parse_quantity(observed.record.volume_size))
 
 
 def _lacks_class(desired: DesiredState, observed: ObservedState) -> bool:

@@ -3,11 +3,9 @@
 from dataclasses import replace
 
 from common.kube.lease import Priority
-from common.kube.quantity import parse_quantity
-from controllers.cluster.plan.actions import Action, ExpandPVC, RestartPods, Wait
+from controllers.cluster.plan.actions import Action, RestartPods, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.predicates import (
-    grows_only_offline,
     needs_restart,
     remove,
     replacement_reason,
@@ -15,6 +13,7 @@ from controllers.cluster.plan.predicates import (
     wait_for,
     window_holds,
 )
+from controllers.cluster.plan.rollout import volumes
 from controllers.cluster.plan.state import ObservedState
 
 
@@ -25,9 +24,8 @@ def roll(desired: DesiredState, observed: ObservedState) -> Action | None:
     behind = [voter for voter in free if needs_restart(observed, voter)]
     if fault := desired.certificate_fault(voter.ordinal for voter in voters):
         return Wait(f"{fault}. The operator restarts no member until you correct that.", "BadCertificate")
-    # The quota grows with the next restart, so the volumes come first.
-    if not leaving and (action := _grow(desired, observed)):
-        return action
+    if not leaving and (wait := volumes.wait_briefly(observed)):
+        return wait
     # A Pod that its old spec keeps out of the Service would never become ready. It goes first, which costs no client.
     going = leaving + behind
     unready = [voter for voter in going if serves_but_unready(voter)]
@@ -46,15 +44,3 @@ def roll(desired: DesiredState, observed: ObservedState) -> Action | None:
     pause = " With fewer than three members, clients see a short pause." if len(voters) < 3 else ""
     why = f"Restarting {first.name} with the new spec.{pause}"
     return RestartPods(why, (first.ordinal,), lease=Priority.ROUTINE, rolls=True)
-
-
-def _grow(desired: DesiredState, observed: ObservedState) -> Action | None:
-    size = observed.record.volume_size
-    staying = (m for m in observed.members if m.peer and not replacement_reason(desired, observed, m))
-    small = [(v, v.pvc) for v in staying if v.pvc and 0 < v.pvc.capacity < parse_quantity(size)]
-    for voter, pvc in small:
-        if pvc.request < parse_quantity(size):
-            return ExpandPVC(f"Expanding the PVC of {voter.name} to {size}.", voter.ordinal)
-    if growing := [voter.name for voter, _ in small if not grows_only_offline(observed, voter)]:
-        return Wait(f"Waiting for the volumes of {', '.join(growing)} to be expanded.")
-    return None
