@@ -24,7 +24,7 @@ PLAIN = [
     "http://store.test:",
     "http://store.test:080",
     "http://store.test.:80",
-    "HTTP://S3Store.Test",
+    "HTTP://Store.Test",
     "http://127.0.0.1:80",
     "http://[::1]",
     "http://[::1]:80",
@@ -74,7 +74,7 @@ def test_the_endpoint_that_the_plugin_passes_on_as_it_was_typed(server, tmp_path
 
 
 @pytest.mark.parametrize("variable", ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"])
-@pytest.mark.parametrize("endpoint", ["http://store.test:80", "http://S3Store.Test"])
+@pytest.mark.parametrize("endpoint", ["http://store.test:80", "http://Store.Test"])
 def test_the_endpoint_of_the_process(server, tmp_path, monkeypatch, variable, endpoint):
     monkeypatch.setenv(variable, endpoint)
     assert_works(replace(server.new_bucket(), endpoint="", path_style=True), tmp_path)
@@ -97,7 +97,7 @@ def test_the_default_port_of_the_other_scheme_stays(server, tmp_path):
     assert {request.headers["Host"] for request in front.seen} == {"store.test:443"}
 
 
-@pytest.mark.parametrize("endpoint", ["http://store.test:80", "http://S3Store.Test:9000", "http://[FD00::A]:80"])
+@pytest.mark.parametrize("endpoint", ["http://store.test:80", "http://Store.Test:9000", "http://[FD00::A]:80"])
 def test_an_endpoint_behind_a_proxy(server, tmp_path, monkeypatch, endpoint):
     settings = replace(server.new_bucket(), endpoint=endpoint)
     with s3.proxy(server, host=HOST) as front:

@@ -262,7 +262,7 @@ def test_uploads_are_cleared_away_under_a_policy_that_allows_only_the_prefix(mot
     ("limit", "named"),
     [
         ("catalog.manifests.MAX_OBJECTS", "more than the -1 snapshots and manifests"),
-        ("store.bucket.LISTING_SECONDS", "cannot list .* within"),
+        ("store.s3.bucket.LISTING_SECONDS", "cannot list .* within"),
         ("catalog.manifests.MAX_BACKUPS", "more than the -2 recent backups"),
         ("catalog.manifests.READING_SECONDS", "cannot read the manifests .* within"),
     ],
