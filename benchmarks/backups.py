@@ -1,14 +1,15 @@
 """A full backup by the real controller, compressed and encrypted."""
 
+import os
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-from backup.store.s3.client import client
+import boto3
+
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import Controller, encrypted_backups, fill, namespaces
-from tests.support.backups import sandbox_location
 from tests.support.node import EtcdCluster
 
 
@@ -42,7 +43,8 @@ def speed(rounds):
 
     with namespaces() as (namespace,), tempfile.TemporaryDirectory() as directory:
         cluster, file = _holding(namespace, 400), Path(directory, "snapshot")
-        address, bucket = cluster.endpoint("main-0").address, client(sandbox_location(cluster).store.settings)
+        address = cluster.endpoint("main-0").address
+        bucket = boto3.client("s3", "us-east-1", endpoint_url=os.environ["S3_ENDPOINT"])
         ours, saved, uploaded = in_turns(rounds, by_operator, lambda: by_hand(save), lambda: by_hand(save_and_upload))
     yield Figure("Full backup of 400 MB", "s", "1.1", ours, "`etcdctl snapshot save`", saved)
     yield Figure("The same", "s", "0.71", ours, "save, `zstd -1`, upload", uploaded)

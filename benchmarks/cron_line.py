@@ -1,5 +1,6 @@
 """A hundred running clusters with change logs, whose backups are all due in the same minute."""
 
+import os
 import subprocess
 import tempfile
 import time
@@ -7,16 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
+import boto3
 from aetcd import rpc
 
-from backup.store.s3.client import client
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import CONTROLLERS, as_list, fill, namespaces
 from common.api.names import API_VERSION
 from common.system import CLOCK
 from common.units import timestamp
 from controllers.runtime.settings import Settings
-from tests.support.backups import sandbox_location
 from tests.support.node import OPERATOR, EtcdCluster, get, kubectl, wait
 
 _MEGABYTES = 10
@@ -70,7 +70,8 @@ def hundred(rounds):
         for place in places:
             wait(lambda place=place: all(status.get("recoverableFrom") for status in _backups(place)))
         addresses = [cluster.endpoint().address for cluster in clusters]
-        bucket, before = client(sandbox_location(clusters[0]).store.settings), _leaders(clusters)
+        bucket = boto3.client("s3", "us-east-1", endpoint_url=os.environ["S3_ENDPOINT"])
+        before = _leaders(clusters)
         ours, floor = in_turns(rounds, by_operator, by_script)
         lost = sum(old != new for old, new in zip(before, _leaders(clusters), strict=True))
     what = f"100 clusters of {_MEGABYTES} MB on one cron line, until each has its backup"

@@ -82,7 +82,7 @@ class Locator:
         if s3.ca_secret:
             bundle = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
             try:
-                ca = certificates(bundle)  # normalised here, because a released gate reads only plain PEM
+                ca = certificates(bundle)
             except BackupRefused as error:
                 raise SpecError(f"{section}.s3.caSecret", str(error)) from None
         settings = Settings(

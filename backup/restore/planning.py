@@ -65,11 +65,12 @@ def signed(plan: RestorePlan, location: Location) -> RestorePlan:
     """The same plan with fresh URLs and today's keys. Only an import's snapshot may lie outside the location."""
     location = location.at(plan.folder)
     own = [item for item in (*plan.segments, plan.users and plan.users.snapshot, plan.leases) if item]
-    for item in own + [plan.snapshot] * bool(plan.sha256):
+    is_import = not plan.sha256
+    for item in own if is_import else [*own, plan.snapshot]:
         if not item.key.startswith(location.root) or ".." in item.key.split("/"):
             root = location.store.url(location.root)
             raise BackupRefused(f"the plan names {item.key[:200]!r}, which is not under {root}")
-    urls, settings = location.store.presign_all(item.key for item in (plan.snapshot, *own)), location.store.settings
+    urls = location.store.presign_all(item.key for item in (plan.snapshot, *own))
 
     def sign(item: Download) -> Download:
         return Download(key=item.key, url=urls[item.key])
@@ -80,10 +81,9 @@ def signed(plan: RestorePlan, location: Location) -> RestorePlan:
         "users": plan.users and plan.users.model_copy(update={"snapshot": sign(plan.users.snapshot)}),
         "leases": plan.leases and sign(plan.leases),
     }
-    proxy = location.store.download_proxy
     access = {
-        "ca": settings.ca,
-        "proxy": proxy,
+        "ca": location.store.settings.ca,
+        "proxy": location.store.download_proxy,
         "identities": location.keys.identities,
         "signed": location.clock.now().timestamp(),
     }

@@ -34,14 +34,16 @@ class Built(NamedTuple):
 def mounted_plan(secret_dir: Path, restore_id: str) -> RestorePlan | None:
     """None until the kubelet has delivered this restore's Secret."""
     try:
-        return plan if (plan := RestorePlan.mounted(secret_dir)).id == restore_id else None
+        plan = RestorePlan.mounted(secret_dir)
     except FileNotFoundError:
         return None
+    return plan if plan.id == restore_id else None
 
 
 def fetch_seed(secret_dir: Path, restore_id: str, target: Path, downloads: Downloads) -> bool:
     """Builds a gate's snapshot. Returns False until there is a plan that has been verified."""
-    if not ((plan := mounted_plan(secret_dir, restore_id)) and plan.checksum):
+    plan = mounted_plan(secret_dir, restore_id)
+    if not plan or not plan.checksum:
         return False
     if build(plan, target, downloads).checksum != plan.checksum:
         raise BackupRefused(f"{plan.snapshot.key} or its change log has changed since the restore was verified")
@@ -51,9 +53,11 @@ def fetch_seed(secret_dir: Path, restore_id: str, target: Path, downloads: Downl
 def build(plan: RestorePlan, target: Path, downloads: Downloads, for_operator: bool = True) -> Built:
     """Writes the plan's state to `target`, as a snapshot. For the operator, root gets the plan's login."""
     with tempfile.TemporaryDirectory(dir=target.parent) as directory:
-        base, log = Path(directory, "base"), _fetch_log(plan, downloads, Path(directory))
+        base = Path(directory, "base")
+        log = _fetch_log(plan, downloads, Path(directory))
         # The longest downloads come last, because a URL may expire, but only before its download starts.
-        alive, auth = _alive(plan, downloads, Path(directory, "leases")), _later_auth(plan, downloads, base)
+        alive = _alive(plan, downloads, Path(directory, "leases"))
+        auth = _later_auth(plan, downloads, base)
         caveat = fetch_snapshot(plan, base, downloads)
         with base.open("rb") as file:
             database = Database(file)
@@ -82,10 +86,12 @@ def build(plan: RestorePlan, target: Path, downloads: Downloads, for_operator: b
 def history(plan: RestorePlan, scratch: Path, downloads: Downloads) -> Iterator[tuple[int, Iterator[rpc.KeyValue]]]:
     """The revision of the plan's state, and the changes that lead to it. Nothing is held in memory."""
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
-        base, log = Path(directory, "base"), _fetch_log(plan, downloads, Path(directory))
+        base = Path(directory, "base")
+        log = _fetch_log(plan, downloads, Path(directory))
         fetch_snapshot(plan, base, downloads)
         with base.open("rb") as file:
-            _check_version(database := Database(file), SERIES[-1])
+            database = Database(file)
+            _check_version(database, SERIES[-1])
             until = plan.revision if plan.segments else revision_of(database)
             yield until, changes(database, log(), until)
 

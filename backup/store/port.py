@@ -56,7 +56,7 @@ class Store(Protocol):
         """How messages, timelines and plans name a key. It is `url("")` and then the key."""
 
     def scan(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[Entry]:
-        """The objects whose keys sort after `after`, in order. It ends only where the listing does, or it raises."""
+        """The objects whose keys sort after `after`, in order. Half a listing is an error. Pages come lazily."""
 
     def folders(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[str]:
         """Like `scan`, for the folders directly under the prefix. Each is a whole path that ends with a slash."""

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
 from common.api.spec import S3, ObjectLock
 from common.errors import SpecError
@@ -34,16 +33,6 @@ class Protection:
 
     def locked_until(self, now: datetime) -> datetime | None:
         return now + self.lock.span if self.lock else None
-
-    def arguments(self, now: datetime) -> dict[str, Any]:
-        """Those of PutObject and CreateMultipartUpload. S3 refuses them in any other call."""
-        arguments = {
-            "ServerSideEncryption": self.encryption,
-            "SSEKMSKeyId": self.kms_key,
-            "ObjectLockMode": self.lock and self.lock.mode,
-            "ObjectLockRetainUntilDate": self.locked_until(now),
-        }
-        return {name: value for name, value in arguments.items() if value}
 
 
 def protection(s3: S3, field: str, continuous: bool) -> Protection:

@@ -3,8 +3,10 @@
 import re
 import ssl
 import tempfile
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import IO
+
+import certifi
 
 from backup.errors import BackupRefused
 
@@ -24,15 +26,25 @@ def certificates(bundle: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def ca_file(bundle: str, directory: Path | None = None) -> IO[str]:
-    """A file that OpenSSL is known to load. It is deleted when it is closed."""
-    pem = certificates(bundle)
-    file = tempfile.NamedTemporaryFile("w", suffix=".crt", dir=directory)  # noqa: SIM115
-    file.write(pem)
-    file.flush()
-    try:
-        ssl.create_default_context(cafile=file.name)
-    except ssl.SSLError:
-        file.close()
-        raise BackupRefused("ca.crt in s3.caSecret has a certificate that cannot be read") from None
-    return file
+def trust(ca: str, writable: Path | None = None) -> ssl.SSLContext:
+    """`ca` comes from `certificates`. Without one, the public CAs count."""
+    return _private(ca, writable) if ca else _public()
+
+
+@cache
+def _public() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())  # on some workstations Python finds none of the system's
+    return context
+
+
+@lru_cache(maxsize=1)
+def _private(ca: str, writable: Path | None) -> ssl.SSLContext:
+    """A restore uses one for thousands of segments. More would keep the bundles of tenants alive."""
+    with tempfile.TemporaryDirectory(dir=writable) as directory:
+        file = Path(directory, "ca.crt")  # OpenSSL reads a TRUSTED CERTIFICATE only from a file
+        file.write_text(ca, errors="replace")
+        try:
+            return ssl.create_default_context(cafile=file)
+        except ssl.SSLError:
+            raise BackupRefused("ca.crt in s3.caSecret has a certificate that cannot be read") from None

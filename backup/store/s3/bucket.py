@@ -1,23 +1,22 @@
-"""The few things that backups ask of an S3 bucket. Every call blocks, and fails with a BackupError."""
+"""The Store port, for an S3 bucket."""
 
 import base64
 import hashlib
-import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from backup.errors import BackupError, BackupRefused, OutsidePrefix
-from backup.store.deadline import Deadline
 from backup.store.paths import is_within
 from backup.store.port import Deletion, Entry, Item, Link, T
-from backup.store.s3.client import MAX_ANSWER, client, explained, proxy_of, signer
+from backup.store.s3.client import client, proxy_of, signer
 from backup.store.s3.downloads import first_bytes
+from backup.store.s3.errors import failing_as
+from backup.store.s3.transport import call, translated
 from backup.store.settings import Settings
 from backup.store.threads import Pool, in_thread, side_by_side
 from common.ports import Clock
@@ -27,6 +26,7 @@ PART_SIZE = 8 * 2**20  # 10,000 parts make 78 GiB
 LISTING_SECONDS = 180
 _PARTS_IN_FLIGHT = 2
 _ABORT_SECONDS = 5
+_COMPLETE_SECONDS = 600  # S3 may take minutes, and sends spaces meanwhile
 _URL_LIFETIME = 24 * 3600
 
 
@@ -49,8 +49,9 @@ class S3Store:
 
     @property
     def download_proxy(self) -> str:
+        """Pods go past a proxy that needs TLS, as docs/platforms.md says."""
         proxy = proxy_of(self.settings)
-        return proxy if proxy.startswith("http://") else ""  # urllib speaks no TLS to a proxy
+        return proxy if proxy.startswith("http://") else ""
 
     def confined_to(self, within: str) -> Self:
         return replace(self, within=within)
@@ -67,31 +68,20 @@ class S3Store:
         return key
 
     def scan(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[Entry]:
-        """The objects whose keys sort after `after`, in order. A page is fetched when it is needed."""
         with self._explained("list", prefix):
             for item in self._list("Contents", "Key", prefix, after, MaxKeys=page_size):
                 yield Entry(item["Key"], item["Size"], item["LastModified"], item.get("ETag", ""))
 
     def folders(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[str]:
-        """Like `scan`, for the folders directly under the prefix. Each is a whole path that ends with a slash."""
         with self._explained("list", prefix):
             for item in self._list("CommonPrefixes", "Prefix", prefix, after, MaxKeys=page_size, Delimiter="/"):
                 yield item["Prefix"]
 
     def get(self, key: str, limit: int) -> bytes:
         version = self._versions([self.confine(key)])[key]
-        # The body's own context is urllib3's bare stream, whose errors are not boto3's.
-        with (
-            self._explained("read", key),
-            self._deadline(limit) as s3,
-            closing(s3.get_object(Bucket=self.settings.bucket, Key=key, **version)["Body"]) as body,
-        ):
-            data = bytearray()
-            while chunk := body.read(2**20):
-                data += chunk
-                if len(data) > limit:
-                    raise BackupRefused(f"{self.url(key)} is larger than the {limit} bytes that it may have")
-            return bytes(data)
+        with self._explained("read", key):
+            data: bytes = self._call("get_object", limit=limit, Key=key, **version)["Body"].read()
+        return data
 
     def first_bytes(self, key: str) -> bytes:
         link = Link(self.url(key), self.presign(key), self.settings.ca, self.download_proxy)
@@ -99,7 +89,7 @@ class S3Store:
 
     def put(self, key: str, data: bytes | bytearray) -> None:
         with self._explained("write", key):
-            self._call("put_object", Key=key, **_body(data), **self.settings.protection.arguments(self.clock.now()))
+            self._call("put_object", Key=key, **_body(data), **self._protection())
 
     def delete(self, key: str) -> Deletion:
         # One at a time, since DeleteObjects insists on a checksum header.
@@ -119,26 +109,27 @@ class S3Store:
 
     @contextmanager
     def upload(self, key: str) -> Iterator[Callable[[bytes], None]]:
-        """Yields a write function. The object appears only if the block ends well; memory stays at a few parts."""
-        buffer, parts, upload = bytearray(), list[dict[str, Any]](), dict[str, str]()
-        flying: deque[Future[dict[str, Any]]] = deque()
+        """Memory stays at a few parts."""
+        buffer = bytearray()
+        upload: dict[str, Any] = {}
+        parts: list[Future[dict[str, Any]]] = []
 
         def send(number: int, data: bytearray) -> dict[str, Any]:
-            reply = self._call("upload_part", PartNumber=number, **_body(data), **upload)
-            return {"PartNumber": number, "ETag": reply["ETag"]}
+            with self._explained("write", key):
+                reply = self._call("upload_part", PartNumber=number, **_body(data), **upload)
+                return {"PartNumber": number, "ETag": reply["ETag"]}
 
         def launch() -> None:
             nonlocal buffer
             if not upload:
-                created = self._call(
-                    "create_multipart_upload", Key=key, **self.settings.protection.arguments(self.clock.now())
-                )
-                upload.update(Key=key, UploadId=created["UploadId"])
-            if len(flying) == _PARTS_IN_FLIGHT:
-                parts.append(flying.popleft().result())
+                with self._explained("write", key):
+                    created = self._call("create_multipart_upload", Key=key, **self._protection())
+                    upload.update(Key=key, UploadId=created["UploadId"])
+            if len(parts) >= _PARTS_IN_FLIGHT:
+                parts[-_PARTS_IN_FLIGHT].result()
             # Parts are of equal size, as some stores demand.
             part, buffer = buffer[:PART_SIZE], buffer[PART_SIZE:]
-            flying.append(pool.submit(send, len(parts) + len(flying) + 1, part))
+            parts.append(pool.submit(send, len(parts) + 1, part))
 
         def write(data: bytes) -> None:
             buffer.extend(data)
@@ -146,28 +137,25 @@ class S3Store:
                 launch()
 
         try:
-            with self._explained("write", key), Pool(_PARTS_IN_FLIGHT) as pool:
+            with Pool(_PARTS_IN_FLIGHT) as pool:
                 yield write
                 if not upload:
                     self.put(key, buffer)
                     return
                 launch()
-                parts += [part.result() for part in flying]
-                with self._deadline(grace=600) as s3:  # S3 may take minutes, and sends spaces meanwhile
-                    s3.complete_multipart_upload(
-                        Bucket=self.settings.bucket, MultipartUpload={"Parts": parts}, **upload
-                    )
+                sent = {"Parts": [part.result() for part in parts]}
+            with self._explained("write", key):
+                self._call("complete_multipart_upload", grace=_COMPLETE_SECONDS, MultipartUpload=sent, **upload)
         except BaseException:
             if upload:
                 Context().run(self._abort, upload)  # in a fresh context, which no cancellation reaches
             raise
 
-    def _abort(self, upload: dict[str, str]) -> None:
-        with suppress(BackupError), self._explained("abort", upload["Key"]), self._deadline(grace=_ABORT_SECONDS) as s3:
-            s3.abort_multipart_upload(Bucket=self.settings.bucket, **upload)
+    def _abort(self, upload: dict[str, Any]) -> None:
+        with suppress(BackupError), self._explained("abort", upload["Key"]):
+            self._call("abort_multipart_upload", grace=_ABORT_SECONDS, **upload)
 
     def abort_uploads(self, prefix: str, before: datetime) -> None:
-        """Aborts the multipart uploads that a killed process left open."""
         try:
             # List the whole bucket's uploads, because MinIO takes a prefix for a whole key here.
             self._abort_uploads("", prefix, before)
@@ -176,18 +164,21 @@ class S3Store:
 
     def _abort_uploads(self, listed: str, prefix: str, before: datetime) -> None:
         with self._explained("abort the uploads under", prefix):
-            end, markers = time.monotonic() + LISTING_SECONDS, dict[str, str]()
-            while time.monotonic() < end:
+            end = self.clock.monotonic() + LISTING_SECONDS
+            markers: dict[str, Any] = {}
+            while self.clock.monotonic() < end:
                 page = self._call("list_multipart_uploads", Prefix=listed, **markers)
                 for upload in page.get("Uploads", ()):
-                    if upload["Initiated"] < before and upload["Key"].startswith(prefix) and time.monotonic() < end:
+                    abandoned = upload["Initiated"] < before and upload["Key"].startswith(prefix)
+                    if abandoned and self.clock.monotonic() < end:
                         self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
                 if not page.get("IsTruncated"):
                     return
-                last, markers = markers, {name: page.get(f"Next{name}", "") for name in ("KeyMarker", "UploadIdMarker")}
+                last = markers
+                markers = {name: page.get(f"Next{name}", "") for name in ("KeyMarker", "UploadIdMarker")}
                 if markers == last:
                     break
-            raise BackupError(f"cannot list the uploads under {self.url(prefix)} to their end")
+            raise BackupError("their listing does not end")
 
     def frees_hidden(self, folder: str) -> bool:
         with self._explained("read the lifecycle rules of", ""):
@@ -197,20 +188,29 @@ class S3Store:
     def url(self, key: str) -> str:
         return f"s3://{self.settings.bucket}/{key}"
 
-    def _call(self, operation: str, **arguments: Any) -> Any:
+    def _call(self, operation: str, grace: float = 0, limit: int | None = None, **arguments: Any) -> Any:
         if "Key" in arguments:
             self.confine(arguments["Key"])
-        with self._deadline() as s3:
-            return getattr(s3, operation)(Bucket=self.settings.bucket, **arguments)
+        arguments["Bucket"] = self.settings.bucket
+        return call(client(self.settings), operation, arguments, grace or 2 * self.settings.timeout, limit)
 
     @contextmanager
-    def _deadline(self, content: int = 0, grace: float = 0) -> Iterator[Any]:
-        """Yields the client, for one call whose answer has at most `content` bytes of an object."""
-        s3 = client(self.settings)
-        with Deadline(grace or 2 * self.settings.timeout, content + MAX_ANSWER).applied():
-            yield s3
+    def _explained(self, verb: str, key: str) -> Iterator[None]:
+        with failing_as(f"cannot {verb} {self.url(key)}"), translated():
+            yield
 
-    def _versions(self, keys: list[str]) -> dict[str, dict[str, str]]:
+    def _protection(self) -> dict[str, Any]:
+        """The arguments of PutObject and CreateMultipartUpload. S3 refuses them in any other call."""
+        protection = self.settings.protection
+        arguments = {
+            "ServerSideEncryption": protection.encryption,
+            "SSEKMSKeyId": protection.kms_key,
+            "ObjectLockMode": protection.lock and protection.lock.mode,
+            "ObjectLockRetainUntilDate": protection.locked_until(self.clock.now()),
+        }
+        return {name: value for name, value in arguments.items() if value}
+
+    def _versions(self, keys: list[str]) -> dict[str, dict[str, Any]]:
         """For each key, the arguments that choose which of its versions is read."""
         return {key: {} for key in keys}
 
@@ -218,39 +218,40 @@ class S3Store:
         last = ""
         for page in self._pages(_OBJECTS, prefix, after, **arguments):
             for item in page.get(section, ()):
-                if item[name] <= last or not item[name].startswith(prefix):
-                    raise self._out_of_order(prefix)
-                if (last := item[name]) > after:
+                check_order(last, item[name], prefix)
+                last = item[name]
+                if last > after:
                     yield item
 
     def _pages(self, listing: Listing, prefix: str, after: str, **arguments: Any) -> Iterator[Any]:
         """Ends only where the listing does, or with an error: half a listing would pass for a whole one."""
-        subject, tokens, spent = f"cannot list {self.url(prefix)}", set[int](), 0.0
         if after.startswith(prefix) and after:  # MinIO refuses a start outside the prefix
             arguments[listing.start] = after
         elif after > prefix:
             return
+        tokens = set[int]()
+        spent = 0.0  # the reader's own time is not counted
         while True:
-            started = time.monotonic()
+            started = self.clock.monotonic()
             page = self._call(listing.operation, Prefix=prefix, **arguments)
-            if (spent := spent + time.monotonic() - started) > LISTING_SECONDS:  # the reader's own time is not counted
-                raise BackupError(f"{subject} within {LISTING_SECONDS} s")
+            spent += self.clock.monotonic() - started
+            if spent > LISTING_SECONDS:
+                raise BackupError(f"the listing does not end within {LISTING_SECONDS} s")
             token = {name: page[f"Next{name}"] for name in listing.markers if page.get(f"Next{name}")}
             if "IsTruncated" not in page or (page["IsTruncated"] and not token):
-                raise BackupError(f"{subject}: the answer is not a complete S3 listing; check s3.endpoint")
+                raise BackupError("the answer is not a complete S3 listing; check s3.endpoint")
             yield page
             if not page["IsTruncated"]:
                 return
             if hash(str(token)) in tokens:
-                raise BackupRefused(f"{subject}: the store repeats a page")
+                raise BackupRefused("the store repeats a page")
             tokens.add(hash(str(token)))
             arguments = {name: value for name, value in arguments.items() if name not in listing.markers} | token
 
-    def _out_of_order(self, prefix: str) -> BackupRefused:
-        return BackupRefused(f"cannot list {self.url(prefix)}: the store repeats keys, or does not list them in order")
 
-    def _explained(self, verb: str, key: str) -> AbstractContextManager[None]:
-        return explained(self.settings, f"cannot {verb} {self.url(key)}")
+def check_order(last: str, key: str, prefix: str) -> None:
+    if key <= last or not key.startswith(prefix):
+        raise BackupRefused("the store repeats keys, or does not list them in order")
 
 
 def _frees(rule: Any, root: str) -> bool:

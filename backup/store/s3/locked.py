@@ -12,7 +12,7 @@ from typing import Any
 
 from backup.errors import BackupError, BackupRefused
 from backup.store.port import Deletion, Entry
-from backup.store.s3.bucket import Listing, S3Store
+from backup.store.s3.bucket import Listing, S3Store, check_order
 from backup.store.settings import Settings
 
 _VERSIONS = Listing("list_object_versions", "KeyMarker", ("KeyMarker", "VersionIdMarker"))
@@ -29,12 +29,14 @@ class LockedStore(S3Store):
             for page in self._pages(_VERSIONS, prefix, after, MaxKeys=page_size, Delimiter="/"):
                 for folder in (item["Prefix"] for item in page.get("CommonPrefixes", ())):
                     if folder > after and folder.startswith(prefix):
-                        yield (after := folder)
+                        after = folder
+                        yield folder
 
     def delete(self, key: str) -> Deletion:
         """Deletes each version. The original goes last, so that no other ever takes its place."""
         with self._explained("delete", key):
-            versions, markers = list[Any](), list[Any]()
+            versions: list[Any] = []
+            markers: list[Any] = []
             for page in self._pages(_VERSIONS, self.confine(key), ""):
                 versions += (item for item in page.get("Versions", ()) if item["Key"] == key)
                 markers += (item for item in page.get("DeleteMarkers", ()) if item["Key"] == key)
@@ -56,9 +58,9 @@ class LockedStore(S3Store):
             return head.get("ObjectLockLegalHoldStatus") == "ON" or bool(until and until > self.clock.now())
         return False
 
-    def _versions(self, keys: list[str]) -> dict[str, dict[str, str]]:
+    def _versions(self, keys: list[str]) -> dict[str, dict[str, Any]]:
         """One listing for each folder, because a plan names thousands of neighbouring segments."""
-        found: dict[str, dict[str, str]] = {key: {} for key in keys}
+        found: dict[str, dict[str, Any]] = {key: {} for key in keys}
         for folder, group in groupby(sorted(keys), lambda key: key[: key.rfind("/") + 1]):
             wanted = list(group)
             prefix, after = (folder, wanted[0][:-1]) if len(wanted) > 1 else (wanted[0], "")
@@ -72,11 +74,12 @@ class LockedStore(S3Store):
 
     def _originals(self, prefix: str, after: str, page_size: int) -> Iterator[Any]:
         """S3 lists each key's versions from the newest to the oldest."""
-        pages, last = self._pages(_VERSIONS, prefix, after, MaxKeys=page_size), ""
+        pages = self._pages(_VERSIONS, prefix, after, MaxKeys=page_size)
+        last = ""
         for key, versions in groupby((item for page in pages for item in page.get("Versions", ())), itemgetter("Key")):
-            if key <= last or not key.startswith(prefix):
-                raise self._out_of_order(prefix)
-            if (last := key) > after:
+            check_order(last, key, prefix)
+            last = key
+            if key > after:
                 yield deque(versions, maxlen=1)[0]
 
 

@@ -5,6 +5,7 @@ import socket
 from dataclasses import replace
 from ipaddress import IPv4Address
 
+import aiohappyeyeballs
 import pytest
 
 from backup.restore.plan import Download
@@ -47,6 +48,12 @@ def server(tmp_path_factory):
 def every_name_leads_to_the_server(monkeypatch):
     resolve = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **options: resolve(HOST, *rest, **options))
+    connect = aiohappyeyeballs.start_connection
+
+    def connect_to_the_server(addr_infos, **options):  # aiohttp looks up no address that a URL spells out
+        return connect(addr_infos=resolve(HOST, addr_infos[0][4][1], type=socket.SOCK_STREAM), **options)
+
+    monkeypatch.setattr(aiohappyeyeballs, "start_connection", connect_to_the_server)
     for name in list(os.environ):
         if name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)

@@ -83,7 +83,7 @@ def test_a_store_that_ignores_the_range_is_not_read_to_the_end(stored, front):
         ((404, "NoSuchKey"), BackupRefused, "404 NoSuchKey"),
         ((503, "SlowDown"), BackupError, "503 SlowDown"),
         ((400, "ExpiredToken"), BackupError, "ExpiredToken"),
-        ((302, "", ("Location", "ftp://127.0.0.1:0/")), BackupError, "unknown url type: ftp"),
+        ((302, "", ("Location", "ftp://127.0.0.1:0/")), BackupRefused, "not HTTP"),
         ((302, "", ("Location", "http://[")), BackupRefused, "malformed"),
         (b"<html>Please log in</html>", BackupRefused, "not what was stored"),
         (b"", BackupRefused, "not what was stored"),

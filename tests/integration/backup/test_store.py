@@ -15,6 +15,7 @@ from backup.store.port import Link
 from backup.store.s3.bucket import PART_SIZE, S3Store
 from backup.store.s3.client import client
 from backup.store.s3.downloads import DOWNLOADS
+from backup.store.trust import certificates
 from common.system import CLOCK
 from tests.support.s3 import KEY_ID, SECRET, proxy, self_signed
 
@@ -74,7 +75,7 @@ def test_a_store_with_only_one_addressing_style(minio, tmp_path, monkeypatch, pa
     ],
 )
 def test_a_private_ca_serves_backups_and_downloads_alike(minio, tmp_path, saved):
-    ca = saved(self_signed(tmp_path / "pem"))
+    ca = certificates(saved(self_signed(tmp_path / "pem")))
     with proxy(minio, tmp_path / "pem") as front:
         store = S3Store(replace(minio.new_bucket(), endpoint=f"127.0.0.1:{front.port}", ca=ca))
         store.put("key", b"data")

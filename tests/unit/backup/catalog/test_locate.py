@@ -20,7 +20,6 @@ from backup.store.s3.locked import LockedStore, open_s3
 from common.api.cluster import Cluster
 from common.api.spec import S3
 from common.errors import SpecError
-from common.system import CLOCK
 
 AMBIENT = "s3://shared/etcd"
 ALLOWED = {"bucket": "shared", "prefix": "/etcd/"}
@@ -263,7 +262,7 @@ def test_an_endpoint_with_a_password_in_it_is_refused_without_repeating_it():
     ],
 )
 async def test_encryption_as_people_write_it(written, sent):
-    assert (await locator(ALLOWED | written).own()).store.settings.protection.arguments(CLOCK.now()) == sent
+    assert (await locator(ALLOWED | written).own()).store._protection() == sent
 
 
 @pytest.mark.parametrize(
