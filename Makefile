@@ -42,7 +42,7 @@ test: $(VENV)
 	fi
 
 test-lower: $(VENV)
-	$(BIN)/pytest -ra tests/unit tests/integration
+	$(BIN)/pytest -ra tests/unit tests/contract tests/integration
 
 test-alone:
 	sandbox/run pytest -ra tests/e2e -m "alone and not long"

@@ -171,6 +171,7 @@ def _client(pid: int) -> tuple[asyncio.AbstractEventLoop, aiohttp.ClientSession]
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept-Encoding", "Content-Type"),
             auto_decompress=False,
+            read_bufsize=2**20,
             requote_redirect_url=False,
         ) as session:
             started.set_result(session)

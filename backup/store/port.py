@@ -79,7 +79,7 @@ class Store(Protocol):
         """An object that does not exist is no error."""
 
     def frees_hidden(self, folder: str) -> bool:
-        """Whether the store itself will free the objects that `delete` has only hidden there."""
+        """Whether the store itself will free the objects that `delete` has only hidden there. False if unknown."""
 
     def presign_all(self, keys: Iterable[str]) -> dict[str, str]:
         """For each key, a URL with which `Downloads` can read it."""

@@ -1,9 +1,12 @@
 """S3 on loopback: moto, MinIO, SeaweedFS, and a proxy that makes any of them misbehave."""
 
+import base64
 import ipaddress
 import logging
 import os
 import re
+import select
+import socket
 import socketserver
 import ssl
 import subprocess
@@ -179,6 +182,34 @@ def proxy(s3, certificate=None, host="127.0.0.1", port=0):
         ending.set()
         server.shutdown()
         server.server_close()
+
+
+@contextmanager
+def tunnel(port, login):
+    """Yields the port of a proxy that asks for a login, and leads every CONNECT to `port` on loopback."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            allowed = self.headers["Proxy-Authorization"] == f"Basic {base64.b64encode(login.encode()).decode()}"
+            self.send_response_only(200 if allowed else 407)
+            self.end_headers()
+            if not allowed:
+                return
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as upstream:
+                other = {self.connection: upstream, upstream: self.connection}
+                while True:
+                    source = select.select(list(other), [], [])[0][0]
+                    data = source.recv(2**16)
+                    if not data:
+                        return
+                    other[source].sendall(data)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
 
 
 @contextmanager

@@ -181,9 +181,10 @@ class S3Store:
             raise BackupError("their listing does not end")
 
     def frees_hidden(self, folder: str) -> bool:
-        with self._explained("read the lifecycle rules of", ""):
+        with suppress(BackupError), translated():
             rules = self._call("get_bucket_lifecycle_configuration").get("Rules", ())
-        return any(_frees(rule, folder) for rule in rules)
+            return any(_frees(rule, folder) for rule in rules)
+        return False
 
     def url(self, key: str) -> str:
         return f"s3://{self.settings.bucket}/{key}"

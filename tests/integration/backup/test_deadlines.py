@@ -2,12 +2,13 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from backup.catalog.location import Location
-from backup.errors import BackupError
+from backup.errors import BackupError, BackupRefused
 from backup.store import deadline, threads
 from backup.store.port import Link
 from backup.store.s3 import client as s3
@@ -61,7 +62,6 @@ def test_an_upload_that_is_read_slowly_ends(monkeypatch):
 
 
 def test_an_answer_that_stops_after_100_continue_is_no_answer():
-    """botocore would look for the end of its headers for ever."""
     with dripping(b"HTTP/1.1 100 Continue\r\n", None) as server, pytest.raises(BackupError, match="no answer"):
         store_at(server).put("key", b"data")
 
@@ -91,6 +91,26 @@ def test_a_transfer_that_keeps_moving_may_take_longer_than_the_timeout():
 def test_an_endless_answer_is_cut_off(call, head):
     with dripping(head, bytes(2**16), 0.001) as server, pytest.raises(BackupError, match="larger than"):
         CALLS[call](store_at(server))
+
+
+@pytest.mark.parametrize("drop", [b"x" * 2**16, b"X-More: x\r\n" * 1000], ids=["one header", "many headers"])
+def test_endless_headers_are_cut_off_before_the_deadline(drop):
+    with dripping(HEADERS, drop, 0.001) as server, pytest.raises(BackupError, match="no answer from"):
+        list(store_at(server).scan(""))
+
+
+def test_a_store_that_never_stops_saying_continue_delays_no_other(moto):
+    with dripping(b"", b"HTTP/1.1 100 Continue\r\n\r\n" * 100, 0.001) as server, ThreadPoolExecutor() as pool:
+        endless = pool.submit(store_at(server, timeout=2).get, "key", 1)
+        eventually(lambda: server.requests)
+        assert list(S3Store(moto.new_bucket()).scan("")) == []
+        assert "too slow" in str(endless.exception())
+
+
+def test_a_refusal_that_comes_before_the_upload_was_read_is_heard():
+    head = b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n"
+    with dripping(head, b"", 0.01) as server, pytest.raises(BackupRefused, match=r"413.*raise its limit"):
+        store_at(server).put("key", bytes(PART_SIZE))
 
 
 @pytest.mark.parametrize(

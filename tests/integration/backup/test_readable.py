@@ -10,7 +10,7 @@ from unittest.mock import Mock
 import pytest
 
 from backup.catalog.location import Location
-from backup.errors import BackupError, BackupRefused, OutsidePrefix
+from backup.errors import BackupError, BackupRefused
 from backup.format.envelope import AGE_MAGIC, Keys
 from backup.restore.download import check_readable
 from backup.store.s3.bucket import S3Store
@@ -41,14 +41,6 @@ def front(minio):
 @pytest.fixture
 def stored(minio, front):
     return holding(replace(minio.new_bucket(), endpoint=front.endpoint))
-
-
-@pytest.mark.parametrize("name", ["minio", "moto", "seaweedfs", "aws"])
-def test_each_store_is_readable(request, name):
-    store = S3Store(request.getfixturevalue(name).new_bucket())
-    for key, content in {"etcd/long.age": CONTENT, "etcd/short": b"x", "etcd/empty": b""}.items():
-        store.put(key, content)
-        check_readable(Location(store, "etcd/"), key)
 
 
 @pytest.mark.parametrize("keys", [Keys(), new_keys()], ids=["plain", "encrypted"])
@@ -136,7 +128,7 @@ def test_the_proxy_is_the_one_that_a_plan_names(minio, front, monkeypatch):
     location = holding(replace(minio.new_bucket(), endpoint=minio.endpoint.replace("127.0.0.1", "store.test")))
     check_readable(location, KEY)
     assert sum(map(is_presigned, front.seen)) == 1
-    # A plan cannot name a proxy that needs TLS, so a restore goes directly.
+    # A plan names no proxy that needs TLS, so a restore goes directly.
     monkeypatch.setenv("http_proxy", front.endpoint.replace("http", "https"))
     check_readable(location, KEY)
     assert sum(map(is_presigned, front.seen)) == 1
@@ -146,8 +138,3 @@ def test_under_object_lock_the_original_version_is_read(minio):
     location = holding(minio.new_bucket(lock=True), kind=LockedStore)
     location.store.put(KEY, b"put on top")
     check_readable(location, KEY)
-
-
-def test_a_key_outside_the_folder_is_refused(stored):
-    with pytest.raises(OutsidePrefix):
-        check_readable(stored, "team/other/snapshot.db.zst.age")

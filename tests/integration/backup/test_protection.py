@@ -1,4 +1,4 @@
-"""What every store must do, from a backup to its restore, and what Object Lock and a store's encryption add."""
+"""A backup's way to its restore on each store, and what Object Lock and a store's encryption add."""
 
 import os
 from contextlib import suppress
