@@ -58,7 +58,7 @@ class Store(Protocol):
     def scan(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[Entry]:
         """The objects whose keys sort after `after`, in order. Half a listing is an error. Pages come lazily."""
 
-    def folders(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[str]:
+    def folders(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
         """Like `scan`, for the folders directly under the prefix. Each is a whole path that ends with a slash."""
 
     def get(self, key: str, limit: int) -> bytes:

@@ -138,7 +138,7 @@ def test_a_listing_is_in_order_and_starts_anywhere(new_store, page_size):
     for after in ("", *(ROOT + name for name in ("a", "r/", "r/1/", "r/1/x", "r/2", "r/é/x", "s"))):
         found = [entry.key for entry in store.scan(f"{ROOT}r/", after, page_size)]
         assert found == [key for key in inside if key > after], after
-        assert list(store.folders(f"{ROOT}r/", after, page_size)) == [name for name in folders if name > after], after
+    assert list(store.folders(f"{ROOT}r/", page_size=page_size)) == folders
 
 
 def test_a_prefix_may_end_inside_a_name(store):

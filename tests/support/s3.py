@@ -82,7 +82,7 @@ def seaweedfs(directory):
     ports = dict(zip((f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")), free_ports(8), strict=True))
     command = [tools.conda("seaweedfs", ["seaweedfs 4.*"]) / "bin/weed", "server", "-s3", f"-dir={directory}"]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"]
-    command += ["-volume.max=100", "-volume.minFreeSpace=0", "-master.volumeSizeLimitMB=64"]
+    command += ["-volume.max=1000", "-volume.minFreeSpace=0", "-master.volumeSizeLimitMB=64"]
     command += [f"-{flag}={port}" for flag, port in ports.items()]
     with _running(command, directory, {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}):
         eventually(lambda: _serves(f"127.0.0.1:{ports['s3.port']}", "/healthz"))

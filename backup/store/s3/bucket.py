@@ -72,9 +72,9 @@ class S3Store:
             for item in self._list("Contents", "Key", prefix, after, MaxKeys=page_size):
                 yield Entry(item["Key"], item["Size"], item["LastModified"], item.get("ETag", ""))
 
-    def folders(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[str]:
+    def folders(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
         with self._explained("list", prefix):
-            for item in self._list("CommonPrefixes", "Prefix", prefix, after, MaxKeys=page_size, Delimiter="/"):
+            for item in self._list("CommonPrefixes", "Prefix", prefix, "", MaxKeys=page_size, Delimiter="/"):
                 yield item["Prefix"]
 
     def get(self, key: str, limit: int) -> bytes:
@@ -169,7 +169,8 @@ class S3Store:
             while self.clock.monotonic() < end:
                 page = self._call("list_multipart_uploads", Prefix=listed, **markers)
                 for upload in page.get("Uploads", ()):
-                    abandoned = upload["Initiated"] < before and upload["Key"].startswith(prefix)
+                    began = upload.get("Initiated", before)  # SeaweedFS does not tell, so it may be under way
+                    abandoned = began < before and upload["Key"].startswith(prefix)
                     if abandoned and self.clock.monotonic() < end:
                         self._call("abort_multipart_upload", Key=upload["Key"], UploadId=upload["UploadId"])
                 if not page.get("IsTruncated"):

@@ -24,12 +24,13 @@ class LockedStore(S3Store):
             for item in self._originals(prefix, after, page_size):
                 yield Entry(item["Key"], item["Size"], item["LastModified"], item.get("ETag", ""))
 
-    def folders(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[str]:
+    def folders(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
         with self._explained("list", prefix):
-            for page in self._pages(_VERSIONS, prefix, after, MaxKeys=page_size, Delimiter="/"):
+            last = ""
+            for page in self._pages(_VERSIONS, prefix, "", MaxKeys=page_size, Delimiter="/"):
                 for folder in (item["Prefix"] for item in page.get("CommonPrefixes", ())):
-                    if folder > after and folder.startswith(prefix):
-                        after = folder
+                    if folder > last and folder.startswith(prefix):
+                        last = folder
                         yield folder
 
     def delete(self, key: str) -> Deletion:

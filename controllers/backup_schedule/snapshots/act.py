@@ -6,7 +6,6 @@ from typing import assert_never
 
 from backup.capture.archiver import Archiver
 from backup.capture.position import Position
-from backup.catalog.lifecycle import expires_versions
 from backup.catalog.location import Catalog
 from backup.catalog.retention import ABANDONED_AFTER, prune
 from backup.catalog.succession import Identity, claim_time, current
@@ -217,7 +216,9 @@ async def _prune(ctx: Context, notes: Notes, catalog: Catalog) -> Catalog:
         await ctx.event("PruneFailed", notes.prune_remark, warning=True)
         return await location.run(location.catalog)  # some of it may be gone
     if outcomes:
-        notes.keeps_versions = "hidden" in outcomes and not await location.run(expires_versions, location)
+        notes.keeps_versions = "hidden" in outcomes and not await location.run(
+            location.store.frees_hidden, location.root
+        )
     if "locked" in outcomes:
         notes.prune_remark += " Some expired objects are still locked, and will be deleted later."
     return left
