@@ -56,7 +56,10 @@ class Store(Protocol):
         """How messages, timelines and plans name a key. It is `url("")` and then the key."""
 
     def scan(self, prefix: str, after: str = "", page_size: int = 1000) -> Iterator[Entry]:
-        """The objects whose keys sort after `after`, in order. Half a listing is an error. Pages come lazily."""
+        """The objects whose keys sort after `after`, in order. A page is fetched when it is needed.
+
+        Half a listing is an error. Give `after` only for a folder without subfolders, or SeaweedFS skips keys.
+        """
 
     def folders(self, prefix: str, page_size: int = 1000) -> Iterator[str]:
         """Like `scan`, for the folders directly under the prefix. Each is a whole path that ends with a slash."""

@@ -129,16 +129,22 @@ def test_a_missing_object_is_refused_by_its_key(store, downloads, tmp_path):
 
 
 @pytest.mark.parametrize("page_size", [2, 1000])
-def test_a_listing_is_in_order_and_starts_anywhere(new_store, page_size):
-    store = new_store(PLAIN)
+def test_a_listing_has_the_objects_or_the_folders_in_order(store, page_size):
     inside = [f"{ROOT}r/{name}" for name in ("1/x", "1/y +%", "2/x", "3/deep/x", "loose", "é/x")]
-    folders = [f"{ROOT}r/{name}/" for name in ("1", "2", "3", "é")]
     for key in (f"{ROOT}s", *reversed(inside), f"{ROOT}q"):
         store.put(key, b"")
-    for after in ("", *(ROOT + name for name in ("a", "r/", "r/1/", "r/1/x", "r/2", "r/é/x", "s"))):
+    assert [entry.key for entry in store.scan(f"{ROOT}r/", page_size=page_size)] == inside
+    assert list(store.folders(f"{ROOT}r/", page_size=page_size)) == [f"{ROOT}r/{name}/" for name in "123é"]
+
+
+@pytest.mark.parametrize("page_size", [2, 1000])
+def test_a_scan_of_a_flat_folder_starts_anywhere(store, page_size):
+    inside = [f"{ROOT}r/{name}" for name in ("10", "11 +%", "20", "30", "é")]
+    for key in (f"{ROOT}s", *reversed(inside), f"{ROOT}q"):
+        store.put(key, b"")
+    for after in ("", *(ROOT + name for name in ("a", "r/", "r/1", "r/10", "r/2", "r/é", "s"))):
         found = [entry.key for entry in store.scan(f"{ROOT}r/", after, page_size)]
         assert found == [key for key in inside if key > after], after
-    assert list(store.folders(f"{ROOT}r/", page_size=page_size)) == folders
 
 
 def test_a_prefix_may_end_inside_a_name(store):
