@@ -138,7 +138,10 @@ def test_a_listing_has_the_objects_or_the_folders_in_order(store, page_size):
 
 
 @pytest.mark.parametrize("page_size", [2, 1000])
-def test_a_scan_of_a_flat_folder_starts_anywhere(store, page_size):
+def test_a_scan_of_a_flat_folder_starts_anywhere(request, store, page_size):
+    if request.node.callspec.params["ports"] == "moto" and store.settings.protection.lock:
+        reason = "moto skips a key when a listing of versions starts at one that does not exist"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     inside = [f"{ROOT}r/{name}" for name in ("10", "11 +%", "20", "30", "é")]
     for key in (f"{ROOT}s", *reversed(inside), f"{ROOT}q"):
         store.put(key, b"")
