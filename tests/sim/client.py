@@ -1,0 +1,101 @@
+"""An application. It keeps writing through the Service, and remembers what was acknowledged."""
+
+from aetcd import rpc
+
+from common.kube.pods import is_ready
+from tests.sim.world.etcd.raft import NoLeader
+from tests.sim.world.etcd.state import Rejected
+from tests.sim.world.kubernetes.api import is_deleting, uid_of
+
+LEDGER = b"/ledger/"
+"""Each key under it is written once, and never deleted."""
+APP = b"/app/"
+_PERIOD = 2
+_LARGE_VALUE = 200_000
+
+
+class Client:
+    def __init__(self, world, user):
+        self._world = world
+        self._user = user
+        self.acknowledged = set()
+        self.is_idle = False
+        self.last_read = -1.0
+        self.last_write = -1.0
+        self.on_turn = []
+        world.loop.call_later(_PERIOD, self._turn)
+
+    @property
+    def is_served(self):
+        return self.last_write >= self._world.loop.time() - _PERIOD
+
+    def endpoints(self):
+        api = self._world.api
+        service = api.get("Service", self._user.namespace, self._user.name)
+        pods = api.list("Pod", self._user.namespace, service["spec"]["selector"]) if service else []
+        ready = {uid_of(pod) for pod in pods if is_ready(pod) and not is_deleting(pod)}
+        if self._user.source_name:  # clients move to our Service in their own time
+            ready |= {uid_of(pod) for pod in api.list("Pod", self._user.namespace, self._user.source_labels)}
+        running = (server for server in self._world.raft.servers if server.pod.uid in ready and server.listens)
+        return [server for server in running if server.leader and server.is_voter and not server.pod.node.is_cut_off]
+
+    def _turn(self):
+        self._world.loop.call_later(_PERIOD, self._turn)
+        if self.endpoints():
+            self.last_read = self._world.loop.time()
+        if not self.is_idle:
+            self.write()
+        for listener in self.on_turn:
+            listener()
+
+    def write(self):
+        """Returns the revision, or 0 if the write was not acknowledged."""
+        random = self._world.random
+        key = b"%s%d." % (LEDGER, next(self._world.numbers))
+        request = rpc.TxnRequest(success=[{"request_put": {"key": key}}])
+        other = b"%s%d" % (APP, random.randrange(4))
+        if random.random() < 0.2:
+            request.success.add().request_delete_range.key = other
+        else:
+            request.success.add().request_put.CopyFrom(rpc.PutRequest(key=other, value=key[len(LEDGER) :]))
+        reply = self.call(request)
+        if not reply:
+            return 0
+        self.acknowledged.add(key)
+        self.last_write = self._world.loop.time()
+        self._world.promises.on_acknowledged(reply.header.cluster_id, key)
+        return reply.header.revision
+
+    def call(self, request):
+        """None if it fails."""
+        servers = self.endpoints()
+        if not servers:
+            return None
+        try:
+            return self._world.calls.answer(self._world.random.choice(servers), request, None)
+        except (Rejected, NoLeader):
+            return None
+
+    def take_a_lease(self):
+        lease = self.call(rpc.LeaseGrantRequest(TTL=3600))
+        if lease:
+            self.call(rpc.PutRequest(key=b"/locks/%d" % self._world.random.randrange(3), lease=lease.ID))
+
+    def rewrite_large_values(self, size, compacting):
+        """That many bytes of writes to a few keys. False once etcd refuses them."""
+
+        def entry(state):
+            state.put(b"/large", b"", 0, state.revision + 1)
+            state.index += size // _LARGE_VALUE
+            state.bulk += ((state.revision + 1, size),)
+            state.put(b"/large", b"", 0, state.revision + 1)
+            if compacting:
+                state.compact(state.revision)
+
+        for server in self.endpoints()[:1]:
+            try:
+                self._world.raft.write(server, entry, size)
+            except (Rejected, NoLeader):
+                return False
+            return True
+        return False

@@ -1,0 +1,197 @@
+"""The promises about data: 1, 2 and 5 to 8."""
+
+import re
+from collections import defaultdict
+
+import zstandard
+
+from backup.catalog.location import Location
+from backup.catalog.resolution import resolve
+from backup.catalog.succession import Identity
+from backup.errors import BackupError
+from backup.restore.plan import Login
+from backup.restore.planning import plan_for
+from backup.store.settings import Settings
+from common.etcd.versions import SERIES
+from common.kube.pods import lacks_gate
+from tests.sim.client import LEDGER
+from tests.sim.world.agent import built
+from tests.sim.world.kubernetes.api import PVC, is_deleting
+from tests.sim.world.store import Store
+
+_OPERATORS_DOING = ("operator", "StatefulSet")
+_LEDGER_KEY = re.compile(re.escape(LEDGER) + rb"[0-9]+\.")
+
+
+class DataPromises:
+    def __init__(self):
+        self._serving = None
+        """The ID of the cluster that last had a quorum."""
+        self._replaced = set()
+        self._written_to = defaultdict(list)
+        """By cluster ID, the writes that it has acknowledged."""
+        self._served = defaultdict(list)
+        """By revision, the keys that some cluster had then."""
+        self._highest = 0
+        self._sources = {}
+        """By cluster ID, what its first data was built from."""
+        self._archived = set()
+        self._unread = []
+        self._given_up = set()
+        """Writes whose last copy a fault took, or that the user gave up."""
+        self._verified = set()
+        self._started_empty = set()
+        self._restores = set()
+        self._key_restores = {}
+        self._world.bucket.listeners.append(self._on_stored)
+        self._world.api.listeners.append(self._on_claim_change)
+
+    def on_acknowledged(self, cluster_id, key):
+        self._written_to[cluster_id].append(key)
+
+    def on_commit(self, leader):
+        state = leader.state
+        served = self._served[state.revision]
+        if not any(keys is state.keys for keys in served):
+            served.append(state.keys)
+        self._highest = max(self._highest, state.revision)
+
+    def on_quorum(self, leader):
+        state = leader.state
+        if all(lacks_gate(member.pod.body["spec"]) for member in leader.followers):
+            self._serving = self._serving or state.cluster_id
+            return  # what someone else's members do by themselves is not the operator's doing
+        if state.cluster_id in self._replaced:
+            self.broken(2, "data that was replaced has a quorum again")
+        written = self._written_to[state.cluster_id]
+        if written and written[-1] not in state.keys and written[-1] not in self._given_up:
+            self.broken(1, f"a quorum serves without the acknowledged write {written[-1]}")
+        if state.cluster_id != self._serving:
+            self._on_new_cluster(state)
+        self.on_commit(leader)
+
+    def _on_new_cluster(self, state):
+        before, self._serving = self._serving, state.cluster_id
+        self._replaced.add(before)
+        if self._sources.get(state.cluster_id, "empty") == "empty":
+            self._check_empty_start()
+            self._highest = 0
+            return
+        if state.revision <= self._highest:
+            self.broken(7, f"the restored data starts at revision {state.revision}, and {self._highest} was served")
+        restore = self._user.status.record.restore
+        if restore and restore.undo:
+            undone = self.restored(restore.undo)
+            if undone and (lacking := set(self._written_to[before]) - undone.keys.keys() - self._given_up):
+                self.broken(1, f"the undo {restore.undo} lacks {len(lacking)} acknowledged writes")
+
+    def _check_empty_start(self):
+        spec = self._user.cluster and self._user.cluster.spec
+        left = self._on_disks(lambda disk: not disk.doomed_by and disk.claim.startswith("data-main"))
+        if (
+            spec
+            and spec.backup
+            and not spec.bootstrap.empty
+            and any(key.endswith(".json") and "/20" in key for key in self._world.bucket.keys)
+        ):
+            left |= self._in_the_bucket()
+        if spec and (left - self._given_up):
+            self.broken(2, "an empty cluster has started, although the data of the old one is still there")
+        self._given_up |= self._client.acknowledged
+
+    def on_empty_start(self, server, data):
+        if lacks_gate(server.pod.body["spec"]):
+            return
+        if data.member_id in self._started_empty or not data.state.peers[data.member_id].learner:
+            self.broken(2, f"{server.pod.name} starts from an empty disk under an ID that has had data")
+        self._started_empty.add(data.member_id)
+
+    def on_built(self, permit, source, state):
+        self._sources[state.cluster_id] = permit.source
+
+    def on_verified(self, plan, state, checksum):
+        self._verified.add(checksum)
+        self._check_was_served(state, plan.backup)
+        restore = self._user.status.record.restore
+        asked = restore and restore.id == plan.id and re.match(r"rev:([0-9]+)", restore.point)
+        if asked and int(asked[1]) != state.revision:
+            self.broken(8, f"{restore.point} gave revision {state.revision}")
+
+    def _check_was_served(self, state, what):
+        is_blank = state.revision == 1 and not state.keys
+        if not is_blank and state.keys not in self._served[state.revision]:
+            self.broken(8, f"{what} gives a state at revision {state.revision} that was never served")
+
+    def on_swap(self, disk):
+        new = disk.data_in(disk.staged)
+        if new.checksum and new.checksum not in self._verified:
+            self.broken(5, "a gate swaps in a backup that no Job has verified")
+        restore = self._user.status.record.restore
+        if restore and restore.request:
+            ran = {id for request, id in self._restores if request == restore.request}
+            if ran - {restore.id} and not (restore.automatic or restore.bootstrap):
+                self.broken(6, f"the request {restore.request} runs a second time")
+            self._restores.add((restore.request, restore.id))
+        if restore and (restore.skip_safety_backup or restore.member or restore.automatic):
+            self._given_up |= self._client.acknowledged - new.state.keys.keys()
+        self.on_destroying(disk, "operator", staying=new.state.keys.keys())
+
+    def on_key_restore(self, plan):
+        """Its Job may run again, but always against the one safety backup."""
+        if self._key_restores.setdefault(plan.target.request, plan.target.found.backup) != plan.target.found.backup:
+            self.broken(6, f"the request {plan.target.request} runs a second time")
+
+    def on_destroying(self, disk, by, staying=()):
+        data = disk.held
+        if not data or data.corrupt or data.diverged:
+            return
+        lost = (self._client.acknowledged & data.state.keys.keys()) - self._given_up - set(staying)
+        lost -= self._on_disks(lambda other: other is not disk)
+        if lost and by in _OPERATORS_DOING and (lost := lost - self._in_the_bucket()):
+            self.broken(1, f"the operator destroys the last copy of {len(lost)} acknowledged writes, on {disk.claim}")
+        if by not in _OPERATORS_DOING:
+            self._given_up |= lost
+
+    def restored(self, point):
+        """What that point gives now, or None if it is refused."""
+        world = self._world
+        was_down, world.bucket.is_down = world.bucket.is_down, False
+        location = Location(Store(world.bucket, world.clock, Settings("backups")), "team/main/")
+        try:
+            found = resolve(point, location.catalog(), Identity(), world.clock.now())
+            login = Login(password_hash="any")
+            return built(world, plan_for(found, location, "check", SERIES[-1], login, accepts_loss=True))[0]
+        except BackupError as error:
+            self._refusal = error
+            return None
+        finally:
+            world.bucket.is_down = was_down
+
+    def check_listed_backup(self):
+        name = self._user.status.backup.last_name
+        state = self.restored(name)
+        if state:
+            self._check_was_served(state, name)
+        else:
+            self.broken(8, f"the listed backup {name} does not restore: {self._refusal}")
+
+    def _on_disks(self, counts):
+        datas = (disk.held for disk in self._world.disks.values() if counts(disk))
+        sound = (data for data in datas if data and not (data.corrupt or data.diverged))
+        return {key for data in sound for key in data.state.keys if key.startswith(LEDGER)}
+
+    def _in_the_bucket(self):
+        """Every write that was ever stored, since retention may rightly delete it."""
+        while self._unread:
+            plain = zstandard.ZstdDecompressor().stream_reader(self._unread.pop(), read_across_frames=True).read()
+            self._archived.update(_LEDGER_KEY.findall(plain))
+        return self._archived
+
+    def _on_stored(self, key, data):
+        if key.endswith(".zst"):
+            self._unread.append(data)
+
+    def _on_claim_change(self, _, body, actor):
+        disk = body["kind"] == PVC and is_deleting(body) and self._world.disks.get(body["spec"].get("volumeName"))
+        if disk:
+            disk.doomed_by = disk.doomed_by or actor

@@ -1,0 +1,50 @@
+"""All that the operator meets, simulated."""
+
+from itertools import count
+from random import Random
+
+from tests.sim.world.etcd.calls import Calls
+from tests.sim.world.etcd.raft import Raft
+from tests.sim.world.kubernetes.api import ApiServer
+from tests.sim.world.kubernetes.controllers import CLASSES, Controllers
+from tests.sim.world.kubernetes.node import Node
+from tests.sim.world.loop import VirtualClock
+from tests.sim.world.network import Network
+from tests.sim.world.operator import Deployment
+from tests.sim.world.store import Bucket
+
+NODES = 6
+
+
+class World:
+    def __init__(self, loop, seed, directory):
+        self.loop = loop
+        self.random = Random(seed)
+        self.directory = directory
+        self.clock = VirtualClock(loop)
+        self.numbers = count(1)
+        self.trace = []
+        self.promises = None
+        """It is told of whatever could break one."""
+        self.skew = 0.0
+        self.api = ApiServer(self.clock)
+        self.api_is_down = False
+        self.controllers = Controllers(self)
+        self.network = Network(self)
+        self.raft = Raft(self)
+        self.calls = Calls(self)
+        self.bucket = Bucket(self.clock)
+        self.disks = {}
+        self.datas = []
+        self.passwords = {}
+        """By hash. Checking a hash would take longer than all else in a restore."""
+        self.nodes = {f"node-{number}": Node(self, f"node-{number}", "abc"[number % 3]) for number in range(NODES)}
+        self.operator = Deployment.all(self)
+        for name, expands in CLASSES.items():
+            self.api.create({"kind": "StorageClass", "metadata": {"name": name}, "allowVolumeExpansion": expands})
+
+    def latency(self):
+        return 0.001 + 0.01 * self.random.random()
+
+    def note(self, text):
+        self.trace.append(f"{self.loop.time():8.2f}  {text}")

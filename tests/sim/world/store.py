@@ -1,0 +1,140 @@
+"""A bucket, and the ports to it."""
+
+import asyncio
+from bisect import bisect_right, insort
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+from backup.errors import BackupError, BackupRefused, OutsidePrefix
+from backup.store.paths import is_within
+from backup.store.port import FIRST_BYTES, Entry
+
+_TAGS = count()
+"""Manifests are cached by their tag for as long as the interpreter runs, so no two runs may share one."""
+
+
+class Bucket:
+    """It is also the port for presigned URLs."""
+
+    def __init__(self, clock):
+        self._clock = clock
+        self.keys = []
+        self.objects = {}
+        self.listeners = []
+        self.is_down = False
+        self.latency = 0.02
+
+    def check(self, verb, key):
+        if self.is_down:
+            raise BackupError(f"cannot {verb} {key}: no answer from the store")
+
+    def put(self, key, data):
+        if key not in self.objects:
+            insort(self.keys, key)
+        self.objects[key] = (Entry(key, len(data), self._clock.now(), str(next(_TAGS))), bytes(data))
+        for listener in self.listeners:
+            listener(key, bytes(data))
+
+    def get(self, key, limit):
+        self.check("read", key)
+        if key not in self.objects:
+            raise BackupRefused(f"cannot read {key}: it does not exist", "NoSuchKey")
+        entry, data = self.objects[key]
+        if entry.size > limit:
+            raise BackupRefused(f"{key} is larger than the {limit} bytes that it may have")
+        return data
+
+    def delete(self, key):
+        if self.objects.pop(key, None):
+            self.keys.remove(key)
+
+    def fetch(self, link, target, limit):
+        target.write_bytes(self.get(link.url.removeprefix("sim://"), limit))
+
+    def each(self, function, items):
+        return list(map(function, items))
+
+
+@dataclass(frozen=True)
+class Store:
+    bucket: Bucket
+    clock: Any = field(compare=False)
+    settings: Any
+    within: str = ""
+    process: Any = field(default=None, compare=False)
+    download_proxy = ""
+
+    def confined_to(self, within):
+        return replace(self, within=within)
+
+    def url(self, key):
+        return f"s3://{self.settings.bucket}/{key}"
+
+    def scan(self, prefix, after="", page_size=1000):
+        self._call("list", prefix)
+        keys = self.bucket.keys
+        first = max(bisect_right(keys, after), bisect_right(keys, prefix) - (prefix in self.bucket.objects))
+        return iter([self.bucket.objects[key][0] for key in keys[first : bisect_right(keys, f"{prefix}\U0010ffff")]])
+
+    def folders(self, prefix, after="", page_size=1000):
+        parts = (entry.key.removeprefix(prefix).partition("/") for entry in self.scan(prefix))
+        return (
+            folder
+            for folder in dict.fromkeys(f"{prefix}{name}/" for name, slash, _ in parts if slash)
+            if folder > after
+        )
+
+    def get(self, key, limit):
+        self._call("read", self._confined(key))
+        return self.bucket.get(key, limit)
+
+    def first_bytes(self, key):
+        return self.get(key, 2**62)[:FIRST_BYTES]
+
+    def put(self, key, data):
+        self._call("write", self._confined(key))
+        self.bucket.put(key, data)
+        if self.process and self.process.loses_reply():
+            raise BackupError(f"cannot write {key}: the connection was cut")
+
+    @contextmanager
+    def upload(self, key):
+        data = bytearray()
+        yield data.extend
+        self.put(key, data)
+
+    def abort_uploads(self, prefix, before):
+        self._call("list", prefix)
+
+    def delete(self, key):
+        self._call("delete", self._confined(key))
+        self.bucket.delete(key)
+        return "gone"
+
+    def frees_hidden(self, folder):
+        return False
+
+    def presign_all(self, keys):
+        return {key: f"sim://{self._confined(key)}" for key in keys}
+
+    async def run(self, function):
+        """The function takes no time, but the world moves on before it and after it."""
+        await asyncio.sleep(self.bucket.latency)
+        result = function()
+        await asyncio.sleep(self.bucket.latency)
+        return result
+
+    def each(self, function, items):
+        return self.bucket.each(function, items)
+
+    def _call(self, verb, key):
+        if self.process:
+            self.process.on_call(f"{verb} in the store")
+        self.bucket.check(verb, key)
+
+    def _confined(self, key):
+        if not is_within(key, self.within):
+            raise OutsidePrefix(f"the key {key[:200]!r} is outside {self.url(self.within)}")
+        return key
