@@ -6,9 +6,11 @@ import signal
 import sys
 from pathlib import Path
 
-from backup.restore.keys.run import restore_keys
+from backup.restore.keys.run import JobPorts, restore_keys
 from backup.restore.plan import KeyCounts, RestorePlan
 from backup.store.s3.downloads import DOWNLOADS
+from common.etcd.channels import GRPC
+from common.system import CLOCK
 
 
 def show(counts: KeyCounts) -> None:
@@ -17,7 +19,8 @@ def show(counts: KeyCounts) -> None:
 
 
 def main(plan_directory: Path, work_directory: Path, result_file: Path) -> int:
-    result = asyncio.run(restore_keys(RestorePlan.mounted(plan_directory), work_directory, DOWNLOADS, show))
+    ports = JobPorts(CLOCK, DOWNLOADS, GRPC)
+    result = asyncio.run(restore_keys(RestorePlan.mounted(plan_directory), work_directory, ports, show))
     result_file.write_bytes(result.dump())
     return 1 if result.error else 0
 

@@ -91,6 +91,7 @@ NEW = [
     (tls(serverSecret="a", clientTrustedCASecret="a"), "tls.clientTrustedCASecret needs tls.clientSecret"),
     (tls(clientSecret="a"), "tls.clientSecret needs tls.serverSecret"),
     ({"bootstrap": {"restore": {}, "join": PODS}}, "give either restore or join"),
+    ({"bootstrap": {"restore": {}, "empty": True}}, "empty excludes restore and join; remove it"),
     ({"external": {"podSelector": {}}}, "spec.external.podSelector"),
     (EXTERNAL | {"bootstrap": {"join": PODS}}, "external excludes bootstrap"),
     (
@@ -214,7 +215,8 @@ def test_the_generated_files_are_current():
     assert reference.FILE.read_text() == reference.render(), "run `make generate`"
 
 
-def test_no_example_bootstraps_an_empty_cluster_for_want_of_a_backup():
+def test_an_example_starts_empty_only_if_its_own_folder_has_no_backup():
     examples = (item for file in FILES if "examples" in file.parts for item in yaml.safe_load_all(file.read_text()))
     sources = [source for item in examples if (source := item.get("spec", {}).get("bootstrap", {}).get("restore"))]
-    assert {source.get("ifMissing", "Wait") for source in sources} == {"Wait"}
+    lenient = [source for source in sources if source.get("ifMissing") == "Empty"]
+    assert lenient == [{"point": "latest", "ifMissing": "Empty"}]

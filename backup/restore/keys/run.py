@@ -1,9 +1,9 @@
 """A whole attempt at a key restore: compare the point with the safety backup, check the room, and write."""
 
-import time
 from collections.abc import Callable
 from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 from backup.errors import BackupRefused
 from backup.restore.keys.diff import diff
@@ -12,31 +12,37 @@ from backup.restore.plan import KeyCounts, RestorePlan, VerifyResult
 from backup.store.port import Downloads
 from common.api.key_request import KeyRequest
 from common.errors import OperatorError, PermanentError
-from common.etcd.channels import GRPC
 from common.etcd.client import Client
 from common.etcd.endpoint import Access, Endpoint
+from common.ports import Clock, Dialer
 from common.units import format_bytes
 
 _SLACK = 2  # etcd's pages can be half empty
 
 
+class JobPorts(NamedTuple):
+    clock: Clock
+    downloads: Downloads
+    etcd: Dialer
+
+
 async def restore_keys(
-    plan: RestorePlan, directory: Path, downloads: Downloads, show: Callable[[KeyCounts], None]
+    plan: RestorePlan, directory: Path, ports: JobPorts, show: Callable[[KeyCounts], None]
 ) -> VerifyResult:
     counts, result = KeyCounts(), VerifyResult()
     try:
-        await _restore(plan, directory, downloads, counts, show)
+        await _restore(plan, directory, ports, counts, show)
     except (OperatorError, OSError) as error:
         result = VerifyResult(error=str(error)[:1000], final=isinstance(error, PermanentError | OSError))
     return result.model_copy(update={"plan": plan.digest, "counts": counts})
 
 
 async def _restore(
-    plan: RestorePlan, directory: Path, downloads: Downloads, counts: KeyCounts, show: Callable[[KeyCounts], None]
+    plan: RestorePlan, directory: Path, ports: JobPorts, counts: KeyCounts, show: Callable[[KeyCounts], None]
 ) -> None:
     target = plan.target
     assert target
-    with diff(KeyRequest.parse(target.request), directory, downloads) as keys:
+    with diff(KeyRequest.parse(target.request), directory, ports.downloads) as keys:
         counts.revision = keys.load_point(plan)
         # A backup, and not the cluster, says how the keys were found: a later attempt must see the very same.
         keys.load_safety_backup(target.found)
@@ -49,12 +55,13 @@ async def _restore(
         ca, certificate, key = (text.encode("latin-1") or None for text in (target.ca, target.certificate, target.key))
         access = Access(ca, certificate, key, target.password)
         members = zip_longest(target.addresses, target.names, fillvalue="")
-        clients = [Client(Endpoint(address, name, access), GRPC, limit=-1) for address, name in members]
-        writer, shown = Writer(clients, target.cluster_id, counts), 0.0
+        clients = [Client(Endpoint(address, name, access), ports.etcd, limit=-1) for address, name in members]
+        writer = Writer(clients, target.cluster_id, counts, ports.clock)
+        shown = 0.0
         for batch in batches(keys.writes()):
-            if time.monotonic() > shown + 0.5:
+            if ports.clock.monotonic() > shown + 0.5:
                 show(counts)
-                shown = time.monotonic()
+                shown = ports.clock.monotonic()
             await writer.write(batch)
     counts.is_complete = True
     if counts.too_large:

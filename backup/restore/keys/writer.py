@@ -4,7 +4,6 @@ That makes it safe to repeat from the start, also beside an earlier attempt that
 """
 
 import asyncio
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -16,6 +15,7 @@ from backup.restore.plan import KeyCounts
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError, LeaseNotFound, MessageTooLarge, NoSpace, RequestTooLarge
 from common.keys import escape
+from common.ports import Clock
 
 # Other clients' writes queue behind each batch.
 _BATCH_KEYS, _BATCH_BYTES = 60, 256 * 2**10
@@ -29,13 +29,14 @@ class Writer:
     clients: list[Client]
     cluster_id: int
     counts: KeyCounts
+    clock: Clock
     too_large: str = ""
     """The first key that etcd has refused for its size."""
     _answered: float = 0
     _alive: dict[int, bool] = field(default_factory=dict)
 
     async def write(self, batch: list[Write]) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = self.clock.monotonic() + _PATIENCE
         while True:
             try:
                 return await self._attempt(self.clients[0], batch)
@@ -49,7 +50,7 @@ class Writer:
             except NoSpace:
                 raise
             except EtcdError as error:
-                if time.monotonic() > deadline:  # also a refused login may work again, with the next plan's credentials
+                if self.clock.monotonic() > deadline:  # also a refused login may work again, with the next plan
                     raise BackupError(str(error)) from None
                 self._answered, self._alive = 0, {}
                 if not isinstance(error, LeaseNotFound):
@@ -59,7 +60,7 @@ class Writer:
     async def _attempt(self, client: Client, batch: list[Write]) -> None:
         if len(self._alive) > _LEASES:
             self._alive.clear()
-        for lease in {write.lease for write in batch} - self._alive.keys():
+        for lease in sorted({write.lease for write in batch} - self._alive.keys()):
             request = rpc.LeaseTimeToLiveRequest(ID=lease)
             self._alive[lease] = not lease or (await client.call(request, rpc.LeaseTimeToLiveResponse)).TTL >= 0
         due = [write for write in batch if self._alive[write.lease] and not write.spared]
@@ -86,7 +87,7 @@ class Writer:
             counts.put += 1
 
     async def _send(self, client: Client, request: rpc.TxnRequest) -> rpc.TxnResponse:
-        if time.monotonic() > self._answered + _TRUSTED_SECONDS:
+        if self.clock.monotonic() > self._answered + _TRUSTED_SECONDS:
             self._check((await client.call(rpc.RangeRequest(key=b"\0", count_only=True), rpc.RangeResponse)).header)
         reply = await client.call(request, rpc.TxnResponse, _TIMEOUT)
         self._check(reply.header)
@@ -95,7 +96,7 @@ class Writer:
     def _check(self, header: rpc.ResponseHeader) -> None:
         if header.cluster_id != self.cluster_id:
             raise BackupRefused("the cluster's data has been replaced meanwhile")
-        self._answered = time.monotonic()
+        self._answered = self.clock.monotonic()
 
 
 def batches(writes: Iterable[Write]) -> Iterator[list[Write]]:

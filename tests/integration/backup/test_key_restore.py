@@ -10,7 +10,7 @@ import pytest
 from aetcd import rpc
 
 from backup.restore.keys import writer
-from backup.restore.keys.run import restore_keys
+from backup.restore.keys.run import JobPorts, restore_keys
 from backup.restore.plan import KeyTarget
 from backup.store.s3.downloads import DOWNLOADS
 from cli.plugin import restore_keys as command
@@ -19,6 +19,7 @@ from cli.plugin.session import Session
 from common.etcd import ranges
 from common.etcd.channels import GRPC
 from common.etcd.client import Client
+from common.system import CLOCK
 from tests.support.backups import archiving, back_up, plan
 from tests.support.etcd import etcd_cluster
 from tests.support.plugin import plugin
@@ -40,7 +41,7 @@ def prepared(member, location, point, room=None, **choice):
 
 async def run(wanted, directory):
     (directory := directory / f"attempt-{len(list(directory.iterdir()))}").mkdir()
-    return await restore_keys(wanted.unpack(wanted.pack()), directory, DOWNLOADS, lambda _: None)
+    return await restore_keys(wanted.unpack(wanted.pack()), directory, JobPorts(CLOCK, DOWNLOADS, GRPC), lambda _: None)
 
 
 def values(member):
