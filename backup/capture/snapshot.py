@@ -15,10 +15,10 @@ from backup.catalog.location import Location
 from backup.errors import BackupError
 from backup.format.checksum import Checksum
 from backup.format.layout import UNKNOWN, Fingerprint, Manifest, Reason, auth_state, backup_name, snapshot_key
-from common.etcd.client import TIMEOUT, Client
-from common.etcd.endpoint import Metadata
+from common.etcd.client import TIMEOUT
+from common.etcd.endpoint import Endpoint, Metadata
 from common.etcd.errors import EtcdError
-from common.ports import Reply
+from common.ports import Dialer, Reply
 
 DEADLINE = 1800  # seconds; an open snapshot pins the database's pages, so it grows meanwhile
 HASH_TIMEOUT = 120
@@ -44,8 +44,8 @@ class Origin:
 class Snapshot:
     """`take` blocks; `cancel`, from any thread, makes it fail at once."""
 
-    def __init__(self, client: Client, login: Metadata = ()) -> None:
-        self._channel = client.dialer.dial_blocking(client.endpoint)
+    def __init__(self, dialer: Dialer, endpoint: Endpoint, login: Metadata = ()) -> None:
+        self._channel = dialer.dial_blocking(endpoint)
         self._login = login
         self._cancelled = False
 

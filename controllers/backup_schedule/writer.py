@@ -131,7 +131,7 @@ async def take_snapshot(
         lagging=lagging,
         drilled=bool(spec and spec.drill),
     )
-    snapshot = Snapshot(client, await client.root_metadata())
+    snapshot = Snapshot(client.dialer, client.endpoint, await client.root_metadata())
     try:
         backup = await location.run(snapshot.take, location, origin)
     finally:

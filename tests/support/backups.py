@@ -60,7 +60,7 @@ def position(location):
 
 
 def back_up(member, location, login=(), timeline=TIMELINE, lineage=LINEAGE, **origin):
-    backup = Snapshot(Client(member.endpoint, GRPC), login).take(location, Origin(timeline, **origin))
+    backup = Snapshot(GRPC, member.endpoint, login).take(location, Origin(timeline, **origin))
     begin(location, timeline, lineage)
     return backup
 

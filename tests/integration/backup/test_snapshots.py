@@ -68,7 +68,7 @@ def test_a_damaged_stream_stores_nothing(member, location, change):
 def test_a_snapshot_that_is_cut_in_the_middle_leaves_no_upload(member, minio, location, cause):
     for n in range(60):
         member.put(b"%d" % n, os.urandom(2**20))
-    snapshot = Snapshot(Client(member.endpoint, GRPC))
+    snapshot = Snapshot(GRPC, member.endpoint)
     with proxy(minio) as front:
         cut = member.kill if cause == "etcd dies" else snapshot.cancel
         front.rule = lambda request: cut() if request.path.endswith("?uploads") else None
