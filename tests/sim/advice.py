@@ -65,7 +65,8 @@ class Advice:
         restore = self._user.status.restore
         if restore and restore.phase == "Failed" and not self._user.status.ready and restore != self._heeded:
             yield restore.message
-        conditions = map(self._user.condition, _READ_IN_ORDER)
+        is_restoring = restore and restore.is_open  # Ready then still offers the restore that is under way
+        conditions = (self._user.condition(type) for type in _READ_IN_ORDER if type != "Ready" or not is_restoring)
         yield from (condition.message for condition in conditions if condition.status != "True")
 
     def _follow(self, found):

@@ -48,6 +48,7 @@ class Changes:
         unpullable = f"{(self._user.status.version or VERSIONS[1]).rpartition('.')[0]}.{UNPULLABLE_PATCH}"
         mistakes = (
             {"options": {UNKNOWN_FLAG: 5000}},
+            {"options": {UNKNOWN_FLAG: 5000}},
             {"options": {"data-dir": "/data"}},
             {"version": unpullable},
             {"podTemplate": FAILING_SIDECAR},

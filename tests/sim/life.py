@@ -36,6 +36,7 @@ _STORMY = _CHANGES | _OF_A_CONTROLLER | _OF_A_POD | _OF_A_DISK | _OF_A_NODE | _O
 _STANDING = ("switch_off", "cut_off", "stop_store", "fill_volume", "stall_expansions")
 _AILMENTS = ("restore", "lose_disk", "diverge", "exhaust_quota", "rewrite_large_values", "make_a_mistake")
 _SICKLY = dict.fromkeys(_CHANGES, 0.2) | dict.fromkeys(("adopt_or_cut_over", "restart_source", *_AILMENTS), 2)
+_SICKLY["restore"] = 5
 
 _KINDS = ("StatefulSet", "Service", "ConfigMap", "PodDisruptionBudget", "Lease", "Job")
 _FOR_AN_EXTERNAL = ("restore", "back_up", "defragment", "restore_keys", "change_log", "pause", "delete_and_apply")

@@ -29,7 +29,7 @@ def _is_well(simulation):
 def _copes(simulation):
     world = simulation.world
     user = simulation.user
-    leaders = [server for server in world.raft.servers if server.leader is server]
+    leaders = [server for server in world.raft.servers if server.leader is server and not server.pod.node.is_cut_off]
     if not (leaders and user.cluster and user.cluster.spec.replicas and user.status.record.epoch):
         return True
     if user.status.record.is_restoring or user.source_name:

@@ -47,7 +47,10 @@ def _create(world, user, name, labels, version, scheme, flags, owners, persisten
         "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
         "volumeMounts": [{"name": "data", "mountPath": "/var/run/etcd"}],
     }
-    claim = {"metadata": {"name": "data"}, "spec": {"resources": {"requests": {"storage": "4Gi"}}}}
+    claim = {
+        "metadata": {"name": "data"},
+        "spec": {"resources": {"requests": {"storage": "4Gi" if owners else "16Gi"}}},
+    }
     pod = {"containers": [etcd], "volumes": [] if persistent else [{"name": "data", "emptyDir": {}}]}
     if not persistent:  # nobody would heal a member that lost its Pod
         pod["tolerations"] = [{"operator": "Exists"}]

@@ -108,7 +108,7 @@ class User:
 
     def request(self, kind, value):
         """None withdraws it."""
-        self._did(f"sets {kind} to {value}")
+        self._did(f"sets {kind} to {value}", disturbs=self.status.record.has_open_restore)
         annotation = {f"{GROUP}/{kind}": value}
         self.annotations = merged(self.annotations, annotation)
         if self.cluster:
@@ -137,7 +137,7 @@ class User:
             {"kind": "Secret", "metadata": {"name": name, "namespace": self.namespace}, "data": encoded}, ACTOR
         )
 
-    def _did(self, what):
+    def _did(self, what, disturbs=True):
         self._world.note(f"the user {what}")
-        if self._world.promises:
+        if disturbs:
             self._world.promises.disturb()
