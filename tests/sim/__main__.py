@@ -1,4 +1,4 @@
-"""`make sim`: lives of clusters under random faults. With one seed, it prints all that happens."""
+"""`make sim`. docs/simulation.md says how to read what it prints."""
 
 import argparse
 import gc
@@ -6,59 +6,93 @@ import sys
 import time
 from collections import Counter
 
-from tests.sim import features
+from tests.sim import features, sweep
 from tests.sim.life import Outcome, live
+from tests.sim.plants import PLANTS, planted
 from tests.sim.promises.violation import Violation
 
 
-def replay(seed, verbose):
-    outcome = Outcome()
+def replay(name, play):
+    """`play` takes the list for its trace."""
+    trace = []
     try:
-        live(seed, outcome, verbose)
+        play(trace)
     except Violation as violation:
-        print(*outcome.trace, f"\nSeed {seed} breaks {violation.headline}", sep="\n")
+        print(*trace, f"\n{name} breaks {violation.headline}", sep="\n")
         return 1
-    print(*outcome.trace, f"\nSeed {seed} keeps every promise.", sep="\n")
+    print(*trace, f"\n{name} keeps every promise.", sep="\n")
     return 0
 
 
-def search(first, wanted):
+def search(first, wanted, plant):
+    """Ends when there have been enough faults, or at the first seed that finds the plant."""
     started = time.process_time()
     faults = Counter()
     overlaps = Counter()
-    failed = []
+    failures = 0
     seed = first
-    while faults.total() < wanted:
+    while faults.total() < wanted and not (plant and failures):
         outcome = Outcome()
         try:
             live(seed, outcome)
         except Violation as violation:
-            failed.append(seed)
-            print(f"Seed {seed} breaks {violation.headline}\n  To see how: make sim SEED={seed}", flush=True)
+            failures += 1
+            again = f"make sim SEED={seed}{f' PLANT={plant}' if plant else ''}"
+            print(f"Seed {seed} breaks {violation.headline}\n  To see how: {again}", flush=True)
         faults += outcome.faults
         overlaps.update(outcome.overlaps)
         seed += 1
     minutes = (time.process_time() - started) / 60
-    print(features.table(overlaps))
-    print("Pairs that never overlapped:", ", ".join(map(" and ".join, features.missing(set(overlaps)))) or "none")
-    print(", ".join(f"{name} {count}" for name, count in faults.most_common()))
+    if not plant:
+        print(features.table(overlaps))
+        print("Pairs that never overlapped:", ", ".join(map(" and ".join, features.missing(set(overlaps)))) or "none")
+        print(", ".join(f"{name} {count}" for name, count in faults.most_common()))
     rate = f"{faults.total() / minutes:,.0f} a minute on one core"
-    print(f"Seeds {first} to {seed - 1}: {faults.total():,} faults and changes, {rate}. {len(failed)} seeds failed.")
-    return 1 if failed else 0
+    print(f"Seeds {first} to {seed - 1}: {faults.total():,} faults and changes, {rate}. Seeds that failed: {failures}.")
+    return 1 if failures else 0
+
+
+def kill_everywhere(stories):
+    failures = 0
+    for story in stories:
+        kills = list(sweep.kills(story))
+        for kill in kills:
+            try:
+                kill.play()
+            except Violation as violation:
+                failures += 1
+                print(f"A kill breaks {violation.headline}\n  To see how: make sim KILL={kill}", flush=True)
+        print(f"{story}: {len(kills)} kills.", flush=True)
+    return 1 if failures else 0
+
+
+def _kill(text):
+    story, controller, call = text.split(":")
+    if controller not in sweep.STORIES.get(story, (None, ()))[1]:
+        raise ValueError
+    return sweep.Kill(story, controller, int(call))
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.sim", description=__doc__)
-    parser.add_argument("--seed", type=int, help="replay this one")
-    parser.add_argument("--verbose", action="store_true", help="in a replay, also print each decision")
     parser.add_argument("--first", type=int, default=1, help="the first seed of a search")
-    parser.add_argument("--faults", type=int, default=5000, help="when a search ends")
-    arguments = parser.parse_args()
+    parser.add_argument("--faults", type=int, default=5000, help="how many a search plays")
+    parser.add_argument("--seed", type=int, help="replay this life")
+    parser.add_argument("--verbose", action="store_true", help="in a replay of a life, also print each decision")
+    parser.add_argument("--plant", choices=PLANTS, help="take this safeguard out first")
+    parser.add_argument("--sweep", choices=("all", *sweep.STORIES), help="kill a controller at each call of a story")
+    parser.add_argument("--kill", type=_kill, metavar="STORY:CONTROLLER:CALL", help="replay one kill of a sweep")
+    given = parser.parse_args()
     gc.freeze()
-    gc.set_threshold(50_000)  # as in the operator's own process
-    if arguments.seed is not None:
-        return replay(arguments.seed, arguments.verbose)
-    return search(arguments.first, arguments.faults)
+    gc.set_threshold(20_000)  # as in the operator's own process
+    with planted(given.plant):
+        if given.seed is not None:
+            return replay(f"Seed {given.seed}", lambda trace: live(given.seed, Outcome(trace=trace), given.verbose))
+        if given.kill:
+            return replay(f"The kill {given.kill}", given.kill.play)
+        if given.sweep:
+            return kill_everywhere(sweep.STORIES if given.sweep == "all" else [given.sweep])
+        return search(given.first, given.faults, given.plant)
 
 
 if __name__ == "__main__":

@@ -21,13 +21,14 @@ class Client:
         self.acknowledged = set()
         self.is_idle = False
         self.last_read = -1.0
-        self.last_write = -1.0
+        self._has_written = False
         self.on_turn = []
         world.loop.call_later(_PERIOD, self._turn)
 
     @property
     def is_served(self):
-        return self.last_write >= self._world.loop.time() - _PERIOD
+        """Its last write was acknowledged, and the next would be."""
+        return self._has_written and any(not server.state.alarms for server in self.endpoints())
 
     def endpoints(self):
         api = self._world.api
@@ -59,10 +60,10 @@ class Client:
         else:
             request.success.add().request_put.CopyFrom(rpc.PutRequest(key=other, value=key[len(LEDGER) :]))
         reply = self.call(request)
+        self._has_written = reply is not None
         if not reply:
             return 0
         self.acknowledged.add(key)
-        self.last_write = self._world.loop.time()
         self._world.promises.on_acknowledged(reply.header.cluster_id, key)
         return reply.header.revision
 

@@ -55,7 +55,7 @@ def live(seed, outcome=None, verbose=False):
     """Raises Violation. `outcome` then has what happened until that."""
     outcome = outcome or Outcome()
     with simulation(seed, verbose) as simulated:
-        outcome.trace = simulated.world.trace
+        simulated.world.trace = outcome.trace
         outcome.overlaps = Overlaps(simulated).pairs
         life = _Life(simulated, outcome.faults)
         life.begin()

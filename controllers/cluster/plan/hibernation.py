@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from common.api.phase import Phase
+from common.api.record import Record
 from common.api.status import Sealed
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import Action, Wait, save
@@ -32,11 +33,15 @@ def reject_on_empty_dirs(desired: DesiredState) -> Wait | None:
     return None if desired.replicas or desired.persistent else Wait(why, "InvalidSpec")
 
 
+def wakes_for_a_backup(record: Record) -> bool:
+    return record.restore is not None and record.restore.is_open and not record.restore.skip_safety_backup
+
+
 def end_or_wait(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     if desired.replicas or record.is_restoring:
         return save(record, "Starting the members again after hibernation.", "Waking", phase=record.interrupted_phase)
-    if record.restore and record.restore.is_open and not record.restore.skip_safety_backup:
+    if wakes_for_a_backup(record):
         why = "Starting the members, so that their data is backed up before the restore replaces it."
         return save(record, why, "Waking", phase=record.interrupted_phase)
     running = [member for member in observed.members if member.pod]

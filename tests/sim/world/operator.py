@@ -18,6 +18,26 @@ ACTOR = "operator"
 NAMESPACE = "etcd-operator"
 _CONTROLLERS = {module.CONTROLLER.name: module.CONTROLLER for module in (cluster, backup_schedule, defrag_schedule)}
 _NO_ANSWER = "the Kubernetes API does not answer: timeout"
+_READS = (
+    "GET",
+    "ask",
+    "list",
+    "read",
+    "Status",
+    "MemberList",
+    "Range",
+    "Hash",
+    "Watch",
+    "Snapshot",
+    "AuthStatus",
+    "Lease",
+)
+
+
+class Call(str):
+    @property
+    def has_effect(self):
+        return not self.startswith(_READS)
 
 
 class Deployment:
@@ -27,10 +47,10 @@ class Deployment:
         self.controller = _CONTROLLERS[name]
         self.image = "operator:1"
         self.process = None
-        self.calls = 0
-        """How often its processes have called a port."""
+        self.calls = None
+        """If this is a list, it gets every call of its processes to a port."""
         self.dies_at = None
-        """The call in place of which the process dies."""
+        """The number of the call in place of which the process dies."""
         self.is_wanted = False
 
     @classmethod
@@ -92,9 +112,9 @@ class Process:
 
     def on_call(self, what):
         deployment = self._deployment
-        if not self._is_dead:
-            deployment.calls += 1
-            if deployment.calls == deployment.dies_at:
+        if deployment.calls is not None and not self._is_dead:
+            deployment.calls.append(Call(what))
+            if len(deployment.calls) == deployment.dies_at:
                 self._world.note(f"the {deployment.name} controller dies before: {what}")
                 deployment.kill()
         if self._is_dead:
