@@ -13,6 +13,9 @@ from backup.store.port import FIRST_BYTES, Link
 from backup.store.protection import Lock, Protection
 from backup.store.s3.downloads import DOWNLOADS
 from backup.store.s3.locked import open_s3
+from backup.store.settings import Settings
+from common.system import CLOCK
+from tests.sim.world.store import Bucket, Store
 from tests.support import aws, s3
 
 ROOT = "etcd/team/main/"
@@ -37,12 +40,24 @@ def strict_aws(directory):
         yield server
 
 
+@contextmanager
+def simulated(_):
+    def new_store(within, protection):
+        for key in list(bucket.keys):
+            bucket.delete(key)
+        return Store(bucket, CLOCK, Settings("backups", protection=protection), within)
+
+    bucket = Bucket(CLOCK)
+    yield new_store, bucket
+
+
 # Each takes a directory. It yields a function that opens a new, empty store, and the Downloads for its URLs.
 STORES = {
     "minio": partial(on_s3, s3.minio),
     "moto": partial(on_s3, lambda _: s3.moto()),
     "seaweedfs": partial(on_s3, s3.seaweedfs),
     "aws": partial(on_s3, strict_aws),
+    "simulated": simulated,
 }
 
 

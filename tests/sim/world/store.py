@@ -78,13 +78,9 @@ class Store:
         first = max(bisect_right(keys, after), bisect_right(keys, prefix) - (prefix in self.bucket.objects))
         return iter([self.bucket.objects[key][0] for key in keys[first : bisect_right(keys, f"{prefix}\U0010ffff")]])
 
-    def folders(self, prefix, after="", page_size=1000):
+    def folders(self, prefix, page_size=1000):
         parts = (entry.key.removeprefix(prefix).partition("/") for entry in self.scan(prefix))
-        return (
-            folder
-            for folder in dict.fromkeys(f"{prefix}{name}/" for name, slash, _ in parts if slash)
-            if folder > after
-        )
+        return iter(dict.fromkeys(f"{prefix}{name}/" for name, slash, _ in parts if slash))
 
     def get(self, key, limit):
         self._call("read", self._confined(key))
@@ -95,7 +91,8 @@ class Store:
 
     def put(self, key, data):
         self._call("write", self._confined(key))
-        self.bucket.put(key, data)
+        if not (self.settings.protection.lock and key in self.bucket.objects):  # only the first version is read
+            self.bucket.put(key, data)
         if self.process and self.process.loses_reply():
             raise BackupError(f"cannot write {key}: the connection was cut")
 
@@ -110,6 +107,8 @@ class Store:
 
     def delete(self, key):
         self._call("delete", self._confined(key))
+        if self._is_locked(key):
+            return "locked"
         self.bucket.delete(key)
         return "gone"
 
@@ -133,6 +132,11 @@ class Store:
         if self.process:
             self.process.on_call(f"{verb} in the store")
         self.bucket.check(verb, key)
+
+    def _is_locked(self, key):
+        found = self.bucket.objects.get(key)
+        until = found and self.settings.protection.locked_until(found[0].modified)
+        return bool(until) and self.clock.now() < until
 
     def _confined(self, key):
         if not is_within(key, self.within):

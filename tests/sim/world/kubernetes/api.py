@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import count
 
 from common.kube.client import api_version, plural
@@ -18,7 +18,9 @@ KINDS = (
     *("Service", "ConfigMap", "Secret", "Lease", "Event", "Node", "Namespace"),
 )
 _BY_PLURAL = {plural(kind): kind for kind in KINDS}
-_SYSTEM_FIELDS = ("uid", "creationTimestamp", "generation", "deletionTimestamp", "resourceVersion")
+_GRACE = "deletionGracePeriodSeconds"
+_SYSTEM_FIELDS = ("uid", "creationTimestamp", "generation", "deletionTimestamp", _GRACE, "resourceVersion")
+_OMITTED_IF_EMPTY = ("labels", "annotations", "ownerReferences")
 _FIXED_IN_A_STATEFUL_SET = ("selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy")
 
 
@@ -70,23 +72,24 @@ class ApiServer:
         return [body for body in found if not labels or matches(body, labels)]
 
     def create(self, body, actor="", dry_run=False):
-        metadata = dict(body["metadata"])
+        metadata = _tidied(body["metadata"])
         number = next(self._versions)
         metadata.setdefault("name", f"{metadata.get('generateName')}{number:05x}")
         metadata |= {"uid": f"uid-{number}", "creationTimestamp": timestamp(self.clock.now()), "generation": 1}
         body = self._admitted("create", body | {"apiVersion": api_version(body["kind"]), "metadata": metadata})
+        body.pop("status", None)
         if key_of(body) in self.objects[body["kind"]]:
             raise Refusal(409, f'{plural(body["kind"])} "{name_of(body)}" already exists')
         return body if dry_run else self._store("ADDED", body, actor)
 
     def update(self, body, actor="", subresource=""):
         found = self._existing(body["kind"], *key_of(body))
-        _check_preconditions(found, body["metadata"], uid_status=422)
+        _check_preconditions(found, body["metadata"])
         if subresource == "status":
             body = found | {"status": body.get("status", {})}
         else:
             system = {name: found["metadata"][name] for name in _SYSTEM_FIELDS if name in found["metadata"]}
-            body = body | {"metadata": body["metadata"] | system}
+            body = body | {"metadata": _tidied(body["metadata"]) | system}
             body.pop("status", None)
             body |= {"status": found["status"]} if "status" in found else {}
             body = self._admitted("update", body)
@@ -96,7 +99,9 @@ class ApiServer:
         return found if body == found else self._store("MODIFIED", body, actor)
 
     def patch(self, target, change, actor="", subresource=""):
-        return self.update(merged(self._existing(target["kind"], *key_of(target)), change), actor, subresource)
+        found = self._existing(target["kind"], *key_of(target))
+        _check_preconditions(found, change.get("metadata", {}), uid_status=422)
+        return self.update(merged(found, change), actor, subresource)
 
     def set_status(self, target, status):
         """Does nothing if that very object is gone."""
@@ -107,6 +112,9 @@ class ApiServer:
     def apply(self, body, manager, actor="", subresource=""):
         version = body["metadata"].get("resourceVersion")
         wanted = merged(body, {"metadata": {"resourceVersion": None}})
+        if subresource:
+            wanted = {"status": body.get("status", {})}
+            manager = f"{manager}/{subresource}"
         found = self._existing(body["kind"], *key_of(body)) if subresource else self.get(body["kind"], *key_of(body))
         if found:
             _check_preconditions(found, {"resourceVersion": version})
@@ -128,9 +136,11 @@ class ApiServer:
         grace = self._grace(found, options.get("gracePeriodSeconds"))
         if grace is None:
             self.remove(found, actor)
-        elif not is_deleting(found):
-            deadline = timestamp(self.clock.now() + timedelta(seconds=grace))
-            self._store("MODIFIED", merged(found, {"metadata": {"deletionTimestamp": deadline}}), actor)
+        elif not is_deleting(found) or grace < found["metadata"][_GRACE]:
+            now = self.clock.now()
+            began = _deletion_began(found) if is_deleting(found) else now
+            deadline = timestamp(max(now, began + timedelta(seconds=grace)))
+            self._store("MODIFIED", merged(found, {"metadata": {"deletionTimestamp": deadline, _GRACE: grace}}), actor)
 
     def remove(self, found, actor=""):
         """Whatever has held up its deletion is done."""
@@ -138,9 +148,13 @@ class ApiServer:
         self._store("DELETED", found, actor)
 
     def evict(self, pod, actor="", options=None):
-        for budget in self.list(BUDGET, pod["metadata"]["namespace"]):
-            if matches(pod, budget["spec"]["selector"]["matchLabels"]) and not is_deleting(pod):
-                self._spend(budget, pod)
+        if pod.get("status", {}).get("phase") == "Running" and not is_deleting(pod):
+            budgets = self.list(BUDGET, pod["metadata"]["namespace"])
+            budgets = [budget for budget in budgets if matches(pod, budget["spec"]["selector"]["matchLabels"])]
+            if len(budgets) > 1:
+                raise Refusal(500, "This pod has more than one PodDisruptionBudget, which eviction does not support.")
+            if budgets:
+                self._spend(budgets[0], pod)
         self.delete(pod, actor, options)
 
     def request(self, method, path, query, body, content_type, actor):
@@ -214,7 +228,7 @@ class ApiServer:
         runs = found["kind"] == "Pod" and "nodeName" in found["spec"]
         if not runs or asked == 0 or found.get("status", {}).get("phase") in ("Succeeded", "Failed"):
             return None
-        return asked or 30
+        return asked or found["spec"].get("terminationGracePeriodSeconds", 30)
 
     def _orphan(self, owner):
         for kind in KINDS:
@@ -226,8 +240,6 @@ class ApiServer:
 
     def _spend(self, budget, pod):
         status = budget.get("status", {})
-        if pod.get("status", {}).get("phase") != "Running":
-            return
         if not is_ready(pod) and status.get("currentHealthy", 0) >= status.get("desiredHealthy", 1) > 0:
             return
         if status.get("observedGeneration") != budget["metadata"]["generation"] or not status["disruptionsAllowed"]:
@@ -240,18 +252,34 @@ class ApiServer:
         if old["kind"] == "StatefulSet":
             if any(old["spec"].get(name) != new["spec"].get(name) for name in _FIXED_IN_A_STATEFUL_SET):
                 raise Refusal(422, "spec: Forbidden: updates to statefulset spec for these fields are forbidden")
+        elif old["kind"] == BUDGET and {"minAvailable", "maxUnavailable"} <= new["spec"].keys():
+            raise Refusal(422, "spec: Invalid value: minAvailable and maxUnavailable cannot be both set")
+        elif old["kind"] == "Pod":
+            kept = new["spec"].get("ephemeralContainers", [])
+            if any(container not in kept for container in old["spec"].get("ephemeralContainers", [])):
+                raise Refusal(422, "spec.ephemeralContainers: Forbidden: existing ones may not be removed or changed")
         elif old["kind"] == PVC and requested(new) != requested(old):
             storage_class = self.get("StorageClass", "", old["spec"].get("storageClassName", ""))
-            if requested(new) < requested(old):
-                raise Refusal(422, "spec.resources.requests.storage: Forbidden: field can not be less than capacity")
             if "volumeName" not in old["spec"]:
                 raise Refusal(422, "spec: Forbidden: spec is immutable after creation except for bound claims")
-            if not (storage_class and storage_class.get("allowVolumeExpansion")):
+            if requested(new) < requested(old):
+                if requested(new) <= parse_quantity(old["status"]["capacity"]["storage"]):
+                    raise Refusal(422, "spec.resources.requests.storage: Forbidden: can not be less than capacity")
+            elif not (storage_class and storage_class.get("allowVolumeExpansion")):
                 raise Refusal(403, "only dynamically provisioned pvc can be resized")
 
 
 def requested(pvc):
     return parse_quantity(pvc["spec"]["resources"]["requests"]["storage"])
+
+
+def _tidied(metadata):
+    return {name: value for name, value in metadata.items() if value or name not in _OMITTED_IF_EMPTY}
+
+
+def _deletion_began(found):
+    metadata = found["metadata"]
+    return datetime.fromisoformat(metadata["deletionTimestamp"]) - timedelta(seconds=metadata[_GRACE])
 
 
 def _check_preconditions(found, given, uid_status=409):
