@@ -1,6 +1,8 @@
 """The next step, from what is observed and what status remembers. No I/O.
 
-A run visits each member at most once, one at a time, the leader last, and never one that the quorum needs.
+A run visits each member at most once, one at a time, and the leader last. Only an alarm, under which no write
+succeeds anyway, is worth stalling a member that the quorum needs. A member gets its turn only once it serves
+linearizable reads, so no snapshot from the leader is on its way to it.
 Only an alarm leads to compaction, and only new revisions lead to another, so a full cluster causes no loop.
 """
 
@@ -15,6 +17,8 @@ from defrag.space import Member, Space
 LOG_WAIT = timedelta(seconds=20)
 MOVING_LOG_WAIT = timedelta(seconds=35)
 """Noticing the alarm and three members' turns take the rest of a minute."""
+RECOVERY_WAIT = timedelta(minutes=5)
+"""Under an alarm, a member that has not come back from its turn then counts as down."""
 ATTEMPTS = 3
 _RETRY = Backoff(5, 3600, factor=4)
 LONG_STALL = 64 * 1024**2
@@ -87,7 +91,7 @@ def current_run(observed: ObservedState) -> DefragRun | None:
     # The last member's defrag makes the room that ends the alarm, and the run must still be closed.
     if observed.rescues and (ongoing == "Alarm" or (space.alarmed and (has_new_writes or space.has_room))):
         wanted = DefragRun(cause="Alarm", since=observed.now, revision=space.revision, archived=observed.archived or 0)
-    elif observed.rescues and (ongoing == "Quota" or any(member.bloated for member in space.members)):
+    elif observed.rescues and (ongoing == "Quota" or any(m.healthy and m.bloated for m in space.members)):
         wanted = DefragRun(cause="Quota", since=observed.now)
     elif observed.request:
         wanted = DefragRun(cause="Request", since=observed.now, request=observed.request)
@@ -112,13 +116,14 @@ def next_step(observed: ObservedState, run: DefragRun) -> Step:
         if observed.changing or space.unhealthy:
             return Wait("the cluster is changing" if observed.changing else f"{space.unhealthy[0]} is not healthy")
     # A call that timed out, or whose caller died, goes on inside the member.
-    if run.member in space.unhealthy:
+    is_given_up = run.cause == "Alarm" and observed.now >= (run.retry_time or run.since) + RECOVERY_WAIT
+    if run.member in space.unhealthy and not is_given_up:
         return Wait(f"{run.member} has not recovered from its defragmentation")
     left = [m for m in space.members if m.healthy and m.name not in run.done and _needs(m, run, observed.min_reclaim)]
     if not left:
         return DisarmAlarm() if run.cause == "Alarm" and space.has_gained_room(run.reclaimed_bytes) else Finish()
     member = min(left, key=lambda member: (member.is_leader, member.name))
-    if not space.can_spare_one():
+    if not (space.can_spare_one() or (run.cause == "Alarm" and space.has_quorum)):
         return Wait(f"{space.unhealthy[0]} is not healthy, and the quorum cannot spare another member")
     if run.retry_time and observed.now < run.retry_time:
         return Wait("the last attempt failed" if run.error else "the last compaction made too little room")

@@ -62,8 +62,10 @@ class Member:
     @property
     def has_room(self) -> bool:
         """Under a tiny quota one request can raise the alarm long before the member is full."""
-        if self.quota is None:  # only a rescue can tell, and that passes over a member that is not healthy
-            return not self.healthy
+        if not self.healthy:  # a rescue passes over it; if it is still full when it returns, it raises the alarm again
+            return True
+        if self.quota is None:  # only a rescue can tell
+            return False
         return not self.quota or not (self.full or self.quota - self.size < min(_LARGEST_REQUEST, self.quota / 2))
 
 
@@ -100,6 +102,11 @@ class Space:
             return False
         size = sum(member.size for member in self.members)
         return bool(self.unknown_quota) and size < FULL * (size + reclaimed)
+
+    @property
+    def has_quorum(self) -> bool:
+        """Without the members that are on their way out."""
+        return len(self.members) - len(self.unhealthy) >= quorum(len(self.members))
 
     def can_spare_one(self) -> bool:
         """One or two members never can, and there a defrag is a short pause."""

@@ -23,7 +23,7 @@ async def act(ctx: Context, seen: Observation, run: DefragRun, action: plan.Acti
         case policy.DisarmAlarm():
             ctx.check()
             await calls.disarm(seen.client(next(member.name for member in seen.state.space.members if member.healthy)))
-            await ctx.event("AlarmCleared", "Every member has room again, so NOSPACE is cleared.")
+            await ctx.event("AlarmCleared", "Every healthy member has room again, so NOSPACE is cleared.")
         case policy.Finish():
             await ctx.report(*status.outcome(ctx.cluster, seen, run))
         case policy.Compact():

@@ -116,6 +116,8 @@ def idle_condition(cluster: Cluster, seen: Observation) -> ConditionUpdate:
 
 
 def pause_remark(space: Space) -> str:
+    if not space.can_spare_one():
+        return f" While {space.unhealthy[0]} is not healthy, requests pause."
     return " With fewer than three members, requests pause." if len(space.members) < 3 else ""
 
 

@@ -1,11 +1,13 @@
 """The defrag controller's passes, on a real API server and real members. Nothing recounts the disruption budget."""
 
 import asyncio
+import os
 from contextlib import suppress
 from datetime import timedelta
 from unittest.mock import AsyncMock
 
 import pytest
+from aetcd import rpc
 
 from common.api.record import Record
 from common.api.status import DefragStatus, Status
@@ -26,6 +28,7 @@ from defrag import calls
 from tests.integration.test_defrag_calls import QUOTA, fill
 from tests.support.etcd import etcd_cluster
 from tests.support.ports import ports
+from tests.support.waiting import eventually
 
 (LOOP,) = CONTROLLER.loops
 
@@ -171,3 +174,34 @@ async def test_a_version_that_a_defragmentation_can_corrupt_gets_none_by_schedul
         await defrag.request()
         await defrag.until(lambda: defrag.ctx.cluster.status.defrag.request == "now")
         assert member.log.read_text().count("starting defragment") == 2
+
+
+@pytest.mark.parametrize("version", ["3.5", "3.6", "3.7"])
+async def test_a_full_cluster_is_rescued_while_a_member_is_down_and_again_when_that_returns(start, tmp_path, version):
+    with etcd_cluster(tmp_path, version, 3, [f"--quota-backend-bytes={QUOTA}"]) as members:
+        defrag = await start(members)
+        await defrag.add_budget(allowed=0)
+        fill(members[0])
+        down = next(member for member in members if not is_leader(member))
+        writer = next(member for member in members if member is not down)
+        eventually(down.serves)
+        down.kill()
+
+        await defrag.until(lambda: f"While {down.name} is not healthy, requests pause" in defrag.condition.message)
+        await defrag.until(lambda: defrag.condition.reason == "Succeeded")
+        assert down.name not in defrag.condition.message
+        for number in range(3):
+            writer.put(b"while it was down/%d" % number, os.urandom(100_000))
+
+        # Its file is still full, so the writes that it catches up on make it raise the alarm again.
+        down.start()
+        eventually(lambda: down.serves() and writer.maintenance.Status(rpc.StatusRequest()).errors)
+        await defrag.until(lambda: defrag.condition.message.startswith(f"Defragmented {down.name} and"))
+        revision = writer.put(b"afterwards")
+        assert len(writer.contents(revision)) == 5
+        assert all(member.contents(revision) == writer.contents(revision) for member in members)
+
+
+def is_leader(member):
+    status = member.maintenance.Status(rpc.StatusRequest())
+    return status.leader == status.header.member_id

@@ -99,7 +99,7 @@ def test_leadership_moves_only_before_a_long_stall():
         (state((), request="now"), "no quorum"),
         (state(three(), due=True, volume=60), "spec.storage.size"),
         (state(three(size=100), alarmed=True, halted="spec.paused is set"), "paused"),
-        (state((*three(size=100)[:2], Member("c", healthy=False)), alarmed=True), "quorum cannot spare"),
+        (state((*three(size=85)[:2], Member("c", healthy=False))), "quorum cannot spare"),
         (state(three(size=100), alarmed=True, archived=6), "change log"),
     ],
 )
@@ -115,6 +115,31 @@ def test_a_rescue_before_the_alarm_waits_for_no_change_and_compacts_nothing():
 def test_an_alarm_is_disarmed_once_every_member_has_room():
     observed = state(three(size=100, in_use=100), alarmed=True, archived=7)
     assert play(observed, live=5) == [Defragment("b", 7), Defragment("c", 7), Defragment("a", 7, "b"), DisarmAlarm()]
+
+
+@pytest.mark.parametrize("down", [Member("c", healthy=False), member("c", size=100, healthy=False)])
+def test_an_alarm_is_cleared_while_a_member_is_down_or_answers_without_serving(down):
+    observed = state((*three(size=100)[:2], down), alarmed=True)
+    assert play(observed) == [Defragment("b", 7), Defragment("a", 7), DisarmAlarm()]
+
+
+def test_a_member_that_returns_with_a_full_file_gets_its_turn_only_once_it_has_caught_up():
+    def returned(healthy):
+        return state((*three(size=10)[:2], member("c", size=100, healthy=healthy)), alarmed=True)
+
+    assert action(returned(healthy=False)) == DisarmAlarm()
+    assert play(returned(healthy=True)) == [Defragment("c", 7), DisarmAlarm()]
+
+
+def test_a_member_that_went_down_during_its_turn_holds_up_the_end_of_an_alarm_only_for_a_while():
+    observed = state((*three(size=100)[:2], Member("c", healthy=False)), alarmed=True)
+    observed = remember(observed, policy.current_run(observed).model_copy(update={"member": "c"}))
+    assert "not recovered" in action(observed).why
+    assert action(replace(observed, now=NOW + policy.RECOVERY_WAIT)) == Defragment("b", 7)
+
+
+def test_a_member_that_does_not_serve_starts_no_run_that_could_only_pass_it_over():
+    assert action(state((*three()[:2], member("c", size=95, healthy=False)))) is None
 
 
 def test_a_raised_quota_needs_no_defrag():
@@ -193,9 +218,10 @@ def test_failures_are_spaced_out_and_end_any_run_but_a_rescue(size, last):
     st.booleans(),
     st.sampled_from(["", "now"]),
 )
-def test_every_run_ends_and_none_costs_quorum(states, alarmed, due, request):
+def test_every_run_ends_and_only_an_alarm_is_worth_a_pause(states, alarmed, due, request):
     members = [member(str(n), max(a, b), min(a, b), healthy=well) for n, (well, a, b) in enumerate(states)]
     visited = [s.member for s in play(state(members, alarmed, due=due, request=request))[:-1]]
     healthy = {m.name for m in members if m.healthy}
     assert set(visited) <= healthy and len(visited) == len(set(visited))
-    assert not visited or len(healthy) - 1 > len(members) // 2 or len(healthy) == len(members) < 3
+    can_spare_one = len(healthy) - 1 > len(members) // 2 or len(healthy) == len(members) < 3
+    assert not visited or can_spare_one or (alarmed and len(healthy) > len(members) // 2)
