@@ -132,9 +132,15 @@ class DataPromises:
             if ran - {restore.id} and not (restore.automatic or restore.bootstrap):
                 self.broken(6, f"the request {restore.request} runs a second time")
             self._restores.add((restore.request, restore.id))
-        if restore and (restore.skip_safety_backup or restore.member or restore.automatic):
+        if self._accepts_loss:
             self._given_up |= self._client.acknowledged - new.state.keys.keys()
         self.on_destroying(disk, "operator", staying=new.state.keys.keys())
+
+    @property
+    def _accepts_loss(self):
+        record = self._user.status.record
+        restore = record.restore
+        return record.is_restoring and (restore.skip_safety_backup or restore.member or restore.automatic)
 
     def on_key_restore(self, plan):
         """Its Job may run again, but always against the one safety backup."""
@@ -147,10 +153,10 @@ class DataPromises:
             return
         lost = (self._client.acknowledged & data.state.keys.keys()) - self._given_up - set(staying)
         lost -= self._on_disks(lambda other: other is not disk)
-        if lost and by in _OPERATORS_DOING and (lost := lost - self._in_the_bucket()):
-            self.broken(1, f"the operator destroys the last copy of {len(lost)} acknowledged writes, on {disk.claim}")
-        if by not in _OPERATORS_DOING:
+        if by not in _OPERATORS_DOING or self._accepts_loss:
             self._given_up |= lost
+        elif lost and (lost := lost - self._in_the_bucket()):
+            self.broken(1, f"the operator destroys the last copy of {len(lost)} acknowledged writes, on {disk.claim}")
 
     def restored(self, point):
         """What that point gives now, or None if it is refused."""

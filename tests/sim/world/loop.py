@@ -5,7 +5,7 @@ import selectors
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-START = datetime(2030, 1, 7, 12, tzinfo=UTC)
+START = datetime(2030, 1, 7, 11, 59, 45, tzinfo=UTC)  # so that a schedule soon fires
 
 
 class _Jumping(selectors.SelectSelector):
