@@ -13,7 +13,6 @@ export BUCKET =
 export ENDPOINT =
 export REGION =
 SEEDS ?= 1-20
-FAULTS ?= 25
 JOBS ?= 1
 BENCH ?=
 ROUNDS ?= 3
@@ -23,7 +22,7 @@ REQUIREMENTS := --quiet --requirement requirements-dev.txt --editable .
 # The tests start hundreds of Python processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-cgroup2 test-lower test-alone test-features test-workers test-long test-nodes test-moves test-neighbours test-ipv6 lint demo bench chaos chaos-guards fuzz image up down generate
+.PHONY: test test-cgroup2 test-lower test-alone test-features test-workers test-long test-nodes test-moves test-neighbours test-ipv6 lint sim demo bench chaos chaos-guards fuzz image up down generate
 
 # The tests that run alone mostly wait, so the lower tiers run beside them. So do those that wait for a dead node.
 # The sandbox starts with a release, which the first of them upgrades to this checkout.
@@ -87,6 +86,10 @@ lint: $(VENV)
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build --strict
 
+sim: $(VENV)
+	@$(BIN)/python -m tests.sim $(SEED:%=--seed %) $(FIRST:%=--first %) $(FAULTS:%=--faults %) $(PLANT:%=--plant %) \
+		$(SWEEP:%=--sweep %) $(KILL:%=--kill %) $(if $(filter-out 0,$(VERBOSE)),--verbose)
+
 ifeq ($(CONTEXT)$(BUCKET),)
 demo: up
 	sandbox/run python -m sandbox.demo
@@ -101,7 +104,7 @@ bench:
 
 chaos: up
 	$(BIN)/python -m tests.chaos.history
-	sandbox/run python -m tests.chaos --seeds $(SEEDS) --faults $(FAULTS) --jobs $(JOBS)
+	sandbox/run python -m tests.chaos --seeds $(SEEDS) --faults $(or $(FAULTS),25) --jobs $(JOBS)
 
 chaos-guards: up
 	$(BIN)/python -m tests.chaos.history
