@@ -150,9 +150,6 @@ async def test_a_write_that_names_a_uid_spares_a_later_object_of_that_name(kube,
         await kube.update(at(version(later), old))
     with pytest.raises(InvalidObject):
         await kube.patch(old, {"metadata": {"labels": LABELS}})
-    if kind == "Pod":
-        with pytest.raises(Conflict):
-            await kube.evict(old)
     assert await read(kube, old) == later
 
 
@@ -504,6 +501,15 @@ async def test_an_unready_pod_is_evicted_while_enough_others_are_ready(kube, new
 async def test_a_budget_whose_status_is_behind_allows_nothing(kube, new, create_budget):
     await kube.patch(await create_budget(allowed=1, healthy=3), {"spec": {"minAvailable": 1}})
     assert await eviction_code(kube, await running_pod(kube, new)) == 429
+
+
+async def test_an_eviction_spares_a_later_pod_of_that_name(kube, new):
+    old = await running_pod(kube, new)
+    await kube.delete(old, gracePeriodSeconds=0)
+    later = await running_pod(kube, new)
+    with pytest.raises(Conflict):
+        await kube.evict(old)
+    assert await read(kube, later) == later
 
 
 async def test_a_pod_under_two_budgets_cannot_be_evicted(kube, new, create_budget):

@@ -1,10 +1,10 @@
-"""etcd's logins, users and roles. Every call that the operator makes needs root, so only root is let in."""
+"""etcd's logins, users and roles. Permissions are only stored, so no user but root reaches a key."""
 
 from aetcd.rpc import rpc_pb2
 
 from tests.sim.world.etcd.state import Rejected, User
 
-_OPEN = ("AuthenticateRequest",)
+_FOR_ANY_USER = ("StatusRequest", "MemberListRequest", "LeaseTimeToLiveRequest", "LeaseLeasesRequest")
 
 
 class AuthCalls:
@@ -18,11 +18,14 @@ class AuthCalls:
             raise Rejected("invalid auth token", "UNAUTHENTICATED")
         return name
 
-    def authorize(self, server, call, user):
-        if not server.state.auth or call in _OPEN:
+    def authorize(self, server, request, user):
+        call = request.DESCRIPTOR.name
+        if not server.state.auth or call == "AuthenticateRequest":
             return
         if not user:
             raise Rejected("user name is empty", "INVALID_ARGUMENT")
+        if call in _FOR_ANY_USER or (call == "AlarmRequest" and request.action == request.GET):
+            return
         if "root" not in server.state.users.get(user, User(b"")).roles:
             raise Rejected("permission denied", "PERMISSION_DENIED")
 
@@ -49,7 +52,9 @@ class AuthCalls:
 
     def AuthEnableRequest(self, server, _):
         def enable(state):
-            if "root" not in state.users.get("root", User(b"")).roles:
+            if "root" not in state.users:
+                raise Rejected("root user does not exist")
+            if "root" not in state.users["root"].roles:
                 raise Rejected("root user does not have root role")
             state.auth = True
 
@@ -59,6 +64,8 @@ class AuthCalls:
         def disable(state):
             state.auth_revision += state.auth
             state.auth = False
+            for member in server.leader.followers:
+                member.tokens = {}
 
         self._raft.commit(server, disable)
 
@@ -88,17 +95,23 @@ class AuthCalls:
     def AuthUserChangePasswordRequest(self, server, request):
         user = _user(server.state, request.name)
         self._set(server, "users", request.name, user._replace(password=user.password and request.password.encode()))
+        for member in server.leader.followers:
+            member.tokens = {token: login for token, login in member.tokens.items() if login[0] != request.name}
 
     def AuthUserGrantRoleRequest(self, server, request):
         user = _user(server.state, request.user)
         if request.role != "root":
             _role(server.state, request.role)
-        self._set(server, "users", request.user, user._replace(roles=tuple(sorted({*user.roles, request.role}))))
+        if request.role not in user.roles:
+            self._set(server, "users", request.user, user._replace(roles=tuple(sorted((*user.roles, request.role)))))
 
     def AuthUserRevokeRoleRequest(self, server, request):
         user = _user(server.state, request.name)
-        roles = tuple(role for role in user.roles if role != request.role)
-        self._set(server, "users", request.name, user._replace(roles=roles))
+        if request.name == request.role == "root" and server.state.auth:
+            raise Rejected("invalid auth management", "INVALID_ARGUMENT")
+        if request.role not in user.roles:
+            raise Rejected("role is not granted to the user")
+        self._set(server, "users", request.name, _revoked(user, request.role))
 
     def AuthRoleAddRequest(self, server, request):
         if request.name in server.state.roles:
@@ -106,15 +119,24 @@ class AuthCalls:
         self._set(server, "roles", request.name, ())
 
     def AuthRoleDeleteRequest(self, server, request):
-        _role(server.state, request.role)
-        self._set(server, "roles", request.role, None)
+        def delete(state):
+            _role(state, request.role)
+            state.roles = {name: granted for name, granted in state.roles.items() if name != request.role}
+            state.users = {name: _revoked(user, request.role) for name, user in state.users.items()}
+            state.auth_revision += 1
+
+        self._raft.commit(server, delete)
 
     def AuthRoleGrantPermissionRequest(self, server, request):
         others = _without(_role(server.state, request.name), request.perm)
         self._set(server, "roles", request.name, (*others, request.perm))
 
     def AuthRoleRevokePermissionRequest(self, server, request):
-        self._set(server, "roles", request.role, _without(_role(server.state, request.role), request))
+        granted = _role(server.state, request.role)
+        others = _without(granted, request)
+        if others == granted:
+            raise Rejected("permission is not granted to the role")
+        self._set(server, "roles", request.role, others)
 
     def _set(self, server, table, name, value):
         def change(state):
@@ -135,6 +157,10 @@ def _role(state, name):
     if name not in state.roles:
         raise Rejected("role name not found")
     return state.roles[name]
+
+
+def _revoked(user, role):
+    return user._replace(roles=tuple(other for other in user.roles if other != role))
 
 
 def _without(permissions, span):

@@ -11,7 +11,8 @@ from tests.sim.world.etcd.auth import AuthCalls
 from tests.sim.world.etcd.raft import NoLeader
 from tests.sim.world.etcd.state import Rejected
 
-_FOR_A_LEARNER = ("StatusRequest", "RangeRequest")
+NOT_FOR_A_LEARNER = "rpc not supported for learner"
+_FOR_A_LEARNER = ("StatusRequest", "SnapshotRequest")
 _CONNECTED_FOR = 5  # seconds, before etcd counts a peer as active
 
 
@@ -23,10 +24,10 @@ class Calls(AuthCalls):
     def answer(self, server, request, user):
         """`user` is the name that the call logs in as, or None to be let in. Raises Rejected or NoLeader."""
         name = request.DESCRIPTOR.name
-        if not server.is_voter and name not in _FOR_A_LEARNER:
-            raise Rejected("rpc not supported for learner", "UNAVAILABLE")
+        if not (server.is_voter or name in _FOR_A_LEARNER or (name == "RangeRequest" and request.serializable)):
+            raise Rejected(NOT_FOR_A_LEARNER, "UNAVAILABLE")
         if user is not None:
-            self.authorize(server, name, user)
+            self.authorize(server, request, user)
         reply = getattr(self, name)(server, request) or rpc.PutResponse()
         state = server.state
         reply.header.cluster_id = state.cluster_id
@@ -61,13 +62,19 @@ class Calls(AuthCalls):
         return _range(server.state, request)
 
     def PutRequest(self, server, request):
-        self._raft.write(server, lambda state: state.put(request.key, request.value, request.lease, state.revision + 1))
+        def put(state):
+            state.put(request.key, request.value, request.lease, state.revision + 1)
+            if request.value:
+                state.bulk += ((state.revision, len(request.value)),)
+
+        self._raft.write(server, put, len(request.value))
 
     def DeleteRangeRequest(self, server, request):
         self._raft.write(server, lambda state: _delete(state, request, state.revision + 1), deletes=True)
 
     def TxnRequest(self, server, request):
-        return self._raft.write(server, lambda state: _transact(state, request, state.revision + 1))
+        deletes = not _puts(request)
+        return self._raft.write(server, lambda state: _transact(state, request, state.revision + 1), deletes=deletes)
 
     def CompactionRequest(self, server, request):
         self._raft.write(server, lambda state: state.compact(request.revision), deletes=True)
@@ -75,6 +82,8 @@ class Calls(AuthCalls):
     def LeaseGrantRequest(self, server, request):
         def grant(state):
             id = request.ID or state.cluster_id + state.index
+            if id in state.leases:
+                raise Rejected("lease already exists")
             state.leases = state.leases | {id: request.TTL}
             return rpc.LeaseGrantResponse(ID=id, TTL=request.TTL)
 
@@ -94,22 +103,21 @@ class Calls(AuthCalls):
 
     # Maintenance
 
+    def SnapshotRequest(self, server, _):
+        """The channel sends the file."""
+
     def HashKVRequest(self, server, request):
         hash = server.state.hash(request.revision) ^ (server.id % 2**32 if server.data.diverged else 0)
         return rpc.HashKVResponse(hash=hash, compact_revision=server.state.compacted or -1)
 
     def AlarmRequest(self, server, request):
         alarm = Alarm(request.memberID, rpc_pb2.AlarmType.Name(request.alarm))
-        action = request.AlarmAction.Name(request.action)
-
-        def clear(state):
-            if action == "DEACTIVATE":
-                state.alarms = tuple(other for other in state.alarms if other != alarm)
-
-        if action == "ACTIVATE":
+        if request.action == request.ACTIVATE:
             self._raft.raise_alarm(server, alarm)
+        elif request.action == request.DEACTIVATE:
+            self._raft.clear_alarm(server, alarm)
         else:
-            self._raft.commit(server, clear)
+            self._raft.commit(server, lambda _: None)
 
     def DefragmentRequest(self, server, _):
         if server.disk.free_beside(server.data) < server.state.in_use:
@@ -127,20 +135,22 @@ class Calls(AuthCalls):
         self._raft.hand_over(server, successor)
 
     def DowngradeRequest(self, server, request):
-        def change(state):
-            enables = request.action == request.ENABLE
-            if enables == state.downgrading:
-                raise Rejected("cluster has a downgrade job in progress" if enables else "no inflight downgrade job")
-            if enables and request.version.split(".")[:2] != ["3", str(state.minor - 1)]:
+        def enable(state):
+            if request.version.split(".")[:2] != ["3", str(state.minor - 1)]:
                 raise Rejected("invalid downgrade target version", "INVALID_ARGUMENT")
-            state.downgrading = enables
-            members = server.leader.followers
-            if enables:
+            if state.downgrading:
+                raise Rejected("cluster has a downgrade job in progress")
+            if request.action != request.VALIDATE:
+                state.downgrading = True
                 state.minor -= 1
-            elif len(members) == len(state.peers):
+
+        def cancel(state):
+            state.downgrading = False
+            members = server.leader.followers
+            if len(members) == len(state.peers):
                 state.minor = min(member.version.minor for member in members)
 
-        self._raft.commit(server, change)
+        self._raft.commit(server, cancel if request.action == request.CANCEL else enable)
 
     # Membership
 
@@ -153,15 +163,15 @@ class Calls(AuthCalls):
         url = request.peerURLs[0]
 
         def add(state):
-            if any(url in peer.urls for peer in state.peers.values()):
-                raise Rejected("Peer URLs already exists")
+            _check_unused(state, [url])
             if request.isLearner and any(peer.learner for peer in state.peers.values()):
                 raise Rejected("too many learner members in cluster")
             peer = Peer(self._world.random.getrandbits(60), "", url, request.isLearner)
             state.peers = state.peers | {peer.id: peer}
             return rpc.MemberAddResponse(member=_member(peer))
 
-        if len(self._active_voters(server)) < len(server.state.voters):
+        voters = len(server.state.voters)
+        if voters > 1 and len(self._active_voters(server)) < quorum(voters + 1):
             raise Rejected("unhealthy cluster", "UNAVAILABLE")
         return self._raft.commit(server, add)
 
@@ -173,8 +183,10 @@ class Calls(AuthCalls):
 
         voters = server.state.voters
         is_up = any(other.id == request.ID for other in self._raft.reached_by(server))
-        left = [id for id in self._active_voters(server) if id != request.ID]
-        if request.ID in voters and is_up and len(left) < quorum(len(voters) - 1):
+        if voters == [request.ID]:
+            raise Rejected("re-configuration failed due to not enough started members", "UNKNOWN")
+        # etcd subtracts one even if the member has not been connected for long enough to be counted.
+        if request.ID in voters and is_up and len(self._active_voters(server)) - 1 < quorum(len(voters) - 1):
             raise Rejected("unhealthy cluster", "UNAVAILABLE")
         self._raft.commit(server, remove)
 
@@ -191,6 +203,7 @@ class Calls(AuthCalls):
     def MemberUpdateRequest(self, server, request):
         def update(state):
             peer = replace(_peer(state, request.ID), url=request.peerURLs[0], more_urls=tuple(request.peerURLs[1:]))
+            _check_unused(state, request.peerURLs, peer.id)
             state.peers = state.peers | {peer.id: peer}
 
         self._raft.commit(server, update)
@@ -208,6 +221,11 @@ def _peer(state, id):
     return state.peers[id]
 
 
+def _check_unused(state, urls, own=None):
+    if any(url in peer.urls for url in urls for peer in state.peers.values() if peer.id != own):
+        raise Rejected("Peer URLs already exists")
+
+
 def _member(peer):
     urls = {"peerURLs": peer.urls, "clientURLs": [peer.client_url] if peer.client_url else []}
     return rpc.Member(ID=peer.id, name=peer.name, isLearner=peer.learner, **urls)
@@ -222,12 +240,22 @@ def _chosen(keys, request):
 def _range(state, request):
     keys = state.at(request.revision) if request.revision else state.keys
     chosen = _chosen(keys, request)
-    return rpc.RangeResponse(count=len(chosen), kvs=[] if request.count_only else [keys[key] for key in chosen])
+    if request.count_only:
+        return rpc.RangeResponse(count=len(chosen))
+    kvs = [keys[key] for key in chosen[: request.limit or None]]
+    return rpc.RangeResponse(count=len(chosen), kvs=kvs, more=len(kvs) < len(chosen))
 
 
 def _delete(state, request, revision):
     for key in _chosen(state.keys, request):
         state.delete(key, revision)
+
+
+def _puts(request):
+    for operation in (*request.success, *request.failure):
+        if operation.HasField("request_put") or (operation.HasField("request_txn") and _puts(operation.request_txn)):
+            return True
+    return False
 
 
 def _transact(state, request, revision):

@@ -6,8 +6,9 @@ from concurrent.futures import Future
 from aetcd import rpc
 
 from common.etcd.endpoint import Endpoint
-from common.etcd.errors import etcd_error
+from common.etcd.errors import LoginRefused, etcd_error
 from tests.sim.world.etcd import files
+from tests.sim.world.etcd.calls import NOT_FOR_A_LEARNER
 from tests.sim.world.etcd.raft import NoLeader
 from tests.sim.world.etcd.state import Rejected
 
@@ -106,14 +107,21 @@ class Channel(_Connection):
         await asyncio.sleep(self._world.latency())
         try:
             server = self._server("Watch")
-            header = self._answer(rpc.RangeRequest(serializable=True), rpc.RangeResponse, login).header
+            if not server.is_voter:
+                raise etcd_error("Watch", f"etcdserver: {NOT_FOR_A_LEARNER}", "UNAVAILABLE")
+            try:
+                header = self._answer(rpc.RangeRequest(serializable=True), rpc.RangeResponse, login).header
+            except LoginRefused as error:
+                yield rpc.WatchResponse(created=True, canceled=True, cancel_reason=str(error)).SerializeToString()
+                return
             yield rpc.WatchResponse(header=header, created=True).SerializeToString()
             wanted = request.create_request.start_revision
             while self._server("Watch") is server:
                 state = server.state
                 header.revision = state.revision
                 if wanted < state.compacted:
-                    yield rpc.WatchResponse(header=header, compact_revision=state.compacted).SerializeToString()
+                    ended = rpc.WatchResponse(header=header, canceled=True, compact_revision=state.compacted)
+                    yield ended.SerializeToString()
                     return
                 if events := _events(state, wanted):
                     wanted = state.revision + 1
@@ -154,7 +162,7 @@ class BlockingChannel(_Connection):
 
     def snapshot(self, timeout, login):
         self._enter("Snapshot")
-        self._at_once(rpc.StatusRequest(), rpc.StatusResponse, login)
+        self._at_once(rpc.SnapshotRequest(), rpc.PutResponse, login)
         file = self._world.directory / "snapshot"
         files.write(self._server("Snapshot").state, file)
         yield file.read_bytes()

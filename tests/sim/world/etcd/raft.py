@@ -117,20 +117,33 @@ class Raft:
 
     def write(self, server, entry, size=0, deletes=False):
         """Like `commit`, for what alarms and the quota refuse."""
-        if server.leader and server.state.has_alarm("CORRUPT"):
+        if not server.leader:
+            raise NoLeader
+        full = [] if deletes else [other for other in server.leader.followers if other.is_over_quota(size)]
+        for other in full:
+            self.raise_alarm(server, Alarm(other.id, "NOSPACE"))
+        if not full and server.state.enforces("CORRUPT"):
             raise Rejected("corrupt cluster", "DATA_LOSS")
-        if server.leader and not deletes:
-            for full in [other for other in server.leader.followers if other.is_over_quota(size)]:
-                self.raise_alarm(server, Alarm(full.id, "NOSPACE"))
-            if server.state.has_alarm("NOSPACE"):
-                raise Rejected("mvcc: database space exceeded", "RESOURCE_EXHAUSTED")
+        if full or (not deletes and server.state.enforces("NOSPACE")):
+            raise Rejected("mvcc: database space exceeded", "RESOURCE_EXHAUSTED")
         return self.commit(server, entry, size)
 
     def raise_alarm(self, server, alarm):
         def add(state):
+            if server.version.minor == 5 and not state.has_alarm(alarm.kind):
+                state.only_enforced = alarm.kind
             state.alarms = tuple(dict.fromkeys((*state.alarms, alarm)))
 
         self.commit(server, add)
+
+    def clear_alarm(self, server, alarm):
+        def clear(state):
+            if alarm in state.alarms:
+                state.alarms = tuple(other for other in state.alarms if other != alarm)
+                if server.version.minor == 5 and not state.has_alarm(alarm.kind):
+                    state.only_enforced = ""
+
+        self.commit(server, clear)
 
     def hand_over(self, leader, successor):
         leader.leader = None

@@ -32,6 +32,7 @@ class Server:
         self.peer_url = flags["initial-advertise-peer-urls"]
         self.quota = int(flags.get("quota-backend-bytes", 0)) or _DEFAULT_QUOTA
         self._snapshot_count = int(flags.get("snapshot-count", 100_000))
+        self._wal_files = int(flags.get("max-wals", 5))
         self.leader = None
         self.followers = []
         self.tokens = {}
@@ -94,7 +95,7 @@ class Server:
     def take(self, state):
         if state is not self.data.state:
             has_events = state.revision != self.data.state.revision
-            self.data.advance(state, self._snapshot_count)
+            self.data.advance(state, self._snapshot_count, self._wal_files)
             if has_events:
                 self._wake_watchers()
 
@@ -129,6 +130,7 @@ class Server:
             names = {"name": self.flags["name"], "client_url": self.flags["advertise-client-urls"]}
             state.peers = state.peers | {self.id: replace(state.peers[self.id], **names)}
             self._agree_on_version(state)
+            state.only_enforced = None
             self.listens = True
 
         if self.leader and not self.listens:

@@ -9,7 +9,6 @@ from aetcd import rpc
 from common.etcd.members import Peer
 
 _WAL_FILE = 64 * 10**6
-_WAL_FILES = 5
 
 
 class Rejected(Exception):
@@ -49,6 +48,8 @@ class State:
     history: tuple[Change, ...] = ()
     leases: dict[int, int] = field(default_factory=dict)
     alarms: tuple = ()
+    only_enforced: str | None = None
+    """3.5 enforces only the kind of alarm that began last, and none once a kind has ended, until it restarts."""
     auth: bool = False
     auth_revision: int = 1
     users: dict[str, User] = field(default_factory=dict)
@@ -78,6 +79,9 @@ class State:
     def has_alarm(self, kind):
         return any(alarm.kind == kind for alarm in self.alarms)
 
+    def enforces(self, kind):
+        return self.has_alarm(kind) and self.only_enforced in (None, kind)
+
     def put(self, key, value, lease, revision):
         if lease and lease not in self.leases:
             raise Rejected("requested lease not found", "NOT_FOUND")
@@ -97,6 +101,8 @@ class State:
         self.revision = change.revision
 
     def revoke(self, lease):
+        if lease not in self.leases:
+            raise Rejected("requested lease not found", "NOT_FOUND")
         revision = self.revision + 1
         for key in sorted(key for key, kv in self.keys.items() if kv.lease == lease):
             self.delete(key, revision)
@@ -164,9 +170,9 @@ class Data:
     def bytes(self):
         return self.size + 2 * _WAL_FILE + self.state.logged - self.trimmed[1]
 
-    def advance(self, state, snapshot_count):
+    def advance(self, state, snapshot_count, wal_files):
         """etcd trims its log only at a Raft snapshot, and those come by the count of entries, whatever their size."""
         self.file_size = self.size
         self.state = state
         if state.index >= self.trimmed[0] + snapshot_count:
-            self.trimmed = (state.index, max(self.trimmed[1], state.logged - (_WAL_FILES - 1) * _WAL_FILE))
+            self.trimmed = (state.index, max(self.trimmed[1], state.logged - (wal_files - 1) * _WAL_FILE))
