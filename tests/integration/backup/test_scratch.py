@@ -6,7 +6,7 @@ import socket
 import pytest
 from aetcd import rpc
 
-from backup.restore.scratch import ScratchError, binary, scratch_etcd
+from backup.restore.scratch import ScratchError, binary, free_ports, scratch_etcd
 from tests.support.etcd import etcd_cluster
 
 
@@ -46,3 +46,9 @@ def test_one_that_is_killed_blames_the_memory_and_not_its_last_warning(tmp_path,
     monkeypatch.setenv("ETCD_OPERATOR_BINARIES", str(tmp_path))
     with pytest.raises(ScratchError, match="for lack of memory"), scratch_etcd("3.6", tmp_path / "data"):
         pass
+
+
+def test_a_free_port_is_not_given_out_again_before_its_server_starts():
+    ports = [free_ports(1)[0] for _ in range(500)]
+    assert len(set(ports)) == len(ports)
+    socket.create_server(("127.0.0.1", ports[-1])).close()
