@@ -30,6 +30,9 @@ def create(node: Node) -> list[Path]:
         if (group / "cpuset.effective_cpus").exists():  # A v1 cpuset starts empty and admits nobody.
             for setting in ("cpuset.cpus", "cpuset.mems"):
                 (group / setting).write_text((group.parent / setting).read_text())
+        if not node.number and (group / "cpu.shares").exists():
+            # By default the whole sandbox weighs as much as one process beside it, and a few of those starve it.
+            (group / "cpu.shares").write_text("4096")
     return groups
 
 
