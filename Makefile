@@ -16,67 +16,121 @@ SEEDS ?= 1-20
 JOBS ?= 1
 BENCH ?=
 ROUNDS ?= 3
-SIDE_BY_SIDE := --no-print-directory --jobs 2
+PARTS := quick sim sweep plants lower long alone neighbours ipv6 guards nodes cgroup2
+ONLY ?= $(PARTS)
 REQUIREMENTS := --quiet --requirement requirements-dev.txt --editable .
+
+SUBMAKE := $(MAKE) --no-print-directory
+SIDE_BY_SIDE := $(SUBMAKE) --jobs 3 --output-sync
+BY_FILE := --numprocesses 3 --dist loadfile
+FOUR_AT_A_TIME := --numprocesses 4 --maxschedchunk 1
+THEN_DOWN := trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM
+NEW_SANDBOX := $(SANDBOX) down && $(SANDBOX) up --etcd v3.5.12
+IN_A_NEW_SANDBOX := $(THEN_DOWN); $(NEW_SANDBOX) && sandbox/run
+ABOUT_WORKERS := This starts sandbox workers, so run it only on a machine that you can afford to restart (docs/sandbox.md).
 
 # The tests start hundreds of Python processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-cgroup2 test-lower test-alone test-features test-workers test-long test-nodes test-moves test-neighbours test-ipv6 lint sim demo bench chaos chaos-guards fuzz image up down generate
+.PHONY: test test-all lint sim demo bench chaos fuzz image up down generate
+.PHONY: step-release step-in-process step-servers step-alone step-features $(PARTS:%=part-%)
 
-# The tests that run alone mostly wait, so the lower tiers run beside them. So do those that wait for a dead node.
-# The sandbox starts with a release, which the first of them upgrades to this checkout.
+# Three stages, each of which fills two cores. The first has no test that depends on time. In the second, both steps
+# mostly wait. The last has the machine to itself.
 test: $(VENV)
 	@if $(SANDBOX) check; then \
-		trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM; \
-		$(BIN)/python -m tests.support.wheelhouse && \
-		$(BIN)/python -m tests.chaos.history && \
-		release=$$($(BIN)/python -m tests.support.releases) && \
-		$(SANDBOX) down && \
-		$(MAKE) $(SIDE_BY_SIDE) lint up RELEASE=$$release ETCD="v3.5.12 $(ETCD)" && \
-		$(MAKE) $(SIDE_BY_SIDE) --output-sync test-lower test-alone && \
-		$(MAKE) $(SIDE_BY_SIDE) --output-sync test-features test-workers; \
+		$(THEN_DOWN); \
+		$(SIDE_BY_SIDE) lint step-in-process step-release && \
+		$(SIDE_BY_SIDE) step-servers step-alone && \
+		$(SUBMAKE) step-features; \
 	else \
-		$(MAKE) lint test-lower && echo "The tests on a full node were skipped." && [ "$$CI" != true ]; \
+		$(SIDE_BY_SIDE) lint step-in-process && \
+		$(SUBMAKE) step-servers && \
+		echo "The end-to-end tests were skipped, since the sandbox cannot run here." && \
+		[ "$$CI" != true ]; \
 	fi
 
-test-lower: $(VENV)
-	$(BIN)/pytest -ra tests/unit tests/contract tests/integration
+# The sandbox starts with a release, which the first end-to-end test upgrades to this checkout.
+step-release:
+	$(BIN)/python -m tests.support.wheelhouse
+	$(SANDBOX) down
+	release=$$($(BIN)/python -m tests.support.releases) && $(SANDBOX) up --release="$$release" --etcd v3.5.12
 
-test-alone:
-	sandbox/run pytest -ra tests/e2e -m "alone and not long"
+step-in-process:
+	$(BIN)/pytest tests/unit tests/sim -m "not long" --numprocesses 2 --dist worksteal
 
-test-features:
-	sandbox/run pytest tests/e2e -m "not alone and not long and not nodes" --numprocesses 5 --maxschedchunk 1
+step-servers:
+	$(BIN)/pytest tests/contract tests/integration -m "not long" $(BY_FILE)
 
-test-workers:
-	sandbox/run pytest tests/e2e -m "nodes and not long"
+step-alone:
+	sandbox/run pytest tests/e2e -m "alone and not long and not nodes"
 
-test-long: $(VENV)
+step-features:
+	sandbox/run pytest tests/e2e -m "not alone and not long and not nodes" $(FOUR_AT_A_TIME)
+
+test-all: $(VENV)
+	$(if $(filter-out $(PARTS),$(ONLY)),$(error ONLY takes some of these parts: $(PARTS)))
+	$(if $(filter nodes cgroup2,$(ONLY)),@echo "$(ABOUT_WORKERS)")
+	@failed=; \
+	for part in $(ONLY); do \
+		echo "== $$part"; \
+		$(SUBMAKE) part-$$part || failed="$$failed $$part"; \
+	done; \
+	if [ "$$failed" ]; then echo "These parts failed:$$failed"; exit 1; fi; \
+	echo "These parts passed: $(ONLY)"
+
+# Here, a machine that cannot run the sandbox is a failure.
+part-quick:
+	CI=true $(SUBMAKE) test
+
+part-sim:
+	$(BIN)/python -m tests.sim --faults 20000
+
+part-sweep:
+	$(BIN)/python -m tests.sim --sweep all
+
+# A crash also ends with the code 1, so the seed must have been named too.
+part-plants:
+	@plants=$$($(BIN)/python -c 'from tests.sim.plants import PLANTS; print(*PLANTS)') || exit; \
+	missed=; \
+	for plant in $$plants; do \
+		report=$$($(BIN)/python -m tests.sim --plant $$plant --faults 50000); \
+		code=$$?; \
+		echo "$$report"; \
+		[ $$code = 1 ] && echo "$$report" | grep -q '^Seed .* breaks' || missed="$$missed $$plant"; \
+	done; \
+	if [ "$$missed" ]; then echo "The simulation did not find:$$missed"; exit 1; fi
+
+part-lower:
+	$(BIN)/pytest tests --ignore tests/e2e -m long $(BY_FILE)
+
+part-long:
 	$(BIN)/python -m tests.support.patroni
-	$(MAKE) up ETCD=v3.5.12
-	sandbox/run pytest -ra tests/e2e -m "long and not nodes and not alone" --numprocesses 4 --maxschedchunk 1
+	$(BIN)/python -m tests.support.wheelhouse
+	$(IN_A_NEW_SANDBOX) pytest tests/e2e -m "long and not alone and not nodes" $(FOUR_AT_A_TIME)
 
-test-moves:
-	$(MAKE) up ETCD=v3.5.12
-	sandbox/run pytest -ra tests/e2e/test_moves.py -m "not alone" --numprocesses 4 --maxschedchunk 1
-	sandbox/run pytest -ra tests/e2e/test_moves.py -m alone
+part-alone:
+	$(BIN)/python -m tests.chaos.history
+	$(IN_A_NEW_SANDBOX) pytest tests/e2e -m "long and alone and not nodes" --ignore tests/e2e/test_neighbours.py
 
-test-neighbours: up
+part-neighbours:
 	$(BIN)/python -m tests.support.neighbours
-	sandbox/run pytest -ra tests/e2e/test_neighbours.py
+	$(IN_A_NEW_SANDBOX) pytest tests/e2e/test_neighbours.py
 
-test-ipv6:
-	$(MAKE) up IPV6=1
-	IPV6=1 sandbox/run pytest -ra tests/e2e/test_production.py tests/e2e/test_healing.py --numprocesses 2
-	$(MAKE) down
+part-ipv6:
+	export IPV6=1; $(IN_A_NEW_SANDBOX) pytest tests/e2e/test_production.py tests/e2e/test_healing.py --numprocesses 2
 
-test-cgroup2: $(VENV)
+part-guards:
+	$(BIN)/python -m tests.chaos.history
+	$(THEN_DOWN); $(NEW_SANDBOX) && $(BIN)/python -m tests.chaos.guards
+
+part-nodes:
+	$(IN_A_NEW_SANDBOX) pytest tests/e2e -m "nodes and not alone" --numprocesses 3 --maxschedchunk 1; \
+	code=$$?; \
+	sandbox/run pytest tests/e2e -m "nodes and alone" && exit $$code
+
+part-cgroup2:
 	$(BIN)/python -m tests.vm
-
-test-nodes: up
-	sandbox/run pytest -ra tests/e2e -m "nodes and not alone" --numprocesses 3 --maxschedchunk 1
-	sandbox/run pytest -ra tests/e2e -m "nodes and alone"
 
 lint: $(VENV)
 	$(BIN)/ruff check
@@ -105,10 +159,6 @@ bench:
 chaos: up
 	$(BIN)/python -m tests.chaos.history
 	sandbox/run python -m tests.chaos --seeds $(SEEDS) --faults $(or $(FAULTS),25) --jobs $(JOBS)
-
-chaos-guards: up
-	$(BIN)/python -m tests.chaos.history
-	$(BIN)/python -m tests.chaos.guards
 
 fuzz: $(VENV)
 	$(BIN)/python -m tests.fuzz

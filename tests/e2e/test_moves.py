@@ -1,4 +1,4 @@
-"""Moving in, and changing TLS, under a writer and an open watch. `make test-moves` also kills the operator."""
+"""Moving in, and changing TLS, under a writer and an open watch. `make test-all` also kills the operator."""
 
 import base64
 import os

@@ -44,7 +44,7 @@ def test_the_history_is_checked_for_each_cluster_between_restores(story, later, 
 
 @pytest.mark.parametrize("name", GUARDS)
 def test_each_guard_can_still_be_taken_out(name):
-    """A rename that would break `make chaos-guards` fails here first."""
+    """A rename that would break `make test-all ONLY=guards` fails here first."""
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", "-"]
     checked = subprocess.run(command, input=source_without(GUARDS[name]), text=True, capture_output=True)
     assert checked.returncode == 0, checked.stdout

@@ -1,4 +1,4 @@
-"""`make test-cgroup2`: boots Debian's kernel under emulation, and runs guest.sh on a throwaway copy of this machine."""
+"""Boots Debian's kernel under emulation, and runs guest.sh on a throwaway copy of this machine."""
 
 import os
 import shutil
