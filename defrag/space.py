@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from common.etcd import wal
 from common.etcd.members import quorum
 from common.etcd.versions import Version, defrag_fix
 
@@ -10,8 +11,7 @@ NEAR = 0.8
 """A member is rescued from this share of a limit on, if a defrag would free at least WORTH of that limit."""
 WORTH = 0.1
 FULL = 0.9
-_LARGEST_REQUEST = 1536 * 1024
-_LOG = 6 * 64 * 10**6  # etcd keeps five files of its write-ahead log, and one more ready
+_LOG = (wal.USUAL_FILES + 1) * wal.FILE_SIZE  # etcd keeps one more file ready
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Member:
             return True
         if self.quota is None:  # only a rescue can tell
             return False
-        return not self.quota or not (self.full or self.quota - self.size < min(_LARGEST_REQUEST, self.quota / 2))
+        return not self.quota or not (self.full or self.quota - self.size < min(wal.LARGEST_REQUEST, self.quota / 2))
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,8 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
     if ready.status == "False" and ready.reason not in _NO_OUTAGE:
         crashing = any(member.reason in _CRASHES for member in status.members)
         data_is_lost = ready.reason == "QuorumLost"
+        if any(member.reason == "VolumeFull" for member in status.members) and not data_is_lost:
+            return [(True, "Make room on the full volumes, as Ready says. The data stays, so restore nothing.")]
         return [
             (crashing, "If the spec has just changed, correct it or take the change back. The data stays."),
             (not data_is_lost, f"Try to bring the members back, which loses nothing: {describe}"),

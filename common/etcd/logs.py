@@ -39,7 +39,8 @@ _DAMAGE = re.compile(
 _EMPTIED_LOG = re.compile('"msg":"restarting local member".{0,100}"commit-index":0}')
 _ENVIRONMENT_ERRORS = re.compile("permission denied|read-only file system|cannot allocate|too many open files")
 # These can be mere warnings, before a fatal line that blames the data.
-_DISK_TROUBLE = re.compile("no space left|disk quota exceeded|input/output error|stale (NFS )?file handle")
+_DISK_FULL = re.compile("no space left|disk quota exceeded")
+_DISK_TROUBLE = re.compile(f"{_DISK_FULL.pattern}|input/output error|stale (NFS )?file handle")
 _FATAL = re.compile(
     r'"level":"(fatal|panic)"|\t(fatal|panic)\t|^panic: |^unexpected fault|^fatal error|does not start on this data'
 )
@@ -57,6 +58,10 @@ def message_of(line: str) -> str:
         return words.encode(errors="replace").decode()
     except (ValueError, TypeError, RecursionError):
         return line
+
+
+def blames_a_full_disk(log: str) -> bool:
+    return any(map(_DISK_FULL.search, fatal_lines(log)))
 
 
 def corruption_in(log: str) -> str:

@@ -7,14 +7,15 @@ from datetime import datetime
 
 from common.api.cluster import Cluster, is_made_for
 from common.api.model import Json
-from common.api.names import SERVING
+from common.api.names import GROUP, SERVING
 from common.api.status import CHANGING
 from common.cron import parse_schedule
 from common.errors import SpecError
+from common.etcd import wal
 from common.etcd.client import Client
 from common.etcd.target import Probe, membership
 from common.kube.errors import ObjectRefused
-from common.kube.pods import data_volume, is_ready, known_quota
+from common.kube.pods import data_volume, etcd_flags, is_ready, known_quota, lacks_gate
 from common.kube.quantity import parse_quantity
 from controllers.defrag_schedule.plan import Surroundings
 from controllers.runtime import budget
@@ -34,6 +35,8 @@ class Observation:
     """What is wrong with the spec."""
     size_field: str
     """The field that sets the size of a volume."""
+    log_warning: str = ""
+    """Names the members whose write-ahead logs can outgrow their volumes."""
 
     def client(self, member: str) -> Client:
         client = self.probes[member].client
@@ -76,7 +79,24 @@ async def observe(ctx: Context) -> Observation:
         archived=status.backup.archived_revision if spec.backup and spec.backup.continuous else None,
     )
     size_field = "spec.storage.size" if spec.is_persistent else "spec.storage.emptyDir.sizeLimit"
-    return Observation(state, {probe.name: probe for probe in probes}, next_slot, spec_error, size_field)
+    by_name = {probe.name: probe for probe in probes}
+    return Observation(state, by_name, next_slot, spec_error, size_field, _log_warning(cluster, pods))
+
+
+def _log_warning(cluster: Cluster, pods: list[Json]) -> str:
+    """An upgrade of the operator restarts no member, so these still have the flags of an earlier release."""
+    record = cluster.status.record
+    if record.unmanaged or not record.usable_size or any("snapshot-count" in name for name in cluster.spec.options):
+        return ""
+    limit = wal.snapshot_count(parse_quantity(record.usable_size))
+    own = (pod for pod in pods if not lacks_gate(pod["spec"]))
+    counts = {pod["metadata"]["name"]: etcd_flags(pod["spec"]).get("snapshot-count", "") for pod in own}
+    names = [name for name, count in sorted(counts.items()) if count.isdecimal() and int(count) > limit]
+    if not names:
+        return ""
+    restart = f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name} {GROUP}/restart=wal"
+    why = f"The write-ahead log of {', '.join(names)} can fill the volume if clients write large values."
+    return f"{why} A rolling restart gives the members a limit: {restart}"
 
 
 async def observe_surroundings(ctx: Context, disruption_budget: Json | None) -> Surroundings:

@@ -95,6 +95,8 @@ def space_condition(seen: Observation) -> ConditionUpdate:
             "from 3.6 on, and the Pod does not show it. Watch etcd's metric etcd_server_quota_backend_bytes."
         )
         return ConditionUpdate(SPACE, None, "QuotaUnknown", message)
+    if seen.log_warning:
+        return ConditionUpdate(SPACE, None, "LogUnbounded", seen.log_warning, warning=True)
     return ConditionUpdate(SPACE, True, "BelowQuota", "Every member that answers is under 90% of its quota.")
 
 

@@ -81,8 +81,7 @@ def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, sta
             if patch:
                 version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found["kind"] == PVC_KIND else {}
                 writes.want(patch, found, partial(ctx.kube.patch, found, {"metadata": patch | version}))
-    if observed.quorum:
-        _want_expansions(ctx, inventory, observed, writes)
+    _want_expansions(ctx, inventory, observed, writes)
     for body in (config_map(cluster, record), *own) if record.version else own:
         _want(ctx, inventory, writes, body)
     _want_side_object(ctx, inventory, writes, "Service", service)

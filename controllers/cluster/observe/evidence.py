@@ -9,7 +9,7 @@ from dataclasses import replace
 from common.api.model import Json
 from common.api.names import METRICS_PORT
 from common.etcd.errors import EtcdError
-from common.etcd.logs import DIVERGED, INCOMPATIBLE, WIPED, corruption_in, fatal_lines, message_of
+from common.etcd.logs import DIVERGED, INCOMPATIBLE, WIPED, blames_a_full_disk, corruption_in, fatal_lines, message_of
 from common.etcd.members import quorum
 from common.etcd.target import Probe
 from common.gate import GateStatus
@@ -53,6 +53,7 @@ def with_crash_log(member: Member, pod: Pod, log: str) -> Member:
         member,
         pod=replace(pod, message=cause or pod.message),
         damage=damage,
+        out_of_space=blames_a_full_disk(log),
         diverged=words == DIVERGED,
         expelled=was_expelled(log),
         version_refused=INCOMPATIBLE in cause,

@@ -32,7 +32,12 @@ def minimal_spec(
 ) -> DesiredState:
     """What healing needs, which can be read from any spec."""
     spec = cluster.spec
+    try:
+        size = _volume_size(cluster)
+    except SpecError:
+        size = ""
     return DesiredState(
+        volume_size=size,
         replicas=spec.replicas,
         paused=spec.paused,
         persistent=spec.is_persistent,
@@ -85,14 +90,7 @@ def read_spec(
     options = user_options(spec)
     if version and version.minor >= 7 and (gone := [name for name in options if name.startswith("experimental-")]):
         raise SpecError(f"spec.options.{gone[0]}", f"etcd {version.series} has no --experimental flags")
-    try:
-        size = spec.storage_size(inherited.size if (inherited := cluster.status.record.inherited) else "")
-        if parse_quantity(size) < _SMALLEST_VOLUME:
-            raise ValueError(f"{size} is too small for etcd; did you mean Gi?")
-    except ValueError as error:
-        raise SpecError("spec.storage.size", str(error)) from None
-    except AttributeError:
-        raise SpecError("spec.storage.volumeClaimTemplate.spec.resources", "it must hold requests.storage") from None
+    _volume_size(cluster)
     if not isinstance(spec.storage_class, str | None):
         raise SpecError("spec.storage.volumeClaimTemplate.spec.storageClassName", "it must be a string")
     point = source.point if (source := spec.bootstrap_restore) else ""
@@ -110,12 +108,25 @@ def read_spec(
         repository=settings.etcd_repository,
         config=digest([options, pod, annotations, spec.storage.empty_dir, spec.security.tls.dump(), trust]),
         storage_class=spec.storage_class,
-        volume_size=size,
         quota=int(options.get("quota-backend-bytes", 0)),
         signs_tokens=options.get("auth-token", "").startswith("jwt"),
         bootstrap=source,
         origin=_origin(cluster),
     )
+
+
+def _volume_size(cluster: Cluster) -> str:
+    """Raises SpecError."""
+    inherited = cluster.status.record.inherited
+    try:
+        size = cluster.spec.storage_size(inherited.size if inherited else "")
+        if parse_quantity(size) < _SMALLEST_VOLUME:
+            raise ValueError(f"{size} is too small for etcd; did you mean Gi?")
+    except ValueError as error:
+        raise SpecError("spec.storage.size", str(error)) from None
+    except AttributeError:
+        raise SpecError("spec.storage.volumeClaimTemplate.spec.resources", "it must hold requests.storage") from None
+    return size
 
 
 def check_source(spec: Spec) -> None:

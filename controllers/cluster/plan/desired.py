@@ -38,6 +38,7 @@ class DesiredState:
     template, so that a new operator restarts nobody."""
     storage_class: str | None = None
     volume_size: str = "8Gi"
+    """Empty if that is what is wrong with the spec."""
     peer_urls: tuple[str, ...] = ()
     """By ordinal, for members that are made from this spec."""
     tls: Tls = field(default_factory=Tls)

@@ -125,6 +125,8 @@ class Member:
     healthy: bool = False
     damage: str = ""
     """The evidence that its data is corrupt, or was wiped under the running Pod."""
+    out_of_space: bool = False
+    """Its etcd has exited, because its volume is full."""
     diverged: bool = False
     """Its etcd has exited, because its data differs from a peer's. That alone does not say whose is right."""
     version_refused: bool = False

@@ -219,6 +219,16 @@ class ObservedState:
             return Problem("AwaitingCutover", "it stays a learner, so that the source's members are a quorum")
         return self._data_problem(member) or self._pod_problem(member, pod) or _etcd_problem(member, pod)
 
+    def how_to_make_room(self, member: Member) -> str:
+        """With a quorum, a volume that cannot grow is replaced."""
+        if not member.pvc:
+            return "raise spec.storage.emptyDir.sizeLimit"
+        if member.pvc.capacity < member.pvc.request:
+            return "its PVC is being expanded"
+        if self.quorum or self.classes.get(member.pvc.storage_class or ""):
+            return "raise spec.storage.size"
+        return "its storage class cannot expand it, so make room on it by hand"
+
     def _data_problem(self, member: Member) -> Problem | None:
         if self.has_foreign_data(member):
             return Problem("ForeignVolume", f"the PVC {member.identity.pvc} holds data that is not this cluster's")
@@ -238,6 +248,8 @@ class ObservedState:
         unbound_class = member.pvc.storage_class if member.pvc and not member.pvc.capacity else None
         if pod.stage == "unscheduled" and unbound_class and unbound_class not in self.classes:
             return Problem(pod.reason, f"{pod.reason}: the storage class {unbound_class!r} does not exist")
+        if member.out_of_space:
+            return Problem("VolumeFull", f"its volume is full ({self.how_to_make_room(member)})")
         if pod.reason:
             return Problem(pod.reason, f"{pod.reason}: {pod.message}".rstrip(": "))
         if member.gate and member.gate.error:

@@ -1,5 +1,6 @@
 """etcd's command line."""
 
+import json
 import re
 
 from common.api.cluster import Cluster
@@ -7,6 +8,7 @@ from common.api.names import CLIENT_PORT, DATA_DIRECTORY, METRICS_PORT, PEER_POR
 from common.api.record import Record
 from common.api.spec import Spec
 from common.errors import SpecError
+from common.etcd import wal
 from common.etcd.versions import Version
 from common.gate import TLS_PATH
 from common.kube.quantity import parse_quantity
@@ -56,6 +58,7 @@ def arguments(cluster: Cluster, record: Record) -> list[str]:
     options, tls = user_options(cluster.spec), cluster.spec.security.tls
     flags = _defaults(Version.parse(record.version), options)
     flags["quota-backend-bytes"] = str(default_quota(record))
+    flags |= _log_limits(cluster.spec, parse_quantity(record.usable_size))
     if record.inherited and record.inherited.compaction and "auto-compaction-retention" in flags:
         flags["auto-compaction-retention"] = record.inherited.compaction
     gates = ",".join(filter(None, (flags.get("feature-gates"), options.get("feature-gates"))))
@@ -92,8 +95,17 @@ def arguments(cluster: Cluster, record: Record) -> list[str]:
     return [f"--{name}={value}" for name, value in sorted(flags.items()) if value] + bare
 
 
+def _log_limits(spec: Spec, volume: int) -> dict[str, str]:
+    flags = {"snapshot-count": str(wal.snapshot_count(volume))}
+    # etcd exits if it gets a flag beside its variable.
+    may_have_variable = re.search("ETCD_MAX_WALS|envFrom", json.dumps(spec.pod_template.spec))
+    if wal.max_wals(volume) < wal.USUAL_FILES and not may_have_variable:
+        flags["max-wals"] = str(wal.max_wals(volume))
+    return flags
+
+
 def _defaults(version: Version, options: dict[str, str]) -> dict[str, str]:
-    flags = {"snapshot-count": "10000"}
+    flags: dict[str, str] = {}
     if options.get("auto-compaction-mode", "periodic") == "periodic":
         flags |= {"auto-compaction-mode": "periodic", "auto-compaction-retention": "30m"}
     if version.series == "3.5":

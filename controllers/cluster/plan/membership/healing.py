@@ -11,6 +11,7 @@ from controllers.cluster.plan.predicates import (
     can_spare,
     desired_ordinals,
     is_too_small,
+    needs_restart,
     outdated,
     peers_of,
     pvc_mismatch,
@@ -64,7 +65,7 @@ def _withdraw_permits(observed: ObservedState) -> Action | None:
 def _restart_unhealthy(desired: DesiredState, observed: ObservedState) -> Action | None:
     """An unhealthy member on an old template goes first, so correcting the spec is all that a person has to do."""
     for member in observed.members[: observed.record.size]:
-        if not (pod := member.pod) or pod.terminating or member.healthy or not outdated(observed, member):
+        if not (pod := member.pod) or pod.terminating or member.healthy or not needs_restart(observed, member):
             continue
         if _restart_may_help(desired, observed, member, pod) and _restart_is_safe(desired, observed, member, pod):
             why = f"Restarting {member.name}, which is not healthy, with the new spec."
@@ -76,7 +77,7 @@ def _restart_may_help(desired: DesiredState, observed: ObservedState, member: Me
     updated = [m.pod for m in observed.members if m.pod and not outdated(observed, m)]
     suspect = any(not other.was_ready and other.stage not in ("gate", "running") for other in updated)
     crash_loops = pod.reason and member.unhealthy_since and observed.now > member.unhealthy_since + _CRASH_LOOP
-    if suspect and pod.was_ready and (observed.quorum or not crash_loops):
+    if suspect and pod.was_ready and (observed.quorum or not crash_loops) and outdated(observed, member):
         return False  # Its old template has worked, and the new one has not yet.
     if observed.quorum and not member.peer and pod.past_gate:
         return False  # It is out of the membership, so it goes with its PVC or is kept.

@@ -17,15 +17,28 @@ from defrag import policy
 MIB, GIB = 2**20, 2**30
 
 
-async def seen(quota, declared="1Gi", capacity="", empty_dir=None, size=1, in_use=1, answers=True, name="etcd"):
+async def seen(
+    quota,
+    declared="1Gi",
+    capacity="",
+    empty_dir=None,
+    size=1,
+    in_use=1,
+    answers=True,
+    name="etcd",
+    flags=(),
+    options=None,
+):
     volume = {"persistentVolumeClaim": {"claimName": "data-main-0"}} if empty_dir is None else {"emptyDir": empty_dir}
-    etcd = {"name": name, "args": [f"--quota-backend-bytes={quota}"]}
+    etcd = {"name": name, "args": [f"--quota-backend-bytes={quota}", *flags]}
     pod = {"metadata": {"name": "main-0"}, "spec": {"containers": [etcd], "volumes": [{"name": "data", **volume}]}}
+    pod["spec"]["initContainers"] = [{"name": "gate"}]
     pvc = {"metadata": {"name": "data-main-0"}, "status": {"capacity": {"storage": capacity}} if capacity else {}}
     state = MemberState(1, 1, DEFAULT, 1, db_size=size * MIB, db_size_in_use=in_use * MIB)
     probe = Probe("main-0", None, state, (Peer(1, "main-0", "", False),)) if answers else Probe("main-0")
-    spec = {"storage": {} if empty_dir is None else {"emptyDir": empty_dir}}
-    cluster = Cluster({"metadata": {"name": "main"}, "spec": spec, "status": {"record": {"volumeSize": declared}}})
+    spec = {"storage": {} if empty_dir is None else {"emptyDir": empty_dir}, "options": options or {}}
+    metadata = {"name": "main", "namespace": "team"}
+    cluster = Cluster({"metadata": metadata, "spec": spec, "status": {"record": {"volumeSize": declared}}})
     context = Mock(
         clock=CLOCK, cluster=cluster, probe=AsyncMock(return_value=[probe]), children=AsyncMock(return_value=[pvc])
     )
@@ -76,3 +89,12 @@ async def test_a_member_is_rescued_while_its_volume_still_has_room_for_that():
 @pytest.mark.parametrize("odd", [{"quota": "9" * 5000}, {"name": "other"}, {"capacity": "5n"}])
 async def test_a_pod_that_we_did_not_write_raises_nothing(odd):
     assert (await seen(**{"quota": MIB} | odd)).state.space.members[0].size == MIB
+
+
+@pytest.mark.parametrize(
+    ("count", "options", "reason"),
+    [(10000, {}, "LogUnbounded"), (1365, {}, "BelowQuota"), (10000, {"snapshot-count": 10000}, "BelowQuota")],
+)
+async def test_a_member_that_an_earlier_release_started_is_named_until_its_log_is_bounded(count, options, reason):
+    flags = [f"--snapshot-count={count}"]
+    assert space_condition(await seen(GIB, "8Gi", flags=flags, options=options)).reason == reason

@@ -188,3 +188,17 @@ def test_init_containers_run_in_the_order_of_the_template(listed, order):
     template = {"spec": {"initContainers": [{"name": name} for name in listed.split()]}}
     spec = pod_template(cluster(podTemplate=template), RECORD, Credentials())["spec"]
     assert [container["name"] for container in spec["initContainers"]] == order.split()
+
+
+@pytest.mark.parametrize(
+    ("size", "template", "limits"),
+    [
+        ("1Gi", {}, {"--snapshot-count=170", "--max-wals=2"}),
+        ("1Gi", etcd(env=[{"name": "ETCD_MAX_WALS", "value": "3"}]), {"--snapshot-count=170"}),
+        ("8Gi", {}, {"--snapshot-count=1365"}),
+        ("59Gi", {}, {"--snapshot-count=10000"}),
+    ],
+)
+def test_the_write_ahead_log_is_bounded_by_the_volume(size, template, limits):
+    flags = arguments(cluster(podTemplate=template), RECORD.model_copy(update={"volume_size": size}))
+    assert {flag for flag in flags if flag.startswith(("--snapshot-count", "--max-wals"))} == limits
