@@ -7,7 +7,7 @@ from common.api.model import Json
 from common.api.names import STAGE, TEMPLATE
 from common.api.record import PeerTls
 from common.gate import PEERS, PERMIT, Permit
-from common.kube.pods import container_status, etcd_container, etcd_flags, lacks_gate, serves_v2
+from common.kube.pods import container_status, etcd_container, etcd_flags, lacks_gate, quota_of, serves_v2
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.member import PVC, Exit, Pod
 from controllers.cluster.resources.config_map import stored_record
@@ -70,6 +70,7 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         peer_tls=_peer_tls(flags),
         serves_tls="cert-file" in flags,
         serves_v2=serves_v2(pod["spec"]),
+        quota=quota_of(pod["spec"], None),
         checks_clients="client-cert-auth" in flags,
         has_gate=has_gate,
         shields_etcd=pod.get("status", {}).get("qosClass") == "Guaranteed" or "memory" not in limits,

@@ -5,6 +5,7 @@ Whatever it decides keeps these true, wherever the controller is killed:
 - A volume is deleted only when its ordinal is not in the membership, and `deletions` has evidence that it may go.
 - An empty disk starts only as a learner that was added for it, or as an initial member of a new epoch.
 - A voter is disturbed only when the others hold a quorum without it. One or two members cannot, and pause.
+  So does a cluster that refuses every write until it has a larger quota.
 - A member that does not answer is never taken to have lost its data.
 - Members that are not ours stay a quorum by themselves until a cutover is requested, and only a cutover removes one.
 - Until its epoch begins a restore can be cancelled, and it gives up by itself when it makes no progress.

@@ -74,6 +74,8 @@ class Pod:
     checks_clients: bool = False
     """It asks clients for a certificate."""
     serves_v2: bool = False
+    quota: int = 0
+    """0 stands for no limit."""
     has_gate: bool = True
     """False if the aenix operator made it."""
     shields_etcd: bool = True

@@ -9,7 +9,7 @@ from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.membership import healing, outage, sizing
 from controllers.cluster.plan.migration import adoption, join
 from controllers.cluster.plan.predicates import wait_for
-from controllers.cluster.plan.rollout import peer_tls, restarts, versions, volumes, window
+from controllers.cluster.plan.rollout import peer_tls, quota, restarts, versions, volumes, window
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap import bootstrap, copies, deadline, restore, staging
 from controllers.cluster.plan.swap.stages import Stages
@@ -77,6 +77,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or restore.wait_for_preparation(desired, observed)
         or adoption.end(observed)
         or peer_tls.step(desired, observed)
+        or quota.raise_while_full(desired, observed)
         or sizing.resize(desired, observed)
         or peer_tls.update_urls(desired, observed)
         or versions.prepare(desired, observed)

@@ -159,6 +159,12 @@ class ObservedState:
         return self.quorum and any(member.state.fenced for member in self.members if member.state)
 
     @property
+    def is_full(self) -> bool:
+        """The members have a quorum, and refuse writes because of a NOSPACE alarm."""
+        states = (member.state for member in self.members if member.healthy and member.state)
+        return any(alarm.kind == "NOSPACE" for state in states for alarm in state.alarms)
+
+    @property
     def positions(self) -> dict[str, int]:
         """Each voter's Raft index."""
         return {voter.name: voter.state.raft_index for voter in self.voters if voter.state}

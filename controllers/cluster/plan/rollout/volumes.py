@@ -33,7 +33,8 @@ def follow_size(desired: DesiredState, observed: ObservedState) -> SaveRecord | 
     record = observed.record
     size = record.volume_size if shrinks(desired, observed) else desired.volume_size
     members = expanding(replace(observed, record=record.changed(volume_size=size)))
-    if not members:
+    # A volume may grow only while its node runs, and a full cluster must not wait for that with its larger quota.
+    if not members or (observed.is_full and all(map(_is_off_its_node, members))):
         return save(record, volume_size=size, expansion=None)
     if record.expansion and size == record.volume_size:
         return None
@@ -41,6 +42,10 @@ def follow_size(desired: DesiredState, observed: ObservedState) -> SaveRecord | 
     expansion = Expansion(previous_size=previous_size, since=observed.now.replace(microsecond=0))
     why = f"Expanding the PVCs of {names(members)} to {size}."
     return save(record, why, "Grow", volume_size=size, expansion=expansion)
+
+
+def _is_off_its_node(member: Member) -> bool:
+    return member.is_stranded or member.is_pinned
 
 
 def shrinks(desired: DesiredState, observed: ObservedState) -> bool:
