@@ -5,12 +5,22 @@ import shlex
 from cli.plugin.lateness import lateness
 from common.api.cluster import Cluster
 from common.api.names import CONTROLLER_DOWN
-from common.api.status import AWAITING, AWAITING_ADOPTION, AWAITING_CUTOVER, AWAITING_WINDOW, BACKUPS_EXIST, UNDER_WAY
+from common.api.status import (
+    AWAITING,
+    AWAITING_ADOPTION,
+    AWAITING_CUTOVER,
+    AWAITING_WINDOW,
+    BACKUPS_EXIST,
+    CORRUPT,
+    NO_ENDPOINTS,
+    UNDER_WAY,
+)
 
 Row = tuple[object, str]
 """When the advice applies, and its text."""
 
-_NO_OUTAGE = ("Forming", "Starting", "Restoring", "Hibernating")
+_NO_OUTAGE = ("Forming", "Starting", "Restoring", "Sealing", "Hibernating")
+_DESPITE_A_QUORUM = (CORRUPT, NO_ENDPOINTS)
 _CRASHES = ("Crashing", "OOMKilled", "ImagePullFailed")
 _HELD_BACK = {
     BACKUPS_EXIST: "The cluster has no data yet, but its folder has backups. Choose one of the options above.",
@@ -88,7 +98,7 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
                 f"If they cannot start on it, go back: {restore} {shlex.quote(undo)}",
             ),
         ]
-    if ready.status == "False" and ready.reason not in _NO_OUTAGE:
+    if ready.status == "False" and ready.reason not in (*_NO_OUTAGE, *_DESPITE_A_QUORUM):
         crashing = any(member.reason in _CRASHES for member in status.members)
         data_is_lost = ready.reason == "QuorumLost"
         if any(member.reason == "VolumeFull" for member in status.members) and not data_is_lost:
@@ -106,6 +116,7 @@ def _member_rows(cluster: Cluster, target: str, flags: str) -> list[Row]:
     shown = "Ready" if ready.message and sync.message == ready.message else "Synchronized"
     rows: list[Row] = [
         (ready.reason == "LoginRefused", locked_out),
+        (ready.reason == NO_ENDPOINTS, "Correct what keeps the Pods from being ready. The data is untouched."),
         (sync.reason in UNDER_WAY and not unready, "Wait: the operator is making a change."),
         (blocked, f"Fix the problem that {shown} reports. The operator then continues by itself."),
         (sync.reason == AWAITING_ADOPTION, f"To see what an adoption changes: kubectl etcd adopt {target} --dry-run"),

@@ -29,7 +29,7 @@ def health(cluster: Cluster, revision: int = 0) -> tuple[str, str]:
         return "Hibernating", ""
     changing = synchronized.status == "False" and synchronized.reason in UNDER_WAY
     if ready.status != "True":
-        starting = changing and ready.reason in ("Forming", "Starting", "Restoring")
+        starting = changing and ready.reason in ("Forming", "Starting", "Restoring", "Sealing")
         return "Changing" if starting else "Down" if ready.status == "False" else "Unknown", ready.reason
     if synchronized.status == "False" and not changing and synchronized.reason not in AWAITING:
         return "Degraded", synchronized.reason

@@ -18,6 +18,8 @@ AWAITING_WINDOW, AWAITING_ADOPTION, AWAITING_CUTOVER = AWAITING = (
 )
 """The reasons of Synchronized with which a healthy cluster can stay for days."""
 STUCK = "MemberStuck"
+CORRUPT = "Corrupt"
+NO_ENDPOINTS = "NoEndpoints"
 EXPANSION_STALLED = "ExpansionStalled"
 BACKUPS_EXIST = "BackupsExist"
 PREPARING = ("Proving", "Retrying", "Waiting")

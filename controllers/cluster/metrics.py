@@ -13,7 +13,7 @@ from controllers.runtime.context import Context
 
 _EXPIRY_NOTICE = timedelta(days=14)
 
-ready = ClusterGauge("cluster_ready", "1 while a quorum serves linearizable reads.")
+ready = ClusterGauge("cluster_ready", "1 while a quorum serves clients.")
 initialized = ClusterGauge("cluster_initialized", "1 once the cluster has formed.")
 synchronized = ClusterGauge("cluster_synchronized", "1 while what runs equals the spec.")
 awaiting_window = ClusterGauge("cluster_awaiting_window", "1 while a change waits for the maintenance window.")
@@ -31,7 +31,7 @@ class _Warned:
 
 async def publish(ctx: Context, seen: Observation) -> None:
     cluster = ctx.cluster
-    ready.set(cluster, seen.state.serves)
+    ready.set(cluster, seen.state.serves_clients)
     initialized.set(cluster, cluster.condition("Initialized").status == "True")
     synchronized.set(cluster, cluster.condition("Synchronized").status == "True")
     awaiting_window.set(cluster, cluster.condition("Synchronized").reason == AWAITING_WINDOW)

@@ -11,6 +11,8 @@ from common.api.status import (
     AWAITING,
     BACKUPS_EXIST,
     CHANGING,
+    CORRUPT,
+    NO_ENDPOINTS,
     STUCK,
     UNDER_WAY,
     AdoptionStatus,
@@ -158,8 +160,10 @@ def spread_condition(desired: DesiredState, observed: ObservedState) -> list[Con
 
 def ready_condition(desired: DesiredState, observed: ObservedState) -> ConditionUpdate:
     record = observed.record
-    if observed.serves:
+    if observed.serves_clients:
         return ConditionUpdate("Ready", True, "Quorum", "A quorum serves linearizable reads.")
+    if observed.serves:
+        return _unserved_despite_a_quorum(observed)
     if desired.external or record.phase == Phase.JOINING:
         reason, why = external_outage(observed, "spec.external") if desired.external else join_outage(desired, observed)
         is_down = reason in ("NoQuorum", "QuorumLost")
@@ -176,6 +180,18 @@ def ready_condition(desired: DesiredState, observed: ObservedState) -> Condition
     pod_is_ready = any(voter.pod and voter.pod.ready for voter in observed.voters)
     unknown = pod_is_ready and reason in ("Unreachable", "LoginRefused", "BadCertificate")
     return ConditionUpdate("Ready", None if unknown else False, reason, why, warning=reason != "Starting")
+
+
+def _unserved_despite_a_quorum(observed: ObservedState) -> ConditionUpdate:
+    if observed.corrupt_alarms:
+        why = "etcd has raised a CORRUPT alarm, so it refuses writes and no member is ready."
+        return ConditionUpdate("Ready", False, CORRUPT, why, warning=True)
+    if observed.fenced:
+        reason = "Restoring" if observed.record.is_restoring else "Sealing"
+        return ConditionUpdate("Ready", False, reason, "Writes are stopped, so that the last one can be archived.")
+    causes = "; ".join(f"{v.name}: {v.pod.unready_cause}" for v in observed.voters if v.healthy and v.pod)
+    why = f"etcd has a quorum, but no Pod is ready, so the Service leads nowhere. {causes}."
+    return ConditionUpdate("Ready", False, NO_ENDPOINTS, why, warning=True)
 
 
 def _member(cluster: Cluster, observed: ObservedState, member: Member | ExternalMember) -> MemberStatus:

@@ -17,7 +17,7 @@ from common.kube.target import list_external_pods, target_of
 from controllers.cluster import rollout_slots
 from controllers.cluster.observe.aenix import aenix_settings, left_behind
 from controllers.cluster.observe.drift import check_storage, list_safeguards, list_writes
-from controllers.cluster.observe.evidence import ask_gate, compare_hashes, crash_log, with_crash_log
+from controllers.cluster.observe.evidence import Comparison, ask_gate, compare_hashes, crash_log, with_crash_log
 from controllers.cluster.observe.external import external_members
 from controllers.cluster.observe.inventory import Inventory, take_inventory
 from controllers.cluster.observe.kubelet import read_pod, read_pvc
@@ -127,13 +127,13 @@ async def _state(
 
     healthy = [probe for probe in probes.values() if probe.healthy]
     alarms = {alarm for probe in healthy if probe.state for alarm in probe.state.alarms if alarm.kind == "CORRUPT"}
-    agree = False
+    hashes = Comparison()
     size = sum(member.is_voter for member in members) + sum(member.is_voter for member in external)
     if healthy and (alarms or any(member.diverged for member in members)):
-        agree, outliers = await compare_hashes(healthy, size, frozen=bool(alarms))
+        hashes = await compare_hashes(healthy, size, frozen=bool(alarms))
         damage = "its data differs from the majority's"
-        members = [replace(m, damage=damage) if m.name in outliers and alarms else m for m in members]
-    if agree:  # otherwise a member that will not start beside a different peer may be the one that is right
+        members = [replace(m, damage=damage) if m.name in hashes.outliers and alarms else m for m in members]
+    if hashes.agree:  # otherwise a member that will not start beside a different peer may be the one that is right
         members = [replace(m, damage=DIVERGED) if m.diverged else m for m in members]
     backup_ready = cluster.condition("BackupReady")
     may_have_left = cluster.spec.is_persistent and not record.epoch
@@ -151,7 +151,8 @@ async def _state(
         aenix=aenix_settings(inventory) if inventory.awaits_adoption(record) else None,
         left_behind=left_behind(inventory, await user_of_aenix(ctx)) if may_have_left else (),
         corrupt_alarms=tuple(sorted(alarms, key=lambda alarm: alarm.member_id)),
-        hashes_agree=agree and len(healthy) == size,
+        hashes_agree=hashes.agree,
+        hashes_differ=hashes.differ,
         classes=inventory.classes,
         assigned_ids=await assigned_ids(ctx, record),
         has_rollout_slot=rollout_slots.has_rollout_slot(ctx),

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from common.api.model import Json
 from common.api.names import METRICS_PORT
@@ -19,6 +20,15 @@ from controllers.cluster.plan.member import Member, Pod
 from controllers.runtime.context import Context
 
 _HASH_TIMEOUT = 60
+
+
+class Comparison(NamedTuple):
+    """Nothing is known if a member has not told its hash."""
+
+    agree: bool = False
+    differ: bool = False
+    outliers: tuple[str, ...] = ()
+    """Who differs from a majority."""
 
 
 async def ask_gate(ctx: Context, pod: Json) -> GateStatus | None:
@@ -72,8 +82,8 @@ def cause_of_exit(log: str) -> str:
     return message_of(line)[:200]
 
 
-async def compare_hashes(voters: Sequence[Probe], size: int, frozen: bool) -> tuple[bool, list[str]]:
-    """Whether all of these agree, and who differs from a majority of `size`.
+async def compare_hashes(voters: Sequence[Probe], size: int, frozen: bool) -> Comparison:
+    """`size` is the number of all voters.
 
     A corruption alarm has `frozen` the data, so the revisions must be equal as well.
     """
@@ -88,7 +98,9 @@ async def compare_hashes(voters: Sequence[Probe], size: int, frozen: bool) -> tu
 
     found = await asyncio.gather(*map(fingerprint, voters))
     usual, count = Counter(found).most_common(1)[0]
-    if None in found or count < quorum(size):
-        return False, []
+    if None in found:
+        return Comparison()
     outliers = [voter.name for voter, own in zip(voters, found, strict=True) if own != usual]
-    return not outliers, outliers
+    if count < quorum(size):
+        return Comparison(differ=bool(outliers))
+    return Comparison(agree=not outliers, differ=bool(outliers), outliers=tuple(outliers))

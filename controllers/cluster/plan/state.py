@@ -74,6 +74,9 @@ class ObservedState:
     """Looked for only while the cluster has no data."""
     corrupt_alarms: tuple[Alarm, ...] = ()
     hashes_agree: bool = False
+    """Every healthy member has the same data, and they are a majority. It is asked only on a sign of corruption."""
+    hashes_differ: bool = False
+    """Every healthy member has told its hash, and those are not all the same."""
     classes: Mapping[str, bool] = field(default_factory=dict)
     """The storage classes that exist, and whether each allows growth."""
     assigned_ids: tuple[int, int] = (0, 0)
@@ -125,6 +128,16 @@ class ObservedState:
     def serves(self) -> bool:
         """A quorum serves, and it is not merely that of an etcd which has yet to be joined."""
         return self.quorum and bool(self.record.epoch or not self.external_members)
+
+    @property
+    def lacks_endpoints(self) -> bool:
+        """etcd serves, but something else keeps every Pod out of the Service. In a join the source's serve too."""
+        pods = [voter.pod for voter in self.voters if voter.healthy and voter.pod]
+        return bool(pods) and all(pod.unready_cause for pod in pods) and not self.record.join
+
+    @property
+    def serves_clients(self) -> bool:
+        return self.serves and not (self.corrupt_alarms or self.fenced or self.lacks_endpoints)
 
     @property
     def source_may_run(self) -> bool:

@@ -4,9 +4,10 @@ from datetime import timedelta
 
 from common.kube.lease import Priority
 from controllers.cluster.plan import deletions, gates
-from controllers.cluster.plan.actions import Action, DeletePVC, DisarmAlarm, RestartPods, SetPermits, Wait
+from controllers.cluster.plan.actions import Action, DeletePVC, RestartPods, SetPermits, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member, Pod
+from controllers.cluster.plan.membership import corruption
 from controllers.cluster.plan.predicates import (
     can_spare,
     desired_ordinals,
@@ -105,9 +106,8 @@ def heal_membership(desired: DesiredState, observed: ObservedState) -> Action | 
     for peer in observed.unknown_members:
         why = f"etcd has a member at {peer.url} that this operator did not add, so the operator changes no member."
         return Wait(f"{why} Remove it with: etcdctl member remove {peer.id:x}", "ForeignMember")
-    if observed.corrupt_alarms and observed.hashes_agree:
-        why = "Clearing the CORRUPT alarm, because every member's data has the same hash."
-        return DisarmAlarm(why, observed.corrupt_alarms, lease=Priority.URGENT)
+    if action := corruption.disarm(observed):
+        return action
     for member in observed.members:
         if member.peer and (why := _removal_reason(desired, observed, member)):
             if not member.is_voter or can_spare(observed, member):
@@ -115,10 +115,7 @@ def heal_membership(desired: DesiredState, observed: ObservedState) -> Action | 
         elif deletions.may_discard(observed, member) and (why := _leftover_reason(observed, member)):
             message = f"Deleting the PVC and the Pod of {member.name}: {why}."
             return DeletePVC(message, member.ordinal, lease=Priority.URGENT)
-    if observed.corrupt_alarms:
-        why = "etcd has raised a CORRUPT alarm, and no majority of members has the same data. Restore a backup."
-        return Wait(why, "Corrupt")
-    return None
+    return corruption.wait(observed)
 
 
 def _removal_reason(desired: DesiredState, observed: ObservedState, member: Member) -> str:
@@ -126,6 +123,8 @@ def _removal_reason(desired: DesiredState, observed: ObservedState, member: Memb
         return data_loss
     if member.healthy:
         return ""
+    if why := corruption.removal_reason(observed, member):
+        return why
     if member.ordinal not in desired_ordinals(desired, observed):
         return "it is no longer wanted"
     if why := replacement_reason(desired, observed, member):

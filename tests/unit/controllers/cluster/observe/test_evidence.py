@@ -8,7 +8,7 @@ from aetcd.rpc import rpc_pb2
 
 from common.etcd.errors import EtcdError
 from common.etcd.target import Probe
-from controllers.cluster.observe.evidence import compare_hashes
+from controllers.cluster.observe.evidence import Comparison, compare_hashes
 
 
 def voters(*hashes):
@@ -19,11 +19,11 @@ def voters(*hashes):
 @pytest.mark.parametrize(
     ("hashes", "size", "expected"),
     [
-        ((7, 7, 7), 3, (True, [])),
-        ((7, 8, 7), 3, (False, ["main-1"])),
-        ((7, 8, 9), 3, (False, [])),
-        ((7, 8, 7), 5, (False, [])),
-        ((7, None, 7), 3, (False, [])),
+        ((7, 7, 7), 3, Comparison(agree=True)),
+        ((7, 8, 7), 3, Comparison(differ=True, outliers=("main-1",))),
+        ((7, 8, 9), 3, Comparison(differ=True)),
+        ((7, 8, 7), 5, Comparison(differ=True)),
+        ((7, None, 7), 3, Comparison()),
     ],
 )
 async def test_only_a_majority_blames_a_member_and_only_when_all_have_answered(hashes, size, expected):
