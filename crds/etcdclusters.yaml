@@ -1563,6 +1563,21 @@ spec:
                   template:
                     description: A hash of all that a member must restart for.
                     type: string
+                  keptTemplate:
+                    properties:
+                      template:
+                        description: The hash of the Pod template that served before the restore.
+                        type: string
+                      until:
+                        format: date-time
+                        type: string
+                        description: 'Once the swap has ended: when members that are not back get the spec''s template after
+                          all.'
+                    required:
+                    - template
+                    type: object
+                    description: Present while a restore restarts the members with the Pod template that they had, and not
+                      with a newer one.
                   gateImage:
                     description: The image that the gates of new Pods run. It follows the operator's, and restarts no member.
                     type: string

@@ -76,6 +76,7 @@ rules:
 - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
 - {"apiGroups":["etcd.aenix.io"],"resources":["etcdclusters/finalizers"],"verbs":["update"]}
 - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["get","list","watch","create","patch","delete"]}
+- {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list"]}
 - {"apiGroups":["policy"],"resources":["poddisruptionbudgets"],"verbs":["get","list","watch","create","patch","delete"]}
 - {"apiGroups":["policy"],"resources":["poddisruptionbudgets/status"],"verbs":["patch"]}
 - {"apiGroups":[""],"resources":["configmaps","persistentvolumeclaims","services"],"verbs":["get","list","watch","create","patch","delete"]}

@@ -104,6 +104,13 @@ class Expansion(Model):
     """When the larger size was asked for."""
 
 
+class KeptTemplate(Model):
+    template: str
+    """The hash of the Pod template that served before the restore."""
+    until: datetime | None = None
+    """Once the swap has ended: when members that are not back get the spec's template after all."""
+
+
 class Seal(Model):
     id: str
     """Tells this request from any other."""
@@ -249,6 +256,8 @@ class Record(Model):
     """The operator has turned authentication on."""
     template: str = ""
     """A hash of all that a member must restart for."""
+    kept_template: KeptTemplate | None = None
+    """Present while a restore restarts the members with the Pod template that they had, and not with a newer one."""
     gate_image: str = ""
     """The image that the gates of new Pods run. It follows the operator's, and restarts no member."""
     pod_user: int = Field(0, ge=0, le=2**31 - 1)

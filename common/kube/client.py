@@ -22,6 +22,7 @@ _API_VERSIONS = {
     "EtcdCluster": API_VERSION,
     "EtcdBackupSchedule": API_VERSION,  # the aenix operator's
     "StatefulSet": "apps/v1",
+    "ControllerRevision": "apps/v1",
     "Job": "batch/v1",
     "Lease": "coordination.k8s.io/v1",
     "PodDisruptionBudget": "policy/v1",

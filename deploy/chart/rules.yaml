@@ -9,6 +9,7 @@ all:
 cluster:
 - {apiGroups: [etcd.aenix.io], resources: [etcdclusters/finalizers], verbs: [update]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets/status], verbs: [patch]}
 - apiGroups: [""]

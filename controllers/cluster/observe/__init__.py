@@ -24,6 +24,7 @@ from controllers.cluster.observe.kubelet import read_pod, read_pvc
 from controllers.cluster.observe.memory import Memory
 from controllers.cluster.observe.namespace import assigned_ids, user_of_aenix
 from controllers.cluster.observe.nodes import with_nodes
+from controllers.cluster.observe.revisions import kept_stateful_set
 from controllers.cluster.observe.spec import check_source, invalidated, minimal_spec, read_spec
 from controllers.cluster.observe.writes import Writes
 from controllers.cluster.plan.desired import DesiredState
@@ -85,6 +86,7 @@ async def observe(ctx: Context) -> Observation:
         invalid = error
     if invalid:
         desired = invalidated(minimal_spec(cluster, credentials, ctx.settings, observed.now, pods), invalid)
+    members = await kept_stateful_set(ctx, inventory, record) or members
     writes = list_writes(ctx, inventory, observed, members)
     safeguards = list_safeguards(ctx, inventory, observed)
     observed = replace(

@@ -4,12 +4,13 @@ from functools import partial
 
 from common.api.metadata import declared, invalid, never_pruned
 from common.api.model import Json
-from common.api.names import ORDINALS, SERVING, TEMPLATE
+from common.api.names import ORDINALS, SERVING
 from common.api.record import Record
 from common.api.status import Status
 from common.errors import SpecError
 from common.kube.quantity import parse_quantity
 from controllers.cluster.observe.inventory import PVC_KIND, Inventory
+from controllers.cluster.observe.revisions import template_hash
 from controllers.cluster.observe.writes import Outcomes, Writes
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.rollout import volumes
@@ -88,6 +89,8 @@ def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, sta
     _want_side_object(ctx, inventory, writes, "PodDisruptionBudget", disruption_budget)
     if not (stateful_set and _want(ctx, inventory, writes, stateful_set)):
         _keep_stateful_set(ctx, inventory, record, writes)
+    elif record.kept_template and template_hash(stateful_set) == record.kept_template.template:
+        writes.stuck_template = record.kept_template.template
     return writes
 
 
@@ -133,7 +136,7 @@ def _keep_stateful_set(ctx: Context, inventory: Inventory, record: Record, write
     if inventory.has_aenix_stateful_set:  # it would start Pods without a gate
         writes.blockers.append(Blocker("ObjectRefused", "The StatefulSet is still the aenix operator's.", "everything"))
     elif found and "deletionTimestamp" not in found["metadata"]:
-        writes.stuck_template = found["spec"]["template"]["metadata"].get("annotations", {}).get(TEMPLATE, "")
+        writes.stuck_template = template_hash(found)
         if record.epoch and found["spec"]["replicas"] != replicas(record):
             size = {"spec": {"replicas": replicas(record)}}
             writes.want(size, found, partial(ctx.kube.patch, found, size), "scale")

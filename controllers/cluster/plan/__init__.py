@@ -22,7 +22,7 @@ from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.migration import adoption, unmanaged
 from controllers.cluster.plan.rollout import versions, volumes
 from controllers.cluster.plan.state import Blocker, ObservedState
-from controllers.cluster.plan.swap import copies, restore, seal
+from controllers.cluster.plan.swap import copies, restore, seal, template
 
 
 def plan(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -59,7 +59,7 @@ def _next_action(desired: DesiredState, observed: ObservedState) -> Action | Non
         return action
     if desired.invalid and not record.epoch:
         return None
-    if action := copies.detect(desired, observed) or _accept_spec(desired, observed):
+    if action := copies.detect(desired, observed) or template.release(observed) or _accept_spec(desired, observed):
         return action
     if observed.drift:
         return SyncResources("")

@@ -47,6 +47,8 @@ def _secrets_in_use(desired: DesiredState, observed: ObservedState) -> Tls:
         "server": any(pod.serves_tls for pod in pods),
         "client": any(pod.checks_clients for pod in pods),
     }
+    if record.kept_template:  # its Pods may all be gone for a moment
+        needs |= {"server": True, "client": True}
     named = desired.tls.only(*needs.keys() - desired.tls.lacking)
     return named | record.tls.only(*filter(needs.get, desired.tls.lacking))
 

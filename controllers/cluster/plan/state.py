@@ -87,7 +87,7 @@ class ObservedState:
     """What is wrong with a copy of the record."""
     blockers: tuple[Blocker, ...] = ()
     stuck_template: str = ""
-    """While the StatefulSet cannot be updated: the template that it has."""
+    """While the StatefulSet cannot be updated, or a restore keeps it back: the template that it has."""
     created: datetime = _LONG_AGO
     """When this EtcdCluster was made, which may be long after its volumes."""
     watched_since: datetime = _LONG_AGO

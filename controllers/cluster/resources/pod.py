@@ -1,6 +1,7 @@
 """The members' Pod template."""
 
 import math
+from copy import deepcopy
 
 from common.api.cluster import Cluster
 from common.api.model import Json
@@ -76,6 +77,17 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     metadata["annotations"] |= {TEMPLATE: record.template, GATE_IMAGE: record.gate_image, MADE_FOR: cluster.name}
     metadata["annotations"] |= trust_annotation(credentials)
     return {"metadata": outside_mesh(metadata) if record.outside_mesh else metadata, "spec": spec}
+
+
+def with_gate_image(template: Json, image: str) -> Json:
+    """An earlier template, whose gate runs this image unless the spec gave it another."""
+    metadata = deepcopy(template["metadata"])
+    spec = deepcopy(template["spec"])
+    for container in spec.get("initContainers", []):
+        if container["name"] == "gate" and container["image"] == metadata["annotations"].get(GATE_IMAGE):
+            container["image"] = image
+    metadata["annotations"][GATE_IMAGE] = image
+    return {"metadata": metadata, "spec": spec}
 
 
 def _in_order(init_containers: list[Json], template: Json) -> list[Json]:

@@ -7,7 +7,7 @@ from common.api.record import Record
 from common.digest import digest
 from common.kube.credentials import Credentials
 from common.kube.merge import strategic_merge
-from controllers.cluster.resources.pod import pod_template
+from controllers.cluster.resources.pod import pod_template, with_gate_image
 
 LINEAGE = f"{GROUP}/lineage"
 CLAIM_TEMPLATE = f"{GROUP}/claim-template"
@@ -16,8 +16,19 @@ CLAIM_TEMPLATE = f"{GROUP}/claim-template"
 
 def stateful_set(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
     pvcs = [_claim_template(cluster, record)] if cluster.spec.is_persistent else []
+    return _stateful_set(cluster, record, pod_template(cluster, record, credentials), pvcs, digest(pvcs))
+
+
+def with_template(cluster: Cluster, record: Record, found: Json, template: Json) -> Json:
+    """The StatefulSet that was `found`, with one of its earlier Pod templates. This needs no valid spec."""
+    pvcs = found["spec"].get("volumeClaimTemplates", [])
+    pvcs_hash = found["metadata"].get("annotations", {}).get(CLAIM_TEMPLATE, "")
+    return _stateful_set(cluster, record, with_gate_image(template, record.gate_image), pvcs, pvcs_hash)
+
+
+def _stateful_set(cluster: Cluster, record: Record, template: Json, pvcs: list[Json], pvcs_hash: str) -> Json:
     metadata = cluster.child_metadata(cluster.name)
-    metadata["annotations"][CLAIM_TEMPLATE] = digest(pvcs)
+    metadata["annotations"][CLAIM_TEMPLATE] = pvcs_hash
     metadata["ownerReferences"][0]["blockOwnerDeletion"] = True  # a foreground deletion waits for the Pods
     spec = {
         "replicas": replicas(record),
@@ -26,7 +37,7 @@ def stateful_set(cluster: Cluster, record: Record, credentials: Credentials) -> 
         "podManagementPolicy": "Parallel",
         "updateStrategy": {"type": "OnDelete"},
         "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
-        "template": pod_template(cluster, record, credentials),
+        "template": template,
         "volumeClaimTemplates": pvcs,
     }
     return {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec}

@@ -22,7 +22,7 @@ from controllers.cluster.plan.predicates import (
     voters_losing_pvc,
 )
 from controllers.cluster.plan.state import ObservedState
-from controllers.cluster.plan.swap import staging
+from controllers.cluster.plan.swap import staging, template
 
 _SCHEDULING = timedelta(minutes=1)
 WOULD_SPLIT = (
@@ -168,7 +168,7 @@ def cancel(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 def _is_blocked(observed: ObservedState) -> bool:
     """Whether the restore must wait for an object that the API server refuses. Synchronized names that object."""
-    stale = observed.stuck_template not in ("", observed.record.template)
+    stale = observed.stuck_template not in ("", observed.record.template) and not observed.record.kept_template
     return stale or any(blocker.stops for blocker in observed.blockers)
 
 
@@ -185,7 +185,8 @@ def _cannot_start(observed: ObservedState, member: Member, needed: bool) -> bool
         return False
     # Every member would restart on this template, and those that serve now would not come back.
     old_template_works = any(voter.healthy and outdated(observed, voter) for voter in observed.voters)
-    breaks_others = pod.reason and not pod.was_ready and old_template_works and not member.is_pinned
+    fails = pod.reason and not pod.was_ready and not member.is_pinned
+    breaks_others = fails and old_template_works and not template.to_keep(observed)
     no_node = needed and pod.stage == "unscheduled" and observed.now > pod.created + _SCHEDULING
     return bool(breaks_others or no_node or observed.has_foreign_data(member))
 
@@ -249,6 +250,7 @@ def begin_swap(
     size = max([record.size, *(ordinal + 1 for ordinal in initial_members)])
     reason = "Founding" if source == "empty" else "Restoring"
     phase = Phase.RESTORING if record.epoch else Phase.BOOTSTRAPPING
+    changes["kept_template"] = template.to_keep(observed)
     return save(record, why, reason, phase=phase, swap=swap, restore=restore, size=size, **changes)
 
 

@@ -25,7 +25,7 @@ from controllers.cluster.plan.predicates import (
     wait_for,
 )
 from controllers.cluster.plan.state import ObservedState
-from controllers.cluster.plan.swap import seal, survivor
+from controllers.cluster.plan.swap import seal, survivor, template
 from controllers.cluster.plan.swap.restore import begin_swap, fail_restore
 
 _SCHEDULING = timedelta(minutes=2)
@@ -72,7 +72,8 @@ class Stages:
     def advance(self) -> Action | None:
         """Each stage has nothing to do once it is complete."""
         return (
-            self._stop_members()
+            template.wait_until_kept(self.observed)
+            or self._stop_members()
             or self._permit_early()
             or self._wait_until_stopped()
             or self._delete_unused_pvcs()

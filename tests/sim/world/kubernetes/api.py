@@ -15,7 +15,7 @@ PVC = "PersistentVolumeClaim"
 BUDGET = "PodDisruptionBudget"
 KINDS = (
     *("EtcdCluster", "StatefulSet", "Job", "Pod", PVC, "PersistentVolume", "StorageClass", BUDGET),
-    *("Service", "ConfigMap", "Secret", "Lease", "Event", "Node", "Namespace"),
+    *("Service", "ConfigMap", "Secret", "Lease", "Event", "Node", "Namespace", "ControllerRevision"),
 )
 _BY_PLURAL = {plural(kind): kind for kind in KINDS}
 _GRACE = "deletionGracePeriodSeconds"

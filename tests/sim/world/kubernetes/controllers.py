@@ -62,6 +62,7 @@ class Controllers:
     def _run_stateful_set(self, members):
         spec = members["spec"]
         namespace = members["metadata"]["namespace"]
+        self._keep_revision(members)
         pods = {name_of(pod): pod for pod in self._api.list("Pod", namespace, spec["selector"]["matchLabels"])}
         for name, pod in pods.items():
             if not pod["metadata"].get("ownerReferences"):
@@ -71,6 +72,17 @@ class Controllers:
         for ordinal in range(spec["replicas"]):
             if f"{name_of(members)}-{ordinal}" not in pods:
                 self._create_member(members, f"{name_of(members)}-{ordinal}")
+
+    def _keep_revision(self, members):
+        template = members["spec"]["template"]
+        namespace = members["metadata"]["namespace"]
+        data = {"spec": {"template": template}}
+        revisions = self._api.list("ControllerRevision", namespace, members["spec"]["selector"]["matchLabels"])
+        if all(revision["data"] != data for revision in revisions):
+            number = len(revisions) + 1
+            metadata = {"name": f"{name_of(members)}-{number}", "namespace": namespace}
+            metadata["labels"] = template["metadata"]["labels"]
+            self._api.create({"kind": "ControllerRevision", "metadata": metadata, "data": data, "revision": number})
 
     def _create_member(self, members, name):
         spec = members["spec"]

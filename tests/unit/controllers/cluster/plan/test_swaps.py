@@ -104,15 +104,6 @@ def test_restored_data_that_is_lost_before_it_serves_does_not_block_the_next_res
     assert (world.record.restore.request, world.record.restore.phase) == ("latest#2", "Succeeded")
 
 
-def test_a_restore_stops_nobody_when_they_would_come_back_on_a_broken_template():
-    world = running()
-    ask(world, config=BROKEN)
-    passes(world)
-    ask(world, requests={"restore": "latest"})
-    assert "Nothing was stopped" in reaches(world, "RestoreFailed").why
-    assert world.has_quorum
-
-
 def test_taking_the_annotation_away_cancels_a_restore_that_is_being_prepared():
     world = running()
     ask(world, requests={"restore": "latest"})
