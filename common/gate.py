@@ -20,6 +20,9 @@ NUDGE = f"{GROUP}/nudge"
 
 EPOCH = re.compile(r"([0-9]{1,9}(-[0-9a-z]{1,32})?)?")
 
+NO_ROOM = 28
+"""The exit code of a container that builds data ahead, if the gate could not build it on that volume either."""
+
 CONFIG_PATH = "/etc/etcd-operator/state"
 PERMIT_PATH = "/etc/etcd-operator/pod"
 SEED_PATH = "/etc/etcd-operator/seed"

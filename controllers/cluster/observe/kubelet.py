@@ -6,7 +6,7 @@ from typing import Literal
 from common.api.model import Json
 from common.api.names import STAGE, TEMPLATE
 from common.api.record import PeerTls
-from common.gate import PEERS, PERMIT, Permit
+from common.gate import NO_ROOM, PEERS, PERMIT, Permit
 from common.kube.pods import container_status, etcd_container, etcd_flags, lacks_gate, quota_of, serves_v2
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.member import PVC, Exit, Pod
@@ -80,9 +80,11 @@ def read_pod(pod: Json, now: datetime) -> Pod:
 
 def _staging(pod: Json) -> dict[str, str]:
     names = (container["name"] for container in pod["spec"].get("ephemeralContainers", []))
-    return {
-        name.removeprefix(STAGE): next(iter(container_status(pod, name).get("state", {})), "waiting") for name in names
-    }
+    return {name.removeprefix(STAGE): _staging_state(container_status(pod, name).get("state", {})) for name in names}
+
+
+def _staging_state(state: Json) -> str:
+    return "no room" if state.get("terminated", {}).get("exitCode") == NO_ROOM else next(iter(state), "waiting")
 
 
 def _runs(container: Json) -> bool:

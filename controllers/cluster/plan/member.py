@@ -81,7 +81,7 @@ class Pod:
     shields_etcd: bool = True
     """Another container in it could not get etcd killed for lack of memory."""
     staging: Mapping[str, str] = field(default_factory=dict)
-    """By epoch, the state of the container that builds its data ahead."""
+    """By epoch, the state of the container that builds its data ahead: waiting, running, terminated or `no room`."""
 
     @property
     def past_gate(self) -> bool:

@@ -137,15 +137,25 @@ def is_absent(desired: DesiredState, observed: ObservedState, member: Member) ->
     return bool(member.node_is_down and not pod.past_gate and (new_empty_dir or not record.epoch))
 
 
+def lacks_room(observed: ObservedState, member: Member) -> bool:
+    """Its volume is known to be too full for a restore's data."""
+    staging = observed.record.restore and observed.record.restore.staging
+    is_measured = staging and member.pod and member.pod.staging.get(staging.epoch) == "no room"
+    return bool(member.pvc and (member.out_of_space or is_measured))
+
+
 def initial_ordinals(desired: DesiredState, observed: ObservedState) -> list[int]:
-    """Who builds the data of a new epoch. A majority is enough, and the absent join later."""
+    """Who builds the data of a new epoch. A majority is enough, and the others join later on new volumes."""
     wanted = range(desired.replicas or len(observed.record.voters) or 1)
     absent = {member.ordinal for member in observed.members if is_absent(desired, observed, member)}
     present = [ordinal for ordinal in wanted if ordinal not in absent]
     old = observed.record.voters
     # If their Pods were deleted by force too soon, the absent could still run. They must not be a quorum.
     enough = len(present) >= quorum(len(wanted)) and len(absent.intersection(old)) < quorum(len(old))
-    return present if enough else list(wanted)
+    if not enough:
+        return list(wanted)
+    with_room = [ordinal for ordinal in present if not lacks_room(observed, observed.member(ordinal))]
+    return with_room if len(with_room) >= quorum(len(wanted)) else present
 
 
 def can_spare(observed: ObservedState, member: Member) -> bool:

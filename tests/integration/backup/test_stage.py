@@ -13,7 +13,7 @@ from agent.volume import Volume, read_marker
 from backup.restore.plan import FILE
 from backup.restore.seed import build
 from backup.store.s3.downloads import DOWNLOADS
-from common.gate import DataDirMarker, GateConfig, Permit
+from common.gate import NO_ROOM, DataDirMarker, GateConfig, Permit
 from tests.support.backups import back_up, plan
 from tests.support.waiting import eventually
 
@@ -67,6 +67,12 @@ def test_the_gate_drops_what_was_built_for_another_permit(volume, location, tmp_
 
 def test_it_gives_up_before_the_volume_of_the_serving_etcd_is_full(volume):
     assert "too little room" in stage(volume, free=2**29) and not list(volume.work.glob("*"))
+
+
+def test_its_exit_code_says_when_the_gate_would_have_no_room_either(volume):
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        stage(volume, free=2**20)
+    assert failure.value.returncode == NO_ROOM
 
 
 def test_it_leaves_nothing_behind_when_the_backup_is_gone(volume, location):

@@ -15,7 +15,8 @@ from backup.restore.keys.run import JobPorts, restore_keys
 from backup.restore.plan import RestorePlan, VerifyResult
 from backup.restore.scratch import ScratchError
 from common.errors import OperatorError, PermanentError
-from common.gate import DataDirMarker
+from common.etcd import wal
+from common.gate import NO_ROOM, DataDirMarker
 from tests.sim.world.etcd import files
 from tests.sim.world.etcd.channels import Dialer
 from tests.sim.world.etcd.state import Data, State
@@ -113,20 +114,22 @@ def _restore(pod, source, checksum, permit, directory):
 
 
 async def stage(pod, permit):
-    """Builds the data ahead. False if that is left to the gate."""
+    """Builds the data ahead. Returns the exit code."""
     pod.disk.tidy(settled=False)
     await pod.pause(0.5, 3)
     pod.mount_secret("gate-seed")
     plan = seed.mounted_plan(pod.secrets, permit.restore_id)
     if not plan:
-        return False
+        return 1
+    if pod.disk.free < 2 * plan.size + wal.FILE_SIZE:
+        return NO_ROOM
     try:
         state, checksum = built(pod.world, plan)
         _restore(pod, state, checksum, permit, pod.disk.ahead(permit))
     except (OperatorError, OSError):
-        return False
+        return 1
     pod.disk.note_built_ahead(replace(permit, checksum=checksum))
-    return True
+    return 0
 
 
 async def run_job(pod):

@@ -6,6 +6,7 @@ Only progress that no earlier pass has seen extends the deadline. So retries and
 from datetime import timedelta
 
 from common.api.record import MEMBER_OPTION, Swap
+from common.etcd.members import quorum
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import Member
@@ -73,6 +74,8 @@ def _timeout(observed: ObservedState, swap: Swap, members: list[Member]) -> time
     pending = [m.pod for m in initial_members if m.pod and m.pod.stage == "pending"]
     if any(pod.is_refused for pod in pending):
         return _CHECK_INTERVAL
+    if _still_serves(observed) and any(member.gate and member.gate.building for member in initial_members):
+        return _BUILD_TIMEOUT
     if swap.served and any(pod.past_gate or pod.terminating or pod.stage == "unscheduled" for pod in pods):
         return _STOP_TIMEOUT
     gates = [member.gate for member in initial_members]
@@ -80,8 +83,13 @@ def _timeout(observed: ObservedState, swap: Swap, members: list[Member]) -> time
     return _BUILD_TIMEOUT if working and any(gate and gate.building for gate in gates) else _START_TIMEOUT
 
 
+def _still_serves(observed: ObservedState) -> bool:
+    """Members that have been told to stop still answer for a moment."""
+    return sum(voter.healthy for voter in observed.voters) >= quorum(len(observed.voters))
+
+
 def _give_up(desired: DesiredState, observed: ObservedState, why: str) -> Action | None:
-    if observed.quorum:
+    if _still_serves(observed):
         outcome = "The old data still serves."
     elif desired.persistent:
         outcome = "The old data starts again."

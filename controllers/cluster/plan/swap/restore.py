@@ -16,6 +16,7 @@ from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import (
     discard_command,
     initial_ordinals,
+    lacks_room,
     names,
     outdated,
     restore_command,
@@ -137,6 +138,9 @@ def _member_error(desired: DesiredState, observed: ObservedState) -> str:
     if observed.quorum and (fault := desired.certificate_fault(range(desired.replicas))):
         return f"The members could not start again. {fault}."
     needed = initial_ordinals(desired, observed)
+    full = [member for member in map(observed.member, needed) if lacks_room(observed, member)]
+    if full and observed.quorum:
+        return f"There is no room for the restored data on {names(full)} ({observed.how_to_make_room(full[0])})."
     for member in observed.members[: desired.replicas]:
         if observed.record.epoch and _cannot_start(observed, member, member.ordinal in needed):
             return f"{member.name} could not start on the new data: {observed.problem(member).message}."
@@ -185,7 +189,7 @@ def _cannot_start(observed: ObservedState, member: Member, needed: bool) -> bool
         return False
     # Every member would restart on this template, and those that serve now would not come back.
     old_template_works = any(voter.healthy and outdated(observed, voter) for voter in observed.voters)
-    fails = pod.reason and not pod.was_ready and not member.is_pinned
+    fails = pod.reason and not pod.was_ready and not (member.is_pinned or member.out_of_space)
     breaks_others = fails and old_template_works and not template.to_keep(observed)
     no_node = needed and pod.stage == "unscheduled" and observed.now > pod.created + _SCHEDULING
     return bool(breaks_others or no_node or observed.has_foreign_data(member))
@@ -246,7 +250,7 @@ def begin_swap(
     }[source]
     absent = names(member for member in observed.members[: desired.replicas] if member.ordinal not in initial_members)
     if absent and source != "survivor":
-        why += f" There is no working node for {absent}, which will join later."
+        why += f" There is no working node or no room for {absent}, which will join later."
     size = max([record.size, *(ordinal + 1 for ordinal in initial_members)])
     reason = "Founding" if source == "empty" else "Restoring"
     phase = Phase.RESTORING if record.epoch else Phase.BOOTSTRAPPING

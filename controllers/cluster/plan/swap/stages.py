@@ -79,7 +79,7 @@ class Stages:
             or self._delete_unused_pvcs()
             or self._wait_for_gates()
             or self._choose_survivor()
-            or self._build()
+            or self._build(self.initial_members)
             or self._begin_epoch()
         )
 
@@ -111,7 +111,14 @@ class Stages:
     def _wait_for_unhealthy(self) -> Action | None:
         unhealthy = (member for member in self.observed.members if not (member.healthy or member in self.passed_over))
         late = (m for m in unhealthy if (m.pod and m.pod.terminating) or (m in self.initial_members and not m.gate))
-        return wait_for(self.observed, late)
+        return wait_for(self.observed, late) or self._build_while_others_serve()
+
+    def _build_while_others_serve(self) -> Action | None:
+        """If what is wrong with a member keeps it from building its data, the restore fails without an outage."""
+        waiting = [member for member in self.initial_members if member.gate]
+        if not (waiting and self.observed.quorum) or self.record.seal:
+            return None
+        return self._wake_gates(waiting) or self._wait_for_own_data(waiting) or self._build(waiting)
 
     def _permit_early(self) -> Action | None:
         """Building changes nothing, so a gate need not wait for the other members."""
@@ -143,14 +150,19 @@ class Stages:
         return None
 
     def _wait_for_gates(self) -> Action | None:
-        observed = self.observed
         needed = list(filter(self._gate_is_needed, self.observed.members))
-        behind = [member.ordinal for member in needed if member.gate and not observed.gate_is_current(member)]
         return (
-            wait_for(observed, filter(observed.has_foreign_data, self.initial_members), "ForeignVolume")
-            or (SetPermits("", dict.fromkeys(behind)) if behind else None)
-            or wait_for(observed, (member for member in needed if not member.gate))
+            self._wait_for_own_data(self.initial_members)
+            or self._wake_gates(needed)
+            or wait_for(self.observed, (member for member in needed if not member.gate))
         )
+
+    def _wait_for_own_data(self, members: list[Member]) -> Wait | None:
+        return wait_for(self.observed, filter(self.observed.has_foreign_data, members), "ForeignVolume")
+
+    def _wake_gates(self, members: list[Member]) -> SetPermits | None:
+        behind = [member.ordinal for member in members if member.gate and not self.observed.gate_is_current(member)]
+        return SetPermits("", dict.fromkeys(behind)) if behind else None
 
     def _gate_is_needed(self, member: Member) -> bool:
         """A Pod that no node takes is not running. But it gets a moment while it may be the best survivor."""
@@ -166,15 +178,15 @@ class Stages:
         chosen = any(member.gate and not member.gate.damaged for member in self.initial_members)
         return survivor.choose(self.desired, self.observed) if self.swap.source == "survivor" and not chosen else None
 
-    def _build(self) -> Action | None:
-        gates = [(member, member.gate) for member in self.initial_members if member.gate]
+    def _build(self, members: list[Member]) -> Action | None:
+        gates = [(member, member.gate) for member in members if member.gate]
         if not (unfinished := [(member, gate) for member, gate in gates if gate.staged != self.swap.epoch]):
             return None
         for member, gate in gates:
             if gate.error:
                 return Wait(f"{member.name} cannot build its data: {gate.error}.", "BuildFailed")
         idle = [member for member, gate in unfinished if not gate.building]
-        return self._permit(idle) or Wait(f"Waiting for {names(self.initial_members)} to build the new data.")
+        return self._permit(idle) or Wait(f"Waiting for {names(members)} to build the new data.")
 
     def _permit(self, members: list[Member]) -> SetPermits | None:
         permit = permit_for(self.desired, self.observed, self.swap)

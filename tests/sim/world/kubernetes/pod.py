@@ -230,8 +230,8 @@ class MemberPod(Pod):
                 self.world.loop.spawn(self, self._stage(container))
 
     async def _stage(self, container):
-        built = await agent.stage(self, Permit.decode(container["command"][-1]))
-        self.report_exit(container["name"], 0 if built else 1)
+        exit_code = await agent.stage(self, Permit.decode(container["command"][-1]))
+        self.report_exit(container["name"], exit_code)
 
     def _refresh(self):
         """Brings the gate its configuration, its permit and its plan. False if the ConfigMap is missing."""
