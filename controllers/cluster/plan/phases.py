@@ -73,6 +73,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
     return (
         record_updates.set_auth(desired, observed)
         or healing.heal_membership(desired, observed)
+        or sizing.grow_beside_restore(desired, observed)
         or staging.begin(desired, observed)
         or restore.wait_for_preparation(desired, observed)
         or adoption.end(observed)

@@ -21,10 +21,23 @@ from controllers.cluster.plan.state import ObservedState
 
 
 def resize(desired: DesiredState, observed: ObservedState) -> Action | None:
+    return _grow(desired, observed) or _shrink(desired, observed)
+
+
+def grow_beside_restore(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """A restore may wait for long, and a member that healing has removed must not stay missing meanwhile."""
+    action = _grow(desired, observed) if observed.record.has_open_restore else None
+    return None if isinstance(action, Wait) else action
+
+
+def _grow(desired: DesiredState, observed: ObservedState) -> Action | None:
     if learner := next((member for member in observed.members if member.peer and member.peer.learner), None):
         return _promote(observed, learner)
-    if joiner := next_to_join(desired, observed):
-        return _add(desired, observed, joiner)
+    joiner = next_to_join(desired, observed)
+    return _add(desired, observed, joiner) if joiner else None
+
+
+def _shrink(desired: DesiredState, observed: ObservedState) -> Action | None:
     if any(serves_but_unready(voter) and outdated(observed, voter) for voter in observed.voters):
         return None  # roll out first, or the Service might lose its last member
     if extra := [voter for voter in observed.voters if voter.ordinal not in desired_ordinals(desired, observed)]:

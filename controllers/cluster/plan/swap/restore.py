@@ -196,7 +196,7 @@ def _cannot_start(observed: ObservedState, member: Member, needed: bool) -> bool
 
 
 def wait_for_preparation(desired: DesiredState, observed: ObservedState) -> Wait | None:
-    """Rollouts and scaling wait for a restore."""
+    """Rollouts and scaling down wait for a restore."""
     restore = observed.record.restore
     if not (restore and restore.phase == "Preparing"):
         return None
