@@ -21,7 +21,7 @@ from controllers.cluster.plan.desired import DesiredState, default_quota
 from controllers.cluster.plan.member import ExternalMember, Problem
 from controllers.cluster.plan.membership import healing, sizing
 from controllers.cluster.plan.migration.source import external_outage, join_outage
-from controllers.cluster.plan.predicates import next_to_join, remove, wait_for, wait_until_in_service
+from controllers.cluster.plan.predicates import can_spare, next_to_join, remove, wait_for, wait_until_in_service
 from controllers.cluster.plan.requests import open_request
 from controllers.cluster.plan.rollout import restarts, versions
 from controllers.cluster.plan.state import ObservedState
@@ -111,8 +111,12 @@ def _join(desired: DesiredState, observed: ObservedState) -> Action | None:
         return action
     if not desired.replicas:
         return wait_for(observed, (m for m in observed.members if m.pod)) or _WITHDRAWN
+    # A cutover has no way back, and the source gets no further member beside one that serves no client.
+    if wait := wait_until_in_service(observed):
+        may_restart = all(can_spare(observed, voter) for voter in observed.voters if voter.healthy)
+        return (_roll_out(desired, observed) if may_restart else None) or wait
     if next_to_join(desired, observed) or not all(map(observed.awaits_cutover, learners)):
-        return _blocked(desired, observed) or sizing.resize(desired, observed)
+        return _blocked(desired, observed) or _wait_for_pods(desired, observed) or sizing.resize(desired, observed)
     if (request := open_request(desired, record, "cutover")) and record.join:
         changes = {"join": record.join.model_copy(update={"cutover": True})}
         why = "A cutover was requested."
@@ -120,7 +124,22 @@ def _join(desired: DesiredState, observed: ObservedState) -> Action | None:
     why = f"Both Services serve the same data. Move the clients, then run: {desired.annotate} {GROUP}/cutover=yes"
     if found := list(_obstacles(desired, observed)):
         return Wait(f"{why} (meanwhile no member is changed, because {'; '.join(found)})", AWAITING_CUTOVER)
-    return versions.prepare(desired, observed) or restarts.roll(desired, observed) or Wait(why, AWAITING_CUTOVER)
+    return _roll_out(desired, observed) or Wait(why, AWAITING_CUTOVER)
+
+
+def _roll_out(desired: DesiredState, observed: ObservedState) -> Action | None:
+    return versions.prepare(desired, observed) or restarts.roll(desired, observed)
+
+
+def _wait_for_pods(desired: DesiredState, observed: ObservedState) -> Wait | None:
+    """Before the first member changes the source, the Pods of all show that they get a node, a volume and a gate."""
+    joiners = observed.members[: desired.replicas]
+    if any(member.peer for member in observed.members):
+        return None
+    if fault := desired.certificate_fault(range(desired.replicas)):
+        return Wait(f"No member joins. {fault}.", "BadCertificate")
+    foreign = wait_for(observed, filter(observed.has_foreign_data, joiners), "ForeignVolume")
+    return foreign or wait_for(observed, (m for m in joiners if not (m.gate or m.ordinal in observed.record.kept)))
 
 
 def _leave_the_source_in_charge(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -148,8 +167,10 @@ def _cut_over(desired: DesiredState, observed: ObservedState) -> Action | None:
     down = [member for member in left if not member.healthy]
     if down and sum(is_healthy) >= quorum(len(is_healthy) - down[0].is_voter):
         return _remove(down[0])
-    if action := sizing.resize(desired, observed) or wait_until_in_service(observed):
+    if action := sizing.resize(desired, observed):
         return action
+    if wait := wait_until_in_service(observed):
+        return (None if down else _roll_out(desired, observed)) or wait
     if down or not observed.voters:
         return Wait("Waiting for more members to be healthy, so that the quorum can do without the source's.")
     if not any(voter.is_leader for voter in observed.voters):
