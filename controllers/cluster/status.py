@@ -187,8 +187,7 @@ def _unserved_despite_a_quorum(observed: ObservedState) -> ConditionUpdate:
         why = "etcd has raised a CORRUPT alarm, so it refuses writes and no member is ready."
         return ConditionUpdate("Ready", False, CORRUPT, why, warning=True)
     if observed.fenced:
-        reason = "Restoring" if observed.record.is_restoring else "Sealing"
-        return ConditionUpdate("Ready", False, reason, "Writes are stopped, so that the last one can be archived.")
+        return ConditionUpdate("Ready", False, "Sealing", "Writes are stopped, so that the last one can be archived.")
     causes = "; ".join(f"{v.name}: {v.pod.unready_cause}" for v in observed.voters if v.healthy and v.pod)
     why = f"etcd has a quorum, but no Pod is ready, so the Service leads nowhere. {causes}."
     return ConditionUpdate("Ready", False, NO_ENDPOINTS, why, warning=True)
