@@ -1,0 +1,125 @@
+"""Each remedy works on the sick cluster that needs it."""
+
+import pytest
+
+from common.etcd.members import Alarm
+from tests.sim import sources
+from tests.sim.changes import CLOSED_WINDOW, FAILING_SIDECAR
+from tests.sim.faults import FOR_GOOD
+from tests.sim.simulation import simulation
+from tests.sim.user import S3
+from tests.sim.world.etcd.server import UNKNOWN_FLAG
+
+BACKUP = {"s3": S3, "continuous": {}}
+
+
+@pytest.fixture
+def sim():
+    with simulation() as simulated:
+        yield simulated
+
+
+def running(sim, **spec):
+    sim.user.apply(**spec)
+    sim.settle().until(lambda: sim.client.is_served)
+
+
+def restore_has(sim, *phases):
+    return lambda: sim.user.status.restore and sim.user.status.restore.phase in phases
+
+
+def voters(sim):
+    return {member.id for member in sim.user.status.members if member.status == "Ready"}
+
+
+def test_rewriting_a_few_large_values_does_not_fill_small_volumes(sim):
+    running(sim, storage={"size": "1Gi"})
+    for _ in range(5):
+        sim.faults.rewrite_large_values()
+        sim.run(2)
+        assert sim.client.is_served
+
+
+def test_full_volumes_grow_without_a_quorum(sim):
+    running(sim, storage={"size": "1Gi"})
+    for ordinal in range(3):
+        sim.faults.fill_volume(sim.faults.pod(ordinal), FOR_GOOD)
+    sim.until(lambda: "spec.storage.size" in sim.user.condition("Ready").message)
+    sim.user.edit(storage={"size": "4Gi"})
+    sim.until(lambda: sim.client.is_served, within=90)
+
+
+def test_a_full_database_is_rescued_while_a_member_is_down(sim):
+    running(sim)
+    sim.faults.switch_off(sim.faults.pod(0).node, FOR_GOOD)
+    sim.run(50)
+    sim.faults.exhaust_quota()
+    assert not sim.client.is_served
+    sim.until(lambda: sim.client.is_served, within=60)
+    sim.faults.end()
+    sim.settle()
+
+
+def test_a_larger_quota_reaches_a_full_cluster_while_a_member_is_down(sim):
+    running(sim, options={"quota-backend-bytes": 2**28})
+    sim.world.operator["defrag"].stop()
+    sim.faults.switch_off(sim.faults.pod(0).node, FOR_GOOD)
+    sim.run(50)
+    sim.faults.exhaust_quota()
+    sim.user.edit(options={"quota-backend-bytes": 2**30})
+    sim.until(lambda: [server.quota for server in sim.world.raft.servers] == [2**30] * 2, within=90)
+
+
+def test_a_member_that_an_alarm_names_is_replaced_while_it_is_down(sim):
+    running(sim)
+    before = voters(sim)
+    pod = sim.faults.pod(0)
+    pod.server.data.diverged = True
+    sim.world.raft.raise_alarm(pod.server, Alarm(pod.server.id, "CORRUPT"))
+    sim.faults.switch_off(pod.node, FOR_GOOD)
+    sim.until(lambda: sim.client.is_served, within=120)
+    sim.faults.end()
+    sim.settle()
+    assert len(voters(sim) - before) == 1
+
+
+def test_a_restore_does_not_bring_in_a_mistake_that_waits_for_the_window(sim):
+    running(sim, backup=BACKUP, maintenance=CLOSED_WINDOW)
+    sim.user.edit(options={UNKNOWN_FLAG: 1})
+    sim.reaches("Synchronized", "AwaitingWindow")
+    sim.user.request("restore", "latest")
+    sim.until(restore_has(sim, "Succeeded"), within=60)
+    sim.reaches("Synchronized", "AwaitingWindow")
+    sim.until(lambda: sim.client.is_served)
+
+
+def test_a_restore_passes_over_a_member_whose_volume_is_full(sim):
+    running(sim, backup=BACKUP)
+    sim.faults.fill_volume(sim.faults.pod(1), FOR_GOOD)
+    sim.run(15)
+    sim.user.request("restore", "latest")
+    sim.until(restore_has(sim, "Succeeded", "Failed"), within=120)
+    assert sim.user.status.restore.phase == "Succeeded"
+
+
+def test_a_lost_disk_is_healed_while_a_restore_waits_for_the_store(sim):
+    running(sim, backup=BACKUP)
+    before = voters(sim)
+    sim.faults.stop_store(FOR_GOOD)
+    sim.user.request("restore", "latest")
+    sim.reaches("Synchronized", "PreparingRestore")
+    sim.faults.lose_disk(sim.faults.pod(2))
+    sim.until(lambda: len(voters(sim)) == 3 and voters(sim) != before, within=60)
+    sim.faults.end()
+    sim.until(restore_has(sim, "Succeeded"))
+
+
+def test_a_cutover_with_pods_that_are_not_ready_ends_once_the_spec_is_mended(sim):
+    pods = sources.plain(sim.world, sim.user)
+    sim.run(10)
+    sim.user.apply(bootstrap={"join": pods}, podTemplate=FAILING_SIDECAR)
+    sim.user.request("cutover", "yes")
+    sim.run(40)
+    sim.user.edit(podTemplate=None)
+    sim.settle(within=180)
+    assert sim.user.status.cluster_size == 3
