@@ -64,5 +64,6 @@ nav:
   - limits.md
   - performance.md
 - Testing:
+  - simulation.md
   - sandbox.md
   - chaos.md

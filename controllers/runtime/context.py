@@ -67,12 +67,12 @@ class Context:
     ports: Ports
     clients: Clients
     lease: Lease
-    shared: dict[Any, Any]
+    shared_states: dict[Any, Any]
     """Behind `shared_state`."""
     watched: tuple[str, ...] = ()
     """The kinds of children whose changes a watch tells of."""
     offset: float = 0
-    notes: dict[Any, Any] = field(default_factory=dict)
+    states: dict[Any, Any] = field(default_factory=dict)
     """Behind `state`."""
     reads: dict[str, Any] = field(default_factory=dict)
 
@@ -88,16 +88,16 @@ class Context:
 
     def state(self, kind: Callable[[], T]) -> T:
         """This loop's one instance of that class. It is only for caches and pacing, because it is lost at any time."""
-        if kind not in self.notes:
-            self.notes[kind] = kind()
-        found: T = self.notes[kind]
+        if kind not in self.states:
+            self.states[kind] = kind()
+        found: T = self.states[kind]
         return found
 
     def shared_state(self, kind: Callable[[], T]) -> T:
         """Like `state`, but the same for all clusters and loops of a controller."""
-        if kind not in self.shared:
-            self.shared[kind] = kind()
-        found: T = self.shared[kind]
+        if kind not in self.shared_states:
+            self.shared_states[kind] = kind()
+        found: T = self.shared_states[kind]
         return found
 
     @property

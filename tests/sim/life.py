@@ -35,6 +35,7 @@ _SUDDEN = dict.fromkeys(("exhaust_quota", "rewrite_large_values", "upgrade_opera
 _STORMY = _CHANGES | _OF_A_CONTROLLER | _OF_A_POD | _OF_A_DISK | _OF_A_NODE | _OF_A_KIND | _LASTING | _SUDDEN
 _STANDING = ("switch_off", "cut_off", "stop_store", "fill_volume", "stall_expansions")
 _AILMENTS = ("restore", "lose_disk", "diverge", "exhaust_quota", "rewrite_large_values", "make_a_mistake")
+_AILMENTS += ("hibernate",)
 _SICKLY = dict.fromkeys(_CHANGES, 0.2) | dict.fromkeys(("adopt_or_cut_over", "restart_source", *_AILMENTS), 2)
 _SICKLY["restore"] = 5
 

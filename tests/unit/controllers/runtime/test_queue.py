@@ -34,7 +34,7 @@ async def worker(monkeypatch):
             await context.children(kind)
         passes.put_nowait([call.args[0] for call in kube.list.await_args_list])
         kube.list.reset_mock()
-        return context.notes.get("delay")
+        return context.states.get("delay")
 
     loop = Loop(Owner("toy"), reconcile)
     worker = Worker(loop, Context(Cluster(BODY), loop.owner, Mock(), ports(kube), Mock(), AsyncMock(), {}, KINDS))
@@ -83,7 +83,7 @@ async def test_a_worker_that_is_stopped_just_as_a_call_fails_still_ends(worker):
 
 
 async def test_a_loop_without_work_is_woken_by_the_cluster_alone_and_then_reads_everything(worker):
-    worker.ctx.notes["delay"] = UNTIL_CHANGED
+    worker.ctx.states["delay"] = UNTIL_CHANGED
     worker.wake("Pod")
     await worker.passes.get()
     worker.wake("Pod")
@@ -94,7 +94,7 @@ async def test_a_loop_without_work_is_woken_by_the_cluster_alone_and_then_reads_
 
 @pytest.mark.parametrize(("version", "asks"), [(6, False), (5, False), (4, True)])
 async def test_a_loop_without_work_takes_the_watchs_copy_unless_it_is_older(worker, version, asks):
-    worker.ctx.notes["delay"] = UNTIL_CHANGED
+    worker.ctx.states["delay"] = UNTIL_CHANGED
     worker.wake("Pod")
     await worker.passes.get()
     worker.ctx.kube.get.reset_mock()
