@@ -42,6 +42,6 @@ async def _compact(client: Client, revision: int, timeout: float) -> None:
 
 async def disarm(client: Client) -> None:
     """Clears every member's NOSPACE alarm, also that of a member that has since been removed."""
-    for alarm in (await client.state()).alarms:
+    for alarm in sorted((await client.state()).alarms, key=lambda alarm: alarm.member_id):
         if alarm.kind == "NOSPACE":
             await client.disarm(alarm)

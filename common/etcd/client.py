@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from common.etcd.endpoint import Endpoint, Metadata
 from common.etcd.errors import AuthNotEnabled, LoginRefused
-from common.etcd.members import FENCE, Alarm, MemberState, Peer
+from common.etcd.members import FENCE, FENCE_POST, Alarm, MemberState, Peer
 from common.etcd.messages_pb2 import StatusAdditions
 from common.etcd.versions import Version
 from common.ports import Clock, Dialer, Reply
@@ -73,11 +73,11 @@ class Client:
             db_size=reply.dbSize,
             db_size_in_use=reply.dbSizeInUse,
             learner=reply.isLearner,
-            alarms=alarms - {FENCE},
+            alarms=alarms - {FENCE, FENCE_POST},
             storage_series=added.storage_version.rpartition(".")[0],
             quota=added.db_size_quota,
             downgrading=added.downgrade_info.enabled,
-            fenced=FENCE in alarms,
+            fenced=bool(alarms & {FENCE, FENCE_POST}),
         )
 
     async def peers(self, timeout: float = TIMEOUT) -> tuple[Peer, ...]:
@@ -107,7 +107,9 @@ class Client:
 
     async def fence(self) -> None:
         """Once this has returned, this member has applied the last write that any member will acknowledge."""
-        await self.send(rpc.AlarmRequest(action="ACTIVATE", memberID=FENCE.member_id, alarm=FENCE.kind))
+        if not any(alarm.kind == "CORRUPT" for alarm in (await self.state()).alarms):  # the post would displace that
+            await self._set_alarm("ACTIVATE", FENCE_POST)
+        await self._set_alarm("ACTIVATE", FENCE)
 
     async def disarm(self, alarm: Alarm) -> None:
         """On 3.5 the end of CORRUPT ends NOSPACE too, but only until a member restarts, and then the members diverge.
@@ -115,10 +117,15 @@ class Client:
         So NOSPACE is cleared first. etcd raises it again if it still holds.
         """
         if alarm.kind == "CORRUPT":
-            for other in (await self.state()).alarms:
-                if other.kind == "NOSPACE":
-                    await self.disarm(other)
-        await self.send(rpc.AlarmRequest(action="DEACTIVATE", memberID=alarm.member_id, alarm=alarm.kind))
+            full = [other for other in (await self.state()).alarms if other.kind == "NOSPACE"]
+            for other in sorted(full, key=lambda other: other.member_id):
+                await self._set_alarm("DEACTIVATE", other)
+        if alarm == FENCE:
+            await self._set_alarm("DEACTIVATE", FENCE_POST)
+        await self._set_alarm("DEACTIVATE", alarm)
+
+    async def _set_alarm(self, action: str, alarm: Alarm) -> None:
+        await self.send(rpc.AlarmRequest(action=action, memberID=alarm.member_id, alarm=alarm.kind))
 
 
 class Clients:

@@ -29,6 +29,9 @@ class Alarm:
 
 FENCE = Alarm(0x5EA1, "CORRUPT")
 """Makes every member refuse writes and serve reads, which no other call of etcd does. No member has this ID."""
+FENCE_POST = Alarm(FENCE.member_id, "NOSPACE")
+"""Raised before the fence. etcd 3.5 enforces only the kind of alarm that began last, and none once a kind has ended.
+While this one stands, a database that fills or is rescued neither begins nor ends that kind."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class MemberState:
     """The backend quota in bytes. 3.5 does not report it."""
     downgrading: bool = False
     fenced: bool = False
-    """The operator has stopped the writes with FENCE, which is left out of `alarms`."""
+    """The operator has stopped the writes with FENCE, which like FENCE_POST is left out of `alarms`."""
 
     @property
     def is_leader(self) -> bool:

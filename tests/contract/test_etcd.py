@@ -271,21 +271,32 @@ def test_the_fence_stops_writes_and_blames_nobody(member):
     assert member.refusal(pb.PutRequest(key=b"a")) == CORRUPT
 
 
-def test_on_3_5_the_start_or_end_of_another_alarm_opens_the_fence(member):
+def test_the_fence_holds_when_the_database_fills_or_is_rescued(member):
     put, remove = pb.PutRequest(key=b"a"), pb.DeleteRangeRequest(key=b"a")
     member.run(Client.fence)
     full = raise_alarm(member, "NOSPACE")
     found = [member.refusal(put), member.refusal(remove)]
     member.run(Client.disarm, full)
     found += [member.refusal(put), member.refusal(remove)]
-    assert member.state().fenced
+    assert found == [CORRUPT] * 4
+    member.run(Client.disarm, FENCE)
+    assert (member.refusal(put), member.state().fenced, member.state().alarms) == ("", False, set())
+
+
+def test_on_3_5_the_start_or_end_of_another_alarm_takes_the_place_of_corrupt(member):
+    put, remove = pb.PutRequest(key=b"a"), pb.DeleteRangeRequest(key=b"a")
+    raise_alarm(member, "CORRUPT")
+    full = raise_alarm(member, "NOSPACE")
+    found = [member.refusal(put), member.refusal(remove)]
+    member.run(Client.disarm, full)
+    found += [member.refusal(put), member.refusal(remove)]
     assert found == {"3.5": [NO_SPACE, "", "", ""], "3.6": [CORRUPT] * 4}[member.series]
 
 
-def test_on_3_5_the_end_of_the_fence_lets_writes_past_nospace(member):
+def test_on_3_5_the_end_of_corrupt_lets_writes_past_nospace(member):
     full = raise_alarm(member, "NOSPACE")
-    member.run(Client.fence)
-    member.call(pb.AlarmRequest(action="DEACTIVATE", memberID=FENCE.member_id, alarm=FENCE.kind))
+    corrupt = raise_alarm(member, "CORRUPT")
+    member.call(pb.AlarmRequest(action="DEACTIVATE", memberID=corrupt.member_id, alarm=corrupt.kind))
     assert member.state().alarms == {full}
     assert member.refusal(pb.PutRequest(key=b"a")) == {"3.5": "", "3.6": NO_SPACE}[member.series]
 

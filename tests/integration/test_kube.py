@@ -35,7 +35,7 @@ def test_any_name_is_one_segment_or_refused(name):
 
 
 async def test_a_listing_that_a_tenant_has_inflated_is_refused(kube, namespace, monkeypatch):
-    monkeypatch.setattr(client, "_MAX_ANSWER", 2**20, raising=False)
+    monkeypatch.setattr("common.kube.http._MAX_ANSWER", 2**20)
     for name in ("a", "b"):
         await kube.create(config_map(namespace, name, large="x" * 600_000))
     with pytest.raises(KubeError, match="larger than 1 MiB"):

@@ -32,7 +32,7 @@ from backup.store.s3.bucket import S3Store
 from backup.store.s3.downloads import DOWNLOADS
 from common.api.cluster import Cluster
 from common.api.spec import Retention
-from common.etcd.members import FENCE
+from common.etcd.members import FENCE, FENCE_POST
 from common.system import CLOCK
 from tests.support.backup_loop import BackupLoop
 from tests.support.etcd import etcd_cluster
@@ -171,7 +171,10 @@ class Lives(RuleBasedStateMachine):
         site = self.watch(self.site(index))
         before, seal = site.keys, self.wait(site.loop.seal("hibernation"))
         site.member.restart()
-        site.member.maintenance.Alarm(rpc.AlarmRequest(action="DEACTIVATE", memberID=FENCE.member_id, alarm=FENCE.kind))
+        for alarm in (FENCE_POST, FENCE):
+            site.member.maintenance.Alarm(
+                rpc.AlarmRequest(action="DEACTIVATE", memberID=alarm.member_id, alarm=alarm.kind)
+            )
         assert self.contents(self.plan(self.watch(site), seal.point)) == before
 
     @rule(index=sites)
