@@ -164,7 +164,7 @@ def ready_condition(desired: DesiredState, observed: ObservedState) -> Condition
         return ConditionUpdate("Ready", True, "Quorum", "A quorum serves linearizable reads.")
     if observed.serves:
         return _unserved_despite_a_quorum(observed)
-    if desired.external or record.phase == Phase.JOINING:
+    if (desired.external and not observed.quorum) or record.phase == Phase.JOINING:
         reason, why = external_outage(observed, "spec.external") if desired.external else join_outage(desired, observed)
         is_down = reason in ("NoQuorum", "QuorumLost")
         return ConditionUpdate("Ready", False if is_down else None, reason, why, warning=True)

@@ -1,6 +1,7 @@
 """The ConfigMap: the gates' configuration, and the copy of the record that is written first."""
 
 import json
+from functools import lru_cache
 
 from pydantic import ValidationError
 
@@ -35,8 +36,13 @@ def record_fault(holder: Json | None) -> str:
 def _read(holder: Json | None) -> Record | str | None:
     if not holder or RECORD not in (annotations := holder["metadata"].get("annotations", {})):
         return None
+    return _parse(annotations[RECORD])
+
+
+@lru_cache(maxsize=4)  # a pass reads the same text from the ConfigMap and from each PVC, several times
+def _parse(text: str) -> Record | str:
     try:
-        return Record.model_validate_json(annotations[RECORD])
+        return Record.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))[:100] or 'it'}: {first['msg']}"

@@ -123,3 +123,26 @@ def test_a_cutover_with_pods_that_are_not_ready_ends_once_the_spec_is_mended(sim
     sim.user.edit(podTemplate=None)
     sim.settle(within=180)
     assert sim.user.status.cluster_size == 3
+
+
+def test_status_stops_advising_a_restore_that_has_found_no_backup(sim):
+    running(sim, replicas=1, backup={"s3": S3})
+    sim.faults.lose_disk(sim.faults.pod(0))
+    assert "restore=latest" in sim.reaches("Ready", "QuorumLost")
+    sim.user.request("restore", "latest")
+    sim.until(lambda: "To start empty" in sim.user.condition("Ready").message, within=30)
+
+
+def test_a_join_says_how_to_free_a_full_source(sim):
+    pods = sources.plain(sim.world, sim.user)
+    sim.run(10)
+    sim.faults.exhaust_quota()
+    sim.user.apply(bootstrap={"join": pods})
+    assert "etcdctl alarm disarm" in sim.reaches("Synchronized", "CannotJoin")
+
+
+def test_an_external_etcd_that_serves_is_never_called_down(sim):
+    pods = sources.plain(sim.world, sim.user)
+    sim.run(10)
+    running(sim, external=pods)
+    assert not [line for line in sim.world.trace if "NoQuorum" in line]

@@ -203,7 +203,8 @@ def _obstacles(desired: DesiredState, observed: ObservedState) -> Iterator[str]:
     states = [member.state for member in source if member.state]
     ours = Version.parse(record.version)
     for kind in sorted({alarm.kind for state in states for alarm in state.alarms}):
-        yield f"the source has the alarm {kind}"
+        remedy = "compact and defragment every member" if kind == "NOSPACE" else "replace the member that it names"
+        yield f"the source has the alarm {kind} ({remedy}, and run etcdctl alarm disarm)"
     if len(series := sorted({state.version.series for state in states})) > 1 or not set(series) <= set(SERIES):
         yield f"the source runs etcd {' and '.join(series)}, and must run just one of {', '.join(SERIES)}"
     elif series and {ours.series, (desired.version or ours).series} != {series[0]}:
