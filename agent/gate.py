@@ -36,6 +36,7 @@ class Gate:
         self._tools = tools
         self._failure = _Failure()
         self._position: tuple[int, int] | None = None
+        self._joined: Permit | None = None
 
     def attempt(self, config: GateConfig, permit: Permit | None) -> GateStatus | None:
         """Returns None when the member may start, and otherwise what the gate has found."""
@@ -58,6 +59,7 @@ class Gate:
             may_join = disk == "empty" and permit and (permit.source, permit.epoch) == ("join", config.epoch)
             if permit and may_join and (route_fault := self._route_fault(permit)) is None:
                 volume.start_empty(current)
+                self._joined = permit
                 return None
         foreign = disk == "foreign" or (disk == "data" and marker and marker.is_foreign_to(current))
         if permit and permit.epoch == config.next_epoch and not foreign:
@@ -87,6 +89,13 @@ class Gate:
             adoptable=adoptable,
             series=volume.series() if adoptable else "",
         )
+
+    def finish(self) -> None:
+        """What is left to do once the member may start."""
+        if self._joined and self._joined.client_url:
+            from agent.catch_up import catch_up
+
+            catch_up(self._volume, self._name, self._joined)
 
     def _holds_unmarked_own_data(self) -> bool:
         volume = self._volume
@@ -151,6 +160,8 @@ def main() -> None:
         permit = Path(PERMIT_PATH, "permit").read_text()
         status = gate.attempt(config, Permit.decode(permit) if permit else None)
         if status is None:
+            latest.clear()  # the volume is about to be empty no more
+            gate.finish()
             print(f"etcd may start, in epoch {config.epoch}.", flush=True)
             return
         if latest != [status]:

@@ -79,11 +79,13 @@ class Permit(Message):
     member_id: int = 0
     series: str = ""
     founders: str = ""
-    """The initial members, in the form of --initial-cluster."""
+    """The initial members, in the form of --initial-cluster. For a join, all members, with this one first."""
     revision: int = 0
     restore_id: str = ""
     checksum: str = ""
     """Of the verified backup. Data that was built ahead counts only if it came from the same bytes."""
+    client_url: str = ""
+    """With this and `founders`, the gate of a joining member receives the leader's snapshot before it ends."""
     external_peers: str = ""
     """Members that are not ours, as ID=URL, separated by commas. The gate checks the routes to and from each."""
 

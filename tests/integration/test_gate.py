@@ -320,3 +320,34 @@ def test_after_a_reboot_the_gate_of_a_release_passes_the_current_epoch_and_no_ot
     command = [sys.executable, "-c", AN_OLD_GATE, volume.root, *configs]
     passed = subprocess.run(command, cwd=files_of("c09aafa", "An older gate"), capture_output=True, check=True)
     assert passed.stdout.split() == [b"True", b"False", b"False", b"False"]
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_a_learner_has_the_leaders_snapshot_before_its_own_etcd_starts(gate, volume, tmp_path, series):
+    with etcd_cluster(tmp_path / "source", series) as (source,):
+        source.put(b"key")
+        (tmp_path / "db").write_bytes(
+            b"".join(part.blob for part in source.maintenance.Snapshot(rpc.SnapshotRequest()))
+        )
+    learner = Member(volume.root, volume.data.name, series, free_ports(2))
+    with etcd_cluster(tmp_path / "cluster", series, snapshot=tmp_path / "db") as (leader,):
+        rpc.ClusterStub(leader.channel).MemberAdd(rpc.MemberAddRequest(peerURLs=[learner.peer_url], isLearner=True))
+        members = f"m-0={learner.peer_url},{leader.name}={leader.peer_url}"
+        permit = Permit("1-a", "join", 1, series, members, client_url=f"http://{learner.address}")
+        assert gate.attempt(CURRENT, permit) is None
+        gate.finish()
+        assert b"key" in (volume.data / "member/snap/db").read_bytes() and volume.contents() == "data"
+        learner.start()
+        try:
+            read = rpc.RangeRequest(key=b"key", serializable=True)
+            assert learner.kv.Range(read, timeout=30, wait_for_ready=True).count == 1
+        finally:
+            learner.kill()
+    assert "failed to publish" not in learner.log.read_text()
+
+
+def test_a_learner_that_reaches_no_peer_starts_as_if_the_gate_had_not_tried(gate, volume):
+    members = ",".join(f"m-{n}=http://127.0.0.1:{port}" for n, port in enumerate(free_ports(2)))
+    assert gate.attempt(CURRENT, Permit("1-a", "join", 1, "3.6", members, client_url="http://127.0.0.1:1")) is None
+    gate.finish()
+    assert volume.contents() == "empty"

@@ -110,6 +110,7 @@ def read_spec(
         storage_class=spec.storage_class,
         quota=int(options.get("quota-backend-bytes", 0)),
         signs_tokens=options.get("auth-token", "").startswith("jwt"),
+        restricts_peers=bool(re.search(r"(?i)peer|cipher|tls[-_]m", json.dumps([options, pod]))),
         bootstrap=source,
         origin=_origin(cluster),
     )

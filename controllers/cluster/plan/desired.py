@@ -45,6 +45,8 @@ class DesiredState:
     quota: int = 0
     """From spec.options. It is 0 if they have none."""
     auth: bool = False
+    restricts_peers: bool = True
+    """The spec may have settings for connections between members, besides the certificates."""
     signs_tokens: bool = False
     """Logins give JSON Web Tokens."""
     has_password: bool = True

@@ -1,5 +1,6 @@
 """Growing and shrinking, one member at a time. Whoever is missing joins before anyone leaves."""
 
+from common.etcd.versions import Version
 from common.gate import Permit
 from common.kube.lease import Priority
 from controllers.cluster.plan.actions import Action, AddLearner, PromoteLearner, SetPermits, Wait
@@ -81,7 +82,20 @@ def _add(desired: DesiredState, observed: ObservedState, joiner: Member) -> Acti
     if late:
         return wait_for(observed, late)
     url = observed.record.peer_tls.url(desired.peer_urls[joiner.ordinal])
-    external = [member.peer for member in observed.external_members if member.peer]
-    permit = Permit(observed.record.epoch, "join", external_peers=",".join(f"{p.id:x}={p.url}" for p in external))
+    permit = _permit(desired, observed, joiner, url)
     why = f"Adding {joiner.name} as a learner."
     return AddLearner(why, joiner.ordinal, url, peers_of(observed, joiner), permit, lease=Priority.ROUTINE)
+
+
+def _permit(desired: DesiredState, observed: ObservedState, joiner: Member, url: str) -> Permit:
+    record = observed.record
+    external = [member.peer for member in observed.external_members if member.peer]
+    if external or desired.restricts_peers:  # the gate's own etcd would not keep to their settings
+        return Permit(record.epoch, "join", external_peers=",".join(f"{peer.id:x}={peer.url}" for peer in external))
+    return Permit(
+        record.epoch,
+        "join",
+        series=Version.parse(record.version).series,
+        founders=f"{joiner.name}={url}{peers_of(observed, joiner)}",
+        client_url=joiner.identity.client_url,
+    )
