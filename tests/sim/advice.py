@@ -1,8 +1,9 @@
-"""The user reads status, and does what it says. Where it offers several commands, they take the first."""
+"""The user reads status, and does what it says. Of several commands they take the first that has not failed twice."""
 
 import json
 import re
 import shlex
+from collections import Counter
 
 from aetcd import rpc
 
@@ -23,6 +24,7 @@ class Advice:
         self._user = simulation.user
         self._client = simulation.client
         self._heeded = None
+        self._tried = Counter()
         self._readings = {
             r"spec\.paused is set": lambda _: self._user.edit(paused=None),
             r"Waiting for the maintenance window": lambda _: self._user.edit(maintenance=None),
@@ -56,7 +58,7 @@ class Advice:
         for message in self._messages():
             matches = [found for pattern in self._readings if (found := re.search(pattern, message))]
             if matches:
-                first = min(matches, key=lambda found: found.start())
+                first = min(matches, key=lambda found: (self._tried[_gist(found)] >= 2, found.start()))
                 return lambda: self._follow(first)
         return None
 
@@ -71,6 +73,7 @@ class Advice:
 
     def _follow(self, found):
         self._world.note(f"the user follows the advice: {found[0]}")
+        self._tried[_gist(found)] += 1
         self._heeded = self._user.status.restore
         self._readings[found.re.pattern](found)
 
@@ -137,3 +140,7 @@ class Advice:
 
     def _wake(self, _):
         self._user.edit(replicas=3)
+
+
+def _gist(found):
+    return found[0].partition("#")[0]

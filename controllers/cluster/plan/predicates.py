@@ -16,6 +16,7 @@ from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import PVC, Member
 from controllers.cluster.plan.state import ObservedState
 
+START_OVER = "To start empty, delete the EtcdCluster and its PVCs."
 _ABSENT_IF_UNSCHEDULED_FOR = timedelta(seconds=20)
 ONLINE_GROWTH = timedelta(minutes=3)
 

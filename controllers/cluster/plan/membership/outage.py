@@ -7,11 +7,9 @@ from common.gate import epoch_number
 from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import restore_command
+from controllers.cluster.plan.predicates import START_OVER, restore_command
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap import restore
-
-_START_OVER = "To start empty, delete the EtcdCluster and its PVCs."
 
 
 def start_over(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -79,12 +77,12 @@ def _advice(desired: DesiredState, observed: ObservedState) -> str:
     answer = observed.prepared
     if not observed.survivors and answer and answer.missing and answer.epoch == observed.record.epoch:
         why = "The last restore found no backup, so check spec.backup.s3. If that is right, nothing is left."
-        return f"{why} {_START_OVER}"
+        return f"{why} {START_OVER}"
     if point := _recovery_point(desired, observed):
         return f"To recover, which can lose the latest writes: {restore_command(desired, observed.record, point)}"
     if observed.survivors:
         return f"{observed.survivors[0].name} may hold the last copy. Keep its Pod, and set spec.backup."
-    return f"Nothing is left to restore from. {_START_OVER}"
+    return f"Nothing is left to restore from. {START_OVER}"
 
 
 def _recovery_point(desired: DesiredState, observed: ObservedState) -> str:

@@ -4,7 +4,7 @@ from common.api.record import MEMBER_OPTION
 from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, Wait
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import names, restore_command
+from controllers.cluster.plan.predicates import START_OVER, names, restore_command
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap.restore import begin_swap, fail_restore
 
@@ -22,7 +22,7 @@ def choose(desired: DesiredState, observed: ObservedState) -> Action | None:
     if not choices and restore.member:
         return fail_restore(record, f"{restore.member} has no usable data, or its gate does not answer.")
     if not choices:
-        return fail_restore(record, "No member has usable data. Restore a backup instead.")
+        return fail_restore(record, _without_a_survivor(observed))
     best = observed.member(max(choices, key=logs.__getitem__))
     kept = deletions.kept_by_survivor(observed, best)
     ahead = [m for m in kept if not m.gate and record.positions.get(m.name, 0) > logs[best.ordinal][1]]
@@ -35,3 +35,11 @@ def choose(desired: DesiredState, observed: ObservedState) -> Action | None:
     restore = restore.model_copy(update={"caveat": caveat})
     ordinals = sorted({*record.kept, *(member.ordinal for member in kept)})
     return begin_swap(desired, observed, "survivor", restore, [best.ordinal], kept=ordinals)
+
+
+def _without_a_survivor(observed: ObservedState) -> str:
+    why = "No member has usable data. Restore a backup instead."
+    learners = [member for member in observed.members if member.gate and member.gate.no_vote]
+    if learners:
+        why += f" {names(learners)} had no vote, but you can copy member/snap/db from there and restore that file."
+    return f"{why} Without either, nothing is left. {START_OVER}"
