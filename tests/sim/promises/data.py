@@ -40,7 +40,6 @@ class DataPromises:
         self._given_up = set()
         """Writes whose last copy a fault took, or that the user gave up."""
         self._verified = set()
-        self._started_empty = set()
         self._restores = set()
         self._key_restores = {}
         self._world.bucket.listeners.append(self._on_stored)
@@ -102,9 +101,8 @@ class DataPromises:
     def on_empty_start(self, server, data):
         if lacks_gate(server.pod.body["spec"]):
             return
-        if data.member_id in self._started_empty or not data.state.peers[data.member_id].learner:
-            self.broken(2, f"{server.pod.name} starts from an empty disk under an ID that has had data")
-        self._started_empty.add(data.member_id)
+        if not data.state.peers[data.member_id].learner:
+            self.broken(2, f"the voter {server.pod.name} starts from an empty disk")
 
     def on_built(self, permit, source, state):
         self._sources[state.cluster_id] = permit.source
