@@ -262,6 +262,7 @@ async def test_a_tenant_that_sits_on_a_large_message_leaves_its_neighbour_a_turn
     cluster_id = (await client.state()).cluster_id
     async with AsyncExitStack() as unread:
         for tenant in ("stuck", "neighbour"):
-            changes = feed.follow(client, cluster_id, after, replace(location, tenant=tenant))
+            store = S3Store(replace(location.store.settings, tenant=tenant))
+            changes = feed.follow(client, cluster_id, after, replace(location, store=store))
             batches = await unread.enter_async_context(aclosing(changes))
             assert (await anext(batches)).last == after + 1
