@@ -18,6 +18,9 @@ _LONGEST = (
     "test_a_lone_member",
     "test_without_quorum",
     "test_under_a_quota",
+    "test_an_aenix_cluster_is_left_alone",
+    "test_a_chart_with_a_password",
+    "test_each_member_loses",
 )
 # The other tests stay clear of the workers that those marked `nodes` switch off.
 _ON_THE_CONTROL_PLANE = {

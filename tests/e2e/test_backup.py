@@ -7,6 +7,7 @@ from tests.support.backups import all_segments, new_keys, sandbox_location, segm
 from tests.support.node import get, kill_controller, wait
 
 
+@pytest.mark.long
 def test_requests_a_schedule_and_retention(cluster):
     age = cluster.secret("age", identities=new_keys().identities[0] + "\n")
     backup = {"s3": cluster.s3(), "retention": {"keepLast": 2}, "encryptionSecret": age}
@@ -71,6 +72,7 @@ def test_a_killed_controller_repeats_nothing_and_misses_no_write(cluster):
     assert [b.reason for b in wait(reached).backups].count("request") == 1
 
 
+@pytest.mark.long
 def test_a_gap_is_closed_and_a_drill_replays_the_log(cluster):
     s3 = cluster.s3()
     cluster.apply(replicas=1, backup={"s3": s3, "continuous": {"interval": "1s"}}).settled().wait_for("BackupReady")

@@ -49,6 +49,7 @@ def test_an_empty_spec_is_a_cluster_whose_status_is_true(cluster):
     assert cluster.settled().status["clusterID"] == status["clusterID"]
 
 
+@pytest.mark.long
 def test_members_whose_names_resolve_late_form_a_cluster_unaided(cluster):
     late = "10.244.255.53"
     dns = {
@@ -157,6 +158,7 @@ def test_what_is_not_ours_is_left_alone(cluster):
     wait(lambda: not cluster.pvcs() and not cluster.pods())
 
 
+@pytest.mark.long
 def test_pvcs_outlast_a_paused_cluster_that_went_back_to_retain_and_a_successor_on_empty_dirs(cluster):
     cluster.apply(replicas=1, storage={"whenDeleted": "Delete"}).settled().put("kept")
     assert cluster.pvcs()["data-main-0"]["metadata"]["ownerReferences"]
@@ -168,6 +170,7 @@ def test_pvcs_outlast_a_paused_cluster_that_went_back_to_retain_and_a_successor_
     assert cluster.apply(replicas=1).settled().keys() == {"kept"}
 
 
+@pytest.mark.long
 def test_a_cluster_made_again_over_its_pvcs_has_its_data_and_repeats_no_request(cluster):
     spec = {"replicas": 1, "backup": {"s3": cluster.s3()}}
     cluster.apply(**spec).settled().put("before")

@@ -16,6 +16,7 @@ def restarts(cluster):
     return [message.split()[1].rstrip(",") for reason, message in cluster.events() if reason == "Restart"]
 
 
+@pytest.mark.long
 def test_shrinking_past_the_leader_reuses_no_volume_and_hibernation_keeps_the_data(cluster):
     cluster.apply().settled()
     old_pvcs = {pvc["metadata"]["uid"] for name, pvc in cluster.pvcs().items() if name != "data-main-0"}
@@ -40,6 +41,7 @@ def test_shrinking_past_the_leader_reuses_no_volume_and_hibernation_keeps_the_da
     assert not old_pvcs & {pvc["metadata"]["uid"] for pvc in cluster.pvcs().values()}
 
 
+@pytest.mark.long
 def test_a_rollout_stops_at_a_bad_image_waits_for_an_ill_member_and_takes_the_leader_last(cluster):
     first = cluster.apply().settled().pod_uids()
     with cluster.writing():
@@ -65,6 +67,7 @@ def test_a_rollout_stops_at_a_bad_image_waits_for_an_ill_member_and_takes_the_le
         assert (len(order), order[0], order[-1]) == (3, "main-0", leader)
 
 
+@pytest.mark.long
 def test_a_lone_member_restarts_on_request_grows_in_place_and_moves_to_another_class(cluster):
     pods = cluster.apply(replicas=1, storage={"storageClass": "fast", "size": "1Gi"}).settled().pod_uids()
     pvc = cluster.pvcs()["data-main-0"]["metadata"]["uid"]
@@ -83,6 +86,7 @@ def test_a_lone_member_restarts_on_request_grows_in_place_and_moves_to_another_c
     assert restarts(cluster) == ["main-0", "main-0"]
 
 
+@pytest.mark.long
 def test_an_empty_dir_cluster_survives_a_wrong_first_spec_and_keeps_its_data_in_a_rollout(cluster):
     cluster.apply(replicas=1, storage={"emptyDir": {}}, options={"no-such-flag": 1})
     cluster.wait_for("Ready", "False", message="no-such-flag")

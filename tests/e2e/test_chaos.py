@@ -3,6 +3,7 @@ import pytest
 from tests.chaos.run import Run
 
 
+@pytest.mark.long
 @pytest.mark.alone
 def test_one_short_seed():
     run = Run(seed=1)

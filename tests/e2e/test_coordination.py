@@ -9,6 +9,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
 
+import pytest
+
 from tests.support.node import wait
 
 # What a member logs, and who must hold the Lease at that moment.
@@ -67,6 +69,7 @@ def time_of(cluster, part, field):
     return datetime.fromisoformat(cluster.status.get(part, {}).get(field, "2000-01-01T00:00:00Z"))
 
 
+@pytest.mark.long
 def test_nothing_overlaps_and_nothing_starves_during_a_rollout_and_a_scale_up(cluster, tmp_path):
     old_pods = cluster.apply().settled().pod_uids()
     with lease_record(cluster, tmp_path / "lease") as terms, etcd_record(cluster) as entries, cluster.writing():

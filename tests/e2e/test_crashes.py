@@ -26,6 +26,7 @@ def test_a_controller_that_is_stopped_while_it_starts_ends():
     wait(lambda: process_of(pods()[successor], "operator") != process)
 
 
+@pytest.mark.long
 def test_bootstrap_growth_and_a_restore_with_a_kill_after_each_action(cluster):
     spec = {"backup": {"s3": cluster.s3()}}
     with killed_after(cluster, "Founding", "Join"):
@@ -46,6 +47,7 @@ def test_bootstrap_growth_and_a_restore_with_a_kill_after_each_action(cluster):
     assert cluster.status["record"]["epoch"].startswith("2-")
 
 
+@pytest.mark.long
 def test_an_idle_cluster_causes_no_writes_also_when_its_manifest_is_applied_again(cluster):
     spec = {"replicas": 1, "backup": {"schedule": "0 0 1 1 *", "s3": cluster.s3()}, "defrag": {"schedule": "0 0 1 1 *"}}
     requests = {"backup": "one", "defrag": "one", "restore": "latest"}

@@ -68,6 +68,7 @@ def out_of_service(cluster):
     return [name for name, pod in cluster.pods().items() if pod["metadata"]["labels"][SERVING] != "true"]
 
 
+@pytest.mark.long
 def test_a_cluster_filled_by_overwrites_takes_writes_again_within_a_minute(cluster):
     cluster.apply(options=SMALL, backup={"s3": cluster.s3(), "continuous": {}}).settled().wait_for("BackupReady")
     before = processes(cluster)
@@ -103,6 +104,7 @@ def test_live_data_that_fills_the_quota_is_named_and_waits_for_room(cluster):
     assert write(cluster, [b"more"])
 
 
+@pytest.mark.long
 def test_a_member_near_its_quota_is_rescued_before_the_alarm_whatever_the_schedule(cluster):
     cluster.apply(replicas=1, options=SMALL, defrag={"schedule": "0 0 30 2 *"}).settled()
     cluster.wait_for("DefragReady", "False", "InvalidSpec", "spec.defrag.schedule")
@@ -126,6 +128,7 @@ def test_a_request_that_keeps_failing_ends_with_the_cause(cluster):
     cluster.wait_for("DefragReady", reason="Succeeded")
 
 
+@pytest.mark.long
 @pytest.mark.alone
 def test_a_run_waits_for_an_ill_member_and_resumes_after_a_crash(cluster):
     cluster.apply().settled()

@@ -31,6 +31,7 @@ def cut_off(cluster, member):
         yield
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [1, 3, 5])
 def test_every_pod_is_deleted_at_once(cluster, size):
     pods, id = cluster.apply(replicas=size).settled().pod_uids(), cluster.status["clusterID"]
@@ -74,6 +75,7 @@ def test_a_member_that_is_removed_by_hand_joins_again(cluster):
         replaced(cluster, victim, lambda: wait(remove))
 
 
+@pytest.mark.long
 def test_a_member_whose_data_silently_differs_is_replaced(cluster):
     cluster.apply(options={"corrupt-check-time": "3s", "feature-gates": "InitialCorruptCheck=false"}).settled()
     cluster.put("key", b"what was written")
@@ -94,6 +96,7 @@ def test_a_member_whose_data_silently_differs_is_replaced(cluster):
     cluster.assert_members_agree()
 
 
+@pytest.mark.long
 def test_an_unreachable_member_is_replaced_only_after_replace_after(cluster):
     ids = cluster.apply().settled().member_ids()
     with cluster.writing(), cut_off(cluster, "main-1"):
@@ -121,6 +124,7 @@ def test_a_lost_majority_waits_and_the_command_in_status_recovers_from_a_restart
     assert cluster.put("next") > revision + 10**9
 
 
+@pytest.mark.long
 def test_recover_takes_the_survivor_and_then_the_latest_backup(cluster):
     cluster.apply(replicas=2, recovery={"onQuorumLoss": "Recover"}, backup={"s3": cluster.s3()}).settled().put(
         "backed up"

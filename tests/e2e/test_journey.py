@@ -1,9 +1,12 @@
 """One cluster through every kind of change, while a kube-apiserver keeps its objects in it."""
 
+import pytest
+
 from tests.support.apiserver import api_server
 from tests.support.node import wait
 
 
+@pytest.mark.long
 def test_no_write_is_lost_through_sizes_versions_classes_and_a_lost_volume(cluster, tmp_path):
     cluster.apply(replicas=1, version="v3.5.37").settled()
     changes = [

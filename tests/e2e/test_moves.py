@@ -269,6 +269,7 @@ def test_a_lone_source_with_self_signed_peers_serves_our_service_until_the_cutov
     assert sorted(membership(cluster)) == ["main-0", "main-1", "main-2"]
 
 
+@long
 def test_tls_is_turned_on_and_off_while_clients_move(cluster, steps):
     cluster.apply(backup={"s3": cluster.s3(), "continuous": {"interval": "1s"}}).settled()
     tls, secure = cluster.lock(pki.authority("ca"))["tls"], cluster.access

@@ -18,6 +18,7 @@ def restore(cluster, point):
     return done
 
 
+@pytest.mark.long
 def test_to_a_revision_then_undone_then_to_one_from_before_both(cluster):
     age = cluster.secret("age", identities=new_keys().identities[0])
     backup = {"s3": cluster.s3(), "encryptionSecret": age, "continuous": {"interval": "1h"}}
@@ -56,6 +57,7 @@ def test_a_bad_point_fails_before_any_pod_stops(cluster):
     assert cluster.pod_uids() == pods
 
 
+@pytest.mark.long
 def test_without_quorum_and_in_hibernation(cluster):
     cluster.apply(backup={"s3": cluster.s3()}).settled().put("kept")
     name = cluster.finished("backup", "now")["lastName"]
@@ -73,6 +75,7 @@ def test_without_quorum_and_in_hibernation(cluster):
     assert "SafetyBackupSkipped" in dict(cluster.events())
 
 
+@pytest.mark.long
 def test_a_swap_that_cannot_finish_goes_back_to_the_old_data(cluster):
     no_way_out = {"name": "gate", "env": [{"name": "http_proxy", "value": "http://127.0.0.1:1"}]}
     cluster.apply(
@@ -89,6 +92,7 @@ def test_a_swap_that_cannot_finish_goes_back_to_the_old_data(cluster):
     assert (cluster.settled().keys(), cluster.status["clusterID"]) == ({"after the backup"}, id)
 
 
+@pytest.mark.long
 def test_a_survivor_on_empty_dir(cluster):
     cluster.apply(replicas=2, storage={"persistence": False}, backup={"s3": cluster.s3()}).settled().put("kept")
     cluster.kubectl("delete", "pod", "main-0")
@@ -126,6 +130,7 @@ def test_rebuild_clone_and_import(cluster, new_namespace):
     assert clone.settled().keys() == imported.settled().keys() == {"kept"}
 
 
+@pytest.mark.long
 def test_an_older_backup_takes_the_password_of_today(cluster):
     def token(password):
         return cluster.call(rpc.AuthStub, "Authenticate", rpc.AuthenticateRequest(name="root", password=password)).token
@@ -164,6 +169,7 @@ def test_a_running_kube_apiserver_shows_deleted_objects_again(cluster, tmp_path)
         assert wait(names) == before == ["configmap/prices", "configmap/stock"]
 
 
+@pytest.mark.long
 @pytest.mark.alone
 def test_once_and_equal_on_all_members_with_controllers_killed_at_each_action(cluster):
     cluster.apply(backup={"s3": cluster.s3()}).settled().put("kept")

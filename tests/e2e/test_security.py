@@ -87,6 +87,7 @@ def application(cluster, files):
             process.kill()
 
 
+@pytest.mark.long
 def test_a_locked_cluster_is_scaled_backed_up_defragmented_given_a_new_ca_and_restored(cluster, tmp_path):
     old, new, domain = pki.authority("old"), pki.authority("new"), f"main-headless.{cluster.namespace}.svc"
     names = [f"*.{domain}", f"*.{domain}.cluster.local", f"main.{cluster.namespace}.svc"]
@@ -198,6 +199,7 @@ def test_certificates_with_only_the_members_names_are_renewed_diagnosed_and_outl
     assert cluster.pvcs()["data-main-1"]["metadata"]["uid"] == pvc_uid and cluster.keys("main-1") == {"known"}
 
 
+@pytest.mark.long
 def test_a_password_alone_serves_every_feature_and_a_refused_login_wipes_nothing(cluster):
     security = {"enableAuth": True, "rootPasswordSecret": cluster.secret("root", password="first\n")}
     archive = {"s3": cluster.s3(), "continuous": {"interval": "2s"}}

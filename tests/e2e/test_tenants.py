@@ -82,6 +82,7 @@ def creating_objects(server):
     assert len(server.kubectl("get", "configmaps", "-oname").stdout.split()) == creating.result() > 0
 
 
+@pytest.mark.long
 def test_one_of_two_control_planes_gets_its_namespace_back_while_the_other_is_served(cluster, tmp_path):
     ca, age = pki.authority("ca"), cluster.secret("age", identities=new_keys().identities[0])
     users = next(yaml.safe_load_all(EXAMPLE))["spec"]["security"]["users"]
