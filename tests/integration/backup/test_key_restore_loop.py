@@ -5,7 +5,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from backup.restore.keys.run import restore_keys
+from backup.restore.keys.run import JobPorts, restore_keys
 from backup.store.s3.downloads import DOWNLOADS
 from common.api.record import Record
 from common.api.status import KeyRestoreStatus, Status
@@ -116,7 +116,7 @@ async def test_a_key_restore_whose_job_is_lost_runs_again_and_ends(apply, kube, 
     await passes(ctx, 2)
     plan = await Runner(ctx, "restore-keys", None).load()
     assert plan.target.is_retry
-    result = await restore_keys(plan, tmp_path, DOWNLOADS, lambda _: None)
+    result = await restore_keys(plan, tmp_path, JobPorts(CLOCK, DOWNLOADS, GRPC), lambda _: None)
     await end_job(kube, namespace, {"exitCode": 0, "message": result.dump().decode()})
     ended = await passes(ctx, 2)
     assert (ended.phase, ended.put) == ("Succeeded", 1), ended.message
