@@ -74,11 +74,11 @@ def test_a_scoped_release_is_upgraded_and_uninstalled_and_its_members_never_noti
 
     outside = [create(EtcdCluster(tenant, "silver"), {"tier": "silver"}), create(EtcdCluster(home), {"tier": "gold"})]
     try:
-        install(tag)
+        install(home)
         main = create(EtcdCluster(tenant), {"tier": "gold"}).settled()
         main.put("kept")
         before = runs()
-        install(home)
+        install(tag)
         assert main.patch(labels={"seen-by": "the-new-one"}).settled().status["updatedReplicas"] == 3
         assert runs() == before
         assert [cluster.status for cluster in outside] == [{}, {}]
@@ -93,6 +93,7 @@ def test_a_scoped_release_is_upgraded_and_uninstalled_and_its_members_never_noti
         new = [pod for pod in pods if pod["metadata"]["uid"] != before[pod["metadata"]["name"]][0]]
         return sum(pod["status"].get("containerStatuses", [{}])[0].get("ready", False) for pod in new) == 3
 
+    # The image that these Pods began with is gone, and their successors do not need it.
     main.kubectl("delete", "pod", *before, "--wait=false")
     wait(back)
     assert main.keys() == {"kept"}
