@@ -185,7 +185,10 @@ async def test_whom_we_wait_for_is_said_briefly(kube, metadata, read):
 
 async def test_a_lease_that_never_stops_changing_is_neither_taken_nor_given_back_for_ever(kube, metadata, read):
     class Contested:
-        get, edits, contested = kube.get, 0, False
+        clock = kube.clock
+        get = kube.get
+        edits = 0
+        contested = False
 
         async def update(self, body):
             if self.contested:

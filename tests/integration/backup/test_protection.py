@@ -63,7 +63,7 @@ def some(points):
     return dict([list(points.items())[2], points.popitem()])
 
 
-@pytest.mark.parametrize("name", ["minio", "moto", "seaweedfs", "aws"])
+@pytest.mark.parametrize("name", ["minio", "moto", pytest.param("seaweedfs", marks=pytest.mark.long), "aws"])
 def test_backups_are_listed_restored_and_pruned(request, name, member, tmp_path):
     location = place(request.getfixturevalue(name).new_bucket())
     assert_restores(location, some(history(member, location)), tmp_path)
@@ -108,7 +108,7 @@ def test_a_setting_that_the_store_refuses_is_named_with_the_message_of_the_store
         place(minio.new_bucket(), protection).store.put(f"{ROOT}key", b"")
 
 
-@pytest.mark.parametrize("name", ["minio", "seaweedfs"])
+@pytest.mark.parametrize("name", ["minio", pytest.param("seaweedfs", marks=pytest.mark.long)])
 def test_whoever_has_the_keys_and_deletes_everything_destroys_nothing(request, name, member, tmp_path):
     server = request.getfixturevalue(name)
     location = place(server.new_bucket(lock=True), Protection(lock=HOUR))

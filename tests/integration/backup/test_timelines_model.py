@@ -15,6 +15,7 @@ from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
 
+import pytest
 from aetcd import rpc
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -326,6 +327,7 @@ class Lives(RuleBasedStateMachine):
         )
 
 
+@pytest.mark.long
 def test_every_point_is_exact_or_refused(minio, monkeypatch, tmp_path):
     limits = settings(
         max_examples=int(os.environ.get("EXAMPLES", 5)),
