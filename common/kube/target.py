@@ -43,13 +43,20 @@ def target_of(cluster: Cluster, record: Record, pods: Iterable[Json], access: Ac
     """Only the spec says where to connect and whom to believe, because a tenant can edit the record."""
     external, names = cluster.external_pods(record), {member.name for member in cluster.declared_members}
     members = [
-        _external_member(external, pod, access, _expected_id(cluster, record, pod))
+        _external_member(external, pod, _declared_access(cluster, access), _expected_id(cluster, record, pod))
         if external and not _is_own(cluster, pod)
         else _member(cluster, pod, access)
         for pod in pods
         if pod["metadata"]["name"] in names or (external and not _is_own(cluster, pod))
     ]
     return Target(tuple(members), access)
+
+
+def _declared_access(cluster: Cluster, access: Access) -> Access:
+    """Only our own members can still need a certificate that the spec has dropped."""
+    tls = cluster.spec.security.tls
+    is_dropped = cluster.status.record.tls.server_secret and not tls.server_secret
+    return Access(password=access.password) if is_dropped else access
 
 
 def _expected_id(cluster: Cluster, record: Record, pod: Json) -> str:

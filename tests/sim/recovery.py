@@ -8,7 +8,7 @@ _BOUND = 15 * 60
 _BESIDE_A_FAULT = 3 * 60
 _PATIENCE = 10
 """For how long a user sees the same advice before they act."""
-_MOST_ADVICE = 12
+_MOST_ADVICE = 20
 
 
 def recover(simulation):

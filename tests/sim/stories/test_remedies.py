@@ -4,7 +4,7 @@ import pytest
 
 from common.etcd.members import Alarm
 from tests.sim import sources
-from tests.sim.changes import CLOSED_WINDOW, FAILING_SIDECAR
+from tests.sim.changes import CLOSED_WINDOW, FAILING_SIDECAR, Changes
 from tests.sim.faults import FOR_GOOD
 from tests.sim.simulation import simulation
 from tests.sim.user import S3
@@ -146,3 +146,28 @@ def test_an_external_etcd_that_serves_is_never_called_down(sim):
     sim.run(10)
     running(sim, external=pods)
     assert not [line for line in sim.world.trace if "NoQuorum" in line]
+
+
+def test_a_join_goes_on_once_tls_that_the_source_lacks_is_taken_out_again(sim):
+    pods = sources.plain(sim.world, sim.user)
+    sim.run(10)
+    sim.user.apply(bootstrap={"join": pods})
+    sim.reaches("Synchronized", "AwaitingCutover")
+    Changes(sim).change_tls()
+    sim.run(2)
+    sim.faults.delete_pod(sim.faults.pod(0))
+    sim.until(lambda: sim.faults.pod(0) and sim.faults.pod(0).server and "cert-file" in sim.faults.pod(0).server.flags)
+    sim.user.edit(security={"tls": None})
+    sim.until(lambda: not any("cert-file" in server.flags for server in sim.world.raft.servers), within=60)
+    sim.until(lambda: sim.user.condition("Synchronized").message.endswith("cutover=yes"), within=60)
+
+
+def test_status_names_the_pod_that_keeps_a_deleted_volume_from_going(sim):
+    running(sim)
+    sim.world.operator["cluster"].stop()
+    sim.faults.delete_object("StatefulSet")
+    sim.user.delete_everything()
+    sim.run(2)
+    sim.user.apply()
+    sim.world.operator["cluster"].start()
+    sim.until(lambda: "delete pod main-0" in sim.user.condition("Synchronized").message, within=30)

@@ -66,7 +66,10 @@ def recover_record(desired: DesiredState, observed: ObservedState) -> Action | N
     for member in (m for m in observed.members if m.pvc and m.pvc.deleting):
         if member.pod and not member.pod.terminating and not member.pod.past_gate:
             return RestartPods(f"Deleting the Pod {member.name}, so that its deleted PVC can go.", (member.ordinal,))
-        return Wait(f"Waiting for the deleted PVC {member.identity.pvc} to go.")
+        why = f"Waiting for the deleted PVC {member.identity.pvc} to go."
+        if member.pod and not member.pod.terminating:
+            why += f" An etcd still runs on it. To give its data up, run: {desired.kubectl} delete pod {member.name}"
+        return Wait(why)
     if observed.left_behind and (action := adoption.inspect_volumes(observed)):
         return action
     if not (markers or observed.left_behind):
