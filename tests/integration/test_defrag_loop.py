@@ -28,7 +28,7 @@ from defrag import calls
 from tests.integration.test_defrag_calls import QUOTA, fill
 from tests.support.etcd import etcd_cluster
 from tests.support.ports import ports
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 (LOOP,) = CONTROLLER.loops
 
@@ -56,6 +56,9 @@ class Defrag:
             await self.one_pass()
             while not holds():
                 await self.one_pass()
+
+    async def reaches_every_member(self):
+        return all(probe.healthy for probe in await self.ctx.probe())
 
     async def request(self):
         await self.kube.patch(self.cluster.raw, {"metadata": {"annotations": {"etcd.aenix.io/defrag": "now"}}})
@@ -196,6 +199,8 @@ async def test_a_full_cluster_is_rescued_while_a_member_is_down_and_again_when_t
         # Its file is still full, so the writes that it catches up on make it raise the alarm again.
         down.start()
         eventually(lambda: down.serves() and writer.maintenance.Status(rpc.StatusRequest()).errors)
+        # A pass that had not yet reconnected to it would clear the alarm, and leave the rest to the next write.
+        await until(defrag.reaches_every_member)
         await defrag.until(lambda: defrag.condition.message.startswith(f"Defragmented {down.name} and"))
         revision = writer.put(b"afterwards")
         assert len(writer.contents(revision)) == 5
