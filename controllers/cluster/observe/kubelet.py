@@ -37,7 +37,6 @@ def read_pod(pod: Json, now: datetime) -> Pod:
     has_gate = not lacks_gate(pod["spec"])
     stage = _stage(conditions, gate, etcd) if has_gate or not etcd else "running" if _runs(etcd) else "down"
     ready = conditions.get("Ready", {})
-    initialized = conditions.get("Initialized", {})
     reason, message = _problem(conditions.get("PodScheduled", {}), gate if stage in ("pending", "gate") else etcd)
     if not reason and stage in ("pending", "down"):
         reason, message = _init_container_problem(pod)
@@ -57,7 +56,7 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         stuck_terminating=deadline is not None and now > datetime.fromisoformat(deadline) + _STUCK_AFTER,
         started=etcd.get("started", False),
         ready=ready.get("status") == "True" and deadline is None,
-        was_ready=ready.get("lastTransitionTime", "") > initialized.get("lastTransitionTime", ""),
+        was_ready=_was_ready(conditions, stage, etcd),
         permit=permit,
         reason=reason,
         message=message,
@@ -76,6 +75,15 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         shields_etcd=pod.get("status", {}).get("qosClass") == "Guaranteed" or "memory" not in limits,
         staging=_staging(pod),
     )
+
+
+def _was_ready(conditions: Json, stage: str, etcd: Json) -> bool:
+    """After a reboot the gate runs again, and the kubelet may then reset the times. So an etcd that has run counts."""
+    has_run = "terminated" in etcd.get("state", {}) or "terminated" in etcd.get("lastState", {})
+    if has_run and stage in ("pending", "gate"):
+        return True
+    ready, initialized = (conditions.get(type, {}).get("lastTransitionTime", "") for type in ("Ready", "Initialized"))
+    return bool(ready > initialized)
 
 
 def _staging(pod: Json) -> dict[str, str]:
