@@ -4,9 +4,11 @@ from contextlib import suppress
 from functools import partial
 
 from common.etcd.members import Alarm
+from common.gate import PERMIT
 from common.kube.pods import lacks_gate
 from tests.sim.certificates import TLS
 from tests.sim.world.etcd.raft import NoLeader
+from tests.sim.world.etcd.state import Rejected
 from tests.sim.world.kubernetes.api import PVC, Refusal, is_deleting, name_of
 from tests.sim.world.kubernetes.patches import merged
 
@@ -66,6 +68,13 @@ class Faults:
         change = partial(setattr, holder, attribute)
         self._last(name, seconds, partial(change, value), partial(change, getattr(holder, attribute)), is_standing)
 
+    def _add(self, name, seconds, group, item):
+        def undo():
+            group.discard(item)
+            self._world.controllers.wake()
+
+        self._last(name, seconds, partial(group.add, item), undo)
+
     # The operator
 
     def kill_controller(self, name, seconds=1):
@@ -113,13 +122,21 @@ class Faults:
     def stop_api_server(self, seconds):
         self._set("the API server does not answer the operator", seconds, self._world, "api_is_down", True)
 
-    def refuse(self, kind, seconds):
+    def refuse(self, kind, seconds, verbs=("create", "update", "delete")):
         def webhook(verb, body):
-            if body["kind"] == kind and name_of(body) not in TLS.values():
+            if body["kind"] == kind and verb in verbs and name_of(body) not in TLS.values():
                 raise Refusal(403, f"admission webhook denied the request to {verb} {name_of(body)}")
             return body
 
         self._admit(f"a webhook refuses each {kind}", seconds, webhook)
+
+    def refuse_permits(self, seconds):
+        def webhook(_, body):
+            if PERMIT in body["metadata"].get("annotations", {}):
+                raise Refusal(403, f"admission webhook denied the annotation {PERMIT}")
+            return body
+
+        self._admit("a webhook refuses each permit", seconds, webhook)
 
     def mutate_pods(self, seconds):
         def webhook(verb, body):
@@ -153,12 +170,29 @@ class Faults:
 
         self._last("no volume expands", seconds, partial(setattr, controllers, "expansions_stall", True), resume, True)
 
+    def leave_no_room(self, ordinal, seconds):
+        name = f"{self._user.name}-{ordinal}"
+        self._add(f"no node has room for a new {name}", seconds, self._world.controllers.unplaceable, name)
+
+    def lose_image(self, image, seconds):
+        self._add(f"the image {image} is gone", seconds, self._world.lost_images, image)
+
+    def starve_gate(self, ordinal, seconds):
+        name = f"{self._user.name}-{ordinal}"
+        self._add(f"the gate of {name} has too little memory to build", seconds, self._world.starved_gates, name)
+
+    def block_volume(self, disk, seconds):
+        self._set(f"the volume of {disk.claim} does not attach", seconds, disk, "attaches", False)
+
     def slow_dns(self, seconds):
         self._set("DNS lags", seconds, self._world.network, "dns_lag", 15)
         self._world.promises.disturb(seconds + 15)
 
     def stop_store(self, seconds):
         self._set("the store is down", seconds, self._world.bucket, "is_down", True, is_standing=True)
+
+    def refuse_uploads(self, seconds):
+        self._set("the store takes no writes", seconds, self._world.bucket, "is_read_only", True)
 
     def slow_store(self, seconds):
         self._set("the store is slow", seconds, self._world.bucket, "latency", 2)
@@ -204,6 +238,12 @@ class Faults:
 
         if server := pod.server:
             self._last(f"etcd is frozen in {pod.name}", seconds, partial(freeze, True), partial(freeze, False))
+
+    def refuse_removals(self, seconds):
+        def refuse(*_):
+            raise Rejected("unhealthy cluster", "UNAVAILABLE")
+
+        self._set("etcd refuses to remove a member", seconds, self._world.calls, "MemberRemoveRequest", refuse)
 
     def lose_disk(self, pod):
         if pod.disk:
@@ -251,10 +291,16 @@ class Faults:
 
     def restart_source(self):
         """On emptyDirs it comes back empty, under its old IDs."""
-        pods = [self.pod(ordinal, self._user.source_name) for ordinal in range(3)] if self._user.source_name else []
+        source = self._api.get("StatefulSet", self._user.namespace, self._user.source_name)
+        pods = [self.pod(ordinal, name_of(source)) for ordinal in range(source["spec"]["replicas"])] if source else []
         if pods and all(pod and not pod.node.is_silent for pod in pods):
             for pod in pods:
                 self.delete_pod(pod)
+
+    def scale_source(self, replicas):
+        self._happen(f"the source's StatefulSet is scaled to {replicas}")
+        source = self._api.get("StatefulSet", self._user.namespace, self._user.source_name)
+        self._api.patch(source, {"spec": {"replicas": replicas}})
 
     def exhaust_quota(self):
         for server in self._client.endpoints()[:1]:

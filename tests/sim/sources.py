@@ -11,17 +11,19 @@ def aenix(world, user, **spec):
     user.apply(**spec)
     labels = user.cluster.selector | MANAGED
     flags = ["--peer-auto-tls", f"--quota-backend-bytes={int(0.95 * 2**32)}", "--auto-compaction-retention=5m"]
-    _create(world, user, user.name, labels, AENIX_VERSION, "https", flags, [user.cluster.owner_reference])
+    owners = [user.cluster.owner_reference]
+    persistent = user.cluster.spec.is_persistent
+    _create(world, user, user.name, labels, AENIX_VERSION, "https", flags, owners, persistent, spec.get("replicas", 3))
 
 
-def plain(world, user, version=str(DEFAULT), persistent=True):
+def plain(world, user, version=str(DEFAULT), persistent=True, size=3, flags=()):
     """Returns what selects its Pods in a spec."""
     user.source_name = "old"
-    _create(world, user, user.source_name, user.source_labels, version, "http", [], [], persistent)
+    _create(world, user, user.source_name, user.source_labels, version, "http", flags, [], persistent, size)
     return {"podSelector": user.source_labels}
 
 
-def _create(world, user, name, labels, version, scheme, flags, owners, persistent=True):
+def _create(world, user, name, labels, version, scheme, flags, owners, persistent, size):
     def url(member, scheme=scheme, port=2380):
         return f"{scheme}://{member}.{name}-headless.{user.namespace}.svc:{port}"
 
@@ -29,7 +31,7 @@ def _create(world, user, name, labels, version, scheme, flags, owners, persisten
         metadata = {"name": own_name, "namespace": user.namespace, "labels": labels, "ownerReferences": owners}
         world.api.create({"kind": kind, "metadata": metadata, **rest})
 
-    members = ",".join(f"{name}-{ordinal}={url(f'{name}-{ordinal}')}" for ordinal in range(3))
+    members = ",".join(f"{name}-{ordinal}={url(f'{name}-{ordinal}')}" for ordinal in range(size))
     etcd = {
         "name": "etcd",
         "image": f"etcd:{version}",
@@ -58,7 +60,7 @@ def _create(world, user, name, labels, version, scheme, flags, owners, persisten
     create("Service", name, spec={"selector": labels})
     create("ConfigMap", f"{name}-cluster-state", data={})
     spec = {
-        "replicas": 3,
+        "replicas": size,
         "serviceName": f"{name}-headless",
         "selector": {"matchLabels": labels},
         "template": {"metadata": {"labels": labels}, "spec": pod},

@@ -36,6 +36,9 @@ class World:
         self.bucket = Bucket(self.clock)
         self.disks = {}
         self.datas = []
+        self.lost_images = set()
+        self.starved_gates = set()
+        """The names of the Pods whose gates run out of memory when they build data."""
         self.passwords = {}
         """By hash. Checking a hash would take longer than all else in a restore."""
         self.nodes = {f"node-{number}": Node(self, f"node-{number}", "abc"[number % 3]) for number in range(NODES)}

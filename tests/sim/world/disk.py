@@ -29,6 +29,7 @@ class Disk(Volume):
         self.doomed_by = ""
         """Who has asked for its deletion."""
         self.is_released = False
+        self.attaches = True
 
     @property
     def held(self):

@@ -24,11 +24,14 @@ class Bucket:
         self.objects = {}
         self.listeners = []
         self.is_down = False
+        self.is_read_only = False
         self.latency = 0.02
 
     def check(self, verb, key):
         if self.is_down:
             raise BackupError(f"cannot {verb} {key}: no answer from the store")
+        if self.is_read_only and verb == "write":
+            raise BackupError(f"cannot write {key}: the bucket's quota is exceeded")
 
     def put(self, key, data):
         if key not in self.objects:

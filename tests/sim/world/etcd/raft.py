@@ -67,7 +67,8 @@ class Raft:
             self.changed.set()
             self.changed = asyncio.Event()
         for server in list(self.servers):
-            if not server.leader and any(server.id in other.state.removed for other in self._routes_of(server)):
+            is_told = any(server.id in other.state.removed for other in self._routes_of(server))
+            if is_told and not (server.leader or server.is_frozen):
                 server.exit(0, REMOVED)
             else:
                 server.on_change()

@@ -20,6 +20,8 @@ class Controllers:
         self._api = world.api
         self._is_due = False
         self.expansions_stall = False
+        self.unplaceable = set()
+        """The names of the Pods that no node has room for."""
         self._api.listeners.append(self._on_change)
 
     def wake(self):
@@ -145,7 +147,7 @@ class Controllers:
             elif "volumeName" in pvc["spec"]:
                 pin = self._world.disks[pvc["spec"]["volumeName"]].node
                 nodes = [node for node in nodes if pin in (None, node)]
-        if not nodes:
+        if not nodes or name_of(pod) in self.unplaceable:
             why = {"reason": "Unschedulable", "message": "no node is available"}
             conditions = [{"type": "PodScheduled", "status": "False", **why}]
             self._api.set_status(pod, {"phase": "Pending", "conditions": conditions})

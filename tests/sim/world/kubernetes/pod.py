@@ -111,8 +111,8 @@ class Pod:
         running = {"running": {"startedAt": timestamp(self.world.clock.now())}}
         self.report(name, state=running, started=True, containerID=f"sim://{next(self.world.numbers)}")
 
-    def report_exit(self, name, code, message=""):
-        ended = {"exitCode": code, "reason": "Error" if code else "Completed", "message": message}
+    def report_exit(self, name, code, message="", reason="Error"):
+        ended = {"exitCode": code, "reason": reason if code else "Completed", "message": message}
         ended["finishedAt"] = timestamp(self.world.clock.now())
         self.report(name, state={"terminated": ended}, started=False, ready=False)
 
@@ -203,7 +203,7 @@ class MemberPod(Pod):
         while claims and not self.disk:
             pvc = self.world.api.get(PVC, self.namespace, claims[0])
             disk = pvc and self.world.disks.get(pvc["spec"].get("volumeName"))
-            if disk and (not disk.user or disk.user.has_lost_its_volume):
+            if disk and disk.attaches and (not disk.user or disk.user.has_lost_its_volume):
                 self.disk = disk
             else:
                 await asyncio.sleep(2)
@@ -230,7 +230,8 @@ class MemberPod(Pod):
                 self.world.loop.spawn(self, self._stage(container))
 
     async def _stage(self, container):
-        exit_code = await agent.stage(self, Permit.decode(container["command"][-1]))
+        is_starved = self.name in self.world.starved_gates
+        exit_code = 137 if is_starved else await agent.stage(self, Permit.decode(container["command"][-1]))
         self.report_exit(container["name"], exit_code)
 
     def _refresh(self):
@@ -251,9 +252,18 @@ class MemberPod(Pod):
         return self.world.api.get("ConfigMap", self.namespace, name)
 
     async def _run_gate(self):
+        while self.body["spec"]["initContainers"][-1]["image"] in self.world.lost_images:
+            self.report("gate", state={"waiting": {"reason": "ImagePullBackOff"}})
+            await asyncio.sleep(10)
         gate = agent.gate_of(self)
         self.report_start("gate")
         while status := gate.attempt(self.gate_config, self.permit):
+            if status.building and self.name in self.world.starved_gates:
+                self.gate_status = None
+                self.report_exit("gate", 137, reason="OOMKilled")
+                await asyncio.sleep(300)  # the kubelet's longest backoff
+                await self._run_gate()
+                return
             self.gate_status = status
             self.world.promises.on_gate_waiting(self)
             # The kubelet looks at an untouched Pod about once a minute. A gate that has failed tries again sooner.

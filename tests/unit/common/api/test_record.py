@@ -15,7 +15,7 @@ from controllers.cluster.observe.inventory import Inventory
 from controllers.cluster.plan import plan
 from controllers.cluster.resources.config_map import RECORD, encode, stored_record
 from tests.support.releases import files_of
-from tests.support.stories import running
+from tests.support.states import running, wanting
 
 CLUSTER = Cluster({"metadata": {"name": "main", "namespace": "team", "uid": "1"}, "spec": {}})
 SWAP = {"epoch": "2-b", "source": "backup", "since": "2030-01-01T00:00:00Z"}
@@ -43,9 +43,9 @@ def holder(record, kind="ConfigMap", name="main-cluster-state"):
     ids=range(9),
 )
 def test_a_copy_that_cannot_be_read_stops_the_planner_and_is_named(record, cause, place):
-    found, world = holder(record, *place), running()
+    found = holder(record, *place)
     inventory = Inventory(CLUSTER, {(found["kind"], found["metadata"]["name"]): found}, {})
-    action = plan(world.desired, replace(world.observe(), unreadable_record=inventory.unreadable_record(Record())))
+    action = plan(wanting(), replace(running(), unreadable_record=inventory.unreadable_record(Record())))
     assert action.reason == "RecordUnreadable" and cause in action.why
 
 

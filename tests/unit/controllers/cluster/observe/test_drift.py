@@ -25,9 +25,9 @@ from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.resources.pod import pod_template
 from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.settings import Settings
-from tests.support.stories import running
+from tests.support.states import running
 
-RECORD = running(gate_image="agent").record
+RECORD = running().record
 METADATA = {"name": "main", "namespace": "team", "uid": "1", "generation": 1}
 
 
@@ -123,6 +123,14 @@ def pod(**status):
     body = pod_template(Cluster({"metadata": METADATA, "spec": {}}), RECORD, Credentials())
     body["metadata"]["creationTimestamp"] = timestamp(CLOCK.now())
     return body | {"status": status}
+
+
+@pytest.mark.parametrize("field", ["state", "lastState"])
+def test_a_pod_whose_gate_runs_again_after_a_reboot_is_not_taken_for_new(field):
+    conditions = [{"type": type, "lastTransitionTime": timestamp(CLOCK.now())} for type in ("Initialized", "Ready")]
+    etcd = {"name": "etcd", field: {"terminated": {"exitCode": 255}}}
+    assert not read_pod(pod(conditions=conditions), CLOCK.now()).was_ready
+    assert read_pod(pod(conditions=conditions, containerStatuses=[etcd]), CLOCK.now()).was_ready
 
 
 def test_a_pod_whose_images_were_rewritten_has_the_gate_that_was_asked_for():

@@ -1,94 +1,88 @@
-"""Members are told apart by etcd's ID, whatever their URLs are."""
+"""Learners, and members that are told apart by etcd's ID whatever their URLs are."""
 
 from dataclasses import replace
-from datetime import timedelta
 
 import pytest
 
-from common.etcd.members import Peer
+from common.api.spec import Tls
+from common.gate import Permit
 from controllers.cluster.plan import actions
-from tests.support.stories import ask, passes, reaches, running
+from controllers.cluster.plan.member import match_peers
+from tests.support.states import (
+    MINUTE,
+    URLS,
+    at_gate,
+    decide,
+    noted,
+    running,
+    silent,
+    wanting,
+    with_member,
+    with_part,
+    with_pod,
+)
+
+PERMIT = Permit("1-a", "join", member_id=3)
+ELSEWHERE = "https://elsewhere:2380"
 
 
-def with_https(world, *ordinals):
-    for ordinal in ordinals:
-        peer = world.etcd.peers[ordinal]
-        world.etcd.peers[ordinal] = replace(peer, url=f"https://{peer.name}.elsewhere:2380")
-    world.run()
-    return world
+def with_learner():
+    return with_member(with_part(running(), "peer", 2, learner=True), 2, healthy=False)
 
 
-def recorded(world):
-    return [(member.name, member.id, member.peer_url) for member in world.record.members]
+def with_unstarted_learner(**pod):
+    observed = at_gate(with_part(with_learner(), "peer", 2, name=""), 2, disk="empty", lineage="", epoch="")
+    return with_pod(observed, 2, permit=PERMIT, **pod)
 
 
-def membership(world):
-    return [(peer.name, f"{peer.id:x}", peer.url) for _, peer in sorted(world.etcd.peers.items())]
+def test_a_learner_is_promoted_only_once_its_client_port_answers():
+    assert isinstance(decide(wanting(), with_learner()), actions.PromoteLearner)
+    assert isinstance(decide(wanting(), silent(with_learner(), 2)), actions.Wait)
 
 
-def test_members_with_http_and_https_are_recorded_and_rolled_and_none_is_replaced():
-    world = with_https(running(), 0, 2)
-    before = membership(world)
-    assert recorded(world) == before
-    ask(world, config="new")
-    world.run()
-    assert {pod.config for pod in world.pods.values()} == {"new"}
-    assert recorded(world) == membership(world) == before
+def test_a_learner_that_needs_long_to_catch_up_is_not_replaced():
+    observed = with_pod(silent(with_learner(), 2), 2, ready=False)
+    assert "is catching up" in decide(wanting(replace_after=MINUTE), observed).why
 
 
-@pytest.mark.parametrize("replicas", [1, 3, 5])
-@pytest.mark.parametrize("lost", [0, 1])
-def test_a_mixed_cluster_heals_and_is_resized(lost, replicas):
-    world = with_https(running(), 0, 2)
-    old_id = world.etcd.peers[lost].id
-    world.volumes[lost].deleting = world.pods[lost].terminating = True
-    ask(world, replicas=replicas)
-    world.run()
-    assert sorted(world.etcd.voters) == list(range(replicas)) and len(world.epochs) == 1
-    assert old_id not in {peer.id for peer in world.etcd.peers.values()}
-    assert recorded(world) == membership(world)
+def test_a_gate_that_still_waits_is_reminded_of_its_permit():
+    assert decide(wanting(), with_unstarted_learner()) == actions.SetPermits("", {2: PERMIT})
 
 
-def test_a_member_that_is_not_ours_is_named_and_stops_every_change_of_membership():
-    world = running()
-    world.unknown_members.append(Peer(0xABC, "guest", "https://guest:2380", learner=True))
-    ask(world, replicas=5)
-    assert "etcdctl member remove abc" in reaches(world, "ForeignMember").why
-    assert not any(isinstance(action, actions.MemberAction) for action in passes(world))
-    world.unknown_members.clear()
-    world.run()
-    assert len(world.etcd.voters) == 5
+def test_a_learner_that_was_told_of_an_older_membership_is_removed_to_be_added_again():
+    action = decide(wanting(), with_unstarted_learner(peers=f",main-0={URLS[0]}"))
+    assert isinstance(action, actions.RemoveMember) and "has changed before it could start" in action.why
 
 
-def test_a_pod_on_a_dead_node_is_named_and_its_member_is_replaced_only_after_replace_after():
-    world = running()
-    world.pods[1].stuck, world.pods[1].terminating, old_id = world.now, True, world.etcd.peers[1].id
-    taken, observed = passes(world), world.observe()
-    assert observed.problem(observed.member(1)).reason == "NodeSilent"
-    assert "kubectl delete pod m-1 --force" in taken[-1].why and world.etcd.peers[1].id == old_id
-    ask(world, replace_after=timedelta(seconds=20))
-    world.run()
-    assert len(world.etcd.voters) == 3 and world.etcd.peers[1].id != old_id
+def with_other_url():
+    observed = running()
+    peers = [replace(voter.peer, url=ELSEWHERE) if voter.ordinal == 1 else voter.peer for voter in observed.voters]
+    members = [replace(member, identity=observed.record.identity(member.identity)) for member in observed.members]
+    matched, unknown = match_peers(members, URLS, peers)
+    return replace(observed, members=tuple(matched), unknown_members=unknown)
 
 
-def test_volumes_that_were_bound_crosswise_cost_no_other_member_its_data():
-    world = running()
-    peers, volumes = world.etcd.peers, world.volumes
-    peers[1], peers[2] = replace(peers[1], id=peers[2].id), replace(peers[2], id=peers[1].id)  # etcdctl member update
-    volumes[1], volumes[2] = volumes[2], volumes[1]
-    world.run()
-    assert recorded(world) == membership(world)
-    kept = world.data(2)
-    ask(world, requests={"replace-member": "m-1"})
-    world.run()
-    assert world.data(2) is kept and len(world.etcd.voters) == 3
+def test_a_member_with_another_url_is_recorded_and_rolled_and_not_replaced():
+    recorded = noted(wanting(), with_other_url()).record.members
+    assert [(member.id, member.peer_url) for member in recorded] == [("1", URLS[0]), ("2", ELSEWHERE), ("3", URLS[2])]
+    assert isinstance(decide(wanting(config="new"), with_other_url()), actions.RestartPods)
+
+
+@pytest.mark.parametrize(("replicas", "lost", "leaving"), [(3, [1], 1), (2, [], 2)])
+def test_a_cluster_with_such_a_member_heals_and_is_resized(replicas, lost, leaving):
+    action = decide(wanting(replicas=replicas), at_gate(with_other_url(), *lost, disk="empty", lineage="", epoch=""))
+    assert (type(action), action.ordinal) == (actions.RemoveMember, leaving)
+
+
+def test_peer_tls_that_cannot_change_is_not_called_synchronized():
+    urls = tuple(url.replace("http", "https") for url in URLS)
+    desired = replace(wanting(tls=Tls(peer_secret="peer")), peer_urls=urls)
+    action = decide(desired, with_other_url())
+    assert action.reason == "ForeignMember" and f"main-1 has the peer URL {ELSEWHERE}" in action.why
 
 
 def test_the_revision_ceiling_stays_above_every_revision_and_never_falls():
-    world = running()
-    assert world.record.revision_ceiling == 10**9
+    observed = running()
     for revision, ceiling in ((10**9 - 1000, 10**9), (10**9, 2 * 10**9), (5, 2 * 10**9)):
-        world.etcd.acknowledged = revision
-        world.catch_up()
-        world.run()
-        assert world.record.revision_ceiling == ceiling
+        observed = noted(wanting(), with_part(observed, "state", 0, revision=revision))
+        assert observed.record.revision_ceiling == ceiling

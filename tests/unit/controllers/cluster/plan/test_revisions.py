@@ -8,14 +8,13 @@ import pytest
 from common.api.record import Restore
 from common.api.status import Prepared
 from controllers.cluster.plan.swap.staging import new_swap
-from tests.support.stories import running
+from tests.support.states import running, wanting
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 IN_MICROSECONDS = int((NOW - timedelta(days=30)).timestamp() * 1e6)
 """A revision that an earlier release gave to restored data."""
 AHEAD_OF_THE_CLOCK = 5 * 10**12
-WORLD = running()
-OBSERVED = WORLD.observe()
+OBSERVED = running()
 
 
 def swap(members=None, quorum=True, now=NOW, source="backup", prepared=None, staging=None, **record):
@@ -28,7 +27,7 @@ def swap(members=None, quorum=True, now=NOW, source="backup", prepared=None, sta
     )
     has_quorum = quorum and bool(members)
     observed = replace(OBSERVED, now=now, record=record, members=answers, quorum=has_quorum, prepared=prepared)
-    return new_swap(WORLD.desired, observed, source, [0, 1, 2])
+    return new_swap(wanting(), observed, source, [0, 1, 2])
 
 
 def test_thirty_years_of_daily_restores_stay_far_below_15_digits():

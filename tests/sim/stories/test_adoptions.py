@@ -1,0 +1,103 @@
+"""Taking over the members of the aenix operator."""
+
+import pytest
+
+from common.etcd.versions import Version
+from tests.sim import sources
+from tests.sim.faults import FOR_GOOD
+from tests.sim.stories.verbs import (
+    EMPTY_DIR,
+    PERSISTENT,
+    events,
+    has_every_write,
+    leader,
+    members,
+    named,
+    next_event,
+    pods,
+    says,
+    serves_again,
+    versions,
+    voters,
+)
+from tests.sim.user import S3
+
+
+def inherit(sim, **spec):
+    sources.aenix(sim.world, sim.user, **spec)
+    serves_again(sim)
+    sim.reaches("Synchronized", "AwaitingAdoption")
+
+
+def synchronize(sim):
+    """The cluster does not settle, because the inherited quota nearly fills the volume, and status warns of that."""
+    sim.reaches("Synchronized", "Synchronized")
+
+
+def has_gate(pod):
+    return "initContainers" in pod.body["spec"]
+
+
+@pytest.mark.parametrize(("replicas", "storage"), [(1, PERSISTENT), (3, PERSISTENT), (3, EMPTY_DIR)])
+def test_an_adoption_waits_for_its_request_and_a_backup_and_then_keeps_every_write(sim, replicas, storage):
+    inherit(sim, replicas=replicas, storage=storage, backup={"s3": S3})
+    before = members(sim)
+    sim.run(10)
+    assert all("/events" in write or "/etcdclusters/main/status" in write for write in sim.promises.writes)
+    sim.user.request("adopt", "yes")
+    next_event(sim, "Adopting")
+    assert sim.user.status.backup.last_name
+    synchronize(sim)
+    assert all(map(has_gate, pods(sim))) and has_every_write(sim)
+    assert (members(sim).keys(), {pod.server.peer_certificate for pod in pods(sim)}) == (before.keys(), {"SelfSigned"})
+    assert storage is EMPTY_DIR or leader(sim).state.voters == [peer.id for peer in before.values()]
+
+
+def test_nothing_is_adopted_while_something_is_in_the_way(sim):
+    changes = {
+        "adopt first": {"version": "v3.7.5"},
+        "spec.options.name": {"options": {"name": "other"}},
+        "main-0 would be replaced": {"storage": {"storageClass": "other"}},
+        "there are 3 members": {"replicas": 1},
+        "spec.paused": {"paused": True},
+    }
+    inherit(sim)
+    sim.user.request("adopt", "yes")
+    for cause, change in changes.items():
+        sim.user.edit(**change)
+        assert says(sim, cause).reason == "AwaitingAdoption"
+        sim.user.revert()
+    sim.faults.freeze_etcd(sim.faults.pod(1), FOR_GOOD)
+    says(sim, "main-1: it does not answer")
+    sim.faults.pod(0).server.version = Version(3, 5, 13)
+    sim.faults.end()
+    says(sim, "differ in their versions")
+    assert not events(sim, "Adopting") and not any(map(has_gate, pods(sim)))
+
+
+def delete_before_adoption(sim):
+    """The StatefulSet and the Pods go with the EtcdCluster, and so does status, which had the only record."""
+    inherit(sim)
+    sim.user.delete()
+    sim.until(lambda: not pods(sim))
+
+
+@pytest.mark.parametrize(("replicas", "loses_a_volume"), [(3, True), (1, False)])
+def test_the_volumes_of_a_cluster_that_was_deleted_are_taken_up(sim, replicas, loses_a_volume):
+    delete_before_adoption(sim)
+    if loses_a_volume:
+        sim.user.delete("PersistentVolumeClaim", "data-main-1")
+    sim.user.apply(replicas=replicas)
+    synchronize(sim)
+    assert voters(sim) == named(*range(replicas)) and has_every_write(sim)
+    assert versions(sim) == {sources.AENIX_VERSION}
+    assert {pod.server.peer_certificate for pod in pods(sim)} == {"SelfSigned"}
+
+
+def test_no_other_minor_version_starts_on_the_volumes_that_were_left(sim):
+    delete_before_adoption(sim)
+    sim.user.apply(version="v3.6.18")
+    assert "a 3.5 release" in sim.reaches("Synchronized", "UnsafeVersion")
+    sim.user.edit(version="v3.5.37")
+    synchronize(sim)
+    assert has_every_write(sim)
