@@ -45,7 +45,9 @@ def crash_on_full_volumes(cluster, *members):
     for member in members:
         cluster.signal(member, signal.SIGSTOP)
         for log in cluster.volume(member).glob("default.etcd/member/wal/*.wal"):
-            subprocess.run(["fallocate", "--dig-holes", log], check=True)
+            content = log.read_bytes()
+            os.truncate(log, len(content.rstrip(b"\0")))
+            os.truncate(log, len(content))
         fill(cluster, member)
         cluster.signal(member, signal.SIGKILL)
     wait(lambda: all(reason_of(cluster, member) == "VolumeFull" for member in members))
