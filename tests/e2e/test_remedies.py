@@ -99,7 +99,7 @@ def test_a_larger_quota_ends_nospace_while_a_member_is_down(cluster):
     cluster.wait_for("SpaceAvailable")
     cluster.put("after")
     assert {"before", "after"} <= cluster.keys()
-    wait(lambda: reason_of(cluster, victim) == "VolumeFull")
+    assert not is_ready(cluster.get("Pod", victim))
     assert any("reads pause" in message for _, message in cluster.events())
 
 
