@@ -86,7 +86,6 @@ class Client:
         """That many bytes of writes to a few keys. False once etcd refuses them."""
 
         def entry(state):
-            state.put(b"/large", b"", 0, state.revision + 1)
             state.index += size // _LARGE_VALUE
             state.bulk += ((state.revision + 1, size),)
             state.put(b"/large", b"", 0, state.revision + 1)
