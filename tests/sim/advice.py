@@ -48,7 +48,9 @@ class Advice:
             r"The source has no member of this cluster|the cutover has begun, and needs": self._wake,
             r"restore it into (3\.[0-9]) or later": lambda found: self._user.edit(version=str(NEWEST[found[1]])),
             r"the TLS handshake fails; it needs|that spec\.security has its TLS": self._drop_tls,
-            r"does not accept the password": lambda _: self._user.edit(security={"rootPasswordSecret": "root"}),
+            r"does not accept the password|has no rootPasswordSecret": lambda _: self._user.edit(
+                security={"rootPasswordSecret": "root"}
+            ),
             r"etcdctl alarm disarm": self._make_room,
             r"Revert the spec": lambda _: self._user.revert(),
         }
