@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 from tests.sim import features, sweep
-from tests.sim.life import Outcome, live
+from tests.sim.life import Outcome, is_sickly, live
 from tests.sim.plants import PLANTS, planted
 from tests.sim.promises.violation import Violation
 
@@ -32,6 +32,8 @@ def search(first, wanted, plant):
     failures = 0
     seed = first
     while faults.total() < wanted and not (plant and failures):
+        while plant and not is_sickly(seed):  # these lives are the shorter ones
+            seed += 1
         outcome = Outcome()
         try:
             live(seed, outcome)

@@ -36,8 +36,8 @@ _STORMY = _CHANGES | _OF_A_CONTROLLER | _OF_A_POD | _OF_A_DISK | _OF_A_NODE | _O
 _STANDING = ("switch_off", "cut_off", "stop_store", "fill_volume", "stall_expansions")
 _AILMENTS = ("restore", "lose_disk", "diverge", "exhaust_quota", "rewrite_large_values", "make_a_mistake")
 _AILMENTS += ("hibernate",)
-_SICKLY = dict.fromkeys(_CHANGES, 0.2) | dict.fromkeys(("adopt_or_cut_over", "restart_source", *_AILMENTS), 2)
-_SICKLY["restore"] = 5
+_SICKLY = dict.fromkeys(_CHANGES, 0.2) | dict.fromkeys(("adopt_or_cut_over", *_AILMENTS), 2)
+_SICKLY |= {"restore": 5, "restart_source": 8}
 
 _KINDS = ("StatefulSet", "Service", "ConfigMap", "PodDisruptionBudget", "Lease", "Job")
 _FOR_AN_EXTERNAL = ("restore", "back_up", "defragment", "restore_keys", "change_log", "pause", "delete_and_apply")
@@ -52,6 +52,10 @@ class Outcome:
     trace: list = field(default_factory=list)
 
 
+def is_sickly(seed):
+    return seed % 3 == 0
+
+
 def live(seed, outcome=None, verbose=False):
     """Raises Violation. `outcome` then has what happened until that."""
     outcome = outcome or Outcome()
@@ -60,10 +64,10 @@ def live(seed, outcome=None, verbose=False):
         outcome.overlaps = Overlaps(simulated).pairs
         life = _Life(simulated, outcome.faults)
         life.begin()
-        if seed % 3:
-            life.weather_a_storm()
-        else:
+        if is_sickly(seed):
             life.ail()
+        else:
+            life.weather_a_storm()
         simulated.faults.end()
         recovery.recover(simulated)
         recovery.check_at_rest(simulated)
@@ -134,6 +138,8 @@ class _Life:
     def _choose(self, weights):
         if "external" in self._user.spec:
             weights = {name: weights[name] for name in weights if name in _FOR_AN_EXTERNAL or name not in _CHANGES}
+        if not self._user.source_name:
+            weights = {name: weights[name] for name in weights if name != "restart_source"}
         return self._random.choices(list(weights), weights.values())[0]
 
     def _cause(self, name, seconds):
