@@ -1563,6 +1563,10 @@ spec:
                   template:
                     description: A hash of all that a member must restart for.
                     type: string
+                  templateWithoutQuota:
+                    description: A hash of the members' settings apart from the quota. It shows whether a restart would change
+                      anything else.
+                    type: string
                   keptTemplate:
                     properties:
                       template:

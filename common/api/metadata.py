@@ -11,7 +11,10 @@ from common.api.names import GROUP
 
 Part = Literal["labels", "annotations"]
 
-_OURS = "claim-template copied gate-image job lineage made-for nudge operation peers permit queue record serving"
+_OURS = (
+    "claim-template copied gate-image job lineage made-for nudge operation peers permit queue record serving"
+    " template-without-quota"
+)
 RESERVED = frozenset(
     {
         *(f"{GROUP}/{key}" for key in (*_OURS.split(), "plan-checksum", "template", "trusts")),

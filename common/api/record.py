@@ -256,6 +256,8 @@ class Record(Model):
     """The operator has turned authentication on."""
     template: str = ""
     """A hash of all that a member must restart for."""
+    template_without_quota: str = ""
+    """A hash of the members' settings apart from the quota. It shows whether a restart would change anything else."""
     kept_template: KeptTemplate | None = None
     """Present while a restore restarts the members with the Pod template that they had, and not with a newer one."""
     gate_image: str = ""

@@ -17,10 +17,10 @@ def _phase(stored: Json) -> Phase:
     if not stored.get("epoch"):
         return Phase.BOOTSTRAPPING if stored.get("swap") else Phase.NEW
     signs = {
+        "unmanaged": Phase.UNMANAGED,  # first: a left-over swap must not make the members ours
         "swap": Phase.RESTORING,
         "asleep": Phase.HIBERNATING,
         "copiedFrom": Phase.COPIED,
-        "unmanaged": Phase.UNMANAGED,
         "join": Phase.JOINING,
         "settled": Phase.RUNNING,
     }

@@ -22,6 +22,7 @@ from controllers.cluster.observe.external import external_members
 from controllers.cluster.observe.inventory import Inventory, take_inventory
 from controllers.cluster.observe.kubelet import read_pod, read_pvc
 from controllers.cluster.observe.memory import Memory
+from controllers.cluster.observe.mounts import missing_secrets
 from controllers.cluster.observe.namespace import assigned_ids, user_of_aenix
 from controllers.cluster.observe.nodes import with_nodes
 from controllers.cluster.observe.revisions import kept_stateful_set
@@ -86,7 +87,7 @@ async def observe(ctx: Context) -> Observation:
         invalid = error
     if invalid:
         desired = invalidated(minimal_spec(cluster, credentials, ctx.settings, observed.now, pods), invalid)
-    members = await kept_stateful_set(ctx, inventory, record) or members
+    members = await kept_stateful_set(ctx, inventory, record, members) or members
     writes = list_writes(ctx, inventory, observed, members)
     safeguards = list_safeguards(ctx, inventory, observed)
     observed = replace(
@@ -96,6 +97,7 @@ async def observe(ctx: Context) -> Observation:
         foreign_object=writes.foreign_object,
         blockers=tuple(writes.blockers),
         stuck_template=writes.stuck_template,
+        has_old_gate_image=writes.has_old_gate_image,
     )
     return Observation(observed, desired, inventory, credentials, probes, writes, safeguards)
 
@@ -156,6 +158,7 @@ async def _state(
         hashes_agree=hashes.agree,
         hashes_differ=hashes.differ,
         classes=inventory.classes,
+        missing_secrets=await missing_secrets(ctx, record, inventory.own_pods),
         assigned_ids=await assigned_ids(ctx, record),
         has_rollout_slot=rollout_slots.has_rollout_slot(ctx),
         prepared=status.prepared,

@@ -20,7 +20,7 @@ from controllers.cluster.resources.budget import budget
 from controllers.cluster.resources.config_map import RECORD, config_map, config_map_name, encode, stored_record
 from controllers.cluster.resources.labels import copied, metadata_patch
 from controllers.cluster.resources.lease import lease
-from controllers.cluster.resources.pod import live_metadata
+from controllers.cluster.resources.pod import GATE_IMAGE, live_metadata, with_gate_image
 from controllers.cluster.resources.services import client_service, headless_service
 from controllers.cluster.resources.stateful_set import LINEAGE, replicas
 from controllers.runtime.context import Context
@@ -131,17 +131,28 @@ def _want_side_object(ctx: Context, inventory: Inventory, writes: Writes, kind: 
 
 
 def _keep_stateful_set(ctx: Context, inventory: Inventory, record: Record, writes: Writes) -> None:
-    """The StatefulSet cannot be rendered or is refused. Healing needs only its size, so patch just that."""
+    """The StatefulSet cannot be rendered or is refused. Healing needs only its size and today's gate."""
     found = inventory.objects.get(("StatefulSet", ctx.cluster.name))
     if inventory.has_aenix_stateful_set:  # it would start Pods without a gate
         writes.blockers.append(Blocker("ObjectRefused", "The StatefulSet is still the aenix operator's.", "everything"))
     elif found and "deletionTimestamp" not in found["metadata"]:
         writes.stuck_template = template_hash(found)
+        _want_gate_image(ctx, found, record, writes)
         if record.epoch and found["spec"]["replicas"] != replicas(record):
             size = {"spec": {"replicas": replicas(record)}}
             writes.want(size, found, partial(ctx.kube.patch, found, size), "scale")
     elif record.epoch:
         writes.blockers.append(Blocker("ObjectRefused", "No member is changed without the StatefulSet.", "everything"))
+
+
+def _want_gate_image(ctx: Context, found: Json, record: Record, writes: Writes) -> None:
+    template = found["spec"]["template"]
+    if template["metadata"].get("annotations", {}).get(GATE_IMAGE) in (None, record.gate_image):
+        return
+    writes.has_old_gate_image = True
+    version = {"resourceVersion": found["metadata"]["resourceVersion"]}
+    patch = {"spec": {"template": with_gate_image(template, record.gate_image)}}
+    writes.want(patch, found, partial(ctx.kube.patch, found, patch | {"metadata": version}))
 
 
 def _member_patches(

@@ -11,7 +11,7 @@ from common.kube.pods import container_status, etcd_container, etcd_flags, lacks
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.member import PVC, Exit, Pod
 from controllers.cluster.resources.config_map import stored_record
-from controllers.cluster.resources.pod import GATE_IMAGE
+from controllers.cluster.resources.pod import GATE_IMAGE, TEMPLATE_WITHOUT_QUOTA
 from controllers.cluster.resources.stateful_set import LINEAGE
 
 _STUCK_AFTER = timedelta(seconds=30)
@@ -51,6 +51,7 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         stage=stage,
         template=annotations.get(TEMPLATE, ""),
         created=datetime.fromisoformat(metadata["creationTimestamp"]),
+        template_without_quota=annotations.get(TEMPLATE_WITHOUT_QUOTA, ""),
         gate_image=annotations.get(GATE_IMAGE, ""),
         terminating=deadline is not None,
         stuck_terminating=deadline is not None and now > datetime.fromisoformat(deadline) + _STUCK_AFTER,

@@ -5,6 +5,7 @@ from common.api.names import TEMPLATE
 from common.api.record import Record
 from common.kube.errors import KubeError
 from controllers.cluster.observe.inventory import Inventory
+from controllers.cluster.resources.pod import with_gate_resources
 from controllers.cluster.resources.stateful_set import with_template
 from controllers.runtime.context import Context
 
@@ -14,7 +15,7 @@ def template_hash(holder: Json) -> str:
     return str(holder.get("spec", {}).get("template", {}).get("metadata", {}).get("annotations", {}).get(TEMPLATE, ""))
 
 
-async def kept_stateful_set(ctx: Context, inventory: Inventory, record: Record) -> Json | None:
+async def kept_stateful_set(ctx: Context, inventory: Inventory, record: Record, from_spec: Json | None) -> Json | None:
     """The StatefulSet with the template that the record keeps, if it keeps one and that can be found."""
     found = inventory.objects.get(("StatefulSet", ctx.cluster.name))
     if not (record.kept_template and found) or "deletionTimestamp" in found["metadata"]:
@@ -22,7 +23,10 @@ async def kept_stateful_set(ctx: Context, inventory: Inventory, record: Record) 
     wanted = record.kept_template.template
     for holder in [found] if template_hash(found) == wanted else await _revisions(ctx):
         if template_hash(holder) == wanted:
-            return with_template(ctx.cluster, record, found, holder["spec"]["template"])
+            template = holder["spec"]["template"]
+            if from_spec:
+                template = with_gate_resources(template, from_spec["spec"]["template"])
+            return with_template(ctx.cluster, record, found, template)
     return None
 
 

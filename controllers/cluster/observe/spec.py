@@ -101,12 +101,15 @@ def read_spec(
     # As written, reserved keys included: the hash must stay what earlier releases made of it.
     annotations = cluster.raw.get("spec", {}).get("podTemplate", {}).get("metadata", {}).get("annotations", {})
     pod = _without_image(spec.pod_template.spec)
+    config = [pod, annotations, spec.storage.empty_dir, spec.security.tls.dump(), trust]
+    other_options = {name: value for name, value in options.items() if name != "quota-backend-bytes"}
     return replace(
         minimal_spec(cluster, credentials, settings, now, pods),
         version=version,
         image=image,
         repository=settings.etcd_repository,
-        config=digest([options, pod, annotations, spec.storage.empty_dir, spec.security.tls.dump(), trust]),
+        config=digest([options, *config]),
+        config_without_quota=digest([other_options, *config]),
         storage_class=spec.storage_class,
         quota=int(options.get("quota-backend-bytes", 0)),
         signs_tokens=options.get("auth-token", "").startswith("jwt"),

@@ -43,6 +43,7 @@ class Writes:
     blockers: list[Blocker] = field(default_factory=list)
     foreign_object: str = ""
     stuck_template: str = ""
+    has_old_gate_image: bool = False
 
     def want(self, wanted: Json, found: Json | None, write: Write, verb: str = "update") -> bool:
         """Lists the write if it is due. False while it is refused."""

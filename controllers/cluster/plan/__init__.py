@@ -95,7 +95,8 @@ def _accept_spec(desired: DesiredState, observed: ObservedState) -> Action | Non
     )
     despite_a_mistake = (volumes.follow_size,) if desired.volume_size else ()  # full volumes cannot wait
     merged: SaveRecord | None = None
-    for rule in (record_updates.remember_requests, *(despite_a_mistake if desired.invalid else rules)):
+    always = (record_updates.remember_requests, record_updates.follow_gate_image)
+    for rule in (*always, *(despite_a_mistake if desired.invalid else rules)):
         if action := rule(desired, observed):
             merged = replace(merged, record=action.record) if merged and not is_bookkeeping(merged) else action
             observed = replace(observed, record=action.record)

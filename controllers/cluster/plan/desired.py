@@ -36,6 +36,7 @@ class DesiredState:
     config: str = ""
     """A hash of the rest that members must restart for. It is taken from the spec and not from the rendered
     template, so that a new operator restarts nobody."""
+    config_without_quota: str = ""
     storage_class: str | None = None
     volume_size: str = "8Gi"
     """Empty if that is what is wrong with the spec."""

@@ -47,6 +47,7 @@ class Pod:
     template: str
     created: datetime
     gate_image: str = ""
+    template_without_quota: str = ""
     terminating: bool = False
     stuck_terminating: bool = False
     """Its deletion is overdue, which usually means that its node does not answer."""

@@ -61,7 +61,12 @@ def update_template_hash(desired: DesiredState, observed: ObservedState) -> Save
     record = observed.record
     parts = [desired.config, record.version, record.image, default_quota(record), record.restart]
     template = digest([*parts, record.peer_tls] if record.peer_certificate else parts)
-    return save(record, template=template, gate_image=desired.gate_image)
+    without_quota = digest([desired.config_without_quota, record.version, record.image, record.peer_tls])
+    return save(record, template=template, template_without_quota=without_quota)
+
+
+def follow_gate_image(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
+    return save(observed.record, gate_image=desired.gate_image)
 
 
 def follow_membership(desired: DesiredState, observed: ObservedState) -> Action | None:

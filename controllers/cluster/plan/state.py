@@ -86,6 +86,10 @@ class ObservedState:
     unreadable_record: str = ""
     """What is wrong with a copy of the record."""
     blockers: tuple[Blocker, ...] = ()
+    missing_secrets: Mapping[str, str] = field(default_factory=dict)
+    """While a restore is prepared: by the hash of a Pod template in use, a Secret that it must mount and cannot."""
+    has_old_gate_image: bool = False
+    """The StatefulSet cannot be given the record's gate image."""
     stuck_template: str = ""
     """While the StatefulSet cannot be updated, or a restore keeps it back: the template that it has."""
     created: datetime = _LONG_AGO

@@ -32,11 +32,12 @@ from controllers.cluster.security.certificates.faults import trust_annotation
 
 GATE_IMAGE = f"{GROUP}/gate-image"
 """What we asked for. The Pod's own field may have been rewritten by podTemplate or a webhook."""
+TEMPLATE_WITHOUT_QUOTA = f"{GROUP}/template-without-quota"
 
 
 def staging_container(pod: Json, image: str, permit: Permit) -> Json:
     """An ephemeral container shares the Pod's node, volume and SELinux label, as no other Pod is sure to."""
-    gate = next(container for container in pod["spec"]["initContainers"] if container["name"] == "gate")
+    gate = _gate_of(pod)
     return {
         "name": f"{STAGE}{permit.epoch}",
         "image": image,
@@ -75,6 +76,7 @@ def pod_template(cluster: Cluster, record: Record, credentials: Credentials) -> 
     metadata = live_metadata(cluster)
     metadata["labels"] |= {SERVING: "true"}
     metadata["annotations"] |= {TEMPLATE: record.template, GATE_IMAGE: record.gate_image, MADE_FOR: cluster.name}
+    metadata["annotations"][TEMPLATE_WITHOUT_QUOTA] = record.template_without_quota
     metadata["annotations"] |= trust_annotation(credentials)
     return {"metadata": outside_mesh(metadata) if record.outside_mesh else metadata, "spec": spec}
 
@@ -88,6 +90,24 @@ def with_gate_image(template: Json, image: str) -> Json:
             container["image"] = image
     metadata["annotations"][GATE_IMAGE] = image
     return {"metadata": metadata, "spec": spec}
+
+
+def with_gate_resources(template: Json, source: Json) -> Json:
+    """An earlier template, whose gate has the CPU and memory of the source's. A restore is verified with those."""
+    template = deepcopy(template)
+    resources = _gate_of(template).setdefault("resources", {})
+    wanted = _gate_of(source).get("resources") or {}
+    for part in ("requests", "limits"):
+        amounts = {name: amount for name, amount in resources.pop(part, {}).items() if name not in DEFAULT_REQUESTS}
+        amounts |= {name: amount for name, amount in (wanted.get(part) or {}).items() if name in DEFAULT_REQUESTS}
+        if amounts:
+            resources[part] = amounts
+    return template
+
+
+def _gate_of(pod: Json) -> Json:
+    gate: Json = next(container for container in pod["spec"]["initContainers"] if container["name"] == "gate")
+    return gate
 
 
 def _in_order(init_containers: list[Json], template: Json) -> list[Json]:

@@ -101,3 +101,24 @@ def test_no_other_minor_version_starts_on_the_volumes_that_were_left(sim):
     sim.user.edit(version="v3.5.37")
     synchronize(sim)
     assert has_every_write(sim)
+
+
+def test_an_unadopted_cluster_with_a_left_over_swap_stays_unadopted(sim):
+    inherit(sim)
+    sim.world.operator["cluster"].stop()
+    raw = sim.user.cluster.raw
+    record = {key: value for key, value in raw["status"]["record"].items() if key != "phase"}
+    swap = {"epoch": "1-abcdef12", "source": "empty", "founders": [0, 1, 2], "since": "2030-01-07T12:00:00Z"}
+    sim.world.api.set_status(raw, raw["status"] | {"record": record | {"format": 1, "swap": swap}})
+    sim.world.operator["cluster"].start()
+    sim.run(60)
+    assert sim.user.status.record.unmanaged == "Aenix" and not any(map(has_gate, pods(sim)))
+
+
+def test_an_adoption_with_a_larger_size_raises_no_quota_before_the_volumes_have_grown(sim):
+    inherit(sim)
+    sim.faults.stall_expansions(FOR_GOOD)
+    sim.user.edit(storage={"size": "64Gi"})
+    sim.user.request("adopt", "yes")
+    sim.until(lambda: len(pods(sim)) == 3 and all(has_gate(pod) and pod.server for pod in pods(sim)), within=500)
+    assert all(server.quota < server.disk.capacity for server in sim.world.raft.servers)

@@ -84,3 +84,14 @@ def test_a_restore_that_is_under_way_goes_on_with_new_gates(sim, point):
     upgrade(sim)
     assert end_of_restore(sim).phase == "Succeeded"
     assert gates(sim) == ["new"]
+
+
+def test_a_restore_beside_a_wrong_spec_uses_todays_gate(sim):
+    start_with_backup(sim)
+    sim.user.edit(options={"data-dir": "/x"})
+    sim.reaches("Synchronized", "InvalidSpec")
+    upgrade(sim)
+    sim.run(30)
+    assert gates(sim) == ["old"] * 3
+    assert restore(sim, "latest").phase == "Succeeded"
+    assert gates(sim) == ["new"] * 3

@@ -3,7 +3,7 @@
 import pytest
 
 from common.etcd.members import Alarm
-from tests.sim import sources
+from tests.sim import certificates, sources
 from tests.sim.changes import CLOSED_WINDOW, FAILING_SIDECAR, Changes
 from tests.sim.faults import FOR_GOOD
 from tests.sim.simulation import simulation
@@ -70,6 +70,21 @@ def test_a_larger_quota_reaches_a_full_cluster_while_a_member_is_down(sim):
     sim.until(lambda: [server.quota for server in sim.world.raft.servers] == [2**30] * 2, within=90)
 
 
+def test_a_larger_quota_beside_a_mistake_waits_until_that_is_reverted(sim):
+    running(sim, options={"quota-backend-bytes": 2**28}, maintenance=CLOSED_WINDOW)
+    sim.world.operator["defrag"].stop()
+    sim.user.edit(options={UNKNOWN_FLAG: 1})
+    sim.faults.switch_off(sim.faults.pod(0).node, FOR_GOOD)
+    sim.run(50)
+    sim.faults.exhaust_quota()
+    sim.user.edit(options={"quota-backend-bytes": 2**30})
+    sim.run(120)
+    assert sim.user.condition("Ready").reason != "NoQuorum"
+    assert "Revert the other changes" in sim.user.condition("Synchronized").message
+    sim.user.edit(options={UNKNOWN_FLAG: None})
+    sim.until(lambda: [server.quota for server in sim.world.raft.servers] == [2**30] * 2, within=90)
+
+
 def test_a_member_that_an_alarm_names_is_replaced_while_it_is_down(sim):
     running(sim)
     before = voters(sim)
@@ -91,6 +106,52 @@ def test_a_restore_does_not_bring_in_a_mistake_that_waits_for_the_window(sim):
     sim.until(restore_has(sim, "Succeeded"), within=60)
     sim.reaches("Synchronized", "AwaitingWindow")
     sim.until(lambda: sim.client.is_served)
+
+
+def rename_the_server_secret_outside_the_window(sim):
+    for name, data in certificates.secrets().items():
+        sim.user.put_secret(name, data)
+    running(sim, backup=BACKUP, maintenance=CLOSED_WINDOW, security={"tls": certificates.TLS})
+    sim.user.put_secret("server-2", certificates.secrets()["server"])
+    sim.user.edit(security={"tls": {"serverSecret": "server-2"}})
+    sim.reaches("Synchronized", "AwaitingWindow")
+
+
+def test_a_restore_stops_no_member_that_mounts_a_deleted_secret(sim):
+    rename_the_server_secret_outside_the_window(sim)
+    before = [sim.faults.pod(ordinal).uid for ordinal in range(3)]
+    sim.user.delete("Secret", "server")
+    sim.run(100)
+    sim.user.request("restore", "latest")
+    sim.until(restore_has(sim, "Failed"), within=60)
+    assert "Secret 'server'" in sim.user.status.restore.message
+    assert [sim.faults.pod(ordinal).uid for ordinal in range(3)] == before
+
+
+def test_a_restore_that_fails_on_a_deleted_secret_gives_the_members_the_spec_at_once(sim):
+    rename_the_server_secret_outside_the_window(sim)
+    sim.user.request("restore", "latest")
+    sim.until(lambda: sim.user.status.record.swap)
+    sim.user.delete("Secret", "server")
+    sim.promises.turbulence += 1
+    sim.until(restore_has(sim, "Failed"), within=800)
+    sim.until(lambda: sim.client.is_served, within=90)
+
+
+def test_gates_get_the_memory_that_the_job_needed(sim):
+    def gate_memory(size):
+        return {"spec": {"initContainers": [{"name": "gate", "resources": {"limits": {"memory": size}}}]}}
+
+    running(sim, backup=BACKUP, storage={"emptyDir": {}}, podTemplate=gate_memory("64Mi"))
+    sim.faults.stop_store(FOR_GOOD)  # stands for a Job that runs out of memory and is tried again
+    sim.user.request("restore", "latest")
+    sim.reaches("Synchronized", "PreparingRestore")
+    sim.user.edit(podTemplate=gate_memory("1Gi"))
+    sim.run(20)
+    sim.faults.end()
+    sim.until(restore_has(sim, "Succeeded"))
+    gates = [sim.faults.pod(ordinal).body["spec"]["initContainers"][-1] for ordinal in range(3)]
+    assert [gate["resources"]["limits"]["memory"] for gate in gates] == ["1Gi"] * 3
 
 
 def test_a_restore_passes_over_a_member_whose_volume_is_full(sim):

@@ -1,7 +1,10 @@
 """Changes of the spec that go wrong or are taken back."""
 
+import json
+
 import pytest
 
+from controllers.cluster.resources.config_map import RECORD
 from tests.sim import certificates
 from tests.sim.changes import FAILING_SIDECAR
 from tests.sim.faults import FOR_GOOD
@@ -165,3 +168,31 @@ def test_a_step_of_peer_tls_that_breaks_a_member_can_be_taken_back(sim, storage)
     sim.settle()
     assert {peer.urls for peer in members(sim).values()} == before
     assert not any(pod.server.peer_certificate for pod in pods(sim))
+
+
+def test_an_explicit_quota_waits_for_its_volume(sim):
+    start(sim, storage={"size": "1Gi"}, options={"quota-backend-bytes": 2**27})
+    sim.faults.stall_expansions(FOR_GOOD)
+    sim.user.edit(storage={"size": "16Gi"}, options={"quota-backend-bytes": 2**32})
+    sim.run(300)
+    assert [server.quota for server in sim.world.raft.servers] == [2**27] * 3
+    assert "No member restarts" in sim.reaches("Synchronized", "ExpansionStalled")
+    sim.faults.end()
+    sim.settle()
+    assert [server.quota for server in sim.world.raft.servers] == [2**32] * 3
+
+
+def test_an_expansion_that_c09aafa_left_stalled_restarts_nobody(sim):
+    start(sim, storage={"size": "1Gi"})
+    sim.faults.stall_expansions(FOR_GOOD)
+    sim.world.operator["cluster"].stop()
+    sim.user.edit(storage={"size": "16Gi"})
+    found = sim.world.api.get("ConfigMap", "team", "main-cluster-state")
+    record = json.loads(found["metadata"]["annotations"][RECORD])
+    del record["phase"]
+    record |= {"format": 1, "volumeSize": "16Gi", "serial": record["serial"] + 1}  # as c09aafa saves it
+    sim.world.api.patch(found, {"metadata": {"annotations": {RECORD: json.dumps(record)}}})
+    before = pods(sim)
+    sim.world.operator["cluster"].start()
+    sim.run(300)
+    assert pods(sim) == before

@@ -12,6 +12,7 @@ from controllers.cluster.plan.actions import Action, RestartPods, Wait
 from controllers.cluster.plan.desired import DesiredState, default_quota
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import can_spare, desired_ordinals, outdated, serves_but_unready, wait_for
+from controllers.cluster.plan.rollout import volumes
 from controllers.cluster.plan.state import ObservedState
 
 _LASTING = timedelta(minutes=1)
@@ -34,6 +35,15 @@ def raise_while_full(desired: DesiredState, observed: ObservedState) -> Action |
                 f" {desired.kubectl} delete pod {first.name}"
             )
             return Wait(why, STUCK)
+    if volumes.holds_restart(desired, observed, first):
+        return volumes.wait_briefly(observed) or volumes.report_stalled(desired, observed)
+    if not (can_spare(observed, first) or _only_the_quota_is_untried(observed)):
+        why = (
+            f"The quorum needs {first.name}, and the spec may change more than its quota, so it is not restarted."
+            " Revert the other changes until every member is back. Only if you are sure that etcd starts with them,"
+            f" restart it yourself, which pauses reads: {desired.kubectl} delete pod {first.name}"
+        )
+        return Wait(why, STUCK)
     late = (v for v in observed.voters if v.healthy and not (v.in_service or serves_but_unready(v)))
     pause = "" if can_spare(observed, first) else " The quorum needs it, so reads pause until it is back."
     why = f"Restarting {first.name} with the larger quota, because the database is full.{pause}"
@@ -45,6 +55,11 @@ def _would_gain_room(desired: DesiredState, observed: ObservedState, voter: Memb
         return False
     is_larger = 0 < voter.pod.quota < (desired.quota or default_quota(observed.record))
     return is_larger and deletions.may_delete_pod(desired, voter)
+
+
+def _only_the_quota_is_untried(observed: ObservedState) -> bool:
+    serving = (voter.pod for voter in observed.voters if voter.healthy and voter.pod)
+    return any(pod.template_without_quota == observed.record.template_without_quota for pod in serving)
 
 
 def _has_own_fault(member: Member) -> bool:

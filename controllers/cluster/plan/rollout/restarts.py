@@ -22,6 +22,7 @@ def roll(desired: DesiredState, observed: ObservedState) -> Action | None:
     free = [voter for voter in voters if not window_holds(desired, observed, voter)]
     leaving = [voter for voter in free if replacement_reason(desired, observed, voter)]
     behind = [voter for voter in free if needs_restart(observed, voter)]
+    behind = [voter for voter in behind if not volumes.holds_restart(desired, observed, voter)]
     if fault := desired.certificate_fault(voter.ordinal for voter in voters):
         return Wait(f"{fault}. The operator restarts no member until you correct that.", "BadCertificate")
     if not leaving and (wait := volumes.wait_briefly(observed)):

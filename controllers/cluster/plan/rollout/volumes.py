@@ -1,6 +1,7 @@
 """Volumes that grow in place. Their PVCs follow the record, as every other object does.
 
-The default quota grows only once the volumes have. So an expansion that stalls holds up nothing else.
+The default quota grows only once the volumes have. So an expansion that stalls holds up nothing else,
+unless the spec sets a quota that needs the room.
 """
 
 from dataclasses import replace
@@ -10,9 +11,9 @@ from common.api.record import Expansion
 from common.api.status import EXPANSION_STALLED
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.actions import SaveRecord, Wait, save
-from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.desired import DesiredState, default_quota
 from controllers.cluster.plan.member import Member
-from controllers.cluster.plan.predicates import ONLINE_GROWTH, grows_only_offline, names, pvc_mismatch
+from controllers.cluster.plan.predicates import ONLINE_GROWTH, grows_only_offline, names, outdated, pvc_mismatch
 from controllers.cluster.plan.state import ObservedState
 
 
@@ -38,10 +39,30 @@ def follow_size(desired: DesiredState, observed: ObservedState) -> SaveRecord | 
         return save(record, volume_size=size, expansion=None)
     if record.expansion and size == record.volume_size:
         return None
-    previous_size = min(record.usable_size or size, size, key=parse_quantity)
+    previous_size = min(_reached_size(observed, members), size, key=parse_quantity)
     expansion = Expansion(previous_size=previous_size, since=observed.now.replace(microsecond=0))
     why = f"Expanding the PVCs of {names(members)} to {size}."
     return save(record, why, "Grow", volume_size=size, expansion=expansion)
+
+
+def _reached_size(observed: ObservedState, members: list[Member]) -> str:
+    """The record's size is ahead of the volumes after an adoption, or if an earlier release began the expansion."""
+    record = observed.record
+    capacities = [str(member.pvc.capacity) for member in members if member.pvc]
+    # A quota that a member already has is not taken back, because the data may have grown into it.
+    if record.usable_size and any(v.pod and v.pod.quota == default_quota(record) for v in observed.voters):
+        return record.usable_size
+    return min(filter(None, (record.usable_size, *capacities)), key=parse_quantity)
+
+
+def holds_restart(desired: DesiredState, observed: ObservedState, voter: Member) -> bool:
+    """The spec's own quota needs the larger volumes. With it, a disk would fill before etcd raises its alarm."""
+    record = observed.record
+    if not (record.expansion and voter.pod and outdated(observed, voter)) or grows_only_offline(observed, voter):
+        return False
+    if desired.invalid:  # the quota that the StatefulSet was left with is not known
+        return True
+    return desired.quota > max(voter.pod.quota, parse_quantity(record.usable_size) // 4)
 
 
 def _is_off_its_node(member: Member) -> bool:
@@ -80,5 +101,7 @@ def report_stalled(desired: DesiredState, observed: ObservedState) -> Wait | Non
                 f"The PVC {name} does not grow to {observed.record.volume_size} ({cause}). Remove the cause, or move"
                 f" the member to a new volume with: {desired.annotate} '{GROUP}/replace-member={request}'"
             )
+            if not desired.invalid and any(holds_restart(desired, observed, voter) for voter in observed.voters):
+                why = f"No member restarts with a quota above a quarter of its volume until that has grown. {why}"
             return Wait(why, EXPANSION_STALLED)
     return None

@@ -137,6 +137,8 @@ def _follow_answer(desired: DesiredState, observed: ObservedState, restore: Rest
 def _member_error(desired: DesiredState, observed: ObservedState) -> str:
     if observed.quorum and (fault := desired.certificate_fault(range(desired.replicas))):
         return f"The members could not start again. {fault}."
+    if observed.quorum and (why := template.mount_error(observed)):
+        return why
     needed = initial_ordinals(desired, observed)
     full = [member for member in map(observed.member, needed) if lacks_room(observed, member)]
     if full and observed.quorum:

@@ -196,6 +196,10 @@ class MemberPod(Pod):
         return "Running" if "containerID" in self.container(self._etcd) else "Pending"
 
     async def _mount(self):
+        sources = [volume["secret"] for volume in self.body["spec"].get("volumes", []) if "secret" in volume]
+        required = [source["secretName"] for source in sources if not source.get("optional")]
+        while not all(self.world.api.get("Secret", self.namespace, name) for name in required):
+            await asyncio.sleep(2)
         claims = claims_of(self.body)
         if not claims and not self.disk:
             self.disk = Disk(self.world, self.uid, self.name, 100 * 2**30, self.node)
