@@ -202,3 +202,15 @@ def test_init_containers_run_in_the_order_of_the_template(listed, order):
 def test_the_write_ahead_log_is_bounded_by_the_volume(size, template, limits):
     flags = arguments(cluster(podTemplate=template), RECORD.model_copy(update={"volume_size": size}))
     assert {flag for flag in flags if flag.startswith(("--snapshot-count", "--max-wals"))} == limits
+
+
+@pytest.mark.parametrize(
+    ("tls", "urls"),
+    [
+        ({"serverSecret": "server"}, "https://0.0.0.0:2379"),
+        ({"serverSecret": "server", "allowPlaintext": True}, "http://0.0.0.0:2379,https://0.0.0.0:2379"),
+        ({"allowPlaintext": True}, "http://0.0.0.0:2379"),
+    ],
+)
+def test_a_member_with_tls_serves_plaintext_only_if_the_spec_allows_it(tls, urls):
+    assert f"--listen-client-urls={urls}" in arguments(cluster(security={"tls": tls}), RECORD)
