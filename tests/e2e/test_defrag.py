@@ -115,6 +115,7 @@ def test_a_member_near_its_quota_is_rescued_before_the_alarm_whatever_the_schedu
     assert "NoSpace" not in dict(cluster.events())
 
 
+@pytest.mark.long
 def test_a_request_that_keeps_failing_ends_with_the_cause(cluster):
     cluster.apply(replicas=1).settled()
     directory = cluster.volume("main-0") / "default.etcd/member/snap"

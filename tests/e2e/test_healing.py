@@ -106,6 +106,7 @@ def test_an_unreachable_member_is_replaced_only_after_replace_after(cluster):
         replaced(cluster, "main-1", lambda: cluster.patch(recovery={"replaceAfter": "5s"}))
 
 
+@pytest.mark.long
 def test_a_lost_majority_waits_and_the_command_in_status_recovers_from_a_restarted_survivor(cluster):
     cluster.apply().settled()
     leader = cluster.leader()

@@ -36,6 +36,7 @@ def test_to_a_revision_then_undone_then_to_one_from_before_both(cluster):
     wait(lambda: not get("Job", cluster.namespace) and not cluster.get("Secret", "main-restore"))
 
 
+@pytest.mark.long
 def test_a_bad_point_fails_before_any_pod_stops(cluster):
     backup = {"s3": cluster.s3(), "encryptionSecret": cluster.secret("age", identities=new_keys().identities[0])}
     pods = cluster.apply(replicas=1, backup=backup).settled().pod_uids()
