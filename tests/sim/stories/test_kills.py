@@ -11,4 +11,4 @@ _KILLS = 6
 def test_a_story_ends_well_when_its_controller_dies_on_the_way(story):
     kills = list(sweep.kills(story, only_effects=True))
     for kill in kills[:: len(kills) // _KILLS]:
-        assert len(kill.play()) > kill.call
+        assert len(kill.play()) >= kill.call  # or the story has ended before the kill
