@@ -52,6 +52,7 @@ class Advice:
                 security={"rootPasswordSecret": "root"}
             ),
             r"etcdctl alarm disarm": self._make_room,
+            r"the PVC (\S+) holds data that is not this cluster's \(if nobody": self._give_up_volume,
             r"Revert the spec": lambda _: self._user.revert(),
         }
 
@@ -90,6 +91,10 @@ class Advice:
                 if node.is_cut_off:
                     node.switch_off()
             self._user.delete(PVC if found[1] == "pvc" else "Pod", name, force=bool(found[3]))
+
+    def _give_up_volume(self, found):
+        self._user.delete(PVC, found[1])
+        self._user.delete("Pod", found[1].partition("-")[2])
 
     def _patch(self, found):
         self._user.edit(**json.loads(shlex.split(found[1])[0])["spec"])

@@ -254,7 +254,8 @@ class ObservedState:
 
     def _data_problem(self, member: Member) -> Problem | None:
         if self.has_foreign_data(member):
-            return Problem("ForeignVolume", f"the PVC {member.identity.pvc} holds data that is not this cluster's")
+            why = f"the PVC {member.identity.pvc} holds data that is not this cluster's"
+            return Problem("ForeignVolume", f"{why} (if nobody needs that data, delete the PVC and the Pod)")
         if member.gate and self.record.holds_gates:
             return Problem("Held", member.gate.error or "it waits at its gate for the new data")
         if member in self.voters and (cause := self.data_loss(member)):

@@ -7,7 +7,7 @@ from common.gate import epoch_number
 from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import START_OVER, restore_command
+from controllers.cluster.plan.predicates import START_OVER, names, restore_command
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap import restore
 
@@ -75,9 +75,12 @@ def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
 
 def _advice(desired: DesiredState, observed: ObservedState) -> str:
     answer = observed.prepared
-    if not observed.survivors and answer and answer.missing and answer.epoch == observed.record.epoch:
-        why = "The last restore found no backup, so check spec.backup.s3. If that is right, nothing is left."
-        return f"{why} {START_OVER}"
+    found_no_backup = answer and answer.missing and answer.epoch == observed.record.epoch
+    if found_no_backup and not (observed.survivors and desired.persistent):
+        why = "The last restore found no backup, so check spec.backup.s3."
+        if observed.survivors:
+            why += f" If survivor cannot read {names(observed.survivors)}, restore a copy of member/snap/db from there."
+        return f"{why} Otherwise nothing is left. {START_OVER}"
     if point := _recovery_point(desired, observed):
         return f"To recover, which can lose the latest writes: {restore_command(desired, observed.record, point)}"
     if observed.survivors:
