@@ -1615,6 +1615,9 @@ spec:
                     description: The namespace and name of the cluster whose data this is a copy of, until a restore makes
                       it our own.
                     type: string
+                  triedPoint:
+                    description: 'While there is no quorum: the point that onQuorumLoss: Recover has tried.'
+                    type: string
                   positions:
                     additionalProperties:
                       type: integer

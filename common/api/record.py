@@ -276,6 +276,8 @@ class Record(Model):
     """The IDs of members whose replacement was requested."""
     copied_from: str = ""
     """The namespace and name of the cluster whose data this is a copy of, until a restore makes it our own."""
+    tried_point: str = ""
+    """While there is no quorum: the point that onQuorumLoss: Recover has tried."""
     positions: dict[str, int] = Field(default_factory=dict)
     """While there is no quorum: the Raft index that each member is known to have reached."""
     kept: list[int] = Field(default_factory=list)

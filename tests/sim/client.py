@@ -18,7 +18,8 @@ class Client:
     def __init__(self, world, user):
         self._world = world
         self._user = user
-        self.acknowledged = set()
+        self.acknowledged = {}
+        """The second and the revision of each write, by its key."""
         self.is_idle = False
         self.last_read = -1.0
         self._has_written = False
@@ -63,7 +64,7 @@ class Client:
         self._has_written = reply is not None
         if not reply:
             return 0
-        self.acknowledged.add(key)
+        self.acknowledged[key] = (self._world.loop.time(), reply.header.revision)
         self._world.promises.on_acknowledged(reply.header.cluster_id, key)
         return reply.header.revision
 

@@ -79,10 +79,6 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
         restore = restore_changed(record, "Succeeded", "The members have started on the restored data.")
         why = "The restore has succeeded: a quorum serves the restored data."
         return save(record, why, "Restored", phase=phase, settled=True, restore=restore)
-    # onQuorumLoss: Recover has one try for each loss, and this loss is over.
-    tried = record.restore
-    if tried and tried.phase == "Failed" and tried.id.startswith(f"{record.epoch}-"):
-        return save(record, restore=tried.model_copy(update={"id": observed.token}))
     # Pods that are yet to join wait at their gates, so that none has to be scheduled when its turn comes.
     ordinals = (*(member.ordinal for member in peers), *desired_ordinals(desired, observed))
     ordinals += tuple(deletions.pods_to_keep(observed))
@@ -99,6 +95,7 @@ def follow_membership(desired: DesiredState, observed: ObservedState) -> Action 
         running=str(min(versions)) if versions and (all_answer or not record.running) else record.running,
         replacing=[id for id in record.replacing if id in ids],
         positions={},
+        tried_point="",
         revision_ceiling=_revision_ceiling(observed),
         kept=[member.ordinal for member in deletions.in_doubt(observed)],
     )

@@ -82,7 +82,7 @@ class DataPromises:
         if restore and restore.undo:
             undone = self.restored(restore.undo)
             if undone and (lacking := set(self._written_to[before]) - undone.keys.keys() - self._given_up):
-                self.broken(1, f"the undo {restore.undo} lacks {len(lacking)} acknowledged writes")
+                self.broken(1, f"the undo {restore.undo} lacks {self._described(lacking)}")
 
     def _check_empty_start(self):
         spec = self._user.cluster and self._user.cluster.spec
@@ -96,7 +96,7 @@ class DataPromises:
             left |= self._in_the_bucket()
         if spec and (left - self._given_up):
             self.broken(2, "an empty cluster has started, although the data of the old one is still there")
-        self._given_up |= self._client.acknowledged
+        self._given_up |= self._client.acknowledged.keys()
 
     def on_empty_start(self, server, data):
         if lacks_gate(server.pod.body["spec"]):
@@ -131,7 +131,7 @@ class DataPromises:
                 self.broken(6, f"the request {restore.request} runs a second time")
             self._restores.add((restore.request, restore.id))
         if self._accepts_loss:
-            self._given_up |= self._client.acknowledged - new.state.keys.keys()
+            self._given_up |= self._client.acknowledged.keys() - new.state.keys.keys()
         self.on_destroying(disk, "operator", staying=new.state.keys.keys())
 
     @property
@@ -149,12 +149,16 @@ class DataPromises:
         data = disk.held
         if not data or data.corrupt or data.diverged:
             return
-        lost = (self._client.acknowledged & data.state.keys.keys()) - self._given_up - set(staying)
+        lost = (self._client.acknowledged.keys() & data.state.keys.keys()) - self._given_up - set(staying)
         lost -= self._on_disks(lambda other: other is not disk)
         if by not in _OPERATORS_DOING or self._accepts_loss:
             self._given_up |= lost
         elif lost and (lost := lost - self._in_the_bucket()):
-            self.broken(1, f"the operator destroys the last copy of {len(lost)} acknowledged writes, on {disk.claim}")
+            self.broken(1, f"the operator destroys, on {disk.claim}, the last copy of {self._described(lost)}")
+
+    def _described(self, writes):
+        second, revision = min(map(self._client.acknowledged.get, writes))
+        return f"{len(writes)} writes, the first acknowledged at second {second:.2f} as revision {revision}"
 
     def restored(self, point):
         """What that point gives now, or None if it is refused."""

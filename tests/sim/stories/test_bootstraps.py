@@ -65,7 +65,7 @@ def test_a_new_cluster_starts_empty_in_a_used_folder_only_if_the_spec_says_so(si
     assert not data(sim, 0)
     sim.user.edit(bootstrap={"empty": True})
     serves_again(sim)
-    assert len(sim.client.acknowledged & leader(sim).state.keys.keys()) == 1
+    assert len(sim.client.acknowledged.keys() & leader(sim).state.keys.keys()) == 1
 
 
 def test_starting_empty_for_want_of_a_backup_warns_and_says_where_it_looked(sim):

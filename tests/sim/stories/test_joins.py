@@ -194,7 +194,7 @@ def test_the_survivor_takes_over_from_a_source_that_came_back_empty(sim):
     assert "restore=survivor" in source_comes_back_empty(sim).message
     assert restore(sim, "survivor").phase == "Succeeded"
     sim.settle()
-    assert all(sim.client.acknowledged <= data(sim, ordinal).state.keys.keys() for ordinal in range(3))
+    assert all(sim.client.acknowledged.keys() <= data(sim, ordinal).state.keys.keys() for ordinal in range(3))
 
 
 def test_the_only_copy_on_a_learner_is_not_replaced_without_a_word(sim):

@@ -232,3 +232,12 @@ def test_status_names_the_pod_that_keeps_a_deleted_volume_from_going(sim):
     sim.user.apply()
     sim.world.operator["cluster"].start()
     sim.until(lambda: "delete pod main-0" in sim.user.condition("Synchronized").message, within=30)
+
+
+def test_recover_does_not_try_again_after_a_request_of_the_user_has_failed_too(sim):
+    running(sim, replicas=1, backup={"s3": S3}, recovery={"onQuorumLoss": "Recover"})
+    sim.faults.lose_disk(sim.faults.pod(0))
+    sim.until(restore_has(sim, "Failed"))
+    sim.user.request("restore", "rev:5")
+    sim.run(10)
+    assert (sim.user.status.restore.request, sim.user.status.restore.phase) == ("rev:5", "Failed")

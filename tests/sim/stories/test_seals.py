@@ -98,7 +98,7 @@ def test_writes_after_a_fence_that_someone_lifted_are_archived_too(sim):
 def test_hibernation_archives_the_last_write_and_waking_lifts_the_fence(sim):
     start_with_backup(sim)
     hibernate(sim)
-    assert sim.client.acknowledged <= sim.promises.restored("latest").keys.keys()
+    assert sim.client.acknowledged.keys() <= sim.promises.restored("latest").keys.keys()
     sim.user.edit(replicas=3)
     serves_again(sim)
 

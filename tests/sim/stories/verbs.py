@@ -126,7 +126,7 @@ def cluster_id(sim):
 
 
 def has_every_write(sim):
-    return sim.client.acknowledged <= leader(sim).state.keys.keys()
+    return sim.client.acknowledged.keys() <= leader(sim).state.keys.keys()
 
 
 def pods(sim):

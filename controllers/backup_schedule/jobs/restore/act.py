@@ -36,6 +36,11 @@ from controllers.runtime.context import Context
 
 _POLL = 0.5
 
+_LAST_RESORT = (
+    "Without a backup, copy member/snap/db from a member's emptyDir and restore that file."
+    " To start empty, delete the EtcdCluster and its PVCs."
+)
+
 
 async def act(runner: Runner, observed: ObservedState, action: actions.Action) -> Next:
     ctx = runner.ctx
@@ -128,7 +133,7 @@ async def _find(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[Resto
         if not isinstance(error, BackupRefused) and keeps_trying(ctx.cluster, backoff.failures):
             raise
         advice = "" if isinstance(error, NoLogin) else "; restore latest instead"
-        raise BackupRefused(f"there is no survivor that can be read: {error}{advice}") from None
+        raise BackupRefused(f"there is no survivor that can be read: {error}{advice}. {_LAST_RESORT}") from None
 
 
 async def _own_newest(ctx: Context, restore: Restore, is_file: bool) -> tuple[RestorePoint, Location] | None:

@@ -7,7 +7,7 @@ from common.gate import epoch_number
 from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import START_OVER, names, restore_command
+from controllers.cluster.plan.predicates import START_OVER, restore_command
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap import restore
 
@@ -38,11 +38,11 @@ def respond(desired: DesiredState, observed: ObservedState) -> Action | None:
         return noted
     if reason == "QuorumLost" and desired.recover:
         point = _recovery_point(desired, observed)
-        id = f"{record.epoch}-{point}"
         # Once for each loss: if it has failed, a person has to look.
-        if point and not (record.restore and record.restore.id == id):
+        if point and point != record.tried_point:
             why = f"Restoring {point!r}, because a majority have lost their data and onQuorumLoss is Recover."
-            return restore.request_restore(record, id, point, why, automatic=True)
+            trying = record.model_copy(update={"tried_point": point})
+            return restore.request_restore(trying, observed.token, point, why, automatic=True)
     return Wait(why, CHANGING if reason == "Starting" else reason)
 
 
@@ -75,12 +75,9 @@ def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
 
 def _advice(desired: DesiredState, observed: ObservedState) -> str:
     answer = observed.prepared
-    found_no_backup = answer and answer.missing and answer.epoch == observed.record.epoch
-    if found_no_backup and not (observed.survivors and desired.persistent):
-        why = "The last restore found no backup, so check spec.backup.s3."
-        if observed.survivors:
-            why += f" If survivor cannot read {names(observed.survivors)}, restore a copy of member/snap/db from there."
-        return f"{why} Otherwise nothing is left. {START_OVER}"
+    if not observed.survivors and answer and answer.missing and answer.epoch == observed.record.epoch:
+        why = "The last restore found no backup, so check spec.backup.s3. If that is right, nothing is left."
+        return f"{why} {START_OVER}"
     if point := _recovery_point(desired, observed):
         return f"To recover, which can lose the latest writes: {restore_command(desired, observed.record, point)}"
     if observed.survivors:

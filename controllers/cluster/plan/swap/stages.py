@@ -216,6 +216,7 @@ class Stages:
             auth=False,
             adopting=[],
             positions={},
+            tried_point="",
         )
 
     def _beginning(self) -> Beginning:
