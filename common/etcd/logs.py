@@ -6,6 +6,7 @@ import re
 WIPED = "cannot fetch cluster info from peer urls"
 DIVERGED = "found data inconsistency with peers"
 INCOMPATIBLE = "incompatible with current running cluster"
+TOO_OLD = "server version is lower than determined cluster version"
 _SEARCHED = 2**15
 # A tenant writes the log, so no pattern may search to the end of a line and then fail.
 _DAMAGE = re.compile(

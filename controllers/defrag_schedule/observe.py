@@ -33,8 +33,7 @@ class Observation:
     """The first slot from now on."""
     spec_error: str
     """What is wrong with the spec."""
-    size_field: str
-    """The field that sets the size of a volume."""
+    how_to_fit_the_quota: str
     log_warning: str = ""
     """Names the members whose write-ahead logs can outgrow their volumes."""
 
@@ -78,9 +77,15 @@ async def observe(ctx: Context) -> Observation:
         changing=(synchronized.status, synchronized.reason) == ("False", CHANGING),
         archived=status.backup.archived_revision if spec.backup and spec.backup.continuous else None,
     )
-    size_field = "spec.storage.size" if spec.is_persistent else "spec.storage.emptyDir.sizeLimit"
     by_name = {probe.name: probe for probe in probes}
-    return Observation(state, by_name, next_slot, spec_error, size_field, _log_warning(cluster, pods))
+    return Observation(state, by_name, next_slot, spec_error, _how_to_fit(cluster), _log_warning(cluster, pods))
+
+
+def _how_to_fit(cluster: Cluster) -> str:
+    if cluster.status.record.unmanaged:
+        return "The operator can change neither before you have adopted the members."
+    field = "spec.storage.size" if cluster.spec.is_persistent else "spec.storage.emptyDir.sizeLimit"
+    return f"Raise {field} to four times the quota, or lower spec.options.quota-backend-bytes."
 
 
 def _log_warning(cluster: Cluster, pods: list[Json]) -> str:

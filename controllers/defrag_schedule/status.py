@@ -67,7 +67,7 @@ def space_condition(seen: Observation) -> ConditionUpdate:
         message = (
             f"{member.name} has {quota}, but its volume of {format_bytes(member.volume)} can hold only "
             f"{format_bytes(member.capacity)} beside etcd's log. etcd would exit on a full disk before it raises an "
-            f"alarm. Raise {seen.size_field} to four times the quota, or lower spec.options.quota-backend-bytes."
+            f"alarm. {seen.how_to_fit_the_quota}"
         )
         return ConditionUpdate(SPACE, False, "QuotaExceedsVolume", message, warning=True)
     if not space.members:

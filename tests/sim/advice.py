@@ -9,7 +9,7 @@ from aetcd import rpc
 
 from backup.format.timeline import mark_name
 from common.api.names import GROUP
-from common.etcd.versions import NEWEST
+from common.etcd.versions import NEWEST, Version
 from tests.sim.user import S3
 from tests.sim.world.etcd.server import UNKNOWN_FLAG
 from tests.sim.world.kubernetes.api import PVC
@@ -43,6 +43,7 @@ class Advice:
             rf"flag provided but not defined: -({UNKNOWN_FLAG})|spec\.options\.([-a-z]+): ": self._drop_option,
             rf"etcd:v[.0-9]+\.{UNPULLABLE_PATCH} cannot be pulled": self._correct_version,
             r"cannot go straight to|spec\.version must be|the spec asks for etcd|Set spec\.version": self._keep_version,
+            r"Go back to that spec\.version": lambda _: self._user.edit(version=str(max(NEWEST.values()))),
             r"its Pod is not ready \(|its sidecars have not run": self._drop_sidecar,
             r"adopt first": self._match_aenix,
             r"The source has no member of this cluster|the cutover has begun, and needs": self._wake,
@@ -121,7 +122,8 @@ class Advice:
         self._user.edit(options={found[1] or found[2]: None})
 
     def _correct_version(self, _):
-        self._user.edit(version=self._user.status.record.running or "v3.6.18")
+        series = Version.parse(self._user.status.record.version).series
+        self._user.edit(version=str(NEWEST[series]))
 
     def _keep_version(self, found):
         named = re.search(r"members run (v[.0-9]*[0-9])|etcd (3\.[0-9])", found.string)

@@ -3,12 +3,11 @@
 import errno
 import re
 import time
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from html import unescape
 from http import HTTPStatus
 from pathlib import Path
-from typing import BinaryIO
 from urllib.request import getproxies
 
 from backup.errors import BackupError, BackupRefused
@@ -59,17 +58,28 @@ def _fetch_once(link: Link, target: Path, limit: int) -> None:
     proxy = proxy_for(link.url) if getproxies().keys() & {"http", "https"} else link.proxy
     route = Route(trust(link.ca, writable=target.parent), proxy, _TIMEOUT)
     request = Request("GET", link.url, limit=limit, follow_redirects=True)
-    with target.open("wb") as file:
-        _check(exchange(request, route, Deadline(2 * _TIMEOUT), partial(_write, file)), link)
+    with _writing(target):
+        file = target.open("wb")
 
+    def write(data: bytes) -> None:
+        with _writing(target):
+            file.write(data)
 
-def _write(file: BinaryIO, data: bytes) -> None:
     try:
-        file.write(data)
+        _check(exchange(request, route, Deadline(2 * _TIMEOUT), write), link)
+    finally:
+        with _writing(target):
+            file.close()  # this writes what the buffer still holds
+
+
+@contextmanager
+def _writing(target: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise BackupRefused(f"no space is left in {Path(file.name).parent}") from None
-        raise BackupError(f"cannot write {file.name}: {error.strerror}") from None
+            raise BackupRefused(f"no space is left in {target.parent}") from None
+        raise BackupError(f"cannot write {target}: {error.strerror}") from None
 
 
 def _check(answer: Answer, link: Link) -> None:

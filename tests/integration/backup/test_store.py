@@ -149,9 +149,10 @@ def test_a_download_follows_a_redirect_to_a_url_as_it_was_signed(minio, tmp_path
     assert (tmp_path / "file").read_bytes() == b"data"
 
 
-def test_a_download_names_a_full_disk(minio, tmp_path):
+@pytest.mark.parametrize("size", [1, 2**20], ids=["buffered", "large"])
+def test_a_download_names_a_full_disk(minio, tmp_path, size):
     store = S3Store(minio.new_bucket())
-    store.put("key", bytes(2**20))
+    store.put("key", bytes(size))
     (tmp_path / "file").symlink_to("/dev/full")
     with pytest.raises(BackupRefused, match=f"no space is left in {tmp_path}"):
         DOWNLOADS.fetch(Link("key", store.presign("key")), tmp_path / "file", 2**20)

@@ -196,3 +196,17 @@ def test_an_expansion_that_c09aafa_left_stalled_restarts_nobody(sim):
     sim.world.operator["cluster"].start()
     sim.run(300)
     assert pods(sim) == before
+
+
+def test_status_says_when_members_have_formed_unseen_on_a_newer_etcd(sim):
+    sim.user.apply(version="v3.7.5")
+    next_event(sim, "EpochBegun")
+    sim.faults.hide_members(60)
+    sim.until(lambda: sim.client.is_served)
+    sim.user.edit(version="v3.5.37")
+    sim.until(lambda: "v3.5.37" in str(sim.world.api.get("StatefulSet", "team", "main")))
+    for pod in pods(sim):
+        sim.faults.delete_pod(pod)
+    says(sim, "Go back to that spec.version")
+    sim.user.revert()
+    sim.settle()

@@ -2,8 +2,9 @@
 
 import pytest
 
-from common.api.record import Restore
+from controllers.cluster.resources.config_map import RECORD, encode
 from tests.sim.faults import FOR_GOOD
+from tests.sim.recovery import recover
 from tests.sim.stories.verbs import (
     EMPTY_DIR,
     data,
@@ -15,8 +16,8 @@ from tests.sim.stories.verbs import (
     pass_time_without_the_operator,
     pods,
     record,
-    replace_record,
     restore,
+    says,
     serves_again,
     start,
     start_with_backup,
@@ -130,10 +131,20 @@ def test_the_last_empty_dir_with_data_is_not_given_up_for_want_of_backups(sim):
 
 def test_recover_tries_again_for_a_later_loss_of_the_same_data(sim):
     start(sim, recovery={"onQuorumLoss": "Recover"})
-    failed = Restore(id=f"{record(sim).epoch}-survivor", point="survivor", phase="Failed", automatic=True)
-    replace_record(sim, record(sim).changed(restore=failed))
-    sim.run(5)
+    tried = record(sim).changed(tried_point="survivor", serial=record(sim).serial + 1)
+    config_map = sim.world.api.get("ConfigMap", "team", "main-cluster-state")
+    sim.world.api.patch(config_map, {"metadata": {"annotations": {RECORD: encode(tried)}}})
+    sim.until(lambda: not record(sim).tried_point, within=30)
     for pod in pods(sim)[:2]:
         sim.faults.lose_disk(pod)
     next_event(sim, "Restored")
     assert has_every_write(sim)
+
+
+def test_status_names_a_way_out_for_two_members_whose_data_differs(sim):
+    start_with_backup(sim, replicas=2)
+    data(sim, 1).diverged = True
+    for pod in pods(sim):
+        sim.faults.delete_pod(pod)
+    assert "restore=latest" in says(sim, "no third to say").message
+    assert recover(sim) > 0

@@ -2,6 +2,7 @@
 
 from common.api.phase import Phase
 from common.api.status import CHANGING
+from common.etcd.logs import TOO_OLD
 from common.etcd.members import quorum
 from common.gate import epoch_number
 from controllers.cluster.plan import deletions
@@ -68,9 +69,16 @@ def diagnose(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     if observed.operator_locked_out:
         why = "The kubelet says that a majority of the members are ready, but the operator gets no answer from them."
         return "Unreachable", f"{why} {problems}."
+    if not observed.record.running and any(voter.pod and TOO_OLD in voter.pod.message for voter in voters):
+        why = "The members formed on a newer etcd before the version was changed. Go back to that spec.version."
+        return "UnsafeVersion", f"{why} {problems}."
     if not observed.record.settled:
         return "Starting", f"The cluster is starting on its new data. {problems}."
-    return "NoQuorum", f"A quorum needs {needed} of the {len(voters)} members. {problems}."
+    why = f"A quorum needs {needed} of the {len(voters)} members. {problems}."
+    if len(voters) < 3 and any(voter.diverged for voter in voters):
+        command = restore_command(desired, observed.record, "latest" if desired.backs_up else "survivor")
+        why += f" Two members with different data have no third to say which is right. To start again, run: {command}"
+    return "NoQuorum", why
 
 
 def _advice(desired: DesiredState, observed: ObservedState) -> str:

@@ -47,8 +47,10 @@ def _in_the_members(desired: DesiredState, observed: ObservedState) -> Iterator[
     for peer in observed.unknown_members:
         yield f"the member at {peer.url} has no Pod of this cluster; remove it with etcdctl member remove {peer.id:x}"
     for member in (member for member in observed.members if member.pod or member.peer):
-        if not member.in_service:
-            yield f"{member.name}: {'its Pod is not ready' if member.healthy else observed.problem(member).message}"
+        if not member.healthy:
+            yield f"{member.name}: {observed.problem(member).message}"
+        elif member.pod and not member.pod.ready:
+            yield f"{member.name}: its Pod is not ready ({member.pod.unready_cause or 'its readiness probe fails'})"
         if member.state and (member.state.version < OLDEST or member.state.version.series not in SERIES):
             yield f"etcd {member.state.version} is not supported; set the image to {OLDEST} or later"
     pods = [voter.pod for voter in observed.voters if voter.pod]

@@ -99,7 +99,7 @@ class Channel(_Connection):
         self._world.promises.on_defragment(server)
         seconds = 0.2 + server.state.in_use / 200e6
         server.is_defragmenting = True
-        self._world.loop.call_later(seconds, setattr, server, "is_defragmenting", False)
+        self._world.loop.call_later(seconds, server.end_defragmentation)
         await asyncio.sleep(seconds)
 
     async def watch(self, request, login):

@@ -104,6 +104,10 @@ class Server:
             self._world.loop.call_later(0.05, self._announce)
         self.pod.on_health_change()
 
+    def end_defragmentation(self):
+        self.is_defragmenting = False
+        self.pod.on_health_change()
+
     def exit(self, code, log=""):
         if self.ended.done():
             return
