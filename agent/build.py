@@ -8,8 +8,9 @@ from pathlib import Path
 
 from agent.volume import Volume
 from backup.format.bolt import Database
+from backup.restore.login import add_login, mounted_login
 from backup.restore.scratch import etcdutl, scratch_etcd
-from common.gate import DataDirMarker, Permit
+from common.gate import LOGIN_PATH, DataDirMarker, Permit
 
 
 def build(volume: Volume, name: str, permit: Permit, lineage: str, seed_secret: Path) -> None:
@@ -53,5 +54,9 @@ def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path | None:
         shutil.copytree(volume.data / "member", source / "member")
         commit_everything(source)
         flags = ["--force-new-cluster"]
+    login = mounted_login(Path(LOGIN_PATH), permit.login) if permit.login else None
+    if permit.login and not login:
+        return None
     with scratch_etcd(permit.series, source, *flags):
-        return source / "member/snap/db"
+        database = source / "member/snap/db"
+    return add_login(database, login, volume.work / "locked") if login else database

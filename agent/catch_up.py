@@ -13,6 +13,7 @@ from pathlib import Path
 
 from agent.volume import Volume
 from backup.restore.scratch import ScratchError, binary, free_ports
+from common.etcd.flags import peers_by_name
 from common.gate import TLS_PATH, Permit
 
 _PATIENCE = 3
@@ -44,6 +45,8 @@ def _flags(volume: Volume, name: str, own_url: str, permit: Permit, tls: Path) -
     files = {"cert": "peer/tls.crt", "key": "peer/tls.key"}
     certificates = [f"--peer-{kind}-file={tls / file}" for kind, file in files.items()]
     certificates += [f"--peer-trusted-ca-file={tls / 'peer-ca/ca.crt'}", "--peer-client-cert-auth"]
+    if permit.peer_name:
+        certificates += [f"--{flag}={value}" for flag, value in peers_by_name(permit.series, permit.peer_name).items()]
     return [
         f"--name={name}",
         f"--data-dir={volume.data}",

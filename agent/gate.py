@@ -14,7 +14,18 @@ from typing import NamedTuple
 from agent.tools import PodTools, Tools
 from agent.volume import Volume, read_marker, write_marker
 from common.api.names import METRICS_PORT, VOLUME_PATH
-from common.gate import CONFIG_PATH, PERMIT_PATH, SEED_PATH, DataDirMarker, GateConfig, GateStatus, Permit, cluster_of
+from common.gate import (
+    CONFIG_PATH,
+    PERMIT_PATH,
+    PRESENTS_SECRET,
+    SEED_PATH,
+    TLS_PATH,
+    DataDirMarker,
+    GateConfig,
+    GateStatus,
+    Permit,
+    cluster_of,
+)
 
 _RETRY_SECONDS = 15
 
@@ -87,6 +98,7 @@ class Gate:
             error=route_fault or (failure.cause if failure.epoch == config.next_epoch else ""),
             copied_from=other_cluster,
             adoptable=adoptable,
+            has_plain_peers=not config.epoch and any(url.startswith("http:") for url in volume.peer_urls()),
             series=volume.series() if adoptable else "",
         )
 
@@ -161,6 +173,7 @@ def main() -> None:
         status = gate.attempt(config, Permit.decode(permit) if permit else None)
         if status is None:
             latest.clear()  # the volume is about to be empty no more
+            volume.link_peer_certificate(Path(TLS_PATH, "peer") if PRESENTS_SECRET in os.environ else None)
             gate.finish()
             print(f"etcd may start, in epoch {config.epoch}.", flush=True)
             return

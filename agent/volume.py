@@ -114,6 +114,16 @@ class Volume:
         self.data.mkdir(mode=0o700)
         write_marker(self.data, marker)
 
+    def link_peer_certificate(self, mounted: Path | None) -> None:
+        """With --peer-auto-tls, etcd presents the certificate that it finds here, and makes one if there is none."""
+        directory = self.data / "fixtures/peer"
+        for name, key in (("cert.pem", "tls.crt"), ("key.pem", "tls.key")):
+            if mounted or (directory / name).is_symlink():
+                (directory / name).unlink(missing_ok=True)
+            if mounted:
+                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (directory / name).symlink_to(mounted / key)
+
     def ahead(self, permit: Permit) -> Path:
         """Where the data directory is built while the old data still serves. Only a gate with that permit takes it."""
         return self.work / permit.epoch / "data"

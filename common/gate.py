@@ -20,12 +20,17 @@ NUDGE = f"{GROUP}/nudge"
 
 EPOCH = re.compile(r"([0-9]{1,9}(-[0-9a-z]{1,32})?)?")
 
+PRESENTS_SECRET = "PRESENTS_SECRET"
+"""A variable of the gate. It makes an etcd with --peer-auto-tls present the Secret's certificate."""
+
 NO_ROOM = 28
 """The exit code of a container that builds data ahead, if the gate could not build it on that volume either."""
 
 CONFIG_PATH = "/etc/etcd-operator/state"
 PERMIT_PATH = "/etc/etcd-operator/pod"
 SEED_PATH = "/etc/etcd-operator/seed"
+LOGIN_PATH = "/etc/etcd-operator/login"
+LOGIN_FILE = "login"
 TLS_PATH = "/etc/etcd/pki"
 
 
@@ -84,6 +89,10 @@ class Permit(Message):
     restore_id: str = ""
     checksum: str = ""
     """Of the verified backup. Data that was built ahead counts only if it came from the same bytes."""
+    login: str = ""
+    """The ID of the login that empty data gets."""
+    peer_name: str = ""
+    """The only common name that a peer's certificate may have."""
     client_url: str = ""
     """With this and `founders`, the gate of a joining member receives the leader's snapshot before it ends."""
     external_peers: str = ""
@@ -126,6 +135,8 @@ class GateStatus(Message):
     """The namespace and name of the cluster whose members the data would dial, if that is not this one."""
     adoptable: bool = False
     """The data has no marker, and names this very cluster's peers, as the aenix operator's does."""
+    has_plain_peers: bool = False
+    """The data names peers without TLS. It is looked at only while the record has no epoch."""
     series: str = ""
     """The minor version that wrote adoptable data."""
 

@@ -93,6 +93,9 @@ class Dialer(Protocol):
 
     def dial_blocking(self, endpoint: "Endpoint") -> BlockingChannel: ...
 
+    async def served_certificate(self, address: str) -> bytes | None:
+        """The certificate that this port presents, as DER. None if it cannot be reached, or has no TLS."""
+
 
 class Gates(Protocol):
     async def ask(self, address: str) -> "GateStatus | None":

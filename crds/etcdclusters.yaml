@@ -284,7 +284,8 @@ spec:
                   tls:
                     properties:
                       peerSecret:
-                        description: The members' certificate for each other (tls.crt, tls.key).
+                        description: 'The members'' certificate for each other (tls.crt, tls.key). Default: one that the operator
+                          issues.'
                         maxLength: 253
                         type: string
                       peerTrustedCASecret:
@@ -292,7 +293,8 @@ spec:
                         maxLength: 253
                         type: string
                       serverSecret:
-                        description: The members' certificate for clients.
+                        description: 'The members'' certificate for clients. Default: the operator issues this one, and those
+                          of the clients.'
                         maxLength: 253
                         type: string
                       serverTrustedCASecret:
@@ -311,8 +313,45 @@ spec:
                         description: The client port also serves without TLS and without certificates, while clients move
                           to TLS or away from it.
                         type: boolean
+                      enabled:
+                        type: boolean
+                        description: 'The operator issues the certificates for which no Secret is named. Default: true for
+                          a new cluster. One that exists, is adopted or joins stays as it is.'
+                      caSecret:
+                        description: 'The CA that the operator issues from (tls.crt, tls.key). Default: <name>-ca, which is
+                          made if it is missing.'
+                        maxLength: 253
+                        type: string
+                      issuerRef:
+                        properties:
+                          name:
+                            description: The issuer's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          kind:
+                            default: Issuer
+                            description: Issuer, ClusterIssuer, or the kind of an external issuer.
+                            maxLength: 253
+                            type: string
+                          group:
+                            default: cert-manager.io
+                            description: The issuer's API group.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: cert-manager issues the certificates instead, from this issuer.
+                      extraNames:
+                        description: More DNS names and addresses for the server certificate.
+                        items:
+                          maxLength: 300
+                          type: string
+                        maxItems: 64
+                        type: array
                     type: object
-                    description: Names of Secrets, as cert-manager writes them.
+                    description: The certificates. A Secret that you name wins over one that the operator would issue.
                   users:
                     description: Needs enableAuth. A user that you remove from the list is deleted. One that was never listed
                       is left alone.
@@ -368,14 +407,16 @@ spec:
                 - message: users needs enableAuth
                   rule: self.?enableAuth.orValue(false) || !has(self.users) || size(self.users) == 0
                 - message: enableAuth needs rootPasswordSecret or tls.clientSecret
-                  rule: '!self.?enableAuth.orValue(false) || (self.?rootPasswordSecret.orValue('''') != '''') || (self.?tls.?clientSecret.orValue('''')
-                    != '''')'
+                  rule: '!self.?enableAuth.orValue(false) || (self.?rootPasswordSecret.orValue('''') != '''') || ((self.?tls.?clientSecret.orValue('''')
+                    != '''') || (self.?tls.?enabled.orValue(true) && !(self.?tls.?serverSecret.orValue('''') != '''')))'
                 - message: tls.peerTrustedCASecret needs tls.peerSecret
                   rule: '!(self.?tls.?peerTrustedCASecret.orValue('''') != '''') || (self.?tls.?peerSecret.orValue('''') !=
-                    '''')'
+                    '''') || self.?tls.?enabled.orValue(true)'
                 - message: tls.clientTrustedCASecret needs tls.clientSecret
-                  rule: '!(self.?tls.?clientTrustedCASecret.orValue('''') != '''') || (self.?tls.?clientSecret.orValue('''')
-                    != '''')'
+                  rule: '!(self.?tls.?clientTrustedCASecret.orValue('''') != '''') || ((self.?tls.?clientSecret.orValue('''')
+                    != '''') || (self.?tls.?enabled.orValue(true) && !(self.?tls.?serverSecret.orValue('''') != '''')))'
+                - message: tls.caSecret excludes tls.issuerRef
+                  rule: '!(self.?tls.?caSecret.orValue('''') != '''') || !self.?tls.?issuerRef.hasValue()'
                 description: TLS and authentication.
               recovery:
                 properties:
@@ -782,11 +823,9 @@ spec:
             - message: tls.clientSecret needs tls.serverSecret
               rule: '!(self.?security.?tls.?clientSecret.orValue('''') != '''') || (self.?security.?tls.?serverSecret.orValue('''')
                 != '''') || has(self.external)'
-            - message: root logs in by tls.clientSecret alone; before you remove that, add rootPasswordSecret or turn enableAuth
-                off
-              rule: (self.?security.?tls.?clientSecret.orValue('') != '') || !(oldSelf.?security.?tls.?clientSecret.orValue('')
-                != '') || !oldSelf.security.?enableAuth.orValue(false) || (oldSelf.?security.?rootPasswordSecret.orValue('')
-                != '')
+            - message: with external, enableAuth needs rootPasswordSecret or tls.clientSecret
+              rule: '!has(self.external) || !self.?security.?enableAuth.orValue(false) || (self.?security.?rootPasswordSecret.orValue('''')
+                != '''') || (self.?security.?tls.?clientSecret.orValue('''') != '''')'
             - message: external cannot be added or removed; use another EtcdCluster
               rule: has(self.external) == has(oldSelf.external)
             - message: external excludes bootstrap
@@ -889,7 +928,7 @@ spec:
                 type: array
               conditions:
                 description: Initialized, Ready, AllMembersReady, MembersSpread, Synchronized, Restoring, BackupReady, BackupVerified,
-                  RestorePrepared, DefragReady, SpaceAvailable and UsersReady.
+                  RestorePrepared, DefragReady, SpaceAvailable, Secured, CertificatesReady and UsersReady.
                 items:
                   properties:
                     type:
@@ -928,6 +967,31 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              binding:
+                properties:
+                  name:
+                    description: The Secret's name.
+                    type: string
+                type: object
+                description: A Secret with endpoints, ca.crt, tls.crt and tls.key, for an administrator.
+              certificates:
+                properties:
+                  secrets:
+                    description: The Secrets with the certificates that are issued for this cluster.
+                    items:
+                      type: string
+                    type: array
+                  handled:
+                    description: Hashes of the requests for a new CA that were taken.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                description: Present while certificates are issued for the cluster.
+              revocation:
+                description: It changes when a user has lost a right to read. The members then restart, which ends that user's
+                  watches.
+                type: string
               backup:
                 properties:
                   request:
@@ -1372,6 +1436,9 @@ spec:
                       origin:
                         description: A hash of where spec.bootstrap.restore pointed when the swap began.
                         type: string
+                      login:
+                        description: Names the login that empty data starts with. Without one, authentication is off.
+                        type: string
                       started:
                         format: date-time
                         type: string
@@ -1468,11 +1535,14 @@ spec:
                     - ''
                     - Secret
                     - SelfSigned
+                    - Unverified
                     type: string
                   tls:
+                    description: The Secrets that members need, also those that the spec no longer names.
                     properties:
                       peerSecret:
-                        description: The members' certificate for each other (tls.crt, tls.key).
+                        description: 'The members'' certificate for each other (tls.crt, tls.key). Default: one that the operator
+                          issues.'
                         maxLength: 253
                         type: string
                       peerTrustedCASecret:
@@ -1480,7 +1550,8 @@ spec:
                         maxLength: 253
                         type: string
                       serverSecret:
-                        description: The members' certificate for clients.
+                        description: 'The members'' certificate for clients. Default: the operator issues this one, and those
+                          of the clients.'
                         maxLength: 253
                         type: string
                       serverTrustedCASecret:
@@ -1500,7 +1571,6 @@ spec:
                           to TLS or away from it.
                         type: boolean
                     type: object
-                    description: The Secrets that members need, also those that the spec no longer names.
                   unmanaged:
                     description: Someone else runs the members. Status then has the only copy of the record.
                     enum:
@@ -1557,8 +1627,23 @@ spec:
                     - clusterID
                     type: object
                     description: Present from the start of a join until its cutover has ended.
+                  closed:
+                    description: The operator issues the certificates for which the spec names no Secret.
+                    type: boolean
                   auth:
-                    description: The operator has turned authentication on.
+                    description: The spec has asked for authentication, and the operator has not turned it off since.
+                    type: boolean
+                  rootHasPassword:
+                    description: A password that the operator knows was seen to log in as root.
+                    type: boolean
+                  authWasOff:
+                    description: Clients without a login may still have watches open.
+                    type: boolean
+                  revocation:
+                    description: The last value of status.revocation that a restart was begun for.
+                    type: string
+                  endingWatches:
+                    description: The restart that is under way ends watches that are no longer allowed.
                     type: boolean
                   template:
                     description: A hash of all that a member must restart for.
@@ -1752,6 +1837,9 @@ spec:
                             type: string
                           origin:
                             description: A hash of where spec.bootstrap.restore pointed when the swap began.
+                            type: string
+                          login:
+                            description: Names the login that empty data starts with. Without one, authentication is off.
                             type: string
                           started:
                             format: date-time

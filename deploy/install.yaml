@@ -84,6 +84,8 @@ rules:
 - {"apiGroups":[""],"resources":["pods/ephemeralcontainers"],"verbs":["patch"]}
 - {"apiGroups":[""],"resources":["namespaces","pods/log"],"verbs":["get"]}
 - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["patch"]}
+- {"apiGroups":[""],"resources":["secrets"],"verbs":["create","patch","delete"]}
+- {"apiGroups":["cert-manager.io"],"resources":["certificates"],"verbs":["get","create","patch","delete"]}
 ---
 # Source: etcd-operator/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

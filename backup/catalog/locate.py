@@ -1,6 +1,7 @@
 """Turns a spec into a location in a bucket. This is where a tenant is confined to its own Secrets and prefix."""
 
 import re
+import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,7 +32,7 @@ class Locator:
     read_secret: ReadSecret
     stores: Stores
     ambient: str | None = ""
-    """The value of --ambient-s3. It is None in the plugin, where the user's own cloud identity needs no confinement."""
+    """The value of --ambient-s3. It is None in the plugin, where the user's own cloud identity may read any folder."""
 
     async def own(self, named: ObjectURL | None = None) -> Location:
         """Where the cluster's backups go. With `named`, the same settings reach that one object instead."""
@@ -79,6 +80,8 @@ class Locator:
             parsed = replace(parsed, endpoint=s3.endpoint)  # it is the operator's own or empty, so it stays as written
             _confine(s3, parsed.region, f"{section}.s3", ObjectURL(bucket, path), self.ambient, self.cluster.namespace)
             reach = root_key(self.ambient.removeprefix("s3://"), self.cluster.namespace, "").partition("/")[2]
+        else:
+            _check_own_endpoint(parsed.endpoint, parsed.region, f"{section}.s3")
         if s3.ca_secret:
             bundle = (await self._secret(s3.ca_secret, f"{section}.s3.caSecret", "ca.crt"))["ca.crt"]
             try:
@@ -126,4 +129,14 @@ def _confine(s3: S3, region: str, field: str, wanted: ObjectURL, ambient: str, n
         )
     # At AWS the region is part of the host's name, and `s3` there would make it the host of another bucket.
     if region and not own and not re.fullmatch(AWS_REGION, region):
+        raise SpecError(f"{field}.region", "without a credentialsSecret it must be an AWS region such as eu-west-1")
+
+
+def _check_own_endpoint(endpoint: str, region: str, field: str) -> None:
+    """Whoever wrote the spec must not get the signature or the session token of whoever runs the plugin."""
+    own = ambient_endpoint().rstrip("/")
+    if endpoint not in ("", own) and not re.fullmatch(rf"https://s3\.({AWS_REGION}\.)?amazonaws\.com", endpoint):
+        advice = f"If you trust it, run the command again with AWS_ENDPOINT_URL_S3={shlex.quote(endpoint)}"
+        raise SpecError(field, f"without a credentialsSecret your own AWS identity would go to {endpoint}. {advice}")
+    if region and not (endpoint or own) and not re.fullmatch(AWS_REGION, region):
         raise SpecError(f"{field}.region", "without a credentialsSecret it must be an AWS region such as eu-west-1")

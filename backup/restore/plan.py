@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from backup.errors import BackupRefused
 from backup.format.layout import FIRST_FORMAT, Count, Document, Fingerprint
+from backup.restore.login import Login
 from backup.store.port import Link
 
 FILE = "plan"  # the key in the Secret
@@ -32,16 +33,6 @@ class Users(Document):
     sha256: str
 
 
-class Login(Document):
-    """How the operator will log in to the restored data, if that has authentication on."""
-
-    password: str = Field("", repr=False)
-    password_hash: str = Field("", repr=False)
-    """The hash is made once, so that the Job and every gate write the same bytes."""
-    user: str = ""
-    """The client certificate's common name."""
-
-
 class KeyTarget(Document):
     """The serving cluster to which a restore of chosen keys writes."""
 
@@ -60,7 +51,7 @@ class KeyTarget(Document):
     ca: str = Field("", repr=False)
     certificate: str = Field("", repr=False)
     key: str = Field("", repr=False)
-    password: str = Field("", repr=False)
+    passwords: tuple[str, ...] = Field((), repr=False)
 
 
 class KeyCounts(BaseModel):

@@ -1,15 +1,11 @@
 """Turns a resolved point into the plan that a Job and the gates follow."""
 
-import hashlib
-
-import bcrypt
-
 from backup.catalog.location import Location
 from backup.catalog.restore_point import RestorePoint
 from backup.errors import BackupRefused, ChoiceNeeded, Option
-from backup.restore.plan import Download, Login, RestorePlan, Users
+from backup.restore.login import Login
+from backup.restore.plan import Download, RestorePlan, Users
 from common.api.requests import ACCEPT_LOSS, TIMELINE_OPTION
-from common.etcd.endpoint import Access
 from common.units import timestamp
 
 
@@ -88,12 +84,3 @@ def signed(plan: RestorePlan, location: Location) -> RestorePlan:
         "signed": location.clock.now().timestamp(),
     }
     return plan.model_copy(update=access | downloads)
-
-
-def login_for(access: Access, seed: str) -> Login:
-    """The salt comes from the seed, which must be random. So each plan of one restore can write the same hash."""
-    if password := access.password:
-        salt = f"$2b$10${hashlib.sha256(seed.encode()).hexdigest()[:21]}."
-        hashed = bcrypt.hashpw(password.encode(), salt.encode())
-        return Login(password=password, password_hash=hashed.decode())
-    return Login(user=access.common_name)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aetcd import rpc
-from aetcd.rpc import auth_pb2
 
 from backup.errors import BackupRefused
 from backup.format import leases, segments
@@ -17,12 +16,11 @@ from backup.format.bolt import Database, Record, write_snapshot
 from backup.format.envelope import Keys
 from backup.format.layout import Segment
 from backup.restore.download import fetch_snapshot
-from backup.restore.plan import Login, RestorePlan
+from backup.restore.login import auth_buckets, with_login
+from backup.restore.plan import RestorePlan
 from backup.restore.replay import changes, replay, revision_of
 from backup.store.port import Downloads
 from common.etcd.versions import SERIES
-
-_ENABLED = (b"authEnabled", b"\1")
 
 
 class Built(NamedTuple):
@@ -51,7 +49,7 @@ def fetch_seed(secret_dir: Path, restore_id: str, target: Path, downloads: Downl
 
 
 def build(plan: RestorePlan, target: Path, downloads: Downloads, for_operator: bool = True) -> Built:
-    """Writes the plan's state to `target`, as a snapshot. For the operator, root gets the plan's login."""
+    """Writes the plan's state to `target`, as a snapshot. For the operator, it gets the plan's login."""
     with tempfile.TemporaryDirectory(dir=target.parent) as directory:
         base = Path(directory, "base")
         log = _fetch_log(plan, downloads, Path(directory))
@@ -62,7 +60,7 @@ def build(plan: RestorePlan, target: Path, downloads: Downloads, for_operator: b
         with base.open("rb") as file:
             database = Database(file)
             _check_version(database, plan.minor)
-            login = _with_login(auth or _auth(database), plan.login) if for_operator else {}
+            login = with_login(auth or auth_buckets(database), plan.login) if for_operator else {}
             changed: dict[bytes, Iterable[Record]] = {**auth, **login}
             until = plan.revision if plan.segments else revision_of(database)
             # Alarms belong to members that are gone, and one of them may be the reason for this restore.
@@ -113,21 +111,13 @@ def _fetch_log(plan: RestorePlan, downloads: Downloads, directory: Path) -> Call
     return log
 
 
-def has_auth(database: Database) -> bool:
-    return _ENABLED in database.records(b"auth")
-
-
-def _auth(database: Database) -> dict[bytes, list[Record]]:
-    return {name: list(database.records(name)) for name in (b"auth", b"authUsers", b"authRoles")}
-
-
 def _later_auth(plan: RestorePlan, downloads: Downloads, scratch: Path) -> dict[bytes, list[Record]]:
     """Reads the users from the later snapshot, and deletes that, so the disk never holds both snapshots."""
     if not plan.users:
         return {}
     fetch_snapshot(plan.model_copy(update=dict(plan.users)), scratch, downloads)
     with scratch.open("rb") as file:
-        found = _auth(Database(file))
+        found = auth_buckets(Database(file))
     scratch.unlink()
     return found
 
@@ -154,22 +144,3 @@ def _check_version(database: Database, minor: str) -> None:
         )
     if (3, 0) < version < (3, 4):  # 3.0 is what any cluster says before its members have agreed
         raise BackupRefused(f"the snapshot is from etcd {source}; only those from 3.4 and later can be restored")
-
-
-def _with_login(auth: dict[bytes, list[Record]], login: Login) -> dict[bytes, Iterable[Record]]:
-    """Makes sure that the operator can log in to the restored data, or it could not run the cluster."""
-    if _ENABLED not in auth[b"auth"]:
-        return {}
-    users = dict(auth[b"authUsers"])
-    if login.password_hash:
-        root = auth_pb2.User(name=b"root", password=login.password_hash.encode(), roles=["root"])
-        return {b"authUsers": sorted((users | {b"root": root.SerializeToString()}).items())}
-    if not login.user:
-        raise BackupRefused(
-            "the backup has authentication on, but spec.security has no rootPasswordSecret or clientSecret"
-        )
-    if "root" not in auth_pb2.User.FromString(users.get(login.user.encode(), b"")).roles:
-        raise BackupRefused(
-            f"the backup has authentication on, and the client certificate's user {login.user!r} is not root"
-        )
-    return {}

@@ -10,9 +10,10 @@ from backup.errors import BackupRefused
 from backup.format.bolt import Database, write_snapshot
 from backup.format.layout import Fingerprint
 from backup.restore import scratch
+from backup.restore.login import auth_buckets, has_auth
 from backup.restore.plan import RestorePlan, VerifyResult
 from backup.restore.replay import compacted_at, revision_of
-from backup.restore.seed import build, has_auth
+from backup.restore.seed import build
 from backup.store.port import Downloads
 from common.errors import OperatorError, PermanentError
 from common.etcd.channels import sync_channel
@@ -34,7 +35,9 @@ def _verify(plan: RestorePlan, seed: Path, data_dir: Path, downloads: Downloads)
     checksum, caveat = build(plan, seed, downloads)
     with seed.open("rb") as file:
         database = Database(file)
-        revision, locked, compacted = revision_of(database), has_auth(database), compacted_at(database)
+        revision = revision_of(database)
+        locked = has_auth(auth_buckets(database))
+        compacted = compacted_at(database)
         if locked and not plan.login.password:
             # The certificate's user has been checked, but its private key stays with the operator.
             unlocked = seed.with_name("unlocked.db")

@@ -279,6 +279,24 @@ def restart(
 
 
 @app.command()
+def rotate_ca(
+    name: Name,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    wait: Wait = True,
+    timeout: Timeout = "0",
+    namespace: Namespace = "",
+    context: Context = "",
+    kubeconfig: Kubeconfig = "",
+    output: Output = None,
+) -> None:
+    """Replace the CA that the operator has made, and every certificate."""
+    from cli.plugin import authority, session
+
+    session.run(Target(name, namespace, context, kubeconfig, output), authority.rotate, dry_run, yes, wait, timeout)
+
+
+@app.command()
 def replace(
     name: Name,
     member: Annotated[str, Argument(metavar="MEMBER", help="The member's Pod.")],

@@ -41,6 +41,7 @@ class Request:
     @property
     def _noun(self) -> str:
         nouns = {"restore-keys": "key restore", "replace-member": "replacement", "adopt": "adoption"}
+        nouns |= {"rotate-ca": "rotation"}
         return nouns.get(self.kind, self.kind)
 
     async def make(self, session: Session, meaning: str, progress: Progress) -> bool:

@@ -23,18 +23,25 @@ SERVICE_NAME = rules(
 )
 OBJECT_NAME = rules((r"!self.matches(r'[/%]|^\s*\.\.?\s*$')", "a name cannot contain / or %, or be . or .."))
 PERMISSION = rules((f"{_given('self.prefix')} != {_given('self.key')}", "give either a prefix or a key, and not empty"))
+_MAY_ISSUE = "self.?tls.?enabled.orValue(true)"
+_HAS_CLIENT_CERTIFICATE = f"({_given('self.tls.clientSecret')} || ({_MAY_ISSUE} && !{_given('self.tls.serverSecret')}))"
 SECURITY = rules(
     ("self.?enableAuth.orValue(false) || !has(self.users) || size(self.users) == 0", "users needs enableAuth"),
     (
-        f"!self.?enableAuth.orValue(false) || {_given('self.rootPasswordSecret')} || {_given('self.tls.clientSecret')}",
+        f"!self.?enableAuth.orValue(false) || {_given('self.rootPasswordSecret')} || {_HAS_CLIENT_CERTIFICATE}",
         "enableAuth needs rootPasswordSecret or tls.clientSecret",
     ),
-    *(
-        (f"!{_given(f'self.tls.{field}')} || {_given(f'self.tls.{needed}')}", f"tls.{field} needs tls.{needed}")
-        for field, needed in (
-            ("peerTrustedCASecret", "peerSecret"),
-            ("clientTrustedCASecret", "clientSecret"),
-        )
+    (
+        f"!{_given('self.tls.peerTrustedCASecret')} || {_given('self.tls.peerSecret')} || {_MAY_ISSUE}",
+        "tls.peerTrustedCASecret needs tls.peerSecret",
+    ),
+    (
+        f"!{_given('self.tls.clientTrustedCASecret')} || {_HAS_CLIENT_CERTIFICATE}",
+        "tls.clientTrustedCASecret needs tls.clientSecret",
+    ),
+    (
+        f"!{_given('self.tls.caSecret')} || !self.?tls.?issuerRef.hasValue()",
+        "tls.caSecret excludes tls.issuerRef",
     ),
 )
 BOOTSTRAP = rules(
@@ -75,9 +82,9 @@ SPEC = rules(
         "tls.clientSecret needs tls.serverSecret",
     ),
     (
-        f"{_given('self.security.tls.clientSecret')} || !{_given('oldSelf.security.tls.clientSecret')}"
-        f" || !oldSelf.security.?enableAuth.orValue(false) || {_given('oldSelf.security.rootPasswordSecret')}",
-        "root logs in by tls.clientSecret alone; before you remove that, add rootPasswordSecret or turn enableAuth off",
+        "!has(self.external) || !self.?security.?enableAuth.orValue(false)"
+        f" || {_given('self.security.rootPasswordSecret')} || {_given('self.security.tls.clientSecret')}",
+        "with external, enableAuth needs rootPasswordSecret or tls.clientSecret",
     ),
     ("has(self.external) == has(oldSelf.external)", "external cannot be added or removed; use another EtcdCluster"),
     (

@@ -1,5 +1,6 @@
 """One EtcdCluster as it was read: its spec and status, the names of its parts, and its open requests."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +9,12 @@ from common.api.model import Json
 from common.api.names import API_VERSION, CLIENT_PORT, GROUP, INSTANCE, MADE_FOR, MANAGED, ORDINALS, PEER_PORT
 from common.api.record import MemberIdentity, Record
 from common.api.requests import RequestLog
-from common.api.spec import ExternalPods, Metadata, Spec, Storage
+from common.api.spec import ExternalPods, Metadata, Spec, Storage, Tls
 from common.api.status import Condition, Status
+from common.api.tls import Issued, TlsChoice
+from common.errors import SpecError
+
+_LARGEST_SPEC = 256 * 2**10  # each pass renders and hashes it, on the event loop that all clusters share
 
 
 def is_made_for(metadata: Json, owner: Json) -> bool:
@@ -64,6 +69,23 @@ class Cluster:
     @cached_property
     def status(self) -> Status:
         return Status.model_validate(self.raw.get("status", {}))
+
+    @property
+    def issued(self) -> Issued:
+        return Issued(self.namespace, self.name)
+
+    def tls_choice(self, record: Record) -> TlsChoice:
+        return TlsChoice(self.spec.security.tls, self.issued, record)
+
+    @cached_property
+    def tls(self) -> Tls:
+        """What new Pods get. Use this, and not spec.security.tls."""
+        return self.tls_choice(self.status.record).accepted
+
+    def check_size(self) -> None:
+        """Raises SpecError."""
+        if len(json.dumps(self.raw.get("spec"))) > _LARGEST_SPEC:
+            raise SpecError("spec", f"as JSON it is larger than the {_LARGEST_SPEC // 1024} KiB that it may have")
 
     def condition(self, type: str) -> Condition:
         found = (condition for condition in self.status.conditions if condition.type == type)
@@ -136,6 +158,11 @@ class Cluster:
             "ownerReferences": [self.owner_reference | {"controller": True}],
         }
 
+    def lasting_metadata(self, name: str) -> Json:
+        """For an object that outlives the EtcdCluster if the volumes do."""
+        metadata = self.child_metadata(name)
+        return metadata if self.spec.storage.when_deleted == "Delete" else metadata | {"ownerReferences": []}
+
     @property
     def service_name(self) -> str:
         return self.spec.service_template.metadata.name or self.name
@@ -147,6 +174,11 @@ class Cluster:
     @property
     def lease_name(self) -> str:
         return f"{self.name}-maintenance"
+
+    @property
+    def login_name(self) -> str:
+        """The Secret in which the operator remembers root's passwords."""
+        return f"{self.name}-operator-login"
 
     def plan_name(self, purpose: str) -> str:
         """The Secret from which a Job, and in a restore the gates, build their data."""
@@ -160,7 +192,8 @@ class Cluster:
 
     def declared_identity(self, name: str) -> MemberIdentity:
         """The identity of a member that is made from this spec. The record has those of existing members."""
-        tls, host = self.spec.security.tls, self.host(name)
+        tls = self.tls
+        host = self.host(name)
         return MemberIdentity(
             name=name,
             peer_url=f"{'https' if tls.peer_secret else 'http'}://{host}:{PEER_PORT}",

@@ -12,8 +12,8 @@ from common.api.names import GROUP
 Part = Literal["labels", "annotations"]
 
 _OURS = (
-    "claim-template copied gate-image job lineage made-for nudge operation peers permit queue record serving"
-    " template-without-quota"
+    "changed claim-template copied gate-image job lineage made-for nudge operation peers permit queue record serving"
+    " rotated-for template-without-quota"
 )
 RESERVED = frozenset(
     {

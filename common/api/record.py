@@ -27,11 +27,19 @@ _HAD_MORE_KEYS = ConfigDict(json_schema_extra={"x-kubernetes-preserve-unknown-fi
 """Format 1 had more keys here. The API server must not drop them from status before the record is migrated."""
 
 
+PeerCertificate = Literal["", "Secret", "SelfSigned", "Unverified"]
+"""With Unverified a member presents the Secret's certificate, and like a self-signed one checks no other."""
+
+
 class PeerTls(NamedTuple):
     """How a member talks to its peers. With a certificate it can dial https, whichever scheme it listens on."""
 
     scheme: str
-    certificate: Literal["", "Secret", "SelfSigned"]
+    certificate: PeerCertificate
+
+    @property
+    def needs_secret(self) -> bool:
+        return self.certificate in ("Secret", "Unverified")
 
     def url(self, other: str) -> str:
         return f"{self.scheme}://{address_of(other)}"
@@ -89,6 +97,8 @@ class Swap(Model):
     """When the swap last made progress."""
     origin: str = ""
     """A hash of where spec.bootstrap.restore pointed when the swap began."""
+    login: str = ""
+    """Names the login that empty data starts with. Without one, authentication is off."""
     started: datetime | None = None
     """When the gates were first held."""
     served: bool = False
@@ -240,7 +250,7 @@ class Record(Model):
     """The class of new volumes."""
     peer_url: str = ""
     """The first member's address, with the scheme that new Pods listen on."""
-    peer_certificate: Literal["", "Secret", "SelfSigned"] = ""
+    peer_certificate: PeerCertificate = ""
     """What new Pods show their peers, unless the scheme implies it: https a Secret's certificate, and http none."""
     tls: Tls = Tls()
     """The Secrets that members need, also those that the spec no longer names."""
@@ -252,8 +262,18 @@ class Record(Model):
     """What the members keep from the aenix operator."""
     join: Join | None = None
     """Present from the start of a join until its cutover has ended."""
+    closed: bool = False
+    """The operator issues the certificates for which the spec names no Secret."""
     auth: bool = False
-    """The operator has turned authentication on."""
+    """The spec has asked for authentication, and the operator has not turned it off since."""
+    root_has_password: bool = False
+    """A password that the operator knows was seen to log in as root."""
+    auth_was_off: bool = False
+    """Clients without a login may still have watches open."""
+    revocation: str = ""
+    """The last value of status.revocation that a restart was begun for."""
+    ending_watches: bool = False
+    """The restart that is under way ends watches that are no longer allowed."""
     template: str = ""
     """A hash of all that a member must restart for."""
     template_without_quota: str = ""

@@ -4,7 +4,7 @@ These models check no more than the CRD's schema does, so whatever the API serve
 What needs more thought is checked by the controller that uses it: one bad section stops no other.
 """
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StringConstraints, WithJsonSchema
 
@@ -100,12 +100,14 @@ class Storage(Model):
 
 
 class Tls(Model):
+    """The Secrets that the members and the operator use."""
+
     peer_secret: Name = ""
-    """The members' certificate for each other (tls.crt, tls.key)."""
+    """The members' certificate for each other (tls.crt, tls.key). Default: one that the operator issues."""
     peer_trusted_ca_secret: Name = Field("", alias="peerTrustedCASecret")
     """Whom members trust as peers (ca.crt or tls.crt). Default: peerSecret's ca.crt."""
     server_secret: Name = ""
-    """The members' certificate for clients."""
+    """The members' certificate for clients. Default: the operator issues this one, and those of the clients."""
     server_trusted_ca_secret: Name = Field("", alias="serverTrustedCASecret")
     """Whom the operator trusts. Default: serverSecret's ca.crt."""
     client_secret: Name = ""
@@ -119,13 +121,38 @@ class Tls(Model):
         """The Secret of `peer`, `server` or `client`, and the Secret with its trusted CAs."""
         return getattr(self, f"{name}_secret"), getattr(self, f"{name}_trusted_ca_secret")
 
-    def only(self, *sides: str) -> Self:
+    def only(self, *sides: str) -> "Tls":
         names = (f"{side}{field}" for side in sides for field in ("_secret", "_trusted_ca_secret"))
-        return type(self)(**{name: getattr(self, name) for name in names})
+        return Tls(**{name: getattr(self, name) for name in names})
 
     @property
     def lacking(self) -> list[str]:
         return [side for side in ("peer", "server", "client") if not self.side(side)[0]]
+
+
+class IssuerReference(Model):
+    name: Name = Field(min_length=1)
+    """The issuer's name."""
+    kind: Name = "Issuer"
+    """Issuer, ClusterIssuer, or the kind of an external issuer."""
+    group: Name = "cert-manager.io"
+    """The issuer's API group."""
+
+
+class TlsSpec(Tls):
+    enabled: bool | None = None
+    """The operator issues the certificates for which no Secret is named.
+    Default: true for a new cluster. One that exists, is adopted or joins stays as it is."""
+    ca_secret: Name = ""
+    """The CA that the operator issues from (tls.crt, tls.key). Default: <name>-ca, which is made if it is missing."""
+    issuer_ref: IssuerReference | None = None
+    """cert-manager issues the certificates instead, from this issuer."""
+    extra_names: list[Annotated[str, StringConstraints(max_length=300)]] = Field(default_factory=list, max_length=64)
+    """More DNS names and addresses for the server certificate."""
+
+    @property
+    def named(self) -> Tls:
+        return Tls(**self.model_dump(include=set(Tls.model_fields)))
 
 
 class Permission(Model):
@@ -155,8 +182,8 @@ class Security(Model):
     """Turns etcd's authentication on. Root logs in by the client certificate (CN=root) or by password."""
     root_password_secret: Name = ""
     """A Secret with root's password under the key `password`."""
-    tls: Tls = Tls()
-    """Names of Secrets, as cert-manager writes them."""
+    tls: TlsSpec = TlsSpec()
+    """The certificates. A Secret that you name wins over one that the operator would issue."""
     users: list[User] = Field(
         default_factory=list,
         max_length=256,

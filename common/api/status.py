@@ -22,6 +22,11 @@ CORRUPT = "Corrupt"
 NO_ENDPOINTS = "NoEndpoints"
 EXPANSION_STALLED = "ExpansionStalled"
 BACKUPS_EXIST = "BackupsExist"
+CERTIFICATES_READY = "CertificatesReady"
+ISSUING = "Issuing"
+ROTATE_CA = "rotate-ca"
+REVOKING = "Revoking"
+"""status.revocation has this value until the rights are gone."""
 PREPARING = ("Proving", "Retrying", "Waiting")
 """The reasons of RestorePrepared while its message tells how a restore is going."""
 
@@ -260,6 +265,18 @@ class AdoptionStatus(Model):
     """What keeps the operator from adopting the members."""
 
 
+class Binding(Model):
+    name: str = ""
+    """The Secret's name."""
+
+
+class CertificatesStatus(Model):
+    secrets: list[str] = Field(default_factory=list)
+    """The Secrets with the certificates that are issued for this cluster."""
+    handled: list[str] = Field(default_factory=list)
+    """Hashes of the requests for a new CA that were taken."""
+
+
 class Status(Model):
     observed_generation: int = 0
     """The generation that the cluster controller last saw."""
@@ -294,7 +311,13 @@ class Status(Model):
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     """Initialized, Ready, AllMembersReady, MembersSpread, Synchronized, Restoring, BackupReady, BackupVerified,
-    RestorePrepared, DefragReady, SpaceAvailable and UsersReady."""
+    RestorePrepared, DefragReady, SpaceAvailable, Secured, CertificatesReady and UsersReady."""
+    binding: Binding | None = None
+    """A Secret with endpoints, ca.crt, tls.crt and tls.key, for an administrator."""
+    certificates: CertificatesStatus | None = None
+    """Present while certificates are issued for the cluster."""
+    revocation: str = ""
+    """It changes when a user has lost a right to read. The members then restart, which ends that user's watches."""
     backup: BackupStatus = BackupStatus()
     """The state of backups."""
     defrag: DefragStatus = DefragStatus()
@@ -316,9 +339,11 @@ class Status(Model):
 
     @property
     def handled(self) -> dict[str, list[str]]:
-        """The requests that the backup and defrag controllers have taken."""
+        """The requests that other loops than the members' have taken."""
         keys = [self.restore_keys.id] if self.restore_keys else []
-        return {"backup": self.backup.handled, "defrag": self.defrag.handled, "restore-keys": keys}
+        rotations = self.certificates.handled if self.certificates else []
+        runs = {"backup": self.backup.handled, "defrag": self.defrag.handled}
+        return runs | {"restore-keys": keys, ROTATE_CA: rotations}
 
     @property
     def restored_without_quorum(self) -> bool:

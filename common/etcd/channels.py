@@ -1,6 +1,7 @@
 """The real channels to etcd, over gRPC. aetcd's own cannot do TLS."""
 
 import asyncio
+import ssl
 import threading
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,6 +28,7 @@ _OPTIONS = {
 }
 _METHODS = {m.input_type.name: m for service in rpc_pb2.DESCRIPTOR.services_by_name.values() for m in service.methods}
 _CHUNK = 2**20
+_HANDSHAKE = 3
 _STALL = 60  # seconds without a byte of a snapshot
 
 
@@ -40,6 +42,20 @@ class GrpcDialer:
         # The first option reads a stream on the calling thread, which saves a hand-over for each 32 KiB.
         options = {"SingleThreadedUnaryStream": 1, "grpc.max_receive_message_length": MAX_REPLY}
         return BlockingGrpcChannel(_open(grpc, endpoint, options))
+
+    async def served_certificate(self, address: str) -> bytes | None:
+        """Nothing is sent or believed, so nothing is verified. TLS 1.3 shows it before etcd asks for ours."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+        host, _, port = address.rpartition(":")
+        with suppress(OSError):
+            async with asyncio.timeout(_HANDSHAKE):
+                _, writer = await asyncio.open_connection(host.strip("[]"), int(port), ssl=context)
+            connection = writer.get_extra_info("ssl_object")
+            writer.transport.abort()
+            return bytes(connection.getpeercert(binary_form=True)) if connection else None
+        return None
 
 
 GRPC = GrpcDialer()

@@ -48,10 +48,20 @@ class Client:
     async def root_metadata(self) -> Metadata:
         """A fresh login for a stream; empty where the certificate is the login, or none is needed."""
         self._login = ()
-        if password := self.endpoint.access.password:
-            with suppress(AuthNotEnabled):
-                self._login = (("token", await self.log_in("root", password)),)
+        with suppress(AuthNotEnabled):
+            token = await self._root_token()
+            self._login = (("token", token),) if token else ()
         return self._login
+
+    async def _root_token(self) -> str:
+        access = self.endpoint.access
+        for password in access.passwords:
+            try:
+                return await self.log_in("root", password)
+            except LoginRefused:
+                if password == access.passwords[-1] and access.common_name != "root":
+                    raise
+        return ""
 
     async def log_in(self, user: str, password: str) -> str:
         """Returns a token, and leaves this client's own login as it is."""

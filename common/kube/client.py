@@ -23,6 +23,7 @@ _API_VERSIONS = {
     "EtcdBackupSchedule": API_VERSION,  # the aenix operator's
     "StatefulSet": "apps/v1",
     "ControllerRevision": "apps/v1",
+    "Certificate": "cert-manager.io/v1",
     "Job": "batch/v1",
     "Lease": "coordination.k8s.io/v1",
     "PodDisruptionBudget": "policy/v1",
@@ -63,6 +64,15 @@ def _path_of(body: Json, subresource: str = "") -> str:
 def slim(kind: str, body: Json) -> Json:
     body["metadata"].pop("managedFields", None)
     return body | {"apiVersion": api_version(kind), "kind": kind}
+
+
+def data_of(secret: Json) -> dict[str, bytes]:
+    return {key: base64.b64decode(value) for key, value in secret.get("data", {}).items()}
+
+
+def secret_with(metadata: Json, data: Mapping[str, bytes], type: str = "Opaque") -> Json:
+    encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": type, "data": encoded}
 
 
 def _allow() -> None:
@@ -166,4 +176,4 @@ class Kube:
         found = await self.get("Secret", namespace, name.strip())
         if found is None:
             raise SpecError(field, f"Secret {name!r} does not exist in namespace {namespace}")
-        return {key: base64.b64decode(value) for key, value in found.get("data", {}).items()}
+        return data_of(found)

@@ -49,6 +49,17 @@ def serves_v2(pod_spec: Json) -> bool:
     return etcd_flags(pod_spec).get("enable-v2", "false").lower() in ("", "1", "t", "true")
 
 
+def open_ports(pod_spec: Json) -> frozenset[str]:
+    """Those of `client` and `peer` that do not need a certificate. With trusted CAs, etcd always asks for one."""
+    flags = etcd_flags(pod_spec)
+    client_urls = flags.get("listen-client-urls", "http:") + flags.get("listen-client-http-urls", "")
+    is_open = {
+        "client": "http:" in client_urls or not flags.get("trusted-ca-file"),
+        "peer": "http:" in flags.get("listen-peer-urls", "http:") or not flags.get("peer-trusted-ca-file"),
+    }
+    return frozenset(filter(is_open.get, is_open))
+
+
 def known_quota(pod_spec: Json, state: MemberState | None) -> int | None:
     """0 stands for none. None means unknown: etcd 3.5 does not report its quota, and its Pod may not show it."""
     if state and state.quota:

@@ -54,9 +54,8 @@ def target_of(cluster: Cluster, record: Record, pods: Iterable[Json], access: Ac
 
 def _declared_access(cluster: Cluster, access: Access) -> Access:
     """Only our own members can still need a certificate that the spec has dropped."""
-    tls = cluster.spec.security.tls
-    is_dropped = cluster.status.record.tls.server_secret and not tls.server_secret
-    return Access(password=access.password) if is_dropped else access
+    is_dropped = cluster.status.record.tls.server_secret and not cluster.tls.server_secret
+    return access.without_tls if is_dropped else access
 
 
 def _expected_id(cluster: Cluster, record: Record, pod: Json) -> str:
@@ -70,7 +69,7 @@ def _member(cluster: Cluster, pod: Json, access: Access) -> TargetMember:
     # The Pod's address spares us stale DNS. The certificate is still checked against the member's own name.
     if may_run and (address := pod_address(pod, CLIENT_PORT)):
         plain = access.ca and etcd_flags(pod["spec"]).get("advertise-client-urls", "").startswith("http:")
-        endpoint = Endpoint(address, cluster.host(identity.name), Access(password=access.password) if plain else access)
+        endpoint = Endpoint(address, cluster.host(identity.name), access.without_tls if plain else access)
     return _target_member(pod, endpoint, identity.peer_url)
 
 

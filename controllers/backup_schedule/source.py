@@ -53,7 +53,7 @@ async def choose_member(ctx: Context) -> Chosen:
     if probe.peers is not None or not client.endpoint.access.password:
         return Chosen(members, probe, client)
     # Without a quorum only the certificate can log in, unless authentication is off.
-    client = ctx.clients.to(replace(client.endpoint, access=replace(client.endpoint.access, password="")))
+    client = ctx.clients.to(replace(client.endpoint, access=client.endpoint.access.without_passwords))
     try:
         await client.hash_kv(2**62)  # needs root, and reads nothing
     except LoginRefused:

@@ -3,7 +3,7 @@
 from controllers.cluster import backup_watch, rollout_slots
 from controllers.cluster.observe.inventory import WATCHED
 from controllers.cluster.reconcile import reconcile
-from controllers.cluster.security.login.reconcile import LOOP as LOGIN
+from controllers.cluster.security.certificates.reconcile import LOOP as CERTIFICATES
 from controllers.cluster.security.users.reconcile import LOOP as USERS
 from controllers.cluster.status import OWNER
 from controllers.runtime.context import Context, Controller, Loop
@@ -17,4 +17,4 @@ async def _pass(ctx: Context) -> float | None:
 
 _LIVE = ("Ready", "AllMembersReady", "Synchronized")
 _MEMBERS = Loop(OWNER, _pass, cleanup=rollout_slots.release, starts_dormant=False, live_conditions=_LIVE)
-CONTROLLER = Controller("cluster", (_MEMBERS, LOGIN, USERS), WATCHED)
+CONTROLLER = Controller("cluster", (_MEMBERS, CERTIFICATES, USERS), WATCHED)

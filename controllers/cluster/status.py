@@ -33,6 +33,7 @@ from controllers.cluster.plan.migration.source import external_outage, join_outa
 from controllers.cluster.plan.predicates import names, outdated
 from controllers.cluster.plan.rollout.window import pending
 from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.secured import SECURED, secured_condition
 
 SPREAD = "MembersSpread"
 OWNER = Owner(
@@ -42,7 +43,7 @@ OWNER = Owner(
         *("replicas", "currentReplicas", "updatedReplicas", "readyReplicas"),
         *("serviceName", "etcd", "labelSelector", "labels", "maintenance", "adoption"),
     ),
-    conditions=("Initialized", "Ready", "AllMembersReady", "Synchronized", "Restoring", SPREAD),
+    conditions=("Initialized", "Ready", "AllMembersReady", "Synchronized", "Restoring", SPREAD, SECURED),
 )
 _BOOKKEEPING = "Updating the cluster's objects and gates."
 _EXTERNAL = "Someone else runs the members, and the operator reaches them."
@@ -115,6 +116,7 @@ def conditions(
     else:
         yield ready_condition(desired, observed)
     yield from spread_condition(desired, observed)
+    yield from secured_condition(desired, observed)
 
     own = observed.voters if desired.external or record.join else observed.members[: cluster.spec.replicas]
     unhealthy = [f"{m.name}: {observed.problem(m).message}" for m in own if not (m.healthy and m.is_voter)]

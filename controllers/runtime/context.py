@@ -160,8 +160,9 @@ class Context:
     async def credentials(self, record: Record | None = None) -> Credentials:
         """`record` may be newer than the copy in status."""
         record = record or self.cluster.status.record
-        former = record.tls.only(*self.cluster.spec.security.tls.lacking)
-        return await self.read(f"credentials {former}", lambda: Credentials.read(self.kube, self.cluster, record))
+        former = record.tls.only(*self.cluster.tls.lacking)
+        name = f"credentials {self.cluster.tls} {former} {record.auth}"
+        return await self.read(name, lambda: Credentials.read(self.kube, self.cluster, record))
 
     async def target(self) -> Target:
         """All that backup and defrag know of how to reach etcd. Raises SpecError when a Secret is missing."""

@@ -115,5 +115,7 @@ def _fingerprint(body: Json) -> str:
     metadata = [body["metadata"].get(name) for name in ("uid", "generation", "annotations", "deletionTimestamp")]
     status = body.get("status", {})
     conditions = [(c["type"], c["status"], c.get("reason")) for c in status.get("conditions", [])]
-    parts = [status.get(name) for name in ("record", "prepared", "sealed", "backup", "defrag")]
+    parts = [
+        status.get(name) for name in ("record", "prepared", "sealed", "backup", "defrag", "revocation", "certificates")
+    ]
     return digest([metadata, conditions, parts, status.get("restoreKeys", {}).get("id")])

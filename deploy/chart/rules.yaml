@@ -19,6 +19,8 @@ cluster:
 - {apiGroups: [""], resources: [pods/ephemeralcontainers], verbs: [patch]}
 - {apiGroups: [""], resources: [namespaces, pods/log], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [patch]}
+- {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
+- {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get, create, patch, delete]}
 backup:
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, create, delete]}
 - {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}

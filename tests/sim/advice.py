@@ -10,6 +10,7 @@ from aetcd import rpc
 from backup.format.timeline import mark_name
 from common.api.names import GROUP
 from common.etcd.versions import NEWEST, Version
+from tests.sim import certificates
 from tests.sim.user import S3
 from tests.sim.world.etcd.server import UNKNOWN_FLAG
 from tests.sim.world.kubernetes.api import PVC
@@ -49,11 +50,12 @@ class Advice:
             r"The source has no member of this cluster|the cutover has begun, and needs": self._wake,
             r"restore it into (3\.[0-9]) or later": lambda found: self._user.edit(version=str(NEWEST[found[1]])),
             r"the TLS handshake fails; it needs|that spec\.security has its TLS": self._drop_tls,
-            r"does not accept the password|has no rootPasswordSecret": lambda _: self._user.edit(
+            r"does not accept the password|Give root a password|has no rootPasswordSecret": lambda _: self._user.edit(
                 security={"rootPasswordSecret": "root"}
             ),
             r"etcdctl alarm disarm": self._make_room,
             r"the PVC (\S+) holds data that is not this cluster's \(if nobody": self._give_up_volume,
+            r"set replicas to 0 and then back": self._keep_certificates,
             r"Revert the spec": lambda _: self._user.revert(),
         }
 
@@ -137,6 +139,11 @@ class Advice:
 
     def _drop_tls(self, _):
         self._user.edit(security={"tls": None})
+
+    def _keep_certificates(self, _):
+        in_use = self._user.status.record.tls.dump()
+        named = {field: name if in_use.get(field) == name else None for field, name in certificates.TLS.items()}
+        self._user.edit(security={"tls": named | {"enabled": True}})
 
     def _make_room(self, _):
         servers = self._client.endpoints()

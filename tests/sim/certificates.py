@@ -34,3 +34,10 @@ def _certificate(key, subject, extension):
     builder = x509.CertificateBuilder(issuer, name, key.public_key(), 1, start, start + timedelta(days=365))
     signed = builder.add_extension(extension, critical=False).sign(key, hashes.SHA256(), ecdsa_deterministic=True)
     return signed.public_bytes(Encoding.PEM).decode()
+
+
+def authority(number):
+    """A Secret for caSecret."""
+    key = ec.derive_private_key(number, ec.SECP256R1())
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    return {"tls.crt": _certificate(key, "authority", x509.BasicConstraints(True, None)), "tls.key": private}

@@ -12,6 +12,8 @@ from tests.sim.world.kubernetes.pod import UNPULLABLE_PATCH
 
 CLOSED_WINDOW = {"schedule": "0 3 * * 6", "duration": "1h"}
 FAILING_SIDECAR = {"spec": {"containers": [{"name": "sidecar", "image": "sidecar", "command": ["false"]}]}}
+AUTH = {"enableAuth": True, "rootPasswordSecret": "root"}
+OPEN = {"tls": {"enabled": False}}
 USERS = [{"name": "app", "passwordSecret": "app", "permissions": [{"prefix": "/app/", "access": "ReadWrite"}]}]
 VERSIONS = [str(version) for version in NEWEST.values()]
 
@@ -77,18 +79,27 @@ class Changes:
         self._user.edit(backup={"s3": S3, "continuous": None if has_log else {"interval": "10s"}})
 
     def change_auth(self):
+        """Turning it off is the revert of a commit, so the password goes too."""
         is_on = self._spec.get("security", {}).get("enableAuth")
-        self._user.edit(security={"enableAuth": not is_on, "rootPasswordSecret": "root", "users": None})
+        self._user.edit(security={"enableAuth": None, "rootPasswordSecret": None, "users": None} if is_on else AUTH)
 
     def change_users(self):
         users = None if self._spec.get("security", {}).get("users") else USERS
-        self._user.edit(security={"enableAuth": True, "rootPasswordSecret": "root", "users": users})
+        self._user.edit(security=AUTH | {"users": users})
+
+    def change_password(self):
+        self._world.note("the user changes root's password")
+        self._user.put_secret("root", {"password": f"the-root-password-{next(self._world.numbers)}"})
 
     def change_tls(self):
         for name, data in certificates.secrets().items():
             self._user.put_secret(name, data)
-        is_on = self._spec.get("security", {}).get("tls")
-        self._user.edit(security={"tls": None if is_on else certificates.TLS})
+        unnamed = dict.fromkeys(certificates.TLS)
+        choices = ({"enabled": False} | unnamed, {"enabled": True} | unnamed, certificates.TLS)
+        self._user.edit(security={"tls": self._random.choice(choices)})
+
+    def rotate_ca(self):
+        self._user.request_anew("rotate-ca")
 
     def restart(self):
         self._user.request_anew("restart")

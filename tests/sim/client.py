@@ -2,7 +2,9 @@
 
 from aetcd import rpc
 
+from common.etcd.endpoint import Access, Endpoint
 from common.kube.pods import is_ready
+from tests.sim.world.etcd.channels import shakes_hands
 from tests.sim.world.etcd.raft import NoLeader
 from tests.sim.world.etcd.state import Rejected
 from tests.sim.world.kubernetes.api import is_deleting, uid_of
@@ -11,6 +13,7 @@ LEDGER = b"/ledger/"
 """Each key under it is written once, and never deleted."""
 APP = b"/app/"
 _PERIOD = 2
+_MOUNT_LAG = 90
 _LARGE_VALUE = 200_000
 
 
@@ -24,6 +27,12 @@ class Client:
         self.last_read = -1.0
         self._has_written = False
         self.on_turn = []
+        self.access = None
+        """From the binding, as a kubelet has last mounted it. Only `refusals` depends on it."""
+        self.reloads_its_ca = True
+        self.refusals = 0
+        """How often a member that served has refused its handshake."""
+        self._mounted = 0.0
         world.loop.call_later(_PERIOD, self._turn)
 
     @property
@@ -43,12 +52,27 @@ class Client:
 
     def _turn(self):
         self._world.loop.call_later(_PERIOD, self._turn)
+        self._reload()
+        if self.access:
+            endpoint = Endpoint("", f"{self._user.name}.{self._user.namespace}.svc", self.access)
+            issued = (server for server in self.endpoints() if "peer-cert-allowed-cn" in server.flags)
+            self.refusals += sum(not shakes_hands(endpoint, server) for server in issued)
         if self.endpoints():
             self.last_read = self._world.loop.time()
         if not self.is_idle:
             self.write()
         for listener in self.on_turn:
             listener()
+
+    def _reload(self):
+        if self.access and self._world.loop.time() < self._mounted + _MOUNT_LAG:
+            return
+        binding = self._user.status.binding
+        data = binding and self._user.secret(binding.name)
+        if data:
+            ca = data["ca.crt"] if self.reloads_its_ca or not self.access else self.access.ca
+            self.access = Access(ca, data["tls.crt"], data["tls.key"])
+            self._mounted = self._world.loop.time()
 
     def write(self):
         """Returns the revision, or 0 if the write was not acknowledged."""

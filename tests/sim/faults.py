@@ -3,6 +3,8 @@
 from contextlib import suppress
 from functools import partial
 
+from aetcd.rpc import rpc_pb2
+
 from common.etcd.members import Alarm
 from common.gate import PERMIT
 from common.kube.pods import lacks_gate
@@ -268,6 +270,12 @@ class Faults:
             self._world.promises.on_destroying(pod.disk, "a fault")
             pod.server.data.corrupt = True
             pod.server.exit(1)
+
+    def disable_auth(self):
+        if any(server.state.auth for server in self._client.endpoints()):
+            self._happen("someone runs etcdctl auth disable")
+            self._world.promises.allow_missing_auth()
+            self._client.call(rpc_pb2.AuthDisableRequest())
 
     def diverge(self, pod):
         """etcd's own check finds it, and names the member in an alarm. A disk that is failing may then stop it too."""

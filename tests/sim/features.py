@@ -27,6 +27,7 @@ _STATES = {
     "rebuild": lambda cluster: cluster.status.record.has_open_restore and cluster.status.record.restore.bootstrap,
     "key restore": lambda cluster: cluster.status.restore_keys and cluster.status.restore_keys.is_open,
     "defrag": lambda cluster: cluster.status.defrag.run,
+    "rotation": lambda cluster: cluster.condition("CertificatesReady").reason in ("Trusting", "Reissuing"),
     "adoption": lambda cluster: cluster.status.record.adopting,
     "join": lambda cluster: cluster.status.record.join,
 }
@@ -34,7 +35,12 @@ FEATURES = (*_EDITS, *_STATES, "drill", "re-apply")
 _NEED_DATA = ("healing", "replacement", "change log", "restore", "key restore", "defrag", "window", "drill")
 EXCLUDED = {
     frozenset(pair)
-    for pair in (("adoption", "join"), *(("rebuild", other) for other in ("adoption", "join", *_NEED_DATA)))
+    for pair in (
+        ("adoption", "join"),
+        ("adoption", "rotation"),
+        ("join", "rotation"),
+        *(("rebuild", other) for other in ("adoption", "join", *_NEED_DATA)),
+    )
 }
 """A cluster has one origin, and one that is being rebuilt has no data yet."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from common.kube.pods import lacks_gate
 from tests.sim import recovery, sources
-from tests.sim.changes import CLOSED_WINDOW, VERSIONS, Changes
+from tests.sim.changes import AUTH, CLOSED_WINDOW, OPEN, VERSIONS, Changes
 from tests.sim.faults import FOR_GOOD
 from tests.sim.features import Overlaps
 from tests.sim.simulation import simulation
@@ -21,6 +21,7 @@ _CHANGES = {
     **dict.fromkeys(("change_version", "grow_volumes", "change_class", "replace_member", "change_log"), 1),
     **dict.fromkeys(("change_auth", "change_users", "change_tls", "change_window", "withdraw_restore"), 1),
     **dict.fromkeys(("make_a_mistake", "hibernate", "pause", "delete_and_apply", "take_a_lease"), 1),
+    **dict.fromkeys(("change_password", "rotate_ca"), 0.5),
     "rebuild": 0.3,
 }
 _OF_A_CONTROLLER = {"kill_controller": 8}
@@ -32,6 +33,7 @@ _OF_A_KIND = {"refuse": 1, "delete_object": 1}
 _LASTING = {"stop_store": 2, "mutate_pods": 0.5, "stall_expansions": 0.5}
 _LASTING |= dict.fromkeys(("stop_api_server", "hide_members", "slow_store", "slow_dns"), 1)
 _SUDDEN = dict.fromkeys(("exhaust_quota", "rewrite_large_values", "upgrade_operator", "restart_source"), 1)
+_SUDDEN |= {"disable_auth": 0.3}
 _STORMY = _CHANGES | _OF_A_CONTROLLER | _OF_A_POD | _OF_A_DISK | _OF_A_NODE | _OF_A_KIND | _LASTING | _SUDDEN
 _STANDING = ("switch_off", "cut_off", "stop_store", "fill_volume", "stall_expansions")
 _AILMENTS = ("restore", "lose_disk", "diverge", "exhaust_quota", "rewrite_large_values", "make_a_mistake")
@@ -93,6 +95,7 @@ class _Life:
             sources.aenix(self._world, self._user, **spec | {"replicas": 3})
         elif origin == "new":
             storage = random.choice(({}, {}, {"size": "1Gi"}, {"storageClass": "local"}, {"persistence": False}))
+            spec["security"] = random.choice(({}, {}, {}, AUTH, OPEN, OPEN, OPEN | AUTH))
             self._user.apply(version=random.choice(VERSIONS), storage=storage, **spec)
         else:
             pods = sources.plain(self._world, self._user, persistent=random.random() < 0.5)

@@ -5,6 +5,7 @@ import base64
 from common.api.cluster import Cluster
 from common.api.names import GROUP
 from common.api.status import Condition
+from common.kube.client import data_of
 from tests.sim.world.kubernetes.api import PVC, Refusal
 from tests.sim.world.kubernetes.patches import merged
 
@@ -15,6 +16,7 @@ SECRETS = {
     "root": {"password": "the-root-password"},
     "app": {"password": "the-app-password"},
 }
+_MAY_BE_ABSENT = ("SpaceAvailable", "UsersReady", "CertificatesReady")
 _NO_CONDITION = Condition(type="", status="Unknown")
 
 
@@ -67,11 +69,11 @@ class User:
         status = cluster.status
         if not cluster.spec.replicas:
             return True
-        requests = ("restore", "restart", "replace-member", "defrag", "restore-keys", "backup")
+        requests = ("restore", "restart", "replace-member", "defrag", "restore-keys", "backup", "rotate-ca")
         is_busy = status.record.has_open_restore or status.defrag.run or any(map(cluster.open_request, requests))
         is_busy = is_busy or (status.restore_keys and status.restore_keys.is_open)
         wanted = ["Ready", "AllMembersReady", *(["BackupReady"] if self._wants_backups(cluster) else [])]
-        is_red = any(self.condition(type).status == "False" for type in ("SpaceAvailable", "UsersReady"))
+        is_red = any(self.condition(type).status == "False" for type in _MAY_BE_ABSENT)
         return all(self.condition(type).status == "True" for type in wanted) and not (is_busy or is_red)
 
     def _wants_backups(self, cluster):
@@ -130,6 +132,11 @@ class User:
         self.delete()
         for pvc in self._api.list(PVC, self.namespace, {"app.kubernetes.io/instance": self.name}):
             self.delete(PVC, pvc["metadata"]["name"])
+
+    def secret(self, name):
+        """Its data, or None."""
+        found = self._api.get("Secret", self.namespace, name)
+        return found and data_of(found)
 
     def put_secret(self, name, data):
         encoded = {key: base64.b64encode(value.encode()).decode() for key, value in data.items()}

@@ -53,7 +53,8 @@ async def _restore(
             raise BackupRefused(f"the keys need up to {need}, and etcd's quota has room for {room}; {advice}")
         counts.total, counts.unchanged = size.puts + size.deletes, size.unchanged
         ca, certificate, key = (text.encode("latin-1") or None for text in (target.ca, target.certificate, target.key))
-        access = Access(ca, certificate, key, target.password)
+        password, *former = target.passwords or [""]
+        access = Access(ca, certificate, key, password, tuple(former))
         members = zip_longest(target.addresses, target.names, fillvalue="")
         clients = [Client(Endpoint(address, name, access), ports.etcd, limit=-1) for address, name in members]
         writer = Writer(clients, target.cluster_id, counts, ports.clock)

@@ -13,6 +13,7 @@ from common.api.model import Json
 from common.api.names import GROUP
 from common.backoff import Backoff
 from common.digest import digest
+from common.kube.client import secret_with
 from common.kube.pods import container_status
 from common.units import timestamp
 from controllers.backup_schedule.jobs.outcome import state_of
@@ -62,12 +63,8 @@ class Runner:
         packed = plan.pack()
         metadata = self._metadata(self._name)
         metadata["annotations"] |= {_CHECKSUM: hashlib.sha256(packed).hexdigest()}
-        if self.purpose != "drill":  # like the PVCs, it must outlive an EtcdCluster that is deleted and made again
-            del metadata["ownerReferences"]
-        data = {FILE: base64.b64encode(packed).decode()}
-        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
         self.ctx.state(_Objects).may_exist = True
-        await self.ctx.kube.apply(secret, self.ctx.owner.manager)
+        await self.ctx.kube.apply(secret_with(metadata, {FILE: packed}), self.ctx.owner.manager)
 
     async def job_state(self, plan: RestorePlan) -> JobState | None:
         """None if this plan has no Job."""

@@ -19,7 +19,7 @@ from controllers.cluster.observe import Observation
 from controllers.cluster.plan import actions, deletions
 from controllers.cluster.resources.apply import save_record
 from controllers.cluster.resources.pod import staging_container
-from controllers.cluster.security.login.act import set_auth
+from controllers.cluster.security.login.calls import set_auth, set_root_password
 from controllers.runtime.context import Context
 
 
@@ -85,7 +85,9 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
                 await etcd.client(seen).disarm(alarm)
         case actions.SetAuth():
             await set_auth(etcd.client(seen), action.enabled, ctx.ports.randomness)
-            await save_record(ctx, config_map, record.model_copy(update={"auth": action.enabled}))
+        case actions.SetRootPassword():
+            await set_root_password(etcd.client(seen))
+            await save_record(ctx, config_map, record)  # a new serial makes the other loops read the Secrets again
         case _:
             assert_never(action)
     ctx.forget_all()

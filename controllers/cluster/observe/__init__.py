@@ -8,6 +8,7 @@ from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.names import ORDINALS
 from common.api.record import Record
+from common.api.status import CERTIFICATES_READY
 from common.errors import SpecError
 from common.etcd.errors import EtcdError, HandshakeFailed, LoginRefused
 from common.etcd.logs import DIVERGED
@@ -21,6 +22,7 @@ from controllers.cluster.observe.evidence import Comparison, ask_gate, compare_h
 from controllers.cluster.observe.external import external_members
 from controllers.cluster.observe.inventory import Inventory, take_inventory
 from controllers.cluster.observe.kubelet import read_pod, read_pvc
+from controllers.cluster.observe.login import ask_login, with_login_secret
 from controllers.cluster.observe.memory import Memory
 from controllers.cluster.observe.mounts import missing_secrets
 from controllers.cluster.observe.namespace import assigned_ids, user_of_aenix
@@ -66,6 +68,9 @@ async def observe(ctx: Context) -> Observation:
     except SpecError as error:
         invalid = error
     credentials = last.credentials
+    are_fresh = invalid is None
+    if are_fresh and credentials.password_error:
+        invalid = credentials.password_error
     try:
         external = await list_external_pods(ctx.kube, cluster, record)
     except SpecError as error:
@@ -89,6 +94,7 @@ async def observe(ctx: Context) -> Observation:
         desired = invalidated(minimal_spec(cluster, credentials, ctx.settings, observed.now, pods), invalid)
     members = await kept_stateful_set(ctx, inventory, record, members) or members
     writes = list_writes(ctx, inventory, observed, members)
+    observed = await with_login_secret(ctx, observed, credentials if are_fresh else None, writes)
     safeguards = list_safeguards(ctx, inventory, observed)
     observed = replace(
         ctx.state(Memory).add_to(observed, cluster, inventory, ctx.clock.monotonic()),
@@ -157,6 +163,9 @@ async def _state(
         corrupt_alarms=tuple(sorted(alarms, key=lambda alarm: alarm.member_id)),
         hashes_agree=hashes.agree,
         hashes_differ=hashes.differ,
+        login=await ask_login(ctx, record, healthy),
+        revocation=status.revocation,
+        certificates=cluster.condition(CERTIFICATES_READY),
         classes=inventory.classes,
         missing_secrets=await missing_secrets(ctx, record, inventory.own_pods),
         assigned_ids=await assigned_ids(ctx, record),

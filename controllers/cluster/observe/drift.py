@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from common.api.cluster import Cluster
 from common.api.metadata import declared, invalid, never_pruned
 from common.api.model import Json
 from common.api.names import ORDINALS, SERVING
@@ -36,8 +37,7 @@ def list_safeguards(ctx: Context, inventory: Inventory, observed: ObservedState)
     """The writes that come before all others. `list_writes` has them too, and reports one that is refused."""
     cluster = ctx.cluster
     writes = Writes(ctx.clock, ctx.state(Outcomes))
-    # The spec is read with what status says was inherited.
-    if observed.record.inherited != cluster.status.record.inherited and not observed.unreadable_record:
+    if _reads_spec_differently(cluster, observed.record) and not observed.unreadable_record:
         writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=observed.record))))
     if cluster.spec.storage.when_deleted == "Delete" or observed.aenix:
         return writes
@@ -49,6 +49,11 @@ def list_safeguards(ctx: Context, inventory: Inventory, observed: ObservedState)
             patch = {"metadata": {"ownerReferences": others, "resourceVersion": pvc["metadata"]["resourceVersion"]}}
             writes.want({}, pvc, partial(ctx.kube.patch, pvc, patch), "retain")
     return writes
+
+
+def _reads_spec_differently(cluster: Cluster, record: Record) -> bool:
+    """The spec is read with the copy of the record that status has."""
+    return record.inherited != cluster.status.record.inherited or cluster.tls_choice(record).accepted != cluster.tls
 
 
 def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, stateful_set: Json | None) -> Writes:

@@ -7,7 +7,7 @@ from common.api.model import Json
 from common.etcd.errors import HandshakeFailed, LoginRefused, OtherCluster
 from common.etcd.members import Peer
 from common.etcd.target import Probe
-from common.kube.pods import etcd_flags, is_ready, quota_of
+from common.kube.pods import etcd_flags, is_ready, open_ports, quota_of
 from controllers.cluster.plan.member import HEALTHY, ExternalMember, Problem
 
 
@@ -39,6 +39,7 @@ def _member(pod: Json, probe: Probe, peer: Peer | None) -> ExternalMember:
         _problem(probe),
         quota=quota_of(pod["spec"], probe.state),
         signs_tokens=etcd_flags(pod["spec"]).get("auth-token", "").startswith("jwt"),
+        open_ports=open_ports(pod["spec"]),
         ready=is_ready(pod),
     )
 

@@ -6,8 +6,8 @@ from typing import Literal
 from common.api.model import Json
 from common.api.names import STAGE, TEMPLATE
 from common.api.record import PeerTls
-from common.gate import NO_ROOM, PEERS, PERMIT, Permit
-from common.kube.pods import container_status, etcd_container, etcd_flags, lacks_gate, quota_of, serves_v2
+from common.gate import NO_ROOM, PEERS, PERMIT, PRESENTS_SECRET, Permit
+from common.kube.pods import container_status, etcd_container, etcd_flags, lacks_gate, open_ports, quota_of, serves_v2
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.member import PVC, Exit, Pod
 from controllers.cluster.resources.config_map import stored_record
@@ -67,7 +67,8 @@ def read_pod(pod: Json, now: datetime) -> Pod:
         unready_cause=(ready.get("message") or "its node is not ready")[:300] if unready else "",
         sidecars_stable=all(_is_stable(container_status(pod, name), now) for name in _sidecars(pod)),
         peers=annotations.get(PEERS, ""),
-        peer_tls=_peer_tls(flags),
+        peer_tls=_peer_tls(flags, pod["spec"]),
+        open_ports=open_ports(pod["spec"]),
         serves_tls="cert-file" in flags,
         serves_v2=serves_v2(pod["spec"]),
         quota=quota_of(pod["spec"], None),
@@ -100,9 +101,16 @@ def _runs(container: Json) -> bool:
     return "running" in container.get("state", {})
 
 
-def _peer_tls(flags: dict[str, str]) -> PeerTls:
+def _peer_tls(flags: dict[str, str], pod_spec: Json) -> PeerTls:
     scheme = "https" if flags.get("listen-peer-urls", "").startswith("https:") else "http"
-    return PeerTls(scheme, "Secret" if "peer-cert-file" in flags else "SelfSigned" if "peer-auto-tls" in flags else "")
+    if "peer-cert-file" in flags:
+        return PeerTls(scheme, "Secret")
+    if "peer-auto-tls" not in flags:
+        return PeerTls(scheme, "")
+    variables = (
+        entry["name"] for container in pod_spec.get("initContainers", []) for entry in container.get("env", [])
+    )
+    return PeerTls(scheme, "Unverified" if PRESENTS_SECRET in variables else "SelfSigned")
 
 
 def _failed_exit(container: Json) -> Exit | None:

@@ -14,17 +14,16 @@ from common.cron import parse_schedule
 from common.digest import digest
 from common.errors import SpecError
 from common.etcd.versions import OLDEST, SERIES, Version, image_version
-from common.kube.credentials import Credentials
+from common.kube.credentials import Credentials, NotIssued
 from common.kube.quantity import parse_quantity
 from common.units import parse_duration
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, Window
-from controllers.cluster.resources.flags import user_options
+from controllers.cluster.resources.flags import required_peer_name, user_options
 from controllers.cluster.security.certificates.faults import certificate_faults
 from controllers.runtime.settings import Settings
 
 _REQUESTS = ("restore", "restart", "replace-member", "restore-keys", "adopt", "cutover")
 _SMALLEST_VOLUME = 64 * 2**20
-_LARGEST_SPEC = 256 * 2**10  # each pass renders and hashes it, on the event loop that all clusters share
 
 
 def minimal_spec(
@@ -43,9 +42,12 @@ def minimal_spec(
         persistent=spec.is_persistent,
         gate_image=settings.agent_image,
         peer_urls=tuple(member.peer_url for member in cluster.declared_members),
-        tls=spec.security.tls,
+        tls=cluster.tls,
+        tls_enabled=spec.security.tls.enabled,
+        tls_obstacle=cluster.tls_choice(cluster.status.record).obstacle,
+        peer_name=required_peer_name(cluster, cluster.status.record),
         auth=spec.security.enable_auth,
-        has_password=bool(spec.security.root_password_secret),
+        has_password=bool(credentials.password),
         external=spec.external is not None,
         joins=spec.bootstrap.join is not None,
         replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
@@ -76,15 +78,15 @@ def read_window(maintenance: Maintenance, moment: datetime) -> Window:
 def invalidated(desired: DesiredState, error: SpecError) -> DesiredState:
     """Marks the spec as invalid. A bad TLS Secret also counts against every member, as no new Pod could mount it."""
     faults = dict.fromkeys(ORDINALS, str(error)) if error.field.startswith("spec.security.tls") else {}
-    return replace(desired, invalid=str(error), certificate_faults=faults or desired.certificate_faults)
+    desired = replace(desired, certificate_faults=faults or desired.certificate_faults)
+    return replace(desired, invalid=str(error), awaits_certificates=isinstance(error, NotIssued))
 
 
 def read_spec(
     cluster: Cluster, credentials: Credentials, settings: Settings, now: datetime, pods: Iterable[Json] = ()
 ) -> DesiredState:
     """Raises SpecError."""
-    if len(json.dumps(cluster.raw.get("spec"))) > _LARGEST_SPEC:
-        raise SpecError("spec", f"as JSON it is larger than the {_LARGEST_SPEC // 1024} KiB that it may have")
+    cluster.check_size()
     spec = cluster.spec
     version, image = _version_and_image(spec)
     options = user_options(spec)
@@ -101,7 +103,7 @@ def read_spec(
     # As written, reserved keys included: the hash must stay what earlier releases made of it.
     annotations = cluster.raw.get("spec", {}).get("podTemplate", {}).get("metadata", {}).get("annotations", {})
     pod = _without_image(spec.pod_template.spec)
-    config = [pod, annotations, spec.storage.empty_dir, spec.security.tls.dump(), trust]
+    config = [pod, annotations, spec.storage.empty_dir, cluster.tls.dump(), trust]
     other_options = {name: value for name, value in options.items() if name != "quota-backend-bytes"}
     return replace(
         minimal_spec(cluster, credentials, settings, now, pods),

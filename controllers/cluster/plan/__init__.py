@@ -14,9 +14,9 @@ Whatever it decides keeps these true, wherever the controller is killed:
 from dataclasses import replace
 
 from common.api.phase import Phase
-from common.api.status import AWAITING_WINDOW, CHANGING
+from common.api.status import AWAITING_WINDOW, CHANGING, ISSUING
 from common.etcd.members import address_of
-from controllers.cluster.plan import deletions, phases, record_updates, repeats
+from controllers.cluster.plan import deletions, phases, record_updates, repeats, security
 from controllers.cluster.plan.actions import Action, SaveRecord, SyncResources, SyncSafeguards, Wait, is_bookkeeping
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.migration import adoption, unmanaged
@@ -40,7 +40,7 @@ def plan(desired: DesiredState, observed: ObservedState) -> Action | None:
 def _name_blockers(desired: DesiredState, observed: ObservedState, wait: Wait | None) -> Wait | None:
     blockers = list(observed.blockers)
     if desired.invalid:
-        blockers.insert(0, Blocker("InvalidSpec", f"{desired.invalid}."))
+        blockers.insert(0, _mistake(desired, observed))
     if not blockers:
         return wait
     messages = " ".join(blocker.message for blocker in blockers)
@@ -50,12 +50,24 @@ def _name_blockers(desired: DesiredState, observed: ObservedState, wait: Wait | 
     return Wait(f"{messages} {wait.why}", blockers[0].reason if blocker_matters_more else wait.reason)
 
 
+def _mistake(desired: DesiredState, observed: ObservedState) -> Blocker:
+    if not desired.awaits_certificates:
+        return Blocker("InvalidSpec", f"{desired.invalid}.")
+    certificates = observed.certificates
+    if not (certificates and certificates.status == "False"):
+        return Blocker(CHANGING, "Waiting for the certificates to be issued.")
+    return Blocker(CHANGING if certificates.reason == ISSUING else "BadCertificate", certificates.message)
+
+
 def _next_action(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     if observed.unreadable_record:
         return Wait(observed.unreadable_record, "RecordUnreadable")
     action = restore.cancel(desired, observed) or seal.release(desired, observed) or _must_not_act(desired, observed)
     if action:
+        return action
+    # The rest of the spec is read with these two, so nothing else is decided in the same write.
+    if action := security.follow_default(desired, observed) or security.note_wish_for_auth(desired, observed):
         return action
     if desired.invalid and not record.epoch:
         return None
@@ -83,7 +95,7 @@ def _accept_spec(desired: DesiredState, observed: ObservedState) -> Action | Non
     if record.epoch and address_of(desired.peer_urls[0]) != address_of(record.peer_url):
         return Wait(f"{why} Revert the spec: the headless Service's name cannot change.", "InvalidSpec")
     has_a_secret = desired.tls.peer_secret or record.tls.peer_secret
-    if record.epoch and record.peer_tls.certificate == "Secret" and not has_a_secret:
+    if record.epoch and record.peer_tls.needs_secret and not has_a_secret:
         return Wait(f"{why} Revert the spec: peerSecret can be removed only while the members run.", "InvalidSpec")
     rules = (
         adoption.follow_volumes,

@@ -148,8 +148,13 @@ class SetAuth(BaseAction):
     enabled: bool
 
 
+class SetRootPassword(BaseAction):
+    reason = "PasswordChanged"
+
+
 MembershipAction = AddLearner | PromoteLearner | RemoveMember | RemoveExternal | SetPeerURLs
-EtcdAction = MembershipAction | MoveLeader | MoveLeaderToExternal | Downgrade | DisarmAlarm | SetAuth
+LoginAction = SetAuth | SetRootPassword
+EtcdAction = MembershipAction | MoveLeader | MoveLeaderToExternal | Downgrade | DisarmAlarm | LoginAction
 SyncAction = SaveRecord | SyncResources | SyncSafeguards
 Action = Wait | SyncAction | SetPermits | StageData | RestartPods | DeletePVC | EtcdAction
 

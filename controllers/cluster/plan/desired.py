@@ -43,6 +43,12 @@ class DesiredState:
     peer_urls: tuple[str, ...] = ()
     """By ordinal, for members that are made from this spec."""
     tls: Tls = field(default_factory=Tls)
+    """The Secrets that new Pods get, whether they are named or issued."""
+    tls_enabled: bool | None = None
+    tls_obstacle: str = ""
+    """Why those are not the Secrets that the spec asks for."""
+    peer_name: str = ""
+    """The only common name that members accept of a peer, if there is one."""
     quota: int = 0
     """From spec.options. It is 0 if they have none."""
     auth: bool = False
@@ -51,6 +57,7 @@ class DesiredState:
     signs_tokens: bool = False
     """Logins give JSON Web Tokens."""
     has_password: bool = True
+    """Root's, from the spec."""
     replace_after: timedelta | None = None
     recover: bool = False
     """onQuorumLoss is Recover."""
@@ -77,6 +84,8 @@ class DesiredState:
     window: Window | None = None
     invalid: str = ""
     """What is wrong with the spec. The members then stay as the record describes them, and are still healed."""
+    awaits_certificates: bool = False
+    """All that is wrong is that they are yet to be issued."""
 
     @property
     def window_is_closed(self) -> bool:

@@ -74,6 +74,8 @@ class Pod:
     serves_tls: bool = False
     checks_clients: bool = False
     """It asks clients for a certificate."""
+    open_ports: frozenset[str] = frozenset()
+    """Those of `client` and `peer` that need no certificate."""
     serves_v2: bool = False
     quota: int = 0
     """0 stands for no limit."""
@@ -194,6 +196,7 @@ class ExternalMember:
     quota: int = 0
     """0 stands for no limit."""
     signs_tokens: bool = False
+    open_ports: frozenset[str] = frozenset()
     ready: bool = False
     """The kubelet says so of its Pod."""
 

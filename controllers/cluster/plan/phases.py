@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from common.api.phase import Phase
-from controllers.cluster.plan import deletions, gates, hibernation, record_updates, requests
+from controllers.cluster.plan import deletions, gates, hibernation, record_updates, requests, security
 from controllers.cluster.plan.actions import Action
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.membership import healing, outage, sizing
@@ -33,6 +33,7 @@ def _bootstrapping(desired: DesiredState, observed: ObservedState) -> Action | N
         or requests.take(desired, observed)
         or stages.notice_begun_epoch()
         or bootstrap.follow_source(desired, observed)
+        or bootstrap.follow_login(observed)
         or stages.restart_if_outdated()
         or (stages.advance() if desired.replicas else None)
     )
@@ -71,7 +72,7 @@ def _running(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | None:
     return (
-        record_updates.set_auth(desired, observed)
+        security.follow_login(desired, observed)
         or healing.heal_membership(desired, observed)
         or sizing.grow_beside_restore(desired, observed)
         or staging.begin(desired, observed)
@@ -84,6 +85,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or versions.prepare(desired, observed)
         or restarts.roll(desired, observed)
         or window.end_requested_restart(desired, observed)
+        or security.note_ended_watches(desired, observed)
         or wait_for(observed, (member for member in observed.members[observed.record.size :] if member.pod))
         or versions.reject_unsafe_jump(desired, observed)
         or record_updates.reject_invalid_storage(desired, observed)
@@ -92,6 +94,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or sizing.wait_for_kept(desired, deletions.kept(observed))
         or volumes.report_stalled(desired, observed)
         or window.wait(desired, observed)
+        or security.reject_what_is_left(desired, observed)
     )
 
 

@@ -211,6 +211,7 @@ def permit_for(desired: DesiredState, observed: ObservedState, swap: Swap) -> Pe
         revision=swap.revision,
         restore_id=record.restore.id if record.restore else "",
         checksum=record.restore.checksum if record.restore else "",
+        login=swap.login,
     )
 
 
@@ -231,3 +232,9 @@ def restore_command(desired: DesiredState, record: Record, point: str) -> str:
     """The command that requests this point. Its #comment makes the request differ from earlier ones."""
     request = f"{point}#{epoch_number(record.epoch)}.{len(record.handled.get('restore', []))}"
     return f"{desired.annotate} '{GROUP}/restore={request}'"
+
+
+def all_have_restarted(desired: DesiredState, observed: ObservedState) -> bool:
+    """While the template cannot be updated, a restart is yet to come."""
+    is_stuck = desired.invalid or observed.stuck_template
+    return not (is_stuck or any(needs_restart(observed, voter) for voter in observed.voters))

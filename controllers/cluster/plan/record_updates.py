@@ -8,7 +8,7 @@ from common.etcd.members import Peer
 from common.kube.quantity import parse_quantity
 from common.units import format_bytes
 from controllers.cluster.plan import deletions
-from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, Wait, save
+from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, default_quota
 from controllers.cluster.plan.member import ExternalMember, Member
 from controllers.cluster.plan.predicates import desired_ordinals, restarted_swap
@@ -43,7 +43,7 @@ def _secrets_in_use(desired: DesiredState, observed: ObservedState) -> Tls:
     record = observed.record
     pods = [member.pod for member in observed.members if member.pod and observed.record.epoch]
     needs = {
-        "peer": bool(record.epoch) and record.peer_tls.certificate == "Secret",
+        "peer": bool(record.epoch) and record.peer_tls.needs_secret,
         "server": any(pod.serves_tls for pod in pods),
         "client": any(pod.checks_clients for pod in pods),
     }
@@ -113,15 +113,6 @@ def _identity(member: Member, peer: Peer) -> MemberIdentity:
     urls = {"peer_url": peer.url, "client_url": peer.client_url or member.identity.client_url}
     fitting = {field: url for field, url in urls.items() if len(url) <= LONGEST_TEXT}
     return member.identity.model_copy(update={"id": f"{peer.id:x}", **fitting})
-
-
-def set_auth(desired: DesiredState, observed: ObservedState) -> Action | None:
-    # A wrong certificate would lock the operator out.
-    if desired.auth == observed.record.auth or desired.invalid or 0 in desired.certificate_faults:
-        return None
-    if desired.auth and not (desired.has_password or all(v.pod and v.pod.checks_clients for v in observed.voters)):
-        return None  # so would a member that does not ask for one yet
-    return SetAuth(f"Turning authentication {'on' if desired.auth else 'off'}.", desired.auth)
 
 
 def reject_invalid_storage(desired: DesiredState, observed: ObservedState) -> Wait | None:

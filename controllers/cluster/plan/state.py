@@ -52,6 +52,14 @@ class LeftBehind(NamedTuple):
     ordinals: tuple[int, ...]
 
 
+class Login(NamedTuple):
+    """What etcd says of its authentication."""
+
+    enabled: bool
+    password: Literal["", "newest", "former", "unknown", "impossible"] = ""
+    """Which password root has. It is `impossible` if root was made without one, and empty if there is none to try."""
+
+
 @dataclass(frozen=True)
 class ObservedState:
     now: datetime
@@ -77,6 +85,15 @@ class ObservedState:
     """Every healthy member has the same data, and they are a majority. It is asked only on a sign of corruption."""
     hashes_differ: bool = False
     """Every healthy member has told its hash, and those are not all the same."""
+    login: Login | None = None
+    """None if nobody was asked, or nobody has answered."""
+    remembers_password: bool = True
+    """The operator's own Secret has the spec's password, so root may be given it."""
+    first_login: str | None = ""
+    """The ID of the login that empty data gets. It is None while the operator's own Secret lacks that login."""
+    revocation: str = ""
+    certificates: Condition | None = None
+    """The condition CertificatesReady."""
     classes: Mapping[str, bool] = field(default_factory=dict)
     """The storage classes that exist, and whether each allows growth."""
     assigned_ids: tuple[int, int] = (0, 0)

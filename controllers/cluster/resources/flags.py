@@ -9,6 +9,7 @@ from common.api.record import Record
 from common.api.spec import Spec
 from common.errors import SpecError
 from common.etcd import wal
+from common.etcd.flags import SKIP_ADDRESS_CHECK, peers_by_name
 from common.etcd.versions import Version
 from common.gate import TLS_PATH
 from common.kube.quantity import parse_quantity
@@ -55,12 +56,15 @@ def user_options(spec: Spec) -> dict[str, str]:
 
 
 def arguments(cluster: Cluster, record: Record) -> list[str]:
-    options, tls = user_options(cluster.spec), cluster.spec.security.tls
+    options = user_options(cluster.spec)
+    tls = cluster.tls
     flags = _defaults(Version.parse(record.version), options)
     flags["quota-backend-bytes"] = str(default_quota(record))
     flags |= _log_limits(cluster.spec, parse_quantity(record.usable_size))
     if record.inherited and record.inherited.compaction and "auto-compaction-retention" in flags:
         flags["auto-compaction-retention"] = record.inherited.compaction
+    if peer_name := required_peer_name(cluster, record):
+        flags |= _peer_checks(Version.parse(record.version), peer_name, options)
     gates = ",".join(filter(None, (flags.get("feature-gates"), options.get("feature-gates"))))
     flags |= options | ({"feature-gates": gates} if gates else {})
 
@@ -80,7 +84,7 @@ def arguments(cluster: Cluster, record: Record) -> list[str]:
         "initial-cluster-state": "existing",
         "initial-cluster": f"$(POD_NAME)={peer_url}$(PEERS)",
     }
-    if peer.certificate == "SelfSigned":
+    if peer.certificate in ("SelfSigned", "Unverified"):
         flags["peer-auto-tls"] = "true"
     peer_secret = peer.certificate == "Secret"
     for prefix, side, secret in (("peer-", "peer", peer_secret), ("", "server", tls.server_secret)):
@@ -93,6 +97,22 @@ def arguments(cluster: Cluster, record: Record) -> list[str]:
     # Flags without a value go last: one that does need a value would take the next argument for it.
     bare = [f"--{name}" for name, value in sorted(flags.items()) if not value]
     return [f"--{name}={value}" for name, value in sorted(flags.items()) if value] + bare
+
+
+def required_peer_name(cluster: Cluster, record: Record) -> str:
+    """It is empty unless the members check a peer certificate that is issued for them."""
+    is_issued = (cluster.tls.peer_secret or record.tls.peer_secret) == cluster.issued.peer
+    return cluster.issued.peer_common_name if is_issued and record.peer_tls.certificate == "Secret" else ""
+
+
+def _peer_checks(version: Version, common_name: str, options: dict[str, str]) -> dict[str, str]:
+    if "peer-cert-allowed-hostname" in options:
+        why = "it cannot be combined with the peer certificate that the operator issues"
+        raise SpecError("spec.options.peer-cert-allowed-hostname", why)
+    flags = peers_by_name(version.series, common_name)
+    # 3.6 refuses a setting that is given in both spellings.
+    is_given = any(name.endswith(SKIP_ADDRESS_CHECK) for name in options)
+    return {name: value for name, value in flags.items() if not (is_given and name.endswith(SKIP_ADDRESS_CHECK))}
 
 
 def _log_limits(spec: Spec, volume: int) -> dict[str, str]:

@@ -22,7 +22,18 @@ from common.api.names import (
 from common.api.pods import outside_mesh, security_context
 from common.api.record import Record
 from common.errors import SpecError
-from common.gate import CONFIG_PATH, PEERS, PERMIT, PERMIT_PATH, SEED_PATH, TLS_PATH, Permit
+from common.gate import (
+    CONFIG_PATH,
+    LOGIN_FILE,
+    LOGIN_PATH,
+    PEERS,
+    PERMIT,
+    PERMIT_PATH,
+    PRESENTS_SECRET,
+    SEED_PATH,
+    TLS_PATH,
+    Permit,
+)
 from common.kube.credentials import Credentials
 from common.kube.merge import strategic_merge
 from controllers.cluster.resources.config_map import config_map_name
@@ -158,7 +169,8 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "volumeMounts": [data, *tls.values()],
         "securityContext": CONFINED,
     }
-    paths = {"gate-orders": CONFIG_PATH, "gate-permit": PERMIT_PATH, "gate-seed": SEED_PATH}
+    paths = {"gate-orders": CONFIG_PATH, "gate-permit": PERMIT_PATH, "gate-seed": SEED_PATH, "gate-login": LOGIN_PATH}
+    presents = [{"name": PRESENTS_SECRET, "value": "true"}] if record.peer_tls.certificate == "Unverified" else []
     gate = {
         "name": "gate",
         "image": record.gate_image,
@@ -167,6 +179,7 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
             _field("POD_NAME", "metadata.name"),
             _field("POD_UID", "metadata.uid"),
             _field("MEMBER_NAMESPACE", "metadata.namespace"),
+            *presents,
         ],
         "volumeMounts": [
             data,
@@ -177,10 +190,12 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     permit = {"path": "permit", "fieldRef": {"fieldPath": f"metadata.annotations['{PERMIT}']"}}
+    login = {"secretName": cluster.login_name, "optional": True, "items": [{"key": LOGIN_FILE, "path": LOGIN_FILE}]}
     volumes = [
         {"name": "gate-orders", "configMap": {"name": config_map_name(cluster)}},
         {"name": "gate-permit", "downwardAPI": {"items": [permit]}},
         {"name": "gate-seed", "secret": {"secretName": cluster.plan_name("restore"), "optional": True}},
+        {"name": "gate-login", "secret": login},
         *({"name": f"tls-{name}", "secret": secret} for name, secret in secrets.items()),
     ]
     if not cluster.spec.is_persistent:
@@ -215,8 +230,9 @@ def _security_context(record: Record) -> Json:
 
 def _tls_volumes(cluster: Cluster, record: Record, credentials: Credentials) -> dict[str, Json]:
     """Named keys only: a CA's Secret can hold its private key too."""
-    tls, pair = cluster.spec.security.tls, [{"key": key, "path": key} for key in ("tls.crt", "tls.key")]
-    peer = (tls.peer_secret or record.tls.peer_secret) if record.peer_tls.certificate == "Secret" else ""
+    tls = cluster.tls
+    pair = [{"key": key, "path": key} for key in ("tls.crt", "tls.key")]
+    peer = (tls.peer_secret or record.tls.peer_secret) if record.peer_tls.needs_secret else ""
     leaves = {"peer": peer, "server": tls.server_secret}
     trusts = {"peer-ca": credentials.peer_trust if peer else None, "client-ca": credentials.client_trust}
     return {name: {"secretName": secret, "items": pair} for name, secret in leaves.items() if secret} | {

@@ -9,7 +9,7 @@ from backup.catalog.location import Location
 from backup.catalog.resolution import resolve
 from backup.catalog.succession import Identity
 from backup.errors import BackupError
-from backup.restore.plan import Login
+from backup.restore.login import Login
 from backup.restore.planning import plan_for
 from backup.store.settings import Settings
 from common.etcd.versions import SERIES
@@ -167,7 +167,7 @@ class DataPromises:
         location = Location(Store(world.bucket, world.clock, Settings("backups")), "team/main/")
         try:
             found = resolve(point, location.catalog(), Identity(), world.clock.now())
-            login = Login(password_hash="any")
+            login = Login(password="any")
             return built(world, plan_for(found, location, "check", SERIES[-1], login, accepts_loss=True))[0]
         except BackupError as error:
             self._refusal = error

@@ -39,12 +39,15 @@ class World:
         self.lost_images = set()
         self.starved_gates = set()
         """The names of the Pods whose gates run out of memory when they build data."""
-        self.passwords = {}
-        """By hash. Checking a hash would take longer than all else in a restore."""
         self.nodes = {f"node-{number}": Node(self, f"node-{number}", "abc"[number % 3]) for number in range(NODES)}
         self.operator = Deployment.all(self)
         for name, expands in CLASSES.items():
             self.api.create({"kind": "StorageClass", "metadata": {"name": name}, "allowVolumeExpansion": expands})
+
+    def skip(self, time):
+        """Every wall clock jumps ahead, as if nothing had happened for that long."""
+        self.loop.skipped += time
+        self.raft.update()
 
     def latency(self):
         return 0.001 + 0.01 * self.random.random()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent.gate import Gate
 from backup.errors import BackupRefused
-from backup.restore import seed
+from backup.restore import login, seed
 from backup.restore.keys.run import JobPorts, restore_keys
 from backup.restore.plan import RestorePlan, VerifyResult
 from backup.restore.scratch import ScratchError
@@ -23,6 +23,7 @@ from tests.sim.world.etcd.state import Data, State
 
 _NEW_LOG = 128 * 10**6
 _NO_SPACE = "no space left on device"
+login.COST = 4  # at etcd's cost, a hash would take longer than all else in a restore
 
 
 def gate_of(pod):
@@ -61,7 +62,7 @@ class _Tools:
 
     def _source(self, permit):
         if permit.source == "empty":
-            return State(), ""
+            return self._empty(permit)
         if permit.source == "backup":
             plan = seed.mounted_plan(self._pod.secrets, permit.restore_id)
             if not (plan and plan.checksum):
@@ -77,6 +78,16 @@ class _Tools:
             raise ScratchError("etcd does not start on this data: removed all voters")
         return data.state, ""
 
+    def _empty(self, permit):
+        if not permit.login:
+            return State(), ""
+        found = login.mounted_login(self._pod.secrets, permit.login)
+        if not found:
+            return None
+        empty = self._pod.secrets / "empty"
+        files.write(State(), empty)
+        return files.read(login.add_login(empty, found, empty.with_name("locked"))), ""
+
     def log_position(self):
         data = self._disk.held
         return (0, 0) if data.corrupt else (data.state.term, data.state.index)
@@ -91,7 +102,6 @@ class _Tools:
 
 def built(world, plan):
     """The state that a plan gives, and its checksum."""
-    world.passwords[plan.login.password_hash.encode()] = plan.login.password.encode()
     with tempfile.TemporaryDirectory(dir=world.directory) as directory:
         file = Path(directory, "seed")
         checksum = seed.build(plan, file, world.bucket).checksum

@@ -29,6 +29,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self.caller = None
         """The process whose callback runs."""
         self._held = {}
+        self.skipped = timedelta()
         self.set_task_factory(_inherit_owner)
 
     def time(self):
@@ -91,7 +92,7 @@ class VirtualClock:
         self._skew = skew
 
     def now(self):
-        return START + timedelta(seconds=self._loop.time() + self._skew)
+        return START + self._loop.skipped + timedelta(seconds=self._loop.time() + self._skew)
 
     def monotonic(self):
         return self._loop.time()

@@ -7,8 +7,9 @@ from backup.capture.snapshot import HASH_TIMEOUT
 from backup.catalog.resolution import resolve
 from backup.catalog.succession import Identity
 from backup.format.layout import Fingerprint
+from backup.restore.login import login_for
 from backup.restore.plan import RestorePlan
-from backup.restore.planning import login_for, plan_for
+from backup.restore.planning import plan_for
 from common.errors import OperatorError
 from common.etcd.errors import EtcdError
 from controllers.backup_schedule.jobs import steps
@@ -59,7 +60,7 @@ async def _make_plan(ctx: Context, id: str) -> RestorePlan:
     fingerprint = point.backup.fingerprint
     if (point.segments or not fingerprint) and point.backup.timeline == ctx.cluster.status.backup.timeline:
         fingerprint = await _ask_source(ctx, point.revision) or fingerprint
-    login = await location.run(login_for, (await ctx.target()).access, ctx.ports.randomness.token(16))
+    login = login_for((await ctx.target()).access, id)
     plan = await location.run(plan_for, point, location, id, minor_of(ctx), login, accepts_loss=True)
     return plan.model_copy(update={"fingerprint": fingerprint})
 

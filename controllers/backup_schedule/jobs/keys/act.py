@@ -15,7 +15,7 @@ from common.backoff import Backoff
 from controllers.backup_schedule.jobs import steps
 from controllers.backup_schedule.jobs.driver import Next, Pass
 from controllers.backup_schedule.jobs.keys import plan as actions
-from controllers.backup_schedule.jobs.keys import status
+from controllers.backup_schedule.jobs.keys import status, undo
 from controllers.backup_schedule.jobs.restore.resolving import resolve_point
 from controllers.backup_schedule.jobs.runner import Runner
 from controllers.backup_schedule.jobs.safety import safety_backup
@@ -31,6 +31,7 @@ async def act(runner: Runner, progress: actions.Progress, action: actions.RunAct
             await status.update(ctx, "Finding the point, and taking a safety backup.")
             await runner.save(await _make_plan(ctx, restore, action.destination, runner.backoff))
         case actions.Begin():
+            await undo.write(ctx, restore, action.undo)
             await status.update(ctx, "Starting the Job.", phase="Restoring", undo=action.undo)
         case steps.AwaitJob():
             await status.update(ctx, action.why, progress.counts)
@@ -97,4 +98,4 @@ async def _with_access(ctx: Context, target: KeyTarget) -> KeyTarget:
     addresses = tuple(f"{e.name}:{CLIENT_PORT}" if name in by_name else e.address for name, e in endpoints.items())
     pem = {name: (getattr(access, name) or b"").decode("latin-1") for name in ("ca", "certificate", "key")}
     names = tuple(endpoint.name for endpoint in endpoints.values())
-    return target.model_copy(update={"addresses": addresses, "names": names, "password": access.password, **pem})
+    return target.model_copy(update={"addresses": addresses, "names": names, "passwords": access.passwords, **pem})

@@ -5,28 +5,24 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from backup.errors import BackupRefused
 from backup.restore.plan import KeyCounts
-from common.api.key_request import LONGEST
 from common.api.status import KeyRestoreStatus
 from common.backoff import Backoff
-from common.digest import digest
 from common.kube.errors import KubeError
 from common.kube.pods import known_quota
+from controllers.backup_schedule.jobs.keys import undo
 from controllers.backup_schedule.jobs.keys.plan import Destination, Progress
 from controllers.backup_schedule.jobs.runner import Runner
 from controllers.backup_schedule.jobs.steps import Running
 from controllers.runtime.context import Context
 from defrag.space import FULL
 
-_LONGEST_NAME = 100  # a tenant can edit the plan, and its texts go into status
-
 
 @dataclass
 class Memory:
     backoff: Backoff = field(default_factory=lambda: Backoff(2, 30))
     has_searched: bool = False
-    """An earlier EtcdCluster of this name is known to have left no plan behind."""
+    """An earlier EtcdCluster of this name is known to have left no note behind."""
 
 
 def current(ctx: Context) -> KeyRestoreStatus:
@@ -35,26 +31,14 @@ def current(ctx: Context) -> KeyRestoreStatus:
 
 
 async def interrupted(runner: Runner) -> KeyRestoreStatus | None:
-    """A restore that status has lost. Status ends with its EtcdCluster, and the plan's Secret does not."""
+    """A restore that status has lost. Status ends with its EtcdCluster, and the note of the undo does not."""
     status = runner.ctx.cluster.status
     memory = runner.ctx.state(Memory)
     if status.restore_keys or not status.record.epoch or memory.has_searched:
         return None
-    try:
-        plan = await runner.load()
-    except BackupRefused:  # someone else's Secret has that name
-        plan = None
-    if not (plan and plan.target):
-        memory.has_searched = True
-        return None
-    request = plan.target.request[:LONGEST]
-    return KeyRestoreStatus(
-        request=request,
-        id=digest(request),
-        epoch=plan.target.epoch[:_LONGEST_NAME],
-        phase="Restoring",
-        undo=plan.target.found.backup[:_LONGEST_NAME],
-    )
+    found = await undo.read(runner.ctx)
+    memory.has_searched = not found
+    return found
 
 
 async def progress(runner: Runner) -> Progress:

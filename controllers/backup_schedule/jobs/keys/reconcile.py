@@ -5,7 +5,7 @@ from typing import assert_never
 from backup.capture.snapshot import DEADLINE
 from common.errors import OperatorError, PermanentError
 from controllers.backup_schedule.jobs.driver import Driver
-from controllers.backup_schedule.jobs.keys import act, observe, plan, status
+from controllers.backup_schedule.jobs.keys import act, observe, plan, status, undo
 from controllers.backup_schedule.jobs.runner import Runner
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
@@ -18,6 +18,7 @@ async def reconcile(ctx: Context) -> float | None:
         case None:
             return UNTIL_CHANGED
         case plan.CleanUp():
+            await undo.delete(ctx)
             await runner.clear()
         case plan.Take():
             await status.report_taken(ctx, action.restore, action.point)

@@ -10,7 +10,7 @@ from backup.catalog.tips import highest_revision
 from backup.errors import BackupError, BackupRefused
 from backup.format.layout import Manifest
 from backup.restore.plan import RestorePlan
-from backup.restore.planning import login_for, plan_for, signed
+from backup.restore.planning import plan_for, signed
 from common.api.cluster import Cluster
 from common.api.record import SKIP_SAFETY_BACKUP, Restore
 from common.api.requests import PointOptions
@@ -33,6 +33,7 @@ from controllers.backup_schedule.jobs.runner import Runner
 from controllers.backup_schedule.jobs.safety import safety_backup
 from controllers.backup_schedule.source import NoLogin, NoSource, locator, minor_of
 from controllers.runtime.context import Context
+from controllers.runtime.logins import todays_login
 
 _POLL = 0.5
 
@@ -106,7 +107,7 @@ async def _signed(ctx: Context, restore: Restore, plan: RestorePlan) -> RestoreP
 
 async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> RestorePlan:
     source, location = await _find(ctx, restore, backoff)
-    login = await location.run(login_for, (await ctx.target()).access, restore.id)
+    login = await todays_login(ctx, ctx.cluster.status.record, restore.id)
     accepts_loss = PointOptions.parse(restore.point).accepts_loss
     plan = await location.run(plan_for, source, location, restore.id, minor_of(ctx), login, accepts_loss)
     return plan.model_copy(update={"highest_revision": await _highest_revision(ctx)})

@@ -7,6 +7,7 @@ from common.backoff import Backoff
 from controllers.backup_schedule.jobs.restore.plan import ObservedState
 from controllers.backup_schedule.jobs.runner import Runner
 from controllers.backup_schedule.source import minor_of
+from controllers.runtime.logins import todays_login
 
 
 @dataclass
@@ -19,9 +20,10 @@ class Memory:
 async def observe(restore: Restore, runner: Runner) -> ObservedState:
     ctx = runner.ctx
     plan = await runner.load(restore.id)
-    # Until the members are held, a change of version needs a new plan.
-    if plan and restore.phase == "Preparing" and plan.minor != minor_of(ctx):
-        plan = None
+    # Until the members are held, a change of the version or of the login needs a new plan.
+    if plan and restore.phase == "Preparing":
+        login = await todays_login(ctx, ctx.cluster.status.record, restore.id)
+        plan = plan if (plan.minor, plan.login) == (minor_of(ctx), login) else None
     answer = ctx.cluster.status.prepared
     return ObservedState(
         now=ctx.clock.now(),

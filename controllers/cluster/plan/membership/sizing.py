@@ -90,12 +90,14 @@ def _add(desired: DesiredState, observed: ObservedState, joiner: Member) -> Acti
 def _permit(desired: DesiredState, observed: ObservedState, joiner: Member, url: str) -> Permit:
     record = observed.record
     external = [member.peer for member in observed.external_members if member.peer]
-    if external or desired.restricts_peers:  # the gate's own etcd would not keep to their settings
+    # The gate's own etcd would not keep to their settings.
+    if external or desired.restricts_peers or record.peer_tls.certificate == "Unverified":
         return Permit(record.epoch, "join", external_peers=",".join(f"{peer.id:x}={peer.url}" for peer in external))
     return Permit(
         record.epoch,
         "join",
         series=Version.parse(record.version).series,
         founders=f"{joiner.name}={url}{peers_of(observed, joiner)}",
+        peer_name=desired.peer_name,
         client_url=joiner.identity.client_url,
     )

@@ -67,7 +67,7 @@ def _first_record(desired: DesiredState, observed: ObservedState, kind: str, ide
     if keys := desired.requests.get("restore-keys"):
         why += " The existing restore-keys annotation is not run."
         handled = handled.add("restore-keys", keys)
-    changes = {"lineage": lineage, "epoch": f"1-{lineage}", "settled": True, "handled": handled}
+    changes = {"lineage": lineage, "epoch": f"1-{lineage}", "settled": True, "handled": handled, "closed": False}
     return save(record, why, "Unmanaged", phase=Phase.UNMANAGED, unmanaged=kind, **changes)
 
 

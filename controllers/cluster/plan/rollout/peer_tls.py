@@ -1,7 +1,8 @@
 """Peer TLS is turned on and off in steps, each with a rollout.
 
-The Pods of one step and of the next can dial each other in both directions, in any mix. So members change their
-certificates only while they listen on http, and their scheme only while the membership has both URLs for each.
+The Pods of one step and of the next can dial each other in both directions, in any mix. So members get or lose their
+certificates only while they listen on http, and change their scheme only while the membership has both URLs for each.
+Self-signed members first present the Secret's certificate and only then check it, so their traffic stays encrypted.
 """
 
 from common.api.record import PeerTls
@@ -15,21 +16,24 @@ from controllers.cluster.plan.state import ObservedState
 _OFF = PeerTls("http", "")
 _ON = PeerTls("https", "Secret")
 _SELF_SIGNED = PeerTls("https", "SelfSigned")
+_UNVERIFIED = PeerTls("https", "Unverified")
 _ON_BUT_HTTP = PeerTls("http", "Secret")
 _SELF_SIGNED_BUT_HTTP = PeerTls("http", "SelfSigned")
+"""No step leads here, but a stored record may have it."""
 _WITH_A_SECRET = {
-    _SELF_SIGNED: _SELF_SIGNED_BUT_HTTP,
+    _SELF_SIGNED: _UNVERIFIED,
+    _UNVERIFIED: _ON,
     _SELF_SIGNED_BUT_HTTP: _ON_BUT_HTTP,
     _OFF: _ON_BUT_HTTP,
     _ON_BUT_HTTP: _ON,
 }
-_WITHOUT = {_ON: _ON_BUT_HTTP, _ON_BUT_HTTP: _OFF, _SELF_SIGNED_BUT_HTTP: _SELF_SIGNED}
+_WITHOUT = {_ON: _ON_BUT_HTTP, _ON_BUT_HTTP: _OFF, _UNVERIFIED: _SELF_SIGNED, _SELF_SIGNED_BUT_HTTP: _SELF_SIGNED}
 _DESCRIPTIONS = {
     _OFF: "do without certificates",
-    _ON: "listen on https",
-    _SELF_SIGNED: "listen on https",
+    _ON: "listen on https, and check each other's certificates",
+    _SELF_SIGNED: "listen on https with self-signed certificates",
+    _UNVERIFIED: "present the Secret's certificate, and check none yet",
     _ON_BUT_HTTP: "have the Secret's certificate, and listen on http",
-    _SELF_SIGNED_BUT_HTTP: "keep their self-signed certificates, and listen on http",
 }
 
 

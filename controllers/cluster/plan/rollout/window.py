@@ -4,7 +4,7 @@ from common.api.status import AWAITING_WINDOW
 from common.units import timestamp
 from controllers.cluster.plan.actions import Action, Wait, save
 from controllers.cluster.plan.desired import DesiredState
-from controllers.cluster.plan.predicates import names, needs_restart, pvc_mismatch, window_holds
+from controllers.cluster.plan.predicates import all_have_restarted, names, needs_restart, pvc_mismatch, window_holds
 from controllers.cluster.plan.state import ObservedState
 
 
@@ -30,9 +30,7 @@ def holds_version(desired: DesiredState, observed: ObservedState) -> bool:
 
 
 def end_requested_restart(desired: DesiredState, observed: ObservedState) -> Action | None:
-    """While the template cannot be updated, the restart is yet to come."""
-    done = not (desired.invalid or observed.stuck_template or any(needs_restart(observed, v) for v in observed.voters))
-    return save(observed.record, restart_requested=False) if done else None
+    return save(observed.record, restart_requested=False) if all_have_restarted(desired, observed) else None
 
 
 def wait(desired: DesiredState, observed: ObservedState) -> Wait | None:

@@ -1,13 +1,15 @@
 """A cluster without data: bootstrap it, or take up the data that its volumes turn out to hold."""
 
 from common.api.phase import Phase
+from common.api.record import PeerTls, Record
+from common.api.spec import Tls
 from common.api.status import BACKUPS_EXIST
 from common.gate import epoch_number
 from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, RestartPods, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.migration import adoption, join
-from controllers.cluster.plan.predicates import next_epoch, wait_for
+from controllers.cluster.plan.predicates import next_epoch, restarted_swap, wait_for
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap.restore import begin_swap, request_restore
 
@@ -56,6 +58,17 @@ def follow_source(desired: DesiredState, observed: ObservedState) -> Action | No
     return save(record, phase=Phase.NEW) if swap.source == "empty" and desired.bootstrap.if_missing == "Wait" else None
 
 
+def follow_login(observed: ObservedState) -> Action | None:
+    """Empty data is built again if the login changes before any member has it."""
+    record = observed.record
+    swap = restarted_swap(observed)
+    if not (swap and swap.source == "empty" and swap.login != observed.first_login):
+        return None
+    if observed.first_login is None:
+        return Wait("Waiting until the login that the members start with is stored.")
+    return save(record, swap=swap.model_copy(update={"login": observed.first_login}))
+
+
 def recover_record(desired: DesiredState, observed: ObservedState) -> Action | None:
     """Every copy of the record is lost, but the volumes hold a cluster."""
     record = observed.record
@@ -84,10 +97,18 @@ def recover_record(desired: DesiredState, observed: ObservedState) -> Action | N
     return _take_up(desired, observed, lineage, epoch)
 
 
+def _as_before_tls(desired: DesiredState, record: Record) -> Record:
+    """This is no new cluster after all. If the spec asks for TLS, it gets that by the usual steps."""
+    plain = record.with_peer_tls(PeerTls("http", ""), record.peer_url)
+    return plain.model_copy(update={"closed": bool(desired.tls_enabled), "tls": Tls()})
+
+
 def _take_up(desired: DesiredState, observed: ObservedState, lineage: str, epoch: str) -> Action | None:
     record = observed.record
     voters = [member.ordinal for member in observed.members if member.pvc]
     unmarked = [member.name for member in observed.members if member.gate and member.gate.adoptable]
+    if any(member.gate and member.gate.has_plain_peers for member in observed.members):
+        record = _as_before_tls(desired, record)
     handled = record.requests.add("restore", desired.requests.get("restore", ""))
     for kind in ("restore-keys", "adopt"):
         if request := desired.requests.get(kind):
@@ -103,7 +124,6 @@ def _take_up(desired: DesiredState, observed: ObservedState, lineage: str, epoch
         size=max(record.size, *(ordinal + 1 for ordinal in voters)),
         kept=deletions.kept_without_record(observed, epoch),
         adopting=unmarked if observed.left_behind else [],
-        auth=desired.auth and bool(observed.left_behind),
         restore=None,
         handled=handled,
     )

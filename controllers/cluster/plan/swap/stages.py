@@ -213,7 +213,7 @@ class Stages:
             handled=record.handled
             if record.epoch
             else record.requests.add("bootstrap", self.desired.bootstrap_request),
-            auth=False,
+            root_has_password=False,
             adopting=[],
             positions={},
             tried_point="",

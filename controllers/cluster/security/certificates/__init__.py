@@ -1,1 +1,1 @@
-"""Reads certificates as etcd and the operator's gRPC client will. Nothing here knows Kubernetes."""
+"""The loop that issues and renews certificates, and the checks of those that members are given."""

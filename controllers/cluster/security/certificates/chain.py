@@ -95,7 +95,7 @@ class Chain:
 def _check_leaf(side: Side, pair: KeyPair, leaf: Certificate) -> None:
     if cause := rules.leaf_key(side, leaf) or rules.extensions(side, leaf):
         raise SpecError(pair.path, f"the certificate {cause}")
-    pem.check_key(side, pair, leaf)
+    pem.private_key(side, pair, leaf)
     _ = leaf.issuer, leaf.subject, leaf.extensions  # each raises if it is malformed
 
 

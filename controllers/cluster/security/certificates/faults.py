@@ -1,23 +1,16 @@
-"""Finds what is wrong with a certificate before a member is started on it.
-
-Its parser is imported late, because `cryptography` takes 8 MiB that a cluster without TLS does not need.
-"""
-
-from __future__ import annotations
+"""Finds what is wrong with a certificate before a member is started on it."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.names import GROUP, ORDINALS
+from common.etcd.flags import SKIP_ADDRESS_CHECK
 from common.kube.credentials import Credentials
 from common.kube.pods import container_status, etcd_flags
 from common.units import timestamp
-
-if TYPE_CHECKING:
-    from controllers.cluster.security.certificates.summary import Summary
+from controllers.cluster.security.certificates.summary import Summary, lacking_names, summary_of
 
 TRUSTS = f"{GROUP}/trusts"
 """On a Pod: the CAs that it started with. etcd reloads its certificates, but not these."""
@@ -31,9 +24,8 @@ def certificate_faults(
         return dict.fromkeys(ORDINALS, fault)
     if not (credentials.server or credentials.peer):
         return {}
-    from controllers.cluster.security.certificates.summary import lacking_names
-
-    skips = any("peer-skip-client-san-verification" in option for option in cluster.spec.options)
+    is_issued = (cluster.tls.peer_secret or cluster.status.record.tls.peer_secret) == cluster.issued.peer
+    skips = is_issued or any(SKIP_ADDRESS_CHECK in option for option in cluster.spec.options)
     hosts = [cluster.host(cluster.member_name(ordinal)) for ordinal in ORDINALS]
     return {
         ordinal: f"{pair.path}: the certificate lacks the name {lacking}"
@@ -49,6 +41,16 @@ def trust_annotation(credentials: Credentials) -> dict[str, str]:
     return {TRUSTS: " ".join(ca_ids)} if ca_ids else {}
 
 
+def gateway_fault(cluster: Cluster, credentials: Credentials) -> str:
+    """etcd's HTTP API is a client of its own member, and presents the server certificate."""
+    is_off = any(
+        "enable-grpc-gateway" in name and str(on).lower() == "false" for name, on in cluster.spec.options.items()
+    )
+    if is_off or not (credentials.server and credentials.client_trust):
+        return ""
+    return summary_of("client", credentials.server, credentials.client_trust).fault
+
+
 def expiries(credentials: Credentials) -> Iterator[tuple[str, datetime]]:
     """When each readable certificate, or its intermediate, ends. A bundle of CAs lasts as long as its newest."""
     for summary in _summaries(credentials):
@@ -56,10 +58,6 @@ def expiries(credentials: Credentials) -> Iterator[tuple[str, datetime]]:
 
 
 def _summaries(credentials: Credentials) -> Iterator[Summary]:
-    if not (credentials.peer or credentials.server or credentials.client):
-        return
-    from controllers.cluster.security.certificates.summary import summary_of
-
     if credentials.peer and credentials.peer_trust:
         yield summary_of("peer", credentials.peer, credentials.peer_trust)
     if credentials.server and credentials.server_trust:
@@ -72,7 +70,7 @@ def _common_fault(cluster: Cluster, credentials: Credentials, now: datetime, pod
     if credentials.former_fault and any("cert-file" in etcd_flags(pod["spec"]) for pod in pods):
         return credentials.former_fault
     summaries = list(_summaries(credentials))
-    needs_root = cluster.spec.security.enable_auth and not credentials.password
+    needs_root = cluster.spec.security.enable_auth and not credentials.access.password
     for summary in summaries:
         if summary.fault:
             return summary.fault

@@ -1,9 +1,11 @@
-"""The certificates and the key in a Secret's files. Each function raises SpecError."""
+"""The certificates and the key in a Secret's files. All but `readable` raise SpecError."""
 
 import base64
 import re
+from contextlib import suppress
 
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from common.errors import SpecError
@@ -23,6 +25,13 @@ def certificates(field: str, pem: bytes) -> list[x509.Certificate]:
         raise SpecError(field, "the Secret holds no PEM certificate") from None
 
 
+def readable(pem: bytes) -> list[x509.Certificate]:
+    """None of them if any is damaged."""
+    with suppress(SpecError):
+        return certificates("", pem)
+    return []
+
+
 def check_only_certificates(trust: CABundle) -> None:
     """etcd parses every block in its file of CAs as a certificate, and exits if one is not."""
     for label, body in _blocks(trust.bundle):
@@ -33,7 +42,7 @@ def check_only_certificates(trust: CABundle) -> None:
             raise SpecError(trust.path, cause) from None
 
 
-def check_key(side: Side, pair: KeyPair, leaf: x509.Certificate) -> None:
+def private_key(side: Side, pair: KeyPair, leaf: x509.Certificate) -> PrivateKeyTypes:
     _check_layout(pair.path, pair.key)
     keys = (block for block in _blocks(pair.key) if block[0].endswith("PRIVATE KEY"))
     label, body = next(keys, ("", b""))
@@ -52,6 +61,7 @@ def check_key(side: Side, pair: KeyPair, leaf: x509.Certificate) -> None:
         raise SpecError(pair.path, "tls.key has explicit EC parameters, but etcd needs a named curve")
     if side != "client" and b"-----BEGIN CERTIFICATE-----" not in pair.certificate:
         raise SpecError(pair.path, "etcd needs tls.crt to start with -----BEGIN CERTIFICATE-----")
+    return key
 
 
 def _blocks(pem: bytes) -> list[tuple[str, bytes]]:

@@ -57,7 +57,7 @@ def _read_chain(summary: Summary, pair: KeyPair, trust: CABundle) -> None:
     summary.ends[pair.path] = max(min(link.not_valid_after_utc for link in path[:-1]) for path in paths)
     summary.is_root = [name.value for name in leaf.subject.get_attributes_for_oid(NameOID.COMMON_NAME)] == ["root"]
     for _, *intermediates, ca in paths:
-        summary.issuers.append(_ca_id(summary.side, ca))
+        summary.issuers.append(f"{summary.side}:{ca_id(ca)}")
         for top in chain.above(ca) or [ca]:
             links = [(f"{pair.path}: the certificate", leaf)]
             links += [(f"{pair.path}: the intermediate CA", link) for link in intermediates]
@@ -71,13 +71,13 @@ def _read_bundle(summary: Summary, trust: CABundle) -> None:
             end = ca.not_valid_after_utc
             summary.ends[trust.path] = max(end, summary.ends.get(trust.path, end))
             if summary.side != "server":
-                summary.trusted.append(_ca_id(summary.side, ca))
+                summary.trusted.append(f"{summary.side}:{ca_id(ca)}")
 
 
-def _ca_id(side: Side, ca: x509.Certificate) -> str:
+def ca_id(ca: x509.Certificate) -> str:
     """A CA that was renewed with the same name and key is the same CA. Running Pods carry this, so it must stay."""
     key = x509.SubjectKeyIdentifier.from_public_key(ca.public_key()).digest
-    return f"{side}:{digest([ca.subject.rfc4514_string(), key.hex()])}"
+    return digest([ca.subject.rfc4514_string(), key.hex()])
 
 
 @memo

@@ -1,1 +1,1 @@
-"""Root's login: a loop that follows a new password in its Secret."""
+"""Root's login. controllers/cluster/plan/security.py decides on it, with everything else about the members."""

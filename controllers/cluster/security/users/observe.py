@@ -1,36 +1,15 @@
-"""Reads the listed users with their Secrets, and asks etcd about its own."""
+"""Asks etcd about its users."""
 
 from typing import Literal
 
 from aetcd.rpc import auth_pb2, rpc_pb2
 
-from common.errors import SpecError
 from common.etcd.client import Client
 from common.etcd.errors import LoginRefused, UserHasNoPassword
-from common.kube.credentials import read_password
-from controllers.cluster.security.users.plan import ROLE_PREFIX, ObservedUser, WantedUser, permissions_of
-from controllers.runtime.context import Context
+from common.etcd.users import ROLE_PREFIX, WantedUser
+from controllers.cluster.security.users.plan import ObservedUser
 
 _NOBODYS_PASSWORD = "\n"  # a line's end is never part of a password from a Secret
-
-
-async def wanted_users(ctx: Context, own_names: set[str]) -> tuple[dict[str, WantedUser], list[str]]:
-    """The users by name, and what is wrong with any of them."""
-    wanted = {}
-    faults = []
-    for index, user in enumerate(ctx.cluster.spec.security.users):
-        field = f"spec.security.users[{index}]"
-        password = None
-        if user.name in own_names:
-            faults.append(f"{field}.name: the operator itself logs in as {user.name!r}, so that user is left alone.")
-            continue
-        try:
-            secret = user.password_secret
-            password = secret and await read_password(ctx.kube, ctx.cluster, secret, f"{field}.passwordSecret")
-        except SpecError as error:
-            faults.append(f"{error}.")
-        wanted[user.name] = WantedUser(permissions_of(user), password)
-    return wanted, faults
 
 
 async def observed_users(client: Client, wanted: dict[str, WantedUser], own_names: set[str]) -> dict[str, ObservedUser]:

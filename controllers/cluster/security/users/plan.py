@@ -1,29 +1,17 @@
 """The changes that make etcd's users equal to the listed ones. No I/O.
 
-Each listed user has one role, whose name marks the user as ours also in a backup and in a clone. The role is made first
-and deleted last. Rights are taken away before any are given, so stopping at any change leaves nobody with more.
+A user's role is made first and deleted last. Rights are taken away before any are given, so stopping at any change
+leaves nobody with more.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from aetcd.rpc import auth_pb2, rpc_pb2
 from google.protobuf.message import Message
 
-from common.api.spec import User
-from common.keys import prefix_end, unescape
-
-ROLE_PREFIX = "etcd-operator:"
-Permissions = Mapping[tuple[bytes, bytes], str]
-"""READ, WRITE or READWRITE, by the key and the end of its range."""
-
-
-@dataclass(frozen=True)
-class WantedUser:
-    permissions: Permissions
-    password: str | None = field(default=None, repr=False)
-    """Empty for a login by certificate. None while its Secret cannot be read."""
+from common.etcd.users import ROLE_PREFIX, Permissions, WantedUser
 
 
 @dataclass(frozen=True)
@@ -35,14 +23,24 @@ class ObservedUser:
     password: Literal["same", "other", "none"] = "none"
 
 
-def permissions_of(user: User) -> Permissions:
-    merged: dict[tuple[bytes, bytes], str] = {}
-    for permission in user.permissions:
-        key = unescape(permission.prefix or permission.key)
-        access = permission.access.upper()
-        span = (key, prefix_end(key) if permission.prefix else b"")
-        merged[span] = access if merged.get(span, access) == access else "READWRITE"
-    return merged
+def loses_reads(name: str, wanted: WantedUser | None, observed: ObservedUser) -> bool:
+    """The user may have a watch open that it could not open afterwards."""
+    if not observed.roles:
+        return False
+    if observed.roles - {ROLE_PREFIX + name}:
+        return True
+    readable = [span for span, access in (wanted.permissions if wanted else {}).items() if access != "WRITE"]
+    was_readable = (span for span, access in (observed.permissions or {}).items() if access != "WRITE")
+    return not all(any(_covers(wider, span) for wider in readable) for span in was_readable)
+
+
+def _covers(wider: tuple[bytes, bytes], span: tuple[bytes, bytes]) -> bool:
+    """Each is a key and the end of its range. That is empty for one key, and \\0 for all that follow."""
+    start, end = wider
+    if not end:
+        return span == wider
+    last = span[1] or span[0] + b"\0"
+    return start <= span[0] and (end == b"\0" or (last != b"\0" and last <= end))
 
 
 def changes(name: str, wanted: WantedUser | None, observed: ObservedUser) -> Iterator[Message]:

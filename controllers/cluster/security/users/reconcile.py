@@ -1,18 +1,25 @@
 """One pass: compare the users whenever the spec, a Secret or etcd's own revision of them has changed."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from common.api.phase import Phase
+from common.api.status import REVOKING, Status
 from common.errors import SpecError
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError
+from common.etcd.users import WantedUser
 from common.kube.report import ConditionUpdate, Owner
-from controllers.cluster.security.login.observe import has_login
-from controllers.cluster.security.users.observe import observed_users, wanted_users
-from controllers.cluster.security.users.plan import changes
+from common.kube.users import own_names
+from controllers.cluster.security.users.observe import observed_users
+from controllers.cluster.security.users.plan import ObservedUser, changes, loses_reads
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
+from controllers.runtime.logins import listed_users
 
 _CONDITION = "UsersReady"
+_BURST = 0.5
+_PAUSE = 0.3
 
 
 @dataclass
@@ -27,49 +34,67 @@ class _Compared:
 async def reconcile(ctx: Context) -> float | None:
     cluster = ctx.cluster
     security = cluster.spec.security
+    record = cluster.status.record
     compared = ctx.state(_Compared)
-    if not security.users:
-        await ctx.report(drop=(_CONDITION,))
-    if not (security.enable_auth and has_login(cluster)):
-        if security.users:
-            await _report(ctx, None, "Waiting", "The users are set while the cluster serves and is not paused.")
+    is_stopped = record.phase in (Phase.RESTORING, Phase.HIBERNATING) or not record.epoch or cluster.spec.paused
+    if not (security.enable_auth and record.auth) or is_stopped:
+        await _report(ctx, None, "Waiting", "The users are set while the cluster serves and is not paused.")
         return UNTIL_CHANGED
     # Restored data may have users that are no longer listed, so each epoch is looked at once.
-    if not security.users and compared.epoch_without_users == cluster.status.record.epoch:
+    if not security.users and compared.epoch_without_users == record.epoch:
+        await _report_outcome(ctx, [])
         return UNTIL_CHANGED
     compared.epoch_without_users = None
+    try:
+        cluster.check_size()
+    except SpecError as error:
+        await _report(ctx, False, "InvalidSpec", f"No user is changed. {error}.")
+        return UNTIL_CHANGED
     try:
         faults = await _synchronize(ctx)
     except (EtcdError, SpecError) as error:
         ctx.forget_all()
-        if security.users:
-            await _report(ctx, None, "Waiting", f"The users cannot be set: {error}")
+        await _report(ctx, None, "Waiting", f"The users cannot be set: {error}")
         return 3
     if not security.users:
-        compared.epoch_without_users = cluster.status.record.epoch
-    elif faults:
-        await _report(ctx, False, "InvalidSpec", " ".join(faults))
-    else:
-        await _report(ctx, True, "Synchronized", "Every listed user has exactly the rights in the spec.")
+        compared.epoch_without_users = record.epoch
+    await _report_outcome(ctx, faults)
     return ctx.until_poll
 
 
 async def _synchronize(ctx: Context) -> list[str]:
     client, revision = await _connect(ctx)
-    own_names = {"root", client.endpoint.access.common_name}
-    wanted, faults = await ctx.read("users", lambda: wanted_users(ctx, own_names))
+    access = client.endpoint.access
+    listed = await listed_users(ctx, access)
     compared = ctx.state(_Compared)
-    inputs = (ctx.cluster.status.record.epoch, revision, wanted)
+    inputs = (ctx.cluster.status.record.epoch, revision, listed.wanted)
     if compared.inputs != inputs:
-        for name, observed in (await observed_users(client, wanted, own_names)).items():
-            if requests := list(changes(name, wanted.get(name), observed)):
-                for request in requests:
-                    ctx.check()
-                    await client.send(request)
-                reason, verb = ("UserUpdated", "Updated") if name in wanted else ("UserDeleted", "Deleted")
-                await ctx.event(reason, f"{verb} the user {name!r}, following spec.security.users.")
+        observed = await observed_users(client, listed.wanted, own_names(ctx.cluster, access))
+        if any(loses_reads(name, listed.wanted.get(name), user) for name, user in observed.items()):
+            await ctx.report(Status(revocation=REVOKING))
+        await _change(ctx, client, listed.wanted, observed)
         compared.inputs = inputs  # our own changes raise the revision, so the next pass checks them
-    return faults
+    if ctx.cluster.status.revocation == REVOKING:
+        await ctx.report(Status(revocation=ctx.ports.randomness.token(4)))
+    return listed.faults
+
+
+async def _change(
+    ctx: Context, client: Client, wanted: dict[str, WantedUser], observed: dict[str, ObservedUser]
+) -> None:
+    """etcd starts a login again if any user changes while it checks the password, so it gets pauses to finish them."""
+    rested = ctx.clock.monotonic()
+    for name, user in observed.items():
+        requests = list(changes(name, wanted.get(name), user))
+        for request in requests:
+            ctx.check()
+            await client.send(request)
+        if requests:
+            reason, verb = ("UserUpdated", "Updated") if name in wanted else ("UserDeleted", "Deleted")
+            await ctx.event(reason, f"{verb} the user {name!r}, following spec.security.users.")
+        if requests and ctx.clock.monotonic() > rested + _BURST:
+            await asyncio.sleep(_PAUSE)
+            rested = ctx.clock.monotonic()
 
 
 async def _connect(ctx: Context) -> tuple[Client, int]:
@@ -81,8 +106,23 @@ async def _connect(ctx: Context) -> tuple[Client, int]:
     raise EtcdError("no member with a quorum and with authentication on lets the operator in.")
 
 
+async def _report_outcome(ctx: Context, faults: list[str]) -> None:
+    status = ctx.cluster.status
+    is_untaken = status.revocation not in ("", status.record.revocation)
+    if faults:
+        await _report(ctx, False, "InvalidSpec", " ".join(faults))
+    elif is_untaken or (status.revocation and status.record.ending_watches):
+        why = "A user has lost a right, and its watches last until the members have restarted; see Synchronized."
+        await ctx.report(None, ConditionUpdate(_CONDITION, False, "EndingWatches", why))
+    else:
+        await _report(ctx, True, "Synchronized", "Every listed user has exactly the rights in the spec.")
+
+
 async def _report(ctx: Context, holds: bool | None, reason: str, message: str) -> None:
-    await ctx.report(None, ConditionUpdate(_CONDITION, holds, reason, message, warning=holds is False))
+    if ctx.cluster.spec.security.users:
+        await ctx.report(None, ConditionUpdate(_CONDITION, holds, reason, message, warning=holds is False))
+    else:
+        await ctx.report(drop=(_CONDITION,))
 
 
-LOOP = Loop(Owner("users", conditions=(_CONDITION,)), reconcile)
+LOOP = Loop(Owner("users", ("revocation",), (_CONDITION,)), reconcile)

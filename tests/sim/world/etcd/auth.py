@@ -1,7 +1,9 @@
 """etcd's logins, users and roles. Permissions are only stored, so no user but root reaches a key."""
 
+import bcrypt
 from aetcd.rpc import rpc_pb2
 
+from tests.sim.world.etcd import tls
 from tests.sim.world.etcd.state import Rejected, User
 
 _FOR_ANY_USER = ("StatusRequest", "MemberListRequest", "LeaseTimeToLiveRequest", "LeaseLeasesRequest")
@@ -12,7 +14,8 @@ class AuthCalls:
         """A token counts before a certificate. It lasts as long as the process, and the user's password."""
         token = dict(login).get("token")
         if not (token and server.state.auth):
-            return endpoint.access.common_name if "client-cert-auth" in server.flags else ""
+            certificate = endpoint.access.ca and endpoint.access.certificate
+            return tls.common_name(certificate) if certificate and "client-cert-auth" in server.flags else ""
         name, password = server.tokens.get(token, ("", None))
         if name not in server.state.users or server.state.users[name].password != password:
             raise Rejected("invalid auth token", "UNAUTHENTICATED")
@@ -36,7 +39,7 @@ class AuthCalls:
             user = state.users.get(request.name)
             if user and not user.password:
                 raise Rejected("authentication failed, password was given for no password user", "UNKNOWN")
-            if not user or self._world.passwords.get(user.password, user.password) != request.password.encode():
+            if not user or not _fits(request.password.encode(), user.password):
                 raise Rejected("authentication failed, invalid user ID or password", "INVALID_ARGUMENT")
             token = f"{state.cluster_id}.{state.index}"
             for member in server.leader.followers:
@@ -145,6 +148,11 @@ class AuthCalls:
             state.auth_revision += 1
 
         self._raft.commit(server, change)
+
+
+def _fits(password, stored):
+    """Only a snapshot brings a hash."""
+    return bcrypt.checkpw(password, stored) if stored.startswith(b"$2b$") else password == stored
 
 
 def _user(state, name):

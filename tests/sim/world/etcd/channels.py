@@ -5,9 +5,10 @@ from concurrent.futures import Future
 
 from aetcd import rpc
 
+from common.api.names import PEER_PORT
 from common.etcd.endpoint import Endpoint
 from common.etcd.errors import LoginRefused, etcd_error
-from tests.sim.world.etcd import files
+from tests.sim.world.etcd import files, tls
 from tests.sim.world.etcd.calls import NOT_FOR_A_LEARNER
 from tests.sim.world.etcd.raft import NoLeader
 from tests.sim.world.etcd.state import Rejected
@@ -32,6 +33,22 @@ class Dialer:
     def dial_blocking(self, endpoint):
         return BlockingChannel(self, endpoint)
 
+    async def served_certificate(self, address):
+        if self.process:
+            self.process.on_call("ask for a certificate")
+        pod = self.world.network.resolve(address)
+        await asyncio.sleep(self.world.latency())
+        if not (self.world.network.reaches(self.caller, pod) and pod.server and pod.server.listens):
+            return None
+        served = pod.server.peer_certificate if address.endswith(f":{PEER_PORT}") else pod.server.certificate
+        return served and tls.der(served)
+
+
+def shakes_hands(endpoint, server):
+    access = endpoint.access
+    is_trusted = tls.accepts(access.ca, server.certificate, tls.SERVER, server.pod.world.clock.now(), endpoint.name)
+    return is_trusted and server.admits_client(access.certificate)
+
 
 class _Connection:
     def __init__(self, dialer, endpoint: Endpoint):
@@ -52,8 +69,7 @@ class _Connection:
         access = self._endpoint.access
         flags = pod.server.flags
         scheme = "https:" if access.ca else "http:"
-        lacks_certificate = access.ca and "client-cert-auth" in flags and not access.certificate
-        if scheme not in flags["listen-client-urls"] or lacks_certificate:
+        if scheme not in flags["listen-client-urls"] or (access.ca and not shakes_hands(self._endpoint, pod.server)):
             cause = "Ssl handshake failed" if access.ca else "Socket closed"
             raise etcd_error(operation, f"failed to connect to all addresses: {cause}", "UNAVAILABLE")
         return pod.server

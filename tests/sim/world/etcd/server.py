@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from common.etcd.members import address_of
 from common.etcd.versions import Version
+from tests.sim.world.etcd import tls
 from tests.sim.world.etcd.raft import NO_SPACE, NoLeader
 from tests.sim.world.etcd.state import Data, State
 
@@ -45,6 +46,8 @@ class Server:
         self.ended = world.loop.create_future()
         if UNKNOWN_FLAG in flags:
             raise Fatal(f"flag provided but not defined: -{UNKNOWN_FLAG}")
+        self._trusted = {flag: pod.files.get(flags.get(flag)) for flag in ("trusted-ca-file", "peer-trusted-ca-file")}
+        """Unlike its certificates, these are read only at the start."""
         if self.disk.free <= 0:
             raise Fatal(NO_SPACE)
         self.data = self.disk.held or self._first_data()
@@ -75,8 +78,25 @@ class Server:
         return bool(serves) and not self.state.has_alarm("CORRUPT")
 
     @property
+    def certificate(self):
+        return self.pod.files.get(self.flags.get("cert-file"))
+
+    @property
     def peer_certificate(self):
-        return "Secret" if "peer-cert-file" in self.flags else "SelfSigned" if "peer-auto-tls" in self.flags else ""
+        """None also if it is self-signed."""
+        return self.pod.files.get(self.flags.get("peer-cert-file") or self.pod.linked_certificate)
+
+    def admits_client(self, certificate):
+        trusted = self._trusted["trusted-ca-file"]
+        return not trusted or tls.accepts(trusted, certificate, tls.CLIENT, self._world.clock.now())
+
+    def admits_peer(self, certificate, usage=tls.CLIENT, host=""):
+        trusted = self._trusted["peer-trusted-ca-file"]
+        if not trusted:
+            return usage == tls.CLIENT or "peer-auto-tls" in self.flags
+        names = self.flags.get("peer-cert-allowed-cn")
+        is_trusted = tls.accepts(trusted, certificate, usage, self._world.clock.now(), host)
+        return is_trusted and (not names or tls.common_name(certificate) in names.split(","))
 
     def is_over_quota(self, size):
         return self.quota > 0 and self.data.size + min(size, 2**20) > self.quota
@@ -89,8 +109,12 @@ class Server:
         scheme, _, address = url.partition("://")
         if self._world.network.resolve(address) is not other.pod:
             return False
-        trusts = scheme == "http" or self.peer_certificate == other.peer_certificate
-        return trusts and other.flags["listen-peer-urls"].startswith(f"{scheme}:")
+        if not other.flags["listen-peer-urls"].startswith(f"{scheme}:"):
+            return False
+        host = address.rpartition(":")[0]
+        return scheme == "http" or (
+            self.admits_peer(other.peer_certificate, tls.SERVER, host) and other.admits_peer(self.peer_certificate)
+        )
 
     def take(self, state):
         if state is not self.data.state:
@@ -142,6 +166,7 @@ class Server:
                 self._world.raft.commit(self, publish)
             except NoLeader:
                 self.listens = False
+            self._world.promises.knock(self)
 
     def _agree_on_version(self, state):
         """The cluster's version follows the lowest member's, once every member has said its own."""

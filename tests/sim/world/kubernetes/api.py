@@ -16,6 +16,7 @@ BUDGET = "PodDisruptionBudget"
 KINDS = (
     *("EtcdCluster", "StatefulSet", "Job", "Pod", PVC, "PersistentVolume", "StorageClass", BUDGET),
     *("Service", "ConfigMap", "Secret", "Lease", "Event", "Node", "Namespace", "ControllerRevision"),
+    "Certificate",
 )
 _BY_PLURAL = {plural(kind): kind for kind in KINDS}
 _GRACE = "deletionGracePeriodSeconds"

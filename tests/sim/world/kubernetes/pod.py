@@ -8,7 +8,7 @@ from itertools import count
 from backup.restore.plan import FILE
 from common.api.names import STAGE
 from common.etcd.versions import image_version
-from common.gate import PERMIT, GateConfig, Permit
+from common.gate import LOGIN_FILE, PERMIT, PRESENTS_SECRET, TLS_PATH, GateConfig, Permit
 from common.kube.pods import etcd_container, etcd_flags, lacks_gate
 from common.units import timestamp
 from tests.sim.world import agent
@@ -92,12 +92,12 @@ class Pod:
         await asyncio.sleep(self.world.random.uniform(least, most))
 
     def mount_secret(self, volume):
-        """Writes the plan where the real code reads it."""
+        """Writes the plan or the login where the real code reads it."""
         name = next(found for found in self.body["spec"]["volumes"] if found["name"] == volume)["secret"]["secretName"]
         secret = self.world.api.get("Secret", self.namespace, name)
-        if secret:
+        for key in secret.get("data", {}).keys() & {FILE, LOGIN_FILE} if secret else ():
             self.secrets.mkdir(exist_ok=True)
-            (self.secrets / FILE).write_bytes(base64.b64decode(secret["data"][FILE]))
+            (self.secrets / key).write_bytes(base64.b64decode(secret["data"][key]))
         return secret is not None
 
     def container(self, name):
@@ -176,6 +176,8 @@ class MemberPod(Pod):
         self.gate_config = None
         self.permit = None
         self.touched = asyncio.Event()
+        self.files = {}
+        """The certificates in etcd's container, by path."""
         self._etcd = etcd_container(body["spec"])["name"]
         self._probe = None
         self._off_since = None
@@ -200,6 +202,9 @@ class MemberPod(Pod):
         required = [source["secretName"] for source in sources if not source.get("optional")]
         while not all(self.world.api.get("Secret", self.namespace, name) for name in required):
             await asyncio.sleep(2)
+        if required:
+            self._mount_certificates()
+            self.world.loop.spawn(self, self._keep_mounting())
         claims = claims_of(self.body)
         if not claims and not self.disk:
             self.disk = Disk(self.world, self.uid, self.name, 100 * 2**30, self.node)
@@ -215,6 +220,28 @@ class MemberPod(Pod):
         while not self._refresh():
             await asyncio.sleep(2)
 
+    async def _keep_mounting(self):
+        while True:
+            await asyncio.sleep(self.world.random.uniform(60, 90))
+            self._mount_certificates()
+
+    def _mount_certificates(self):
+        """The files of a Secret that is gone stay as they are."""
+        before = dict(self.files)
+        sources = {volume["name"]: volume.get("secret") for volume in self.body["spec"].get("volumes", [])}
+        for mount in etcd_container(self.body["spec"]).get("volumeMounts", []):
+            source = sources.get(mount["name"])
+            secret = source and self.world.api.get("Secret", self.namespace, source["secretName"])
+            for item in source["items"] if secret and not self.node.is_silent else ():
+                self.files[f"{mount['mountPath']}/{item['path']}"] = base64.b64decode(secret["data"][item["key"]])
+        if self.server and self.files != before:
+            self.world.raft.update()
+
+    @property
+    def linked_certificate(self):
+        variables = [entry["name"] for init in self.body["spec"].get("initContainers", []) for entry in init["env"]]
+        return f"{TLS_PATH}/peer/tls.crt" if PRESENTS_SECRET in variables else None
+
     @property
     def has_lost_its_volume(self):
         return self._off_since is not None and self.world.loop.time() > self._off_since + _DETACHED_AFTER
@@ -228,6 +255,8 @@ class MemberPod(Pod):
 
     def on_touch(self):
         self.world.loop.call_later(self.world.random.uniform(0.05, 0.4), self.touched.set)
+        if self.files:
+            self.world.loop.call_later(0.4, self._mount_certificates)
         for container in self.body["spec"].get("ephemeralContainers", []):
             if container["name"].startswith(STAGE) and not self.container(container["name"]):
                 self.report_start(container["name"])
@@ -249,6 +278,7 @@ class MemberPod(Pod):
         self.gate_config = GateConfig.decode(config_map["data"]["orders"])
         self.permit = Permit.decode(permit) if permit else None
         self.mount_secret("gate-seed")
+        self.mount_secret("gate-login")
         return True
 
     def _config_map(self):
