@@ -23,12 +23,12 @@ async def todays_login(ctx: Context, record: Record, id: str) -> Login:
     access = credentials.access
     if credentials.remembered:  # a password that is not yet remembered could be gone before the members start
         access = replace(access, password=credentials.remembered[0])
+    if not (record.auth and ctx.cluster.spec.security.enable_auth):
+        return login_for(access, id)
     pods = await ctx.children("Pod") if record.epoch else []
     # A restore keeps the settings that the members run with, and those may not ask for a certificate yet.
     takes_certificates = all("client-cert-auth" in etcd_flags(pod["spec"]) for pod in pods)
     can_log_in = access.password or (access.common_name == "root" and takes_certificates)
-    if not (record.auth and ctx.cluster.spec.security.enable_auth):
-        return login_for(access, id)
     users = None
     with suppress(SpecError):
         users = (await listed_users(ctx, access)).wanted

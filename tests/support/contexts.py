@@ -3,10 +3,12 @@
 from contextlib import nullcontext
 from unittest.mock import AsyncMock, Mock
 
+from backup.restore.login import Login
 from backup.restore.plan import Download, RestorePlan
 from common.api.cluster import Cluster
 from common.etcd.endpoint import Access
 from common.etcd.target import Target
+from common.kube.credentials import Credentials
 from controllers.backup_schedule.snapshots.status import OWNER
 from controllers.runtime.context import Context
 from controllers.runtime.settings import Settings
@@ -14,7 +16,7 @@ from tests.support.catalogs import backup
 from tests.support.ports import ports
 
 FIRST, SECOND = backup(0, 10, continuous=True), backup(60, 100, continuous=True)
-PLAN = RestorePlan(id="1", minor="3.6", snapshot=Download(key="key"), backup=FIRST.name)
+PLAN = RestorePlan(id="1", minor="3.6", snapshot=Download(key="key"), backup=FIRST.name, login=Login(id="1"))
 PREPARING = {"restore": {"id": "1", "point": "survivor", "phase": "Preparing"}}
 
 
@@ -28,6 +30,7 @@ def context(record=None, namespace="team", shared=None, **status):
     ctx = Context(cluster, OWNER, settings, ports(Mock()), None, None, {} if shared is None else shared)
     ctx.report, ctx.event, ctx.refresh = AsyncMock(), AsyncMock(), AsyncMock()
     ctx.target = AsyncMock(return_value=Target((), Access()))
+    ctx.credentials = AsyncMock(return_value=Credentials())
     ctx.maintenance = Mock(return_value=nullcontext())
     return ctx
 

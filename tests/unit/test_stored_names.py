@@ -8,7 +8,8 @@ import yaml
 from backup.catalog.format1 import Fork, Manifest1
 from backup.format.layout import Fingerprint, Manifest
 from backup.format.timeline import Header, Parent, Seal, Stretch, Writer
-from backup.restore.plan import Download, Login, RestorePlan, Users, VerifyResult
+from backup.restore.login import Login
+from backup.restore.plan import Download, RestorePlan, Users, VerifyResult
 from common.api.record import Record, Restore, Swap
 from common.gate import DataDirMarker, GateConfig, GateStatus, Permit
 from controllers.cluster.plan import actions

@@ -49,7 +49,7 @@ def test_an_adoption_waits_for_its_request_and_a_backup_and_then_keeps_every_wri
     assert sim.user.status.backup.last_name
     synchronize(sim)
     assert all(map(has_gate, pods(sim))) and has_every_write(sim)
-    assert (members(sim).keys(), {pod.server.peer_certificate for pod in pods(sim)}) == (before.keys(), {"SelfSigned"})
+    assert (members(sim).keys(), _are_self_signed(sim)) == (before.keys(), True)
     assert storage is EMPTY_DIR or leader(sim).state.voters == [peer.id for peer in before.values()]
 
 
@@ -91,7 +91,7 @@ def test_the_volumes_of_a_cluster_that_was_deleted_are_taken_up(sim, replicas, l
     synchronize(sim)
     assert voters(sim) == named(*range(replicas)) and has_every_write(sim)
     assert versions(sim) == {sources.AENIX_VERSION}
-    assert {pod.server.peer_certificate for pod in pods(sim)} == {"SelfSigned"}
+    assert _are_self_signed(sim)
 
 
 def test_no_other_minor_version_starts_on_the_volumes_that_were_left(sim):
@@ -122,3 +122,7 @@ def test_an_adoption_with_a_larger_size_raises_no_quota_before_the_volumes_have_
     sim.user.request("adopt", "yes")
     sim.until(lambda: len(pods(sim)) == 3 and all(has_gate(pod) and pod.server for pod in pods(sim)), within=500)
     assert all(server.quota < server.disk.capacity for server in sim.world.raft.servers)
+
+
+def _are_self_signed(sim):
+    return all("peer-auto-tls" in pod.server.flags and not pod.server.peer_certificate for pod in pods(sim))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from common.gate import PERMIT
+from tests.sim.changes import OPEN
 from tests.sim.faults import FOR_GOOD
 from tests.sim.stories.verbs import (
     EMPTY_DIR,
@@ -91,7 +92,7 @@ def test_an_answer_about_a_source_that_was_edited_bootstraps_nothing(sim, is_act
 )
 def test_a_bootstrap_that_changes_while_its_pods_are_pending_voids_their_permits(sim, change):
     put_certificates(sim)
-    sim.user.apply()
+    sim.user.apply(security=OPEN)
     exactly_until(sim, lambda: any(PERMIT in pod.body["metadata"]["annotations"] for pod in pods(sim)))
     first = record(sim).swap.epoch
     sim.user.edit(**change)

@@ -8,6 +8,7 @@ from tests.sim.stories.verbs import (
     PERSISTENT,
     STORAGES,
     end_of_restore,
+    exactly_until,
     members,
     named,
     next_event,
@@ -80,7 +81,7 @@ def test_without_a_quorum_no_pod_that_holds_data_is_given_up_for_its_gate_but_fo
 def test_a_restore_that_is_under_way_goes_on_with_new_gates(sim, point):
     start_with_backup(sim, replicas=1)
     sim.user.request("restore", point)
-    sim.until(lambda: any(pod.gate_status for pod in pods(sim)))
+    exactly_until(sim, lambda: any("running" in pod.container("gate").get("state", {}) for pod in pods(sim)))
     upgrade(sim)
     assert end_of_restore(sim).phase == "Succeeded"
     assert gates(sim) == ["new"]

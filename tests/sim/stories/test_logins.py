@@ -44,8 +44,7 @@ def first_served(sim):
     before = processes(sim)
     epoch = record(sim).epoch
     exactly_until(sim, lambda: record(sim).epoch != epoch)
-    for deployment in sim.world.operator.values():
-        deployment.stop()
+    sim.faults.hide_members(60)
     sim.until(lambda: processes(sim) - before)
     return next(iter(processes(sim) - before)).state
 

@@ -4,9 +4,10 @@ import pytest
 
 from common.etcd.members import Alarm
 from tests.sim import certificates, sources
-from tests.sim.changes import CLOSED_WINDOW, FAILING_SIDECAR, Changes
+from tests.sim.changes import CLOSED_WINDOW, FAILING_SIDECAR
 from tests.sim.faults import FOR_GOOD
 from tests.sim.simulation import simulation
+from tests.sim.stories.verbs import put_certificates
 from tests.sim.user import S3
 from tests.sim.world.etcd.server import UNKNOWN_FLAG
 
@@ -214,7 +215,8 @@ def test_a_join_goes_on_once_tls_that_the_source_lacks_is_taken_out_again(sim):
     sim.run(10)
     sim.user.apply(bootstrap={"join": pods})
     sim.reaches("Synchronized", "AwaitingCutover")
-    Changes(sim).change_tls()
+    put_certificates(sim)
+    sim.user.edit(security={"tls": certificates.TLS})
     sim.run(2)
     sim.faults.delete_pod(sim.faults.pod(0))
     sim.until(lambda: sim.faults.pod(0) and sim.faults.pod(0).server and "cert-file" in sim.faults.pod(0).server.flags)

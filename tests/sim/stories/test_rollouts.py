@@ -6,7 +6,7 @@ import pytest
 
 from controllers.cluster.resources.config_map import RECORD
 from tests.sim import certificates
-from tests.sim.changes import FAILING_SIDECAR
+from tests.sim.changes import FAILING_SIDECAR, OPEN
 from tests.sim.faults import FOR_GOOD
 from tests.sim.stories.verbs import (
     CRASHING,
@@ -112,7 +112,7 @@ def test_a_cluster_whose_format_has_moved_on_after_all_is_downgraded_from_there(
     exactly_until(sim, lambda: record(sim).version == OLD)
     sim.faults.stop_controller("cluster", 15)
     sim.world.raft.commit(leader(sim), raise_format)
-    sim.faults.kill_etcd(next(pod for pod in pods(sim) if pod.server and str(pod.server.version) == OLD))
+    sim.faults.kill_etcd(next(pod for pod in pods(sim) if not pod.is_terminating and str(pod.server.version) == OLD))
     assert "downgrading from there" in next_event(sim, "VersionChange")["message"]
     sim.settle()
     assert versions(sim) == {OLD}
@@ -143,7 +143,7 @@ def test_while_a_certificate_is_wrong_no_member_is_restarted_added_replaced_or_r
     start_with_backup(sim, security={"tls": certificates.TLS}, recovery={"replaceAfter": "10s"})
     before = (pods(sim), members(sim))
     peer = certificates.secrets()["peer"]
-    sim.user.put_secret("peer", peer | {"tls.crt": peer["ca.crt"]})
+    sim.user.put_secret("peer", peer | {"tls.key": certificates.authority(1)["tls.key"]})
     for change in ({"options": NEW_OPTIONS}, {"replicas": 4}):
         sim.user.edit(**change)
         sim.reaches("Synchronized", "BadCertificate")
@@ -156,13 +156,13 @@ def test_while_a_certificate_is_wrong_no_member_is_restarted_added_replaced_or_r
 @pytest.mark.parametrize(**STORAGES)
 def test_a_step_of_peer_tls_that_breaks_a_member_can_be_taken_back(sim, storage):
     put_certificates(sim)
-    start(sim, storage=storage)
+    start(sim, storage=storage, security=OPEN)
     before = {peer.urls for peer in members(sim).values()}
     sim.user.edit(security={"tls": {"peerSecret": "peer"}})
     exactly_until(sim, lambda: record(sim).peer_tls.scheme == "https")
     sim.user.edit(options=CRASHING)
     says(sim, "flag provided but not defined")
-    sim.user.edit(security=None)
+    sim.user.edit(security={"tls": {"peerSecret": None}})
     next_event(sim, "PeerTLSChange")
     sim.user.edit(options=MENDED)
     sim.settle()
