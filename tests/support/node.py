@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import cache, partial, wraps
 from itertools import count
@@ -22,7 +23,7 @@ from aetcd import rpc
 from common.api.names import API_VERSION, GROUP, INSTANCE
 from common.etcd.channels import sync_channel
 from common.etcd.endpoint import Access, Endpoint
-from common.kube.client import api_version, plural
+from common.kube.client import api_version, data_of, plural
 from common.kube.pods import container_status, pod_address
 from sandbox.layout import CONTROL_PLANE, IPV6, WORKERS
 from sandbox.shell import SandboxError
@@ -165,8 +166,23 @@ class EtcdCluster:
     def __init__(self, namespace, name="main"):
         self.namespace, self.name = namespace, name
         _namespaces.add(namespace)
-        self.access = Access()
-        """How this test's own client gets in."""
+        self._access = None
+
+    @property
+    def access(self):
+        """How this test's own client gets in: as the test has set it, or else by the binding as it is now."""
+        return self._access or self.bound_access()
+
+    @access.setter
+    def access(self, access):
+        """None goes back to the binding."""
+        self._access = access
+
+    def bound_access(self):
+        """Without a binding the client port is plain, or has certificates that the test has made."""
+        name = (self.get() or {}).get("status", {}).get("binding", {}).get("name")
+        data = data_of(self.get("Secret", name) or {}) if name else {}
+        return Access(data.get("ca.crt"), data.get("tls.crt"), data.get("tls.key"))
 
     def kubectl(self, *arguments, **options):
         return kubectl("-n", self.namespace, *arguments, **options)
@@ -304,8 +320,9 @@ class EtcdCluster:
         return Endpoint(f"[{ip}]:2379" if ":" in ip else f"{ip}:2379", f"{service}.{self.namespace}.svc", self.access)
 
     def call(self, stub, method, request, member=None):
-        with sync_channel(self.endpoint(member)) as channel:
-            metadata = login(channel, self.access, timeout=60, wait_for_ready=True)
+        endpoint = self.endpoint(member)
+        with sync_channel(endpoint) as channel:
+            metadata = login(channel, endpoint.access, timeout=60, wait_for_ready=True)
             return getattr(stub(channel), method)(request, timeout=60, wait_for_ready=True, metadata=metadata)
 
     def put(self, key, value=b"value"):
@@ -334,7 +351,7 @@ class EtcdCluster:
         def write():
             numbers = count()
             while not done.wait(0.05):
-                with sync_channel(endpoint) as channel, suppress(grpc.RpcError):
+                with suppress(*API_ERRORS), sync_channel(replace(endpoint, access=self.access)) as channel:
                     while not done.wait(0.1):
                         key = f"{prefix}/{next(numbers)}"
                         rpc.KVStub(channel).Put(rpc.PutRequest(key=key.encode()), timeout=2)
