@@ -31,6 +31,7 @@ nav:
   - running.md
   - nodes.md
   - security.md
+  - kube-apiserver.md
   - tenants.md
   - backup.md
   - stores.md

@@ -11,7 +11,9 @@ from common.api.status import (
     AWAITING_CUTOVER,
     AWAITING_WINDOW,
     BACKUPS_EXIST,
+    CERTIFICATES_READY,
     CORRUPT,
+    ISSUING,
     NO_ENDPOINTS,
     UNDER_WAY,
 )
@@ -156,6 +158,8 @@ def _maintenance_rows(cluster: Cluster, target: str, flags: str, revision: int) 
     locked = cluster.spec.backup and cluster.status.backup.locked_backups
     drill_pods = f"kubectl get pods {flags} -l app.kubernetes.io/instance={cluster.name},etcd.aenix.io/job=drill"
     restores_keys = cluster.status.restore_keys and cluster.status.restore_keys.phase in ("Preparing", "Restoring")
+    certificates = cluster.condition(CERTIFICATES_READY)
+    rotates = certificates.reason in (ISSUING, "Trusting", "Reissuing", "Loading")
     return [
         (restores_keys, "Wait for the key restore. If its Job cannot start, correct spec.jobPodTemplate."),
         (small_volume, "Raise spec.storage.size, or lower spec.options.quota-backend-bytes."),
@@ -169,6 +173,8 @@ def _maintenance_rows(cluster: Cluster, target: str, flags: str, revision: int) 
         ("BackupVerified" in failing, "Do not rely on the newest backup until you fix what BackupVerified reports."),
         (cluster.condition("BackupVerified").reason == "DrillOverdue", f"See what holds the drill up: {drill_pods}"),
         ("DefragReady" in failing, f"Fix the problem that DefragReady reports, then: kubectl etcd defrag {target}"),
-        ("UsersReady" in failing, "Fix the problem that UsersReady reports."),
+        (cluster.condition("UsersReady").reason == "InvalidSpec", "Fix the problem that UsersReady reports."),
+        (certificates.status == "False" and not rotates, "Fix the problem that CertificatesReady reports."),
+        (cluster.condition("Secured").reason == "Open" and not changing, "Close the cluster, as Secured says."),
         ("MembersSpread" in failing, "Make room on another node or zone, then replace a member that shares one."),
     ]

@@ -22,7 +22,7 @@ async def rotate(session: Session, dry_run: bool, yes: bool, wait: bool, timeout
         raise Failure(f"the CA is your own; write a new one into the Secret {tls.ca_secret}, and the operator follows")
     steps = [
         f"Makes a new CA in the Secret {cluster.issued.authority}, and issues every certificate again.",
-        "The members restart twice, one at a time. It takes about seven minutes.",
+        "The members restart twice, one at a time. Clients get three minutes for each of two steps.",
         "A client that has a copy of its certificate, and does not reload it, is refused at the end.",
     ]
     facts = {"secrets": cluster.status.certificates.secrets if cluster.status.certificates else []}

@@ -18,7 +18,7 @@ spec:
         matchLabels: {kubernetes.io/metadata.name: etcd-operator-system}
       podSelector:
         matchLabels: {app.kubernetes.io/name: etcd-operator}
-    ports: [{port: 2379}, {port: 2381}]
+    ports: [{port: 2379}, {port: 2380}, {port: 2381}]
   - from:  # the Job that restores chosen keys
     - podSelector:
         matchLabels: {app.kubernetes.io/instance: main, etcd.aenix.io/job: restore-keys}

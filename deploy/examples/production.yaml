@@ -1,7 +1,7 @@
-# TLS, authentication, archived writes, drills and defragmentation. It needs the Secrets of cert-manager.yaml, and:
+# Authentication, archived writes, drills and defragmentation. It needs two Secrets:
 #   kubectl create secret generic s3 --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
 #   age-keygen -o identities && kubectl create secret generic age --from-file=identities
-# Keep a copy of both outside the Kubernetes cluster.
+# Keep a copy of both, and of the Secret main-ca, outside the Kubernetes cluster.
 apiVersion: etcd.aenix.io/v1alpha1
 kind: EtcdCluster
 metadata:
@@ -25,10 +25,6 @@ spec:
               matchLabels: {app.kubernetes.io/name: etcd, app.kubernetes.io/instance: main}
   security:
     enableAuth: true
-    tls:
-      peerSecret: main-peer
-      serverSecret: main-server
-      clientSecret: main-root
   recovery:
     replaceAfter: 30m
   backup:

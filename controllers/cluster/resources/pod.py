@@ -156,6 +156,7 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
             _field("POD_NAME", "metadata.name"),
             _field("PEERS", f"metadata.annotations['{PEERS}']"),
             {"name": "SETTLED", "valueFrom": {"configMapKeyRef": {"name": config_map_name(cluster), "key": "settled"}}},
+            *_etcdctl_settings(cluster),
         ],
         "ports": [
             {"name": name, "containerPort": port}
@@ -217,6 +218,18 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
             for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
         ],
     }
+
+
+def _etcdctl_settings(cluster: Cluster) -> list[Json]:
+    """So that etcdctl works through kubectl exec. The server's certificate logs in as nobody."""
+    settings = {
+        "ENDPOINTS": f"https://localhost:{CLIENT_PORT}",
+        "CACERT": f"{TLS_PATH}/client-ca/ca.crt",
+        "CERT": f"{TLS_PATH}/server/tls.crt",
+        "KEY": f"{TLS_PATH}/server/tls.key",
+    }
+    is_issued = cluster.tls.server_secret == cluster.issued.server
+    return [{"name": f"ETCDCTL_{name}", "value": value} for name, value in settings.items() if is_issued]
 
 
 def _security_context(record: Record) -> Json:
