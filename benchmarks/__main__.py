@@ -24,6 +24,7 @@ from benchmarks.figures import HEADING
 
 BENCHMARKS = {
     "birth": members.birth,
+    "closed": members.closed,
     "growth": members.growth,
     "healing": members.healing,
     "rollout": pauses.rollout,

@@ -10,13 +10,13 @@ import boto3
 
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import Controller, encrypted_backups, fill, namespaces
-from tests.support.node import EtcdCluster
+from tests.support.node import WITHOUT_TLS, EtcdCluster
 
 
-def _holding(namespace, megabytes):
+def _holding(namespace, megabytes, **spec):
     cluster = EtcdCluster(namespace)
     backup = encrypted_backups(cluster) | {"retention": {"keepLast": 1}}
-    fill(cluster.apply(replicas=1, storage={"size": "16Gi"}, backup=backup).settled(), megabytes)
+    fill(cluster.apply(replicas=1, storage={"size": "16Gi"}, backup=backup, **spec).settled(), megabytes)
     return cluster
 
 
@@ -42,7 +42,7 @@ def speed(rounds):
         return seconds(work)
 
     with namespaces() as (namespace,), tempfile.TemporaryDirectory() as directory:
-        cluster, file = _holding(namespace, 400), Path(directory, "snapshot")
+        cluster, file = _holding(namespace, 400, security=WITHOUT_TLS), Path(directory, "snapshot")
         address = cluster.endpoint("main-0").address
         bucket = boto3.client("s3", "us-east-1", endpoint_url=os.environ["S3_ENDPOINT"])
         ours, saved, uploaded = in_turns(rounds, by_operator, lambda: by_hand(save), lambda: by_hand(save_and_upload))

@@ -17,7 +17,7 @@ from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import encrypted_backups, namespaces, pod_like
 from tests.support.backups import TIMELINE, all_segments, back_up, new_keys, plan, sandbox_location
 from tests.support.etcd import etcd_cluster
-from tests.support.node import EtcdCluster, wait
+from tests.support.node import WITHOUT_TLS, EtcdCluster, wait
 
 _WINDOW = 15
 _SHORT_LOG = 10_000
@@ -29,7 +29,9 @@ def cost(rounds):
     def rate(continuous):
         with namespaces() as (namespace,):
             cluster = EtcdCluster(namespace)
-            cluster.apply(backup=encrypted_backups(cluster) | {"continuous": continuous}).settled()
+            cluster.apply(
+                security=WITHOUT_TLS, backup=encrypted_backups(cluster) | {"continuous": continuous}
+            ).settled()
             if continuous:
                 cluster.wait_for("BackupReady")
             # A thousand clients that write 1 KB values, up to 15,000 a second.

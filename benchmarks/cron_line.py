@@ -17,14 +17,14 @@ from common.api.names import API_VERSION
 from common.system import CLOCK
 from common.units import timestamp
 from controllers.runtime.settings import Settings
-from tests.support.node import OPERATOR, EtcdCluster, get, kubectl, wait
+from tests.support.node import OPERATOR, WITHOUT_TLS, EtcdCluster, get, kubectl, wait
 
 _MEGABYTES = 10
 _SMALL = {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": "5m", "memory": "64Mi"}}}]}
 
 
 def _apply(clusters, backup):
-    spec = {"replicas": 1, "podTemplate": {"spec": _SMALL}, "backup": backup}
+    spec = {"replicas": 1, "podTemplate": {"spec": _SMALL}, "backup": backup, "security": WITHOUT_TLS}
     metadata = ({"namespace": cluster.namespace, "name": cluster.name} for cluster in clusters)
     bodies = ({"apiVersion": API_VERSION, "kind": "EtcdCluster", "metadata": m, "spec": spec} for m in metadata)
     kubectl("apply", "--server-side", "-f-", input=as_list(bodies))

@@ -22,10 +22,10 @@ from controllers.cluster.resources.lease import lease
 from controllers.cluster.resources.services import client_service, headless_service
 from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.periods import RESYNC
-from tests.support.node import OPERATOR, EtcdCluster, api_calls, firewall, get, kubectl, wait
+from tests.support.node import OPERATOR, WITHOUT_TLS, EtcdCluster, api_calls, firewall, get, kubectl, wait
 
 _PER_NAMESPACE = 10
-_UNSCHEDULED = {"podTemplate": {"spec": {"schedulerName": "nobody"}}}
+_UNSCHEDULED = {"podTemplate": {"spec": {"schedulerName": "nobody"}}, "security": WITHOUT_TLS}
 _THRIFTY = {"podTemplate": {"spec": {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": "5m"}}}]}}}
 _WRITTEN = "etcdclusters|statefulsets|services|configmaps|poddisruptionbudgets|pods|persistentvolumeclaims|secrets|jobs"
 

@@ -10,26 +10,32 @@ from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.plain import Plain, voters
 from benchmarks.stage import namespaces
 from common.etcd.channels import sync_channel
-from tests.support.node import EtcdCluster, wait
+from tests.support.node import WITHOUT_TLS, EtcdCluster, wait
 
 _PEERS_SETTLE = 6  # etcd refuses a change of membership until its peers have been connected for 5 s
 _LONG_LOG = 16_000  # past a first snapshot, after which the leader no longer has its whole log to send
 
 
-def birth(rounds):
-    def trial(kind):
-        with namespaces() as (namespace,):
-            cluster = kind(namespace)
-            return seconds(lambda: cluster.apply() and wait(lambda: voters(cluster)))
+def _birth(kind, **spec):
+    with namespaces() as (namespace,):
+        cluster = kind(namespace)
+        return seconds(lambda: cluster.apply(**spec) and wait(lambda: voters(cluster)))
 
-    ours, floor = in_turns(rounds, lambda: trial(EtcdCluster), lambda: trial(Plain))
+
+def birth(rounds):
+    ours, floor = in_turns(rounds, partial(_birth, EtcdCluster, security=WITHOUT_TLS), partial(_birth, Plain))
     yield Figure("Apply to three ready members", "s", "1.75", ours, "a plain StatefulSet", floor)
 
 
+def closed(rounds):
+    ours, floor = in_turns(rounds, partial(_birth, EtcdCluster), partial(_birth, EtcdCluster, security=WITHOUT_TLS))
+    yield Figure("Apply to three ready members of a closed cluster", "s", "1.15", ours, "with TLS off", floor)
+
+
 def growth(rounds):
-    def trial(kind, grow):
+    def trial(kind, grow, **spec):
         with namespaces() as (namespace,):
-            cluster = kind(namespace).apply()
+            cluster = kind(namespace).apply(**spec)
             wait(lambda: voters(cluster))
             time.sleep(_PEERS_SETTLE)
             return seconds(lambda: (grow(cluster), wait(lambda: voters(cluster, 5))))
@@ -39,7 +45,9 @@ def growth(rounds):
             plain.add(f"plain-{size - 1}", partial(plain.kubectl, "scale", "statefulset/plain", f"--replicas={size}"))
 
     ours, floor = in_turns(
-        rounds, lambda: trial(EtcdCluster, lambda cluster: cluster.patch(replicas=5)), lambda: trial(Plain, by_script)
+        rounds,
+        lambda: trial(EtcdCluster, lambda cluster: cluster.patch(replicas=5), security=WITHOUT_TLS),
+        lambda: trial(Plain, by_script),
     )
     yield Figure("From three voters to five", "s", "1.25", ours, "the same steps by script", floor)
 
@@ -68,7 +76,7 @@ def healing(rounds):
         plain.add(member, lambda: plain.lose_volumes(member))
 
     with namespaces() as (namespace,):
-        cluster, plain = EtcdCluster(namespace).apply(), Plain(namespace).apply()
+        cluster, plain = EtcdCluster(namespace).apply(security=WITHOUT_TLS), Plain(namespace).apply()
         for each in (cluster, plain):
             wait(lambda each=each: voters(each))
         for age, writes in (("in a new cluster", 0), (f"after {_LONG_LOG:,} writes", _LONG_LOG)):

@@ -7,7 +7,7 @@ from benchmarks.pauses import CLIENTS, longest_pauses
 from benchmarks.stage import namespaces
 from common.api.names import DRAIN_SECONDS, INSTANCE
 from tests.support import pki, sources
-from tests.support.node import EtcdCluster, wait
+from tests.support.node import WITHOUT_TLS, EtcdCluster, wait
 
 
 def _trial(prepare):
@@ -23,7 +23,7 @@ def _trial(prepare):
 
 
 def _rollout(cluster):
-    old = set(cluster.apply().settled().pod_uids().values())
+    old = set(cluster.apply(security=WITHOUT_TLS).settled().pod_uids().values())
 
     def work():
         cluster.request("restart", time.time_ns())
@@ -55,7 +55,7 @@ def _cutover(cluster):
 
 def _tls(cluster):
     tls = EtcdCluster(cluster.namespace).lock(pki.authority("ca"))["tls"] | {"allowPlaintext": True}
-    return cluster.apply().settled(), lambda: cluster.patch(security={"tls": tls}).settled()
+    return cluster.apply(security=WITHOUT_TLS).settled(), lambda: cluster.patch(security={"tls": tls}).settled()
 
 
 def pauses(rounds):

@@ -13,7 +13,7 @@ from benchmarks.plain import Plain, voters
 from benchmarks.stage import fill, namespaces
 from common.etcd.channels import sync_channel
 from sandbox.volumes import BOUNDED
-from tests.support.node import EtcdCluster, wait
+from tests.support.node import WITHOUT_TLS, EtcdCluster, wait
 
 CLIENTS = {"a client that keeps its connection": 2**62, "a client that connects for each write": 1}
 _TIMEOUT = 5  # etcdctl's
@@ -61,7 +61,7 @@ def rollout(rounds):
         return longest_pauses(cluster, roll)
 
     with namespaces() as (namespace,):
-        cluster, plain = EtcdCluster(namespace).apply(), Plain(namespace).apply()
+        cluster, plain = EtcdCluster(namespace).apply(security=WITHOUT_TLS), Plain(namespace).apply()
         ours, theirs = in_turns(
             rounds,
             lambda: trial(cluster, lambda: cluster.request("restart", time.time_ns())),
@@ -74,7 +74,8 @@ def filled(namespace, megabytes=400):
     """On tmpfs, since members that share one disk stall each other, as those on separate nodes do not."""
     cluster, claim = EtcdCluster(namespace), {"metadata": {"annotations": {BOUNDED: "true"}}}
     plain = Plain(namespace).apply(claim["metadata"])
-    cluster.apply(backup={"s3": cluster.s3()}, storage={"volumeClaimTemplate": claim, "size": "16Gi"}).settled()
+    storage = {"volumeClaimTemplate": claim, "size": "16Gi"}
+    cluster.apply(security=WITHOUT_TLS, backup={"s3": cluster.s3()}, storage=storage).settled()
     wait(lambda: voters(plain))
     fill(cluster, megabytes)
     return cluster, plain

@@ -10,7 +10,7 @@ from aetcd import rpc
 from benchmarks.stage import as_list
 from common.api.names import INSTANCE
 from common.etcd.channels import sync_channel
-from common.etcd.endpoint import Endpoint
+from common.etcd.endpoint import Access, Endpoint
 from common.etcd.versions import DEFAULT
 from common.kube.pods import pod_address
 from tests.support.node import API_ERRORS, EtcdCluster, wait
@@ -19,6 +19,7 @@ from tests.support.node import API_ERRORS, EtcdCluster, wait
 class Plain(EtcdCluster):
     def __init__(self, namespace):
         super().__init__(namespace, "plain")
+        self.access = Access()
         self.members = [f"plain-{ordinal}" for ordinal in range(3)]
         self.founders = ",".join(f"{member}={self.url(member, 2380)}" for member in self.members)
 
@@ -91,8 +92,9 @@ def voters(cluster, size=3):
     ready = [pod for pod in pods.values() if pod["status"].get("containerStatuses", [{}])[0].get("ready")]
     if len(ready) == size and not any("deletionTimestamp" in pod["metadata"] for pod in ready):
         with suppress(*API_ERRORS):
+            name, access = f"{cluster.name}.{cluster.namespace}.svc", cluster.access
             for pod in ready:
-                with sync_channel(Endpoint(pod_address(pod, 2379))) as channel:
+                with sync_channel(Endpoint(pod_address(pod, 2379), name, access)) as channel:
                     reply = rpc.ClusterStub(channel).MemberList(rpc.MemberListRequest(linearizable=True), timeout=0.3)
             ids = {member.name: member.ID for member in reply.members if not member.isLearner}
             return ids if len(ids) == size else None

@@ -108,6 +108,10 @@ def declare(namespace: str, s3: dict[str, str]) -> None:
     kubectl("apply", "--filename=-", input=manifest)
     now = synchronized()
     check(now["readyReplicas"] == 3, f"three members are Ready, on etcd {now['version']}")
+    now = wait_until(lambda now: condition(now, "Secured")["status"] and now.get("binding"), lambda now: "")
+    check(condition(now, "Secured")["status"] == "True", "it is closed: peers and clients need a certificate")
+    secret = json.loads(kubectl("get", "secret", now["binding"]["name"], "-ojson"))
+    check("tls.crt" in secret["data"], f"the Secret {now['binding']['name']} has an administrator's certificate")
 
 
 def write() -> int:

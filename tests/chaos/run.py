@@ -31,7 +31,7 @@ from tests.chaos.variant import Variant
 from tests.chaos.witness import Witness
 from tests.support import pki
 from tests.support.backups import sandbox_location
-from tests.support.node import API_ERRORS, EtcdCluster, kubectl, patiently, wait
+from tests.support.node import API_ERRORS, WITHOUT_TLS, EtcdCluster, kubectl, patiently, wait
 from tests.support.webhook import mutating_webhook
 
 CONVERGENCE = 900
@@ -148,11 +148,14 @@ class Run:
         storage = {"size": "512Mi", "volumeClaimTemplate": bounded, "whenDeleted": "Delete"}
         spec = {"backup": backup, "defrag": {"schedule": "*/2 * * * *"}, "version": self.variant.versions[0]}
         spec["storage"] = storage if self.variant.persistent else {"persistence": False}
-        if self.variant.security != "plain":
-            spec["security"] = patiently(lambda: self.cluster.lock(pki.authority("chaos")))
-            spec["security"]["enableAuth"] = "auth" in self.variant.security
+        security = WITHOUT_TLS if self.variant.security == "plain" else {}
+        if "own" in self.variant.security:
+            security = patiently(lambda: self.cluster.lock(pki.authority("chaos")))
+        spec["security"] = security | {"enableAuth": "auth" in self.variant.security}
         patiently(lambda: self.cluster.apply(**spec))
         self._settle()
+        # It is read once, so that the clients go on while the API server is down.
+        self.cluster.access = patiently(lambda: self.cluster.access)
 
     def _settle(self):
         """Another run's fault may hold this up."""

@@ -16,7 +16,7 @@ class Variant:
     def of(cls, seed):
         random = Random(f"variant {seed}")
         return cls(
-            security=random.choice(["plain", "TLS", "TLS and auth"]),
+            security=random.choice(["plain", "issued TLS", "issued TLS and auth", "own TLS", "own TLS and auth"]),
             persistent=random.random() > 0.25,
             versions=random.choice([cls.versions, ("v3.5.37", "v3.6.18")]),
             webhook=random.random() < 0.25,

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import bcrypt
 import pytest
 from aetcd import rpc
 from aetcd.rpc import auth_pb2
@@ -9,7 +10,8 @@ from aetcd.rpc import rpc_pb2 as pb
 
 from backup.format.bolt import Database
 from backup.restore import seed
-from backup.restore.plan import Download, Login, RestorePlan
+from backup.restore.login import Login, auth_buckets, has_auth
+from backup.restore.plan import Download, RestorePlan
 from backup.restore.replay import compacted_at, revision_of
 from backup.store.port import Link
 from common.etcd import ranges
@@ -595,15 +597,17 @@ def test_a_snapshot_is_read_and_built_into_a_seed(etcds, tmp_path):
     bucket.fetch(Link("snapshot.db", "snapshot.db"), tmp_path / "snapshot", 10 * MIB)
     with (tmp_path / "snapshot").open("rb") as file:
         database = Database(file)
-        assert (revision_of(database), compacted_at(database), seed.has_auth(database)) == (revision, compacted, True)
+        assert (revision_of(database), compacted_at(database)) == (revision, compacted)
+        assert has_auth(auth_buckets(database))
         assert [len(list(database.records(name))) for name in (b"key", b"lease", b"alarm")] == [3, 1, 1]
 
     source = Download(key="snapshot.db", url="snapshot.db")
-    plan = RestorePlan(id="one", minor=etcds.series, snapshot=source, login=Login(password_hash="hash"))
+    plan = RestorePlan(id="one", minor=etcds.series, snapshot=source, login=Login(password="today"))
     assert seed.build(plan, tmp_path / "seed", bucket).caveat == ""
     with (tmp_path / "seed").open("rb") as file:
         database = Database(file)
         assert (revision_of(database), list(database.records(b"alarm"))) == (revision, [])
         assert rpc.KeyValue.FromString(next(iter(database.records(b"key")))[1]) == kept
         assert [int.from_bytes(id) for id, _ in database.records(b"lease")] == [lease]
-        assert auth_pb2.User.FromString(dict(database.records(b"authUsers"))[b"root"]).password == b"hash"
+        root = auth_pb2.User.FromString(dict(database.records(b"authUsers"))[b"root"])
+        assert bcrypt.checkpw(b"today", root.password)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.apiserver import api_server
+from tests.support.apiserver import api_server_on
 from tests.support.node import wait
 
 
@@ -18,7 +18,7 @@ def test_no_write_is_lost_through_sizes_versions_classes_and_a_lost_volume(clust
         {"version": "v3.6.18"},
         {"storage": {"storageClass": "fast"}},
     ]
-    with api_server(tmp_path, f"http://{cluster.endpoint().address}") as tenant, cluster.writing() as acknowledged:
+    with api_server_on(cluster, tmp_path) as tenant, cluster.writing() as acknowledged:
         for number, change in enumerate(changes):
             before = len(acknowledged)
             status = cluster.patch(**change).settled().status

@@ -22,7 +22,7 @@ from sandbox.cache import CHECKOUT
 from tests.support import pki, sources
 from tests.support.backups import sandbox_location
 from tests.support.kills import killed_after
-from tests.support.node import EtcdCluster, firewall, get, process_of, wait
+from tests.support.node import WITHOUT_TLS, EtcdCluster, firewall, get, process_of, wait
 from tests.support.plugin import plugin, plugin_json
 from tests.support.traffic import traffic
 
@@ -271,7 +271,7 @@ def test_a_lone_source_with_self_signed_peers_serves_our_service_until_the_cutov
 
 @long
 def test_tls_is_turned_on_and_off_while_clients_move(cluster, steps):
-    cluster.apply(backup={"s3": cluster.s3(), "continuous": {"interval": "1s"}}).settled()
+    cluster.apply(security=WITHOUT_TLS, backup={"s3": cluster.s3(), "continuous": {"interval": "1s"}}).settled()
     tls, secure = cluster.lock(pki.authority("ca"))["tls"], cluster.access
     cluster.access, ids = Access(), cluster.member_ids()
 
@@ -296,7 +296,7 @@ def test_tls_is_turned_on_and_off_while_clients_move(cluster, steps):
 
 @long
 def test_tls_and_a_login_by_certificate_can_be_asked_for_at_once(cluster):
-    cluster.apply(replicas=1).settled().put("kept")
+    cluster.apply(replicas=1, security=WITHOUT_TLS).settled().put("kept")
     cluster.patch(security=cluster.lock(pki.authority("ca"))).settled()
     assert "kept" in cluster.keys() and cluster.status["record"]["auth"]
     with (

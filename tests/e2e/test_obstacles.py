@@ -114,8 +114,7 @@ def test_a_gate_that_runs_out_of_memory_is_found_out_by_the_job_or_gives_the_old
     assert "after the point" in cluster.settled().keys()
 
 
-@pytest.mark.parametrize("without_its_plan", [False, True])
-def test_a_restore_goes_on_when_its_cluster_is_made_again_halfway(cluster, without_its_plan):
+def test_a_restore_goes_on_when_its_cluster_is_made_again_halfway(cluster):
     spec = {"replicas": 1, "backup": {"s3": cluster.s3()}}
     cluster.apply(**spec).settled().put("kept")
     cluster.finished("backup", "now")
@@ -124,9 +123,7 @@ def test_a_restore_goes_on_when_its_cluster_is_made_again_halfway(cluster, witho
     cluster.request("restore", "latest").wait_for("Ready", "False", "Restoring")
     cluster.kubectl("delete", "ec", "main")
     finalizers(cluster, "main-0")
-    wait(lambda: not (cluster.pods() or cluster.get("StatefulSet")))
-    if without_its_plan:
-        cluster.kubectl("delete", "secret", "main-restore")
+    wait(lambda: not (cluster.pods() or cluster.get("StatefulSet") or cluster.get("Secret", "main-restore")))
     assert restore_ends(cluster.apply(**spec))["phase"] == "Succeeded"
     assert cluster.settled().keys() == {"kept"}
 

@@ -16,6 +16,7 @@ from tests.support.patroni import patroni, postgresql
 pytestmark = pytest.mark.long
 # PostgreSQL refuses to run as root, and another user could not read the cache.
 AS_A_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+FILES = (("cacert", "ca.crt"), ("cert", "tls.crt"), ("key", "tls.key"))
 
 
 class Database:
@@ -27,7 +28,7 @@ class Database:
         settings = {
             "scope": "shop",
             "name": name,
-            "etcd3": {"hosts": [etcd]},
+            "etcd3": {"hosts": [etcd], "protocol": "https"} | {field: str(directory / file) for field, file in FILES},
             "restapi": {"listen": f"127.0.0.1:{api_port}", "connect_address": f"127.0.0.1:{api_port}"},
             "bootstrap": {"dcs": {"ttl": 30, "loop_wait": 2, "retry_timeout": 10}},
             "postgresql": {
@@ -84,9 +85,9 @@ def write(number, primary, standby):
 
 
 def test_patroni_follows_a_restore_to_a_point_with_another_leader(cluster, tmp_path):
-    cluster.apply(replicas=1, backup={"s3": cluster.s3()}).settled()
-    first = Database("first", tmp_path, cluster.endpoint().address)
-    second = Database("second", tmp_path, cluster.endpoint().address)
+    cluster.apply(replicas=1, backup={"s3": cluster.s3()}).settled().write_access(tmp_path)
+    first = Database("first", tmp_path, f"{cluster.endpoint().name}:2379")
+    second = Database("second", tmp_path, f"{cluster.endpoint().name}:2379")
     with ExitStack() as stack:
         stack.enter_context(first.running())
         wait(lambda: leads(cluster, first) and first.sql("create table orders (number int)"))

@@ -49,7 +49,7 @@ def test_a_bad_write_is_found_and_undone(cluster):
     assert undo["revision"] == last and "all present data" in undo["loses"]
 
 
-def test_requests_status_and_a_user_with_few_rights(cluster, tmp_path):
+def test_requests_status_and_a_user_with_few_rights(cluster, tmp_path, monkeypatch):
     s3 = cluster.s3()
     cluster.apply(replicas=1, backup={"s3": s3}).settled()
     run, data = partial(plugin, "-n", cluster.namespace), partial(plugin_json, "-n", cluster.namespace)
@@ -91,4 +91,6 @@ def test_requests_status_and_a_user_with_few_rights(cluster, tmp_path):
 
     # With no Secret in the spec, the keys are the user's own: here the sandbox's, from the environment.
     cluster.patch(backup={"s3": s3 | {"credentialsSecret": ""}})
+    assert "your own AWS identity would go to" in run("backups", "main", code=1).stderr
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", os.environ["S3_ENDPOINT"])
     assert data("backups", "main")["items"] == items

@@ -5,7 +5,7 @@ from aetcd import rpc
 
 from common.etcd.channels import sync_channel
 from common.system import CLOCK
-from tests.support.apiserver import api_server
+from tests.support.apiserver import api_server_on
 from tests.support.backups import all_segments, new_keys, sandbox_location
 from tests.support.node import EtcdCluster, get, kill_controller, wait
 from tests.support.policies import refusing
@@ -151,7 +151,7 @@ def test_an_older_backup_takes_the_password_of_today(cluster):
 def test_a_running_kube_apiserver_shows_deleted_objects_again(cluster, tmp_path):
     cluster.apply(replicas=1, backup={"s3": cluster.s3(), "continuous": {"interval": "1s"}}).settled()
     cluster.wait_for("BackupReady")
-    with api_server(tmp_path, f"http://{cluster.endpoint().address}") as server:
+    with api_server_on(cluster, tmp_path) as server:
 
         def names():
             return server.kubectl("-n", "shop", "get", "configmaps", "-o", "name", check=False).stdout.split()

@@ -17,7 +17,7 @@ from aetcd.rpc import auth_pb2, rpc_pb2
 
 from common.kube.pods import pod_address
 from tests.support import pki
-from tests.support.node import OPERATOR, get, wait
+from tests.support.node import OPERATOR, WITHOUT_TLS, get, wait
 from tests.support.policies import refusing
 
 TLS = {"peerSecret": "peer", "serverSecret": "server", "clientSecret": "client"}
@@ -201,7 +201,7 @@ def test_certificates_with_only_the_members_names_are_renewed_diagnosed_and_outl
 
 @pytest.mark.long
 def test_a_password_alone_serves_every_feature_and_a_refused_login_wipes_nothing(cluster):
-    security = {"enableAuth": True, "rootPasswordSecret": cluster.secret("root", password="first\n")}
+    security = {"enableAuth": True, "rootPasswordSecret": cluster.secret("root", password="first\n")} | WITHOUT_TLS
     archive = {"s3": cluster.s3(), "continuous": {"interval": "2s"}}
     cluster.apply(version="3.7.5", replicas=1, security=security, backup=archive, recovery={"onQuorumLoss": "Recover"})
     assert "user name is empty" in etcdctl(cluster.settled(), "", "put", "known", "1").stderr

@@ -9,6 +9,7 @@ import pytest
 from aetcd import rpc
 from aetcd.rpc import auth_pb2, rpc_pb2
 
+from common.kube.pods import etcd_flags
 from sandbox import install
 from tests.support import pki
 from tests.support.archive import Archive, backups, contents
@@ -53,6 +54,7 @@ def plain(cluster, old_image):
     name = archive.back_up()
     cluster.finished("defrag", "old")
     yield from undisturbed(cluster, archive)
+    assert_stays_plain(cluster)
 
     processes = traces(cluster)["processes"]
     crons = {"backup": {"schedule": "* * * * *"}, "defrag": {"schedule": "* * * * *", "minReclaim": 0}}
@@ -73,6 +75,7 @@ def plain(cluster, old_image):
     assert not replaced & cluster.keys()
     assert cluster.finished("restore", undo)["phase"] == "Succeeded"
     assert replaced and replaced <= cluster.settled().keys()
+    assert_stays_plain(cluster)
 
 
 def locked(cluster, old_image):
@@ -96,6 +99,7 @@ def locked(cluster, old_image):
     wait(lambda: cluster.pod_uids() not in ({}, pods))
     cluster.settled().finished("defrag", "old")
     yield from undisturbed(cluster, archive)
+    cluster.wait_for("Secured")
 
     archive.log(cluster.put("after the upgrade"))
     archive.assert_restores("latest")
@@ -111,6 +115,7 @@ def hibernated(cluster, old_image):
     touch(cluster).wait_for("Synchronized", reason="Hibernating")
     assert not cluster.pods()
     assert (contents(cluster.patch(replicas=1).settled()), cluster.status["clusterID"]) == before
+    assert_stays_plain(cluster)
 
 
 def restoring(cluster, old_image):
@@ -135,6 +140,15 @@ def restoring(cluster, old_image):
     assert [backup["name"] for backup in backups(cluster, "safety")] == [done["safetyBackup"]]
     archive.note_backups("safety")
     archive.assert_restores(name, done["safetyBackup"])
+    assert_stays_plain(cluster)
+
+
+def assert_stays_plain(cluster):
+    """Only a new cluster is closed by default, because the clients of this one have no certificate."""
+    cluster.wait_for("Secured", "False", "Open", "spec.security.tls.enabled")
+    assert not cluster.status.get("binding") and not cluster.get("Secret", f"{cluster.name}-ca")
+    for pod in cluster.pods().values():
+        assert not {"cert-file", "peer-cert-file"} & etcd_flags(pod["spec"]).keys()
 
 
 def continuous(cluster, keys):

@@ -17,7 +17,8 @@ from backup.errors import BackupRefused
 from backup.format import bolt, segments
 from backup.format.envelope import Keys, decompress
 from backup.format.layout import Fingerprint, Segment, moment
-from backup.restore.plan import Download, Login, RestorePlan, VerifyResult
+from backup.restore.login import Login
+from backup.restore.plan import Download, RestorePlan, VerifyResult
 from common.gate import DataDirMarker, GateStatus, epoch_number
 from tests.support.etcd import etcd_cluster
 

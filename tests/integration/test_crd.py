@@ -38,6 +38,10 @@ def tls(**secrets):
     return {"security": {"tls": secrets}}
 
 
+def auth(**secrets):
+    return {"security": {"enableAuth": True, "tls": secrets}}
+
+
 def users(*listed):
     return {"security": {"enableAuth": True, "rootPasswordSecret": "root", "users": listed}}
 
@@ -77,7 +81,13 @@ NEW = [
     ({"backup": {}}, "spec.backup.s3: Required"),
     ({"backup": {"s3": {"bucket": ""}}}, "spec.backup.s3.bucket"),
     ({"backup": {"s3": {"bucket": "b"}, "retention": {"keepLast": -1}}}, "keepLast"),
-    ({"security": {"enableAuth": True}}, "enableAuth needs rootPasswordSecret or tls.clientSecret"),
+    (auth(enabled=False), "enableAuth needs rootPasswordSecret or tls.clientSecret"),
+    (auth(serverSecret="a"), "enableAuth needs rootPasswordSecret or tls.clientSecret"),
+    (EXTERNAL | auth(), "with external, enableAuth needs rootPasswordSecret or tls.clientSecret"),
+    (tls(caSecret="a", issuerRef={"name": "a"}), "tls.caSecret excludes tls.issuerRef"),
+    (tls(issuerRef={"name": ""}), "spec.security.tls.issuerRef.name"),
+    (tls(extraNames=["a"] * 65), "spec.security.tls.extraNames"),
+    (tls(enabled=False, clientTrustedCASecret="a"), "tls.clientTrustedCASecret needs tls.clientSecret"),
     ({"security": {"users": [{"name": "a"}]}}, "users needs enableAuth"),
     (users({"name": "a"}, {"name": "a"}), "Duplicate value"),
     *(
@@ -87,7 +97,7 @@ NEW = [
         )
         for keys in ({}, {"prefix": ""}, {"prefix": "a", "key": "b"})
     ),
-    (tls(peerTrustedCASecret="a"), "tls.peerTrustedCASecret needs tls.peerSecret"),
+    (tls(enabled=False, peerTrustedCASecret="a"), "tls.peerTrustedCASecret needs tls.peerSecret"),
     (tls(serverSecret="a", clientTrustedCASecret="a"), "tls.clientTrustedCASecret needs tls.clientSecret"),
     (tls(clientSecret="a"), "tls.clientSecret needs tls.serverSecret"),
     ({"bootstrap": {"restore": {}, "join": PODS}}, "give either restore or join"),
@@ -106,11 +116,7 @@ CHANGES = [
     ({}, headless("a"), "headlessServiceTemplate.metadata.name is immutable"),
     (headless("a"), headless("b"), "is immutable"),
     (headless("a"), {"headlessServiceTemplate": None}, "is immutable"),
-    (
-        {"security": {"enableAuth": True, "tls": {"serverSecret": "a", "clientSecret": "a"}}},
-        {"security": {"rootPasswordSecret": "a", "tls": {"clientSecret": None}}},
-        "root logs in by tls.clientSecret alone; before you remove that, add rootPasswordSecret or turn enableAuth off",
-    ),
+    (auth(), tls(enabled=False), "enableAuth needs rootPasswordSecret or tls.clientSecret"),
     ({}, EXTERNAL, "external cannot be added or removed; use another EtcdCluster"),
     (EXTERNAL, {"external": None}, "external cannot be added or removed"),
 ]
@@ -142,6 +148,17 @@ def test_every_rule_has_a_case_above():
         ({}, tls(peerSecret="a", serverSecret="a", clientSecret="a")),
         (tls(peerSecret="a", serverSecret="a", clientSecret="a"), {"security": None}),
         (EXTERNAL, tls(clientSecret="a")),
+        (EXTERNAL, auth(clientSecret="a")),
+        ({}, auth()),
+        ({}, auth(peerSecret="a")),
+        ({}, tls(peerTrustedCASecret="a", clientTrustedCASecret="a")),
+        ({}, tls(caSecret="a", extraNames=["etcd.example.com", "10.0.0.1"])),
+        (tls(caSecret="a"), tls(caSecret=None, issuerRef={"name": "a"})),
+        (tls(enabled=False), tls(enabled=True, allowPlaintext=True)),
+        (
+            auth(serverSecret="a", clientSecret="a"),
+            {"security": {"rootPasswordSecret": "a", "tls": {"clientSecret": None}}},
+        ),
         ({"bootstrap": {"join": PODS}} | EMPTY_DIR, {"replicas": 0}),
         ({"persistent": False}, {"persistent": None, "storage": {"persistence": False}}),
         ({"storage": {"class": "a"}}, {"storage": {"storageClass": "a", "size": 2**30}}),

@@ -16,7 +16,7 @@ from common.etcd.endpoint import Access, Endpoint
 from common.etcd.errors import LoginRefused
 from common.etcd.target import Probe
 from common.system import RANDOMNESS
-from controllers.cluster.security.login.act import set_auth
+from controllers.cluster.security.login.calls import set_auth
 from controllers.cluster.security.users.reconcile import reconcile
 from controllers.runtime.context import Context
 from tests.integration.test_login import Killed, auth, killed_after

@@ -75,3 +75,10 @@ def api_server(directory, etcd_url=None, more_flags=""):
         server.kubectl("wait", "--for=jsonpath={.status.acceptedNames.kind}=EtcdCluster", "crd", "--all")
         server.kubectl("wait", "--for=condition=Established", "crd", "--all")
         yield server
+
+
+def api_server_on(cluster, directory):
+    """It keeps its objects in an EtcdCluster of the sandbox, and gets in by the binding."""
+    cluster.write_access(directory)
+    flags = f"--etcd-cafile={directory}/ca.crt --etcd-certfile={directory}/tls.crt --etcd-keyfile={directory}/tls.key"
+    return api_server(directory, f"https://{cluster.endpoint().name}:2379", flags)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from aetcd import rpc
 
-from backup.restore.planning import login_for
+from backup.restore.login import login_for
 from common.etcd.endpoint import Access
 from common.system import CLOCK
 from tests.support.backups import plan, restored, sandbox_location

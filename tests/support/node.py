@@ -31,6 +31,8 @@ from tests.support import pki
 from tests.support.waiting import eventually
 
 OPERATOR = "etcd-operator-system"
+WITHOUT_TLS = {"tls": {"enabled": False}}
+"""spec.security of a plain cluster."""
 _namespaces = set()
 
 
@@ -183,6 +185,12 @@ class EtcdCluster:
         name = (self.get() or {}).get("status", {}).get("binding", {}).get("name")
         data = data_of(self.get("Secret", name) or {}) if name else {}
         return Access(data.get("ca.crt"), data.get("tls.crt"), data.get("tls.key"))
+
+    def write_access(self, directory):
+        """For a client that is another program."""
+        access = self.access
+        for name, content in {"ca.crt": access.ca, "tls.crt": access.certificate, "tls.key": access.key}.items():
+            (directory / name).write_bytes(content)
 
     def kubectl(self, *arguments, **options):
         return kubectl("-n", self.namespace, *arguments, **options)

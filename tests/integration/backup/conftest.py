@@ -3,7 +3,8 @@ from aetcd import rpc
 
 from backup.catalog.location import Location
 from backup.format.bolt import Database
-from backup.restore.seed import build, has_auth
+from backup.restore.login import auth_buckets, has_auth
+from backup.restore.seed import build
 from backup.store.s3.bucket import S3Store
 from backup.store.s3.downloads import DOWNLOADS
 from sandbox import tools
@@ -63,7 +64,7 @@ def built(tmp_path):
         build(plan, tmp_path / "seed", DOWNLOADS)
         with (tmp_path / "seed").open("rb") as file:
             if bucket == b"auth":
-                return has_auth(Database(file))
+                return has_auth(auth_buckets(Database(file)))
             records = Database(file).records(bucket)
             return {rpc.KeyValue.FromString(value).key if bucket == b"key" else key for key, value in records}
 

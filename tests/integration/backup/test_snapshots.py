@@ -23,7 +23,7 @@ from common.etcd.channels import GRPC
 from common.etcd.client import Client
 from common.etcd.endpoint import Access, Endpoint
 from common.system import CLOCK, RANDOMNESS
-from controllers.cluster.security.login.act import set_auth
+from controllers.cluster.security.login.calls import set_auth
 from sandbox import tools
 from sandbox.cache import CHECKOUT
 from tests.support.backups import EPOCH, LINEAGE, TIMELINE, WRITER, back_up, plan, restored

@@ -5,7 +5,8 @@ import logging
 import pytest
 
 from backup.catalog.location import Location
-from backup.restore.planning import login_for, plan_for
+from backup.restore.login import login_for
+from backup.restore.planning import plan_for
 from backup.restore.verify import verify
 from backup.store.s3.downloads import DOWNLOADS
 from common.api.record import Record

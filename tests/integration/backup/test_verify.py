@@ -15,8 +15,9 @@ from aetcd import rpc
 from backup.catalog.location import Location
 from backup.errors import BackupRefused
 from backup.format.envelope import Keys
-from backup.restore.plan import FILE, Login, VerifyResult
-from backup.restore.planning import login_for, plan_for
+from backup.restore.login import Login, login_for
+from backup.restore.plan import FILE, VerifyResult
+from backup.restore.planning import plan_for
 from backup.restore.seed import build, fetch_seed
 from backup.restore.verify import verify
 from backup.store.s3.bucket import S3Store
