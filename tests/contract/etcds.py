@@ -143,6 +143,9 @@ class _Member:
 
         return self.run(watch)
 
+    def served_certificate(self):
+        return self._etcds.loop.run_until_complete(self._etcds.dialer.served_certificate(self.address))
+
     def snapshot(self, login=()):
         with closing(self._etcds.dialer.dial_blocking(Endpoint(self.address))) as channel:
             return b"".join(channel.snapshot(TIMEOUT, login))
@@ -176,6 +179,12 @@ class _RealMember(_Member):
         self._real.binaries = tools.etcd(tools.ETCD_VERSIONS[self.series])
         self._real.flags = [f"--{name}={value}" for name, value in self.flags.items()]
         self._real.start()
+
+    def write(self, name, text):
+        """Returns the file's path, for a flag."""
+        path = self._real.log.with_name(name)
+        path.write_text(text)
+        return path
 
     def stop(self):
         self._hang_up()
@@ -216,6 +225,9 @@ class SimulatedEtcds(_Etcds):
 
     def _member(self, name):
         pod = SimpleNamespace(body={"spec": {}}, server=None, on_health_change=lambda: None)
+        pod.world = self.world
+        pod.files = {}
+        pod.linked_certificate = None
         pod.node = self.world.nodes["node-0"]
         pod.disk = Disk(self.world, name, name, 100 * 2**30)
         return _SimulatedMember(self, name, pod, self.world.network.attach(pod))
@@ -234,15 +246,19 @@ class _SimulatedMember(_Member):
         self._fatal = None
 
     def start(self):
-        flags = {"name": self.name} | self.flags
+        flags = {"name": self.name}
         flags |= dict.fromkeys(("listen-client-urls", "advertise-client-urls"), f"http://{self.address}")
         flags |= dict.fromkeys(("listen-peer-urls", "initial-advertise-peer-urls"), self.peer_url)
         self._fatal = None
         try:
-            self._pod.server = Server(self._world, self._pod, flags, NEWEST[self.series])
+            self._pod.server = Server(self._world, self._pod, flags | self.flags, NEWEST[self.series])
         except Fatal as fatal:
             self._fatal = (1, str(fatal))
         self._world.raft.update()
+
+    def write(self, name, text):
+        self._pod.files[name] = text.encode()
+        return name
 
     def stop(self):
         self._pod.server.stop()

@@ -7,6 +7,7 @@ import pytest
 from aetcd import rpc
 from aetcd.rpc import auth_pb2
 from aetcd.rpc import rpc_pb2 as pb
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from backup.format.bolt import Database
 from backup.restore import seed
@@ -24,6 +25,7 @@ from common.system import CLOCK
 from defrag import calls
 from tests.contract.etcds import RealEtcds, SimulatedEtcds
 from tests.sim.world.store import Bucket
+from tests.support import pki
 
 KINDS = {"real": RealEtcds, "simulated": SimulatedEtcds}
 MIB = 2**20
@@ -611,3 +613,26 @@ def test_a_snapshot_is_read_and_built_into_a_seed(etcds, tmp_path):
         assert [int.from_bytes(id) for id, _ in database.records(b"lease")] == [lease]
         root = auth_pb2.User.FromString(dict(database.records(b"authUsers"))[b"root"])
         assert bcrypt.checkpw(b"today", root.password)
+
+
+@both_series
+def test_a_member_shows_its_newest_certificate_to_a_caller_that_has_none(etcds):
+    ca = pki.authority("ca")
+    first, renewed = ca.issue("first", ["etcd"]), ca.issue("renewed", ["etcd"])
+    member = etcds.new_member()
+    assert member.served_certificate() is None
+
+    def install(pair):
+        return {"cert-file": member.write("tls.crt", pair.crt), "key-file": member.write("tls.key", pair.key)}
+
+    member.flags = install(first) | {"initial-cluster": f"{member.name}={member.peer_url}"}
+    member.flags |= {"trusted-ca-file": member.write("ca.crt", ca.crt), "client-cert-auth": "true"}
+    member.flags |= dict.fromkeys(("listen-client-urls", "advertise-client-urls"), f"https://{member.address}")
+    member.start()
+    assert etcds.until(member.served_certificate) == first.certificate.public_bytes(Encoding.DER)
+    install(renewed)
+    assert member.served_certificate() == renewed.certificate.public_bytes(Encoding.DER)
+
+
+def test_a_plain_member_shows_no_certificate(member):
+    assert member.served_certificate() is None

@@ -1,5 +1,8 @@
 """A certificate has a fault exactly if a real etcd and the operator's client cannot shake hands with it."""
 
+import ssl
+from contextlib import closing
+from http.client import HTTPSConnection
 from ipaddress import ip_address, ip_network
 from itertools import count
 
@@ -10,15 +13,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, padding, rsa
 
-from backup.restore.scratch import free_ports
 from common.api.cluster import Cluster
 from common.etcd.channels import sync_channel
 from common.etcd.endpoint import Access, Endpoint
 from common.kube.credentials import CABundle, Credentials, KeyPair
 from common.system import CLOCK
-from controllers.cluster.security.certificates.faults import certificate_faults
+from controllers.cluster.security.certificates.faults import certificate_faults, gateway_fault
 from tests.support import pki
-from tests.support.etcd import Member
+from tests.support.etcd import closed_member
 from tests.support.waiting import eventually
 
 HOST = "main-0.main-headless.default.svc"
@@ -205,19 +207,11 @@ def shakes_hands(member, server, client):
 
 @pytest.fixture(scope="module")
 def etcd(tmp_path_factory):
-    directory, good = tmp_path_factory.mktemp("tls"), GOOD.secret(ROOT)
-    for name, text in (good | {"ca.crt": "".join(secret["ca.crt"] for secret, _, _ in CASES.values())}).items():
-        (directory / name).write_text(text)
-    member = Member(directory, "m", "3.6", free_ports(2))
-    member.flags = [f"--{kind}-client-urls=https://{member.address}" for kind in ("listen", "advertise")]
-    member.flags += [f"--cert-file={directory}/tls.crt", f"--key-file={directory}/tls.key"]
-    member.flags += [f"--trusted-ca-file={directory}/ca.crt", "--client-cert-auth"]
-    member.start()
-    try:
+    good = GOOD.secret(ROOT)
+    trusted = {"ca.crt": "".join(secret["ca.crt"] for secret, _, _ in CASES.values())}
+    with closed_member(tmp_path_factory.mktemp("tls"), "3.6", good | trusted) as member:
         eventually(lambda: shakes_hands(member, good, good))
         yield member
-    finally:
-        member.kill()
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -236,3 +230,23 @@ def test_a_client_certificate_needs_no_extension(etcd, version):
         pair = pki.as_version_1(pair, ROOT)
     assert shakes_hands(etcd, GOOD.secret(ROOT), pair.secret(ROOT))
     assert not fault("client", pair.secret(ROOT))
+
+
+@pytest.mark.parametrize("version", ["3.5", "3.6", "3.7"])
+@pytest.mark.parametrize(("allowed", "code"), [([pki.SERVER, pki.CLIENT], 200), ([pki.SERVER], 503)])
+def test_the_http_api_works_or_its_fault_is_named(tmp_path, version, allowed, code):
+    server, client = ROOT.issue("member", NAMES, usages=allowed), GOOD.secret(ROOT)
+    (tmp_path / "client.pem").write_text(GOOD.crt + GOOD.key)
+    context = ssl.create_default_context(cadata=ROOT.crt)
+    context.check_hostname = False
+    context.load_cert_chain(tmp_path / "client.pem")
+    with closed_member(tmp_path, version, server.secret(ROOT)) as member:
+        eventually(lambda: shakes_hands(member, server.secret(ROOT), client))
+        with closing(HTTPSConnection(member.address, context=context, timeout=30)) as connection:
+            connection.request("POST", "/v3/maintenance/status", "{}")
+            assert connection.getresponse().status == code
+
+    identity = KeyPair("server", server.crt.encode(), server.key.encode())
+    credentials = Credentials(server=identity, client_trust=CABundle("client", "", "", ROOT.crt.encode()))
+    found = gateway_fault(Cluster({"metadata": {"name": "main", "namespace": "default"}}), credentials)
+    assert "'client auth'" in found if code == 503 else not found

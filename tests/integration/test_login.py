@@ -1,33 +1,47 @@
-"""Root gets the password from its Secret, also if it was made without one, wherever the controller dies."""
+"""Root's login on a real etcd: what the operator sees of it, how it changes it, and the login of new data."""
 
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from itertools import count
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import Mock
 
+import grpc
 import pytest
 from aetcd import rpc
 from aetcd.rpc import auth_pb2, rpc_pb2
 
-from backup.restore.scratch import free_ports
+from backup.restore.login import add_login, login_for
 from common.api.cluster import Cluster
-from common.etcd.channels import GRPC, GrpcChannel
-from common.etcd.client import Client, Clients
+from common.etcd.channels import GRPC, GrpcChannel, sync_channel
+from common.etcd.client import Client
 from common.etcd.endpoint import Endpoint
-from common.etcd.errors import EtcdError
+from common.etcd.errors import EtcdError, LoginRefused
 from common.etcd.target import Probe
-from common.kube.credentials import CABundle, Credentials, KeyPair
-from common.system import CLOCK, RANDOMNESS
-from controllers.cluster.security.login.act import set_auth
-from controllers.cluster.security.login.reconcile import reconcile
+from common.etcd.users import WantedUser
+from common.system import RANDOMNESS
+from controllers.cluster.observe.login import ask_login
+from controllers.cluster.plan.state import Login
+from controllers.cluster.security.login.calls import set_auth, set_root_password
+from controllers.cluster.security.users.observe import observed_users
+from controllers.cluster.security.users.plan import changes
 from controllers.runtime.context import Context
 from tests.support import pki
-from tests.support.etcd import Member
+from tests.support.etcd import closed_member, etcd_cluster
 from tests.support.ports import ports
 from tests.support.waiting import until
 
 CA = pki.authority("ca")
 ROOT, SERVER = CA.issue("root"), CA.issue("etcd", ["etcd"])
+NOBODY = CA.issue("nobody")
+"""No user has this name, so its holder has no more rights than a password gives it."""
+USERS = {
+    "app": WantedUser(
+        {(b"/c/", b"/c0"): "WRITE", (b"/a/", b"/a0"): "READWRITE", (b"/b/key", b""): "READ", (b"/d", b"\0"): "READ"},
+        "pässword",
+    ),
+    "by-certificate": WantedUser({(b"/b/", b"/b0"): "READWRITE"}, ""),
+    "unreadable": WantedUser({(b"/a/", b"/a0"): "READ"}, None),
+}
 
 
 class Killed(BaseException):
@@ -40,25 +54,37 @@ async def auth(client, method, **fields):
 
 
 @pytest.fixture(params=["3.5", "3.6", "3.7"])
-async def by_certificate(request, tmp_path):
-    for name, text in SERVER.secret(CA).items():
-        (tmp_path / name).write_text(text)
-    member = Member(tmp_path, "m", request.param, free_ports(2))
-    member.flags = [f"--{kind}-client-urls=https://{member.address}" for kind in ("listen", "advertise")]
-    member.flags += [f"--cert-file={tmp_path}/tls.crt", f"--key-file={tmp_path}/tls.key", "--client-cert-auth"]
-    member.flags += [f"--trusted-ca-file={tmp_path}/ca.crt", "--heartbeat-interval=10", "--election-timeout=100"]
-    member.start()
-    client = Client(Endpoint(member.address, "etcd", ROOT.access(CA)), GRPC)
+def version(request):
+    return request.param
+
+
+@asynccontextmanager
+async def root_at(directory, version, snapshot=None):
+    """A client with root's certificate."""
 
     async def serves():
         with suppress(EtcdError):
             return await client.peers()
 
-    try:
+    with closed_member(directory, version, SERVER.secret(CA), snapshot) as member:
+        client = Client(Endpoint(member.address, "etcd", ROOT.access(CA)), GRPC)
         await until(serves)
         yield client
-    finally:
-        member.kill()
+
+
+@pytest.fixture
+async def by_certificate(version, tmp_path):
+    async with root_at(tmp_path, version) as client:
+        yield client
+
+
+@pytest.fixture
+def empty(version, tmp_path):
+    """The database of an etcd that has never been written to."""
+    with etcd_cluster(tmp_path / "empty", version) as (member,):
+        member.process.terminate()
+        member.process.wait()
+    return member.data_dir / "member/snap/db"
 
 
 async def make_root_without_password(client, enable=True):
@@ -71,22 +97,32 @@ async def make_root_without_password(client, enable=True):
         await auth(client, "AuthEnable")
 
 
-def with_password(client, password):
-    return Client(replace(client.endpoint, access=replace(client.endpoint.access, password=password)), GRPC)
+def like(client, pair=ROOT, password="", former=()):
+    access = replace(pair.access(CA), password=password, former_passwords=former)
+    return Client(replace(client.endpoint, access=access), GRPC)
 
 
-def controller(client, password, enabled=True, pair=ROOT):
-    """A new process."""
-    spec = {"security": {"enableAuth": enabled, "rootPasswordSecret": "root" if password else ""}}
-    cluster = Cluster(
-        {"metadata": {"name": "main", "namespace": "a"}, "spec": spec, "status": {"record": {"auth": True}}}
-    )
-    context = Context(cluster, None, None, ports(Mock()), Clients(GRPC, CLOCK), None, {})
-    trust, identity = CABundle("ca", "", "", CA.crt.encode()), KeyPair("client", pair.crt.encode(), pair.key.encode())
-    context.credentials = AsyncMock(return_value=Credentials(None, None, identity, None, trust, trust, password))
-    context.probe = AsyncMock(return_value=[Probe("main-0", with_password(client, password))])
-    context.event, context.refresh, context.maintenance = AsyncMock(), AsyncMock(), lambda *_: nullcontext()
-    return context
+async def seen(client):
+    """By a new process."""
+    body = {"metadata": {"name": "main", "namespace": "a"}, "status": {"record": {"auth": True}}}
+    cluster = Cluster(body | {"spec": {"security": {"enableAuth": True}}})
+    context = Context(cluster, None, None, ports(Mock()), None, None, {})
+    return await ask_login(context, cluster.status.record, [Probe("main-0", client, peers=())])
+
+
+async def rights(client, name="", password=""):
+    """What a login can really do. Without a name, the certificate is the login."""
+    found = set()
+    with suppress(LoginRefused):
+        login = (("token", await client.log_in(name, password)),) if name else ()
+        for prefix in "abcd":
+            key = f"/{prefix}/key".encode()
+            for verb, request in (("read", rpc.RangeRequest(key=key)), ("write", rpc.PutRequest(key=key))):
+                with suppress(LoginRefused):
+                    reply = rpc.RangeResponse if verb == "read" else rpc.PutResponse
+                    await client.channel.call(request, reply, 5, login)
+                    found.add(f"{verb} {prefix}")
+    return found
 
 
 @contextmanager
@@ -103,49 +139,94 @@ def killed_after(calls):
         yield
 
 
-async def test_the_password_works_and_is_announced_once(by_certificate):
+async def test_the_operator_sees_which_password_root_has_and_gives_it_the_newest(by_certificate):
+    assert await seen(by_certificate) == Login(False)
+    await set_auth(like(by_certificate, password="old"), True, RANDOMNESS)
+    assert await seen(by_certificate) == Login(True, "")
+    assert await seen(like(by_certificate, password="new")) == Login(True, "unknown")
+
+    client = like(by_certificate, NOBODY, "new", ("never set", "old"))
+    assert await seen(client) == Login(True, "former")
+    await set_root_password(client)
+    assert await seen(client) == Login(True, "newest")
+    assert not await rights(client, "root", "old")
+
+
+async def test_a_root_that_was_made_without_a_password_gets_one_only_while_authentication_is_off(by_certificate):
     await make_root_without_password(by_certificate)
     await auth(by_certificate, "UserAdd", name="app", password="kept")
-    context = controller(by_certificate, "new")
-    for _ in range(2):
-        await reconcile(context)
-    assert await with_password(by_certificate, "new").root_metadata()
-    assert await by_certificate.call(rpc.AuthenticateRequest(name="app", password="kept"), rpc.AuthenticateResponse)
-    assert [call.args[0] for call in context.event.mock_calls] == ["PasswordChanged"]
+    client = like(by_certificate, password="new")
+    assert await seen(client) == Login(True, "impossible")
+    await set_auth(client, False, RANDOMNESS)
+    await set_auth(client, True, RANDOMNESS)
+    assert await seen(client) == Login(True, "newest")
+    assert await client.log_in("app", "kept")
+
+
+async def test_a_root_that_the_operator_made_for_a_certificate_can_be_given_a_password(by_certificate):
+    await set_auth(by_certificate, True, RANDOMNESS)
+    client = like(by_certificate, password="new")
+    assert await seen(client) == Login(True, "unknown")
+    await set_root_password(client)
+    assert await seen(client) == Login(True, "newest")
 
 
 @pytest.mark.parametrize("password", ["new", ""], ids=["the Secret stays", "the Secret is taken back"])
-async def test_a_successor_finishes_from_any_point(by_certificate, password):
+async def test_a_successor_turns_authentication_on_from_any_point(by_certificate, password):
     for calls in count():
-        await make_root_without_password(by_certificate)
+        await make_root_without_password(by_certificate, enable=False)
         with suppress(Killed), killed_after(calls):
-            await reconcile(controller(by_certificate, "new"))
+            await set_auth(like(by_certificate, password="new"), True, RANDOMNESS)
             break
-        await auth(by_certificate, "UserList")  # root's certificate is never locked out
-        await reconcile(controller(by_certificate, password))
-        assert (await auth(by_certificate, "AuthStatus")).enabled
-        assert not password or await with_password(by_certificate, password).root_metadata()
+        successor = like(by_certificate, password=password)
+        await set_auth(successor, True, RANDOMNESS)
+        assert await seen(successor) == Login(True, password and "newest")
+        assert len(await rights(by_certificate)) == 8
     assert calls > 5
 
 
-async def test_turning_authentication_on_gives_the_password_to_a_root_that_has_none(by_certificate):
-    await make_root_without_password(by_certificate, enable=False)
-    await set_auth(client := with_password(by_certificate, "new"), True, RANDOMNESS)
-    assert await client.root_metadata()
+def test_new_data_refuses_its_very_first_request_without_a_login(version, empty, tmp_path):
+    locked = add_login(empty, login_for(ROOT.access(CA), "id", True), tmp_path / "locked")
+    with (
+        closed_member(tmp_path / "new", version, SERVER.secret(CA), locked) as member,
+        sync_channel(Endpoint(member.address, "etcd", NOBODY.access(CA))) as channel,
+        pytest.raises(grpc.RpcError, match="permission denied"),
+    ):
+        rpc.KVStub(channel).Range(rpc.RangeRequest(key=b"key"), timeout=30, wait_for_ready=True)
 
 
-@pytest.mark.parametrize("by_certificate", ["3.6"], indirect=True)
-@pytest.mark.parametrize("change", [{"enabled": False}, {"pair": CA.issue("stranger")}], ids=["unwanted", "no login"])
-async def test_authentication_is_not_turned_back_on_if_that_would_be_wrong(by_certificate, change):
-    await reconcile(controller(by_certificate, "", **change))
-    assert not (await auth(by_certificate, "AuthStatus")).enabled
+async def test_new_data_has_todays_users_with_exactly_their_rights(version, empty, tmp_path):
+    login = login_for(replace(ROOT.access(CA), password="secret"), "id", True, USERS)
+    async with root_at(tmp_path / "new", version, add_login(empty, login, tmp_path / "locked")) as root:
+        nobody = like(root, NOBODY)
+        assert not await rights(nobody)
+        assert len(await rights(root)) == len(await rights(nobody, "root", "secret")) == 8
+        assert await rights(nobody, "app", "pässword") == {"read a", "write a", "read b", "write c", "read d"}
+        assert await rights(like(root, CA.issue("by-certificate"))) == {"read b", "write b"}
+        assert not await rights(like(root, CA.issue("unreadable")))
+        for name in ("root", *USERS):
+            assert not await rights(nobody, name, "wrong") and not await rights(nobody, name, "")
+
+        # The users' loop finds nothing to do, and etcd can change what was written for it.
+        for name, user in (await observed_users(root, USERS, {"root"})).items():
+            assert not list(changes(name, USERS[name], user))
+        await auth(root, "RoleRevokePermission", role="etcd-operator:app", key=b"/b/key")
+        wider = auth_pb2.Permission(permType="READWRITE", key=b"/c/", range_end=b"/c0")
+        await auth(root, "RoleGrantPermission", name="etcd-operator:app", perm=wider)
+        assert len((await auth(root, "RoleGet", role="etcd-operator:app")).perm) == 3
+        assert await rights(nobody, "app", "pässword") == {"read a", "write a", "read c", "write c", "read d"}
 
 
-@pytest.mark.parametrize("by_certificate", ["3.6"], indirect=True)
-async def test_authentication_ends_up_off_if_the_spec_drops_it_while_root_is_made_again(by_certificate):
-    await make_root_without_password(by_certificate)
-    context = controller(by_certificate, "new")
-    changed = controller(by_certificate, "new", enabled=False).cluster
-    context.refresh.side_effect = lambda: setattr(context, "cluster", changed)
-    await reconcile(context)
-    assert not (await auth(by_certificate, "AuthStatus")).enabled
+async def test_the_root_of_new_data_has_no_password_until_it_is_given_one(version, empty, tmp_path):
+    locked = add_login(empty, login_for(ROOT.access(CA), "id", True), tmp_path / "locked")
+    async with root_at(tmp_path / "new", version, locked) as root:
+        for guess in ("", "!"):
+            assert not await rights(like(root, NOBODY), "root", guess)
+        client = like(root, password="later")
+        assert await seen(client) == Login(True, "unknown")
+        await set_root_password(client)
+        assert len(await rights(like(root, NOBODY), "root", "later")) == 8
+
+        await set_auth(root, False, RANDOMNESS)
+        await set_auth(root, True, RANDOMNESS)
+        assert await seen(client) == Login(True, "newest")

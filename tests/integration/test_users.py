@@ -1,11 +1,11 @@
 """spec.security.users against a real etcd, wherever the controller dies."""
 
+import asyncio
 from contextlib import suppress
 from itertools import count
 from unittest.mock import AsyncMock, Mock
 
 import pytest
-from aetcd import rpc
 from aetcd.rpc import auth_pb2
 
 from common.api.cluster import Cluster
@@ -13,13 +13,12 @@ from common.errors import SpecError
 from common.etcd.channels import GRPC
 from common.etcd.client import Client
 from common.etcd.endpoint import Access, Endpoint
-from common.etcd.errors import LoginRefused
 from common.etcd.target import Probe
 from common.system import RANDOMNESS
 from controllers.cluster.security.login.calls import set_auth
 from controllers.cluster.security.users.reconcile import reconcile
 from controllers.runtime.context import Context
-from tests.integration.test_login import Killed, auth, killed_after
+from tests.integration.test_login import Killed, auth, killed_after, rights
 from tests.support.etcd import etcd_cluster
 from tests.support.ports import ports
 
@@ -35,8 +34,8 @@ async def root(request, tmp_path):
         yield client
 
 
-def user(name, secret="", **rights):
-    permissions = [{"prefix": f"/{prefix}/", "access": access} for prefix, access in rights.items()]
+def user(name, secret="", **accesses):
+    permissions = [{"prefix": f"/{prefix}/", "access": access} for prefix, access in accesses.items()]
     return {"name": name, "passwordSecret": secret, "permissions": permissions}
 
 
@@ -52,20 +51,6 @@ def controller(root, *users):
     context.probe = AsyncMock(return_value=[Probe("main-0", root, peers=())])
     context.event, context.report = AsyncMock(), AsyncMock()
     return context
-
-
-async def rights(root, name, password):
-    """What a login can really do."""
-    found = set()
-    with suppress(LoginRefused):
-        login = (("token", await root.log_in(name, password)),)
-        for prefix in "abc":
-            key = f"/{prefix}/key".encode()
-            for verb, request in (("read", rpc.RangeRequest(key=key)), ("write", rpc.PutRequest(key=key))):
-                with suppress(LoginRefused):
-                    await root.channel.call(request, rpc.RangeResponse if verb == "read" else rpc.PutResponse, 5, login)
-                    found.add(f"{verb} {prefix}")
-    return found
 
 
 async def test_listed_users_get_exactly_their_rights_and_others_are_left_alone(root):
@@ -96,7 +81,7 @@ async def test_listed_users_get_exactly_their_rights_and_others_are_left_alone(r
     assert not await rights(root, "app", "one") and (await auth(root, "UserGet", name="app")).roles
     await reconcile(controller(root))
     assert (await auth(root, "UserList")).users == ["root", "stranger"] and not (await auth(root, "RoleList")).roles
-    assert len(await rights(root, "stranger", "own")) == 6
+    assert len(await rights(root, "stranger", "own")) == 8
 
 
 async def test_wherever_a_change_stops_no_password_has_rights_that_it_was_never_given(root):
@@ -112,3 +97,24 @@ async def test_wherever_a_change_stops_no_password_has_rights_that_it_was_never_
         assert await rights(root, "app", "two") == {"read a", "write c"} and not await rights(root, "app", "one")
         assert (await auth(root, "UserList")).users == ["app", "root"]
     assert calls > 10
+
+
+@pytest.mark.long
+async def test_logins_go_on_while_many_users_are_added(tmp_path):
+    """With etcd's own cost of a hash, because a login starts again if a user changes during that time."""
+    with etcd_cluster(tmp_path, flags=["--bcrypt-cost=10"]) as (member,):
+        root = Client(Endpoint(member.address, access=Access(password="root")), GRPC)
+        await set_auth(root, True, RANDOMNESS)
+        app = user("app", "first", a="Read")
+        await reconcile(controller(root, app))
+
+        context = controller(root, app, *(user(f"user-{number}", "second", b="Read") for number in range(255)))
+        adding = asyncio.create_task(reconcile(context))
+        logins = 0
+        try:
+            while not adding.done():
+                assert await root.log_in("app", "one")
+                logins += 1
+        finally:
+            await adding
+        assert len((await auth(root, "UserList")).users) == 257 and logins > 10

@@ -52,6 +52,10 @@ class Member:
         with self.log.open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
 
+    def restore(self, snapshot, initial):
+        own = [f"--name={self.name}", f"--data-dir={self.data_dir}", f"--initial-advertise-peer-urls={self.peer_url}"]
+        subprocess.run([self.binaries / "etcdutl", "snapshot", "restore", snapshot, initial, *own], check=True)
+
     def serves(self):
         assert self.process.poll() is None, self.log.read_text()[-2000:]
         try:
@@ -104,6 +108,26 @@ class Member:
 
 
 @contextmanager
+def closed_member(directory, version, secret, snapshot=None):
+    """A lone member that asks for a certificate. It has started, and may not serve yet."""
+    directory.mkdir(parents=True, exist_ok=True)
+    for name, text in secret.items():
+        (directory / name).write_text(text)
+    member = Member(directory, "m", version, free_ports(2))
+    member.channel.close()
+    if snapshot:
+        member.restore(snapshot, f"--initial-cluster={member.name}={member.peer_url}")
+    member.flags = [f"--{kind}-client-urls=https://{member.address}" for kind in ("listen", "advertise")]
+    member.flags += [f"--cert-file={directory}/tls.crt", f"--key-file={directory}/tls.key", "--client-cert-auth"]
+    member.flags += [f"--trusted-ca-file={directory}/ca.crt", "--heartbeat-interval=10", "--election-timeout=100"]
+    member.start()
+    try:
+        yield member
+    finally:
+        member.kill()
+
+
+@contextmanager
 def etcd_cluster(directory, version="3.6", size=1, flags=(), snapshot=None):
     """A list of members that serve. `version` is a minor or a release; `snapshot` is a file to start from."""
     directory.mkdir(parents=True, exist_ok=True)
@@ -115,9 +139,7 @@ def etcd_cluster(directory, version="3.6", size=1, flags=(), snapshot=None):
     try:
         for member in members:
             if snapshot:
-                own = [f"--name={member.name}", f"--data-dir={member.data_dir}"]
-                restore = [member.binaries / "etcdutl", "snapshot", "restore", snapshot, initial, *own]
-                subprocess.run([*restore, f"--initial-advertise-peer-urls={member.peer_url}"], check=True)
+                member.restore(snapshot, initial)
             member.flags = [initial, *timing, *flags]
             member.start()
         for member in members:
