@@ -6,7 +6,8 @@ from dataclasses import replace
 from unittest.mock import AsyncMock, Mock
 from uuid import uuid4
 
-from backup.restore.planning import login_for, plan_for
+from backup.restore.login import login_for
+from backup.restore.planning import plan_for
 from common.api.cluster import Cluster
 from common.api.requests import PointOptions
 from common.api.status import BackupStatus
