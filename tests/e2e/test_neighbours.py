@@ -6,13 +6,13 @@ import os
 import shutil
 import ssl
 import subprocess
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from cryptography import x509
 
-from common.etcd.endpoint import Access
 from sandbox import layout
 from sandbox.cache import CHECKOUT
 from sandbox.shell import call
@@ -46,7 +46,9 @@ def served(cluster, member):
         return x509.load_der_x509_certificate(connection.getpeercert(binary_form=True))
 
 
-def test_cert_manager_issues_and_renews_the_certificates_and_its_authorities_are_rotated(cluster):
+def test_cert_manager_issues_and_renews_the_certificates_and_its_issuers_ca_is_rotated(cluster):
+    issued = ("main-operator-peer", "main-operator-server", "main-client")
+
     def renew(*names, **change):
         """As `cmctl renew` does."""
         issuing = {"type": "Issuing", "status": "True", "reason": "ManuallyTriggered"}
@@ -57,48 +59,53 @@ def test_cert_manager_issues_and_renews_the_certificates_and_its_authorities_are
             cluster.kubectl("patch", "certificate", name, "--subresource=status", "--type=json", "-p", trigger)
             wait(lambda name=name, before=before: secret(cluster, name)["tls.crt"] != before)
 
-    def log_in(trusted):
-        root = secret(cluster, "main-root")
-        cluster.access = Access(trusted, root["tls.crt"], root["tls.key"])
+    def wait_until_current():
+        cluster.patch(labels={"certificates": str(time.time_ns())}).wait_for("CertificatesReady")
+        expected = x509.load_pem_x509_certificate(secret(cluster, "main-operator-server")["tls.crt"])
+        assert all(served(cluster, member) == expected for member in cluster.pods())
 
-    def wait_until_served():
-        issued = x509.load_pem_x509_certificate(secret(cluster, "main-server")["tls.crt"])
-        for member in cluster.pods():  # the kubelet would otherwise take a minute or more
-            cluster.kubectl("annotate", "--overwrite", "pod", member, f"certificate={issued.serial_number}")
-        wait(lambda: all(served(cluster, member) == issued for member in cluster.pods()))
-
-    def trust(clients, peers):
+    def trust(bundle):
         before = set(cluster.pod_uids().values())
-        names = {side: cluster.secret(side, **{"ca.crt": ca.decode()}) for side, ca in (("c", clients), ("p", peers))}
-        tls = {"serverTrustedCASecret": names["c"], "clientTrustedCASecret": names["c"]}
-        cluster.patch(security={"tls": tls | {"peerTrustedCASecret": names["p"]}})
-        wait(lambda: not before & set(cluster.pod_uids().values()) and cluster.is_settled())
+        name = cluster.secret("trust", **{"ca.crt": bundle.decode()})
+        cluster.patch(security={"tls": {f"{side}TrustedCASecret": name for side in ("peer", "server", "client")}})
+        wait_until_current()
+        assert not before & set(cluster.settled().pod_uids().values())
 
     kubectl("apply", "--server-side", "-f", neighbours.cert_manager_crds())
     kubectl("wait", "--for=condition=Established", "-f", neighbours.cert_manager_crds())
     with running(neighbours.cert_manager(), cluster.namespace):
-        example = (EXAMPLES / "cert-manager.yaml").read_text().replace(".default.svc", f".{cluster.namespace}.svc")
-        cluster.kubectl("apply", "-f-", input=example)
-        tls = {"peerSecret": "main-peer", "serverSecret": "main-server", "clientSecret": "main-root"}
-        cluster.apply(security={"enableAuth": True, "tls": tls}, backup={"s3": cluster.s3()}).settled()
-        old = [secret(cluster, name)["ca.crt"] for name in ("main-root", "main-peer")]
-        log_in(old[0])
+        cluster.kubectl("apply", "-f", EXAMPLES / "cert-manager.yaml")
+        users = [{"name": "app", "passwordSecret": cluster.secret("app", password="secret")}, {"name": "tenant"}]
+        cluster.patch(security={"enableAuth": True, "users": users}, backup={"s3": cluster.s3()}).settled()
+        cluster.wait_for("Secured")
         with cluster.writing():
             uids = cluster.pod_uids()
-            renew(*tls.values())
-            wait_until_served()
+            renew(*issued)
+            wait_until_current()
             assert cluster.settled().pod_uids() == uids
+        for name, subject in {"main-client": "CN=root", "main-user-tenant": "CN=tenant", "main-user-app": ""}.items():
+            data = secret(cluster, name)
+            certificate = x509.load_pem_x509_certificate(data["tls.crt"])
+            assert (certificate.subject.rfc4514_string(), certificate.issuer.rfc4514_string()) == (
+                subject,
+                "CN=main-issuer",
+            )
+            assert data.keys() == {"endpoints", "ca.crt", "tls.crt", "tls.key"}
+        assert not cluster.get("Secret", "main-ca")
 
-        cluster.put("kept")
-        renew("main-ca", "main-peer-ca", privateKey={"rotationPolicy": "Always"})
-        new = [secret(cluster, name)["tls.crt"] for name in ("main-ca", "main-peer-ca")]
-        trust(old[0] + new[0], old[1] + new[1])
-        renew(*tls.values())
-        log_in(old[0] + new[0])
-        wait_until_served()
-        log_in(new[0])
+        cluster.patch(security={"users": users[:1], "tls": {"issuerRef": {"name": "main-self-signed"}}})
+        cluster.wait_for("CertificatesReady", "False", "InvalidSpec", "may not trust the new issuer")
+        assert not (cluster.get("Secret", "main-user-tenant") or cluster.get("Certificate", "main-user-tenant"))
+        cluster.patch(security={"tls": {"issuerRef": {"name": "main-issuer"}}}).put("kept")
+
+        old = secret(cluster, "main-issuer")["tls.crt"]
+        renew("main-issuer", privateKey={"rotationPolicy": "Always"})
+        new = secret(cluster, "main-issuer")["tls.crt"]
+        trust(old + new)
+        renew(*issued)
+        wait_until_current()
         with cluster.writing():
-            trust(*new)
+            trust(new)
         assert "kept" in cluster.keys() and cluster.finished("backup", "rotated")["lastName"]
 
 

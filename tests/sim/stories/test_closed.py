@@ -1,10 +1,12 @@
 """A cluster is closed by default, and its certificates look after themselves."""
 
+import base64
 from datetime import timedelta
 
 import pytest
 from cryptography import x509
 
+from controllers.cluster.security.certificates.leaves import user_secret
 from tests.sim import certificates
 from tests.sim.changes import AUTH, CLOSED_WINDOW, OPEN, USERS
 from tests.sim.sources import aenix, plain
@@ -24,6 +26,7 @@ from tests.sim.stories.verbs import (
     start_with_backup,
 )
 from tests.sim.world.etcd import tls
+from tests.sim.world.kubernetes.api import Refusal
 
 ISSUED = ["main-client", "main-operator-peer", "main-operator-server"]
 
@@ -318,3 +321,118 @@ def test_status_says_when_every_member_serves_a_certificate_that_the_user_has_re
     sim.until(lambda: sim.user.cluster.condition("CertificatesReady").observed_generation == 2)
     sim.reaches("CertificatesReady", "Current")
     assert {pod.server.certificate for pod in pods(sim)} == {sim.user.secret("server")["tls.crt"]}
+
+
+def test_a_ca_of_someone_else_is_used_only_if_the_spec_names_it(sim):
+    sim.user.put_secret("main-ca", certificates.authority(1))
+    sim.user.apply()
+    assert "name it in spec.security.tls.caSecret" in sim.reaches("CertificatesReady", "InvalidSpec")
+    sim.user.edit(security={"tls": {"caSecret": "main-ca"}})
+    sim.settle()
+
+
+def test_no_user_gets_a_certificate_that_a_named_peer_secret_would_let_talk_raft(sim):
+    put_certificates(sim)
+    sim.user.put_secret("own", certificates.authority(1234))
+    named = {"caSecret": "own", "peerSecret": "peer"}
+    sim.user.apply(security={"enableAuth": True, "users": [{"name": "app"}], "tls": named})
+    assert "peer-cert-allowed-cn" in sim.reaches("CertificatesReady", "InvalidSpec")
+    sim.run(20)
+    assert not sim.user.secret("main-user-app")
+    sim.user.edit(options={"peer-cert-allowed-cn": "peer"})
+    sim.settle()
+    assert not pods(sim)[0].server.admits_peer(sim.user.secret("main-user-app")["tls.crt"])
+
+
+def test_no_user_has_the_name_of_any_peer_or_the_secret_of_another(sim):
+    names = ["etcd-peer-0123456789ab", "A", user_secret("main", "A").removeprefix("main-user-")]
+    sim.user.apply(replicas=1, security={"enableAuth": True, "users": [{"name": name} for name in names]})
+    assert "users[2].name" in sim.reaches("CertificatesReady", "InvalidSpec")
+    assert "users[0].name" in sim.reaches("UsersReady", "InvalidSpec")
+    assert sim.user.status.certificates.secrets == [*ISSUED, user_secret("main", "A")]
+
+
+def test_a_user_gets_its_secret_only_once_authentication_is_on(sim):
+    start(sim, replicas=1)
+    sim.user.edit(paused=True, security=AUTH | {"users": USERS})
+    sim.run(70)
+    assert not sim.user.secret("main-user-app")
+    sim.user.edit(paused=None)
+    sim.until(lambda: sim.user.secret("main-user-app"))
+
+
+def test_an_oversized_bundle_is_neither_parsed_nor_copied(sim):
+    start(sim, replicas=1, security=AUTH | {"users": USERS})
+    found = sim.world.api.get("Secret", "team", "main-client")
+    bundle = base64.b64encode(certificates.authority(1)["tls.crt"].encode() * 100).decode()
+    sim.world.api.patch(found, {"data": {"ca.crt": bundle}})
+    sim.run(70)
+    assert trusted(sim, "main-client") == trusted(sim, "main-user-app") == [certificate(sim, "main-ca")]
+
+
+def test_the_clients_of_a_single_member_get_their_time_in_a_rotation(sim):
+    start(sim, replicas=1)
+    rotate(sim)
+    sim.run(100)
+    assert not sim.client.refusals
+
+
+def test_a_secret_that_cannot_be_written_holds_up_no_other_renewal(sim):
+    def webhook(_, body):
+        if body["metadata"]["name"] == "main-user-app":
+            raise Refusal(422, "field is immutable")
+        return body
+
+    start(sim, replicas=1, security=AUTH | {"users": USERS})
+    before = certificate(sim, "main-operator-server")
+    sim.world.api.webhooks.append(webhook)
+    sim.world.skip(timedelta(days=200))
+    sim.reaches("CertificatesReady", "ObjectRefused")
+    assert certificate(sim, "main-operator-server") != before
+
+
+def test_the_ca_is_not_replaced_while_the_spec_says_whom_to_trust(sim):
+    start(sim, replicas=1, security={"tls": {"peerTrustedCASecret": "main-ca"}})
+    before = certificate(sim, "main-ca")
+    rotate(sim)
+    assert events(sim, "RequestRefused") and certificate(sim, "main-ca") == before
+
+
+def test_a_closed_cluster_can_be_applied_again_without_tls(sim):
+    start(sim)
+    sim.user.delete()
+    sim.run(10)
+    sim.user.apply(security=OPEN)
+    sim.settle()
+    assert sim.user.condition("Secured").reason == "Disabled" and has_every_write(sim)
+
+
+def test_data_with_peer_tls_and_no_record_waits_for_a_spec_with_tls(sim):
+    start(sim)
+    sim.user.delete()
+    sim.run(10)
+    replace_record(sim, None)
+    sim.user.apply(security=OPEN)
+    says(sim, "members that use peer TLS")
+    sim.user.edit(security=None)
+    sim.settle()
+    assert has_every_write(sim)
+
+
+def test_an_adopted_cluster_that_has_lost_its_record_is_not_closed_unasked(sim):
+    aenix(sim.world, sim.user)
+    sim.user.request("adopt", "yes")
+    says(sim, "What runs equals the spec")
+    sim.user.delete()
+    sim.run(10)
+    replace_record(sim, None)
+    sim.user.apply()
+    sim.settle()
+    assert not pods(sim)[0].server.certificate and has_every_write(sim)
+
+
+def test_a_cluster_on_empty_dirs_leaves_no_secret_behind(sim):
+    start(sim, replicas=1, storage={"persistence": False}, security=AUTH)
+    sim.user.delete()
+    sim.run(10)
+    assert not (sim.user.secret("main-ca") or sim.user.secret("main-operator-login"))

@@ -23,6 +23,7 @@ from tests.sim.stories.verbs import (
     says,
     start,
     start_with_backup,
+    take_node_away,
 )
 from tests.sim.user import S3
 
@@ -227,3 +228,54 @@ def test_no_key_is_left_behind_by_a_cluster_that_is_deleted_in_a_restore(sim):
     sim.user.apply()
     assert end_of_restore(sim).phase == "Succeeded"
     assert restore(sim, sim.user.status.restore.undo).phase == "Succeeded"
+
+
+@pytest.mark.parametrize("had_auth", [False, True])
+def test_a_survivor_that_has_missed_a_change_of_the_login_gets_todays(sim, had_auth):
+    start(sim, security=OPEN | (AUTH if had_auth else {}))
+    take_node_away(sim, 2)
+    sim.until(lambda: len(processes(sim)) == 2)
+    change_password(sim, "second")
+    sim.user.edit(security=AUTH, labels={"look": "now"})
+    sim.until(lambda: logs_in(sim, "root", "second"))
+    sim.run(15)
+    for ordinal in (0, 1):
+        sim.faults.lose_disk(sim.faults.pod(ordinal))
+    sim.until(lambda: not processes(sim))
+    sim.faults.end()
+    sim.reaches("Ready", "QuorumLost")
+    sim.user.request("restore", "survivor")
+    assert first_served(sim).auth and logs_in(sim, "root", "second")
+    sim.settle()
+
+
+def test_a_password_that_the_spec_drops_logs_in_no_more(sim):
+    start(sim, replicas=1, security=AUTH)
+    sim.user.edit(security={"rootPasswordSecret": None})
+    sim.settle()
+    assert not logs_in(sim, "root", "the-root-password") and not sim.user.secret("main-operator-login")
+
+
+def test_a_new_cluster_does_not_get_the_password_of_an_earlier_one(sim):
+    start(sim, replicas=1, security=AUTH)
+    sim.user.delete_everything()
+    sim.run(10)
+    sim.user.apply(security={"rootPasswordSecret": None})
+    assert first_served(sim).auth and not logs_in(sim, "root", "the-root-password")
+
+
+def test_the_members_keep_tls_for_authentication_that_a_restore_has_brought_back(sim):
+    start_with_backup(sim, replicas=1, security={"enableAuth": True})
+    backup = sim.user.status.backup.last_name
+    sim.user.edit(security=None)
+    sim.settle()
+    assert restore(sim, backup).phase == "Succeeded"
+    sim.user.edit(security=OPEN)
+    says(sim, "root logs in by its certificate alone")
+    assert pods(sim)[0].server.certificate
+
+
+def test_users_are_not_ready_while_watches_from_before_authentication_may_be_open(sim):
+    start(sim, replicas=1, maintenance=CLOSED_WINDOW)
+    sim.user.edit(security=AUTH | {"users": USERS})
+    sim.reaches("UsersReady", "EndingWatches")

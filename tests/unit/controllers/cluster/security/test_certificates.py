@@ -9,7 +9,6 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
-import yaml
 from cryptography.hazmat.primitives.asymmetric import dsa, ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
@@ -18,7 +17,6 @@ from common.errors import SpecError
 from common.kube.credentials import Credentials
 from common.system import CLOCK
 from controllers.cluster.security.certificates.faults import certificate_faults, expiries, trust_annotation
-from sandbox.cache import CHECKOUT
 from tests.support import pki
 
 DOMAIN = "main-headless.default.svc"
@@ -209,23 +207,6 @@ async def test_a_password_is_read_as_it_was_meant(typed):
 async def test_a_password_that_etcd_would_not_take_is_refused(data, cause):
     with pytest.raises(SpecError, match=cause):
         await read({"security": {"rootPasswordSecret": "root"}}, root=data)
-
-
-@pytest.mark.parametrize("example", ["production", "tenant-apiserver"])
-async def test_the_examples_ask_cert_manager_for_certificates_that_work(example):
-    def load(name):
-        return list(yaml.safe_load_all((CHECKOUT / f"deploy/examples/{name}.yaml").read_text()))
-
-    wanted = [item["spec"] for item in load("cert-manager") if item["kind"] == "Certificate"]
-    issuers = {spec["secretName"]: pki.authority(spec["commonName"]) for spec in wanted if spec.get("isCA")}
-    secrets = {}
-    for spec in (spec for spec in wanted if not spec.get("isCA")):
-        usages = [{"server auth": pki.SERVER, "client auth": pki.CLIENT}[usage] for usage in spec["usages"]]
-        ca = issuers[spec["issuerRef"]["name"]]
-        secrets[spec["secretName"]] = ca.issue(spec["commonName"], spec.get("dnsNames"), usages).secret(ca)
-    spec = load(example)[0]["spec"]
-    assert set(spec["security"]["tls"].values()) == set(secrets)
-    assert await faults(spec, **secrets) == {}
 
 
 async def test_a_password_with_a_million_line_ends_is_refused():
