@@ -47,6 +47,9 @@ def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path | None:
         from backup.store.s3.downloads import DOWNLOADS
 
         return source if fetch_seed(seed_secret, permit.restore_id, source, DOWNLOADS) else None
+    login = mounted_login(Path(LOGIN_PATH), permit.login) if permit.login else None
+    if permit.login and not login:
+        return None
     flags = []
     if permit.source == "survivor":
         from agent.wal import commit_everything
@@ -54,9 +57,6 @@ def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path | None:
         shutil.copytree(volume.data / "member", source / "member")
         commit_everything(source)
         flags = ["--force-new-cluster"]
-    login = mounted_login(Path(LOGIN_PATH), permit.login) if permit.login else None
-    if permit.login and not login:
-        return None
     with scratch_etcd(permit.series, source, *flags):
         database = source / "member/snap/db"
     return add_login(database, login, volume.work / "locked") if login else database

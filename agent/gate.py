@@ -98,7 +98,7 @@ class Gate:
             error=route_fault or (failure.cause if failure.epoch == config.next_epoch else ""),
             copied_from=other_cluster,
             adoptable=adoptable,
-            has_plain_peers=not config.epoch and any(url.startswith("http:") for url in volume.peer_urls()),
+            peer_tls="" if config.epoch else volume.peer_tls(),
             series=volume.series() if adoptable else "",
         )
 

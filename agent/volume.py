@@ -109,6 +109,19 @@ class Volume:
         except (OSError, BackupRefused, ValueError, KeyError, TypeError):
             return []
 
+    def peer_tls(self) -> Literal["", "Plain", "SelfSigned", "Secret"]:
+        urls = self.peer_urls()
+        if not urls:
+            return ""
+        if any(url.startswith("http:") for url in urls):
+            return "Plain"
+        return "SelfSigned" if self.has_own_certificate else "Secret"
+
+    @property
+    def has_own_certificate(self) -> bool:
+        certificate = self.data / "fixtures/peer/cert.pem"
+        return certificate.is_file() and not certificate.is_symlink()
+
     def start_empty(self, marker: DataDirMarker) -> None:
         _remove(self.data)
         self.data.mkdir(mode=0o700)

@@ -90,7 +90,7 @@ class Permit(Message):
     checksum: str = ""
     """Of the verified backup. Data that was built ahead counts only if it came from the same bytes."""
     login: str = ""
-    """The ID of the login that empty data gets."""
+    """The ID of the login that the data gets, unless it comes from a backup."""
     peer_name: str = ""
     """The only common name that a peer's certificate may have."""
     client_url: str = ""
@@ -135,8 +135,8 @@ class GateStatus(Message):
     """The namespace and name of the cluster whose members the data would dial, if that is not this one."""
     adoptable: bool = False
     """The data has no marker, and names this very cluster's peers, as the aenix operator's does."""
-    has_plain_peers: bool = False
-    """The data names peers without TLS. It is looked at only while the record has no epoch."""
+    peer_tls: Literal["", "Plain", "SelfSigned", "Secret"] = ""
+    """How the data's members talked to each other. It is looked at only while the record has no epoch."""
     series: str = ""
     """The minor version that wrote adoptable data."""
 

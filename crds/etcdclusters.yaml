@@ -1437,7 +1437,8 @@ spec:
                         description: A hash of where spec.bootstrap.restore pointed when the swap began.
                         type: string
                       login:
-                        description: Names the login that empty data starts with. Without one, authentication is off.
+                        description: Names the login that data gets if it comes from no backup. Without one, the data stays
+                          as it is.
                         type: string
                       started:
                         format: date-time
@@ -1633,8 +1634,11 @@ spec:
                   auth:
                     description: The spec has asked for authentication, and the operator has not turned it off since.
                     type: boolean
+                  authIsOn:
+                    description: Authentication was on when etcd was last asked, whoever has turned it on.
+                    type: boolean
                   rootHasPassword:
-                    description: A password that the operator knows was seen to log in as root.
+                    description: The spec names a password, and one that the operator knows was seen to log in as root.
                     type: boolean
                   authWasOff:
                     description: Clients without a login may still have watches open.
@@ -1839,7 +1843,8 @@ spec:
                             description: A hash of where spec.bootstrap.restore pointed when the swap began.
                             type: string
                           login:
-                            description: Names the login that empty data starts with. Without one, authentication is off.
+                            description: Names the login that data gets if it comes from no backup. Without one, the data
+                              stays as it is.
                             type: string
                           started:
                             format: date-time

@@ -64,10 +64,14 @@ def mounted_login(directory: Path, id: str) -> Login | None:
 
 
 def add_login(source: Path, login: Login, target: Path) -> Path:
+    """Returns the file that has the login. The source is deleted, so that the disk does not hold both for long."""
     with source.open("rb") as file:
         database = Database(file)
-        buckets = {name: database.records(name) for name in database.buckets}
-        write_snapshot(target, {**buckets, **with_login(auth_buckets(database), login)})
+        changed = with_login(auth_buckets(database), login)
+        if not changed:
+            return source
+        write_snapshot(target, {**{name: database.records(name) for name in database.buckets}, **changed})
+    source.unlink()
     return target
 
 

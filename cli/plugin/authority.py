@@ -32,7 +32,7 @@ async def rotate(session: Session, dry_run: bool, yes: bool, wait: bool, timeout
     if not await request.make(session, timestamp(CLOCK.now()), _rotating):
         return
     if await _authority(session) == before:
-        raise Failure(f"the operator did not make the Secret {cluster.issued.authority}; write a new CA into it")
+        raise Failure("the operator has refused the request; the Event RequestRefused says why")
     session.print(facts, printable("The old CA is trusted no more. Replace your copy of the CA outside the cluster."))
 
 

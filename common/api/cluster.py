@@ -161,7 +161,8 @@ class Cluster:
     def lasting_metadata(self, name: str) -> Json:
         """For an object that outlives the EtcdCluster if the volumes do."""
         metadata = self.child_metadata(name)
-        return metadata if self.spec.storage.when_deleted == "Delete" else metadata | {"ownerReferences": []}
+        is_retained = self.spec.is_persistent and self.spec.storage.when_deleted == "Retain"
+        return metadata | {"ownerReferences": []} if is_retained else metadata
 
     @property
     def service_name(self) -> str:

@@ -98,7 +98,7 @@ class Swap(Model):
     origin: str = ""
     """A hash of where spec.bootstrap.restore pointed when the swap began."""
     login: str = ""
-    """Names the login that empty data starts with. Without one, authentication is off."""
+    """Names the login that data gets if it comes from no backup. Without one, the data stays as it is."""
     started: datetime | None = None
     """When the gates were first held."""
     served: bool = False
@@ -266,8 +266,10 @@ class Record(Model):
     """The operator issues the certificates for which the spec names no Secret."""
     auth: bool = False
     """The spec has asked for authentication, and the operator has not turned it off since."""
+    auth_is_on: bool = False
+    """Authentication was on when etcd was last asked, whoever has turned it on."""
     root_has_password: bool = False
-    """A password that the operator knows was seen to log in as root."""
+    """The spec names a password, and one that the operator knows was seen to log in as root."""
     auth_was_off: bool = False
     """Clients without a login may still have watches open."""
     revocation: str = ""

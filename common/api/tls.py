@@ -6,6 +6,7 @@ from common.api.record import Record
 from common.api.spec import Tls, TlsSpec
 from common.digest import digest
 
+PEER_PREFIX = "etcd-peer-"
 _PORTS = {"peer": ("peer",), "client": ("server", "client")}
 """The sides that belong to each port, and that change together."""
 
@@ -36,7 +37,7 @@ class Issued:
     @property
     def peer_common_name(self) -> str:
         """Members accept no other peer, because the same CA signs for clients and may sign for other clusters."""
-        return f"etcd-peer-{digest([self.namespace, self.cluster])}"
+        return f"{PEER_PREFIX}{digest([self.namespace, self.cluster])}"
 
     def secrets_in(self, tls: Tls) -> set[str]:
         """A spec may name `<cluster>-client` for a Secret of its own, so the server's Secret decides on that one."""
@@ -82,11 +83,14 @@ class TlsChoice:
         record = self.record
         if not record.epoch or record.unmanaged or record.join:
             return ""
-        root_needs_certificate = record.auth and record.tls.client_secret and not record.root_has_password
+        has_auth = record.auth or record.auth_is_on
+        root_needs_certificate = has_auth and record.tls.client_secret and not record.root_has_password
         if port == "client" and root_needs_certificate and not self.wanted.client_secret:
-            advice = "Give root a password with rootPasswordSecret, or set enableAuth to false"
+            advice = "Give root a password with enableAuth and rootPasswordSecret, or turn authentication off"
             return f"spec.security.tls: the members keep TLS, because root logs in by its certificate alone. {advice}"
-        if self._changes_issuer(_PORTS[port][0]) and not (record.asleep or self._trusts_both(_PORTS[port])):
+        # Trusting both CAs does not help peers, which also check each other's common name.
+        is_prepared = record.asleep or (port == "client" and self._trusts_both(_PORTS[port]))
+        if self._changes_issuer(_PORTS[port][0]) and not is_prepared:
             why = f"spec.security.tls: the {port} port keeps its certificates, because the members would refuse the new"
             return f"{why} ones. Revert the spec, or set replicas to 0 and then back"
         return ""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from common.api.cluster import Cluster
 from common.api.spec import User
+from common.api.tls import PEER_PREFIX
 from common.errors import SpecError
 from common.etcd.endpoint import Access
 from common.etcd.users import Permissions, WantedUser
@@ -18,20 +19,21 @@ class ListedUsers:
     faults: list[str]
 
 
-def own_names(cluster: Cluster, access: Access) -> set[str]:
-    """The names in the certificates of the operator and the members, which no listed user may have."""
-    return {"root", access.common_name, cluster.issued.peer_common_name}
+def own_names(access: Access) -> set[str]:
+    return {"root", access.common_name}
 
 
 async def read_users(kube: Kube, cluster: Cluster, access: Access) -> ListedUsers:
     """Raises SpecError if the spec is too large."""
     cluster.check_size()
-    reserved = own_names(cluster, access)
     listed = ListedUsers({}, [])
     for index, user in enumerate(cluster.spec.security.users):
         field = f"spec.security.users[{index}]"
         password = None
-        if user.name in reserved:
+        if user.name.startswith(PEER_PREFIX):
+            listed.faults.append(f"{field}.name: names that begin with {PEER_PREFIX} are kept for the members.")
+            continue
+        if user.name in own_names(access):
             why = f"the operator itself logs in as {user.name!r}, so that user is left alone"
             listed.faults.append(f"{field}.name: {why}.")
             continue

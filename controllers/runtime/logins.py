@@ -23,6 +23,8 @@ async def todays_login(ctx: Context, record: Record, id: str) -> Login:
     access = credentials.access
     if credentials.remembered:  # a password that is not yet remembered could be gone before the members start
         access = replace(access, password=credentials.remembered[0])
+    if not (record.epoch or ctx.cluster.spec.security.root_password_secret):  # it is an earlier cluster's
+        access = access.without_passwords
     if not (record.auth and ctx.cluster.spec.security.enable_auth):
         return login_for(access, id)
     pods = await ctx.children("Pod") if record.epoch else []

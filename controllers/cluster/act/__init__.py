@@ -85,8 +85,10 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
                 await etcd.client(seen).disarm(alarm)
         case actions.SetAuth():
             await set_auth(etcd.client(seen), action.enabled, ctx.ports.randomness)
+        case actions.DropRootPassword():
+            await set_root_password(etcd.client(seen), ctx.ports.randomness.token(24))
         case actions.SetRootPassword():
-            await set_root_password(etcd.client(seen))
+            await set_root_password(etcd.client(seen), seen.credentials.password)
             await save_record(ctx, config_map, record)  # a new serial makes the other loops read the Secrets again
         case _:
             assert_never(action)

@@ -31,6 +31,8 @@ class _Tried:
 
     inputs: object = field(default=None, repr=False)
     login: Login | None = None
+    off_for: object = None
+    """The data and the spec with which authentication was found off, although nothing asks for it."""
 
 
 @dataclass
@@ -40,14 +42,18 @@ class _Secret:
 
 async def ask_login(ctx: Context, record: Record, probes: list[Probe]) -> Login | None:
     security = ctx.cluster.spec.security
-    if ctx.cluster.spec.external or not (record.auth or security.enable_auth or security.root_password_secret):
-        return None
     tried = ctx.state(_Tried)
+    # The question goes through the Raft log, so a cluster that has no use for authentication is spared it.
+    matters = record.auth or record.auth_is_on or security.enable_auth or security.root_password_secret
+    version = (record.epoch, ctx.cluster.generation)
+    if ctx.cluster.spec.external or (tried.off_for == version and not matters):
+        return None
     for client in (probe.client for probe in probes if probe.healthy and probe.client):
         with suppress(EtcdError):
             status = await client.auth_status()
-            if not (status.enabled and record.auth):
-                return Login(status.enabled)
+            if not status.enabled:
+                tried.off_for = version
+                return Login(False)
             inputs = (record.epoch, status.authRevision, client.endpoint.access.passwords)
             if inputs != tried.inputs:
                 tried.login = await try_passwords(client)
@@ -75,7 +81,7 @@ async def with_login_secret(
         writes.blockers.append(Blocker("ForeignObject", why))
     if is_foreign or not credentials:
         return behind
-    passwords = _passwords(observed, credentials.password, passwords_in(found))
+    passwords = _passwords(observed, credentials, passwords_in(found))
     data = {PASSWORDS: "\n".join(passwords).encode()} if passwords else {}
     first = await _first_login(ctx, record, found)
     if first:
@@ -86,18 +92,23 @@ async def with_login_secret(
     return replace(observed, first_login=first.id if first else "")
 
 
-def _passwords(observed: ObservedState, newest: str, remembered: tuple[str, ...]) -> list[str]:
+def _passwords(observed: ObservedState, credentials: Credentials, remembered: tuple[str, ...]) -> list[str]:
     record = observed.record
-    passwords = list(dict.fromkeys(filter(None, (newest, *remembered)))) if record.auth else []
-    # The data of a restore may have been built with any of them.
-    if observed.login == Login(True, "newest") and not record.has_open_restore:
+    passwords = list(dict.fromkeys(filter(None, (credentials.password, *remembered)))) if record.auth else []
+    # The data of a restore may have been built with any of them, and a member that is away may still have one.
+    is_settled = not record.has_open_restore and all(voter.healthy for voter in observed.voters)
+    if is_settled and observed.login == Login(True, "newest"):
         return passwords[:1]
+    if is_settled and observed.login == Login(True, "unknown"):  # the certificate has logged in
+        return passwords[:1] if credentials.password else []
     return passwords if len(passwords) <= MOST_PASSWORDS else [*passwords[: MOST_PASSWORDS - 1], passwords[-1]]
 
 
 async def _first_login(ctx: Context, record: Record, found: Json | None) -> FirstLogin | None:
-    """It keeps its ID for as long as it stays the same. The ID is public, so it is no hash of a password."""
-    if record.epoch or not record.auth:
+    """For data that comes from no backup. Its ID stays as long as it does, and is public, so no hash of a password."""
+    restore = record.restore
+    needs_no_plan = not record.epoch or (restore and restore.is_open and restore.from_survivor)
+    if not (record.auth and needs_no_plan):
         return None
     login = await todays_login(ctx, record, digest([ctx.cluster.uid, found and found["metadata"]["resourceVersion"]]))
     with suppress(BackupRefused):

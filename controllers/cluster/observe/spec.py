@@ -47,6 +47,7 @@ def minimal_spec(
         tls_obstacle=cluster.tls_choice(cluster.status.record).obstacle,
         peer_name=required_peer_name(cluster, cluster.status.record),
         auth=spec.security.enable_auth,
+        names_password=bool(spec.security.root_password_secret),
         has_password=bool(credentials.password),
         external=spec.external is not None,
         joins=spec.bootstrap.join is not None,

@@ -66,9 +66,10 @@ def _next_action(desired: DesiredState, observed: ObservedState) -> Action | Non
     action = restore.cancel(desired, observed) or seal.release(desired, observed) or _must_not_act(desired, observed)
     if action:
         return action
-    # The rest of the spec is read with these two, so nothing else is decided in the same write.
-    if action := security.follow_default(desired, observed) or security.note_wish_for_auth(desired, observed):
-        return action
+    # The rest of the spec is read with what these note, so nothing else is decided in the same write.
+    for note in (security.note_login, security.follow_default, security.note_wish_for_auth):
+        if action := note(desired, observed):
+            return action
     if desired.invalid and not record.epoch:
         return None
     if action := copies.detect(desired, observed) or template.release(observed) or _accept_spec(desired, observed):

@@ -152,8 +152,14 @@ class SetRootPassword(BaseAction):
     reason = "PasswordChanged"
 
 
+class DropRootPassword(BaseAction):
+    """Give root a password that nobody knows."""
+
+    reason = "PasswordChanged"
+
+
 MembershipAction = AddLearner | PromoteLearner | RemoveMember | RemoveExternal | SetPeerURLs
-LoginAction = SetAuth | SetRootPassword
+LoginAction = SetAuth | SetRootPassword | DropRootPassword
 EtcdAction = MembershipAction | MoveLeader | MoveLeaderToExternal | Downgrade | DisarmAlarm | LoginAction
 SyncAction = SaveRecord | SyncResources | SyncSafeguards
 Action = Wait | SyncAction | SetPermits | StageData | RestartPods | DeletePVC | EtcdAction

@@ -58,6 +58,8 @@ class DesiredState:
     """Logins give JSON Web Tokens."""
     has_password: bool = True
     """Root's, from the spec."""
+    names_password: bool = True
+    """The spec names a Secret for that, which may be missing."""
     replace_after: timedelta | None = None
     recover: bool = False
     """onQuorumLoss is Recover."""

@@ -33,8 +33,8 @@ def _bootstrapping(desired: DesiredState, observed: ObservedState) -> Action | N
         or requests.take(desired, observed)
         or stages.notice_begun_epoch()
         or bootstrap.follow_source(desired, observed)
-        or bootstrap.follow_login(observed)
         or stages.restart_if_outdated()
+        or stages.follow_login()
         or (stages.advance() if desired.replicas else None)
     )
 
@@ -45,6 +45,7 @@ def _restoring(desired: DesiredState, observed: ObservedState) -> Action | None:
         requests.take(desired, observed)
         or stages.notice_begun_epoch()
         or stages.restart_if_outdated()
+        or stages.follow_login()
         or deadline.limit(desired, observed, stages.swap, stages.passed_over, stages.advance())
     )
 

@@ -5,7 +5,7 @@ Whatever could shut the operator out, or leave a watch open, is written down bef
 
 from common.api.record import Record
 from common.api.status import REVOKING
-from controllers.cluster.plan.actions import Action, SaveRecord, SetAuth, SetRootPassword, Wait, save
+from controllers.cluster.plan.actions import Action, DropRootPassword, SaveRecord, SetAuth, SetRootPassword, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.predicates import all_have_restarted
 from controllers.cluster.plan.state import Login, ObservedState
@@ -35,6 +35,14 @@ def note_wish_for_auth(desired: DesiredState, observed: ObservedState) -> SaveRe
     return save(record, auth=not is_joining) if desired.auth else None
 
 
+def note_login(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
+    login = observed.login
+    if not login:
+        return None
+    has_password = desired.names_password and login.password in ("newest", "former")
+    return save(observed.record, auth_is_on=login.enabled, root_has_password=has_password)
+
+
 def follow_login(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     login = observed.login
@@ -43,11 +51,13 @@ def follow_login(desired: DesiredState, observed: ObservedState) -> Action | Non
     if not desired.auth:
         return _turn_off(record, login)
     if not login.enabled:
-        noted = save(record, auth_was_off=True, ending_watches=False, root_has_password=False)
+        noted = save(record, auth_was_off=True, ending_watches=False)
         return noted or (None if _why_off(desired, observed) else SetAuth("Turning authentication on.", True))
     if desired.has_password and observed.remembers_password and login.password in ("former", "unknown"):
         return SetRootPassword("Root has the new password from its Secret.")
-    return save(record, root_has_password=login.password in ("newest", "former")) or _end_watches(observed)
+    if not desired.names_password and login.password in ("newest", "former") and not _why_off(desired, observed):
+        return DropRootPassword("Root's password no longer logs in, because the spec names none.")
+    return _end_watches(observed)
 
 
 def _turn_off(record: Record, login: Login) -> Action | None:
@@ -55,7 +65,7 @@ def _turn_off(record: Record, login: Login) -> Action | None:
         return SetAuth("Turning authentication off.", False)
     if record.has_open_restore:  # its data may have been built with authentication on
         return None
-    return save(record, auth=False, root_has_password=False, auth_was_off=False, ending_watches=False)
+    return save(record, auth=False, auth_was_off=False, ending_watches=False)
 
 
 def _why_off(desired: DesiredState, observed: ObservedState) -> Wait | None:

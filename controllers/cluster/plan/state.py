@@ -90,7 +90,7 @@ class ObservedState:
     remembers_password: bool = True
     """The operator's own Secret has the spec's password, so root may be given it."""
     first_login: str | None = ""
-    """The ID of the login that empty data gets. It is None while the operator's own Secret lacks that login."""
+    """The ID of the login for data that comes from no backup. It is None while the operator's own Secret lacks that."""
     revocation: str = ""
     certificates: Condition | None = None
     """The condition CertificatesReady."""

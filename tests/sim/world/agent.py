@@ -62,7 +62,7 @@ class _Tools:
 
     def _source(self, permit):
         if permit.source == "empty":
-            return self._empty(permit)
+            return self._with_login(State(), permit)
         if permit.source == "backup":
             plan = seed.mounted_plan(self._pod.secrets, permit.restore_id)
             if not (plan and plan.checksum):
@@ -76,17 +76,21 @@ class _Tools:
             raise ScratchError("etcd does not start on this data: walpb: crc mismatch")
         if data.member_id not in data.state.voters:
             raise ScratchError("etcd does not start on this data: removed all voters")
-        return data.state, ""
+        return self._with_login(data.state, permit)
 
-    def _empty(self, permit):
+    def _with_login(self, state, permit):
         if not permit.login:
-            return State(), ""
+            return state, ""
         found = login.mounted_login(self._pod.secrets, permit.login)
         if not found:
             return None
-        empty = self._pod.secrets / "empty"
-        files.write(State(), empty)
-        return files.read(login.add_login(empty, found, empty.with_name("locked"))), ""
+        file = self._pod.secrets / "data"
+        files.write(state, file)
+        locked = files.read(login.add_login(file, found, file.with_name("locked")))
+        state = state.copy()
+        for name in ("auth", "auth_revision", "users", "roles"):
+            setattr(state, name, getattr(locked, name))
+        return state, ""
 
     def log_position(self):
         data = self._disk.held

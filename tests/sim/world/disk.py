@@ -71,6 +71,10 @@ class Disk(Volume):
         self._world.promises.on_destroying(self, "operator")
         super().start_empty(marker)
 
+    @property
+    def has_own_certificate(self):
+        return self.held.is_self_signed
+
     def peer_urls(self):
         data = self.held
         return [url for peer in data.state.peers.values() for url in peer.urls] if data and not data.corrupt else []

@@ -9,7 +9,7 @@ from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, RestartPods, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.migration import adoption, join
-from controllers.cluster.plan.predicates import next_epoch, restarted_swap, wait_for
+from controllers.cluster.plan.predicates import next_epoch, wait_for
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap.restore import begin_swap, request_restore
 
@@ -58,17 +58,6 @@ def follow_source(desired: DesiredState, observed: ObservedState) -> Action | No
     return save(record, phase=Phase.NEW) if swap.source == "empty" and desired.bootstrap.if_missing == "Wait" else None
 
 
-def follow_login(observed: ObservedState) -> Action | None:
-    """Empty data is built again if the login changes before any member has it."""
-    record = observed.record
-    swap = restarted_swap(observed)
-    if not (swap and swap.source == "empty" and swap.login != observed.first_login):
-        return None
-    if observed.first_login is None:
-        return Wait("Waiting until the login that the members start with is stored.")
-    return save(record, swap=swap.model_copy(update={"login": observed.first_login}))
-
-
 def recover_record(desired: DesiredState, observed: ObservedState) -> Action | None:
     """Every copy of the record is lost, but the volumes hold a cluster."""
     record = observed.record
@@ -97,18 +86,28 @@ def recover_record(desired: DesiredState, observed: ObservedState) -> Action | N
     return _take_up(desired, observed, lineage, epoch)
 
 
-def _as_before_tls(desired: DesiredState, record: Record) -> Record:
-    """This is no new cluster after all. If the spec asks for TLS, it gets that by the usual steps."""
-    plain = record.with_peer_tls(PeerTls("http", ""), record.peer_url)
-    return plain.model_copy(update={"closed": bool(desired.tls_enabled), "tls": Tls()})
+def _as_the_data_was(desired: DesiredState, observed: ObservedState) -> Record | Wait:
+    """This is no new cluster after all. If the spec asks for more TLS, it gets that by the usual steps."""
+    record = observed.record
+    found = {member.gate.peer_tls for member in observed.members if member.gate}
+    if found - {""} == {"Secret"} and not (desired.tls.peer_secret or observed.left_behind):
+        why = "The PVCs hold the data of members that use peer TLS, and the spec has none."
+        return Wait(
+            f"{why} Name a peerSecret or remove spec.security.tls.enabled, and change that later.", "InvalidSpec"
+        )
+    if observed.left_behind or not found & {"Plain", "SelfSigned"}:
+        return record
+    before = PeerTls("https", "SelfSigned") if "SelfSigned" in found else PeerTls("http", "")
+    changed = record.with_peer_tls(before, record.peer_url)
+    return changed.model_copy(update={"closed": bool(desired.tls_enabled), "tls": Tls()})
 
 
 def _take_up(desired: DesiredState, observed: ObservedState, lineage: str, epoch: str) -> Action | None:
-    record = observed.record
+    record = _as_the_data_was(desired, observed)
+    if isinstance(record, Wait):
+        return record
     voters = [member.ordinal for member in observed.members if member.pvc]
     unmarked = [member.name for member in observed.members if member.gate and member.gate.adoptable]
-    if any(member.gate and member.gate.has_plain_peers for member in observed.members):
-        record = _as_before_tls(desired, record)
     handled = record.requests.add("restore", desired.requests.get("restore", ""))
     for kind in ("restore-keys", "adopt"):
         if request := desired.requests.get(kind):

@@ -19,6 +19,7 @@ from controllers.cluster.plan.predicates import (
     initial_ordinals,
     is_absent,
     names,
+    next_epoch,
     outdated,
     permit_for,
     pvc_mismatch,
@@ -62,6 +63,18 @@ class Stages:
             restore = restore.model_copy(update={"checksum": answer.checksum})
             return self._begin_again(restore)
         return None
+
+    def follow_login(self) -> Action | None:
+        """Data that comes from no backup is built again if the login changes before any member has it."""
+        login = self.observed.first_login
+        if self.swap.source == "backup":
+            return None
+        if login is None and self.swap.source == "empty":
+            return Wait("Waiting until the login that the members start with is stored.")
+        # A recovery does without it if need be. A Pod template that is kept may not mount it.
+        wanted = "" if self.record.kept_template else login or ""
+        again = self.swap.model_copy(update={"epoch": next_epoch(self.observed), "login": wanted})
+        return save(self.record, swap=again) if wanted != self.swap.login else None
 
     def _begin_again(self, restore: Restore | None) -> Action | None:
         if members := deletions.newly_overwritten(self.desired, self.observed, self.swap):

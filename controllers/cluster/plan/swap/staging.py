@@ -33,7 +33,7 @@ def new_swap(desired: DesiredState, observed: ObservedState, source: Source, ini
         revision=0 if source == "empty" else revision,
         since=observed.now.replace(microsecond=0),
         origin=desired.origin,
-        login=(source == "empty" and observed.first_login) or "",
+        login=(source != "backup" and observed.first_login) or "",
     )
 
 

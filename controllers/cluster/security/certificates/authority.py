@@ -18,10 +18,11 @@ from controllers.cluster.security.certificates.summary import ca_id
 
 LIFETIME = timedelta(days=365)
 RENEW_BEFORE = LIFETIME * 2 / 3
+LARGEST_BUNDLE = 16 * 2**10
 _CA_LIFETIME = timedelta(days=36_500)
 """etcd reads its CAs only at the start, so one that had to be renewed would restart the members."""
 _CLOCK_SKEW = timedelta(hours=1)
-_CROSS_SIGNED = "cross-signed.crt"
+CROSS_SIGNED = "cross-signed.crt"
 _ORGANIZATION = x509.NameAttribute(NameOID.ORGANIZATION_NAME, "etcd-operator")
 
 Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
@@ -43,7 +44,7 @@ class Authority:
     @property
     def data(self) -> dict[str, bytes]:
         data = {"tls.crt": as_pem(self.certificate), "tls.key": _key_as_pem(self.key)}
-        return data | ({_CROSS_SIGNED: as_pem(self.cross_signed)} if self.cross_signed else {})
+        return data | ({CROSS_SIGNED: as_pem(self.cross_signed)} if self.cross_signed else {})
 
     def has_signed(self, certificate: x509.Certificate) -> bool:
         return rules.signature("client", certificate, self.certificate) == ""
@@ -56,7 +57,7 @@ def as_pem(*certificates: x509.Certificate) -> bytes:
 def read_authority(path: str, data: dict[str, bytes], now: datetime) -> Authority:
     """Raises SpecError. `path` names the Secret in messages."""
     if missing := [key for key in ("tls.crt", "tls.key") if not data.get(key)]:
-        raise SpecError(path, f"it has no {missing[0]}")
+        raise SpecError(path, f"it has no {missing[0]}, or one that is too large")
     certificate, *parents = pem.certificates(path, _tidied(data["tls.crt"]))
     try:
         if cause := rules.issuer_key("peer", certificate) or rules.may_issue("peer", certificate, [certificate], False):
@@ -69,8 +70,11 @@ def read_authority(path: str, data: dict[str, bytes], now: datetime) -> Authorit
     assert isinstance(key, Key)
     parents += pem.readable(_tidied(data.get("ca.crt", b"")))
     is_root = certificate.subject == certificate.issuer
-    crossed = (found for found in pem.readable(data.get(_CROSS_SIGNED, b"")) if ca_id(found) == ca_id(certificate))
-    return Authority(certificate, key, () if is_root else tuple(dict.fromkeys(parents)), next(crossed, None))
+    crossed = (found for found in pem.readable(data.get(CROSS_SIGNED, b"")) if ca_id(found) == ca_id(certificate))
+    authority = Authority(certificate, key, () if is_root else tuple(dict.fromkeys(parents)), next(crossed, None))
+    if len(as_pem(certificate, *authority.parents)) > LARGEST_BUNDLE // 2:
+        raise SpecError(path, f"the CA and those above it take more than {LARGEST_BUNDLE // 2048} KiB")
+    return authority
 
 
 def _tidied(text: bytes) -> bytes:

@@ -41,6 +41,14 @@ def trust_annotation(credentials: Credentials) -> dict[str, str]:
     return {TRUSTS: " ".join(ca_ids)} if ca_ids else {}
 
 
+def peers_admit_clients(cluster: Cluster, credentials: Credentials) -> bool:
+    """etcd checks no address of a peer whose certificate has no names, and a client's has none."""
+    if any("peer-cert-allowed" in option for option in cluster.spec.options):
+        return False
+    trusted = {id for summary in _summaries(credentials) for id in summary.trusted}
+    return any(id.replace("client:", "peer:") in trusted for id in trusted if id.startswith("client:"))
+
+
 def gateway_fault(cluster: Cluster, credentials: Credentials) -> str:
     """etcd's HTTP API is a client of its own member, and presents the server certificate."""
     is_off = any(

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from common.api.cluster import Cluster
 from common.api.names import CLIENT_PORT
 from common.api.spec import User
+from common.api.tls import PEER_PREFIX
 from common.digest import digest
 
 LONGEST_COMMON_NAME = 64
@@ -38,13 +39,16 @@ class Wanted:
     faults: list[str]
 
 
-def wanted_leaves(cluster: Cluster) -> Wanted:
+def wanted_leaves(cluster: Cluster, peers_admit_clients: bool = False) -> Wanted:
     """Users come first, so the administrator's Secret shows that a step has been taken for all of them."""
     issued = cluster.issued
-    choice = cluster.tls_choice(cluster.status.record)
-    names = issued.secrets_in(choice.wanted) | issued.secrets_in(choice.accepted)
+    record = cluster.status.record
+    names = issued.secrets_in(cluster.tls_choice(record).wanted) | issued.secrets_in(record.tls)
     wanted = Wanted([], [])
-    if issued.server in names:
+    if issued.server in names and peers_admit_clients and cluster.spec.security.users:
+        why = "spec.security.tls.peerSecret: the peers trust the clients' CA, so a user's certificate could talk Raft"
+        wanted.faults.append(f"{why}. Give the peers a CA of their own, or set spec.options.peer-cert-allowed-cn.")
+    elif issued.server in names:
         for index, user in enumerate(cluster.spec.security.users):
             _add_user(cluster, wanted, user, f"spec.security.users[{index}].name")
     if issued.peer in names:
@@ -66,14 +70,23 @@ def user_secret(cluster: str, user: str) -> str:
 def _add_user(cluster: Cluster, wanted: Wanted, user: User, field: str) -> None:
     """etcd's HTTP API refuses a certificate that has a common name, and only a user without a password needs one."""
     common_name = "" if user.password_secret else user.name
-    if user.name in ("root", cluster.issued.peer_common_name):
+    secret = user_secret(cluster.name, user.name)
+    if user.name == "root" or user.name.startswith(PEER_PREFIX):
         return  # UsersReady says why
     if len(common_name.encode()) > LONGEST_COMMON_NAME:
         why = f"a certificate's name has at most {LONGEST_COMMON_NAME} bytes; shorten it, or add a passwordSecret"
         wanted.faults.append(f"{field}: {why}.")
-    else:
-        secret = user_secret(cluster.name, user.name)
+    elif any(leaf.secret == secret for leaf in wanted.leaves):
+        wanted.faults.append(f"{field}: an earlier user has the Secret {secret}, so choose another name.")
+    elif _is_confined(cluster, secret):
         wanted.leaves.append(Leaf("user", secret, common_name, endpoints=_endpoints(cluster)))
+
+
+def _is_confined(cluster: Cluster, secret: str) -> bool:
+    """Until authentication is on, a user's certificate would reach every key. New data starts with it on."""
+    status = cluster.status
+    is_issued = status.certificates and secret in status.certificates.secrets
+    return bool(is_issued or (status.record.auth_is_on if status.record.epoch else status.record.auth))
 
 
 def _add_server(cluster: Cluster, wanted: Wanted) -> None:
@@ -96,6 +109,8 @@ def _add_server(cluster: Cluster, wanted: Wanted) -> None:
 
 def _host(text: str) -> str:
     """People also paste a URL, or a name with its port."""
+    if "://" not in text and "/" in text:  # a range of addresses, or a path
+        return ""
     with suppress(ValueError):
         return urlsplit(text.strip() if "://" in text else f"//{text.strip()}").hostname or ""
     return ""
@@ -109,8 +124,6 @@ def _address(text: str) -> str:
 
 
 def _dns_name(text: str) -> str:
-    if "://" not in text and "/" in text:  # a range of addresses, or a path
-        return ""
     try:
         name = _host(text).removesuffix(".").encode("idna").decode()
     except UnicodeError:

@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 
 from cryptography.hazmat.primitives.serialization import Encoding
 
@@ -17,6 +16,7 @@ from common.kube.client import data_of
 from common.kube.credentials import Credentials, KeyPair
 from common.kube.pods import container_status, etcd_flags, is_ready, pod_address
 from controllers.cluster.security.certificates import pem
+from controllers.cluster.security.certificates.authority import CROSS_SIGNED, LARGEST_BUNDLE
 from controllers.cluster.security.certificates.faults import TRUSTS
 from controllers.cluster.security.certificates.plan import Members, Published
 from controllers.cluster.security.certificates.rules import UNREADABLE
@@ -24,6 +24,9 @@ from controllers.runtime.context import Context
 
 CHANGED = f"{GROUP}/changed"
 """On a Secret: when the last step of a rotation was written to it."""
+_LARGEST = {"tls.crt": 3 * LARGEST_BUNDLE} | dict.fromkeys(
+    ("tls.key", "ca.crt", CROSS_SIGNED, "endpoints"), LARGEST_BUNDLE
+)
 
 
 @dataclass
@@ -34,7 +37,16 @@ class _Asked:
 
 
 async def find(ctx: Context, kind: str, name: str) -> Json | None:
-    return await ctx.read(f"{kind} {name}", partial(ctx.kube.get, kind, ctx.cluster.namespace, name))
+    """A tenant can fill each Secret with a MiB, so only what fits the purpose is kept."""
+
+    async def fetch() -> Json | None:
+        found = await ctx.kube.get(kind, ctx.cluster.namespace, name)
+        if found and "data" in found:
+            data = found["data"].items()
+            found["data"] = {key: value for key, value in data if len(value) * 3 // 4 <= _LARGEST.get(key, 0)}
+        return found
+
+    return await ctx.read(f"{kind} {name}", fetch)
 
 
 def is_ours(ctx: Context, found: Json) -> bool:

@@ -8,6 +8,7 @@ from common.api.status import ISSUING, ROTATE_CA
 from common.digest import digest
 from common.errors import SpecError
 from common.kube.client import data_of, secret_with
+from common.kube.errors import ObjectRefused
 from common.units import timestamp
 from controllers.cluster.security.certificates import cert_manager
 from controllers.cluster.security.certificates.authority import Authority, as_pem, issue, new_authority, read_authority
@@ -38,13 +39,13 @@ async def follow(ctx: Context, leaves: list[Leaf], members: Members) -> list[Pub
         members=members,
         in_use=frozenset(cluster.issued.secrets_in(cluster.status.record.tls)),
         is_paused=cluster.spec.paused,
+        has_clients=bool(cluster.status.record.epoch and not cluster.status.record.asleep),
     )
     if cluster.open_request(ROTATE_CA):
         observed = replace(observed, authority=await _take_request(ctx, secret, observed))
     action = plan(observed)
     if isinstance(action, list):
-        for write in action:
-            await _publish(ctx, observed.authority, write, secrets.get(write.leaf.secret))
+        await _publish_all(ctx, observed.authority, action, secrets)
         return action
     for secret in secrets.values():  # one may be left from an earlier EtcdCluster of this name
         await _keep_metadata(ctx, secret, cluster.child_metadata(secret["metadata"]["name"]))
@@ -61,9 +62,13 @@ async def _authority(ctx: Context) -> tuple[Json, Authority]:
     if not secret:
         secret = await _write_authority(ctx, None, None)
         await ctx.event("CACreated", f"Made a CA in the Secret {name}. Keep a copy of it outside the cluster.")
-    if not named and is_ours(ctx, secret):
+    if not named and not is_ours(ctx, secret):
+        why = "it was not made by this operator, and the members would let in all that it has signed"
+        advice = "To use it all the same, name it in spec.security.tls.caSecret. Otherwise name another CA there"
+        raise SpecError(f"The Secret {name}", f"{why}. {advice}")
+    if not named:
         secret = await _keep_metadata(ctx, secret, cluster.lasting_metadata(name))
-    path = _FIELD if named else f"The Secret {name}, which is taken for the CA"
+    path = _FIELD if named else f"The Secret {name}"
     return secret, read_authority(path, data_of(secret), ctx.clock.now())
 
 
@@ -83,16 +88,33 @@ async def _write_authority(ctx: Context, found: Json | None, predecessor: Author
 
 async def _take_request(ctx: Context, secret: Json, observed: ObservedState) -> Authority:
     cluster = ctx.cluster
+    tls = cluster.spec.security.tls
     name = secret["metadata"]["name"]
     if secret["metadata"].get("annotations", {}).get(_ROTATED_FOR) == digest(cluster.annotation(ROTATE_CA)):
         await note_request(ctx, waiting(Wait(ISSUING, "The CA is new.")))
-    elif cluster.spec.security.tls.ca_secret or not is_ours(ctx, secret):
-        await refuse_request(ctx, f"the operator did not make the CA in {name}. Write a new one into that Secret")
+    elif tls.ca_secret:
+        await refuse_request(ctx, f"the CA in {name} is your own. Write a new one into that Secret")
+    elif any(tls.side(side)[1] for side in ("peer", "server", "client") if not tls.side(side)[0]):
+        await refuse_request(
+            ctx, "the spec names the trusted CAs, so the operator could not add a new one. Remove those"
+        )
     elif not (is_rotating(observed) or cluster.spec.paused):
         written = await _write_authority(ctx, secret, observed.authority)
         await ctx.event("CARotating", f"The Secret {name} has a new CA. Replace your copy outside the cluster.")
         return read_authority(name, data_of(written), observed.now)
     return observed.authority
+
+
+async def _publish_all(ctx: Context, authority: Authority, writes: list[Publish], secrets: dict[str, Json]) -> None:
+    """A Secret that is refused holds up no other."""
+    refusals = []
+    for write in writes:
+        try:
+            await _publish(ctx, authority, write, secrets.get(write.leaf.secret))
+        except ObjectRefused as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
 
 
 async def _publish(ctx: Context, authority: Authority, write: Publish, found: Json | None) -> None:

@@ -12,7 +12,13 @@ from cryptography.x509 import Certificate
 
 from common.api.status import ISSUING
 from common.units import timestamp
-from controllers.cluster.security.certificates.authority import RENEW_BEFORE, Authority, describes
+from controllers.cluster.security.certificates.authority import (
+    LARGEST_BUNDLE,
+    RENEW_BEFORE,
+    Authority,
+    as_pem,
+    describes,
+)
 from controllers.cluster.security.certificates.leaves import Leaf
 
 TO_RELOAD = timedelta(minutes=3)
@@ -55,6 +61,8 @@ class ObservedState:
     in_use: frozenset[str] = frozenset()
     """The Secrets that the members are given."""
     is_paused: bool = False
+    has_clients: bool = True
+    """False while the cluster has no data, or hibernates."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +147,7 @@ class _Rotation:
         if self._observed.is_paused:
             return Wait(reason, f"{step} The next step waits until spec.paused is unset.")
         until = max((found.changed + TO_RELOAD for found in self._own.values() if found.changed), default=None)
-        if not (until and until > self._observed.now and self._observed.members.trusts):
+        if not (until and until > self._observed.now and self._observed.has_clients):
             return None
         return Wait(reason, f"{step} Clients have until {timestamp(until)} to reload their Secrets.", until)
 
@@ -150,7 +158,9 @@ class _Rotation:
         if self._is_reissued and self._is_widened and not self._before_dropping():
             return self._present(leaf)
         alike = (found for other, found in self._own.items() if other.is_for_members == leaf.is_for_members)
-        return tuple(dict.fromkeys([*(ca for found in alike for ca in found.trusted), *self._present(leaf)]))
+        earlier = dict.fromkeys(ca for found in alike for ca in found.trusted if ca not in self._present(leaf))
+        fits = len(as_pem(*earlier, *self._present(leaf))) <= LARGEST_BUNDLE
+        return (*(earlier if fits else ()), *self._present(leaf))
 
     def _is_from_another_ca(self, found: Published) -> bool:
         return bool(found.certificate and not self._authority.has_signed(found.certificate))

@@ -12,6 +12,7 @@ from common.kube.credentials import Credentials
 from common.kube.errors import ObjectRefused, StaleObject
 from common.kube.report import ConditionUpdate
 from controllers.cluster.security.certificates import cert_manager, own_ca, status
+from controllers.cluster.security.certificates.faults import peers_admit_clients
 from controllers.cluster.security.certificates.leaves import Leaf, Wanted, wanted_leaves
 from controllers.cluster.security.certificates.observe import find, is_ours, observe_members, running_pods
 from controllers.cluster.security.certificates.plan import Members, Wait
@@ -30,13 +31,13 @@ async def reconcile(ctx: Context) -> float | None:
     record = cluster.status.record
     if not record.serial:  # status is new or lost, and does not say yet whether the cluster is closed
         return UNTIL_CHANGED
-    wanted = await _without_foreign(ctx, wanted_leaves(cluster))
-    is_leaving = await _delete_unwanted(ctx, wanted.leaves)
+    wanted = await _without_foreign(ctx, await _wanted(ctx))
+    await _delete_unwanted(ctx, wanted.leaves)
     if cluster.open_request(ROTATE_CA) and not wanted.leaves and record.epoch:
         await status.refuse_request(ctx, "the operator issues no certificate for this cluster")
     if record.unmanaged or not (wanted.leaves or wanted.faults or cluster.tls.peer_secret or cluster.tls.server_secret):
         await ctx.report(Status(binding=None), drop=(CERTIFICATES_READY,))
-        return None if is_leaving else UNTIL_CHANGED
+        return UNTIL_CHANGED
     try:
         update = await _follow(ctx, wanted)
     except SpecError as error:
@@ -82,32 +83,42 @@ async def _follow(ctx: Context, wanted: Wanted) -> ConditionUpdate | None:
     return status.judge(ctx.cluster, await ctx.credentials(), await running_pods(ctx), members, ctx.clock.now())
 
 
+async def _wanted(ctx: Context) -> Wanted:
+    cluster = ctx.cluster
+    wanted = wanted_leaves(cluster)
+    if not cluster.spec.security.tls.peer_secret or all(leaf.kind != "user" for leaf in wanted.leaves):
+        return wanted
+    try:
+        return wanted_leaves(cluster, peers_admit_clients(cluster, await ctx.credentials()))
+    except SpecError:  # it is not known whom the peers trust, so no user gets its first certificate
+        issued = status.current(cluster).secrets
+        return Wanted([leaf for leaf in wanted.leaves if leaf.kind != "user" or leaf.secret in issued], wanted.faults)
+
+
 async def _without_foreign(ctx: Context, wanted: Wanted) -> Wanted:
     kept = Wanted([], list(wanted.faults))
     for leaf in wanted.leaves:
         found = await find(ctx, "Secret", leaf.secret)
         if found and not is_ours(ctx, found):
             why = f"The Secret {leaf.secret} exists and was not made by this operator"
-            kept.faults.append(f"{why}. Delete it, or name it in spec.security.tls under another name.")
+            kept.faults.append(f"{why}. Delete it, or use another name for the EtcdCluster.")
         else:
             kept.leaves.append(leaf)
     return kept
 
 
-async def _delete_unwanted(ctx: Context, leaves: list[Leaf]) -> bool:
-    """Status lists a Secret before it is made, so none is left behind. Returns whether a member still needs one."""
+async def _delete_unwanted(ctx: Context, leaves: list[Leaf]) -> None:
+    """Status lists a Secret before it is made, so none is left behind."""
     cluster = ctx.cluster
     wanted = {leaf.secret for leaf in leaves}
     listed = set(status.current(cluster).secrets)
-    needed = (listed - wanted) & cluster.issued.secrets_in(cluster.status.record.tls)
-    for name in sorted(listed - wanted - needed - {cluster.issued.authority, cluster.login_name}):
+    for name in sorted(listed - wanted - {cluster.issued.authority, cluster.login_name}):
         secret = await ctx.kube.get("Secret", cluster.namespace, name)
         with suppress(ObjectRefused):  # an install may do without the rights to cert-manager's objects
             await cert_manager.delete(ctx, name)
         if secret and is_ours(ctx, secret):
             await ctx.kube.delete(secret)
-    await status.note_secrets(ctx, wanted | needed)
-    return bool(needed)
+    await status.note_secrets(ctx, wanted)
 
 
 async def _hurry_kubelets(ctx: Context, credentials: Credentials, members: Members) -> None:

@@ -22,8 +22,8 @@ async def try_passwords(client: Client) -> Login:
     return Login(True, "unknown" if passwords else "")
 
 
-async def set_root_password(client: Client) -> None:
-    await client.send(rpc_pb2.AuthUserChangePasswordRequest(name="root", password=client.endpoint.access.password))
+async def set_root_password(client: Client, password: str) -> None:
+    await client.send(rpc_pb2.AuthUserChangePasswordRequest(name="root", password=password))
 
 
 async def set_auth(client: Client, enabled: bool, randomness: Randomness) -> None:

@@ -69,7 +69,7 @@ async def _synchronize(ctx: Context) -> list[str]:
     compared = ctx.state(_Compared)
     inputs = (ctx.cluster.status.record.epoch, revision, listed.wanted)
     if compared.inputs != inputs:
-        observed = await observed_users(client, listed.wanted, own_names(ctx.cluster, access))
+        observed = await observed_users(client, listed.wanted, own_names(access))
         if any(loses_reads(name, listed.wanted.get(name), user) for name, user in observed.items()):
             await ctx.report(Status(revocation=REVOKING))
         await _change(ctx, client, listed.wanted, observed)
@@ -108,11 +108,12 @@ async def _connect(ctx: Context) -> tuple[Client, int]:
 
 async def _report_outcome(ctx: Context, faults: list[str]) -> None:
     status = ctx.cluster.status
-    is_untaken = status.revocation not in ("", status.record.revocation)
+    record = status.record
+    is_untaken = status.revocation not in ("", record.revocation)
     if faults:
         await _report(ctx, False, "InvalidSpec", " ".join(faults))
-    elif is_untaken or (status.revocation and status.record.ending_watches):
-        why = "A user has lost a right, and its watches last until the members have restarted; see Synchronized."
+    elif is_untaken or record.ending_watches or (record.auth_was_off and ctx.cluster.spec.security.users):
+        why = "Watches that are no longer allowed last until the members have restarted; see Synchronized."
         await ctx.report(None, ConditionUpdate(_CONDITION, False, "EndingWatches", why))
     else:
         await _report(ctx, True, "Synchronized", "Every listed user has exactly the rights in the spec.")

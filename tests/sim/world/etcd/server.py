@@ -52,6 +52,8 @@ class Server:
             raise Fatal(NO_SPACE)
         self.data = self.disk.held or self._first_data()
         self._check_data()
+        if "peer-auto-tls" in flags:
+            self.data.is_self_signed = not pod.linked_certificate
         world.raft.servers.append(self)
 
     @property

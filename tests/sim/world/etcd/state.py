@@ -155,6 +155,7 @@ class Data:
     """Of the database. Only a defragmentation makes it smaller."""
     trimmed: tuple[int, int] = (0, 0)
     """The index of the last Raft snapshot, and how many bytes of entries were dropped by then."""
+    is_self_signed: bool = False
     corrupt: bool = False
     """etcd cannot load it."""
     diverged: bool = False

@@ -21,7 +21,7 @@ ROOT = pki.authority("root")
 
 def wanted(users=(), **tls):
     spec = {"security": {"tls": tls, "users": list(users)}}
-    status = {"record": {"format": 2, "closed": True}}
+    status = {"record": {"format": 2, "closed": True, "auth": True}}
     return wanted_leaves(Cluster({"metadata": {"name": "main", "namespace": "team"}, "spec": spec, "status": status}))
 
 
