@@ -79,7 +79,11 @@ async def test_a_key_restore_whose_cluster_is_made_again_fails_with_its_undo(
     first = await apply(member, request)
     begun = await begin(first, request)
     secret = await kube.get("Secret", namespace, "main-restore-keys")
+    assert [owner["uid"] for owner in secret["metadata"]["ownerReferences"]] == [first.cluster.uid]
+    note = await kube.get("Secret", namespace, "main-restore-keys-undo")
+    assert "ownerReferences" not in note["metadata"]
     await kube.delete(first.cluster.raw)
+    await kube.delete(secret)  # as the garbage collector would
 
     second = await apply(member, request, annotated, epoch)
     ended = await passes(second, 3)
@@ -91,8 +95,7 @@ async def test_a_key_restore_whose_cluster_is_made_again_fails_with_its_undo(
     else:
         assert not ended.undo
         assert "To undo" not in ended.message
-    assert "ownerReferences" not in secret["metadata"]
-    assert not await kube.get("Secret", namespace, "main-restore-keys")
+    assert not await kube.list("Secret", namespace, {})
     assert not await kube.list("Job", namespace, {})
 
 

@@ -19,6 +19,7 @@ from common.api.cluster import Cluster
 from common.api.names import MADE_FOR
 from common.etcd.endpoint import Access
 from common.etcd.target import Target
+from common.kube.credentials import Credentials
 from common.kube.quantity import parse_quantity
 from common.system import CLOCK
 from common.units import timestamp
@@ -56,6 +57,7 @@ class Restore:
         ctx = Context(cluster, restore.LOOP.owner, Settings("me", "image"), ports(self.kube), None, None, {})
         ctx.report, ctx.event = AsyncMock(), AsyncMock()
         ctx.target = AsyncMock(return_value=Target((), Access(password="today's")))
+        ctx.credentials = AsyncMock(return_value=Credentials(password="today's"))
         await restore.reconcile(ctx)
         return ctx.report.await_args.args if ctx.report.await_args else (None, None)
 
@@ -100,12 +102,11 @@ async def run(kube, namespace, create_cluster, place):
     return Restore(kube, await create_cluster(podTemplate={"spec": {"initContainers": [gate]}}, **spec))
 
 
-async def test_the_plan_outlives_the_cluster_until_the_restore_has_ended(run, member, place):
+async def test_the_plan_goes_with_its_cluster_or_when_the_restore_has_ended(run, member, place):
     back_up(member, place)
     run.request("latest")
     await run.one_pass()
-    assert "ownerReferences" not in (await run.secret())["metadata"]
-    run.cluster.raw["metadata"]["uid"] = "made-anew"
+    assert [owner["uid"] for owner in (await run.secret())["metadata"]["ownerReferences"]] == [run.cluster.uid]
     run.record["restore"]["phase"] = "Failed"
     await run.one_pass()
     assert not await run.secret()
