@@ -17,6 +17,10 @@ class Model(BaseModel):
     def dump(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """It is frozen, and pydantic would copy each default that holds a list, for every object that it parses."""
+        return self
+
     def __or__(self, patch: Self) -> Self:
         """A copy with the fields that `patch` was given."""
         return self.model_copy(update={name: getattr(patch, name) for name in patch.model_fields_set})
