@@ -107,9 +107,7 @@ def test_watches_end_with_their_rights_and_no_edit_shuts_the_operator_out(cluste
     cluster.patch(paused=False).settled()
     assert cluster.call(rpc.AuthStub, "Authenticate", rpc.AuthenticateRequest(name="root", password="second"))
     cluster.kubectl("delete", "secret", "root")
-    cluster.apply(replicas=1, security=PLAIN | {"enableAuth": False}).patch(
-        security={"users": None, "rootPasswordSecret": None, "enableAuth": None}
-    )
+    cluster.patch(security={"users": None, "rootPasswordSecret": None, "enableAuth": None})
     assert cluster.settled().keys() == {"/app/key"}
 
 

@@ -74,7 +74,10 @@ class Advice:
         if restore and restore.phase == "Failed" and not self._user.status.ready and restore != self._heeded:
             yield restore.message
         is_restoring = restore and restore.is_open  # Ready then still offers the restore that is under way
-        conditions = (self._user.condition(type) for type in _READ_IN_ORDER if type != "Ready" or not is_restoring)
+        unread = {"Ready"} if is_restoring else set()
+        if self._user.condition("Synchronized").reason == "Changing":  # the last advice may be under way
+            unread.add("SpaceAvailable")
+        conditions = (self._user.condition(type) for type in _READ_IN_ORDER if type not in unread)
         yield from (condition.message for condition in conditions if condition.status != "True")
 
     def _follow(self, found):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import socket
 import ssl
 import threading
 from collections import Counter
@@ -26,10 +27,10 @@ def unverifying():
     return context
 
 
-def ask(address, path, body=None, context=None, headers=None):
+def ask(address, path, body=None, context=None, headers=None, timeout=30):
     """The status and the body, or None if the connection is broken off."""
-    plain = HTTPConnection(address, timeout=2)
-    connection = HTTPSConnection(address, timeout=2, context=context) if context else plain
+    plain = HTTPConnection(address, timeout=timeout)
+    connection = HTTPSConnection(address, timeout=timeout, context=context) if context else plain
     try:
         connection.request("POST" if body else "GET", path, body, headers or {})
         reply = connection.getresponse()
@@ -40,9 +41,18 @@ def ask(address, path, body=None, context=None, headers=None):
         connection.close()
 
 
+def _is_open(ip, port):
+    """A Pod that has gone does not refuse, and must not keep the stranger from the others."""
+    with suppress(OSError), socket.create_connection((ip, port), timeout=0.05):
+        return True
+    return False
+
+
 def _gets_in(address, with_raft):
     questions = [("/v3/kv/range", _EVERYTHING), *([("/members", None)] if with_raft else [])]
-    answers = (ask(address, *question, context) for question in questions for context in (None, unverifying()))
+    answers = (
+        ask(address, *question, context, timeout=0.5) for question in questions for context in (None, unverifying())
+    )
     if any(answer and answer[0] == 200 for answer in answers):
         return True
     with sync_channel(Endpoint(address)) as channel, suppress(grpc.RpcError):
@@ -52,7 +62,7 @@ def _gets_in(address, with_raft):
 
 @contextmanager
 def knocking(namespace, with_raft=True):
-    """Yields how often each Pod was knocked on. The block fails if the stranger ever gets in."""
+    """Yields how often each Pod had a port open to knock on. The block fails if the stranger ever gets in."""
     knocks = Counter()
     entries = set()
     done = threading.Event()
@@ -60,10 +70,12 @@ def knocking(namespace, with_raft=True):
     def knock():
         while not done.wait(0.2):
             for pod in get("Pod", namespace, selector="app.kubernetes.io/name=etcd"):
-                for address in filter(None, (pod_address(pod, port) for port in (2379, 2380, 2381))):
-                    knocks[pod["metadata"]["name"]] += 1
-                    if _gets_in(address, with_raft):
-                        entries.add(f"{pod['metadata']['name']} at {address}")
+                name = pod["metadata"]["name"]
+                for port in (2379, 2380, 2381) if "podIP" in pod["status"] else ():
+                    if _is_open(pod["status"]["podIP"], port):
+                        knocks[name] += 1
+                        if _gets_in(pod_address(pod, port), with_raft):
+                            entries.add(f"{name} on port {port}")
 
     thread = threading.Thread(target=knock, daemon=True)
     thread.start()
