@@ -3,7 +3,10 @@
 import json
 from dataclasses import dataclass
 
+from aetcd import rpc
+
 from tests.sim import recovery, sources
+from tests.sim.changes import AUTH, OPEN, USERS
 from tests.sim.promises.violation import Violation
 from tests.sim.simulation import simulation
 from tests.sim.user import S3
@@ -122,6 +125,41 @@ def join(sim):
     sim.user.apply(bootstrap={"join": pods})
     sim.user.request("cutover", "yes")
     yield lambda: sim.user.is_content
+
+
+@_story("cluster")
+def login(sim):
+    _running(sim, replicas=1, security=OPEN)
+    before = set(sim.world.raft.servers)
+    yield
+    sim.user.edit(security=AUTH)
+    sim.until(lambda: any(server.state.auth for server in sim.world.raft.servers))
+    sim.user.put_secret("root", {"password": "the-next-password"})
+    sim.user.edit(labels={"password": "next"})
+    sim.settle()
+    assert not before & set(sim.world.raft.servers)
+    yield lambda: sim.client.call(rpc.AuthenticateRequest(name="root", password="the-next-password"))
+
+
+@_story("cluster")
+def revocation(sim):
+    _running(sim, replicas=1, security=AUTH | {"users": USERS})
+    before = set(sim.world.raft.servers)
+    yield
+    sim.user.edit(security={"users": [USERS[0] | {"permissions": []}]})
+    sim.until(lambda: sim.user.cluster.condition("UsersReady").observed_generation == 2 and sim.user.is_content)
+    yield lambda: not before & set(sim.world.raft.servers)
+
+
+@_story("cluster")
+def rotation(sim):
+    _running(sim, replicas=1)
+    before = sim.user.secret("main-client")["tls.crt"]
+    yield
+    sim.user.request("rotate-ca", "now")
+    sim.settle(1200)
+    assert not sim.client.refusals
+    yield lambda: not sim.world.raft.servers[0].admits_client(before)
 
 
 @dataclass(frozen=True)

@@ -150,7 +150,8 @@ class DataPromises:
         if not data or data.corrupt or data.diverged:
             return
         lost = (self._client.acknowledged.keys() & data.state.keys.keys()) - self._given_up - set(staying)
-        lost -= self._on_disks(lambda other: other is not disk)
+        # A fault destroys the last copy also if another is on a volume whose deletion has been asked for.
+        lost -= self._on_disks(lambda other: other is not disk and (by in _OPERATORS_DOING or not other.doomed_by))
         if by not in _OPERATORS_DOING or self._accepts_loss:
             self._given_up |= lost
         elif lost and (lost := lost - self._in_the_bucket()):

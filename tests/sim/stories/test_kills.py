@@ -5,9 +5,10 @@ import pytest
 from tests.sim import sweep
 
 _KILLS = 6
+_STORIES = [pytest.param(name, marks=[pytest.mark.long] * (name == "rotation")) for name in sweep.STORIES]
 
 
-@pytest.mark.parametrize("story", sweep.STORIES)
+@pytest.mark.parametrize("story", _STORIES)
 def test_a_story_ends_well_when_its_controller_dies_on_the_way(story):
     kills = list(sweep.kills(story, only_effects=True))
     for kill in kills[:: len(kills) // _KILLS]:
