@@ -9,6 +9,7 @@ from common.etcd.members import Alarm
 from common.gate import PERMIT
 from common.kube.pods import lacks_gate
 from tests.sim.certificates import TLS
+from tests.sim.user import SECRETS
 from tests.sim.world.etcd.raft import NoLeader
 from tests.sim.world.etcd.state import Rejected
 from tests.sim.world.kubernetes.api import PVC, Refusal, is_deleting, name_of
@@ -126,7 +127,7 @@ class Faults:
 
     def refuse(self, kind, seconds, verbs=("create", "update", "delete")):
         def webhook(verb, body):
-            if body["kind"] == kind and verb in verbs and name_of(body) not in TLS.values():
+            if body["kind"] == kind and verb in verbs and name_of(body) not in (*TLS.values(), *SECRETS):
                 raise Refusal(403, f"admission webhook denied the request to {verb} {name_of(body)}")
             return body
 
