@@ -45,7 +45,9 @@ class Client:
         service = api.get("Service", self._user.namespace, self._user.name)
         pods = api.list("Pod", self._user.namespace, service["spec"]["selector"]) if service else []
         ready = {uid_of(pod) for pod in pods if is_ready(pod) and not is_deleting(pod)}
-        if self._user.source_name:  # clients move to our Service in their own time
+        record = self._user.status.record
+        has_cut_over = record.epoch and not (record.join or record.unmanaged)
+        if self._user.source_name and not has_cut_over:  # clients move to our Service in their own time
             ready |= {uid_of(pod) for pod in api.list("Pod", self._user.namespace, self._user.source_labels)}
         running = (server for server in self._world.raft.servers if server.pod.uid in ready and server.listens)
         return [server for server in running if server.leader and server.is_voter and not server.pod.node.is_cut_off]
