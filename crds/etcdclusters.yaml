@@ -479,7 +479,7 @@ spec:
                         minLength: 1
                         type: string
                       prefix:
-                        description: Backups go under <prefix>/<namespace>/<name>/.
+                        description: Backups go under <prefix>/<folder>/.
                         type: string
                       endpoint:
                         description: 'The store''s URL; HTTPS when it has no scheme. Default: AWS.'
@@ -531,6 +531,88 @@ spec:
                     - bucket
                     type: object
                     description: Where backups go.
+                  folder:
+                    description: 'The cluster''s folder under the prefix of each store. Two sites name the same. Default:
+                      <namespace>/<name>.'
+                    maxLength: 253
+                    type: string
+                  copies:
+                    description: Further stores that get every object. Any one store is enough for a rebuild.
+                    items:
+                      properties:
+                        name:
+                          description: What status and metrics call this store.
+                          maxLength: 63
+                          pattern: ^[a-zA-Z0-9]([-_.a-zA-Z0-9]*[a-zA-Z0-9])?$
+                          type: string
+                        s3:
+                          properties:
+                            bucket:
+                              description: The bucket, which must exist.
+                              minLength: 1
+                              type: string
+                            prefix:
+                              description: Backups go under <prefix>/<folder>/.
+                              type: string
+                            endpoint:
+                              description: 'The store''s URL; HTTPS when it has no scheme. Default: AWS.'
+                              type: string
+                            region:
+                              description: The bucket's region.
+                              type: string
+                            forcePathStyle:
+                              type: boolean
+                              description: 'Put the bucket in the path, not the host name. Default: true with an endpoint,
+                                false without.'
+                            credentialsSecret:
+                              description: A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, if need be, AWS_SESSION_TOKEN.
+                              maxLength: 253
+                              type: string
+                            caSecret:
+                              description: A Secret with the store's CA under ca.crt.
+                              maxLength: 253
+                              type: string
+                            serverSideEncryption:
+                              description: 'AES256 or aws:kms. Default: aws:kms with a kmsKeyID, else the bucket''s own setting.'
+                              maxLength: 64
+                              type: string
+                            kmsKeyID:
+                              description: 'The KMS key''s ID, ARN or alias. Default: the store''s own key.'
+                              maxLength: 2048
+                              type: string
+                            objectLock:
+                              properties:
+                                mode:
+                                  description: Governance, which a special permission can override, or Compliance, which nobody
+                                    can.
+                                  maxLength: 64
+                                  type: string
+                                duration:
+                                  description: How long each restore point is locked, with all that it needs. From 1h to 3650d.
+                                  maxLength: 64
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a duration such as 30s, 10m or 1h30m
+                                    rule: self.matches(r'^([0-9]{1,6}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,5}$')
+                              required:
+                              - mode
+                              - duration
+                              type: object
+                              description: Locks every object, and reads past deletions and overwrites. The bucket must have
+                                Object Lock enabled.
+                          required:
+                          - bucket
+                          type: object
+                          description: The store.
+                      required:
+                      - name
+                      - s3
+                      type: object
+                    maxItems: 4
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   retention:
                     properties:
                       keepLast:
@@ -637,6 +719,11 @@ spec:
                         description: 'The source cluster''s name. Default: this cluster''s.'
                         maxLength: 253
                         type: string
+                      folder:
+                        description: 'The source''s backup.folder, in place of namespace and name. Default without those:
+                          this cluster''s.'
+                        maxLength: 253
+                        type: string
                       s3:
                         properties:
                           bucket:
@@ -644,7 +731,7 @@ spec:
                             minLength: 1
                             type: string
                           prefix:
-                            description: Backups go under <prefix>/<namespace>/<name>/.
+                            description: Backups go under <prefix>/<folder>/.
                             type: string
                           endpoint:
                             description: 'The store''s URL; HTTPS when it has no scheme. Default: AWS.'

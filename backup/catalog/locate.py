@@ -11,13 +11,13 @@ from backup.catalog.points import ObjectURL
 from backup.errors import BackupRefused
 from backup.format.envelope import Keys
 from backup.store.address import AWS_REGION, address
-from backup.store.paths import is_within, root_key
+from backup.store.paths import is_within, may_escape, root_key
 from backup.store.port import Stores
 from backup.store.protection import protection
 from backup.store.settings import Settings, ambient_endpoint
 from backup.store.trust import certificates
 from common.api.cluster import Cluster
-from common.api.spec import S3
+from common.api.spec import S3, Backup
 from common.errors import OperatorError, SpecError
 
 ReadSecret = Callable[[str, str, str], Awaitable[dict[str, bytes]]]
@@ -42,11 +42,24 @@ class Locator:
                 source = await self.bootstrap()
         return replace(location, source=source)
 
-    async def _own(self, named: ObjectURL | None) -> Location:
-        if not (backup := self.cluster.spec.backup):
+    async def separately(self) -> dict[str, Location]:
+        """The cluster's own folder in each store by itself: the first under an empty name, and then the copies."""
+        return {name: await self._in_store(name, None) for name in self._backup.stores}
+
+    @property
+    def _backup(self) -> Backup:
+        if not self.cluster.spec.backup:
             raise SpecError(_BACKUP, "is not set, so there is no bucket")
-        keys = await self._keys(backup.encryption_secret, _BACKUP)
-        return await self._open(backup.s3, _BACKUP, self.cluster.namespace, self.cluster.name, named, keys)
+        return self.cluster.spec.backup
+
+    async def _own(self, named: ObjectURL | None) -> Location:
+        return await self._in_store("", named)
+
+    async def _in_store(self, name: str, named: ObjectURL | None) -> Location:
+        keys = await self._keys(self._backup.encryption_secret, _BACKUP)
+        folder = _checked(self.cluster.folder, f"{_BACKUP}.folder")
+        section = f"{_BACKUP}.copies[{name}]" if name else _BACKUP
+        return await self._open(self._backup.stores[name], section, folder, named, keys)
 
     async def bootstrap(self, named: ObjectURL | None = None) -> Location:
         spec = self.cluster.spec
@@ -55,19 +68,16 @@ class Locator:
         if not (s3 := spec.bootstrap_s3):
             raise SpecError(f"{_BOOTSTRAP}.s3", f"is needed when there is no {_BACKUP}")
         keys = await self._keys(spec.bootstrap_encryption_secret, _BOOTSTRAP if source.encryption_secret else _BACKUP)
-        location = await self._open(
-            s3, _BOOTSTRAP if source.s3 else _BACKUP, *self.cluster.bootstrap_source, named, keys
-        )
+        folder = _checked(self.cluster.bootstrap_folder, _BOOTSTRAP)
+        location = await self._open(s3, _BOOTSTRAP if source.s3 else _BACKUP, folder, named, keys)
         if named or not self.cluster.bootstraps_from_own_folder:
             return replace(location, folder="" if named else location.url)
         own = await self._own(None)
         return replace(location, keys=Keys(tuple(dict.fromkeys(keys.identities + own.keys.identities))))
 
-    async def _open(
-        self, s3: S3, section: str, namespace: str, name: str, named: ObjectURL | None, keys: Keys
-    ) -> Location:
+    async def _open(self, s3: S3, section: str, folder: str, named: ObjectURL | None, keys: Keys) -> Location:
         parsed = address(s3, f"{section}.s3", self.cluster.status.backup.last_key)
-        root = root_key(parsed.prefix, namespace, name)
+        root = root_key(parsed.prefix, folder, "")
         bucket, path = named or (parsed.bucket, root)
         if {".", ".."} & set(path.split("/")):
             raise SpecError(f"{section}.s3", f"the path {path!r} must not have . or .. in it")
@@ -114,13 +124,19 @@ class Locator:
         return data
 
 
+def _checked(folder: str, field: str) -> str:
+    if may_escape(folder) or re.search(r"[:\\\x00-\x1f]", folder):
+        raise SpecError(field, f"{folder!r} is not a path under the store's prefix; write it like team/main")
+    return folder
+
+
 def _confine(s3: S3, region: str, field: str, wanted: ObjectURL, ambient: str, namespace: str) -> None:
     if not ambient:
         raise SpecError(f"{field}.credentialsSecret", "is needed, because the operator runs without --ambient-s3")
     allowed = "s3://" + root_key(ambient.removeprefix("s3://"), namespace, "")
     url = f"s3://{wanted.bucket}/{wanted.key}"
-    if "/" in wanted.bucket or not is_within(url, allowed):
-        raise SpecError(field, f"without a credentialsSecret only {allowed} can be used, and not {url}")
+    if "/" in wanted.bucket or url == allowed or not is_within(url, allowed):
+        raise SpecError(field, f"without a credentialsSecret only what is under {allowed} can be used, and not {url}")
     # A request signed by the operator must go to no server of the tenant's choosing.
     own = ambient_endpoint()
     if s3.ca_secret or s3.endpoint.strip().rstrip("/") not in ("", own.rstrip("/")):

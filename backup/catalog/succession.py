@@ -35,10 +35,10 @@ class Identity:
 
     @classmethod
     def of(cls, cluster: Cluster) -> Self:
-        record, spec = cluster.status.record, cluster.spec
+        record = cluster.status.record
         if not record.epoch:
             return cls()
-        takes_over = bool(record.began and spec.backup and record.began.own_folder == spec.backup.s3.place)
+        takes_over = bool(record.began and cluster.spec.backup and record.began.own_folder == cluster.backup_place)
         requests = (*record.handled.get("restore", []), *record.handled.get("bootstrap", []))
         assumed = () if "bootstrap" in record.handled else (digest(cluster.bootstrap_request),)
         timeline = cluster.status.backup.timeline

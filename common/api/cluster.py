@@ -12,6 +12,7 @@ from common.api.requests import RequestLog
 from common.api.spec import ExternalPods, Metadata, Spec, Storage, Tls
 from common.api.status import Condition, Status
 from common.api.tls import Issued, TlsChoice
+from common.digest import digest
 from common.errors import SpecError
 
 _LARGEST_SPEC = 256 * 2**10  # each pass renders and hashes it, on the event loop that all clusters share
@@ -21,6 +22,10 @@ def is_made_for(metadata: Json, owner: Json) -> bool:
     """Whether an object was made for the cluster of this owner reference, or for an earlier one of its name."""
     owned = any(other["uid"] == owner["uid"] for other in metadata.get("ownerReferences", []))
     return owned or metadata.get("annotations", {}).get(MADE_FOR) == owner["name"]
+
+
+def _path(text: str) -> str:
+    return "/".join(part for part in text.split("/") if part)
 
 
 @dataclass(frozen=True)
@@ -105,17 +110,37 @@ class Cluster:
         return "" if self.requests.has(kind, value := self.annotation(kind)) else value
 
     @property
-    def bootstrap_source(self) -> tuple[str, str]:
-        """The namespace and the name of the cluster whose backups bootstrap.restore reads."""
+    def folder(self) -> str:
+        """Where its backups are, under the prefix of each store."""
+        return _path(self.spec.backup.folder if self.spec.backup else "") or self._default_folder
+
+    @property
+    def _default_folder(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def backup_place(self) -> str:
+        """A hash of its folder and its first store. It is empty without spec.backup."""
+        if not self.spec.backup:
+            return ""
+        store = self.spec.backup.stores[""].place
+        return store if self.folder == self._default_folder else digest([store, self.folder])
+
+    @property
+    def bootstrap_folder(self) -> str:
+        """The folder that bootstrap.restore reads."""
         source = self.spec.bootstrap_restore
         assert source
-        return source.namespace.strip() or self.namespace, source.name.strip() or self.name
+        if source.namespace or source.name:
+            return _path(source.folder) or f"{source.namespace or self.namespace}/{source.name or self.name}"
+        return _path(source.folder) or self.folder
 
     @property
     def bootstraps_from_own_folder(self) -> bool:
-        spec = self.spec
-        same_store = spec.backup and spec.bootstrap_s3 and spec.backup.s3.place == spec.bootstrap_s3.place
-        return bool(same_store) and self.bootstrap_source == (self.namespace, self.name)
+        backup = self.spec.backup
+        source = self.spec.bootstrap_s3
+        is_own_store = backup and source and any(store.place == source.place for store in backup.stores.values())
+        return bool(is_own_store) and self.bootstrap_folder == self.folder
 
     @property
     def bootstrap_request(self) -> str:
@@ -123,7 +148,7 @@ class Cluster:
         source, s3 = self.spec.bootstrap_restore, self.spec.bootstrap_s3
         if not source:
             return ""
-        folder = () if self.bootstraps_from_own_folder else (s3.place if s3 else "", *self.bootstrap_source)
+        folder = () if self.bootstraps_from_own_folder else (s3.place if s3 else "", self.bootstrap_folder)
         point = source.point.lower().replace("=", " ").replace("#", " # ")
         return " ".join(["/".join(folder), *point.split()])
 

@@ -219,7 +219,7 @@ class S3(Model):
     bucket: str = Field(min_length=1)
     """The bucket, which must exist."""
     prefix: str = ""
-    """Backups go under <prefix>/<namespace>/<name>/."""
+    """Backups go under <prefix>/<folder>/."""
     endpoint: str = ""
     """The store's URL; HTTPS when it has no scheme. Default: AWS."""
     region: str = ""
@@ -275,9 +275,24 @@ class Scheduled(Model):
     """Skips scheduled runs. Requests by annotation still run."""
 
 
+class Copy(Model):
+    name: str = Field(max_length=63, pattern=r"^[a-zA-Z0-9]([-_.a-zA-Z0-9]*[a-zA-Z0-9])?$")
+    """What status and metrics call this store."""
+    s3: S3
+    """The store."""
+
+
 class Backup(Scheduled):
     s3: S3
     """Where backups go."""
+    folder: Name = ""
+    """The cluster's folder under the prefix of each store. Two sites name the same. Default: <namespace>/<name>."""
+    copies: list[Copy] = Field(
+        default_factory=list,
+        max_length=4,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
+    )
+    """Further stores that get every object. Any one store is enough for a rebuild."""
     retention: Retention = Retention()
     """What to keep. Default: the last 24, 7 daily and 4 weekly; given any, the rest are 0."""
     encryption_secret: Name = ""
@@ -286,6 +301,11 @@ class Backup(Scheduled):
     """When present, every write is archived."""
     drill: Drill | None = None
     """When present, the newest backup is test-restored on a schedule."""
+
+    @property
+    def stores(self) -> dict[str, S3]:
+        """The first store under an empty name, and then the copies."""
+        return {"": self.s3} | {copy.name: copy.s3 for copy in self.copies}
 
     @property
     def keep(self) -> Retention:
@@ -335,6 +355,8 @@ class BootstrapRestore(Model):
     """The source cluster's namespace. Default: this cluster's."""
     name: Name = ""
     """The source cluster's name. Default: this cluster's."""
+    folder: Name = ""
+    """The source's backup.folder, in place of namespace and name. Default without those: this cluster's."""
     s3: S3 | None = None
     """Where the source's backups are. Default: backup.s3."""
     encryption_secret: Name = ""

@@ -24,7 +24,7 @@ from common.etcd.versions import NEWEST
 from common.system import CLOCK
 from defrag import calls
 from tests.contract.etcds import RealEtcds, SimulatedEtcds
-from tests.sim.world.store import Bucket
+from tests.sim.world.store import FIRST, Stores
 from tests.support import pki
 
 KINDS = {"real": RealEtcds, "simulated": SimulatedEtcds}
@@ -593,19 +593,19 @@ def test_a_snapshot_is_read_and_built_into_a_seed(etcds, tmp_path):
     kept = get(member, b"a")
     raise_alarm(member, "NOSPACE")
     enable_auth(member)
-    bucket = Bucket(CLOCK)
-    bucket.put("snapshot.db", member.snapshot(member.log_in("root", "secret")))
+    stores = Stores(CLOCK)
+    stores[FIRST].put("snapshot.db", member.snapshot(member.log_in("root", "secret")))
 
-    bucket.fetch(Link("snapshot.db", "snapshot.db"), tmp_path / "snapshot", 10 * MIB)
+    stores.fetch(Link("snapshot.db", f"{FIRST}#snapshot.db"), tmp_path / "snapshot", 10 * MIB)
     with (tmp_path / "snapshot").open("rb") as file:
         database = Database(file)
         assert (revision_of(database), compacted_at(database)) == (revision, compacted)
         assert has_auth(auth_buckets(database))
         assert [len(list(database.records(name))) for name in (b"key", b"lease", b"alarm")] == [3, 1, 1]
 
-    source = Download(key="snapshot.db", url="snapshot.db")
+    source = Download(key="snapshot.db", url=f"{FIRST}#snapshot.db")
     plan = RestorePlan(id="one", minor=etcds.series, snapshot=source, login=Login(password="today"))
-    assert seed.build(plan, tmp_path / "seed", bucket).caveat == ""
+    assert seed.build(plan, tmp_path / "seed", stores).caveat == ""
     with (tmp_path / "seed").open("rb") as file:
         database = Database(file)
         assert (revision_of(database), list(database.records(b"alarm"))) == (revision, [])

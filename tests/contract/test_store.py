@@ -15,7 +15,7 @@ from backup.store.s3.downloads import DOWNLOADS
 from backup.store.s3.locked import open_s3
 from backup.store.settings import Settings
 from common.system import CLOCK
-from tests.sim.world.store import Bucket, Store
+from tests.sim.world.store import FIRST, Stores
 from tests.support import aws, s3
 
 ROOT = "etcd/team/main/"
@@ -45,10 +45,11 @@ def simulated(_):
     def new_store(within, protection):
         for key in list(bucket.keys):
             bucket.delete(key)
-        return Store(bucket, CLOCK, Settings("backups", protection=protection), within)
+        return stores.open(CLOCK, Settings("backups", FIRST, protection=protection), within)
 
-    bucket = Bucket(CLOCK)
-    yield new_store, bucket
+    stores = Stores(CLOCK)
+    bucket = stores[FIRST]
+    yield new_store, stores
 
 
 # Each takes a directory. It yields a function that opens a new, empty store, and the Downloads for its URLs.

@@ -114,8 +114,8 @@ async def _claim(ctx: Context, catalog: Catalog, identity: Identity) -> None:
 
 def _lost_backup(ctx: Context, summary: CatalogSummary) -> bool:
     """Retention never deletes the newest backup."""
-    known, spec = ctx.cluster.status.backup, ctx.cluster.spec.backup
-    if not (spec and known.last_success_time and known.listed_folder == spec.s3.place):
+    known = ctx.cluster.status.backup
+    if not (known.last_success_time and known.listed_folder == ctx.cluster.backup_place):
         return False
     return not summary.newest or summary.newest.time < known.last_success_time
 

@@ -50,7 +50,7 @@ async def report(ctx: Context, notes: Notes, patch: BackupStatus | None = None) 
 def _empty_folder(observed: ObservedState, store_error: str) -> str:
     cluster, summary = observed.cluster, observed.summary
     is_empty = summary and not (summary.has_backups or store_error)
-    return cluster.spec.backup.s3.place if is_empty and cluster.spec.backup and not cluster.status.record.epoch else ""
+    return cluster.backup_place if is_empty and not cluster.status.record.epoch else ""
 
 
 async def report_invalid(ctx: Context, cause: str) -> None:
@@ -87,7 +87,7 @@ def newest_backup(observed: ObservedState, key: str) -> BackupStatus:
         last_success_time=newest.time if newest else None,
         fork_time=fork.began if fork else None,
         fork_cause=fork.detail if fork else "",
-        listed_folder=cluster.spec.backup.s3.place if newest and cluster.spec.backup else "",
+        listed_folder=cluster.backup_place if newest else "",
         locked_backups=observed.summary.locked if observed.summary else 0,
     )
     if not newest:

@@ -54,7 +54,7 @@ def minimal_spec(
         replace_after=parse_duration(spec.recovery.replace_after) if spec.recovery.replace_after else None,
         recover=spec.recovery.on_quorum_loss == "Recover",
         backs_up=spec.backup is not None,
-        own_folder=spec.backup.s3.place if spec.backup else "",
+        own_folder=cluster.backup_place,
         starts_empty=spec.bootstrap.empty,
         bootstrap_request=cluster.bootstrap_request,
         requests={kind: cluster.annotation(kind) for kind in _REQUESTS},
@@ -154,7 +154,7 @@ def _origin(cluster: Cluster) -> str:
     if not spec.bootstrap_restore:
         return ""
     s3 = spec.bootstrap_s3
-    own_folder = spec.backup and spec.backup.s3.place
+    own_folder = cluster.backup_place or None
     return digest([cluster.bootstrap_request, s3 and s3.dump(), spec.bootstrap_encryption_secret, own_folder])
 
 

@@ -17,7 +17,7 @@ from common.kube.pods import lacks_gate
 from tests.sim.client import LEDGER
 from tests.sim.world.agent import built
 from tests.sim.world.kubernetes.api import PVC, is_deleting
-from tests.sim.world.store import Store
+from tests.sim.world.store import FIRST
 
 _OPERATORS_DOING = ("operator", "StatefulSet")
 _LEDGER_KEY = re.compile(re.escape(LEDGER) + rb"[0-9]+\.")
@@ -42,7 +42,7 @@ class DataPromises:
         self._verified = set()
         self._restores = set()
         self._key_restores = {}
-        self._world.bucket.listeners.append(self._on_stored)
+        self._world.stores.listeners.append(self._on_stored)
         self._world.api.listeners.append(self._on_claim_change)
 
     def on_acknowledged(self, cluster_id, key):
@@ -165,7 +165,7 @@ class DataPromises:
         """What that point gives now, or None if it is refused."""
         world = self._world
         was_down, world.bucket.is_down = world.bucket.is_down, False
-        location = Location(Store(world.bucket, world.clock, Settings("backups")), "team/main/")
+        location = Location(world.stores.open(world.clock, Settings("backups", FIRST)), "team/main/")
         try:
             found = resolve(point, location.catalog(), Identity(), world.clock.now())
             login = Login(password="any")

@@ -11,13 +11,14 @@ from tests.sim.world.kubernetes.node import Node
 from tests.sim.world.loop import VirtualClock
 from tests.sim.world.network import Network
 from tests.sim.world.operator import Deployment
-from tests.sim.world.store import Bucket
+from tests.sim.world.store import FIRST, Stores
 
 NODES = 6
 
 
 class World:
-    def __init__(self, loop, seed, directory):
+    def __init__(self, loop, seed, directory, buckets=None):
+        """`buckets` is another world's `stores.buckets`, to share them."""
         self.loop = loop
         self.random = Random(seed)
         self.directory = directory
@@ -33,7 +34,8 @@ class World:
         self.network = Network(self)
         self.raft = Raft(self)
         self.calls = Calls(self)
-        self.bucket = Bucket(self.clock)
+        self.stores = Stores(self.clock, buckets)
+        self.bucket = self.stores[FIRST]
         self.disks = {}
         self.datas = []
         self.lost_images = set()

@@ -108,7 +108,7 @@ def built(world, plan):
     """The state that a plan gives, and its checksum."""
     with tempfile.TemporaryDirectory(dir=world.directory) as directory:
         file = Path(directory, "seed")
-        checksum = seed.build(plan, file, world.bucket).checksum
+        checksum = seed.build(plan, file, world.stores).checksum
         return files.read(file), checksum
 
 
@@ -154,7 +154,7 @@ async def run_job(pod):
         await asyncio.sleep(5)
     if plan.target:
         world.promises.on_key_restore(plan)
-        ports = JobPorts(world.clock, world.bucket, Dialer(world, caller=pod))
+        ports = JobPorts(world.clock, world.stores, Dialer(world, caller=pod))
         return await restore_keys(plan, pod.secrets, ports, lambda counts: None)
     try:
         result = _verify(world, plan)

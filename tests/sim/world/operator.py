@@ -12,7 +12,6 @@ from controllers.runtime.settings import Settings
 from tests.sim.world.etcd.channels import Dialer
 from tests.sim.world.kubernetes.api import matches
 from tests.sim.world.loop import SeededRandomness, VirtualClock
-from tests.sim.world.store import Store
 
 ACTOR = "operator"
 NAMESPACE = "etcd-operator"
@@ -98,7 +97,7 @@ class Process:
             events=self,
             etcd=Dialer(world, process=self),
             gates=self,
-            stores=lambda settings, within, _: Store(world.bucket, clock, settings, within, self),
+            stores=lambda settings, within, _: world.stores.open(clock, settings, within, self),
         )
         settings = Settings(deployment.name, deployment.image, own_namespace=NAMESPACE)
         world.loop.spawn(self, Host([deployment.controller], settings, ports).run())

@@ -1,4 +1,4 @@
-"""A bucket, and the ports to it."""
+"""The stores, each with one bucket, and the ports to them."""
 
 import asyncio
 from bisect import bisect_right, insort
@@ -15,14 +15,48 @@ _TAGS = count()
 """Manifests are cached by their tag for as long as the interpreter runs, so no two runs may share one."""
 
 
-class Bucket:
-    """It is also the port for presigned URLs."""
+FIRST = "http://store"
 
+
+class Stores:
+    """The stores as one site reaches them. It is also the port for presigned URLs."""
+
+    def __init__(self, clock, buckets=None):
+        self._clock = clock
+        self.buckets = {} if buckets is None else buckets
+        """By endpoint. Two sites share their stores by sharing this."""
+        self.unreachable = set()
+        """The endpoints that only this site cannot reach."""
+        self.listeners = []
+        """They hear of every object that this site stores."""
+
+    def __getitem__(self, endpoint):
+        """A store exists from the moment that someone names it."""
+        if endpoint not in self.buckets:
+            self.buckets[endpoint] = Bucket(self._clock)
+        return self.buckets[endpoint]
+
+    def open(self, clock, settings, within="", process=None):
+        return Store(self[settings.endpoint], clock, settings, within, process, self)
+
+    def check(self, endpoint, verb, key):
+        if endpoint in self.unreachable:
+            raise BackupError(f"cannot {verb} {key}: no route to the store")
+
+    def fetch(self, link, target, limit):
+        endpoint, _, key = link.url.partition("#")
+        self.check(endpoint, "read", key)
+        target.write_bytes(self[endpoint].get(key, limit))
+
+    def each(self, function, items):
+        return list(map(function, items))
+
+
+class Bucket:
     def __init__(self, clock):
         self._clock = clock
         self.keys = []
         self.objects = {}
-        self.listeners = []
         self.is_down = False
         self.is_read_only = False
         self.latency = 0.02
@@ -37,8 +71,6 @@ class Bucket:
         if key not in self.objects:
             insort(self.keys, key)
         self.objects[key] = (Entry(key, len(data), self._clock.now(), str(next(_TAGS))), bytes(data))
-        for listener in self.listeners:
-            listener(key, bytes(data))
 
     def get(self, key, limit):
         self.check("read", key)
@@ -53,12 +85,6 @@ class Bucket:
         if self.objects.pop(key, None):
             self.keys.remove(key)
 
-    def fetch(self, link, target, limit):
-        target.write_bytes(self.get(link.url.removeprefix("sim://"), limit))
-
-    def each(self, function, items):
-        return list(map(function, items))
-
 
 @dataclass(frozen=True)
 class Store:
@@ -67,6 +93,7 @@ class Store:
     settings: Any
     within: str = ""
     process: Any = field(default=None, compare=False)
+    site: Stores = field(default=None, compare=False)
     download_proxy = ""
 
     def confined_to(self, within):
@@ -96,6 +123,8 @@ class Store:
         self._call("write", self._confined(key))
         if not (self.settings.protection.lock and key in self.bucket.objects):  # only the first version is read
             self.bucket.put(key, data)
+            for listener in self.site.listeners:
+                listener(key, bytes(data))
         if self.process and self.process.loses_reply():
             raise BackupError(f"cannot write {key}: the connection was cut")
 
@@ -119,7 +148,7 @@ class Store:
         return False
 
     def presign_all(self, keys):
-        return {key: f"sim://{self._confined(key)}" for key in keys}
+        return {key: f"{self.settings.endpoint}#{self._confined(key)}" for key in keys}
 
     async def run(self, function):
         """The function takes no time, but the world moves on before it and after it."""
@@ -129,11 +158,12 @@ class Store:
         return result
 
     def each(self, function, items):
-        return self.bucket.each(function, items)
+        return self.site.each(function, items)
 
     def _call(self, verb, key):
         if self.process:
             self.process.on_call(f"{verb} in the store")
+        self.site.check(self.settings.endpoint, verb, key)
         self.bucket.check(verb, key)
 
     def _is_locked(self, key):

@@ -83,7 +83,7 @@ async def test_the_operators_identity_serves_a_tenants_own_prefix():
     ],
 )
 async def test_and_nothing_else(attempt):
-    with pytest.raises(SpecError, match=r"spec\.(backup|bootstrap\.restore)\.s3"):
+    with pytest.raises(SpecError, match=r"spec\.(backup|bootstrap\.restore)(\.s3|: .* is not a path)"):
         await attempt()
 
 
@@ -287,3 +287,28 @@ async def test_only_backups_are_read_past_an_overwrite_and_not_a_file_to_import(
     found = locator(ALLOWED | {"objectLock": {"mode": "governance ", "duration": "30d"}})
     names = (None, ObjectURL("shared", "etcd/team/main/1/snapshots/x"), ObjectURL("shared", "etcd/team/file"))
     assert [isinstance((await found.own(named)).store, LockedStore) for named in names] == [True, True, False]
+
+
+async def test_each_store_has_the_folder_under_its_own_prefix():
+    copies = [{"name": "west", "s3": {"bucket": "other", "prefix": "far/", "credentialsSecret": "s3"}}]
+    stores = await locator(ALLOWED, folder=" /team//shared/ ", copies=copies).separately()
+    urls = {name: location.url for name, location in stores.items()}
+    assert urls == {"": "s3://shared/etcd/team/shared/", "west": "s3://other/far/team/shared/"}
+
+
+@pytest.mark.parametrize("folder", ["victim/main", "team", "teams/main", "team/../victim", "team/%2e%2e/victim"])
+async def test_with_the_operators_identity_the_folder_lies_under_the_namespace(folder):
+    with pytest.raises(SpecError):
+        await locator(ALLOWED, folder=folder).own()
+    with pytest.raises(SpecError):
+        await locator(ALLOWED, source={"folder": folder}).bootstrap()
+
+
+async def test_a_pasted_address_is_no_folder():
+    with pytest.raises(SpecError, match=r"spec\.backup\.folder.*write it like team/main"):
+        await locator(ALLOWED, folder="s3://shared/etcd/team/main").own()
+
+
+async def test_a_rebuild_reads_the_folder_that_backups_go_to():
+    location = await locator(ALLOWED, folder="team/shared", source={}).bootstrap()
+    assert (location.root, location.folder) == ("etcd/team/shared/", "")
