@@ -104,7 +104,7 @@ def like(client, pair=ROOT, password="", former=()):
 
 async def seen(client):
     """By a new process."""
-    body = {"metadata": {"name": "main", "namespace": "a"}, "status": {"record": {"auth": True}}}
+    body = {"metadata": {"name": "main", "namespace": "a", "generation": 1}, "status": {"record": {"auth": True}}}
     cluster = Cluster(body | {"spec": {"security": {"enableAuth": True}}})
     context = Context(cluster, None, None, ports(Mock()), None, None, {})
     return await ask_login(context, cluster.status.record, [Probe("main-0", client, peers=())])
