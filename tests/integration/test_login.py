@@ -147,7 +147,7 @@ async def test_the_operator_sees_which_password_root_has_and_gives_it_the_newest
 
     client = like(by_certificate, NOBODY, "new", ("never set", "old"))
     assert await seen(client) == Login(True, "former")
-    await set_root_password(client)
+    await set_root_password(client, client.endpoint.access.password)
     assert await seen(client) == Login(True, "newest")
     assert not await rights(client, "root", "old")
 
@@ -167,7 +167,7 @@ async def test_a_root_that_the_operator_made_for_a_certificate_can_be_given_a_pa
     await set_auth(by_certificate, True, RANDOMNESS)
     client = like(by_certificate, password="new")
     assert await seen(client) == Login(True, "unknown")
-    await set_root_password(client)
+    await set_root_password(client, client.endpoint.access.password)
     assert await seen(client) == Login(True, "newest")
 
 
@@ -224,7 +224,7 @@ async def test_the_root_of_new_data_has_no_password_until_it_is_given_one(versio
             assert not await rights(like(root, NOBODY), "root", guess)
         client = like(root, password="later")
         assert await seen(client) == Login(True, "unknown")
-        await set_root_password(client)
+        await set_root_password(client, client.endpoint.access.password)
         assert len(await rights(like(root, NOBODY), "root", "later")) == 8
 
         await set_auth(root, False, RANDOMNESS)
