@@ -85,6 +85,7 @@ part-quick:
 
 part-sim:
 	$(BIN)/python -m tests.sim --faults 20000
+	$(BIN)/python -m tests.sim --faults 5000 --sites
 
 part-sweep:
 	$(BIN)/python -m tests.sim --sweep all
@@ -142,7 +143,8 @@ lint: $(VENV)
 
 sim: $(VENV)
 	@$(BIN)/python -m tests.sim $(SEED:%=--seed %) $(FIRST:%=--first %) $(FAULTS:%=--faults %) $(PLANT:%=--plant %) \
-		$(SWEEP:%=--sweep %) $(KILL:%=--kill %) $(if $(filter-out 0,$(VERBOSE)),--verbose)
+		$(SWEEP:%=--sweep %) $(KILL:%=--kill %) $(if $(filter-out 0,$(SITES)),--sites) \
+		$(if $(filter-out 0,$(VERBOSE)),--verbose)
 
 ifeq ($(CONTEXT)$(BUCKET),)
 demo: up

@@ -72,7 +72,7 @@ class GateConfig(Message):
     joining: bool = False
     """The data may name peers of another cluster in this namespace."""
     copied: bool = False
-    """The volumes are a copy of another cluster's, so no gate lets its member start."""
+    """The volumes are a copy of another cluster's, or a standby's, so no gate lets its member start."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _REQUESTS = 1000
 
 @dataclass(frozen=True)
 class Identity:
-    """A cluster, as far as the bucket needs to know it. One without an epoch has no data, and so no timeline."""
+    """A cluster, as far as the bucket needs to know it. One without an epoch, or a standby, has no timeline."""
 
     uid: str = ""
     lineage: str = ""
@@ -36,7 +36,7 @@ class Identity:
     @classmethod
     def of(cls, cluster: Cluster) -> Self:
         record = cluster.status.record
-        if not record.epoch:
+        if not record.epoch or record.standby:
             return cls()
         takes_over = bool(record.began and cluster.spec.backup and record.began.own_folder == cluster.backup_place)
         requests = (*record.handled.get("restore", []), *record.handled.get("bootstrap", []))
@@ -134,6 +134,8 @@ def beginning(catalog: Catalog, identity: Identity, now: datetime, id: str) -> H
     if origin and origin.timeline:
         parent = Parent(folder=origin.folder, timeline=origin.timeline, revision=origin.revision)
     source = catalog.timelines.get(parent.timeline) if parent and not parent.folder else None
+    if origin and origin.cause and parent:
+        return _from_another_site(catalog, identity, origin, parent, began, id)
     # An EtcdCluster that was made again during a restore has a predecessor under another UID.
     relatives = [tip for tip in tips(catalog) if tip.header.writer.lineage == identity.lineage]
     before = last or (relatives[0] if len(relatives) == 1 else None)
@@ -156,6 +158,17 @@ def beginning(catalog: Catalog, identity: Identity, now: datetime, id: str) -> H
     elif origin and origin.source == "backup":
         cause = "rebuild" if source else "clone"
     changes = {"cause": cause, "detail": origin.request if origin else "", "parent": parent}
+    return _header(id, catalog, identity, began, history, replaced).model_copy(update=changes)
+
+
+def _from_another_site(
+    catalog: Catalog, identity: Identity, origin: Beginning, parent: Parent, began: datetime, id: str
+) -> Header:
+    """Its history is the other site's, whatever this cluster wrote when it last served."""
+    source = None if parent.folder else catalog.timelines.get(parent.timeline)
+    history = [Stretch(**parent.model_dump(), until=began, served=False), *(source.header.history if source else ())]
+    replaced = [tip for tip in tips(catalog) if tip == source or tip.header.began < origin.time]
+    changes = {"cause": origin.cause, "detail": origin.request, "parent": parent}
     return _header(id, catalog, identity, began, history, replaced).model_copy(update=changes)
 
 

@@ -43,7 +43,10 @@ def ends(catalog: Catalog) -> dict[str, datetime]:
             end = _end(catalog, declared, last_write(catalog, timeline))
         if end:
             found[id] = end
-    return found
+    # A site that was taken over has written on after its successor began, and yet it is no rival.
+    left = [timeline for id, timeline in catalog.timelines.items() if id not in found]
+    ousted = {timeline.id: seal.time for timeline in left if (seal := timeline.seal) and seal.cause == "takeover"}
+    return found | ousted if len(ousted) < len(left) else found
 
 
 def tips(catalog: Catalog) -> list[Timeline]:

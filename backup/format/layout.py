@@ -36,6 +36,8 @@ Reason = Literal[
     "fork",
     "timeline",
     "hibernation",
+    "handover",
+    "takeover",
     "key",
     "auth",
     "lock",

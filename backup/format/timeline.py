@@ -13,7 +13,9 @@ MAX_HEADER = 2**19
 HEADER, SEAL = "timeline.json", "timeline.seal.json"
 MARK = re.compile(r"timeline\.(claimed|abandoned)\.([0-9]{16})")
 
-Cause = Literal["bootstrap", "restore", "rebuild", "clone", "fork", "restart", "resume", "writer", "upgrade"]
+Cause = Literal[
+    "bootstrap", "restore", "rebuild", "clone", "fork", "restart", "resume", "writer", "upgrade", "handover", "takeover"
+]
 Mark = Literal["claimed", "abandoned"]
 
 

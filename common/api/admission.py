@@ -86,6 +86,10 @@ SPEC = rules(
         f" || {_given('self.security.rootPasswordSecret')} || {_given('self.security.tls.clientSecret')}",
         "with external, enableAuth needs rootPasswordSecret or tls.clientSecret",
     ),
+    (
+        "!self.?standby.orValue(false) || (has(self.backup) && !has(self.external))",
+        "standby needs backup, and excludes external",
+    ),
     ("has(self.external) == has(oldSelf.external)", "external cannot be added or removed; use another EtcdCluster"),
     (
         "!has(self.external) || !(self.?bootstrap.?restore.hasValue() || self.?bootstrap.?join.hasValue())",

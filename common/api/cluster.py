@@ -162,6 +162,8 @@ class Cluster:
         if self.spec.external:
             return max(self.status.cluster_size, 1)  # without a quorum the size is unknown, and an alert must fire
         record = self.status.record
+        if record.standby:
+            return 0
         return len(record.voters) if record.join else self.spec.replicas
 
     @property

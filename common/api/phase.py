@@ -17,6 +17,8 @@ class Phase(StrEnum):
     RESTORING = "Restoring"
     """The members are held while the gates build the data that replaces theirs."""
     HIBERNATING = "Hibernating"
+    STANDBY = "Standby"
+    """Another site may serve. Whatever data the volumes hold never serves again."""
     COPIED = "Copied"
     """The members are held, because their volumes are a copy of another cluster's."""
     JOINING = "Joining"
@@ -26,12 +28,13 @@ class Phase(StrEnum):
 
 
 SUCCESSORS = {
-    Phase.NEW: (Phase.BOOTSTRAPPING, Phase.STARTING, Phase.JOINING, Phase.UNMANAGED),
-    Phase.BOOTSTRAPPING: (Phase.STARTING, Phase.NEW, Phase.UNMANAGED),
-    Phase.STARTING: (Phase.RUNNING, Phase.RESTORING, Phase.HIBERNATING, Phase.COPIED, Phase.NEW),
-    Phase.RUNNING: (Phase.RESTORING, Phase.HIBERNATING, Phase.COPIED),
-    Phase.RESTORING: (Phase.STARTING, Phase.RUNNING, Phase.JOINING, Phase.COPIED),
-    Phase.HIBERNATING: (Phase.RUNNING, Phase.STARTING, Phase.RESTORING, Phase.COPIED),
+    Phase.NEW: (Phase.BOOTSTRAPPING, Phase.STARTING, Phase.JOINING, Phase.UNMANAGED, Phase.STANDBY),
+    Phase.BOOTSTRAPPING: (Phase.STARTING, Phase.NEW, Phase.UNMANAGED, Phase.STANDBY),
+    Phase.STARTING: (Phase.RUNNING, Phase.RESTORING, Phase.HIBERNATING, Phase.COPIED, Phase.NEW, Phase.STANDBY),
+    Phase.RUNNING: (Phase.RESTORING, Phase.HIBERNATING, Phase.COPIED, Phase.STANDBY),
+    Phase.RESTORING: (Phase.STARTING, Phase.RUNNING, Phase.JOINING, Phase.COPIED, Phase.STANDBY),
+    Phase.HIBERNATING: (Phase.RUNNING, Phase.STARTING, Phase.RESTORING, Phase.COPIED, Phase.STANDBY),
+    Phase.STANDBY: (Phase.BOOTSTRAPPING, Phase.RESTORING),
     Phase.COPIED: (Phase.RESTORING, Phase.HIBERNATING),
     Phase.JOINING: (Phase.RUNNING, Phase.RESTORING, Phase.COPIED),
     Phase.UNMANAGED: (Phase.RUNNING,),
@@ -44,18 +47,20 @@ REQUIRED = {
     Phase.RUNNING: ("epoch", "settled"),
     Phase.RESTORING: ("epoch", "swap"),
     Phase.HIBERNATING: ("epoch",),
+    Phase.STANDBY: ("standby",),
     Phase.COPIED: ("epoch", "copied_from"),
     Phase.JOINING: ("epoch", "join"),
     Phase.UNMANAGED: ("epoch", "unmanaged"),
 }
 _OPTIONAL = {
     Phase.NEW: (),
-    Phase.BOOTSTRAPPING: (),
+    Phase.BOOTSTRAPPING: ("standby",),
     Phase.STARTING: ("adopting",),
     Phase.RUNNING: ("adopting",),
     # These two interrupt another phase, and keep its fields to return to it.
-    Phase.RESTORING: ("settled", "adopting", "copied_from", "join"),
+    Phase.RESTORING: ("settled", "adopting", "copied_from", "join", "standby"),
     Phase.HIBERNATING: ("settled", "adopting", "copied_from"),
+    Phase.STANDBY: ("epoch", "settled", "adopting", "copied_from"),
     Phase.COPIED: ("settled", "adopting"),
     Phase.JOINING: ("settled",),
     Phase.UNMANAGED: ("settled",),

@@ -15,6 +15,7 @@ from common.api.phase import REQUIRED, SUCCESSORS, Phase, fields_foreign_to
 from common.api.record_format1 import migrate
 from common.api.requests import PointOptions, RequestLog
 from common.api.spec import Tls
+from common.api.standby import Standby, TakenOver
 from common.etcd.members import address_of
 from common.gate import EPOCH
 
@@ -23,6 +24,7 @@ SKIP_SAFETY_BACKUP = "--skip-safety-backup"
 MEMBER_OPTION = "--member"
 """These two may follow the point in a restore request."""
 Source = Literal["empty", "backup", "survivor"]
+SiteCause = Literal["", "handover", "takeover"]
 _HAD_MORE_KEYS = ConfigDict(json_schema_extra={"x-kubernetes-preserve-unknown-fields": True})
 """Format 1 had more keys here. The API server must not drop them from status before the record is migrated."""
 
@@ -126,6 +128,10 @@ class Seal(Model):
     """Tells this request from any other."""
     since: datetime
     """When it was made."""
+    cause: SiteCause = ""
+    """Set if the members stop for another site."""
+    taken_over: TakenOver | None = None
+    """For a takeover: what the stores said, so that it still holds when status is lost."""
 
 
 class Beginning(Model):
@@ -143,6 +149,8 @@ class Beginning(Model):
     """Its revision there."""
     own_folder: str = ""
     """For a cluster's first data: a hash of where its backups went. It takes the place of what that folder held."""
+    cause: SiteCause = ""
+    """Set if the data goes on from another site's. It then has an `own_folder` too."""
 
 
 class RestoreStatus(Model):
@@ -310,6 +318,8 @@ class Record(Model):
     """Asks the backup controller for a backup before a change of version."""
     seal: Seal | None = None
     """Asks the backup controller to stop the writes and to archive the last one, because the members will stop."""
+    standby: Standby | None = None
+    """Present from when the cluster has become a standby until it has new data."""
     restore: Restore | None = None
     """The last restore."""
     handled: dict[str, list[str]] = Field(default_factory=dict)
@@ -353,6 +363,8 @@ class Record(Model):
     @property
     def interrupted_phase(self) -> Phase:
         """Where the cluster returns to when it wakes, or when its swap is called off."""
+        if self.standby:
+            return Phase.STANDBY
         if not self.epoch:
             return Phase.NEW
         if self.copied_from:
@@ -367,12 +379,12 @@ class Record(Model):
 
     @property
     def asleep(self) -> bool:
-        return self.phase == Phase.HIBERNATING
+        return self.phase in (Phase.HIBERNATING, Phase.STANDBY)
 
     @property
     def holds_gates(self) -> bool:
         """No member may start, whatever data it has."""
-        return bool(self.swap or self.copied_from or not self.epoch)
+        return bool(self.swap or self.copied_from or self.standby or not self.epoch)
 
     @property
     def has_data(self) -> bool:

@@ -400,6 +400,8 @@ class Spec(Model):
     """The etcd image. Default: <etcd repository>:<version>. An image in podTemplate wins over it."""
     paused: bool = False
     """Change nothing in the cluster. Status and backups go on."""
+    standby: bool = False
+    """Serve nothing, and follow the backups that another site writes to backup.folder."""
     labels: Labels = Field(default_factory=dict)
     """Put on every object made for the cluster, without a restart."""
     annotations: Annotations = Field(default_factory=dict)

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from common.api.model import Json, Model
 from common.api.record import Record, RestoreStatus
+from common.api.standby import SiteStatus
 
 CHANGING = "Changing"
 UNDER_WAY = (CHANGING, "Queued", "AwaitingBackup", "PreparingRestore")
@@ -209,6 +210,8 @@ class Sealed(Model):
     """The request in record.seal that this answers."""
     point: str = ""
     """The restore point that has every acknowledged write. The members take no more."""
+    timeline: str = ""
+    """The timeline that was sealed."""
     error: str = ""
     """Why there is no such point yet, after several attempts."""
 
@@ -334,6 +337,8 @@ class Status(Model):
     """The backup controller's answer to a restore request."""
     sealed: Sealed | None = None
     """The backup controller's answer to record.seal."""
+    site: SiteStatus = SiteStatus()
+    """How the cluster stands to the other sites that share its folder."""
     record: Record = Record()
     """What the cluster controller must remember. A copy is on every PVC."""
 

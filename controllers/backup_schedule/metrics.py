@@ -14,3 +14,5 @@ interval = ClusterGauge("backup_change_log_interval_seconds", "spec.backup.conti
 drill_passed = ClusterGauge("backup_drill_passed", "1 if the last drill passed, 0 if it failed.")
 drill_overdue = ClusterGauge("backup_drill_overdue", "1 while a scheduled drill is overdue.")
 drill_duration = ClusterGauge("backup_drill_duration_seconds", "How long the last drill took.")
+standby_ready = ClusterGauge("standby_ready", "Only for a standby: 1 while the StandbyReady condition is true.")
+standby_point = ClusterGauge("standby_point_timestamp_seconds", "A takeover would lose the writes after this time.")

@@ -70,7 +70,9 @@ async def open_timeline(ctx: Context, location: Location) -> Standing:
     """Call it under the maintenance Lease. The result always has a timeline that the member's backups belong on."""
     standing = await examine(ctx, location)
     state = standing.member.probe.state
-    if state and state.fenced and standing.member.probe.peers:  # its snapshot would refuse writes too
+    seal = ctx.cluster.status.record.seal
+    stays_fenced = seal is not None and seal.cause == "takeover"
+    if state and state.fenced and standing.member.probe.peers and not stays_fenced:  # its snapshot would refuse writes
         raise LeaseBusy("waiting for the members to take writes again")
     if standing.proof.lagging and not standing.goes_on:  # a timeline of its data would replace one that has more
         raise BackupError(_LAGGING)

@@ -36,7 +36,8 @@ async def publish(ctx: Context, seen: Observation) -> None:
     synchronized.set(cluster, cluster.condition("Synchronized").status == "True")
     awaiting_window.set(cluster, cluster.condition("Synchronized").reason == AWAITING_WINDOW)
     paused.set(cluster, cluster.spec.paused)
-    wanted.set(cluster, cluster.wanted_voters or (cluster.spec.replicas if not seen.state.serves else 0))
+    is_missed = not (seen.state.serves or cluster.spec.standby)
+    wanted.set(cluster, cluster.wanted_voters or (cluster.spec.replicas if is_missed else 0))
     healthy.set(cluster, cluster.status.ready_replicas)
     restore.clear(cluster)
     if cluster.status.restore and cluster.status.restore.phase:

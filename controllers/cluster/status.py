@@ -7,6 +7,7 @@ from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.phase import Phase
 from common.api.record import RestoreStatus
+from common.api.standby import AWAITING_HANDOVER, STANDBY, TAKEN_OVER
 from common.api.status import (
     AWAITING,
     BACKUPS_EXIST,
@@ -24,6 +25,7 @@ from common.api.status import (
 from common.etcd.members import quorum
 from common.kube.client import selector_text
 from common.kube.report import ConditionUpdate, Owner
+from controllers.cluster.plan import standby
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.member import HEALTHY, ExternalMember, Member
@@ -47,7 +49,7 @@ OWNER = Owner(
 )
 _BOOKKEEPING = "Updating the cluster's objects and gates."
 _EXTERNAL = "Someone else runs the members, and the operator reaches them."
-_ORDINARY = (*UNDER_WAY, "Paused", "Withdrawn", *AWAITING)
+_ORDINARY = (*UNDER_WAY, "Paused", "Withdrawn", AWAITING_HANDOVER, *AWAITING)
 
 
 def fields(cluster: Cluster, desired: DesiredState, observed: ObservedState, action: Action | None) -> Status:
@@ -119,17 +121,19 @@ def conditions(
     yield from secured_condition(desired, observed)
 
     own = observed.voters if desired.external or record.join else observed.members[: cluster.spec.replicas]
+    own = [] if record.phase == Phase.STANDBY else own
+    rest = STANDBY if record.standby else "Hibernating"
     unhealthy = [f"{m.name}: {observed.problem(m).message}" for m in own if not (m.healthy and m.is_voter)]
     unhealthy += [f"{m.name}: {m.problem.message}" for m in observed.external_members if not m.healthy]
     wanted = own or desired.external or record.join
     if (own or observed.external_members) and not unhealthy:
         yield ConditionUpdate("AllMembersReady", True, "AllReady", "Every member is a healthy voter.")
     else:
-        reason = "NotAllReady" if wanted else "Hibernating"
+        reason = "NotAllReady" if wanted else rest
         yield ConditionUpdate("AllMembersReady", False, reason, "; ".join(unhealthy))
 
     if action is None:
-        reason = "Synchronized" if wanted else "Hibernating"
+        reason = "Synchronized" if wanted else rest
         yield ConditionUpdate(
             "Synchronized", True, reason, _EXTERNAL if desired.external else "What runs equals the spec."
         )
@@ -162,6 +166,9 @@ def spread_condition(desired: DesiredState, observed: ObservedState) -> list[Con
 
 def ready_condition(desired: DesiredState, observed: ObservedState) -> ConditionUpdate:
     record = observed.record
+    if record.standby or observed.taken_over:
+        reason, why = standby.describe(desired, observed)
+        return ConditionUpdate("Ready", False, reason, why, warning=reason == TAKEN_OVER)
     if observed.serves_clients:
         return ConditionUpdate("Ready", True, "Quorum", "A quorum serves linearizable reads.")
     if observed.serves:
@@ -215,7 +222,7 @@ def _member(cluster: Cluster, observed: ObservedState, member: Member | External
         id=id,
         role=role,
         status="Ready" if member.healthy else "NotReady",
-        reason="Hibernating" if observed.record.asleep else reason,
+        reason=observed.record.phase if observed.record.asleep else reason,
         message="" if observed.record.asleep else message,
         last_transition_time=(same and before.last_transition_time) or observed.now.replace(microsecond=0),
     )

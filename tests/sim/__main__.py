@@ -6,7 +6,7 @@ import sys
 import time
 from collections import Counter
 
-from tests.sim import features, sweep
+from tests.sim import features, moves, sweep
 from tests.sim.life import Outcome, is_sickly, live
 from tests.sim.plants import PLANTS, planted
 from tests.sim.promises.violation import Violation
@@ -24,7 +24,7 @@ def replay(name, play):
     return 0
 
 
-def search(first, wanted, plant):
+def search(first, wanted, plant, has_sites):
     """Ends when there have been enough faults, or at the first seed that finds the plant."""
     started = time.process_time()
     faults = Counter()
@@ -32,20 +32,20 @@ def search(first, wanted, plant):
     failures = 0
     seed = first
     while faults.total() < wanted and not (plant and failures):
-        while plant and not is_sickly(seed):  # these lives are the shorter ones
+        while plant and not has_sites and not is_sickly(seed):  # these lives are the shorter ones
             seed += 1
         outcome = Outcome()
         try:
-            live(seed, outcome)
+            (moves.live if has_sites else live)(seed, outcome)
         except Violation as violation:
             failures += 1
-            again = f"make sim SEED={seed}{f' PLANT={plant}' if plant else ''}"
+            again = f"make sim SEED={seed}{f' PLANT={plant}' if plant else ''}{' SITES=1' if has_sites else ''}"
             print(f"Seed {seed} breaks {violation.headline}\n  To see how: {again}", flush=True)
         faults += outcome.faults
         overlaps.update(outcome.overlaps)
         seed += 1
     minutes = (time.process_time() - started) / 60
-    if not plant:
+    if not (plant or has_sites):
         print(features.table(overlaps))
         print("Pairs that never overlapped:", ", ".join(map(" and ".join, features.missing(set(overlaps)))) or "none")
         print(", ".join(f"{name} {count}" for name, count in faults.most_common()))
@@ -80,6 +80,7 @@ def main():
     parser.add_argument("--first", type=int, default=1, help="the first seed of a search")
     parser.add_argument("--faults", type=int, default=5000, help="how many a search plays")
     parser.add_argument("--seed", type=int, help="replay this life")
+    parser.add_argument("--sites", action="store_true", help="play lives of several sites that hand over to each other")
     parser.add_argument("--verbose", action="store_true", help="in a replay of a life, also print each decision")
     parser.add_argument("--plant", choices=PLANTS, help="take this safeguard out first")
     parser.add_argument("--sweep", choices=("all", *sweep.STORIES), help="kill a controller at each call of a story")
@@ -89,12 +90,13 @@ def main():
     gc.set_threshold(20_000)  # as in the operator's own process
     with planted(given.plant):
         if given.seed is not None:
-            return replay(f"Seed {given.seed}", lambda trace: live(given.seed, Outcome(trace=trace), given.verbose))
+            play = moves.live if given.sites else live
+            return replay(f"Seed {given.seed}", lambda trace: play(given.seed, Outcome(trace=trace), given.verbose))
         if given.kill:
             return replay(f"The kill {given.kill}", given.kill.play)
         if given.sweep:
             return kill_everywhere(sweep.STORIES if given.sweep == "all" else [given.sweep])
-        return search(given.first, given.faults, given.plant)
+        return search(given.first, given.faults, given.plant, given.sites)
 
 
 if __name__ == "__main__":

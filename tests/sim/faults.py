@@ -194,6 +194,15 @@ class Faults:
     def stop_store(self, seconds):
         self._set("the store is down", seconds, self._world.bucket, "is_down", True, is_standing=True)
 
+    def cut_link(self, endpoint, seconds):
+        self._add(f"there is no route to {endpoint}", seconds, self._world.stores.unreachable, endpoint)
+
+    def lose_site(self, seconds):
+        for name in self._world.operator:
+            self.stop_controller(name, seconds)
+        for node in self._world.nodes.values():
+            self.switch_off(node, seconds)
+
     def refuse_uploads(self, seconds):
         self._set("the store takes no writes", seconds, self._world.bucket, "is_read_only", True)
 

@@ -68,37 +68,49 @@ class Simulation:
 class _Log(logging.Handler):
     """Puts the operator's log into the trace. An error that it did not foresee is a fault."""
 
-    def __init__(self, world):
+    def __init__(self, worlds):
         super().__init__()
-        self._world = world
+        self._worlds = worlds
 
     def emit(self, record):
+        loop = self._worlds[0].loop
+        process = loop.caller or loop.owners.get(asyncio.current_task(loop))
+        world = getattr(process, "world", self._worlds[0])
         label = f"{getattr(record, 'controller', '')} {getattr(record, 'reason', '')}".strip()
-        self._world.note(f"[{label}] {record.getMessage()} {getattr(record, 'observed', '')}".rstrip())
+        world.note(f"[{label}] {record.getMessage()} {getattr(record, 'observed', '')}".rstrip())
         if record.exc_info:
-            self._world.promises.broken("crash", "".join(traceback.format_exception(record.exc_info[1])))
+            world.promises.broken("crash", "".join(traceback.format_exception(record.exc_info[1])))
 
 
 @contextmanager
 def simulation(seed=0, verbose=False):
     """A Violation that leaves the block has the trace."""
+    with worlds(seed, verbose) as (world,):
+        yield Simulation(world)
+
+
+@contextmanager
+def worlds(seed=0, verbose=False, names=("",)):
+    """One for each name. They share the time, the stores and the trace."""
     loop = VirtualLoop()
     directory = Path(tempfile.mkdtemp(prefix="etcd-operator-sim-", dir=_IN_MEMORY))
-    world = World(loop, seed, directory)
+    first = World(loop, seed, directory)
+    made = [first, *(first.sibling() for _ in names[1:])]
+    for world, name in zip(made, names, strict=True):
+        world.name = name
     log = logging.getLogger("etcd-operator")
     before = (log.handlers, log.level, log.propagate)
-    log.handlers = [_Log(world)]
+    log.handlers = [_Log(made)]
     log.setLevel(logging.DEBUG if verbose else logging.INFO)
     log.propagate = False
-    loop.set_exception_handler(lambda _, context: _on_crash(world, context.get("exception")))
+    loop.set_exception_handler(lambda _, context: _on_crash(first, context.get("exception")))
     try:
-        yield Simulation(world)
+        yield made
     except Violation as violation:
-        violation.trace = world.trace
+        violation.trace = first.trace
         raise
     finally:
-        world.trace = []
-        _end(world)
+        _end(made)
         log.handlers, level, log.propagate = before
         log.setLevel(level)
         shutil.rmtree(directory)
@@ -109,11 +121,13 @@ def _on_crash(world, error):
         world.promises.broken("crash", "".join(traceback.format_exception(error)))
 
 
-def _end(world):
-    loop = world.loop
+def _end(worlds):
+    loop = worlds[0].loop
     loop.set_exception_handler(lambda *_: None)
-    for deployment in world.operator.values():
-        deployment.stop()
+    for world in worlds:
+        world.trace = []
+        for deployment in world.operator.values():
+            deployment.stop()
     while tasks := asyncio.all_tasks(loop):
         for task in tasks:
             task.cancel()

@@ -32,13 +32,20 @@ class _NeedsSnapshot(BackupError):
     """The change log cannot lead from the timeline's newest backup to the present."""
 
 
+async def stop_writes(ctx: Context) -> None:
+    """Another site serves already, so this waits for neither the Lease nor a store."""
+    member = await choose_member(ctx)
+    if member.probe.peers and not (member.probe.state and member.probe.state.fenced):
+        await member.client.fence()
+
+
 async def attempt(ctx: Context, location: Location, token: str) -> Seal:
     """Call it under the maintenance Lease."""
     member = await choose_member(ctx)
     state = member.probe.state
     observed = plan.ObservedState(
         token,
-        restoring=bool(ctx.cluster.status.record.swap),
+        cause=plan.cause_of(ctx.cluster.status.record),
         has_quorum=bool(member.probe.peers and state),
         fenced=bool(state and state.fenced),
     )
@@ -54,7 +61,7 @@ async def attempt(ctx: Context, location: Location, token: str) -> Seal:
                 await changelog.stop(ctx)
                 standing = await open_timeline(ctx, location)
                 epoch = ctx.cluster.status.record.epoch
-                backup = None if observed.restoring else await backup_for(location, epoch, token)
+                backup = None if observed.cause == "restore" else await backup_for(location, epoch, token)
                 observed = replace(observed, has_timeline=True, has_backup=bool(backup))
             case plan.TakeBackup():
                 await take_snapshot(ctx, location, action.reason, action.answers, standing)
@@ -72,6 +79,8 @@ async def attempt(ctx: Context, location: Location, token: str) -> Seal:
 
 
 async def _archive_and_seal(ctx: Context, location: Location, standing: Standing) -> Seal:
+    record = ctx.cluster.status.record
+    cause = plan.cause_of(record)
     catalog = await location.run(location.catalog)
     client = standing.member.client
     timeline = current(catalog, Identity.of(ctx.cluster))
@@ -91,14 +100,13 @@ async def _archive_and_seal(ctx: Context, location: Location, standing: Standing
         relisted = replace(catalog)  # a copy has a log of its own, which remembers no earlier listing
         if (await location.run(furthest_point, relisted, base)).reached < revision:
             raise _NeedsSnapshot(f"the bucket does not list the change log up to revision {revision}")
-        record = ctx.cluster.status.record
-        cause = "restore" if record.swap else "hibernation"
         time = max(ctx.clock.now(), base.time)
         seal = Seal(time=time, revision=revision, cause=cause, backup=base.name, target=_target(record))
         await location.run(location.put, timeline.id, SEAL, seal.dump())
     except (BackupError, EtcdError):
-        with suppress(EtcdError):  # the cluster controller lifts it too, once it gives up
-            await client.disarm(FENCE)
+        if cause != "takeover":
+            with suppress(EtcdError):  # the cluster controller lifts it too, once it gives up
+                await client.disarm(FENCE)
         raise
     writes.note(ctx)
     return seal

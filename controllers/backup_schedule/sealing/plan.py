@@ -1,13 +1,21 @@
 """The next action towards a seal. No I/O."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from backup.format.layout import Reason
 from common.api.cluster import Cluster
-from common.api.record import Seal
+from common.api.record import Record, Seal
 
+Cause = Literal["restore", "hibernation", "handover", "takeover"]
 ATTEMPTS = 3
 """After this many, status shows the error, on which a hibernation goes on."""
+_REASONS: dict[Cause, Reason] = {
+    "restore": "safety",
+    "hibernation": "hibernation",
+    "handover": "handover",
+    "takeover": "takeover",
+}
 
 
 @dataclass(frozen=True)
@@ -15,7 +23,7 @@ class ObservedState:
     """What one attempt has found so far."""
 
     token: str
-    restoring: bool
+    cause: Cause
     has_quorum: bool = True
     fenced: bool = False
     has_timeline: bool = False
@@ -64,18 +72,23 @@ def open_request(cluster: Cluster) -> Seal | None:
     return None if is_answered or cluster.spec.paused else asked
 
 
+def cause_of(record: Record) -> Cause:
+    return (record.seal.cause if record.seal else "") or ("restore" if record.swap else "hibernation")
+
+
 def next_action(observed: ObservedState) -> Action:
     if not observed.has_quorum:
         return Fail("there is no quorum")
-    if observed.fenced:
+    if observed.fenced and observed.cause != "takeover":
         return LiftFence()
     if not observed.has_timeline:
         return OpenTimeline()
-    # A restore has its safety backup. The hash in this one also proves later that the woken data is the same.
-    if not observed.restoring and not observed.has_backup:
-        return TakeBackup("hibernation", (observed.token,))
+    # A restore has its safety backup. The hash in this one also proves later that the woken data is the same,
+    # and another site has little of the log to replay on it.
+    if observed.cause in ("hibernation", "handover") and not observed.has_backup:
+        return TakeBackup(_REASONS[observed.cause], (observed.token,))
     if not observed.shortfall:
         return ArchiveAndSeal()
     if observed.has_made_up:
         return Fail(observed.shortfall)
-    return TakeBackup("safety" if observed.restoring else "hibernation")
+    return TakeBackup(_REASONS[observed.cause])

@@ -28,15 +28,19 @@ async def reconcile(ctx: Context) -> float | None:
     if not asked:
         return UNTIL_CHANGED
     backoff = ctx.state(_Memory).backoff
-    backoff.reset_on_change(asked.id)
+    backoff.reset_on_change(asked.id, ctx.cluster.status.ready)
     if backoff.remaining(ctx.clock):
         return backoff.remaining(ctx.clock)
     try:
+        if asked.cause == "takeover":
+            await act.stop_writes(ctx)
         async with ctx.maintenance("archiving the last writes", Priority.URGENT):
             if ctx.cluster.status.record.seal != asked:
                 raise Conflict("the members go on", 409)  # this ends the pass quietly
             seal = await act.attempt(ctx, await locator(ctx).own(), asked.id)
-            await ctx.report(Status(sealed=Sealed(id=asked.id, point=seal.point)))
+            await ctx.report(
+                Status(sealed=Sealed(id=asked.id, point=seal.point, timeline=ctx.cluster.status.backup.timeline))
+            )
     except (BackupError, EtcdError, SpecError) as error:
         if backoff.failures + 1 >= plan.ATTEMPTS:
             await ctx.report(Status(sealed=Sealed(id=asked.id, error=f"{str(error)[:600].rstrip('.')}.")))

@@ -115,6 +115,8 @@ async def _claim(ctx: Context, catalog: Catalog, identity: Identity) -> None:
 def _lost_backup(ctx: Context, summary: CatalogSummary) -> bool:
     """Retention never deletes the newest backup."""
     known = ctx.cluster.status.backup
+    if ctx.cluster.status.record.standby:  # the site that serves prunes them
+        return False
     if not (known.last_success_time and known.listed_folder == ctx.cluster.backup_place):
         return False
     return not summary.newest or summary.newest.time < known.last_success_time

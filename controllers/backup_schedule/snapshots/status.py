@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from common.api.cluster import Cluster
 from common.api.model import Json
+from common.api.standby import STANDBY, STANDBY_READY
 from common.api.status import BACKUPS_EXIST, BackupStatus
 from common.digest import digest
 from common.kube.report import ConditionUpdate, Owner
@@ -133,6 +134,8 @@ def condition(
     observed: ObservedState, status: BackupStatus, store_error: str = "", remark: str = "", locked: bool = False
 ) -> ConditionUpdate:
     """`locked` says that no present key opens the newest backup."""
+    if observed.cluster.status.record.standby:
+        return ConditionUpdate(READY, None, STANDBY, f"A standby takes no backups. See {STANDBY_READY}.")
     due, log = status.next_time and timestamp(status.next_time), observed.log
     fork = observed.unproven and observed.unproven.contradiction
     rivals = observed.summary.rivals if observed.summary else ()
@@ -192,7 +195,7 @@ def _lost(cluster: Cluster, time: datetime) -> str:
 
 def _second_writer(cluster: Cluster, rival: Rival) -> str:
     why = "Another cluster writes to this folder, so a rebuild would wait for a choice."
-    return f"{why} Give one of the two another s3.prefix. {_other_tip(cluster, rival)}"
+    return f"{why} Give one of the two another backup.folder. {_other_tip(cluster, rival)}"
 
 
 def _other_tip(cluster: Cluster, rival: Rival) -> str:

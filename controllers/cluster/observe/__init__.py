@@ -176,6 +176,7 @@ async def _state(
         backup_ready=backup_ready if backup_ready.observed_generation == cluster.generation else None,
         empty_folder=status.backup.empty_folder,
         sealed=status.sealed if status.sealed and record.seal and status.sealed.id == record.seal.id else None,
+        site=status.site,
         handled_elsewhere=status.handled,
     )
 

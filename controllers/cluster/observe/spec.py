@@ -22,7 +22,7 @@ from controllers.cluster.resources.flags import required_peer_name, user_options
 from controllers.cluster.security.certificates.faults import certificate_faults
 from controllers.runtime.settings import Settings
 
-_REQUESTS = ("restore", "restart", "replace-member", "restore-keys", "adopt", "cutover")
+_REQUESTS = ("restore", "restart", "replace-member", "restore-keys", "adopt", "cutover", "takeover")
 _SMALLEST_VOLUME = 64 * 2**20
 
 
@@ -39,6 +39,7 @@ def minimal_spec(
         volume_size=size,
         replicas=spec.replicas,
         paused=spec.paused,
+        standby=spec.standby,
         persistent=spec.is_persistent,
         gate_image=settings.agent_image,
         peer_urls=tuple(member.peer_url for member in cluster.declared_members),
@@ -61,6 +62,7 @@ def minimal_spec(
         certificate_faults={} if spec.external else certificate_faults(cluster, credentials, now, pods),
         annotate=f"kubectl -n {cluster.namespace} annotate --overwrite etcdcluster {cluster.name}",
         kubectl=f"kubectl -n {cluster.namespace}",
+        target=f"{cluster.name} -n {cluster.namespace}",
         cluster_uid=cluster.uid,
         window=read_window(spec.maintenance, now) if spec.maintenance else None,
     )

@@ -8,6 +8,7 @@ Whatever it decides keeps these true, wherever the controller is killed:
   So does a cluster that refuses every write until it has a larger quota.
 - A member that does not answer is never taken to have lost its data.
 - Members that are not ours stay a quorum by themselves until a cutover is requested, and only a cutover removes one.
+- A site that has stopped for another serves again only on restored data, in a turn that it has won.
 - Until its epoch begins a restore can be cancelled, and it gives up by itself when it makes no progress.
 """
 
@@ -16,7 +17,7 @@ from dataclasses import replace
 from common.api.phase import Phase
 from common.api.status import AWAITING_WINDOW, CHANGING, ISSUING
 from common.etcd.members import address_of
-from controllers.cluster.plan import deletions, phases, record_updates, repeats, security
+from controllers.cluster.plan import deletions, phases, record_updates, repeats, security, standby
 from controllers.cluster.plan.actions import Action, SaveRecord, SyncResources, SyncSafeguards, Wait, is_bookkeeping
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.migration import adoption, unmanaged
@@ -63,14 +64,15 @@ def _next_action(desired: DesiredState, observed: ObservedState) -> Action | Non
     record = observed.record
     if observed.unreadable_record:
         return Wait(observed.unreadable_record, "RecordUnreadable")
-    action = restore.cancel(desired, observed) or seal.release(desired, observed) or _must_not_act(desired, observed)
+    action = standby.call_off(desired, observed) or restore.cancel(desired, observed) or seal.release(desired, observed)
+    action = action or _must_not_act(desired, observed)
     if action:
         return action
     # The rest of the spec is read with what these note, so nothing else is decided in the same write.
     for note in (security.note_login, security.follow_default, security.note_wish_for_auth):
         if action := note(desired, observed):
             return action
-    if desired.invalid and not record.epoch:
+    if desired.invalid and not (record.epoch or record.phase == Phase.STANDBY):
         return None
     if action := copies.detect(desired, observed) or template.release(observed) or _accept_spec(desired, observed):
         return action

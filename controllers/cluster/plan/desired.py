@@ -28,6 +28,7 @@ class DesiredState:
     replicas: int = 3
     persistent: bool = True
     paused: bool = False
+    standby: bool = False
     version: Version | None = None
     """None keeps what the cluster has."""
     image: str = ""
@@ -82,6 +83,8 @@ class DesiredState:
     """The kubectl command that sets an annotation on this cluster, for messages."""
     kubectl: str = "kubectl"
     """With the cluster's namespace, for messages."""
+    target: str = ""
+    """The cluster's name and namespace as the plugin takes them, for messages."""
     cluster_uid: str = ""
     window: Window | None = None
     invalid: str = ""

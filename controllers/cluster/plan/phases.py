@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from common.api.phase import Phase
-from controllers.cluster.plan import deletions, gates, hibernation, record_updates, requests, security
+from controllers.cluster.plan import deletions, gates, hibernation, record_updates, requests, security, standby
 from controllers.cluster.plan.actions import Action
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.membership import healing, outage, sizing
@@ -18,6 +18,7 @@ from controllers.cluster.plan.swap.stages import Stages
 def _new(desired: DesiredState, observed: ObservedState) -> Action | None:
     return (
         gates.renew(desired, observed)
+        or standby.begin_without_data(desired, observed)
         or bootstrap.recover_record(desired, observed)
         or requests.take(desired, observed)
         or restore.wait_for_preparation(desired, observed)
@@ -32,6 +33,7 @@ def _bootstrapping(desired: DesiredState, observed: ObservedState) -> Action | N
         or bootstrap.recover_record(desired, observed)
         or requests.take(desired, observed)
         or stages.notice_begun_epoch()
+        or standby.begin_without_data(desired, observed)
         or bootstrap.follow_source(desired, observed)
         or stages.restart_if_outdated()
         or stages.follow_login()
@@ -53,6 +55,7 @@ def _restoring(desired: DesiredState, observed: ObservedState) -> Action | None:
 def _starting(desired: DesiredState, observed: ObservedState) -> Action | None:
     return (
         requests.take(desired, observed)
+        or standby.leave(desired, observed)
         or hibernation.begin(desired, observed)
         or record_updates.follow_membership(desired, observed)  # with a quorum, this ends the phase
         or healing.heal_pods(desired, observed)
@@ -64,6 +67,7 @@ def _starting(desired: DesiredState, observed: ObservedState) -> Action | None:
 def _running(desired: DesiredState, observed: ObservedState) -> Action | None:
     return (
         requests.take(desired, observed)
+        or standby.leave(desired, observed)
         or hibernation.begin(desired, observed)
         or record_updates.follow_membership(desired, observed)
         or healing.heal_pods(desired, observed)
@@ -79,6 +83,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or staging.begin(desired, observed)
         or restore.wait_for_preparation(desired, observed)
         or adoption.end(observed)
+        or standby.wait_for_seal(observed)
         or peer_tls.step(desired, observed)
         or quota.raise_while_full(desired, observed)
         or sizing.resize(desired, observed)
@@ -88,6 +93,7 @@ def _with_quorum(desired: DesiredState, observed: ObservedState) -> Action | Non
         or window.end_requested_restart(desired, observed)
         or security.note_ended_watches(desired, observed)
         or wait_for(observed, (member for member in observed.members[observed.record.size :] if member.pod))
+        or standby.wait_for_stores(desired, observed)
         or versions.reject_unsafe_jump(desired, observed)
         or record_updates.reject_invalid_storage(desired, observed)
         or peer_tls.reject_other_urls(desired, observed)
@@ -114,8 +120,18 @@ def _joining(desired: DesiredState, observed: ObservedState) -> Action | None:
 def _hibernating(desired: DesiredState, observed: ObservedState) -> Action | None:
     return (
         requests.take(desired, observed)
+        or standby.leave_hibernation(desired, observed)
         or hibernation.end_or_wait(desired, observed)
         or restore.wait_for_preparation(desired, observed)
+    )
+
+
+def _standby(desired: DesiredState, observed: ObservedState) -> Action | None:
+    return (
+        standby.follow_spec(desired, observed)
+        or requests.take(desired, observed)
+        or restore.wait_for_preparation(desired, observed)
+        or standby.promote(desired, observed)
     )
 
 
@@ -131,6 +147,7 @@ PLANNERS: dict[Phase, Callable[[DesiredState, ObservedState], Action | None]] = 
     Phase.RUNNING: _running,
     Phase.RESTORING: _restoring,
     Phase.HIBERNATING: _hibernating,
+    Phase.STANDBY: _standby,
     Phase.COPIED: _copied,
     Phase.JOINING: _joining,
 }

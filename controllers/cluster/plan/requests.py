@@ -1,8 +1,12 @@
 """Requests by annotation. Taking one and remembering that it was taken are a single write, so each runs once."""
 
+from dataclasses import replace
+
 from common.api.record import Record
 from common.api.requests import without_comment
+from common.api.standby import TAKEOVER
 from common.digest import digest
+from controllers.cluster.plan import standby
 from controllers.cluster.plan.actions import Action, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
 from controllers.cluster.plan.state import ObservedState
@@ -19,6 +23,10 @@ def take(desired: DesiredState, observed: ObservedState) -> Action | None:
         if len(value := open_request(desired, record, kind)) > LONGEST_TEXT:
             why = f"etcd.aenix.io/{kind}: the value is longer than {LONGEST_TEXT} characters."
             return save(record, why, "RequestRefused", True, handled=record.requests.add(kind, value))
+    if value := open_request(desired, record, TAKEOVER):
+        return standby.take_takeover(desired, observed, value)
+    if (value := open_request(desired, record, "restore")) and (record.standby or observed.taken_over):
+        return _restore_in_turn(desired, observed, value)
     # Restored data that gets no quorum must not stand in the way of the next restore.
     under_way = record.is_restoring and (record.swap or observed.quorum)
     if (value := open_request(desired, record, "restore")) and not under_way:
@@ -50,6 +58,15 @@ def take(desired: DesiredState, observed: ObservedState) -> Action | None:
             why = f"etcd.aenix.io/{kind}: this cluster waits for no such request."
             return save(record, why, "RequestRefused", True, handled=record.requests.add(kind, value))
     return None
+
+
+def _restore_in_turn(desired: DesiredState, observed: ObservedState, value: str) -> Action | None:
+    """A standby whose turn it is may start from another point than the one that it was given."""
+    record = observed.record.model_copy(update={"handled": observed.record.requests.add("restore", value)})
+    if standby.grant(desired, observed):
+        return standby.request_restore(replace(observed, record=record), value, f"Restoring {value!r} was requested.")
+    why = "etcd.aenix.io/restore: it is another site's turn to serve, so restore there."
+    return save(observed.record, why, "RequestRefused", True, handled=record.handled)
 
 
 def refuse_restore(observed: ObservedState, value: str, why: str) -> Action | None:

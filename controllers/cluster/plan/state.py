@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from common.api.record import Inherited, Record
+from common.api.standby import SiteStatus, TakenOver
 from common.api.status import Condition, Prepared, Sealed
 from common.etcd.members import Alarm, Peer, quorum
 from common.gate import DataDirMarker
@@ -134,6 +135,8 @@ class ObservedState:
     """A hash of the folder in which the backup controller has found no backup."""
     sealed: Sealed | None = None
     """Its answer to the record's present request for a seal."""
+    site: SiteStatus = SiteStatus()  # noqa: RUF009 (it is frozen)
+    """What it has read of the other sites."""
     handled_elsewhere: Mapping[str, list[str]] = field(default_factory=dict)
     """The other controllers' requests, which the record must remember too."""
 
@@ -191,6 +194,13 @@ class ObservedState:
     def fenced(self) -> bool:
         """The members have a quorum, and refuse writes because the backup controller has told them to."""
         return self.quorum and any(member.state.fenced for member in self.members if member.state)
+
+    @property
+    def taken_over(self) -> TakenOver | None:
+        """Present from when another site is known to have taken over, until the members stop."""
+        record = self.record
+        found = (record.seal and record.seal.taken_over) or self.site.taken_over
+        return found if found and found.epoch == record.epoch and not record.standby else None
 
     @property
     def is_full(self) -> bool:

@@ -57,7 +57,7 @@ def gate_config(record: Record) -> GateConfig:
         settled=record.settled,
         adopting=",".join(record.adopting),
         joining=record.join is not None,
-        copied=bool(record.copied_from),
+        copied=bool(record.copied_from or record.standby),
     )
 
 

@@ -44,7 +44,9 @@ def _stateful_set(cluster: Cluster, record: Record, template: Json, pvcs: list[J
 
 
 def replicas(record: Record) -> int:
-    return 0 if record.asleep else record.size
+    """A standby's Pods start while its point is verified, and their gates hold them."""
+    is_promoted = record.standby and record.has_open_restore
+    return 0 if record.asleep and not is_promoted else record.size
 
 
 def _claim_template(cluster: Cluster, record: Record) -> Json:

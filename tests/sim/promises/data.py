@@ -33,6 +33,8 @@ class DataPromises:
         self._served = defaultdict(list)
         """By revision, the keys that some cluster had then."""
         self._highest = 0
+        self.on_new_data = []
+        """They hear the state with which a new cluster has its first quorum."""
         self._sources = {}
         """By cluster ID, what its first data was built from."""
         self._archived = set()
@@ -44,6 +46,20 @@ class DataPromises:
         self._key_restores = {}
         self._world.stores.listeners.append(self._on_stored)
         self._world.api.listeners.append(self._on_claim_change)
+
+    def share_history_of(self, other):
+        """For another site of the same folder."""
+        self._served = other._served
+        self._archived = other._archived
+        self._unread = other._unread
+
+    def give_up_unarchived_writes(self):
+        self._given_up |= self._client.acknowledged.keys() - self._in_the_bucket()
+
+    @property
+    def kept_writes(self):
+        """Those that are in a store, or that were rightly given up."""
+        return self._in_the_bucket() | self._given_up
 
     def on_acknowledged(self, cluster_id, key):
         self._written_to[cluster_id].append(key)
@@ -72,6 +88,8 @@ class DataPromises:
     def _on_new_cluster(self, state):
         before, self._serving = self._serving, state.cluster_id
         self._replaced.add(before)
+        for listener in self.on_new_data:
+            listener(state)
         if self._sources.get(state.cluster_id, "empty") == "empty":
             self._check_empty_start()
             self._highest = 0
@@ -127,7 +145,9 @@ class DataPromises:
         restore = self._user.status.record.restore
         if restore and restore.request:
             ran = {id for request, id in self._restores if request == restore.request}
-            if ran - {restore.id} and not (restore.automatic or restore.bootstrap):
+            if ran - {restore.id} and not (
+                restore.automatic or restore.bootstrap or self._user.status.record.began.cause
+            ):
                 self.broken(6, f"the request {restore.request} runs a second time")
             self._restores.add((restore.request, restore.id))
         if self._accepts_loss:
@@ -138,6 +158,8 @@ class DataPromises:
     def _accepts_loss(self):
         record = self._user.status.record
         restore = record.restore
+        if record.began and record.began.cause and record.is_restoring:  # a standby's own writes must be archived
+            return False
         return record.is_restoring and (restore.skip_safety_backup or restore.member or restore.automatic)
 
     def on_key_restore(self, plan):

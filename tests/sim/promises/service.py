@@ -47,7 +47,8 @@ class ServicePromises:
         status, config = pod.gate_status, pod.gate_config
         is_current = DataDirMarker(status.lineage, status.epoch) == DataDirMarker(config.lineage, config.epoch)
         restore = self._user.status.record.restore
-        if status.disk == "data" and is_current and not (config.next_epoch or status.copied_from or restore):
+        is_held = config.next_epoch or status.copied_from or restore or self._user.status.record.standby
+        if status.disk == "data" and is_current and not is_held:
             self.broken(4, f"the gate of {pod.name} holds the cluster's present data back")
 
     def on_defragment(self, server):

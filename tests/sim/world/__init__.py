@@ -19,6 +19,7 @@ NODES = 6
 class World:
     def __init__(self, loop, seed, directory, buckets=None):
         """`buckets` is another world's `stores.buckets`, to share them."""
+        self.name = ""
         self.loop = loop
         self.random = Random(seed)
         self.directory = directory
@@ -46,6 +47,13 @@ class World:
         for name, expands in CLASSES.items():
             self.api.create({"kind": "StorageClass", "metadata": {"name": name}, "allowVolumeExpansion": expands})
 
+    def sibling(self):
+        """Another site. It has nothing of this one but the stores."""
+        other = World(self.loop, self.random.random(), self.directory, self.stores.buckets)
+        other.numbers = self.numbers
+        other.trace = self.trace
+        return other
+
     def skip(self, time):
         """Every wall clock jumps ahead, as if nothing had happened for that long."""
         self.loop.skipped += time
@@ -55,4 +63,4 @@ class World:
         return 0.001 + 0.01 * self.random.random()
 
     def note(self, text):
-        self.trace.append(f"{self.loop.time():8.2f}  {text}")
+        self.trace.append(f"{self.loop.time():8.2f}  {f'{self.name}: ' if self.name else ''}{text}")

@@ -79,7 +79,7 @@ class Deployment:
 class Process:
     def __init__(self, deployment):
         self._deployment = deployment
-        self._world = deployment.world
+        self.world = deployment.world
         self._is_dead = False
         self._watcher = None
         self._selectors = {}
@@ -88,7 +88,7 @@ class Process:
         """How often a call to Kubernetes fails, or an answer of anyone is lost."""
         self.event_lag = 0.0
         self.misses_events = False
-        world = self._world
+        world = self.world
         clock = VirtualClock(world.loop, world.random.uniform(-world.skew, world.skew))
         ports = Ports(
             clock=clock,
@@ -106,33 +106,33 @@ class Process:
         """Its tasks unwind, but none reaches a port again."""
         self._is_dead = True
         if self._watcher:
-            self._world.api.listeners.remove(self._on_change)
-        self._world.loop.cancel(self)
+            self.world.api.listeners.remove(self._on_change)
+        self.world.loop.cancel(self)
 
     def on_call(self, what):
         deployment = self._deployment
         if deployment.calls is not None and not self._is_dead:
             deployment.calls.append(Call(what))
             if len(deployment.calls) == deployment.dies_at:
-                self._world.note(f"the {deployment.name} controller dies before: {what}")
+                self.world.note(f"the {deployment.name} controller dies before: {what}")
                 deployment.kill()
         if self._is_dead:
             raise asyncio.CancelledError
 
     def loses_reply(self):
-        return self.failure_rate and self._world.random.random() < self.failure_rate
+        return self.failure_rate and self.world.random.random() < self.failure_rate
 
     # Kubernetes
 
     async def request(self, method, path, query, body, content_type, before_sending):
         before_sending()
         self.on_call(f"{method} {path}")
-        await asyncio.sleep(self._world.latency())
-        if self._world.api_is_down or self.loses_reply():
+        await asyncio.sleep(self.world.latency())
+        if self.world.api_is_down or self.loses_reply():
             raise KubeError(_NO_ANSWER, 0, method)
         if method != "GET":
-            self._world.promises.on_request(method, path, body)
-        answer = self._world.api.request(method, path, query, body, content_type, ACTOR)
+            self.world.promises.on_request(method, path, body)
+        answer = self.world.api.request(method, path, query, body, content_type, ACTOR)
         if self.loses_reply():
             raise KubeError(_NO_ANSWER, 0, method)
         return answer
@@ -145,7 +145,7 @@ class Process:
         self._watcher = watcher
         for kind, text in selectors.items():
             self._selectors[kind] = dict(pair.split("=") for pair in text.split(",") if pair)
-        self._world.api.listeners.append(self._on_change)
+        self.world.api.listeners.append(self._on_change)
         self.relist()
         await asyncio.Future()
 
@@ -153,13 +153,13 @@ class Process:
         """A watch that starts over tells of what exists, and not of what went meanwhile."""
         self.misses_events = False
         for kind in self._selectors:
-            for body in self._world.api.list(kind):
+            for body in self.world.api.list(kind):
                 self._on_change(None, body, "")
 
     def _on_change(self, type, body, _):
         labels = self._selectors.get(body["kind"])
         if labels is not None and matches(body, labels) and not self.misses_events:
-            loop = self._world.loop
+            loop = self.world.loop
             self._delivered = max(self._delivered + 1e-6, loop.time() + 0.01 + self.event_lag)
             loop.call_at(self._delivered, self._deliver, type, body)
 
@@ -168,14 +168,14 @@ class Process:
             return
         if body["kind"] == "EtcdCluster":
             body = json.loads(json.dumps(body))
-        with self._world.loop.owned_by(self):
+        with self.world.loop.owned_by(self):
             self._watcher.deliver(body["kind"], type, body)
 
     # Gates
 
     async def ask(self, address):
         self.on_call("ask a gate")
-        pod = self._world.network.resolve(address)
-        reached = self._world.network.reaches(None, pod)
-        await asyncio.sleep(self._world.latency() if reached else 3)
+        pod = self.world.network.resolve(address)
+        reached = self.world.network.reaches(None, pod)
+        await asyncio.sleep(self.world.latency() if reached else 3)
         return pod.gate_status if reached else None

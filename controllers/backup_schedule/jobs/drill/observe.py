@@ -3,14 +3,18 @@
 from dataclasses import dataclass, field
 
 from backup.restore.plan import VerifyResult
+from common.api.spec import Drill as DrillSpec
 from common.backoff import Backoff
 from common.cron import parse_schedule
 from common.errors import SpecError
 from controllers.backup_schedule.jobs.drill.plan import Drill, ObservedState, RunDrill
+from controllers.backup_schedule.jobs.drill.status import VERIFIED
 from controllers.backup_schedule.jobs.runner import Runner
 from controllers.backup_schedule.pacing import drill_slot, next_slot
 from controllers.backup_schedule.source import locator
 from controllers.runtime.context import Context
+
+_FOR_A_STANDBY = DrillSpec(schedule="0 */6 * * *")
 
 
 @dataclass
@@ -22,23 +26,32 @@ def observe(ctx: Context, backoff: Backoff) -> ObservedState:
     spec = ctx.cluster.spec.backup
     status = ctx.cluster.status
     now = ctx.clock.now()
-    if not spec or not spec.drill:
+    standby = status.record.standby
+    drill = spec and (spec.drill or (_FOR_A_STANDBY if standby else None))
+    if not spec or not drill:
         return ObservedState(now)
     try:
-        schedule = parse_schedule(spec.drill.schedule, spec.time_zone, "spec.backup.drill", "spec.backup")
+        schedule = parse_schedule(drill.schedule, spec.time_zone, "spec.backup.drill", "spec.backup")
     except SpecError as error:
         return ObservedState(now, fault=str(error))
     due = next_slot(None if spec.suspend else schedule, status.backup.next_drill_time, now)
+    if standby and due and (status.backup.last_drill_time or standby.since) <= standby.since and not _has_failed(ctx):
+        due = standby.since  # it has verified nothing yet
     backoff.reset_on_change(ctx.cluster.generation, due)
     return ObservedState(
         now,
         schedule,
         due=due,
-        has_backup=bool(status.backup.last_name),
+        has_backup=bool(status.site.newest_time if standby else status.backup.last_name),
         restoring=status.record.has_open_restore,
         backoff=backoff.remaining(ctx.clock),
         has_slot=drill_slot(ctx).is_available,
     )
+
+
+def _has_failed(ctx: Context) -> bool:
+    """A backup that does not restore is not tried again before the next scheduled drill."""
+    return ctx.cluster.condition(VERIFIED).reason == "DrillFailed"
 
 
 async def observe_drill(run: RunDrill, runner: Runner) -> Drill:

@@ -32,5 +32,5 @@ async def observe(restore: Restore, runner: Runner) -> ObservedState:
         answer=answer if answer and answer.id == restore.id else None,
         plan=plan,
         job=await runner.job_state(plan) if plan and not plan.checksum else None,
-        has_warned=ctx.state(Memory).warned_of == restore.id,
+        has_warned=ctx.state(Memory).warned_of == restore.id or bool(ctx.cluster.status.record.standby),
     )

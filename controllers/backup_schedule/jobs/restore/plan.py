@@ -28,7 +28,7 @@ class ObservedState:
     plan: RestorePlan | None = None
     job: steps.JobState | None = None
     has_warned: bool = False
-    """An Event has said that this restore has no safety backup."""
+    """An Event has said that this restore has no safety backup. A standby needs none."""
 
 
 @dataclass(frozen=True)

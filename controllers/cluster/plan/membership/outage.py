@@ -37,7 +37,7 @@ def respond(desired: DesiredState, observed: ObservedState) -> Action | None:
     worth_noting = reason in ("QuorumLost", "NoQuorum") and len(observed.voters) > 1
     if worth_noting and (noted := save(record, positions=observed.positions | record.positions)):
         return noted
-    if reason == "QuorumLost" and desired.recover:
+    if reason == "QuorumLost" and desired.recover and not observed.taken_over:
         point = _recovery_point(desired, observed)
         # Once for each loss: if it has failed, a person has to look.
         if point and point != record.tried_point:

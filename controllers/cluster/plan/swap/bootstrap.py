@@ -46,6 +46,8 @@ def follow_source(desired: DesiredState, observed: ObservedState) -> Action | No
     """Starts over if spec.bootstrap.restore changes while the gates build."""
     record = observed.record
     swap = observed.record.swap
+    if record.standby:
+        return None
     if swap and desired.joins:
         return save(record, phase=Phase.NEW, restore=None)
     if swap and swap.source == "empty" and not (desired.bootstrap or deletions.may_start_empty(desired, observed)):
@@ -109,14 +111,15 @@ def _take_up(desired: DesiredState, observed: ObservedState, lineage: str, epoch
     voters = [member.ordinal for member in observed.members if member.pvc]
     unmarked = [member.name for member in observed.members if member.gate and member.gate.adoptable]
     handled = record.requests.add("restore", desired.requests.get("restore", ""))
-    for kind in ("restore-keys", "adopt"):
+    for kind in ("restore-keys", "adopt", "takeover"):
         if request := desired.requests.get(kind):
             handled = handled.add(kind, request)
+    outcome = "" if record.standby else ", so the members start on it"
     return save(
         record,
-        "The PVCs hold this cluster's data, so the members start on it. An existing restore annotation is not run.",
+        f"The PVCs hold this cluster's data{outcome}. An existing restore annotation is not run.",
         "Adopted",
-        phase=Phase.STARTING,
+        phase=Phase.STANDBY if record.standby else Phase.STARTING,
         lineage=lineage,
         epoch=epoch,
         voters=voters,

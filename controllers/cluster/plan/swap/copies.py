@@ -29,7 +29,7 @@ def detect(desired: DesiredState, observed: ObservedState) -> Action | None:
         f"The volumes are a copy of the cluster {source}. The members are held, so that they do not disturb it.",
         "CopiedData",
         True,
-        phase=Phase.HIBERNATING if record.asleep else Phase.COPIED,
+        phase=Phase.STANDBY if record.standby else Phase.HIBERNATING if record.asleep else Phase.COPIED,
         copied_from=source,
         peer_url=desired.peer_urls[0],
         peer_certificate="",

@@ -89,7 +89,9 @@ def _still_serves(observed: ObservedState) -> bool:
 
 
 def _give_up(desired: DesiredState, observed: ObservedState, why: str) -> Action | None:
-    if _still_serves(observed):
+    if observed.record.standby:
+        outcome = "The cluster stays a standby."
+    elif _still_serves(observed):
         outcome = "The old data still serves."
     elif desired.persistent:
         outcome = "The old data starts again."

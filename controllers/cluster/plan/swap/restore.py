@@ -77,7 +77,7 @@ def _refuse(record: Record, why: str) -> SaveRecord | None:
 
 
 def _request_error(desired: DesiredState, observed: ObservedState, restore: Restore) -> str:
-    if not (restore.bootstrap or _is_wanted(desired, restore)):
+    if not (restore.bootstrap or observed.record.standby or _is_wanted(desired, restore)):
         return _CANCELLED
     if observed.source_may_run:
         return WOULD_SPLIT
@@ -160,7 +160,7 @@ def cancel(desired: DesiredState, observed: ObservedState) -> Action | None:
     """Removing the request ends a swap. On emptyDirs that have been stopped there is nothing to go back to."""
     record = observed.record
     restore = observed.record.restore
-    if not (record.swap and record.epoch and restore and not restore.bootstrap):
+    if not (record.swap and record.epoch and restore) or restore.bootstrap or record.standby:
         return None
     if observed.source_may_run:
         return fail_restore(record, f"{WOULD_SPLIT} The old data stays.")

@@ -233,8 +233,10 @@ class Stages:
         )
 
     def _beginning(self) -> Beginning:
-        own_folder = "" if self.record.epoch else self.desired.own_folder
-        began = Beginning(source=self.swap.source, time=self.observed.now, own_folder=own_folder)
+        grant = self.observed.site.grant if self.record.standby else None
+        own_folder = "" if self.record.epoch and not grant else self.desired.own_folder
+        cause = grant.cause if grant else ""
+        began = Beginning(source=self.swap.source, time=self.observed.now, own_folder=own_folder, cause=cause)
         if self.swap.source == "empty" or not (restore := self.record.restore):
             return began
         restored = restore.model_dump(include={"folder", "timeline", "revision"})

@@ -1,0 +1,58 @@
+"""What the cluster controller and the backup controller tell each other when two sites share a folder."""
+
+from datetime import datetime
+from typing import Literal
+
+from common.api.model import Model
+
+TAKEOVER = "takeover"
+STANDBY_READY = "StandbyReady"
+STANDBY, AWAITING_HANDOVER, TAKEN_OVER = "Standby", "AwaitingHandover", "TakenOver"
+
+
+class TakenOver(Model):
+    time: datetime
+    """When another site took over."""
+    revision: int = 0
+    """The revision that it started from."""
+    epoch: str = ""
+    """The epoch whose data may serve no more."""
+
+
+class Standby(Model):
+    since: datetime
+    """When the cluster became a standby."""
+    timeline: str = ""
+    """The timeline that it sealed when it stopped."""
+    taken_over: TakenOver | None = None
+    """Present if it stopped because another site had taken over."""
+    candidacy: str = ""
+    """Present while it wants to serve. It starts only on a turn that was won under this very name."""
+    takeover: str = ""
+    """The request to start although the other site has not handed over."""
+    tried: datetime | None = None
+    """When it last began to restore the point of its turn."""
+
+
+class Grant(Model):
+    candidacy: str
+    """The candidacy that has won the turn to serve."""
+    cause: Literal["handover", "takeover"]
+    """How it has won."""
+    point: str
+    """The restore point to start from."""
+
+
+class SiteStatus(Model):
+    may_hand_over: bool = False
+    """spec.standby is set, and every store answers."""
+    grant: Grant | None = None
+    """Present while it is this standby's turn to serve."""
+    taken_over: TakenOver | None = None
+    """Present once another site has taken over."""
+    waiting: str = ""
+    """What the handover waits for."""
+    newest_revision: int = 0
+    """For a standby: the revision that a takeover would start from."""
+    newest_time: datetime | None = None
+    """The time of that revision. A takeover loses what the other site has written since."""

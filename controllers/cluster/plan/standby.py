@@ -1,0 +1,220 @@
+"""Two sites that share a folder. The backup controller says whose turn it is, and these rules stop and start members.
+
+A site that has stopped for another never wakes its own data. It serves again only by a restore, in a turn of its own.
+"""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from common.api.phase import Phase
+from common.api.record import SKIP_SAFETY_BACKUP, Record, Restore
+from common.api.requests import TIMELINE_OPTION, without_comment
+from common.api.standby import AWAITING_HANDOVER, STANDBY, TAKEN_OVER, TAKEOVER, Grant, Standby
+from common.units import timestamp
+from controllers.cluster.plan import deletions
+from controllers.cluster.plan.actions import Action, Wait, save
+from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
+from controllers.cluster.plan.predicates import names
+from controllers.cluster.plan.state import ObservedState
+from controllers.cluster.plan.swap import restore, seal
+
+_RETRY = timedelta(minutes=1)
+
+# Becoming a standby
+
+
+def begin_without_data(desired: DesiredState, observed: ObservedState) -> Action | None:
+    if not desired.standby or observed.record.standby:
+        return None
+    why = "The cluster is a standby, so it serves nothing."
+    return save(observed.record, why, STANDBY, phase=Phase.STANDBY, standby=_new(observed), restore=None)
+
+
+def leave(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """Asks for the seal, and stops the members when it is made. Meanwhile they are healed as ever."""
+    record = observed.record
+    cause = seal.cause_for_another_site(desired, observed)
+    if not cause or (observed.quorum and not record.settled):
+        return None
+    if not record.seal or record.seal.cause != cause:
+        return save(record, seal=seal.new(observed, cause))
+    if observed.sealed and observed.sealed.point:
+        if observed.quorum and not observed.fenced:  # someone has cleared the alarm since
+            return save(record, seal=seal.new(observed, cause))
+        return _stop(observed, observed.sealed.timeline)
+    # A handover waits for as long as it takes. After a takeover the members must stop, and their volumes keep the rest.
+    is_late = observed.now > max(record.seal.since, observed.watched_since) + seal.PATIENCE
+    return (
+        _stop(observed, "") if cause == "takeover" and is_late and deletions.may_stop_all(desired, observed) else None
+    )
+
+
+def leave_hibernation(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record = observed.record
+    if observed.taken_over:
+        return _stop(observed, "")
+    if not seal.cause_for_another_site(desired, observed):
+        return None
+    return save(record, "Starting the members, so that they can hand over.", "Waking", phase=record.interrupted_phase)
+
+
+def wait_for_seal(observed: ObservedState) -> Wait | None:
+    return seal.wait(observed) if observed.record.seal and observed.record.seal.cause else None
+
+
+def wait_for_stores(desired: DesiredState, observed: ObservedState) -> Wait | None:
+    if not desired.standby:
+        return None
+    why = observed.site.waiting or "Waiting for the backup controller to reach the stores."
+    return Wait(f"The cluster goes on serving. {why}", AWAITING_HANDOVER)
+
+
+def _stop(observed: ObservedState, timeline: str) -> Action | None:
+    record = observed.record
+    taken_over = observed.taken_over
+    standby = _new(observed).model_copy(update={"timeline": timeline, "taken_over": taken_over})
+    why = "Stopping every member, because " + ("another site has taken over." if taken_over else "spec.standby is set.")
+    return save(
+        record,
+        why,
+        TAKEN_OVER if taken_over else STANDBY,
+        taken_over is not None,
+        phase=Phase.STANDBY,
+        standby=standby,
+        seal=None,
+        restore=_ended(record, why),
+        running="",  # this data will not run again, so it binds the version no more
+    )
+
+
+def _new(observed: ObservedState) -> Standby:
+    return Standby(since=observed.now.replace(microsecond=0))
+
+
+def _ended(record: Record, why: str) -> Restore | None:
+    return restore.restore_changed(record, "Failed", why, staging=None) if record.has_open_restore else record.restore
+
+
+# Being one
+
+
+def call_off(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """No restore may begin an epoch in another site's turn."""
+    record = observed.record
+    is_ousted = observed.taken_over is not None
+    if not (record.has_open_restore and (is_ousted or (record.standby and not grant(desired, observed)))):
+        return None
+    if record.is_restoring and not record.swap:
+        return None
+    why = "The restore was called off, because it is not this site's turn to serve."
+    if is_ousted and record.swap and not observed.quorum:  # the old data must not start again either
+        return _stop(observed, "")
+    return restore.fail_restore(record, why)
+
+
+def follow_spec(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record = observed.record
+    standby = record.standby
+    assert standby
+    if _wants_to_serve(desired) == bool(standby.candidacy):
+        return None
+    candidacy = observed.token if _wants_to_serve(desired) else ""
+    return save(record, standby=standby.model_copy(update={"candidacy": candidacy, "takeover": "", "tried": None}))
+
+
+def take_takeover(desired: DesiredState, observed: ObservedState, value: str) -> Action | None:
+    """A request that waited for its moment could turn a later handover into a takeover, so it is refused at once."""
+    record = observed.record
+    standby = record.standby
+    handled = record.requests.add(TAKEOVER, value)
+    if not standby:
+        cause = "this cluster is no standby"
+    elif not _wants_to_serve(desired):
+        cause = "spec.standby must be false and spec.replicas above 0. Change that, and ask again with another value"
+    elif grant(desired, observed):
+        cause = "it is this site's turn already"
+    else:
+        request = without_comment(value)[:LONGEST_TEXT] or TAKEOVER
+        changed = standby.model_copy(update={"candidacy": observed.token, "takeover": request, "tried": None})
+        return save(record, "A takeover was requested.", "TakeoverRequested", standby=changed, handled=handled)
+    return save(record, f"etcd.aenix.io/{TAKEOVER}: {cause}.", "RequestRefused", True, handled=handled)
+
+
+def grant(desired: DesiredState, observed: ObservedState) -> Grant | None:
+    standby = observed.record.standby
+    granted = observed.site.grant
+    return (
+        granted if standby and granted and granted.candidacy == standby.candidacy and _wants_to_serve(desired) else None
+    )
+
+
+def request_restore(observed: ObservedState, point: str, why: str) -> Action | None:
+    """What the volumes hold was archived when the members stopped, or was given up by a takeover."""
+    record = observed.record
+    assert record.standby
+    tried = record.model_copy(update={"standby": record.standby.model_copy(update={"tried": observed.now})})
+    value = f"{without_comment(point)} {SKIP_SAFETY_BACKUP}"
+    action = restore.request_restore(tried, observed.token, value, why)
+    return action and replace(action, record=action.record.model_copy(update={"handled": record.handled}))
+
+
+def promote(desired: DesiredState, observed: ObservedState) -> Action | None:
+    record = observed.record
+    standby = record.standby
+    assert standby
+    granted = grant(desired, observed)
+    if not granted:
+        return _wait_for_turn(desired, observed)
+    if standby.tried and record.restore and observed.now < standby.tried + _RETRY:
+        return Wait(f"The operator tries again within two minutes. {record.restore.message}", "RestoreRefused")
+    return request_restore(observed, granted.point, f"Starting from {granted.point!r} after a {granted.cause}.")
+
+
+def _wait_for_turn(desired: DesiredState, observed: ObservedState) -> Wait | None:
+    if running := [member for member in observed.members if member.pod]:
+        return Wait(f"Waiting for {names(running)} to stop.")
+    if desired.standby or not desired.replicas:
+        return Wait(observed.site.waiting, AWAITING_HANDOVER) if observed.site.waiting else None
+    reason, why = describe(desired, observed)
+    return Wait(why, reason)
+
+
+def _wants_to_serve(desired: DesiredState) -> bool:
+    return bool(desired.replicas) and not desired.standby
+
+
+def describe(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
+    """The reason and the message of Ready."""
+    standby = observed.record.standby
+    if not standby:
+        assert observed.taken_over
+        since = timestamp(observed.taken_over.time)
+        action = (
+            "Nothing stops this one while spec.paused is set"
+            if desired.paused
+            else "This one archives its last writes, and stops"
+        )
+        return TAKEN_OVER, f"Another site took over at {since}. {action}."
+    rest = _writes_left_behind(desired, standby)
+    if not _wants_to_serve(desired):
+        return STANDBY, f"The cluster is a standby, so it serves nothing. {rest}".strip()
+    if grant(desired, observed):
+        return "Restoring", "It is this site's turn, and the members are getting the other site's data."
+    if standby.taken_over and not standby.takeover:
+        return TAKEN_OVER, f"Set spec.standby: true, since this site serves again only after a handover. {rest}"
+    why = observed.site.waiting or "Waiting for the backup controller to read the stores."
+    return AWAITING_HANDOVER, f"{why} If the other site is lost, run: kubectl etcd takeover {desired.target}"
+
+
+def _writes_left_behind(desired: DesiredState, standby: Standby) -> str:
+    taken_over = standby.taken_over
+    if not taken_over:
+        return ""
+    what = f"Another site took over at {timestamp(taken_over.time)}, from revision {taken_over.revision}."
+    if not standby.timeline:
+        return f"{what} Any write that was not archived is only on the volumes, which the next handover overwrites."
+    point = f"latest {TIMELINE_OPTION}={standby.timeline}"
+    seeing = f"kubectl etcd diff {desired.target} rev:{taken_over.revision} {point} --match='*'"
+    restoring = f"kubectl etcd restore {desired.target} {point} --key=KEY"
+    what += " The writes that only this site had are archived."
+    return f"{what} To see them, run: {seeing} ; to bring one back, run at the site that serves: {restoring}"
