@@ -48,6 +48,9 @@ spec:
               paused:
                 description: Change nothing in the cluster. Status and backups go on.
                 type: boolean
+              standby:
+                description: Serve nothing, and follow the backups that another site writes to backup.folder.
+                type: boolean
               labels:
                 additionalProperties:
                   type: string
@@ -913,6 +916,8 @@ spec:
             - message: with external, enableAuth needs rootPasswordSecret or tls.clientSecret
               rule: '!has(self.external) || !self.?security.?enableAuth.orValue(false) || (self.?security.?rootPasswordSecret.orValue('''')
                 != '''') || (self.?security.?tls.?clientSecret.orValue('''') != '''')'
+            - message: standby needs backup, and excludes external
+              rule: '!self.?standby.orValue(false) || (has(self.backup) && !has(self.external))'
             - message: external cannot be added or removed; use another EtcdCluster
               rule: has(self.external) == has(oldSelf.external)
             - message: external excludes bootstrap
@@ -1425,11 +1430,67 @@ spec:
                   point:
                     description: The restore point that has every acknowledged write. The members take no more.
                     type: string
+                  timeline:
+                    description: The timeline that was sealed.
+                    type: string
                   error:
                     description: Why there is no such point yet, after several attempts.
                     type: string
                 type: object
                 description: The backup controller's answer to record.seal.
+              site:
+                properties:
+                  mayHandOver:
+                    description: spec.standby is set, and every store answers.
+                    type: boolean
+                  grant:
+                    properties:
+                      candidacy:
+                        description: The candidacy that has won the turn to serve.
+                        type: string
+                      cause:
+                        description: How it has won.
+                        enum:
+                        - handover
+                        - takeover
+                        type: string
+                      point:
+                        description: The restore point to start from.
+                        type: string
+                    required:
+                    - candidacy
+                    - cause
+                    - point
+                    type: object
+                    description: Present while it is this standby's turn to serve.
+                  takenOver:
+                    properties:
+                      time:
+                        description: When another site took over.
+                        format: date-time
+                        type: string
+                      revision:
+                        description: The revision that it started from.
+                        type: integer
+                      epoch:
+                        description: The epoch whose data may serve no more.
+                        type: string
+                    required:
+                    - time
+                    type: object
+                    description: Present once another site has taken over.
+                  waiting:
+                    description: What the handover waits for.
+                    type: string
+                  newestRevision:
+                    description: 'For a standby: the revision that a takeover would start from.'
+                    type: integer
+                  newestTime:
+                    format: date-time
+                    type: string
+                    description: The time of that revision. A takeover loses what the other site has written since.
+                type: object
+                description: How the cluster stands to the other sites that share its folder.
               record:
                 properties:
                   format:
@@ -1445,6 +1506,7 @@ spec:
                     - Running
                     - Restoring
                     - Hibernating
+                    - Standby
                     - Copied
                     - Joining
                     - Unmanaged
@@ -1487,6 +1549,13 @@ spec:
                       ownFolder:
                         description: 'For a cluster''s first data: a hash of where its backups went. It takes the place of
                           what that folder held.'
+                        type: string
+                      cause:
+                        description: Set if the data goes on from another site's. It then has an `own_folder` too.
+                        enum:
+                        - ''
+                        - handover
+                        - takeover
                         type: string
                     required:
                     - source
@@ -1823,12 +1892,75 @@ spec:
                         description: When it was made.
                         format: date-time
                         type: string
+                      cause:
+                        description: Set if the members stop for another site.
+                        enum:
+                        - ''
+                        - handover
+                        - takeover
+                        type: string
+                      takenOver:
+                        properties:
+                          time:
+                            description: When another site took over.
+                            format: date-time
+                            type: string
+                          revision:
+                            description: The revision that it started from.
+                            type: integer
+                          epoch:
+                            description: The epoch whose data may serve no more.
+                            type: string
+                        required:
+                        - time
+                        type: object
+                        description: 'For a takeover: what the stores said, so that it still holds when status is lost.'
                     required:
                     - id
                     - since
                     type: object
                     description: Asks the backup controller to stop the writes and to archive the last one, because the members
                       will stop.
+                  standby:
+                    properties:
+                      since:
+                        description: When the cluster became a standby.
+                        format: date-time
+                        type: string
+                      timeline:
+                        description: The timeline that it sealed when it stopped.
+                        type: string
+                      takenOver:
+                        properties:
+                          time:
+                            description: When another site took over.
+                            format: date-time
+                            type: string
+                          revision:
+                            description: The revision that it started from.
+                            type: integer
+                          epoch:
+                            description: The epoch whose data may serve no more.
+                            type: string
+                        required:
+                        - time
+                        type: object
+                        description: Present if it stopped because another site had taken over.
+                      candidacy:
+                        description: Present while it wants to serve. It starts only on a turn that was won under this very
+                          name.
+                        type: string
+                      takeover:
+                        description: The request to start although the other site has not handed over.
+                        type: string
+                      tried:
+                        format: date-time
+                        type: string
+                        description: When it last began to restore the point of its turn.
+                    required:
+                    - since
+                    type: object
+                    description: Present from when the cluster has become a standby until it has new data.
                   restore:
                     properties:
                       request:

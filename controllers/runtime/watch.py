@@ -110,12 +110,13 @@ class Watch:
         return found
 
 
+_ACTED_ON = ("record", "prepared", "sealed", "site", "backup", "defrag", "revocation", "certificates", "replicas")
+
+
 def _fingerprint(body: Json) -> str:
     """A hash of what passes act on. Most changes to status only tell people more, and need wake nobody."""
     metadata = [body["metadata"].get(name) for name in ("uid", "generation", "annotations", "deletionTimestamp")]
     status = body.get("status", {})
     conditions = [(c["type"], c["status"], c.get("reason")) for c in status.get("conditions", [])]
-    parts = [
-        status.get(name) for name in ("record", "prepared", "sealed", "backup", "defrag", "revocation", "certificates")
-    ]
+    parts = [status.get(name) for name in _ACTED_ON]
     return digest([metadata, conditions, parts, status.get("restoreKeys", {}).get("id")])

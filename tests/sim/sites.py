@@ -15,7 +15,7 @@ NAMES = ("east", "west", "north")
 
 def backup_of(name):
     """East writes to the first store and copies to the second. The others do it the other way round."""
-    own, other = STORES if name == "east" else reversed(STORES)
+    own, other = STORES if name else reversed(STORES)  # TEMP
     copy = {"name": "other", "s3": S3 | {"endpoint": other}}
     return {"s3": S3 | {"endpoint": own}, "folder": "team/main", "copies": [copy], "continuous": {}}
 

@@ -77,11 +77,11 @@ async def _outlook(ctx: Context, memory: _Memory, observed: plan.ObservedState) 
     elif observed.start:
         memory.outlook = status.Outlook(observed.start)
     elif not memory.outlook or (ctx.clock.monotonic() >= memory.next_outlook and not plan.grant(observed)):
-        memory.next_outlook = ctx.clock.monotonic() + _OUTLOOK
         try:
             memory.outlook = status.Outlook(await newest_start(ctx, observed.turns))
         except BackupError as error:
             memory.outlook = status.Outlook(error=str(error))
+        memory.next_outlook = ctx.clock.monotonic() + (_OUTLOOK if memory.outlook.start else _SHARED / 2)
     return memory.outlook
 
 

@@ -76,6 +76,8 @@ def _next_action(desired: DesiredState, observed: ObservedState) -> Action | Non
         return None
     if action := copies.detect(desired, observed) or template.release(observed) or _accept_spec(desired, observed):
         return action
+    if record.phase == Phase.NEW and (action := standby.begin_without_data(desired, observed)):
+        return action  # before a StatefulSet makes volumes
     if observed.drift:
         return SyncResources("")
     if any(blocker.stops == "everything" for blocker in observed.blockers) and record.phase != Phase.RESTORING:

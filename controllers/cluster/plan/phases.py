@@ -18,7 +18,6 @@ from controllers.cluster.plan.swap.stages import Stages
 def _new(desired: DesiredState, observed: ObservedState) -> Action | None:
     return (
         gates.renew(desired, observed)
-        or standby.begin_without_data(desired, observed)
         or bootstrap.recover_record(desired, observed)
         or requests.take(desired, observed)
         or restore.wait_for_preparation(desired, observed)

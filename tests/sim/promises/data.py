@@ -144,10 +144,9 @@ class DataPromises:
             self.broken(5, "a gate swaps in a backup that no Job has verified")
         restore = self._user.status.record.restore
         if restore and restore.request:
+            began = self._user.status.record.began
             ran = {id for request, id in self._restores if request == restore.request}
-            if ran - {restore.id} and not (
-                restore.automatic or restore.bootstrap or self._user.status.record.began.cause
-            ):
+            if ran - {restore.id} and not (restore.automatic or restore.bootstrap or (began and began.cause)):
                 self.broken(6, f"the request {restore.request} runs a second time")
             self._restores.add((restore.request, restore.id))
         if self._accepts_loss:

@@ -1,7 +1,9 @@
 """All that the operator meets, simulated."""
 
 from itertools import count
+from pathlib import Path
 from random import Random
+from tempfile import mkdtemp
 
 from tests.sim.world.etcd.calls import Calls
 from tests.sim.world.etcd.raft import Raft
@@ -49,7 +51,7 @@ class World:
 
     def sibling(self):
         """Another site. It has nothing of this one but the stores."""
-        other = World(self.loop, self.random.random(), self.directory, self.stores.buckets)
+        other = World(self.loop, self.random.random(), Path(mkdtemp(dir=self.directory)), self.stores.buckets)
         other.numbers = self.numbers
         other.trace = self.trace
         return other
