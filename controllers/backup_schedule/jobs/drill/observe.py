@@ -8,7 +8,6 @@ from common.backoff import Backoff
 from common.cron import parse_schedule
 from common.errors import SpecError
 from controllers.backup_schedule.jobs.drill.plan import Drill, ObservedState, RunDrill
-from controllers.backup_schedule.jobs.drill.status import VERIFIED
 from controllers.backup_schedule.jobs.runner import Runner
 from controllers.backup_schedule.pacing import drill_slot, next_slot
 from controllers.backup_schedule.source import locator
@@ -35,7 +34,7 @@ def observe(ctx: Context, backoff: Backoff) -> ObservedState:
     except SpecError as error:
         return ObservedState(now, fault=str(error))
     due = next_slot(None if spec.suspend else schedule, status.backup.next_drill_time, now)
-    if standby and due and (status.backup.last_drill_time or standby.since) <= standby.since and not _has_failed(ctx):
+    if standby and due and (status.backup.last_drill_time or standby.since) <= standby.since:
         due = standby.since  # it has verified nothing yet
     backoff.reset_on_change(ctx.cluster.generation, due)
     return ObservedState(
@@ -47,11 +46,6 @@ def observe(ctx: Context, backoff: Backoff) -> ObservedState:
         backoff=backoff.remaining(ctx.clock),
         has_slot=drill_slot(ctx).is_available,
     )
-
-
-def _has_failed(ctx: Context) -> bool:
-    """A backup that does not restore is not tried again before the next scheduled drill."""
-    return ctx.cluster.condition(VERIFIED).reason == "DrillFailed"
 
 
 async def observe_drill(run: RunDrill, runner: Runner) -> Drill:
