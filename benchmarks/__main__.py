@@ -19,6 +19,7 @@ from benchmarks import (
     neighbours,
     pauses,
     restores,
+    sites,
 )
 from benchmarks.figures import HEADING
 
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "defrag": pauses.defrag,
     "restore": restores.restore,
     "sizes": restores.sizes,
+    "sites": sites.moves,
     "keys": key_restore.restore,
     "backup": backups.speed,
     "memory": backups.memory,

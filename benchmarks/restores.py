@@ -17,6 +17,7 @@ from common.etcd.channels import sync_channel
 from tests.support.backups import sandbox_location
 from tests.support.node import EtcdCluster, wait
 
+FLOOR = "download, `etcdutl`, a plain start"
 _PROBE_TIMEOUT = 0.5  # so that a write that hangs does not hide the end of a downtime
 
 
@@ -32,10 +33,12 @@ def _by_operator(cluster, backup):
     return times
 
 
-def restore(rounds):
+def by_hand(cluster, plain):
+    """The seconds in which a script starts the plain members on the cluster's newest backup."""
+
     def build(member):
         packed, data = volumes[member] / "db.zst", volumes[member] / "etcd"
-        urlretrieve(sandbox_location(cluster).store.presign(backup["lastKey"]), packed)
+        urlretrieve(url, packed)
         subprocess.run(["zstd", "-qdf", "--rm", packed], check=True)
         flags = f"""--name={member} --initial-cluster={plain.founders}
             --initial-advertise-peer-urls={plain.url(member, 2380)}"""
@@ -53,20 +56,24 @@ def restore(rounds):
         plain.kubectl("scale", "statefulset/plain", "--replicas=3")
         wait(serves, pause=0.02)
 
-    def by_hand():
-        plain.kubectl("scale", "statefulset/plain", "--replicas=0")
-        wait(lambda: not plain.pods())
-        for volume in volumes.values():
-            shutil.rmtree(volume / "etcd")
-        return seconds(start)
+    key = cluster.status["backup"]["lastKey"]
+    url = sandbox_location(cluster).store.confined_to(key).presign(key)
+    volumes = {member: plain.volume(member) for member in plain.members}
+    plain.kubectl("scale", "statefulset/plain", "--replicas=0")
+    wait(lambda: not plain.pods())
+    for volume in volumes.values():
+        shutil.rmtree(volume / "etcd")
+    return seconds(start)
 
+
+def restore(rounds):
     with namespaces() as (namespace,):
         cluster, plain = filled(namespace)
-        backup, volumes = cluster.finished("backup", "now"), {member: plain.volume(member) for member in plain.members}
-        ours, floor = in_turns(rounds, lambda: _by_operator(cluster, backup), by_hand)
-    (downtimes, totals), what = zip(*ours, strict=True), "download, `etcdutl`, a plain start"
-    yield Figure("Downtime of a 400 MB restore", "s", "0.6", downtimes, what, floor)
-    yield Figure("That restore, from its request to serving", "s", "2", totals, what, floor)
+        backup = cluster.finished("backup", "now")
+        ours, floor = in_turns(rounds, lambda: _by_operator(cluster, backup), lambda: by_hand(cluster, plain))
+    downtimes, totals = zip(*ours, strict=True)
+    yield Figure("Downtime of a 400 MB restore", "s", "0.6", downtimes, FLOOR, floor)
+    yield Figure("That restore, from its request to serving", "s", "2", totals, FLOOR, floor)
 
 
 def sizes(rounds):

@@ -1,4 +1,4 @@
-"""`make demo`: a cluster is born, backed up, defragmented, harmed and restored. Every claim is checked."""
+"""`make demo`: a cluster is born, backed up, defragmented, harmed, restored and moved. Every claim is checked."""
 
 import argparse
 import json
@@ -39,14 +39,14 @@ def kubectl(*words: str, input: str | None = None) -> str:
     return run("kubectl", *scope, *words, input=input)
 
 
-def etcdctl(*words: str, input: str | None = None) -> Any:
-    inside = ("exec", "--stdin", "main-0", "--container=etcd", "--", "etcdctl", "--command-timeout=30s")
+def etcdctl(*words: str, input: str | None = None, name: str = "main") -> Any:
+    inside = ("exec", "--stdin", f"{name}-0", "--container=etcd", "--", "etcdctl", "--command-timeout=30s")
     answer = kubectl(*inside, "--write-out=json", *words, input=input or "")
     return answer if words[0] == "compact" else json.loads(answer)
 
 
-def status() -> Any:
-    return json.loads(kubectl("get", "etcdcluster/main", "-ojson")).get("status", {})
+def status(name: str = "main") -> Any:
+    return json.loads(kubectl("get", f"etcdcluster/{name}", "-ojson")).get("status", {})
 
 
 def chapter(title: str) -> None:
@@ -59,10 +59,10 @@ def check(holds: object, claim: str) -> None:
     console.print(f"  [green]✓[/] {claim}")
 
 
-def wait_until(done: Callable[[Any], object], progress: Callable[[Any], str]) -> Any:
+def wait_until(done: Callable[[Any], object], progress: Callable[[Any], str], name: str = "main") -> Any:
     deadline, said = time.monotonic() + 300, [""]
     with console.status(""):
-        while not done(now := status()):
+        while not done(now := status(name)):
             if time.monotonic() > deadline:
                 raise SystemExit(f"No end after five minutes: {said[-1]} {failure(now, 'Synchronized')}")
             if (line := progress(now)) not in said:
@@ -180,6 +180,45 @@ def restore_keys() -> None:
     check(member_containers() == pods, "no member has restarted")
 
 
+def move(namespace: str) -> None:
+    chapter("7. A standby follows the backups, as it would in another region")
+    main = json.loads(kubectl("get", "etcdcluster/main", "-ojson"))
+    spec = {"standby": True, "backup": main["spec"]["backup"] | {"folder": f"{namespace}/main"}}
+    body = {"apiVersion": main["apiVersion"], "kind": "EtcdCluster", "metadata": {"name": "west"}, "spec": spec}
+    kubectl("apply", "--filename=-", input=json.dumps(body))
+    now = wait_until(lambda now: condition(now, "StandbyReady")["status"] == "True", lambda now: "", "west")
+    check(not now["replicas"], f"west runs no member. {condition(now, 'StandbyReady')['message']}")
+
+    chapter("8. The two values of standby are swapped, and the cluster moves")
+    etcdctl("put", "/last-write", "in the east")
+    set_standby("west", False)
+    set_standby("main", True)
+    serves("west")
+    check(etcdctl("get", "/last-write", name="west").get("count"), "west serves, and has the very last write")
+    check(not status()["replicas"], "main has stopped")
+
+    chapter("9. main takes over without asking, as after the loss of a region")
+    wait_until(lambda now: now["backup"].get("lastName"), lambda now: "", "west")
+    patch = {"metadata": {"annotations": {"etcd.aenix.io/takeover": "now"}}, "spec": {"standby": False}}
+    etcdctl("put", "/only-west", "not archived yet", name="west")
+    kubectl("patch", "etcdcluster/main", "--type=merge", "--patch", json.dumps(patch))
+    serves("main")
+    check(key_count() == KEYS, f"main serves again, with all {KEYS} keys")
+    now = wait_until(lambda now: now["record"].get("standby", {}).get("timeline"), lambda now: "", "west")
+    check(condition(now, "Ready")["reason"] == "TakenOver", "west has noticed, archived its last writes and stopped")
+    set_standby("west", True)
+
+
+def set_standby(name: str, standby: bool) -> None:
+    patch = json.dumps({"spec": {"standby": standby}})
+    console.print(f"  $ kubectl patch etcdcluster {name} --type=merge -p '{patch}'", markup=False)
+    kubectl("patch", f"etcdcluster/{name}", "--type=merge", "--patch", patch)
+
+
+def serves(name: str) -> None:
+    wait_until(lambda now: now["readyReplicas"] == 3, lambda now: failure(now, "Ready"), name)
+
+
 def member_containers() -> str:
     return kubectl(
         "get",
@@ -194,6 +233,7 @@ def play(namespace: str, s3: dict[str, str]) -> None:
     schedule(write(), s3["bucket"])
     restore()
     restore_keys()
+    move(namespace)
 
 
 def in_the_sandbox() -> None:

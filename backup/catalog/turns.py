@@ -28,6 +28,11 @@ class Turns:
     def newest(self) -> Turn | None:
         return max(self.that_are("won"), default=None)
 
+    @property
+    def holder(self) -> str:
+        """The site of the newest turn, if there is one."""
+        return self.newest.site if self.newest else ""
+
     def last_of(self, site: str) -> Turn | None:
         return max((turn for turn in self.that_are("won") if turn.site == site), default=None)
 

@@ -5,6 +5,7 @@ import shlex
 from cli.plugin.lateness import lateness
 from common.api.cluster import Cluster
 from common.api.names import CONTROLLER_DOWN
+from common.api.standby import AWAITING_HANDOVER, STANDBY_READY, TAKEN_OVER
 from common.api.status import (
     AWAITING,
     AWAITING_ADOPTION,
@@ -21,7 +22,7 @@ from common.api.status import (
 Row = tuple[object, str]
 """When the advice applies, and its text."""
 
-_NO_OUTAGE = ("Forming", "Starting", "Restoring", "Sealing", "Hibernating")
+_NO_OUTAGE = ("Forming", "Starting", "Restoring", "Sealing", "Hibernating", TAKEN_OVER)
 _DESPITE_A_QUORUM = (CORRUPT, NO_ENDPOINTS)
 _CRASHES = ("Crashing", "OOMKilled", "ImagePullFailed")
 _HELD_BACK = {
@@ -37,13 +38,16 @@ def advise(cluster: Cluster, flags: str, revision: int = 0) -> list[str]:
     target = f"{cluster.name} {flags}"
     rows = _spec_rows(cluster, target)
     controller_is_down = cluster.condition("BackupReady").reason == CONTROLLER_DOWN
-    if held_back := _HELD_BACK.get(cluster.condition("Synchronized").reason):
+    if cluster.status.record.standby:
+        rows += _standby_rows(cluster, target)
+        held_back = None
+    elif held_back := _HELD_BACK.get(cluster.condition("Synchronized").reason):
         rows.append((not controller_is_down, held_back))
     else:
         rows += _member_rows(cluster, target, flags)
     rows.append((controller_is_down, _START_CONTROLLER))
     awaits_rebuild = cluster.status.record.restore and not cluster.status.record.epoch
-    if not (held_back or awaits_rebuild):
+    if not (held_back or awaits_rebuild or cluster.status.record.standby):
         rows += _maintenance_rows(cluster, target, flags, revision)
     return [advice for applies, advice in rows if applies]
 
@@ -55,6 +59,16 @@ def _spec_rows(cluster: Cluster, target: str) -> list[Row]:
         (new, "The operator has not seen this spec yet. If that lasts, check that it runs and watches this namespace."),
         (cluster.spec.paused, "Nothing is changed or repaired until you unset spec.paused."),
         (cluster.condition("Ready").reason == "Hibernating", f"To wake the cluster: {scale}"),
+    ]
+
+
+def _standby_rows(cluster: Cluster, target: str) -> list[Row]:
+    reason = cluster.condition("Ready").reason
+    handing_over = "Set spec.standby: true at the site that serves."
+    return [
+        (reason == AWAITING_HANDOVER, f"{handing_over} If that site is lost: kubectl etcd takeover {target}"),
+        (reason == TAKEN_OVER, "Do what the message above says."),
+        (cluster.condition(STANDBY_READY).status == "False", "A takeover may fail. Fix what StandbyReady reports."),
     ]
 
 
@@ -136,7 +150,7 @@ def _backup_advice(cluster: Cluster, target: str, revision: int) -> str:
         return "Set spec.backup: this cluster has no backups."
     by_reason = {
         CONTROLLER_DOWN: "",  # `advise` says that also to a cluster without data
-        "SecondWriter": "Give one of the two clusters another spec.backup.s3.prefix, and do as BackupReady says.",
+        "SecondWriter": "Give one of the two clusters another spec.backup.folder, and do as BackupReady says.",
         "BackupsLost": f"Find out what deleted the backups, such as a lifecycle rule, and stop it. Then: {backup}",
         "V2Keys": "No backup has the keys of the v2 API. Move them to v3, then remove the option enable-v2.",
     }

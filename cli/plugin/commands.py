@@ -353,6 +353,27 @@ def cutover(
 
 
 @app.command()
+def takeover(
+    name: Name,
+    timeline: Annotated[str, Option(metavar="ID", help="Start from this timeline, if the folder has several.")] = "",
+    s3_endpoint: Endpoint = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    wait: Wait = True,
+    timeout: Timeout = "0",
+    namespace: Namespace = "",
+    context: Context = "",
+    kubeconfig: Kubeconfig = "",
+    output: Output = None,
+) -> None:
+    """Make a standby serve although the other site has not handed over."""
+    from cli.plugin import session, takeover
+
+    target = Target(name, namespace, context, kubeconfig, output, s3_endpoint=s3_endpoint)
+    session.run(target, takeover.take_over, timeline, dry_run, yes, wait, timeout)
+
+
+@app.command()
 def ctl(
     name: Name,
     words: Annotated[list[str], Argument(metavar="-- ARGS", help="What to give to etcdctl.")],

@@ -13,6 +13,7 @@ from cli.plugin.session import Failure, Session
 from cli.plugin.terminal import progress_bar
 from cli.plugin.text import printable, say
 from common.api.cluster import Cluster
+from common.api.model import Json
 from common.api.names import GROUP
 from common.kube.errors import KubeError
 from common.system import CLOCK
@@ -47,9 +48,17 @@ class Request:
     async def make(self, session: Session, meaning: str, progress: Progress) -> bool:
         return await self.send(session, f"{meaning}#{secrets.token_hex(4)}", progress)  # each value runs only once
 
-    async def send(self, session: Session, value: str, progress: Progress, share: Share = lambda _: (0, 0)) -> bool:
+    async def send(
+        self,
+        session: Session,
+        value: str,
+        progress: Progress,
+        share: Share = lambda _: (0, 0),
+        spec: Json | None = None,
+    ) -> bool:
         """Returns True when the request has ended, well or not, and False with --no-wait."""
-        await session.kube.patch(session.cluster.raw, {"metadata": {"annotations": {f"{GROUP}/{self.kind}": value}}})
+        patch = {"metadata": {"annotations": {f"{GROUP}/{self.kind}": value}}}
+        await session.kube.patch(session.cluster.raw, patch | {"spec": spec} if spec else patch)
         if not self.wait:
             session.print({"request": value}, f"Requested: {GROUP}/{self.kind}={printable(value)}")
             return False

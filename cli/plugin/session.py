@@ -79,6 +79,8 @@ class Session:
     @property
     def awake(self) -> Self:
         record = self.cluster.status.record
+        if record.standby:
+            raise Failure("this cluster is a standby; run this at the site that serves")
         if not (self.cluster.spec.replicas or record.unmanaged or record.join):
             raise Failure("the cluster hibernates: spec.replicas is 0")
         return self

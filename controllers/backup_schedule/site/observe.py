@@ -78,5 +78,4 @@ async def _start(ctx: Context, observed: ObservedState) -> handover.Start:
 async def newest_start(ctx: Context, turns: Turns, id: str = "") -> handover.Start:
     """What a takeover would start from."""
     location = await ctx.read("location", locator(ctx).own)
-    site = turns.newest.site if turns.newest else ""
-    return await location.run(lambda: handover.newest(location.catalog(), site, id))
+    return await location.run(lambda: handover.newest(location.catalog(), turns.holder, id))

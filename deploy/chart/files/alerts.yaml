@@ -75,6 +75,14 @@ groups:
       summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has not finished its scheduled test restore."
       runbook_url: docs/failure-modes.md#a-drill-is-overdue
 
+  - alert: EtcdClusterStandbyNotReady
+    expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_standby_ready) == 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} is a standby that may be unable to take over."
+      runbook_url: docs/failure-modes.md#a-standby-is-not-ready
+
   - alert: EtcdClusterSpaceShort
     # Live data, since the operator itself gives back the rest.
     expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_db_in_use_bytes / etcd_operator_db_quota_bytes) > 0.8
