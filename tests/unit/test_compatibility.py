@@ -16,6 +16,7 @@ from tests.support.releases import RELEASES, files_of
 # comparison's output, in which * stands for any text, such as "spec.security.tls.*Secret: new pattern *".
 TIGHTENED = [
     "spec.bootstrap: new rule !self.?empty.orValue(false) || *",
+    "spec: new rule !self.?standby.orValue(false) || *",
     "spec.security: new rule !(self.?tls.?caSecret.*",
     # Each of these accepts all that the rule which it replaces did.
     "spec.security: new rule *self.?tls.?enabled.orValue(true)*",

@@ -118,6 +118,7 @@ def lose_east(both):
     both.until(lambda: west.client.is_served)
 
 
+@pytest.mark.long  # TEMP
 def test_a_site_that_was_taken_over_stops_and_archives_what_only_it_has(both):
     east, west = both
     lose_east(both)
@@ -191,6 +192,30 @@ def test_a_site_that_is_applied_again_after_its_handover_stays_stopped(both):
     says(both, east, "Ready", "AwaitingHandover")
     both.run(30)
     assert both.serving == [west]
+
+
+def handover_with_a_kill(name, controller, call):
+    """Returns the calls that this controller made."""
+    with sites() as both:
+        both.start(**SMALL)
+        east, west = both
+        deployment = {"east": east, "west": west}[name].world.operator[controller]
+        deployment.calls = []
+        deployment.dies_at = call
+        west.user.edit(standby=False)
+        east.user.edit(standby=True)
+        serves_alone(both, west)
+        return deployment.calls
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["east", "west"])
+@pytest.mark.parametrize("controller", ["cluster", "backup"])
+def test_a_handover_ends_well_wherever_a_controller_dies(name, controller):
+    effects = [number for number, call in enumerate(handover_with_a_kill(name, controller, 0), 1) if call.has_effect]
+    assert effects
+    for number in effects:
+        assert len(handover_with_a_kill(name, controller, number)) >= number
 
 
 @pytest.mark.parametrize("seed", (1, 2))

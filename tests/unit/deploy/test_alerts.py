@@ -41,6 +41,7 @@ TROUBLES = [
     ("EtcdClusterDrillFailed", 15, {"backup_drill_passed": 0}),
     ("EtcdClusterDrillFailed", 15, {"backup_drill_passed": 0, "backup_drill_overdue": 1}),
     ("EtcdClusterDrillOverdue", 15, {"backup_drill_passed": None, "backup_drill_overdue": 1}),
+    ("EtcdClusterStandbyNotReady", 30, DOWN | {"members_wanted": 0, "standby_ready": 0}),
     ("EtcdClusterSpaceShort", 10, {IN_USE: 81}),
     ("EtcdClusterOutOfSpace", 2, {"nospace_alarm": 1}),
     ("EtcdClusterCertificateExpiring", 15, {CERTIFICATE: 13 * DAY}),

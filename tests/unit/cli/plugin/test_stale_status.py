@@ -137,7 +137,7 @@ def test_the_way_back_from_data_that_does_not_start_is_the_undo():
             "Start the backup controller",
         ),
         (cluster(("BackupReady", "False", "ControllerDown")), "Start the backup controller"),
-        (cluster(("BackupReady", "False", "SecondWriter")), "another spec.backup.s3.prefix"),
+        (cluster(("BackupReady", "False", "SecondWriter")), "another spec.backup.folder"),
         (cluster(("BackupReady", "False", "BackupsLost")), "what deleted"),
         (cluster(("BackupReady", "False", "V2Keys")), "enable-v2"),
     ],

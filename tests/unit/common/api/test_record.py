@@ -118,7 +118,7 @@ def test_every_copy_of_format_1_opens_whole_and_in_the_phase_that_its_release_sa
     release = files_of("c09aafa", "The migration of the record")
     command = [sys.executable, "-c", AS_THE_RELEASE_STORES, json.dumps(FORMAT_1)]
     copies = json.loads(subprocess.run(command, cwd=release, capture_output=True, check=True).stdout)
-    assert {phase for phase, _, _ in copies} == set(Phase)
+    assert {phase for phase, _, _ in copies} == set(Phase) - {Phase.STANDBY}
     for phase, annotation, in_status in copies:
         expected = without(json.loads(annotation), "asleep", "parent") | {"format": FORMAT}
         for part in expected.keys() & {"swap", "restore"}:

@@ -4,18 +4,20 @@ import pytest
 
 from controllers.backup_schedule.sealing import plan
 
-OPEN = {"restoring": True, "has_timeline": True}
+OPEN = {"cause": "restore", "has_timeline": True}
 
 
 @pytest.mark.parametrize(
     ("found", "action"),
     [
-        ({"restoring": True, "has_quorum": False, "fenced": True}, plan.Fail("there is no quorum")),
-        ({"restoring": False, "fenced": True}, plan.LiftFence()),
-        ({"restoring": True}, plan.OpenTimeline()),
+        ({"cause": "restore", "has_quorum": False, "fenced": True}, plan.Fail("there is no quorum")),
+        ({"cause": "hibernation", "fenced": True}, plan.LiftFence()),
+        ({"cause": "restore"}, plan.OpenTimeline()),
         (OPEN, plan.ArchiveAndSeal()),
-        (OPEN | {"restoring": False}, plan.TakeBackup("hibernation", ("token",))),
-        (OPEN | {"restoring": False, "has_backup": True}, plan.ArchiveAndSeal()),
+        (OPEN | {"cause": "hibernation"}, plan.TakeBackup("hibernation", ("token",))),
+        (OPEN | {"cause": "hibernation", "has_backup": True}, plan.ArchiveAndSeal()),
+        (OPEN | {"cause": "handover"}, plan.TakeBackup("handover", ("token",))),
+        (OPEN | {"cause": "takeover", "fenced": True}, plan.ArchiveAndSeal()),
         (OPEN | {"shortfall": "a gap"}, plan.TakeBackup("safety")),
         (OPEN | {"shortfall": "a gap", "has_made_up": True}, plan.Fail("a gap")),
     ],
