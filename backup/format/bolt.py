@@ -7,7 +7,9 @@ no limit on requests applies. A real etcd loads every file that is written here 
 
 import hashlib
 import os
+import pickle
 import struct
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -28,6 +30,7 @@ _NO_FREE_LIST = 2**64 - 1  # as etcd writes it: free pages are found when the fi
 _PAGE_SIZE = 4096
 _LEAF_SIZE = 4 * _PAGE_SIZE  # a leaf of one page would be half empty with values of 2 KiB
 _FANOUT = 100
+_LEAVES_IN_MEMORY = 2**20  # bytes
 _MAX_NODE = 256 * 2**20
 _MAX_DEPTH = 32
 _MAX_BUCKETS = 32  # etcd has about a dozen, and each may claim the whole file
@@ -138,12 +141,21 @@ def write_snapshot(path: Path, buckets: Mapping[bytes, Iterable[Record]]) -> Non
 
 
 def _tree(file: BinaryIO, records: Iterable[Record], is_bucket: int) -> int:
-    level = [_leaf(file, batch, is_bucket) for batch in _batches(records)]
-    while len(level) > 1:
-        # Even shares, because bbolt asserts that a branch has two children or more.
-        size, count = len(level), -(-len(level) // _FANOUT)
-        level = [_branch(file, level[size * i // count : size * (i + 1) // count]) for i in range(count)]
-    return level[0][1]
+    # The leaves of a large database are too many to list in memory.
+    with tempfile.SpooledTemporaryFile(_LEAVES_IN_MEMORY, dir=Path(file.name).parent) as leaves:
+        size = 0
+        for batch in _batches(records):
+            pickle.dump(_leaf(file, batch, is_bucket), leaves)
+            size += 1
+        leaves.seek(0)
+        level: Iterator[tuple[bytes, int]] = (pickle.load(leaves) for _ in range(size))
+        while size > 1:
+            # Even shares, because bbolt asserts that a branch has two children or more.
+            count = -(-size // _FANOUT)
+            shares = (size * (i + 1) // count - size * i // count for i in range(count))
+            level = iter([_branch(file, list(islice(level, share))) for share in shares])
+            size = count
+        return next(level)[1]
 
 
 def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:

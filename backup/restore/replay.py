@@ -22,7 +22,9 @@ UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver coul
 UNANSWERED_TTL = 3600  # for a lease of unknown length: a key that expires early is lost, a late one is not
 
 _REVISION = struct.Struct(">qcq")  # revision, "_", position in the revision; a deletion adds "t"
-_COMPACTED = (b"scheduledCompactRev", b"finishedCompactRev")
+_FINISHED = b"finishedCompactRev"
+"""Up to that revision, etcd has left each key one record."""
+_COMPACTED = (b"scheduledCompactRev", _FINISHED)
 
 
 def revision_of(database: Database) -> int:
@@ -51,15 +53,16 @@ def replay(
     def records() -> Iterator[Record]:
         return chain(database.records(b"key"), _appended(log(), start, until, leases, guessed))
 
-    live: dict[bytes, bytes] = {}
+    # Only a key with several records has any to drop, so memory follows what was rewritten and not what is stored.
+    latest: dict[bytes, bytes] = {}
+    tidy = int.from_bytes(dict(database.records(b"meta")).get(_FINISHED, b"")[:8])
     attached, newer = dict[bytes, int](), set[int]()
     for revision, value in records():
         kv, number = rpc.KeyValue.FromString(value), int.from_bytes(revision[:8])
         if number <= compact:
-            if len(revision) == _REVISION.size:
-                live[kv.key] = revision
-            else:
-                live.pop(kv.key, None)
+            is_first = kv.version == 1 or (kv.version and number <= tidy)
+            if not is_first or kv.key in latest:
+                latest[kv.key] = revision
         if kv.lease:
             attached[kv.key] = kv.lease
             if alive and number > alive.revision:
@@ -73,17 +76,21 @@ def replay(
         # A lease that still has a key ended after the point, and one that was used later may be a new one.
         staying = alive.leases | newer | set(attached.values())
         leases = {id: lease for id, lease in leases.items() if int.from_bytes(id, signed=True) in staying}
-    kept, edge = set(live.values()), compact.to_bytes(8)
+    edge = compact.to_bytes(8)
 
-    def survives(revision: bytes) -> bool:
-        # A deletion on the edge stays, as in etcd: etcdutl bumps the revision from the last record that it finds.
-        return revision in kept or revision[:8] > edge or (revision[:8] == edge and len(revision) > _REVISION.size)
+    def survives(revision: bytes, value: bytes) -> bool:
+        if revision[:8] > edge:
+            return True
+        if len(revision) > _REVISION.size:
+            # A deletion on the edge stays, as in etcd: etcdutl bumps the revision from the last record that it finds.
+            return revision[:8] == edge
+        return not latest or latest.get(rpc.KeyValue.FromString(value).key, revision) == revision
 
     meta = dict(database.records(b"meta"))
     if compact:
         meta |= dict.fromkeys(_COMPACTED, _REVISION.pack(compact, b"_", 0))
     return {
-        b"key": (record for record in records() if survives(record[0])),
+        b"key": (record for record in records() if survives(*record)),
         b"lease": sorted(leases.items()),
         b"meta": sorted(meta.items()),
     }
