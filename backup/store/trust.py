@@ -31,9 +31,16 @@ def trust(ca: str, writable: Path | None = None) -> ssl.SSLContext:
     return _private(ca, writable) if ca else _public()
 
 
+def context_for(ca_file: str | None = None) -> ssl.SSLContext:
+    """Python 3.13 is strict by default, and would refuse CAs that the operator and other programs accept."""
+    context = ssl.create_default_context(cafile=ca_file)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 @cache
 def _public() -> ssl.SSLContext:
-    context = ssl.create_default_context()
+    context = context_for()
     context.load_verify_locations(certifi.where())  # on some workstations Python finds none of the system's
     return context
 
@@ -45,6 +52,6 @@ def _private(ca: str, writable: Path | None) -> ssl.SSLContext:
         file = Path(directory, "ca.crt")  # OpenSSL reads a TRUSTED CERTIFICATE only from a file
         file.write_text(ca, errors="replace")
         try:
-            return ssl.create_default_context(cafile=file)
+            return context_for(str(file))
         except ssl.SSLError:
             raise BackupRefused("ca.crt in s3.caSecret has a certificate that cannot be read") from None

@@ -21,7 +21,7 @@ from backup.store.http import Route
 from backup.store.s3.errors import is_transient
 from backup.store.s3.transport import call, send
 from backup.store.settings import Settings, ambient_endpoint
-from backup.store.trust import trust
+from backup.store.trust import context_for, trust
 from common.proxy import proxy_for
 
 _CLIENTS = 64  # for a namespace
@@ -88,7 +88,7 @@ def _trust(settings: Settings) -> ssl.SSLContext:
     if settings.ca or not bundle:
         return trust(settings.ca)
     try:
-        return ssl.create_default_context(cafile=bundle)
+        return context_for(bundle)
     except OSError as error:
         raise BackupRefused(f"cannot load the CA bundle {bundle}: {error.strerror}") from None
 
