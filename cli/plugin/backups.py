@@ -10,6 +10,7 @@ from typer import BadParameter
 from backup.catalog.history import Leg, legs, own_timeline
 from backup.catalog.kept import kept_names, mark, release_mark
 from backup.catalog.location import Catalog
+from backup.catalog.neighbours import elsewhere
 from backup.catalog.points import BackupName
 from backup.catalog.resolution import resolve
 from backup.catalog.restore_point import RestorePoint, at_snapshot, furthest_point
@@ -54,6 +55,7 @@ async def show(session: Session) -> None:
         say(f"Warning: {count} more backups are not shown, as there are too many to read.")
     if not items:
         say(f"No backups found under {location.store.url(location.root)}.")
+        say(elsewhere(location, session.cluster.folder))
 
 
 async def keep(session: Session, text: str, release: bool) -> None:

@@ -2,13 +2,14 @@
 
 import json
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from backup.catalog.location import Location
-from backup.errors import ChoiceNeeded
+from backup.catalog.neighbours import elsewhere
+from backup.errors import ChoiceNeeded, NoBackup
 from backup.restore.planning import plan_for
 from backup.store.s3.bucket import S3Store
 from backup.store.settings import Settings
@@ -24,6 +25,7 @@ from controllers.backup_schedule.commands import bootstrap_command
 from controllers.backup_schedule.jobs.restore import act
 from controllers.cluster.plan.swap.restore import request_restore
 from tests.support.backup_loop import BackupLoop
+from tests.support.backups import back_up
 from tests.support.etcd import etcd_cluster
 from tests.support.ports import ports
 
@@ -203,3 +205,21 @@ async def test_a_revision_that_an_empty_start_has_given_out_again_needs_a_choice
         with pytest.raises(ChoiceNeeded) as refusal:
             await loop.plan(f"rev:{lost.revision}")
         assert [built(await loop.plan(point)) for point, _ in refusal.value.options] == [{b"lost"}, {b"stopgap"}]
+
+
+async def test_a_rebuild_in_another_namespace_is_told_of_the_folder_beside_it(lives, member, built):
+    member.put(b"moved")
+    for folder in ("a/other/db/", "a/former/main/", "elsewhere/team/main/"):
+        back_up(member, Location(S3Store(lives.settings), folder))
+    with pytest.raises(NoBackup, match=r"are: former/main, other/db\. .* spec\.bootstrap\.restore\.folder"):
+        await lives.first_data("a", {"point": "latest"})
+    assert built(await lives.first_data("a", {"point": "latest", "folder": "former/main"})) == {b"moved"}
+
+
+def test_only_folders_within_reach_of_the_keys_are_named(minio, member):
+    settings = minio.new_bucket()
+    for folder in ("team/sibling/", "stranger/main/"):
+        back_up(member, Location(S3Store(settings), folder))
+    assert elsewhere(Location(S3Store(settings), "team/main/", reach="team/"), "team/main").endswith(": team/sibling.")
+    refused = replace(settings, credentials=("unknown", "keys", ""))
+    assert "No other folder" in elsewhere(Location(S3Store(refused), "team/main/"), "team/main")

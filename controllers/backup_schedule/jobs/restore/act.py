@@ -4,10 +4,11 @@ from contextlib import suppress
 from typing import assert_never
 
 from backup.catalog.location import Location
+from backup.catalog.neighbours import with_other_folders
 from backup.catalog.points import ObjectURL, parse_point
 from backup.catalog.restore_point import RestorePoint, at_snapshot
 from backup.catalog.tips import highest_revision
-from backup.errors import BackupError, BackupRefused
+from backup.errors import BackupError, BackupRefused, NoBackup
 from backup.format.layout import Manifest
 from backup.restore.plan import RestorePlan
 from backup.restore.planning import plan_for, signed
@@ -125,7 +126,10 @@ async def _find(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[Resto
     if isinstance(point, ObjectURL):
         return point.key, location
     if point != "survivor":
-        return await resolve_point(ctx, restore.point, location, backoff), location
+        try:
+            return await resolve_point(ctx, restore.point, location, backoff), location
+        except NoBackup as error:
+            raise await location.run(with_other_folders, error, ctx.cluster, location, restore.bootstrap) from None
     if restore.bootstrap:
         raise BackupRefused("a new cluster has no survivor")
     try:
