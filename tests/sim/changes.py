@@ -121,7 +121,8 @@ class Changes:
         self._user.request("restore", None)
 
     def restore_keys(self):
-        request = {"point": self._point(), "prefixes": ["/app/"], "id": next(self._world.numbers)}
+        choice = self._random.choice([{"prefixes": ["/app/"]}, {"keys": ["/app/0", "/app/3"]}])
+        request = {"point": self._point(), "id": next(self._world.numbers)} | choice
         self._user.request("restore-keys", json.dumps(request))
 
     def take_a_lease(self):
