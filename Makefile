@@ -175,12 +175,14 @@ down: $(VENV)
 	@$(SANDBOX) down
 
 generate: $(VENV)
-	$(BIN)/python -m grpc_tools.protoc --proto_path=. --python_out=. --pyi_out=. common/etcd/messages.proto
+	$(BIN)/python -m grpc_tools.protoc --proto_path=. --python_out=. --pyi_out=. \
+		common/etcd/messages.proto cli/plugin/kubernetes/deletion.proto
 	mkdir -p crds
 	$(BIN)/etcd-operator crd > crds/etcdclusters.yaml.new
 	mv crds/etcdclusters.yaml.new crds/etcdclusters.yaml
 	$(BIN)/python -m sandbox.manifests
 	$(BIN)/python -m sandbox.reference
+	$(BIN)/python -m sandbox.schemas
 
 # Debian's python3 comes without ensurepip. Its pip is then unpacked into the cache, like every other tool.
 # uv is several times as fast as pip, but would ignore an index that is set for pip.

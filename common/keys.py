@@ -9,6 +9,8 @@ EVERYTHING = b"\0"
 def escape(key: bytes) -> str:
     """One word that cannot steer a terminal, and that `unescape` turns back into the key."""
     text = key.decode(errors="surrogateescape").replace("\\", "\\\\")
+    if text.isprintable() and " " not in text:
+        return text
     return "".join(c if c.isprintable() and c != " " else as_hex(c) for c in text)
 
 

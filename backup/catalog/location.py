@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -201,13 +201,17 @@ class Location:
         found = manifests.read(islice(manifests.listed(backup.timeline, backup.name, page_size=4), 1))
         return backup in found.values() and backup.timeline in manifests.folders()
 
-    def changes(self, log: Iterable[Segment]) -> Iterator[tuple[datetime, Any]]:
-        """The time and the etcd Event of every change in these segments: once each, although they may overlap."""
+    def changes(self, log: Iterable[Segment], needles: Sequence[bytes] = (b"",)) -> Iterator[tuple[datetime, Any]]:
+        """The time and the etcd Event of every change in these segments: once each, although they may overlap.
+
+        A change in which none of the `needles` occurs may be left out.
+        """
         reached, waiting = dict[str, int](), iter(log)
         while batch := list(islice(waiting, _SEGMENTS_AT_ONCE)):
             for segment, content in zip(batch, self.store.each(self._content, batch), strict=True):
                 done = reached.get(segment.timeline, 0)
-                yield from ((moment(at), event) for at, event in content.events() if event.kv.mod_revision > done)
+                events = content.search(needles) if all(needles) else content.events()
+                yield from ((moment(at), event) for at, event in events if event.kv.mod_revision > done)
                 reached[segment.timeline] = max(done, segment.last)
 
     def _content(self, segment: Segment) -> segments.Content:

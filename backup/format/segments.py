@@ -1,8 +1,9 @@
 """The content of a change-log segment: whole revisions with the time they were seen, and their leases."""
 
+import heapq
 import io
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,6 +87,13 @@ def _end_of_field(message: bytes, offset: int) -> int:
     raise DecodeError
 
 
+def _occurrences(needle: bytes, data: bytes) -> Iterator[int]:
+    place = data.find(needle)
+    while place >= 0:
+        yield place
+        place = data.find(needle, place + 1)
+
+
 class Unsealed:
     """A stored object's content, unpacked only as far as it is read."""
 
@@ -124,6 +132,26 @@ class Content:
         if count > MAX_LEASES or len(table := self._source.read(count * _LEASE.size)) < count * _LEASE.size:
             raise self._damaged(f"it does not hold the {count} leases that it names")
         self.leases: dict[int, int] = dict(_LEASE.iter_unpack(table))
+
+    def search(self, needles: Sequence[bytes]) -> Iterator[tuple[int, Any]]:
+        """Like `events`, but it parses only the batches in which one of these byte strings occurs."""
+        data = self._source.read(MAX_SIZE)
+        places = heapq.merge(*(_occurrences(needle, data) for needle in needles))
+        end = 0
+        try:
+            for place in places:
+                if place < end:
+                    continue
+                while end <= place:
+                    time, size = _BATCH.unpack_from(data, end)
+                    start = end + _BATCH.size
+                    end = start + size
+                if time >= _MAX_TIME or end > len(data):
+                    raise DecodeError
+                for response, _, _ in responses(data[start:end]):
+                    yield from ((time, event) for event in response.events)
+        except (struct.error, DecodeError):
+            raise self._damaged("a part of it cannot be read") from None
 
     def events(self) -> Iterator[tuple[int, Any]]:
         """Yields each event with its time, and checks the revisions against the segment's name. Call it only once."""

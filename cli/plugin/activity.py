@@ -9,10 +9,11 @@ import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, reduce
 from itertools import groupby
+from typing import NamedTuple
 
 from cli.plugin.history import Change
 from common.keys import escape, shared_prefix
@@ -23,14 +24,16 @@ _PAUSE = 5 * _SECOND
 _SKEW = 2 * _SECOND  # Kubernetes stores whole seconds, by another clock
 _DEFINITIONS = b"apiextensions.k8s.io/customresourcedefinitions"
 _HOLDER = re.compile(rb".*/(namespaces|" + re.escape(_DEFINITIONS) + rb")/([-.a-z0-9]+)", re.DOTALL)
+HOLDERS = (b"/namespaces/", _DEFINITIONS)
+"""One of these is in the key of whatever takes other keys along."""
+_LEASE = re.compile(rb".*/leases/[^/]+/[^/]+", re.DOTALL)
 _EVENT = re.compile(rb".*/events/[^/]+/[^/]+", re.DOTALL)
 _CROWD = 3  # fewer deletes in quick succession happen by chance
 _WIDTH = 60
 _LEVELS = " ▁▂▃▄▅▆▇█"
 
 
-@dataclass(frozen=True)
-class Life:
+class Life(NamedTuple):
     """What the listed span shows of a key before it is deleted."""
 
     put: Change | None = None
@@ -139,12 +142,34 @@ class Activity:
     """The first part of the keys of each API server that has been seen."""
     _start: datetime | None = None
 
-    def add(self, change: Change) -> None:
+    def orient(self, change: Change) -> None:
+        """Notes when the span begins, and where API servers keep their keys."""
         self._start = self._start or change.time
-        if change.key.startswith(self.prefix):
-            self.seconds[change.type][int(change.time.timestamp())] += 1
         if change.encoding:
-            self._kubernetes.add(_leading(change.key, 1))
+            self._kubernetes.add(leading(change.key, 1))
+
+    def anew(self) -> "Activity":
+        """For a second reading of the same span."""
+        return replace(self, deletions=[], _lives={})
+
+    def draw(self, change: Change) -> None:
+        self.seconds[change.type][int(change.time.timestamp())] += 1
+
+    def is_churn(self, change: Change) -> bool:
+        """A change of a key with a lease, or the renewal of a Kubernetes Lease. Ask before the change is added."""
+        if change.type == "DELETE":
+            return self._had_lease(change.key)
+        is_renewal = change.encoding and change.created < change.revision and _LEASE.fullmatch(change.key)
+        return change.leased or bool(is_renewal)
+
+    def _had_lease(self, key: bytes) -> bool:
+        life = self._lives.get(key, Life())
+        last = life.mark or life.put
+        # An Event ends with its lease an hour after its last write, so that write is seldom in the span.
+        return last.leased if last else self._is_kubernetes(key) and bool(_EVENT.fullmatch(key))
+
+    def add(self, change: Change) -> None:
+        self.orient(change)
         life = self._lives.get(change.key, Life())
         if change.type == "DELETE":
             self._note_deletion(change, life)
@@ -158,12 +183,11 @@ class Activity:
         marks = (self._lives.get(key, Life()).mark for key in _holders(change.key))
         earlier = (mark for mark in marks if mark and mark.revision <= began)
         holder = min(earlier, key=lambda mark: mark.revision, default=None)
+        leased = self._had_lease(change.key)
         self._lives.pop(change.key, None)
         last = life.mark or life.put
         if holder and last and last.created > holder.revision:  # it came and went during the deletion
             return
-        # An Event ends with its lease an hour after its last write, so that write is seldom in the span.
-        leased = last.leased if last else self._is_kubernetes(change.key) and bool(_EVENT.fullmatch(change.key))
         self.deletions.append(Deletion(change, life, holder, leased))
 
     def bursts(self) -> list[Burst]:
@@ -192,7 +216,7 @@ class Activity:
 
     def family(self, key: bytes) -> bytes:
         """For Kubernetes that is one kind in one namespace, and otherwise the first two parts of the key."""
-        return directory(key) if self._is_kubernetes(key) else _leading(key, 2)
+        return directory(key) if self._is_kubernetes(key) else leading(key, 2)
 
     def _across_namespaces(self, runs: list[list[Deletion]]) -> list[list[Deletion]]:
         """Joins what `kubectl delete --all-namespaces` leaves: quick runs of one kind, each right after the other."""
@@ -201,7 +225,7 @@ class Activity:
         for run in sorted(runs, key=lambda run: run[0].first.revision):
             kind = directory(directory(run[0].key)[:-1])
             is_quick = len(run) > 1 and len(_runs(run, _SECOND / 2)) == 1
-            if not (is_quick and self._is_kubernetes(kind) and kind != _leading(kind, 1)):
+            if not (is_quick and self._is_kubernetes(kind) and kind != leading(kind, 1)):
                 joined.append(run)
             elif kind in latest and timedelta() <= run[0].first.time - latest[kind][-1].first.time <= _SECOND:
                 latest[kind] += run
@@ -254,7 +278,7 @@ class Activity:
         return deletion.key.startswith(self.prefix)
 
     def _is_kubernetes(self, key: bytes) -> bool:
-        return _leading(key, 1) in self._kubernetes
+        return leading(key, 1) in self._kubernetes
 
     def chart(self) -> list[str]:
         if not (times := [second for counts in self.seconds.values() for second in counts]):
@@ -273,7 +297,7 @@ def directory(key: bytes) -> bytes:
     return key[: key.rfind(b"/") + 1]
 
 
-def _leading(key: bytes, parts: int) -> bytes:
+def leading(key: bytes, parts: int) -> bytes:
     """Up to that many directories of the key."""
     slashes = parts + key.startswith(b"/")
     return key.removesuffix(key.split(b"/", slashes)[-1])

@@ -53,6 +53,11 @@ Timeline = Annotated[
     str | None, Option("--timeline", metavar="ID", callback=not_empty, help="Default: the cluster's own history.")
 ]
 AcceptLoss = Annotated[bool, Option("--accept-loss", help="Go on although a refusal has named what will be wrong.")]
+ShowSecrets = Annotated[bool, Option("--show-secrets", help="Do not mask the values of Kubernetes Secrets.")]
+ShowManagedFields = Annotated[bool, Option("--show-managed-fields", help="Keep the managedFields of objects.")]
+NameAndKey = Annotated[
+    list[str], Argument(metavar="NAME KEY", help=r"The EtcdCluster, unless you give -f, and a key. \xNN is a byte.")
+]
 Wait = Annotated[bool, Option("--wait/--no-wait", help="Follow the request to its end.")]
 Timeout = Annotated[str, Option("--timeout", help="Stop following after this long, such as 5m. 0 is no limit.")]
 
@@ -87,10 +92,39 @@ class Target:
     manifest: str = ""
 
 
+@dataclass(frozen=True)
+class Style:
+    """What is shown of a value beyond the default."""
+
+    secrets: bool = False
+    managed_fields: bool = False
+
+
+def name_and_key(words: list[str], file: str) -> tuple[str, str]:
+    if len(words) != (1 if file else 2) or not words[-1]:
+        raise BadParameter("give the cluster's name, or -f with its manifest, and one key", param_hint="NAME KEY")
+    return "" if file else cluster_name(words[0]), words[-1]
+
+
+def points_of(words: list[str]) -> list[str]:
+    """A time with a space for its T arrives in pieces unless it is quoted, and so does a backup with its log."""
+    points: list[str] = []
+    for word in words:
+        if points and re.fullmatch(r"(?i)[0-9]{1,2}:[0-9].*|[+-][0-9:]+|z|utc|\+? ?log|\+", word):
+            points[-1] += f" {word}"
+        else:
+            points.append(word)
+    return points
+
+
 def name_unless_file(name: str, file: str) -> str:
     if bool(name) == bool(file):
         raise BadParameter("give either the cluster's name or -f with its manifest", param_hint="NAME")
     return name and cluster_name(name)
+
+
+def timeline_id(timeline: str | None) -> str:
+    return (timeline or "").strip().lower()
 
 
 def point_text(words: list[str], timeline: str | None, accept_loss: bool) -> str:

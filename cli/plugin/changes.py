@@ -1,128 +1,107 @@
 """`kubectl etcd changes`: which keys were written when."""
 
 import glob
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import datetime
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
-from typer import BadParameter
-
-from backup.catalog.history import Leg, legs, start_of
-from backup.catalog.location import Catalog
-from backup.catalog.points import parse_point
-from backup.catalog.timelines import Timeline
-from backup.errors import BackupError, BackupRefused, ChoiceNeeded, NoBackup
-from backup.format.layout import Segment
 from cli.plugin import history
-from cli.plugin.activity import Activity, Burst
+from cli.plugin.activity import HOLDERS, Activity, Burst
 from cli.plugin.history import Change
-from cli.plugin.preview import identity_of
+from cli.plugin.listing import listing
 from cli.plugin.session import Failure, Session
+from cli.plugin.span import Log, Span, searched
 from cli.plugin.suggestion import requests_for
+from cli.plugin.summary import Summary
 from cli.plugin.text import say, when
 from common.api.key_request import KeyRequest
 from common.api.model import Json
 from common.keys import escape, unescape
-from common.system import CLOCK
-from common.units import exact, parse_duration
+from common.units import exact
 
-Bound = datetime | int
 _BURSTS = 5
 _COMMANDS = 10
+_ON_A_TERMINAL = 20
+_SAMPLE = 2000  # changes of any key; an API server renews its Lease many times among them
 
 
-@dataclass(frozen=True)
-class Span:
-    """A range of times or revisions that includes both ends."""
+class Search:
+    """Reads the changes under a prefix, and the rest of the log only if a burst of deletes depends on it."""
 
-    since: Bound
-    until: Bound | None = None
+    def __init__(self, span: Span, log: Log, prefix: bytes, timeline: str, leased: bool) -> None:
+        self._span = span
+        self._log = log
+        self._prefix = prefix
+        self._timeline = timeline
+        self._leased = leased
+        self.activity = Activity(prefix)
+        self.summary = Summary(prefix)
+        self.unshared = dict[str, int]()
+        """By timeline, the first change that the present data is not known to descend from."""
 
-    def legs(self, catalog: Catalog, start: Timeline) -> list[Leg]:
-        """The timelines that the span may reach into, oldest first."""
-        found = list[Leg]()
-        try:
-            for leg in legs(catalog, start):
-                found.append(leg)
-                if isinstance(self.since, datetime) and leg.timeline.header.began <= self.since:
-                    break
-        except BackupError as error:
-            say(f"Warning: the changes before {when(found[-1].timeline.header.began)} cannot be read: {error}")
-        return found[::-1]
+    def listed(self) -> Iterator[Change]:
+        for change in islice(self._span.changes(self._log), _SAMPLE):
+            self.activity.orient(change)
+        for change in self._changes(self._prefix, *HOLDERS):
+            if change.key.startswith(self._prefix):
+                if self._leased or not self.activity.is_churn(change):
+                    self.summary.add(change)
+                    self.activity.draw(change)
+                    yield change
+                else:
+                    self.summary.churn += 1
+            self.activity.add(change)
 
-    def changes(self, history_legs: list[Leg], gaps: list[tuple[int, int]]) -> Iterator[Change]:
-        for leg in history_legs:
-            for change in history.read(leg.catalog.location, self._segments(leg, gaps)):
-                if self.holds(change) and leg.has(change.revision, change.time):
-                    yield change if leg.shares(change.revision) else replace(change, timeline=leg.timeline.id)
+    def bursts(self) -> list[Burst]:
+        """Call it after `listed` has ended."""
+        bursts = self._bursts()
+        has_holder = any(burst.deletions[0].holder for burst in bursts)
+        requests = (request for burst in bursts[:_BURSTS] for request in requests_for(burst, self.activity))
+        if self._prefix and (has_holder or any(request.prefixes for request in requests)):
+            self.activity = self.activity.anew()
+            for change in self._changes(b""):
+                self.activity.add(change)
+            return self._bursts()
+        return bursts
 
-    def _segments(self, leg: Leg, gaps: list[tuple[int, int]]) -> Iterator[Segment]:
-        """Only the span's stretch of the log is listed."""
-        for segment in history.noting_gaps(leg.catalog.log.since(leg.timeline.id, self.since), gaps):
-            if self._has_ended(segment.first, segment.start):
-                break
-            if self._has_begun(segment.last, segment.end):
-                yield segment
+    def _bursts(self) -> list[Burst]:
+        return [burst for burst in self.activity.bursts() if self._leased or burst.leased < len(burst.deletions)]
 
-    def holds(self, change: Change) -> bool:
-        return self._has_begun(change.revision, change.time) and not self._has_ended(change.revision, change.time)
-
-    def _has_begun(self, revision: int, time: datetime) -> bool:
-        return revision >= self.since if isinstance(self.since, int) else time >= self.since
-
-    def _has_ended(self, revision: int, time: datetime) -> bool:
-        return revision > self.until if isinstance(self.until, int) else self.until is not None and time > self.until
-
-
-def parse_bound(text: str, option: str) -> Bound:
-    with suppress(ValueError, OverflowError):
-        return CLOCK.now() - parse_duration("".join(text.lower().removesuffix("ago").split()))
-    try:
-        if isinstance(point := parse_point(text), datetime | int):
-            return point
-    except BackupRefused as error:
-        if re.match(r"\s*[0-9]{4}-", text):  # meant as a time
-            raise BadParameter(str(error), param_hint=option) from None
-    raise BadParameter(f"{text!r} is not like 2h, 2026-01-31T02:40:00Z or rev:48211", param_hint=option)
+    def _changes(self, *needles: bytes) -> Iterator[Change]:
+        for change in self._span.changes(self._log, needles):
+            if change.timeline:
+                self.unshared.setdefault(change.timeline, change.revision)
+            yield change._replace(timeline=self._timeline) if self._timeline and not change.timeline else change
 
 
-async def show(session: Session, prefix: str, since: str, until: str, timeline: str = "") -> None:
-    span = Span(parse_bound(since, "--since"), parse_bound(until, "--until") if until else None)
-    cluster, location, wanted = session.cluster, await session.location(), unescape(prefix)
-    catalog, gaps = location.catalog(), list[tuple[int, int]]()
-    try:
-        start = start_of(catalog, identity_of(session), timeline.strip().lower(), "latest", CLOCK.now())
-        read = span.legs(start.catalog, start.timeline)
-    except NoBackup:
-        read = []
-    except ChoiceNeeded as choice:
-        raise Failure(choice.explained(lambda point: f"add {point.split()[-1]}")) from None
+async def show(session: Session, prefix: str, since: str, until: str, timeline: str = "", leased: bool = False) -> None:
+    span = Span.parse(since, until)
+    read = await searched(session, span, timeline)
     logged = [(leg, oldest) for leg in read if (oldest := leg.catalog.log.oldest(leg.timeline.id))]
-    if not logged and not (cluster.spec.backup and cluster.spec.backup.continuous):
+    if not logged and not (session.cluster.spec.backup and session.cluster.spec.backup.continuous):
         raise Failure("there is no change log, because spec.backup.continuous is not set")
-    first, items, activity = None, [], Activity(wanted)
-    unshared = dict[str, int]()
-    for change in span.changes(read, gaps):
-        if change.timeline:
-            unshared.setdefault(change.timeline, change.revision)
-        activity.add(replace(change, timeline=change.timeline or timeline))
-        if not change.key.startswith(wanted):
-            continue
-        if session.target.output:
-            items.append(change.dump())
-        else:
-            print(change if first else f"{history.HEADER}\n{change}")
-        first = first or change
-    bursts = activity.bursts()
-    suggested = [(burst, [] if burst.obstacle else requests_for(burst, activity)) for burst in bursts[:_BURSTS]]
-    session.print({"items": items, "bursts": [_dump(session, *pair) for pair in suggested]}, "")
+    gaps = list[tuple[int, int]]()
+    search = Search(span, span.log(read, gaps), unescape(prefix), timeline, leased)
+    with listing(session.target.output) as result:
+        listed: Iterable[Change] = search.listed()
+        if sys.stdout.isatty() and not result.output:
+            listed = deque(listed, _ON_A_TERMINAL)  # or the summary would scroll away
+        for change in listed:
+            result.add(change.dump() if result.output else str(change))
+        bursts = search.bursts()
+        activity = search.activity
+        suggested = [(burst, [] if burst.obstacle else requests_for(burst, activity)) for burst in bursts[:_BURSTS]]
+        for line in search.summary.lines():
+            say(line)
+        if result.count < search.summary.count:
+            say(f"Here are the last {result.count} of {search.summary.count} changes. A pipe, as to less, gets all.")
+        result.print({"bursts": [_dump(session, *pair) for pair in suggested]} | search.summary.dump(), history.HEADER)
     for line in activity.chart():
         say(line)
 
     # An empty result means little unless the user also learns what was searched.
-    if not first:
+    if not result.count:
         say(f"No changes found since {since}.")
     if logged:
         (_, oldest), (last, start_of_last) = logged[0], logged[-1]
@@ -130,7 +109,7 @@ async def show(session: Session, prefix: str, since: str, until: str, timeline: 
         say(f"The log that was searched reaches from {when(oldest.start)} to {when(newest.end)}.")
     for gap in gaps:
         say(f"Warning: the log lacks revisions {gap[0]} to {gap[1]}.")
-    for id, revision in unshared.items():
+    for id, revision in search.unshared.items():
         doubt = (
             f"the present data is not known to descend from the changes of timeline {id} from revision {revision} on"
         )
@@ -139,7 +118,7 @@ async def show(session: Session, prefix: str, since: str, until: str, timeline: 
         _suggest(session, burst, requests)
     if len(bursts) > _BURSTS:
         say(f"There are {len(bursts) - _BURSTS} more bursts. To see them, narrow --prefix, --since or --until.")
-    if first and not bursts:
+    if result.count and not bursts:
         command = session.restore_command(KeyRequest(point="rev:N", prefixes=[prefix] if prefix else []))
         say(f"To undo a change and all later ones, run this with its revision minus 1 as N: {command}")
 

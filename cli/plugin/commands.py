@@ -1,5 +1,6 @@
 """The command line. Each command imports its work when it runs: kubernetes and boto3 take over a second."""
 
+import sys
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option, Typer
@@ -12,19 +13,27 @@ from cli.plugin.arguments import (
     File,
     Kubeconfig,
     Name,
+    NameAndKey,
     NameOrFile,
     Namespace,
     Output,
     Outputs,
+    ShowManagedFields,
+    ShowSecrets,
+    Style,
     Target,
     Timeline,
     Timeout,
     Wait,
     Yes,
+    cluster_name,
     file_and_format,
+    name_and_key,
     name_unless_file,
     not_empty,
     point_text,
+    points_of,
+    timeline_id,
 )
 from cli.version import add_version
 
@@ -112,6 +121,7 @@ def changes(
     prefix: Annotated[str, Option(help=_PREFIX)] = "",
     since: Annotated[str, Option(help=f"From when: {_BOUND}.")] = "1h",
     until: Annotated[str, Option(help="Until when, in the same forms.")] = "",
+    leased: Annotated[bool, Option("--leased", help="Also keys with a lease, and renewals of Leases.")] = False,
     timeline: Timeline = None,
     s3_endpoint: Endpoint = "",
     namespace: Namespace = "",
@@ -123,7 +133,99 @@ def changes(
     from cli.plugin import changes, session
 
     target = Target(name_unless_file(name, file), namespace, context, kubeconfig, output, s3_endpoint, file)
-    session.run(target, changes.show, prefix, since, until, timeline or "")
+    session.run(target, changes.show, prefix, since, until, timeline_id(timeline), leased)
+
+
+@app.command()
+def get(
+    words: NameAndKey,
+    file: File = "",
+    at: Annotated[
+        str | None, Option(metavar="POINT", callback=not_empty, help="Default: now, or with -f the latest point.")
+    ] = None,
+    timeline: Timeline = None,
+    raw: Annotated[bool, Option("--raw", help="Write the exact bytes, into a file or a pipe.")] = False,
+    show_secrets: ShowSecrets = False,
+    show_managed_fields: ShowManagedFields = False,
+    s3_endpoint: Endpoint = "",
+    namespace: Namespace = "",
+    context: Context = "",
+    kubeconfig: Kubeconfig = "",
+    output: Output = None,
+) -> None:
+    """Show a key's value, now or at a point."""
+    from cli.plugin import get, session
+
+    name, key = name_and_key(words, file)
+    if raw and (output or sys.stdout.isatty()):
+        raise BadParameter("it writes any bytes, so send it into a file or a pipe, without -o", param_hint="--raw")
+    point = point_text([at or "latest"], timeline, False) if at or file or timeline else ""
+    target = Target(name, namespace, context, kubeconfig, output, s3_endpoint, file)
+    session.run(target, get.show, key, point, raw, Style(show_secrets, show_managed_fields))
+
+
+@app.command()
+def diff(
+    words: Annotated[
+        list[str],
+        Argument(metavar="NAME POINT [POINT]", help="The EtcdCluster, unless you give -f, and one or two points."),
+    ],
+    file: File = "",
+    prefix: Annotated[list[str] | None, Option(help="The keys with this prefix. It can be repeated.")] = None,
+    key: Annotated[list[str] | None, Option(help="Exactly this key. It can be repeated.")] = None,
+    match: Annotated[
+        list[str] | None,
+        Option(help="The keys that match this glob, under a prefix if one is given. It can be repeated."),
+    ] = None,
+    timeline: Timeline = None,
+    show_secrets: ShowSecrets = False,
+    show_managed_fields: ShowManagedFields = False,
+    s3_endpoint: Endpoint = "",
+    namespace: Namespace = "",
+    context: Context = "",
+    kubeconfig: Kubeconfig = "",
+    output: Output = None,
+) -> None:
+    """Show what changed between two points, or since one."""
+    from cli.plugin import diff, session
+
+    name = "" if file else cluster_name(words[0])
+    points = points_of(words if file else words[1:])
+    if len(points) not in (1, 2):
+        raise BadParameter("write it like: diff main rev:7 rev:9 --prefix /app/", param_hint="POINT")
+    if not (prefix or key or match) or "" in (*(key or ()), *(match or ())):
+        raise BadParameter("choose keys with --prefix, --key or --match; only a prefix may be empty")
+    if file and len(points) == 1:
+        points.append("latest")
+    target = Target(name, namespace, context, kubeconfig, output, s3_endpoint, file)
+    texts = [point_text([point], None if "--timeline" in point else timeline, False) for point in points]
+    choice = diff.choice_of(prefix or [], match or [], key or [])
+    session.run(target, diff.show, texts, choice, Style(show_secrets, show_managed_fields))
+
+
+@app.command()
+def history(
+    words: NameAndKey,
+    file: File = "",
+    since: Annotated[str, Option(help=f"From when: {_BOUND}. Default: the oldest backup.")] = "",
+    until: Annotated[str, Option(help="Until when, in the same forms.")] = "",
+    with_diff: Annotated[bool, Option("--diff", help="Show what each version changed.")] = False,
+    timeline: Timeline = None,
+    show_secrets: ShowSecrets = False,
+    show_managed_fields: ShowManagedFields = False,
+    s3_endpoint: Endpoint = "",
+    namespace: Namespace = "",
+    context: Context = "",
+    kubeconfig: Kubeconfig = "",
+    output: Output = None,
+) -> None:
+    """List every version of a key."""
+    from cli.plugin import session, span, versions
+
+    name, key = name_and_key(words, file)
+    target = Target(name, namespace, context, kubeconfig, output, s3_endpoint, file)
+    style = Style(show_secrets, show_managed_fields)
+    session.run(target, versions.show, key, span.Span.parse(since, until), timeline_id(timeline), with_diff, style)
 
 
 @app.command()
@@ -181,6 +283,9 @@ def restore(
     leased: Annotated[
         bool, Option("--leased", help="Also the chosen keys that have or had a lease, such as locks.")
     ] = False,
+    with_diff: Annotated[bool, Option("--diff", help="Show how the values of the chosen keys would change.")] = False,
+    show_secrets: ShowSecrets = False,
+    show_managed_fields: ShowManagedFields = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     timeline: Timeline = None,
@@ -210,9 +315,10 @@ def restore(
             raise BadParameter("a restore of keys cannot do without one", param_hint="--skip-safety-backup")
         options = {"prefixes": prefix, "match": match, "keys": key, "onlyMissing": only_missing, "leased": leased}
         choice = {name: value for name, value in options.items() if value}
-        session.run(target, restore_keys.restore, text, choice, dry_run, yes, wait, timeout)
-    elif only_missing or leased:
-        raise BadParameter("--only-missing and --leased are for chosen keys, so give a --prefix or a --key")
+        style = Style(show_secrets, show_managed_fields) if with_diff else None
+        session.run(target, restore_keys.restore, text, choice, dry_run, yes, wait, timeout, style)
+    elif only_missing or leased or with_diff:
+        raise BadParameter("--only-missing, --leased and --diff are for chosen keys, so give a --prefix or a --key")
     else:
         from cli.plugin import restore
 

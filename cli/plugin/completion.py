@@ -54,10 +54,10 @@ def candidates(before: list[str], word: str) -> list[str]:
     given = [w for previous, w in pairwise(words) if not w.startswith("-") and previous not in valued]
     if not given and words[0] != "list":
         return _names("etcdclusters.etcd.aenix.io", flags)
-    if words[0] == "restore" and len(given) == 1:
+    if words[0] in ("restore", "diff") and len(given) == 1:
         path = "{.status.backup.lastName} {.status.restore.safetyBackup}"
         recent = _kubectl("get", "etcdclusters.etcd.aenix.io", given[0], f"--output=jsonpath={path}", *flags)
-        return ["latest", "survivor", *recent]
+        return ["latest", *(["survivor"] if words[0] == "restore" else []), *recent]
     if len(given) == 1 and (path := _SECOND_WORDS.get(words[0], "")):
         return _kubectl("get", "etcdclusters.etcd.aenix.io", given[0], f"--output=jsonpath={path}", *flags)
     return []

@@ -1,18 +1,14 @@
 """Reads a stretch of the change log."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
-
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.message import DecodeError
-from google.protobuf.unknown_fields import UnknownFieldSet
+from typing import Literal, NamedTuple
 
 from backup.catalog.location import Location
 from backup.format.layout import Segment
+from cli.plugin.kubernetes.deletion_pb2 import StoredObject
+from cli.plugin.kubernetes.objects import ENCRYPTED, MALFORMED, PROTOBUF
 from common.api.model import Json
 from common.keys import escape
 from common.units import exact
@@ -20,16 +16,8 @@ from common.units import exact
 HEADER = f"{'REVISION':<16}   {'TIME':<27}   {'TYPE':<6}   {'BYTES':>7}   KEY"
 Encoding = Literal["", "protobuf", "json", "encrypted"]
 
-# The numbers of the fields in Kubernetes' messages runtime.Unknown, any object, ObjectMeta and Time.
-_OBJECT = 2
-_METADATA = 1
-_DELETION_TIMESTAMP = 9
-_GRACE_PERIOD = 10
-_SECONDS = 1
 
-
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     """One write, without its value, because values are often secrets."""
 
     revision: int
@@ -66,46 +54,43 @@ def noting_gaps(log: Iterable[Segment], gaps: list[tuple[int, int]]) -> Iterator
         yield segment
 
 
-def read(location: Location, log: Iterable[Segment]) -> Iterator[Change]:
-    for time, event in location.changes(log):
+def read(location: Location, log: Iterable[Segment], needles: Sequence[bytes] = (b"",)) -> Iterator[Change]:
+    for time, event in location.changes(log, needles):
         kv = event.kv
+        value = kv.value
         yield Change(
             revision=kv.mod_revision,
             time=time,
             type="DELETE" if event.type else "PUT",
             key=kv.key,
-            size=len(kv.value),
+            size=len(value),
             created=kv.create_revision,
             leased=bool(kv.lease),
-            encoding=_encoding(kv.value),
-            marked=marked_at(kv.value),
+            encoding=_encoding(value),
+            marked=marked_at(value),
         )
 
 
 def _encoding(value: bytes) -> Encoding:
-    if value.startswith(b"k8s\0"):
+    if value.startswith(PROTOBUF):
         return "protobuf"
-    if value.startswith(b"k8s:enc:"):
+    if value.startswith(ENCRYPTED):
         return "encrypted"
     return "json" if value.startswith(b"{") and b'"apiVersion":' in value and b'"uid":' in value else ""
 
 
 def marked_at(value: bytes) -> datetime | None:
     """When the deletion of a stored Kubernetes object began. Its deletionTimestamp is the end of the grace period."""
-    encoding = _encoding(value)
-    # Any client can write a value that only looks like an object.
-    with suppress(DecodeError, LookupError, TypeError, ValueError, OverflowError, OSError, RecursionError):
-        if encoding == "json" and b'"deletionTimestamp"' in value:
+    try:
+        if value.startswith(PROTOBUF):
+            stored = StoredObject.FromString(value[len(PROTOBUF) :]).object.metadata
+            if stored.HasField("deletion_timestamp"):
+                seconds = stored.deletion_timestamp.seconds - stored.deletion_grace_period_seconds
+                return datetime.fromtimestamp(seconds, UTC)
+        elif b'"deletionTimestamp"' in value and _encoding(value) == "json":
             metadata = json.loads(value)["metadata"]
             end = datetime.fromisoformat(metadata["deletionTimestamp"]).astimezone(UTC)
             return end - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
-        if encoding == "protobuf":
-            metadata = _fields(_fields(_fields(value[4:])[_OBJECT])[_METADATA])
-            seconds = _fields(metadata[_DELETION_TIMESTAMP])[_SECONDS]
-            return datetime.fromtimestamp(seconds - metadata.get(_GRACE_PERIOD, 0), UTC)
+    except MALFORMED:
+        pass
     return None
-
-
-def _fields(message: bytes) -> dict[int, Any]:
-    fields = UnknownFieldSet(Empty.FromString(message))
-    return {fields[index].field_number: fields[index].data for index in range(len(fields))}

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
+from typing import NamedTuple
 
 from typer import BadParameter
 
@@ -18,8 +19,7 @@ from backup.catalog.restore_point import RestorePoint
 from backup.catalog.succession import Identity, current
 from backup.catalog.tips import last_revision
 from backup.errors import BackupRefused, ChoiceNeeded
-from backup.restore.plan import RestorePlan
-from backup.restore.planning import plan_for, refuse_loss
+from backup.restore.planning import refuse_loss
 from cli.plugin import history, live
 from cli.plugin.history import Change
 from cli.plugin.session import Failure, Session
@@ -29,7 +29,6 @@ from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.requests import ACCEPT_LOSS, TIMELINE_OPTION, PointOptions
 from common.errors import OperatorError
-from common.etcd.versions import SERIES
 from common.system import CLOCK
 from common.units import exact, format_bytes, parse_duration
 
@@ -64,6 +63,15 @@ class Preview:
         return {"point": self.pin, **facts, "restores": self.source, "loses": self.loss, "firstUndone": undone} | caveat
 
 
+class Stored(NamedTuple):
+    """A point that this machine can download."""
+
+    pin: str
+    location: Location
+    source: RestorePoint | str
+    """Or the key of a snapshot that has no manifest."""
+
+
 @contextmanager
 def offering(command: Callable[[str], str]) -> Iterator[None]:
     """Where a point needs a choice, the failure gives this `command` for each option."""
@@ -80,15 +88,14 @@ def point_of(text: str) -> Point:
         raise BadParameter(str(error), param_hint="POINT") from None
 
 
-async def stored_point(session: Session, text: str, keys_only: bool = False) -> tuple[str, RestorePlan]:
-    """The point's fixed spelling, and the plan by which this machine can download it."""
+async def stored_point(session: Session, text: str, keys_only: bool = False) -> Stored:
     if (point := point_of(text)) == "survivor":
         raise BadParameter("survivor is not in the bucket, and works only for a whole restore", param_hint="POINT")
-    shown, named = await preview(session, text, keys_only), point if isinstance(point, ObjectURL) else None
-    source = named.key if named else shown.state
-    assert source
-    accepts_loss = keys_only or PointOptions.parse(text).accepts_loss
-    return shown.pin, plan_for(source, await session.location(named), "", SERIES[-1], accepts_loss=accepts_loss)
+    shown = await preview(session, text, keys_only)
+    if isinstance(point, ObjectURL):
+        return Stored(shown.pin, await session.location(point), point.key)
+    assert shown.state
+    return Stored(shown.pin, shown.state.location or await session.location(), shown.state)
 
 
 async def preview(session: Session, text: str, keys_only: bool = False) -> Preview:
@@ -107,7 +114,7 @@ async def preview(session: Session, text: str, keys_only: bool = False) -> Previ
 async def _from_catalog(session: Session, point: CatalogPoint, text: str, keys_only: bool) -> Preview:
     location, identity, asked = await session.location(), identity_of(session), CLOCK.now()
     present = 0 if session.manifest else await _revision(session)
-    catalog = await _catalog(session.cluster, location, point, present)
+    catalog = await _catalog(session.cluster, location, point, present, keys_only)
     own = current(catalog, identity)
     timeline = own.id if own else ""
     # A cluster that is behind its own timeline has other data, which the operator has yet to notice.
@@ -130,7 +137,8 @@ async def _from_catalog(session: Session, point: CatalogPoint, text: str, keys_o
         say("Warning: No key in the encryptionSecret opens its backup.")
     if state.loss or state.caveat:
         say(f"Warning: {state.loss or state.caveat}")
-    later = islice(catalog.log.chain(timeline, state.revision), _SHOWN) if state.backup.timeline == timeline else ()
+    undoes = state.backup.timeline == timeline and not keys_only
+    later = islice(catalog.log.chain(timeline, state.revision), _SHOWN) if undoes else ()
     changes = (change for change in history.read(location, later) if change.revision > state.revision)
     source = f"revision {state.revision} of {when(state.time)}, from backup {state.backup.name}"
     source += " and the change log" if state.segments else ""
@@ -185,7 +193,7 @@ def loss(state: RestorePoint, timeline: str, present: int) -> str:
     return f"every write since then: {count} revision{'s' * (count > 1)} so far, up to {present}"
 
 
-async def _catalog(cluster: Cluster, location: Location, point: Point, present: int) -> Catalog:
+async def _catalog(cluster: Cluster, location: Location, point: Point, present: int, keys_only: bool) -> Catalog:
     """The point may be a moment ago, with the last writes before it still on their way to the bucket."""
     continuous = cluster.spec.backup and cluster.spec.backup.continuous
 
@@ -199,7 +207,7 @@ async def _catalog(cluster: Cluster, location: Location, point: Point, present: 
         # Where the present revision is unknown, only a whole interval's wait makes sure.
         return not reached and (revision < present if present else cluster.status.ready)
 
-    if continuous and cluster.status.ready and point == "latest":
+    if continuous and cluster.status.ready and point == "latest" and not keys_only:
         await asyncio.sleep(POLL + 0.5)  # a change to users has no revision that could be waited for
     catalog = location.catalog()
     if not continuous or isinstance(point, BackupName) or not lags(catalog):

@@ -3,28 +3,29 @@
 import json
 import secrets
 import sys
-import tempfile
+from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 
-from aetcd import rpc
 from typer import BadParameter
 
 from backup.restore.keys.diff import Diff, diff
-from backup.restore.plan import RestorePlan
 from backup.store.s3.downloads import DOWNLOADS
+from cli.plugin import present
+from cli.plugin.arguments import Style
+from cli.plugin.comparison import Comparison
 from cli.plugin.history import marked_at
-from cli.plugin.preview import offering, stored_point
+from cli.plugin.listing import listing
+from cli.plugin.past import Past, reading
+from cli.plugin.preview import Stored, offering, stored_point
 from cli.plugin.requests import Request, check_still_requested
 from cli.plugin.session import Failure, Session
-from cli.plugin.terminal import agrees, progress_bar
+from cli.plugin.terminal import agrees
 from cli.plugin.text import printable, say, table
 from cli.plugin.tunnel import connected
 from common.api.cluster import Cluster
 from common.api.key_request import KIND, LAST_REVISION, KeyRequest
 from common.api.model import Json
 from common.errors import SpecError
-from common.etcd import ranges
 from common.keys import escape, unescape
 
 _SHOWN = 20
@@ -39,32 +40,39 @@ _LEASED = (
 
 
 async def restore(
-    session: Session, text: str, choice: Json, dry_run: bool, yes: bool, wait: bool, timeout: str
+    session: Session, text: str, choice: Json, dry_run: bool, yes: bool, wait: bool, timeout: str, style: Style | None
 ) -> None:
+    """With a `style`, the preview shows the diff."""
     request = Request.of(KIND, wait, timeout)
     _request(choice, text)  # so that a wrong choice is refused at once
     _check_idle(session)
     with offering(lambda other: session.restore_command(_request(choice, other))):
-        pin, plan = await stored_point(session.awake, text, keys_only=True)
-    _request(choice | {"unchangedSince": LAST_REVISION}, pin)  # there must be room for that, and for the undo's point
-    wanted = _request(choice, pin)
+        point = await stored_point(session.awake, text, keys_only=True)
+    _request(
+        choice | {"unchangedSince": LAST_REVISION}, point.pin
+    )  # there must be room for that, and for the undo's point
+    wanted = _request(choice, point.pin)
     epoch = session.cluster.status.record.epoch
-    if dry_run or not yes:
-        shown = await _preview(session, wanted, plan, None if dry_run else _SHOWN)
+    if dry_run or style or not yes:
+        with reading() as past, diff(wanted, past.directory, DOWNLOADS) as keys:
+            shown = await _preview(session, wanted, point, past, keys)
+            if dry_run:
+                _list_all(session, shown, keys, style)
+            else:
+                shown["writes"] = list(islice(_writes(keys), _SHOWN))
+                _list_first(session, shown, keys, style)
         if not shown["put"] + shown["delete"] + shown["unchanged"] + shown["leased"]:
             hint = " A prefix is no glob, but --match is." * any("*" in prefix for prefix in wanted.prefixes)
             say(f"Warning: the point has no key that matches this choice.{hint}")
         if shown["leased"]:
             say(_LEASED)
         if dry_run:
-            session.print(shown, _text(session, shown))
             return
-        print(_text(session, shown), end="\n\n", file=sys.stderr)
         if not shown["put"] + shown["delete"]:
             session.print(shown, "There is nothing to write.")
             return
         say(_HOW)
-        if not agrees("Restore these keys?"):
+        if not (yes or agrees("Restore these keys?")):
             raise Failure("nothing was restored; answer y, or give --yes")
         wanted = wanted.model_copy(update={"unchanged_since": shown["unchangedSince"]})
     if (await session.refresh()).status.record.epoch != epoch:
@@ -91,44 +99,50 @@ def _check_idle(session: Session) -> None:
         raise Failure(f"another restore is under way; see kubectl etcd status {session.named}")
 
 
-async def _preview(session: Session, request: KeyRequest, plan: RestorePlan, most: int | None) -> Json:
-    with tempfile.TemporaryDirectory() as directory, diff(request, Path(directory), DOWNLOADS) as keys:
-        with progress_bar("Downloading the point"):
-            revision = keys.load_point(plan)
-        present = await _read_cluster(session, request, keys)
-        size = keys.size()
-        marked = sum(1 for write in keys.writes() if not write.spared and marked_at(write.value or b""))
-        writes = [
-            {"type": "DELETE" if write.value is None else "PUT", "key": escape(write.key), "exists": bool(write.found)}
-            for write in islice((write for write in keys.writes() if not write.spared), most)
-        ]
+async def _preview(session: Session, request: KeyRequest, point: Stored, past: Past, keys: Diff) -> Json:
+    keys.apply("wanted", past.records(point, request))
+    async with connected(session) as client:
+        since = await present.load(client, request, keys, "found")
+    size = keys.size()
+    marked = sum(1 for write in keys.writes() if not write.spared and marked_at(write.value or b""))
     if marked:
         say(
             f"Warning: Kubernetes was already deleting {marked} of these objects at this point, and would delete them "
             "again. Choose a point from before their deletion began."
         )
     counts = {"put": size.puts, "delete": size.deletes, "unchanged": size.unchanged, "leased": size.leased}
-    return {"point": request.point, "revision": revision, "unchangedSince": present, **counts, "writes": writes}
+    return {"point": request.point, "revision": past.revision(point), "unchangedSince": since, **counts}
 
 
-async def _read_cluster(session: Session, request: KeyRequest, keys: Diff) -> int:
-    """Returns a revision from before the first read. A key that is unchanged since then is as it was read."""
-    async with connected(session) as client:
-        start = await client.call(rpc.RangeRequest(key=b"\0", count_only=True), rpc.RangeResponse)
-        for key in request.keys:
-            reply = await client.call(rpc.RangeRequest(key=unescape(key)), rpc.RangeResponse)
-            keys.apply("found", reply.kvs)
-        done, prefixes = 0, set(map(unescape, request.prefixes))
-        total = sum([await ranges.count(client, prefix) for prefix in prefixes])
-        with progress_bar("Reading the present keys") as advance:
-            for prefix in prefixes:
-                async for page in ranges.pages(client, prefix):
-                    keys.apply("found", page)
-                    advance(done := done + len(page), total)
-    return int(start.header.revision)
+def _writes(keys: Diff) -> Iterator[Json]:
+    for write in keys.writes():
+        if not write.spared:
+            type = "DELETE" if write.value is None else "PUT"
+            yield {"type": type, "key": escape(write.key), "exists": bool(write.found)}
 
 
-def _text(session: Session, shown: Json) -> str:
+def _list_all(session: Session, shown: Json, keys: Diff, style: Style | None) -> None:
+    if not session.target.output:
+        print(_heading(session, shown))
+    with listing(session.target.output) as result:
+        for write in _writes(keys):
+            if result.output and style:
+                write["diff"] = "\n".join(_comparison(write, keys, style).lines)
+            result.add(write if result.output else _entry(write, shown, keys, style))
+        result.print(shown, name="writes")
+
+
+def _list_first(session: Session, shown: Json, keys: Diff, style: Style | None) -> None:
+    lines = [_heading(session, shown), *(_entry(write, shown, keys, style) for write in shown["writes"])]
+    more = shown["put"] + shown["delete"] - len(shown["writes"])
+    if more:
+        lines.append(f"and {more} more; --dry-run lists them all")
+    if not style and any(write["exists"] for write in shown["writes"]):
+        lines.append("--diff shows the values that would be replaced")
+    print("\n".join(lines), end="\n\n", file=sys.stderr)
+
+
+def _heading(session: Session, shown: Json) -> str:
     counts = f"{shown['put']} to put, {shown['delete']} to delete, {shown['unchanged']} unchanged"
     if shown["leased"]:
         counts += f", {shown['leased']} left alone for their leases"
@@ -137,10 +151,19 @@ def _text(session: Session, shown: Json) -> str:
         ("Point:", f"{shown['point']}, revision {shown['revision']}"),
         ("Keys:", counts),
     ]
-    lines = [f"{w['type']:<6}   {w['key']}{'' if w['exists'] else '   (missing now)'}" for w in shown["writes"]]
-    if more := shown["put"] + shown["delete"] - len(lines):
-        lines.append(f"and {more} more; --dry-run lists them all")
-    return "\n".join([table(rows), *([""] if lines else []), *lines])
+    return table(rows) + ("\n" if shown["put"] + shown["delete"] else "")
+
+
+def _entry(write: Json, shown: Json, keys: Diff, style: Style | None) -> str:
+    line = f"{write['type']:<6}   {write['key']}{'' if write['exists'] else '   (missing now)'}"
+    if not style:
+        return line
+    return f"{line}\n{_comparison(write, keys, style).text('now', printable(shown['point']))}"
+
+
+def _comparison(write: Json, keys: Diff, style: Style) -> Comparison:
+    key = unescape(write["key"])
+    return Comparison(key, keys.record("found", key), keys.record("wanted", key), style)
 
 
 def _progress(cluster: Cluster, value: str) -> str | None:

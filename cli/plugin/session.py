@@ -17,14 +17,13 @@ from backup.store.s3.bucket import S3Store
 from backup.store.s3.locked import open_s3
 from cli.plugin.arguments import Format, Target
 from cli.plugin.files import ManifestFile
+from cli.plugin.kubectl import KubectlApi, NoKubectl, context_of
 from cli.plugin.text import say
 from common.api.cluster import Cluster
 from common.api.key_request import KeyRequest
 from common.api.model import Json
 from common.errors import OperatorError
 from common.kube.client import Kube
-from common.kube.config import BadKubeconfig, from_kubeconfig
-from common.kube.http import HttpApi
 from common.system import CLOCK
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ class Failure(OperatorError):
     """The command ends with this message and exit code 1."""
 
 
-_WITHOUT_CLUSTER = "; if it is lost, backups, timelines, changes and export take its manifest with -f"
+_WITHOUT_CLUSTER = "; if it is lost, the commands that read the backups take its manifest with -f"
 
 
 @dataclass
@@ -149,14 +148,15 @@ def print_result(output: Format | None, data: Json, text: str) -> None:
 async def connection(target: Target) -> AsyncIterator[tuple[Kube, str, str]]:
     """The client, the context's name and the namespace. A manifest may be all that is left, so it needs no context."""
     try:
-        settings, context = await from_kubeconfig(target.kubeconfig, target.context)
-    except BadKubeconfig:
+        context = await context_of(target.kubeconfig, target.context)
+    except NoKubectl:
         if not target.manifest or target.kubeconfig or target.context:
             raise
-        settings, context = None, {"name": "", "context": {}}
-    kube = Kube(HttpApi(settings), CLOCK)
+        yield Kube(KubectlApi("", ""), CLOCK), "", target.namespace or "default"
+        return
+    kube = Kube(KubectlApi(target.kubeconfig, context.name), CLOCK)
     try:
-        yield kube, context["name"], target.namespace or context["context"].get("namespace") or "default"
+        yield kube, context.name or "in-cluster", target.namespace or context.namespace
     finally:
         await kube.close()
 

@@ -2,9 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Literal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -13,6 +17,8 @@ from cli.plugin.text import say
 
 Colour = Literal["red", "yellow", "green"]
 _CODES: dict[Colour, int] = {"red": 31, "green": 32, "yellow": 33}
+_REDRAW = 0.1
+T = TypeVar("T")
 
 
 def paint(text: str, colour: Colour) -> str:
@@ -28,6 +34,47 @@ def progress_bar(what: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(*columns, console=Console(stderr=True), **options) as bar:  # type: ignore[arg-type]
         task = bar.add_task("", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total or None)
+
+
+@contextmanager
+def tracked(
+    items: Iterable[T], what: str, total: int = 0, weight: Callable[[T], int] = lambda _: 1
+) -> Iterator[Iterator[T]]:
+    """Yields the same items, and moves a progress bar as they are taken."""
+    total = len(items) if isinstance(items, Sized) else total
+
+    def counted(advance: Callable[[int, int], None]) -> Iterator[T]:
+        done = 0
+        drawn = 0.0
+        for item in items:
+            yield item
+            done += weight(item)
+            if time.monotonic() > drawn + _REDRAW:
+                advance(done, total if done <= total else 0)
+                drawn = time.monotonic()
+
+    with progress_bar(what) as advance:
+        yield counted(advance)
+
+
+@contextmanager
+def filling(directory: Path, pattern: str, total: int, what: str) -> Iterator[None]:
+    """A progress bar for work that shows only in how these files grow."""
+    ended = threading.Event()
+
+    def watch(advance: Callable[[int, int], None]) -> None:
+        most = 0
+        while not ended.wait(_REDRAW):
+            with suppress(FileNotFoundError):
+                most = max(most, sum(file.stat().st_size for file in directory.glob(pattern)))
+            advance(most, total)
+
+    with progress_bar(what) as advance, ThreadPoolExecutor(1) as pool:
+        pool.submit(watch, advance)
+        try:
+            yield
+        finally:
+            ended.set()
 
 
 def agrees(question: str) -> bool:

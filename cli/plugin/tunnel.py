@@ -1,16 +1,19 @@
 """Reaches the members through the API server, because a laptop has no route to Pods."""
 
-import asyncio
 import re
-from asyncio.subprocess import DEVNULL, PIPE
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import sys
+from asyncio.subprocess import PIPE
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
+from cli.plugin.kubectl import running
 from cli.plugin.session import Failure, Session
 from common.etcd.channels import GRPC
 from common.etcd.client import Client
 from common.etcd.endpoint import Endpoint
+from common.etcd.errors import EtcdError
 from common.kube.credentials import Credentials
+from common.kube.errors import KubeError
 from common.kube.target import list_external_pods, target_of
 
 
@@ -33,19 +36,14 @@ async def endpoints(session: Session) -> dict[str, Endpoint]:
 async def forwarded(session: Session, member: str, endpoint: Endpoint) -> AsyncIterator[int]:
     """Yields a port on loopback that leads to the member's client port."""
     command = ["port-forward", *session.flag_words, "--address=127.0.0.1", f"pod/{member}", f":{endpoint.port}"]
-    try:
-        process = await asyncio.create_subprocess_exec("kubectl", *command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
-    except FileNotFoundError:
-        raise Failure("kubectl is not on the PATH, and is needed to reach the members") from None
-    assert process.stdout and process.stderr
-    try:
-        if not (found := re.search(rb"127\.0\.0\.1:(\d+)", await process.stdout.readline())):
-            raise Failure(f"cannot reach {member}: {(await process.stderr.read()).decode(errors='replace').strip()}")
+    # A login's prompt goes to stderr, so at a terminal kubectl writes there itself.
+    async with running(*command, stderr=None if sys.stdin.isatty() else PIPE) as process:
+        assert process.stdout
+        found = re.search(rb"127\.0\.0\.1:(\d+)", await process.stdout.readline())
+        if not found:
+            why = (await process.stderr.read()).decode(errors="replace").strip() if process.stderr else "see above"
+            raise Failure(f"cannot reach {member}: {why}")
         yield int(found[1])
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
 
 
 @asynccontextmanager
@@ -58,3 +56,12 @@ async def connected(session: Session) -> AsyncIterator[Client]:
             yield client
         finally:
             await client.channel.close()
+
+
+@contextmanager
+def otherwise(advice: str) -> Iterator[None]:
+    """For a question to a member that the backups could answer too."""
+    try:
+        yield
+    except (Failure, EtcdError, KubeError) as error:
+        raise Failure(f"{error}. {advice}") from None

@@ -136,6 +136,19 @@ class Diff:
         for source in ("deletes", "puts WHERE found ORDER BY created", "puts WHERE NOT found ORDER BY created"):
             yield from map(Write._make, self._database.execute(f"{_WRITE} FROM {source}"))
 
+    def differences(self) -> Iterator[tuple[bytes, rpc.KeyValue | None, rpc.KeyValue | None]]:
+        """Each key that is to be written, in order, as it was found and as it is wanted."""
+        keys = "SELECT key FROM puts WHERE spared = '' UNION SELECT key FROM deletes WHERE spared = '' ORDER BY key"
+        for (key,) in self._database.execute(keys):
+            yield key, self.record("found", key), self.record("wanted", key)
+
+    def record(self, side: Side, key: bytes) -> rpc.KeyValue | None:
+        for revision, lease, value in self._database.execute(
+            f"SELECT revision, lease, value FROM {side} WHERE key = ?", (key,)
+        ):
+            return rpc.KeyValue(key=key, mod_revision=revision, lease=lease, value=value)
+        return None
+
     def _count(self, source: str) -> int:
         return self._one(f"SELECT count(*) FROM {source}")[0]
 

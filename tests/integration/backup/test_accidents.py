@@ -38,7 +38,7 @@ def suggest(tenant, capsys):
     start = tenant.member.revision() + 1
     spec = {"backup": {"s3": {"bucket": "b"}, "continuous": {}}}
 
-    def log(_):
+    def log(needles):
         last = tenant.member.put(b"/end")
         watch = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=start)
         stream = rpc.WatchStub(tenant.member.channel).Watch(iter([rpc.WatchRequest(create_request=watch)]), timeout=30)
@@ -48,13 +48,14 @@ def suggest(tenant, capsys):
                 if event.kv.mod_revision == last:
                     stream.cancel()
                     return
-                yield moment + timedelta(milliseconds=event.kv.mod_revision - last), event
+                if any(needle in event.kv.key for needle in needles):
+                    yield moment + timedelta(milliseconds=event.kv.mod_revision - last), event
 
-    async def suggest():
+    async def suggest(prefix="/tenant/"):
         session = Session(Target("main", "team", "", "", None), "test", None, cluster(spec=spec))
         session.location = AsyncMock(return_value=location(backup(0, 1)))
-        with patch.object(Location, "changes", lambda _, segments: log(segments)):
-            await changes.show(session, "/tenant/", f"rev:{start}", "")
+        with patch.object(Location, "changes", lambda _, segments, needles: log(needles)):
+            await changes.show(session, prefix, f"rev:{start}", "")
         return capsys.readouterr().err
 
     return suggest
@@ -127,6 +128,7 @@ async def test_a_namespace_is_told_from_a_kind_of_its_name(tenant, suggest):
     tenant.kubectl("delete", "applications", "retired")
     tenant.kubectl("-n", "applications", "delete", "configmap", "prices")
     finish_namespace(tenant, "applications")
+    assert put_by(tenant, await suggest("/tenant/namespaces/")) == before
     assert put_by(tenant, await suggest()) == before
 
 

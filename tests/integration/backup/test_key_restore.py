@@ -9,12 +9,15 @@ from unittest.mock import AsyncMock, patch
 import pytest
 from aetcd import rpc
 
+from backup.catalog.resolution import resolve
+from backup.catalog.succession import Identity
 from backup.restore.keys import writer
 from backup.restore.keys.run import JobPorts, restore_keys
 from backup.restore.plan import KeyTarget
 from backup.store.s3.downloads import DOWNLOADS
 from cli.plugin import restore_keys as command
 from cli.plugin.arguments import Target
+from cli.plugin.preview import Stored
 from cli.plugin.session import Session
 from common.etcd import ranges
 from common.etcd.channels import GRPC
@@ -206,7 +209,7 @@ def through_the_plugin(member, location, tmp_path, monkeypatch):
     session.refresh = AsyncMock(side_effect=lambda: session.cluster)
 
     async def stored_point(session, text, keys_only):
-        return text, plan(location, text)
+        return Stored(text, location, resolve(text, location.catalog(), Identity(), CLOCK.now()))
 
     async def send(request, session, value, *_):
         choice = {"prefixes": []} | json.loads(value)
@@ -346,3 +349,14 @@ async def test_paging_reads_each_key_once_and_makes_etcd_count_far_fewer_than_pl
         found = [kv.key async for page in ranges.pages(Client(member.endpoint, GRPC), prefix) for kv in page]
         assert found == [key for key in keys if key.startswith(prefix)]
     assert sum(counted) < len(keys) ** 2 / 25 / 2 / 8
+
+
+async def test_the_preview_shows_the_values_only_when_asked(member, accident, through_the_plugin, capsys):
+    words = ["restore", "main", accident, "--key=/a/changed", "--key=/a/gone"]
+    await through_the_plugin(words)
+    assert "+old" not in capsys.readouterr().err and values(member)[b"/a/changed"] == b"old"
+    member.put(b"/a/changed", b"again")
+    await through_the_plugin([*words, "--diff", "--dry-run"])
+    assert "-again\n+old" in capsys.readouterr().out and values(member)[b"/a/changed"] == b"again"
+    await through_the_plugin([*words, "--diff", "--yes"])
+    assert "-again\n+old" in capsys.readouterr().err and values(member)[b"/a/changed"] == b"old"

@@ -19,7 +19,7 @@ from backup.catalog.window import CheckedRange, covered_since
 from backup.errors import BackupRefused
 from backup.format.layout import Segment
 from cli.plugin.backups import _ends
-from cli.plugin.changes import Span
+from cli.plugin.span import Span
 from common.api.spec import Retention
 from tests.support.catalogs import Bucket, at, backup, catalog, cluster, location, segment, spelled
 

@@ -9,8 +9,8 @@ from typer import BadParameter
 
 from cli.plugin import completion, session
 from cli.plugin.arguments import Format, Target
-from cli.plugin.changes import parse_bound
 from cli.plugin.requests import Request
+from cli.plugin.span import parse_bound
 from common.system import CLOCK
 from tests.support.plugin import plugin
 
@@ -86,7 +86,7 @@ def test_help_imports_nothing_heavy():
     [
         ("back", ["backups", "backup"]),
         ("-n team st", ["status"]),
-        ("restore main --d", ["--dry-run"]),
+        ("restore main --d", ["--diff", "--dry-run"]),
         ("status main --d", []),
         ("status --output=j", ["json"]),
         ("changes main --since ", []),

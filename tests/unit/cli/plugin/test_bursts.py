@@ -27,7 +27,9 @@ def activity(*changes, prefix=b""):
     for revision, (second, kind, key) in enumerate(sorted(changes, key=lambda change: change[0]), 10):
         time = at(second / 60)
         facts = {"encoding": "protobuf", "marked": time} if kind == "MARK" else WRITES.get(kind, {})
-        seen.add(Change(revision, time, "DELETE" if kind == "DELETE" else "PUT", key.encode(), 0, **facts))
+        change = Change(revision, time, "DELETE" if kind == "DELETE" else "PUT", key.encode(), 0, **facts)
+        seen.add(change)
+        seen.draw(change)
     return seen
 
 

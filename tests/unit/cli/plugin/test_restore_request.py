@@ -1,10 +1,11 @@
 """What `kubectl etcd restore` writes into the annotation."""
 
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import AsyncMock
 
 import pytest
 
 from cli.plugin import restore, session
+from cli.plugin.kubectl import Context
 from cli.plugin.preview import Preview
 from common.api.cluster import Cluster
 from tests.support.plugin import plugin
@@ -25,8 +26,7 @@ def test_the_flag_is_passed_on_and_replaces_a_request_that_has_stopped_nothing(m
     metadata = {"name": "main", "namespace": "team", "uid": "1"}
     kube = AsyncMock()
     kube.get.return_value = Cluster({"metadata": metadata, "status": {"restore": {"phase": phase}}}).raw
-    monkeypatch.setattr(session, "from_kubeconfig", AsyncMock(return_value=(None, {"name": "test", "context": {}})))
-    monkeypatch.setattr(session, "HttpApi", Mock())
+    monkeypatch.setattr(session, "context_of", AsyncMock(return_value=Context("test", "team")))
     monkeypatch.setattr(session, "Kube", lambda *_: kube)
     monkeypatch.setattr(restore, "preview", AsyncMock(return_value=Preview("rev:3", "", "")))
     plugin("restore", "main", "latest", "--yes", "--no-wait", *flags, code=0 if requested else 1)

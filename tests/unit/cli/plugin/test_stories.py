@@ -8,11 +8,11 @@ import pytest
 from backup.catalog.restore_point import RestorePoint
 from cli.plugin import restore
 from cli.plugin.advice import advise
-from cli.plugin.changes import Span
 from cli.plugin.live import MemberMetrics, parse_metrics
 from cli.plugin.preview import _survivor, loss
 from cli.plugin.requests import backup_progress
 from cli.plugin.session import Failure
+from cli.plugin.span import Span
 from cli.plugin.status import render
 from common.api.cluster import Cluster
 from common.digest import digest
@@ -123,7 +123,7 @@ def test_the_log_skips_unrelated_clusters_and_names_its_gaps_and_repeats_nothing
     gaps = []
 
     def revisions(span):
-        return [change.revision for change in span.changes(span.legs(found, found.timelines["2"]), gaps)]
+        return [change.revision for change in span.changes(span.log(span.legs(found, found.timelines["2"]), gaps))]
 
     assert revisions(Span(0)) == [2, 3, 4, 5, 6, 9, 100] and gaps == [(7, 8)]
     assert revisions(Span(4, at(7))) == [4, 5, 6, 9] and revisions(Span(at(3), 6)) == [5, 6]

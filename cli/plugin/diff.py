@@ -1,0 +1,52 @@
+"""`kubectl etcd diff`: what changed between two points, or since one."""
+
+import re
+from collections import Counter
+
+from backup.restore.keys.diff import diff
+from backup.store.s3.downloads import DOWNLOADS
+from cli.plugin import present
+from cli.plugin.arguments import Style
+from cli.plugin.comparison import Comparison
+from cli.plugin.listing import listing
+from cli.plugin.past import reading
+from cli.plugin.preview import offering, stored_point
+from cli.plugin.session import Session
+from cli.plugin.text import printable, say
+from cli.plugin.tunnel import connected, otherwise
+from common.api.key_request import KeyRequest
+
+
+def choice_of(prefixes: list[str], globs: list[str], keys: list[str]) -> KeyRequest:
+    """As in a restore, globs narrow the prefixes. Without any, each brings the text that it begins with."""
+    stems = [re.split(r"[*?\[]", glob)[0] for glob in globs]
+    return KeyRequest.model_construct(point="", prefixes=prefixes or stems, match=globs, keys=keys, leased=True)
+
+
+async def show(session: Session, points: list[str], choice: KeyRequest, style: Style) -> None:
+    """With only one point, it asks a member."""
+    with offering(lambda other: f"give the point '{other}'"):
+        before = await stored_point(session, points[0], keys_only=True)
+        after = await stored_point(session, points[1], keys_only=True) if points[1:] else None
+    names = {"from": before.pin, "to": after.pin if after else "now"}
+    counts = Counter[str]()
+    with reading() as past, diff(choice, past.directory, DOWNLOADS) as keys, listing(session.target.output) as result:
+        keys.apply("found", past.records(before, choice))
+        if after:
+            keys.apply("wanted", past.records(after, choice))
+        else:
+            with otherwise("With latest as the second point, only the backups are read"):
+                async with connected(session) as client:
+                    await present.load(client, choice, keys, "wanted")
+        unchanged = keys.size().unchanged
+        for difference in keys.differences():
+            comparison = Comparison(*difference, style)
+            counts[comparison.type] += 1
+            result.add(comparison.dump() if result.output else comparison.text(*map(printable, names.values())))
+        result.print(names | {type: counts[type] for type in ("created", "changed", "deleted")})
+    if counts.total() + unchanged:
+        totals = f"{counts['created']} created, {counts['changed']} changed, {counts['deleted']} deleted"
+        say(f"From {names['from']} to {names['to']}: {totals}, {unchanged} unchanged.")
+    else:
+        hint = " A prefix is no glob, but --match is." * any("*" in prefix for prefix in choice.prefixes)
+        say(f"Warning: no key matches this choice, at {names['from']} or {names['to']}.{hint}")

@@ -1,0 +1,1 @@
+"""What a Kubernetes API server keeps in etcd."""
