@@ -142,7 +142,7 @@ def write_snapshot(path: Path, buckets: Mapping[bytes, Iterable[Record]]) -> Non
 
 def _tree(file: BinaryIO, records: Iterable[Record], is_bucket: int) -> int:
     # The leaves of a large database are too many to list in memory.
-    with tempfile.SpooledTemporaryFile(_LEAVES_IN_MEMORY, dir=Path(file.name).parent) as leaves:
+    with tempfile.SpooledTemporaryFile(_LEAVES_IN_MEMORY, dir=str(Path(file.name).parent)) as leaves:
         size = 0
         for batch in _batches(records):
             pickle.dump(_leaf(file, batch, is_bucket), leaves)

@@ -110,7 +110,7 @@ def points_of(words: list[str]) -> list[str]:
     """A time with a space for its T arrives in pieces unless it is quoted, and so does a backup with its log."""
     points: list[str] = []
     for word in words:
-        if points and re.fullmatch(r"(?i)[0-9]{1,2}:[0-9].*|[+-][0-9:]+|z|utc|\+? ?log|\+", word):
+        if points and re.fullmatch(r"(?i)[0-9]{1,2}:[0-9].*|[+-][0-9:]+|z|utc|ago|\+? ?log|\+", word):
             points[-1] += f" {word}"
         else:
             points.append(word)

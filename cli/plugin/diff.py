@@ -12,6 +12,7 @@ from cli.plugin.listing import listing
 from cli.plugin.past import reading
 from cli.plugin.preview import offering, stored_point
 from cli.plugin.session import Session
+from cli.plugin.span import point_or_age
 from cli.plugin.text import printable, say
 from cli.plugin.tunnel import connected, otherwise
 from common.api.key_request import KeyRequest
@@ -26,8 +27,8 @@ def choice_of(prefixes: list[str], globs: list[str], keys: list[str]) -> KeyRequ
 async def show(session: Session, points: list[str], choice: KeyRequest, style: Style) -> None:
     """With only one point, it asks a member."""
     with offering(lambda other: f"give the point '{other}'"):
-        before = await stored_point(session, points[0], keys_only=True)
-        after = await stored_point(session, points[1], keys_only=True) if points[1:] else None
+        before = await stored_point(session, point_or_age(points[0]), keys_only=True)
+        after = await stored_point(session, point_or_age(points[1]), keys_only=True) if points[1:] else None
     names = {"from": before.pin, "to": after.pin if after else "now"}
     counts = Counter[str]()
     with reading() as past, diff(choice, past.directory, DOWNLOADS) as keys, listing(session.target.output) as result:

@@ -9,6 +9,7 @@ from cli.plugin.comparison import dump_version
 from cli.plugin.past import reading
 from cli.plugin.preview import offering, stored_point
 from cli.plugin.session import Failure, Session
+from cli.plugin.span import point_or_age
 from cli.plugin.text import say
 from cli.plugin.tunnel import connected, otherwise
 from common.keys import escape, unescape
@@ -18,8 +19,8 @@ async def show(session: Session, text: str, at: str, raw: bool, style: Style) ->
     """Without `at`, it asks a member."""
     key = unescape(text)
     if at:
-        with offering(lambda other: f"kubectl etcd get {session.named} {shlex.quote(text)} --at {other}"):
-            point = await stored_point(session, at, keys_only=True)
+        with offering(lambda other: f"kubectl etcd get {session.named_with_bucket} {shlex.quote(text)} --at {other}"):
+            point = await stored_point(session, point_or_age(at), keys_only=True)
         with reading() as past:
             kv = past.value(point, key)
         pin = point.pin
@@ -29,7 +30,7 @@ async def show(session: Session, text: str, at: str, raw: bool, style: Style) ->
                 kv = await present.value(client, key)
         pin = "now"
     if not kv:
-        search = f"kubectl etcd history {session.named} {shlex.quote(text)}"
+        search = f"kubectl etcd history {session.named_with_bucket} {shlex.quote(text)}"
         raise Failure(f"there is no key {escape(key)} {f'at {pin}' if at else pin}; to see when there was: {search}")
     if raw:
         if values.is_secret(key, kv.value) and not style.secrets:

@@ -115,8 +115,14 @@ class Session:
         name = f"-f {shlex.quote(self.target.manifest)}" if self.manifest else self.cluster.name
         return f"{name} {self.flags}"
 
+    @property
+    def named_with_bucket(self) -> str:
+        """For another command that reads the backups."""
+        endpoint = self.target.s3_endpoint
+        return f"{self.named} --s3-endpoint {shlex.quote(endpoint)}" if endpoint else self.named
+
     def restore_command(self, request: KeyRequest) -> str:
-        words = ["kubectl etcd restore", self.named, request.point]
+        words = ["kubectl etcd restore", self.named_with_bucket, request.point]
         if request.only_missing:
             words.append("--only-missing")
         if request.leased:

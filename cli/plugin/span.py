@@ -21,8 +21,9 @@ from cli.plugin.preview import identity_of
 from cli.plugin.session import Failure, Session
 from cli.plugin.terminal import progress_bar, tracked
 from cli.plugin.text import say, when
+from common.api.requests import PointOptions
 from common.system import CLOCK
-from common.units import parse_duration
+from common.units import exact, parse_duration
 
 Bound = datetime | int
 Log = list[tuple[Leg, list[Segment]]]
@@ -81,9 +82,22 @@ class Span:
         return revision > self.until if isinstance(self.until, int) else self.until is not None and time > self.until
 
 
-def parse_bound(text: str, option: str) -> Bound:
+def _ago(text: str) -> datetime | None:
     with suppress(ValueError, OverflowError):
         return CLOCK.now() - parse_duration("".join(text.lower().removesuffix("ago").split()))
+    return None
+
+
+def point_or_age(text: str) -> str:
+    """An age such as 2h becomes the point of that time."""
+    point = PointOptions.parse(text).point
+    time = _ago(point)
+    return text.replace(point, exact(time), 1) if time else text
+
+
+def parse_bound(text: str, option: str) -> Bound:
+    if time := _ago(text):
+        return time
     try:
         if isinstance(point := parse_point(text), datetime | int):
             return point

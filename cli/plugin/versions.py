@@ -133,8 +133,9 @@ async def show(session: Session, text: str, span: Span, timeline: str, with_diff
     if search.times:
         say(f"What was searched reaches from {when(search.times[0])} to {when(search.times[-1])}.")
     if last_change:
-        points = shlex.join(last_change)
-        say(f"To see the last change: kubectl etcd diff {session.named} {points} --key={shlex.quote(escape(key))}")
+        arguments = shlex.join([*last_change, f"--key={escape(key)}"])
+        say(f"To see the last change: kubectl etcd diff {session.named_with_bucket} {arguments}")
+    if last_change and not session.manifest:
         say(f"To undo it: {session.restore_command(KeyRequest(point=last_change[0], keys=[escape(key)]))}")
 
 

@@ -74,3 +74,20 @@ def test_a_config_map_that_was_changed_wrongly_long_ago_comes_back_in_three_comm
     wait(lambda: not cluster.pods())
     assert "With --at latest" in run("get", "main", KEY, code=1).stderr
     assert "  tea: '3'\n" in run("get", "main", KEY, "--at=latest").stdout
+
+
+def test_a_history_goes_through_a_restore_and_each_of_its_points_has_its_version(cluster):
+    cluster.apply(replicas=1, backup={"s3": cluster.s3(), "continuous": {"interval": "1s"}})
+    cluster.settled().wait_for("BackupReady")
+    data = partial(plugin_json, "-n", cluster.namespace)
+    good = cluster.put("/key", b"good")
+    cluster.put("/key", b"bad")
+    assert cluster.finished("restore", f"rev:{good}")["phase"] == "Succeeded"
+    cluster.settled()
+    wait(lambda: data("history", "main", "/key")["items"][-1]["type"] == "BACKUP")
+    cluster.put("/key", b"better")
+    wait(lambda: len(data("history", "main", "/key")["items"]) > 3)
+    versions = data("history", "main", "/key")["items"]
+    assert [version["value"] for version in versions] == ["good", "bad", "good", "better"]
+    for version in versions:
+        assert data("get", "main", "/key", "--at", version["point"])["value"] == version["value"]

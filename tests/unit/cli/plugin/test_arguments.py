@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from typer import BadParameter
 
+from backup.catalog.points import parse_point
 from cli.plugin import completion, session
 from cli.plugin.arguments import Format, Target
 from cli.plugin.requests import Request
-from cli.plugin.span import parse_bound
+from cli.plugin.span import parse_bound, point_or_age
 from common.system import CLOCK
 from tests.support.plugin import plugin
 
@@ -45,6 +46,45 @@ def test_a_namespace_may_be_named_like_a_command_and_a_time_needs_no_quotes(call
 @pytest.mark.parametrize("line", ["status", "status a/b", "status main -n a/b", "status main -o wide", "restore main"])
 def test_a_wrong_argument_is_exit_code_2(calls, line):
     assert "Error" in plugin(*line.split(), code=2).stderr and not calls
+
+
+@pytest.mark.parametrize(
+    ("words", "points"),
+    [
+        ("main 2026-01-31 02:40 +02:00 2026-01-31 03:00:00Z", ["2026-01-31 02:40 +02:00", "2026-01-31 03:00:00Z"]),
+        ("main 2h ago", ["2h ago"]),
+        ("main rev:1 rev:2 --timeline t1", ["rev:1 --timeline=t1", "rev:2 --timeline=t1"]),
+        ("-f main.yaml name +log", ["name +log", "latest"]),
+    ],
+)
+def test_the_points_of_a_diff_need_no_quotes(calls, words, points):
+    plugin("diff", *words.split(), "--key=a")
+    assert calls[0][1] == points
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "get main",
+        "get main a b",
+        "get main a --at=",
+        "get main a --raw -ojson",
+        "history -f main.yaml main a",
+        "diff main --key=a",
+        "diff main latest",
+        "diff main latest --key=",
+        "diff main rev:1 rev:2 rev:3 --key=a",
+        "restore main latest --diff",
+    ],
+)
+def test_a_question_about_the_past_must_name_its_keys_and_points(calls, line):
+    assert "Error" in plugin(*line.split(), code=2).stderr and not calls
+
+
+def test_an_age_is_a_point():
+    before, point, after = CLOCK.now(), point_or_age("2h ago --timeline=t1"), CLOCK.now()
+    assert before <= parse_point(point) + timedelta(hours=2) <= after and point.endswith(" --timeline=t1")
+    assert point_or_age("rev:2") == "rev:2"
 
 
 def test_bounds():
