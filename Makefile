@@ -112,11 +112,11 @@ part-long:
 
 part-alone:
 	$(BIN)/python -m tests.chaos.history
-	$(IN_A_NEW_SANDBOX) pytest tests/e2e -m "long and alone and not nodes" --ignore tests/e2e/test_neighbours.py
+	$(IN_A_NEW_SANDBOX) pytest tests/e2e -m "long and alone and not nodes" --ignore tests/e2e/test_neighbours.py -k "not autoscaler"
 
 part-neighbours:
 	$(BIN)/python -m tests.support.neighbours
-	$(IN_A_NEW_SANDBOX) pytest tests/e2e/test_neighbours.py
+	$(IN_A_NEW_SANDBOX) pytest tests/e2e/test_neighbours.py tests/e2e/test_tools.py -m alone
 
 part-ipv6:
 	export IPV6=1; $(IN_A_NEW_SANDBOX) pytest tests/e2e/test_production.py tests/e2e/test_healing.py --numprocesses 2

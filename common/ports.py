@@ -100,3 +100,8 @@ class Dialer(Protocol):
 class Gates(Protocol):
     async def ask(self, address: str) -> "GateStatus | None":
         """None unless a gate answers there."""
+
+
+class MemberMetrics(Protocol):
+    async def scrape(self, address: str) -> str:
+        """The page /metrics. It is empty if nobody answers there."""

@@ -66,6 +66,20 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 description: Extra etcd flags. Those that the operator owns are refused.
                 type: object
+              resources:
+                properties:
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: 'What the container is sure to get. Default: 50m of cpu and 256Mi of memory.'
+                    type: object
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The most that it may use.
+                    type: object
+                type: object
+                description: Of the container `etcd`. What podTemplate gives that container wins over it.
               persistent:
                 type: boolean
                 description: An older spelling of storage.persistence.
@@ -90,6 +104,14 @@ spec:
                       rule: string(self).matches(r'^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|Ei|k|M|G|T|P|E|[eE][0-9]{1,2})?$')
                     description: 'Each member''s volume. It may grow. A quarter of it, at most 8Gi, is etcd''s quota. Default:
                       8Gi.'
+                  maxSize:
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a size such as 10Gi or 500M
+                      rule: string(self).matches(r'^([0-9]{1,19}(?:\.[0-9]{1,9})?)(Ki|Mi|Gi|Ti|Pi|Ei|k|M|G|T|P|E|[eE][0-9]{1,2})?$')
+                    description: 'The volumes and the quota grow by themselves, up to this size of a volume. Default: they
+                      do not.'
                   whenDeleted:
                     default: Retain
                     description: What becomes of the PVCs when the EtcdCluster is deleted.
@@ -138,6 +160,9 @@ spec:
                     type: object
                     description: The long form of storageClass and size, which win over it.
                 type: object
+                x-kubernetes-validations:
+                - message: storage.maxSize is smaller than storage.size
+                  rule: '!has(self.maxSize) || !has(self.size) || !quantity(string(self.maxSize)).isLessThan(quantity(string(self.size)))'
                 default: {}
                 description: Where the members keep their data.
               podTemplate:
@@ -445,7 +470,13 @@ spec:
                 properties:
                   schedule:
                     description: 'When a window opens: five cron fields, or a name such as @weekly.'
+                    maxLength: 1000
                     type: string
+                    x-kubernetes-validations:
+                    - message: a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such
+                        as @hourly
+                      optionalOldSelf: true
+                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b0*([1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b0*(1?[0-9]|2[0-3])\b)+(\s+\S+){3}))?\s*$')
                   duration:
                     description: How long it stays open. At least 1m.
                     maxLength: 64
@@ -456,7 +487,12 @@ spec:
                   timeZone:
                     default: UTC
                     description: The schedule's time zone.
+                    maxLength: 100
                     type: string
+                    x-kubernetes-validations:
+                    - message: a time zone is a name such as Europe/Berlin or UTC
+                      optionalOldSelf: true
+                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || timestamp(0).getHours(self.trim()) >= 0
                 required:
                 - schedule
                 - duration
@@ -467,11 +503,22 @@ spec:
                 properties:
                   schedule:
                     description: Five cron fields, or a name such as @daily. Without it, runs are on demand only.
+                    maxLength: 1000
                     type: string
+                    x-kubernetes-validations:
+                    - message: a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such
+                        as @hourly
+                      optionalOldSelf: true
+                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b0*([1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b0*(1?[0-9]|2[0-3])\b)+(\s+\S+){3}))?\s*$')
                   timeZone:
                     default: UTC
                     description: The schedule's time zone.
+                    maxLength: 100
                     type: string
+                    x-kubernetes-validations:
+                    - message: a time zone is a name such as Europe/Berlin or UTC
+                      optionalOldSelf: true
+                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || timestamp(0).getHours(self.trim()) >= 0
                   suspend:
                     description: Skips scheduled runs. Requests by annotation still run.
                     type: boolean
@@ -665,7 +712,13 @@ spec:
                       schedule:
                         default: 0 4 * * 0
                         description: When to test-restore, as cron in the backup's time zone.
+                        maxLength: 1000
                         type: string
+                        x-kubernetes-validations:
+                        - message: a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name
+                            such as @hourly
+                          optionalOldSelf: true
+                          rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b0*([1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b0*(1?[0-9]|2[0-3])\b)+(\s+\S+){3}))?\s*$')
                     type: object
                     description: When present, the newest backup is test-restored on a schedule.
                 required:
@@ -676,11 +729,22 @@ spec:
                 properties:
                   schedule:
                     description: Five cron fields, or a name such as @daily. Without it, runs are on demand only.
+                    maxLength: 1000
                     type: string
+                    x-kubernetes-validations:
+                    - message: a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such
+                        as @hourly
+                      optionalOldSelf: true
+                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b0*([1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b0*(1?[0-9]|2[0-3])\b)+(\s+\S+){3}))?\s*$')
                   timeZone:
                     default: UTC
                     description: The schedule's time zone.
+                    maxLength: 100
                     type: string
+                    x-kubernetes-validations:
+                    - message: a time zone is a name such as Europe/Berlin or UTC
+                      optionalOldSelf: true
+                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || timestamp(0).getHours(self.trim()) >= 0
                   suspend:
                     description: Skips scheduled runs. Requests by annotation still run.
                     type: boolean
@@ -901,6 +965,8 @@ spec:
               rule: self.storage.?persistence.orValue(self.?persistent.orValue(!has(self.storage.emptyDir))) == oldSelf.storage.?persistence.orValue(oldSelf.?persistent.orValue(!has(oldSelf.storage.emptyDir)))
             - message: 'storage.emptyDir contradicts storage.persistence: true'
               rule: '!has(self.storage.emptyDir) || !self.storage.?persistence.orValue(self.?persistent.orValue(!has(self.storage.emptyDir)))'
+            - message: 'storage.maxSize needs PVCs: an emptyDir cannot grow'
+              rule: '!has(self.storage.maxSize) || self.storage.?persistence.orValue(self.?persistent.orValue(!has(self.storage.emptyDir)))'
             - message: persistent contradicts storage.persistence
               rule: '!has(self.persistent) || self.storage.?persistence.orValue(self.persistent) == self.persistent'
             - message: storage.class contradicts storage.storageClass
@@ -931,8 +997,29 @@ spec:
           status:
             properties:
               observedGeneration:
-                description: The generation that the cluster controller last saw.
+                description: The generation that the cluster controller last saw. It is -1 before that has seen any.
                 type: integer
+                default: -1
+              health:
+                properties:
+                  state:
+                    description: The conditions in one word.
+                    enum:
+                    - Down
+                    - Unknown
+                    - Degraded
+                    - Changing
+                    - Hibernating
+                    - Standby
+                    - Healthy
+                    type: string
+                  reason:
+                    description: The reason of the condition that decides it.
+                    type: string
+                required:
+                - state
+                type: object
+                description: What `kubectl get` shows.
               ready:
                 description: A quorum serves linearizable reads.
                 type: boolean
@@ -1020,7 +1107,8 @@ spec:
                 type: array
               conditions:
                 description: Initialized, Ready, AllMembersReady, MembersSpread, Synchronized, Restoring, BackupReady, BackupVerified,
-                  RestorePrepared, DefragReady, SpaceAvailable, Secured, CertificatesReady and UsersReady.
+                  RestorePrepared, DefragReady, SpaceAvailable, StorageCanGrow, DiskHealthy, Secured, CertificatesReady, UsersReady,
+                  Reconciling and Stalled.
                 items:
                   properties:
                     type:
@@ -1122,6 +1210,14 @@ spec:
                     format: date-time
                     type: string
                     description: When the next drill is due.
+                  drillRequest:
+                    description: The last request for a drill that has ended.
+                    type: string
+                  drillsHandled:
+                    description: Hashes of the requests for a drill that have ended.
+                    items:
+                      type: string
+                    type: array
                   takenFor:
                     description: Answers record.backupFor.
                     type: string
@@ -1256,6 +1352,19 @@ spec:
                     description: Until when no other rescue is tried.
                 type: object
                 description: The state of defragmentation.
+              disks:
+                properties:
+                  slow:
+                    description: The IDs of the members whose disks are slow.
+                    items:
+                      type: string
+                    type: array
+                  leaderMovedTime:
+                    format: date-time
+                    type: string
+                    description: When leadership was last told to leave such a member.
+                type: object
+                description: Present once a member's disk has been slow.
               restore:
                 properties:
                   request:
@@ -1417,6 +1526,9 @@ spec:
                   checksum:
                     description: The checksum of the verified data.
                     type: string
+                  size:
+                    description: The bytes of the backup's database, if they are known.
+                    type: integer
                   safetyRevision:
                     description: The safety backup's revision.
                     type: integer
@@ -1664,6 +1776,10 @@ spec:
                     type: string
                   volumeSize:
                     description: The size of new volumes.
+                    type: string
+                  grownSize:
+                    description: The size that spec.storage.maxSize has let the volumes grow to. It counts while the spec's
+                      is smaller.
                     type: string
                   expansion:
                     properties:
@@ -2100,6 +2216,8 @@ spec:
                 description: What the cluster controller must remember. A copy is on every PVC.
             type: object
             description: What does run.
+            default:
+              observedGeneration: -1
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 52
           message: 'metadata.name is too long for its StatefulSet: 52 characters at most'
@@ -2124,12 +2242,19 @@ spec:
     - name: Version
       type: string
       jsonPath: .status.version
-    - name: State
+    - name: Health
       type: string
-      jsonPath: .status.conditions[?(@.type=="Synchronized")].reason
+      jsonPath: .status.health.state
+    - name: Reason
+      type: string
+      jsonPath: .status.health.reason
     - name: Backup
       type: date
       jsonPath: .status.backup.lastSuccessTime
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: State
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Synchronized")].reason
+      priority: 1

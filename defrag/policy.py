@@ -41,6 +41,8 @@ class ObservedState:
     changing: bool = False
     archived: int | None = None
     """How far the change log has come, if there is one."""
+    slow_disks: frozenset[str] = frozenset()
+    """These members are the last to get leadership."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,7 @@ def next_step(observed: ObservedState, run: DefragRun) -> Step:
         volume = format_bytes(member.volume)
         return Wait(f"a volume of {volume} has no room for a copy of {member.name}'s data; raise spec.storage.size")
     candidates = [other.name for other in space.members if other.healthy and other is not member]
+    candidates.sort(key=lambda name: name in observed.slow_disks)
     moves = candidates and member.is_leader and member.in_use >= LONG_STALL
     return Defragment(member.name, run.revision, candidates[0] if moves else "")
 

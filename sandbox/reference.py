@@ -51,7 +51,7 @@ def render() -> str:
     lines += [f"- {message}" for message in refusals(schema) if not message.startswith("must be")]
     lines.append(
         "\nThe operator reports any other mistake in a condition and an Event, and the cluster keeps running.\n"
-        "A mistake that only etcd can see, such as an unknown flag, stops the first member that restarts.\n"
+        "A mistake that only etcd can see, such as an unknown feature gate, stops the first member that restarts.\n"
         "The operator then leaves the other members alone.\n"
     )
     return "\n".join(lines)

@@ -12,8 +12,10 @@ from common.api.status import (
     AWAITING_CUTOVER,
     AWAITING_WINDOW,
     BACKUPS_EXIST,
+    CAN_GROW,
     CERTIFICATES_READY,
     CORRUPT,
+    DISK_HEALTHY,
     ISSUING,
     NO_ENDPOINTS,
     UNDER_WAY,
@@ -166,7 +168,7 @@ def _backup_advice(cluster: Cluster, target: str, revision: int) -> str:
 def _maintenance_rows(cluster: Cluster, target: str, flags: str, revision: int) -> list[Row]:
     failing = {condition.type for condition in cluster.status.conditions if condition.status == "False"}
     small_volume = cluster.condition("SpaceAvailable").reason == "QuotaExceedsVolume"
-    full = "SpaceAvailable" in failing and not small_volume
+    full = "SpaceAvailable" in failing and not (small_volume or cluster.spec.storage.max_size)
     changing = cluster.condition("Synchronized").reason in UNDER_WAY
     backup_advice = _backup_advice(cluster, target, revision)
     locked = cluster.spec.backup and cluster.status.backup.locked_backups
@@ -182,6 +184,8 @@ def _maintenance_rows(cluster: Cluster, target: str, flags: str, revision: int) 
             full and not changing,
             "Delete keys, or raise spec.options.quota-backend-bytes. The operator frees what a defrag can.",
         ),
+        (CAN_GROW in failing, f"The quota will not grow by itself, so do what {CAN_GROW} says."),
+        (DISK_HEALTHY in failing, f"Find what slows the disks that {DISK_HEALTHY} names, or replace those members."),
         (backup_advice, backup_advice),
         (locked, f"No present key opens {locked} of the backups. Add the old age identity to the encryptionSecret."),
         ("BackupVerified" in failing, "Do not rely on the newest backup until you fix what BackupVerified reports."),

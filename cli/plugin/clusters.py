@@ -10,35 +10,22 @@ from cli.plugin.session import connection, print_result
 from cli.plugin.terminal import Colour, paint
 from cli.plugin.text import age, say, table
 from common.api.cluster import Cluster
+from common.api.health import health as health_by_conditions
 from common.api.model import Json
-from common.api.status import AWAITING, UNDER_WAY
 from common.kube.client import Kube
 from common.units import timestamp
 
 _HEALTHS: dict[str, Colour] = {"Down": "red", "Unknown": "red", "Degraded": "yellow", "Changing": "yellow"}
-_HEALTHS |= {"Hibernating": "green", "Healthy": "green"}
-_MUST_HOLD = ("SpaceAvailable", "BackupReady", "BackupVerified", "DefragReady", "UsersReady", "AllMembersReady")
+_HEALTHS |= {"Hibernating": "green", "Standby": "green", "Healthy": "green"}
 _HEADING = ("NAMESPACE", "NAME", "HEALTH", "REASON", "MEMBERS", "VERSION", "SPACE", "BACKUP", "DRILL")
 _AT_ONCE, _PATIENCE = 16, 15
 
 
 def health(cluster: Cluster, revision: int = 0) -> tuple[str, str]:
     """One of `_HEALTHS`, and the reason that decides it. `revision` is the leader's, if it has told it."""
-    ready, synchronized = cluster.condition("Ready"), cluster.condition("Synchronized")
-    if ready.reason == "Hibernating":
-        return "Hibernating", ""
-    changing = synchronized.status == "False" and synchronized.reason in UNDER_WAY
-    if ready.status != "True":
-        starting = changing and ready.reason in ("Forming", "Starting", "Restoring", "Sealing")
-        return "Changing" if starting else "Down" if ready.status == "False" else "Unknown", ready.reason
-    if synchronized.status == "False" and not changing and synchronized.reason not in AWAITING:
-        return "Degraded", synchronized.reason
-    for condition in map(cluster.condition, _MUST_HOLD[:-1] if changing else _MUST_HOLD):
-        if condition.status == "False":
-            return "Degraded", condition.reason
-    if late := lateness(cluster, revision):
-        return "Degraded", late.reason
-    return "Changing" if changing else "Healthy", synchronized.reason * (synchronized.status == "False")
+    found = health_by_conditions(cluster.condition)
+    late = cluster.condition("Ready").status == "True" and found.state != "Degraded" and lateness(cluster, revision)
+    return ("Degraded", late.reason) if late else (found.state, found.reason)
 
 
 async def show(target: Target, everywhere: bool) -> None:

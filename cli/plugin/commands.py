@@ -245,6 +245,23 @@ def backup(
 
 
 @app.command()
+def drill(
+    name: Name,
+    dry_run: DryRun = False,
+    wait: Wait = True,
+    timeout: Timeout = "0",
+    namespace: Namespace = "",
+    context: Context = "",
+    kubeconfig: Kubeconfig = "",
+    output: Output = None,
+) -> None:
+    """Test-restore the newest backup now."""
+    from cli.plugin import drill, session
+
+    session.run(Target(name, namespace, context, kubeconfig, output), drill.drill, dry_run, wait, timeout)
+
+
+@app.command()
 def defrag(
     name: Name,
     wait: Wait = True,

@@ -11,7 +11,7 @@ from cli.plugin.session import Session
 from cli.plugin.text import age, printable, table, when
 from common.api.cluster import Cluster
 from common.api.model import Json
-from common.api.status import PREPARING, Condition
+from common.api.status import PREPARING, RECONCILING, STALLED, Condition
 from common.units import format_bytes, timestamp
 
 _INTERNAL = ("record", "prepared", "sealed")
@@ -47,10 +47,10 @@ def _is_worth_showing(condition: Condition, ready: Condition) -> bool:
         return False
     if condition.type in ("Restoring", "RestorePrepared"):
         return condition.reason in PREPARING or (condition.reason, ready.reason) == ("Refused", "Forming")
-    if condition.reason == "NoDrillYet":  # the summary says so
+    if condition.reason in ("NoDrillYet", "NotMeasured"):  # nothing is wrong
         return False
-    # The first two would repeat Ready and the members' table.
-    return condition.type not in ("Initialized", "AllMembersReady") and condition.status != "True"
+    repeats_others = condition.type in ("Initialized", "AllMembersReady", RECONCILING, STALLED)
+    return not repeats_others and condition.status != "True"
 
 
 def _summary(cluster: Cluster, lease: Json | None) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,6 @@
 """The CEL rules by which the API server refuses a spec that contradicts itself or its past."""
 
-from common.api.model import rules
+from common.api.model import Json, rules
 
 _HEADLESS = "headlessServiceTemplate.metadata.name"
 
@@ -15,6 +15,37 @@ def _persistent(spec: str) -> str:
     return f"{spec}.storage.?persistence.orValue({spec}.?persistent.orValue(!has({spec}.storage.emptyDir)))"
 
 
+def _checked_when_changed(longest: int, rule: str, message: str) -> Json:
+    """A wrong value that is stored already must pass, or Kubernetes before 1.33 would refuse every write of status."""
+    validation = {"rule": f"(oldSelf.hasValue() && oldSelf.value() == self) || {rule}", "message": message}
+    validations = [validation | {"optionalOldSelf": True}]
+    return {"type": "string", "maxLength": longest, "x-kubernetes-validations": validations}
+
+
+def _cron_field(number: str) -> str:
+    return rf"([-*?,]|/[0-9]+|\b0*({number})\b)+"
+
+
+# The controllers check the rest, such as a date that never comes.
+_CRON = rf"{_cron_field('[1-5]?[0-9]')}\s+{_cron_field('1?[0-9]|2[0-3]')}(\s+\S+){{3}}"
+_CRON_NAME = "@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)"
+SCHEDULE = _checked_when_changed(
+    1000,
+    rf"self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?({_CRON_NAME}|{_CRON}))?\s*$')",
+    "a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such as @hourly",
+)
+TIME_ZONE = _checked_when_changed(
+    100,
+    "timestamp(0).getHours(self.trim()) >= 0",  # it fails for a zone that the API server does not know
+    "a time zone is a name such as Europe/Berlin or UTC",
+)
+STORAGE = rules(
+    (
+        "!has(self.maxSize) || !has(self.size)"
+        " || !quantity(string(self.maxSize)).isLessThan(quantity(string(self.size)))",
+        "storage.maxSize is smaller than storage.size",
+    )
+)
 SERVICE_NAME = rules(
     (
         r"self.matches(r'^\s*([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?\s*$')",
@@ -61,6 +92,7 @@ SPEC = rules(
         f"!has(self.storage.emptyDir) || !{_persistent('self')}",
         "storage.emptyDir contradicts storage.persistence: true",
     ),
+    (f"!has(self.storage.maxSize) || {_persistent('self')}", "storage.maxSize needs PVCs: an emptyDir cannot grow"),
     (
         "!has(self.persistent) || self.storage.?persistence.orValue(self.persistent) == self.persistent",
         "persistent contradicts storage.persistence",

@@ -4,13 +4,14 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 
+from common.api.depth import check_depth
 from common.api.metadata import never_pruned
 from common.api.model import Json
 from common.api.names import API_VERSION, CLIENT_PORT, GROUP, INSTANCE, MADE_FOR, MANAGED, ORDINALS, PEER_PORT
 from common.api.record import MemberIdentity, Record
-from common.api.requests import RequestLog
+from common.api.requests import RequestLog, is_too_long
 from common.api.spec import ExternalPods, Metadata, Spec, Storage, Tls
-from common.api.status import Condition, Status
+from common.api.status import UNSEEN_STATUS, Condition, Status
 from common.api.tls import Issued, TlsChoice
 from common.digest import digest
 from common.errors import SpecError
@@ -61,7 +62,7 @@ class Cluster:
     @property
     def is_new(self) -> bool:
         """No controller has written its status yet. This is always false for a stub."""
-        return "spec" in self.raw and "status" not in self.raw
+        return "spec" in self.raw and self.raw.get("status", UNSEEN_STATUS) == UNSEEN_STATUS
 
     @cached_property
     def spec(self) -> Spec:
@@ -91,14 +92,22 @@ class Cluster:
         """Raises SpecError."""
         if len(json.dumps(self.raw.get("spec"))) > _LARGEST_SPEC:
             raise SpecError("spec", f"as JSON it is larger than the {_LARGEST_SPEC // 1024} KiB that it may have")
+        for field, part in self.raw.get("spec", {}).items():
+            check_depth(part.get("spec") if field.endswith("Template") else part, f"spec.{field}")
 
     def condition(self, type: str) -> Condition:
         found = (condition for condition in self.status.conditions if condition.type == type)
         return next(found, Condition(type=type, status="Unknown"))
 
     def annotation(self, kind: str) -> str:
-        """The value of the request annotation `etcd.aenix.io/<kind>`."""
-        return str(self.raw["metadata"].get("annotations", {}).get(f"{GROUP}/{kind}", "")).strip()
+        """The value of the request annotation `etcd.aenix.io/<kind>`. One that is too long counts as none."""
+        value = self.annotations.get(f"{GROUP}/{kind}", "").strip()
+        return "" if is_too_long(kind, value) else value
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        found: dict[str, str] = self.raw["metadata"].get("annotations", {})
+        return found
 
     @cached_property
     def requests(self) -> RequestLog:

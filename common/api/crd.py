@@ -7,7 +7,7 @@ import yaml
 from common.api.model import Json, Model, rules
 from common.api.names import GROUP
 from common.api.spec import Spec
-from common.api.status import Status
+from common.api.status import UNSEEN_STATUS, Status
 
 # The API server checks a default against the CEL rules before it fills in the defaults below it.
 _BARE_SPEC = {"replicas": Spec().replicas, "storage": {}}
@@ -16,10 +16,12 @@ _COLUMNS = (
     ("Members", "integer", ".status.readyReplicas"),
     ("Wanted", "integer", ".spec.replicas"),
     ("Version", "string", ".status.version"),
-    ("State", "string", '.status.conditions[?(@.type=="Synchronized")].reason'),
+    ("Health", "string", ".status.health.state"),
+    ("Reason", "string", ".status.health.reason"),
     ("Backup", "date", ".status.backup.lastSuccessTime"),
     ("Age", "date", ".metadata.creationTimestamp"),
 )
+_WIDE_COLUMNS = (("State", "string", '.status.conditions[?(@.type=="Synchronized")].reason'),)
 
 
 def structural_schema(model: type[Model], defaults: bool) -> Json:
@@ -54,6 +56,11 @@ def structural_schema(model: type[Model], defaults: bool) -> Json:
 
 
 def crd() -> Json:
+    status = structural_schema(Status, defaults=False)
+    status |= {"description": "What does run.", "default": UNSEEN_STATUS}
+    status["properties"]["observedGeneration"]["default"] = UNSEEN_STATUS["observedGeneration"]
+    columns: list[Json] = [{"name": name, "type": type, "jsonPath": path} for name, type, path in _COLUMNS]
+    columns += [{"name": name, "type": type, "jsonPath": path, "priority": 1} for name, type, path in _WIDE_COLUMNS]
     schema = {
         "type": "object",
         "description": "An etcd cluster, with its backups and defragmentation.",
@@ -62,7 +69,7 @@ def crd() -> Json:
             "kind": {"type": "string", "description": "EtcdCluster."},
             "metadata": {"type": "object"},
             "spec": structural_schema(Spec, defaults=True) | {"description": "What should run.", "default": _BARE_SPEC},
-            "status": structural_schema(Status, defaults=False) | {"description": "What does run."},
+            "status": status,
         },
     } | rules(
         # Kubernetes adds 11 characters to a StatefulSet's name for a label of at most 63.
@@ -83,7 +90,7 @@ def crd() -> Json:
         "storage": True,
         "schema": {"openAPIV3Schema": schema},
         "subresources": {"status": {}, "scale": scale},
-        "additionalPrinterColumns": [{"name": name, "type": type, "jsonPath": path} for name, type, path in _COLUMNS],
+        "additionalPrinterColumns": columns,
     }
     names = {"kind": "EtcdCluster", "plural": "etcdclusters", "singular": "etcdcluster", "shortNames": ["ec"]}
     return {

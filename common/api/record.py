@@ -252,6 +252,8 @@ class Record(Model):
     """The lowest version when every voter last answered."""
     volume_size: str = ""
     """The size of new volumes."""
+    grown_size: str = ""
+    """The size that spec.storage.maxSize has let the volumes grow to. It counts while the spec's is smaller."""
     expansion: Expansion | None = None
     """Present while members' volumes have yet to grow to that size in place."""
     storage_class: str | None = None

@@ -6,6 +6,11 @@ from typing import NamedTuple, Self
 
 from common.digest import digest
 
+KINDS = (
+    *("restart", "rotate-ca", "replace-member", "backup", "drill", "defrag"),
+    *("restore", "restore-keys", "adopt", "cutover", "takeover"),
+)
+LONGEST = 2048
 _REMEMBERED = 500
 TIMELINE_OPTION = "--timeline"
 ACCEPT_LOSS = "--accept-loss"
@@ -26,6 +31,11 @@ class RequestLog(dict[str, list[str]]):
     def merge(self, other: Mapping[str, list[str]]) -> "RequestLog":
         merged = {kind: list(dict.fromkeys([*self.get(kind, []), *new])) for kind, new in other.items() if new}
         return RequestLog(self | {kind: hashes[-_REMEMBERED:] for kind, hashes in merged.items()})
+
+
+def is_too_long(kind: str, value: str) -> bool:
+    """A restore of keys has a limit of its own, and reports that in its status."""
+    return len(value) > LONGEST and kind != "restore-keys"
 
 
 def without_comment(value: str) -> str:

@@ -28,6 +28,8 @@ Duration = Annotated[
         | rules((f"self.matches(r'{DURATION}')", "must be a duration such as 30s, 10m or 1h30m"))
     ),
 ]
+Schedule = Annotated[str, WithJsonSchema(admission.SCHEDULE)]
+TimeZone = Annotated[str, WithJsonSchema(admission.TIME_ZONE)]
 OptionValue = Annotated[object, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})]
 Name = Annotated[str, StringConstraints(max_length=253, strip_whitespace=True)]
 
@@ -82,7 +84,16 @@ class HeadlessServiceTemplate(Model):
     """Merged into the Service's metadata. The name cannot change."""
 
 
+class Resources(Model):
+    requests: dict[str, OptionValue] = Field(default_factory=dict)
+    """What the container is sure to get. Default: 50m of cpu and 256Mi of memory."""
+    limits: dict[str, OptionValue] = Field(default_factory=dict)
+    """The most that it may use."""
+
+
 class Storage(Model):
+    model_config = ConfigDict(json_schema_extra=admission.STORAGE)
+
     persistence: bool | None = None
     """False keeps the data in an emptyDir. Immutable. Default: true unless emptyDir is given."""
     storage_class: Name = ""
@@ -91,6 +102,8 @@ class Storage(Model):
     """An older spelling of storageClass."""
     size: Quantity | None = None
     """Each member's volume. It may grow. A quarter of it, at most 8Gi, is etcd's quota. Default: 8Gi."""
+    max_size: Quantity | None = None
+    """The volumes and the quota grow by themselves, up to this size of a volume. Default: they do not."""
     when_deleted: Literal["Retain", "Delete"] = "Retain"
     """What becomes of the PVCs when the EtcdCluster is deleted."""
     empty_dir: FreeForm | None = None
@@ -193,11 +206,11 @@ class Security(Model):
 
 
 class Maintenance(Model):
-    schedule: str
+    schedule: Schedule
     """When a window opens: five cron fields, or a name such as @weekly."""
     duration: Duration
     """How long it stays open. At least 1m."""
-    time_zone: str = "UTC"
+    time_zone: TimeZone = "UTC"
     """The schedule's time zone."""
 
 
@@ -262,14 +275,14 @@ class Continuous(Model):
 
 
 class Drill(Model):
-    schedule: str = "0 4 * * 0"
+    schedule: Schedule = "0 4 * * 0"
     """When to test-restore, as cron in the backup's time zone."""
 
 
 class Scheduled(Model):
-    schedule: str = ""
+    schedule: Schedule = ""
     """Five cron fields, or a name such as @daily. Without it, runs are on demand only."""
-    time_zone: str = "UTC"
+    time_zone: TimeZone = "UTC"
     """The schedule's time zone."""
     suspend: bool = False
     """Skips scheduled runs. Requests by annotation still run."""
@@ -408,6 +421,8 @@ class Spec(Model):
     """Put on every object made for the cluster, without a restart."""
     options: dict[str, OptionValue] = Field(default_factory=dict)
     """Extra etcd flags. Those that the operator owns are refused."""
+    resources: Resources = Resources()
+    """Of the container `etcd`. What podTemplate gives that container wins over it."""
     persistent: bool | None = None
     """An older spelling of storage.persistence."""
     storage: Storage = Field(Storage(), json_schema_extra={"default": {}})

@@ -9,6 +9,8 @@ from common.api.model import Json, Model
 from common.api.record import Record, RestoreStatus
 from common.api.standby import SiteStatus
 
+UNSEEN_STATUS = {"observedGeneration": -1}
+"""The CRD's default. Helm and Flux would take a cluster without any status for ready."""
 CHANGING = "Changing"
 UNDER_WAY = (CHANGING, "Queued", "AwaitingBackup", "PreparingRestore")
 """The reasons of Synchronized that need nobody's help."""
@@ -23,6 +25,10 @@ CORRUPT = "Corrupt"
 NO_ENDPOINTS = "NoEndpoints"
 EXPANSION_STALLED = "ExpansionStalled"
 BACKUPS_EXIST = "BackupsExist"
+RECONCILING = "Reconciling"
+STALLED = "Stalled"
+CAN_GROW = "StorageCanGrow"
+DISK_HEALTHY = "DiskHealthy"
 CERTIFICATES_READY = "CertificatesReady"
 ISSUING = "Issuing"
 ROTATE_CA = "rotate-ca"
@@ -102,6 +108,10 @@ class BackupStatus(RunStatus):
     """When a drill last passed."""
     next_drill_time: datetime | None = None
     """When the next drill is due."""
+    drill_request: str = ""
+    """The last request for a drill that has ended."""
+    drills_handled: list[str] = Field(default_factory=list)
+    """Hashes of the requests for a drill that have ended."""
     taken_for: str = ""
     """Answers record.backupFor."""
     archived_revision: int = 0
@@ -201,6 +211,8 @@ class Prepared(Model):
     """The backup of the present data."""
     checksum: str = ""
     """The checksum of the verified data."""
+    size: int = 0
+    """The bytes of the backup's database, if they are known."""
     safety_revision: int = 0
     """The safety backup's revision."""
 
@@ -280,9 +292,25 @@ class CertificatesStatus(Model):
     """Hashes of the requests for a new CA that were taken."""
 
 
+class DisksStatus(Model):
+    slow: list[str] = Field(default_factory=list)
+    """The IDs of the members whose disks are slow."""
+    leader_moved_time: datetime | None = None
+    """When leadership was last told to leave such a member."""
+
+
+class Health(Model):
+    state: Literal["Down", "Unknown", "Degraded", "Changing", "Hibernating", "Standby", "Healthy"]
+    """The conditions in one word."""
+    reason: str = ""
+    """The reason of the condition that decides it."""
+
+
 class Status(Model):
     observed_generation: int = 0
-    """The generation that the cluster controller last saw."""
+    """The generation that the cluster controller last saw. It is -1 before that has seen any."""
+    health: Health | None = None
+    """What `kubectl get` shows."""
     ready: bool = False
     """A quorum serves linearizable reads."""
     version: str = ""
@@ -314,7 +342,8 @@ class Status(Model):
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     """Initialized, Ready, AllMembersReady, MembersSpread, Synchronized, Restoring, BackupReady, BackupVerified,
-    RestorePrepared, DefragReady, SpaceAvailable, Secured, CertificatesReady and UsersReady."""
+    RestorePrepared, DefragReady, SpaceAvailable, StorageCanGrow, DiskHealthy, Secured, CertificatesReady,
+    UsersReady, Reconciling and Stalled."""
     binding: Binding | None = None
     """A Secret with endpoints, ca.crt, tls.crt and tls.key, for an administrator."""
     certificates: CertificatesStatus | None = None
@@ -325,6 +354,8 @@ class Status(Model):
     """The state of backups."""
     defrag: DefragStatus = DefragStatus()
     """The state of defragmentation."""
+    disks: DisksStatus | None = None
+    """Present once a member's disk has been slow."""
     restore: RestoreStatus | None = None
     """The last restore."""
     restore_keys: KeyRestoreStatus | None = None
@@ -347,7 +378,7 @@ class Status(Model):
         """The requests that other loops than the members' have taken."""
         keys = [self.restore_keys.id] if self.restore_keys else []
         rotations = self.certificates.handled if self.certificates else []
-        runs = {"backup": self.backup.handled, "defrag": self.defrag.handled}
+        runs = {"backup": self.backup.handled, "defrag": self.defrag.handled, "drill": self.backup.drills_handled}
         return runs | {"restore-keys": keys, ROTATE_CA: rotations}
 
     @property

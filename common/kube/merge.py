@@ -4,8 +4,8 @@ from collections import defaultdict
 from heapq import heappop, heappush
 from typing import Any
 
+from common.api.depth import check_depth
 from common.api.model import Json
-from common.errors import SpecError
 
 # Lists that merge by a key. Every other list is replaced. A Service's ports have `port`, a container's have not.
 _KEYS = {
@@ -23,12 +23,12 @@ _KEYS = {
     "ports": ("containerPort", "port", "name"),
 }
 _REPLACE = {"$patch": "replace"}
-_MAX_DEPTH = 50
 
 
 def strategic_merge(base: Json, patch: Json) -> Json:
     """A null or `$patch: delete` removes; `$patch: replace` does not merge. Raises SpecError."""
-    merged: Json = _plain(_merge(base, patch, 0))
+    check_depth(patch, "spec")
+    merged: Json = _plain(_merge(base, patch))
     return merged
 
 
@@ -46,13 +46,13 @@ class _List:
         for position, item in enumerate(items):
             self._index(position, item)
 
-    def merge(self, patch: Json, depth: int) -> None:
+    def merge(self, patch: Json) -> None:
         position = self._find(patch)
         if position is None:
             position = len(self.items)
             self.items.append(None)
         deleted = patch.get("$patch") == "delete"
-        self.items[position] = None if deleted else _merge(self.items[position] or {}, patch, depth)
+        self.items[position] = None if deleted else _merge(self.items[position] or {}, patch)
         self._index(position, patch)
 
     def _find(self, patch: Json) -> int | None:
@@ -68,9 +68,7 @@ class _List:
                 heappush(self._positions[key, item[key]], position)
 
 
-def _merge(base: Json, patch: Json, depth: int) -> _Object:
-    if depth > _MAX_DEPTH:
-        raise SpecError("spec", f"a template is nested more than {_MAX_DEPTH} levels deep")
+def _merge(base: Json, patch: Json) -> _Object:
     base = {} if patch.get("$patch") == "replace" else base
     merged = base if isinstance(base, _Object) else _Object(base)
     for key, value in patch.items():
@@ -80,12 +78,12 @@ def _merge(base: Json, patch: Json, depth: int) -> _Object:
         if key == "$patch" or value is None or (isinstance(value, dict) and value.get("$patch") == "delete"):
             merged.pop(key, None)
         elif isinstance(value, dict):
-            merged[key] = _merge(old if isinstance(old, dict) else {}, value, depth + 1)
+            merged[key] = _merge(old if isinstance(old, dict) else {}, value)
         elif key in _KEYS and _holds_objects(value):
             old = [] if _REPLACE in value else old
             merged[key] = old if isinstance(old, _List) else _List(old if _holds_objects(old) else [], _KEYS[key])
             for item in (item for item in value if item != _REPLACE):
-                merged[key].merge(item, depth + 1)
+                merged[key].merge(item)
         else:
             merged[key] = value
     return merged

@@ -44,6 +44,17 @@ class ConditionUpdate:
     reason: str
     message: str = ""
     warning: bool = False
+    quiet: bool = False
+    """It only repeats other conditions, and so has no Event."""
+
+    def as_condition(self, generation: int) -> Condition:
+        return Condition(
+            type=self.type,
+            status="Unknown" if self.holds is None else "True" if self.holds else "False",
+            reason=self.reason,
+            message=self.message[:_MESSAGE_LIMIT],
+            observed_generation=generation,
+        )
 
 
 async def report(
@@ -75,7 +86,7 @@ async def report(
         (applied.setdefault(section, {}) if section else applied)[key] = value
     written = await _apply(kube, cluster, owner, applied)
     for update in turned:
-        if update.holds or update.warning or update.type in old_conditions:
+        if not update.quiet and (update.holds or update.warning or update.type in old_conditions):
             message = f"{update.type} is {new_conditions[update.type]['status']}. {update.message}".strip()
             await emit(kube, cluster, owner, update.reason, message, update.warning)
     # Keep the spec that this pass has been working from.
@@ -120,14 +131,14 @@ async def emit(kube: Kube, cluster: Cluster, owner: Owner, reason: str, message:
 
 
 def _condition(update: ConditionUpdate, old: Condition, generation: int, now: datetime) -> Json:
-    status = "Unknown" if update.holds is None else str(update.holds)
+    new = update.as_condition(generation)
     return {
-        "type": update.type,
-        "status": status,
-        "reason": update.reason,
-        "message": update.message[:_MESSAGE_LIMIT],
+        "type": new.type,
+        "status": new.status,
+        "reason": new.reason,
+        "message": new.message,
         "observedGeneration": generation,
-        "lastTransitionTime": timestamp((old.status == status and old.last_transition_time) or now),
+        "lastTransitionTime": timestamp((old.status == new.status and old.last_transition_time) or now),
     }
 
 

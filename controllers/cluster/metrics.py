@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from common.api.metadata import RESERVED, declared
-from common.api.status import AWAITING_WINDOW
+from common.api.status import AWAITING_WINDOW, CAN_GROW
 from common.metrics import ClusterGauge
 from common.units import timestamp
 from controllers.cluster.observe import Observation
 from controllers.cluster.security.certificates.faults import expiries
+from controllers.cluster.status import SPREAD
 from controllers.runtime.context import Context
 
 _EXPIRY_NOTICE = timedelta(days=14)
@@ -20,6 +21,8 @@ awaiting_window = ClusterGauge("cluster_awaiting_window", "1 while a change wait
 paused = ClusterGauge("cluster_paused", "1 while spec.paused is set.")
 wanted = ClusterGauge("members_wanted", "How many voters there should be, which is usually spec.replicas.")
 healthy = ClusterGauge("members_ready", "Voters that serve linearizable reads.")
+spread = ClusterGauge("members_spread", "0 while one node or zone holds a quorum.")
+cannot_grow = ClusterGauge("storage_cannot_grow", "1 for the reason why the volumes will not grow.", "reason")
 restore = ClusterGauge("restore_phase", "1 for the phase of the last restore.", "phase")
 expiry = ClusterGauge("certificate_expiry_timestamp_seconds", "When a certificate ends.", "field")
 
@@ -39,6 +42,12 @@ async def publish(ctx: Context, seen: Observation) -> None:
     is_missed = not (seen.state.serves or cluster.spec.standby)
     wanted.set(cluster, cluster.wanted_voters or (cluster.spec.replicas if is_missed else 0))
     healthy.set(cluster, cluster.status.ready_replicas)
+    spread.clear(cluster)
+    if cluster.condition(SPREAD).status != "Unknown":
+        spread.set(cluster, cluster.condition(SPREAD).status == "True")
+    cannot_grow.clear(cluster)
+    if cluster.condition(CAN_GROW).status == "False":
+        cannot_grow.set(cluster, 1, cluster.condition(CAN_GROW).reason)
     restore.clear(cluster)
     if cluster.status.restore and cluster.status.restore.phase:
         restore.set(cluster, 1, cluster.status.restore.phase)

@@ -15,6 +15,7 @@ from controllers.cluster.observe.memory import Memory
 from controllers.cluster.plan import plan
 from controllers.cluster.plan.actions import Action, SaveRecord, SyncAction, Wait, is_bookkeeping
 from controllers.cluster.plan.chores import plan_chores
+from controllers.cluster.summary import summarize
 from controllers.runtime.context import Context
 
 _SLOW_POLL = 3.0
@@ -56,9 +57,7 @@ async def reconcile(ctx: Context) -> float | None:
         action = Wait(f"{action.why if action else ''} This has to wait: {error}".strip(), reason)
         failed = True
 
-    conditions = status.conditions(ctx.cluster, seen.desired, seen.state, action)
-    meaningless = (status.SPREAD,) if seen.desired.replicas < 3 or seen.desired.external else ()
-    await ctx.report(status.fields(ctx.cluster, seen.desired, seen.state, action), *conditions, drop=meaningless)
+    await _report(ctx, seen, action)
     await metrics.publish(ctx, seen)
     for chore in plan_chores(seen.desired, seen.state):
         await do_chore(ctx, seen, chore)
@@ -82,6 +81,13 @@ async def _act_and_announce(ctx: Context, seen: Observation, action: Action | No
     ctx.state(Memory).note_done(action, ctx.clock.monotonic())
     if action and not is_bookkeeping(action):
         await ctx.event(action.reason, action.why, isinstance(action, SaveRecord) and action.warning)
+
+
+async def _report(ctx: Context, seen: Observation, action: Action | None) -> None:
+    fields = status.fields(ctx.cluster, seen.desired, seen.state, action)
+    conditions = list(status.conditions(ctx.cluster, seen.desired, seen.state, action))
+    health, progress = summarize(ctx.cluster, conditions, any(map(seen.state.is_stuck, seen.state.members)))
+    await ctx.report(fields | health, *conditions, *progress, drop=status.meaningless(seen.desired))
 
 
 def _next_pass(ctx: Context, seen: Observation, action: Action | None, failed: bool) -> float | None:

@@ -11,9 +11,12 @@ from common.api.standby import AWAITING_HANDOVER, STANDBY, TAKEN_OVER
 from common.api.status import (
     AWAITING,
     BACKUPS_EXIST,
+    CAN_GROW,
     CHANGING,
     CORRUPT,
     NO_ENDPOINTS,
+    RECONCILING,
+    STALLED,
     STUCK,
     UNDER_WAY,
     AdoptionStatus,
@@ -33,6 +36,7 @@ from controllers.cluster.plan.membership.outage import diagnose
 from controllers.cluster.plan.migration import adoption
 from controllers.cluster.plan.migration.source import external_outage, join_outage
 from controllers.cluster.plan.predicates import names, outdated
+from controllers.cluster.plan.rollout import growth
 from controllers.cluster.plan.rollout.window import pending
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.secured import SECURED, secured_condition
@@ -43,9 +47,12 @@ OWNER = Owner(
     fields=(
         *("observedGeneration", "ready", "version", "clusterID", "clusterSize", "members", "restore", "record"),
         *("replicas", "currentReplicas", "updatedReplicas", "readyReplicas"),
-        *("serviceName", "etcd", "labelSelector", "labels", "maintenance", "adoption"),
+        *("serviceName", "etcd", "labelSelector", "labels", "maintenance", "adoption", "health"),
     ),
-    conditions=("Initialized", "Ready", "AllMembersReady", "Synchronized", "Restoring", SPREAD, SECURED),
+    conditions=(
+        *("Initialized", "Ready", "AllMembersReady", "Synchronized", "Restoring"),
+        *(SPREAD, SECURED, CAN_GROW, RECONCILING, STALLED),
+    ),
 )
 _BOOKKEEPING = "Updating the cluster's objects and gates."
 _EXTERNAL = "Someone else runs the members, and the operator reaches them."
@@ -119,6 +126,7 @@ def conditions(
         yield ready_condition(desired, observed)
     yield from spread_condition(desired, observed)
     yield from secured_condition(desired, observed)
+    yield from growth_condition(desired, observed)
 
     own = observed.voters if desired.external or record.join else observed.members[: cluster.spec.replicas]
     own = [] if record.phase == Phase.STANDBY else own
@@ -162,6 +170,23 @@ def spread_condition(desired: DesiredState, observed: ObservedState) -> list[Con
                 why = f"{there} are {place}, so the cluster stops if that fails."
                 return [ConditionUpdate(SPREAD, False, reason, why, warning=True)]
     return [ConditionUpdate(SPREAD, True, "Spread", "The quorum outlasts the loss of any one node or zone.")]
+
+
+def growth_condition(desired: DesiredState, observed: ObservedState) -> list[ConditionUpdate]:
+    if not desired.max_size or not observed.record.volume_size:
+        return []
+    if obstacle := growth.obstacle(desired, observed):
+        return [ConditionUpdate(CAN_GROW, False, obstacle.reason, obstacle.message, warning=True)]
+    if not observed.quorum:
+        return [ConditionUpdate(CAN_GROW, None, "NoAnswer", "No quorum says how large the data is.", quiet=True)]
+    why = f"The volumes have {observed.record.volume_size}, and may grow to {growth.limit(desired)}."
+    return [ConditionUpdate(CAN_GROW, True, "BelowMaxSize", why)]
+
+
+def meaningless(desired: DesiredState) -> tuple[str, ...]:
+    """The conditions that this spec has no use for."""
+    is_of_use = {SPREAD: desired.replicas >= 3 and not desired.external, CAN_GROW: bool(desired.max_size)}
+    return tuple(type for type in is_of_use if not is_of_use[type])
 
 
 def ready_condition(desired: DesiredState, observed: ObservedState) -> ConditionUpdate:

@@ -8,7 +8,7 @@ from datetime import datetime
 from common.api.cluster import Cluster, is_made_for
 from common.api.model import Json
 from common.api.names import GROUP, SERVING
-from common.api.status import CHANGING
+from common.api.status import CAN_GROW, CHANGING
 from common.cron import parse_schedule
 from common.errors import SpecError
 from common.etcd import wal
@@ -34,6 +34,7 @@ class Observation:
     spec_error: str
     """What is wrong with the spec."""
     how_to_fit_the_quota: str
+    how_to_make_room: str
     log_warning: str = ""
     """Names the members whose write-ahead logs can outgrow their volumes."""
 
@@ -76,9 +77,23 @@ async def observe(ctx: Context) -> Observation:
         rescues="defrag" in cluster.raw.get("spec", {}) or not status.record.unmanaged,
         changing=(synchronized.status, synchronized.reason) == ("False", CHANGING),
         archived=status.backup.archived_revision if spec.backup and spec.backup.continuous else None,
+        slow_disks=frozenset(m.name for m in status.members if status.disks and m.id in status.disks.slow),
     )
     by_name = {probe.name: probe for probe in probes}
-    return Observation(state, by_name, next_slot, spec_error, _how_to_fit(cluster), _log_warning(cluster, pods))
+    advice = (_how_to_fit(cluster), _how_to_make_room(cluster), _log_warning(cluster, pods))
+    return Observation(state, by_name, next_slot, spec_error, *advice)
+
+
+def _how_to_make_room(cluster: Cluster) -> str:
+    """A quota in the spec would end the growth."""
+    growth = cluster.condition(CAN_GROW)
+    if growth.status == "True":
+        return "wait for the larger quota, as Synchronized says"
+    if growth.reason == "CannotExpand":
+        return "delete keys or raise spec.storage.size"
+    if growth.reason == "NearMaxSize":
+        return f"do as {CAN_GROW} says"
+    return "delete keys or raise spec.options.quota-backend-bytes"
 
 
 def _how_to_fit(cluster: Cluster) -> str:

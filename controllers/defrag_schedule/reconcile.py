@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from controllers.defrag_schedule import plan, service, status
 from controllers.defrag_schedule.act import act
+from controllers.defrag_schedule.disks.reconcile import look_after_disks
 from controllers.defrag_schedule.observe import observe, observe_surroundings, own_budget
 from controllers.runtime.context import UNTIL_CHANGED, Context
 from defrag import policy
@@ -24,8 +25,10 @@ async def reconcile(ctx: Context) -> float | None:
     status.publish_metrics(ctx.cluster, seen.state, run)
     if not run or not action:
         await status.report_idle(ctx, seen)
+        await look_after_disks(ctx, seen)
         return min(ctx.until_poll, (seen.next_slot - ctx.clock.now()).total_seconds() if seen.next_slot else math.inf)
     await act(ctx, seen, run, action)
     if isinstance(action, plan.Wait):
+        await look_after_disks(ctx, seen)
         return action.seconds or ctx.until_poll
     return 0

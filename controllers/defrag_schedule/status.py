@@ -15,7 +15,6 @@ from defrag.space import Space
 
 READY, SPACE = "DefragReady", "SpaceAvailable"
 OWNER = Owner("defrag", tuple(f"defrag.{info.alias}" for info in DefragStatus.model_fields.values()), (READY, SPACE))
-_RAISE = "delete keys or raise spec.options.quota-backend-bytes"
 
 db_size = ClusterGauge("db_size_bytes", "The size of a member's database file.", "member")
 db_in_use = ClusterGauge("db_in_use_bytes", "The part of that file that a defrag would keep.", "member")
@@ -80,14 +79,14 @@ def space_condition(seen: Observation) -> ConditionUpdate:
         return ConditionUpdate(SPACE, False, "QuotaFull", message, warning=True)
     if space.alarmed and observed.status.full_revision and not space.has_room:
         quota = format_bytes(min(member.quota or 0 for member in space.members if not member.has_room))
-        message = f"NOSPACE: live data fills the quota of {quota}, and writes are refused; {_RAISE}."
+        message = f"NOSPACE: live data fills the quota of {quota}, and writes are refused; {seen.how_to_make_room}."
         return ConditionUpdate(SPACE, False, "QuotaFull", message, warning=True)
     if space.alarmed:
         message = "NOSPACE: writes are refused until the rescue has made room."
         message += "" if observed.rescues else " Set spec.defrag to allow a rescue."
         return ConditionUpdate(SPACE, False, "NoSpace", message, warning=True)
     if full := [member.name for member in space.members if member.full]:
-        message = f"{', '.join(full)}: over 90% of the quota. If that is live data, {_RAISE}."
+        message = f"{', '.join(full)}: over 90% of the quota. If that is live data, {seen.how_to_make_room}."
         return ConditionUpdate(SPACE, False, "NearQuota", message, warning=True)
     if space.unknown_quota:
         message = (

@@ -46,7 +46,7 @@ class Loop:
     starts_dormant: bool = True
     """It has little to do for a new cluster, and so starts as if it had returned UNTIL_CHANGED."""
     live_conditions: tuple[str, ...] = ()
-    """Each pass evaluates these conditions again, so they turn Unknown while passes fail."""
+    """Each pass evaluates these conditions again, so they and its status.health turn Unknown while passes fail."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from common.api.status import Health, Status
 from common.errors import OperatorError
 from common.kube.lease import LeaseLost
 from common.kube.report import ConditionUpdate, Owner, report
@@ -20,7 +21,8 @@ async def report_failure(loop: Loop, ctx: Context, error: Exception) -> None:
         update = ConditionUpdate(owner.conditions[0], False, _REASON, message, warning=True)
         ctx.cluster = await report(ctx.kube, ctx.cluster, owner, None, [update])
         if loop.live_conditions:
-            await ctx.report(None, *(ConditionUpdate(type, None, _REASON, message) for type in loop.live_conditions))
+            unknown = (ConditionUpdate(type, None, _REASON, message) for type in loop.live_conditions)
+            await ctx.report(Status(health=Health(state="Unknown", reason=_REASON)), *unknown)
 
 
 async def clear_failure(loop: Loop, ctx: Context) -> None:

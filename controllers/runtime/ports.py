@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from backup.store.port import Stores
 from common.kube.client import Kube
-from common.ports import Clock, Dialer, Gates, KubeEvents, Randomness
+from common.ports import Clock, Dialer, Gates, KubeEvents, MemberMetrics, Randomness
 
 
 @dataclass(frozen=True)
@@ -15,4 +15,5 @@ class Ports:
     events: KubeEvents
     etcd: Dialer
     gates: Gates
+    metrics: MemberMetrics
     stores: Stores

@@ -15,13 +15,14 @@ from controllers.runtime.context import Controller
 from controllers.runtime.gates import HttpGates
 from controllers.runtime.host import Host
 from controllers.runtime.kopf_events import KopfEvents
+from controllers.runtime.member_metrics import HttpMemberMetrics
 from controllers.runtime.ports import Ports
 from controllers.runtime.probes import serve_probes
 from controllers.runtime.settings import Settings
 
 
 def real_ports(settings: Settings, kube: Kube) -> Ports:
-    return Ports(CLOCK, RANDOMNESS, kube, KopfEvents(settings), GRPC, HttpGates(), open_s3)
+    return Ports(CLOCK, RANDOMNESS, kube, KopfEvents(settings), GRPC, HttpGates(), HttpMemberMetrics(), open_s3)
 
 
 async def run(controllers: Sequence[Controller], settings: Settings) -> None:

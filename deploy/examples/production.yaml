@@ -1,4 +1,4 @@
-# Authentication, archived writes, drills and defragmentation. It needs two Secrets:
+# A login, archived writes, drills and room to grow. It needs three nodes, your bucket, and two Secrets:
 #   kubectl create secret generic s3 --from-literal=AWS_ACCESS_KEY_ID=... --from-literal=AWS_SECRET_ACCESS_KEY=...
 #   age-keygen -o identities && kubectl create secret generic age --from-file=identities
 # Keep a copy of both, and of the Secret main-ca, outside the Kubernetes cluster.
@@ -10,13 +10,12 @@ spec:
   replicas: 3
   version: v3.6.18
   storage:
-    size: 32Gi  # a quarter of it is etcd's quota
+    size: 8Gi      # a quarter of it is etcd's quota
+    maxSize: 32Gi  # both grow by themselves, if the storage class allows expansion
+  resources:
+    requests: {cpu: "1", memory: 4Gi}
   podTemplate:
     spec:
-      containers:
-      - name: etcd
-        resources:
-          requests: {cpu: "1", memory: 4Gi}
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:

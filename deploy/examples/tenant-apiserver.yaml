@@ -4,6 +4,9 @@ kind: EtcdCluster
 metadata:
   name: main
 spec:
+  storage: {maxSize: 32Gi}
+  resources:
+    requests: {cpu: 200m, memory: 1Gi}
   security:
     enableAuth: true
     users:
@@ -16,5 +19,6 @@ spec:
     s3: {bucket: backups, credentialsSecret: s3}
     encryptionSecret: age  # the tenant's Secrets are in there
     continuous: {}
+    drill: {}
   defrag:
     schedule: "@daily"

@@ -88,8 +88,8 @@ def test_a_lone_member_restarts_on_request_grows_in_place_and_moves_to_another_c
 
 @pytest.mark.long
 def test_an_empty_dir_cluster_survives_a_wrong_first_spec_and_keeps_its_data_in_a_rollout(cluster):
-    cluster.apply(replicas=1, storage={"emptyDir": {}}, options={"no-such-flag": 1})
-    cluster.wait_for("Ready", "False", message="no-such-flag")
+    cluster.apply(replicas=1, storage={"emptyDir": {}}, options={"listen-client-http-urls": 1})
+    cluster.wait_for("Ready", "False", message="listen-client-http-urls")
     cluster.patch(options=None).settled()
     with cluster.writing():
         cluster.patch(podTemplate=memory("1Gi")).settled()

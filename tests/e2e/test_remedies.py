@@ -122,16 +122,16 @@ def test_a_corrupt_alarm_that_names_a_member_which_is_down_ends_with_its_replace
     cluster.assert_members_agree()
 
 
-def test_a_restore_leaves_a_mistyped_flag_to_its_window(cluster):
+def test_a_restore_leaves_a_wrong_flag_to_its_window(cluster):
     window = {"schedule": f"0 {(datetime.now(UTC) + timedelta(hours=12)).hour} * * *", "duration": "1h"}
     backup = backed_up(cluster, maintenance=window)
-    cluster.patch(options={"max-txn-opps": 256}).wait_for("Synchronized", "False", "AwaitingWindow")
+    cluster.patch(options={"listen-client-http-urls": 256}).wait_for("Synchronized", "False", "AwaitingWindow")
     assert cluster.finished("restore", backup)["phase"] == "Succeeded"
     cluster.wait_for("AllMembersReady")
     cluster.wait_for("Synchronized", "False", "AwaitingWindow", "main-0, main-1, main-2")
     assert cluster.keys() == {"before"}
-    assert flags(cluster, "max-txn-opps") == {None}
-    wait(lambda: "max-txn-opps" in etcd_flags(cluster.get("StatefulSet")["spec"]["template"]["spec"]))
+    assert flags(cluster, "listen-client-http-urls") == {None}
+    wait(lambda: "listen-client-http-urls" in etcd_flags(cluster.get("StatefulSet")["spec"]["template"]["spec"]))
 
 
 @pytest.mark.parametrize("harm", [fill, crash_on_full_volumes])

@@ -23,6 +23,7 @@ from sandbox.cache import CHECKOUT
 SCHEMA = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 FILES = sorted([*CHECKOUT.glob("deploy/examples/*.yaml"), *CHECKOUT.glob("tests/fixtures/**/*.yaml")])
 SERVICE_NAME = "a Service's name has at most 63 lower-case letters, digits and inner dashes"
+SCHEDULE = "a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such as @hourly"
 PODS = {"podSelector": {"app": "old"}}
 EXTERNAL = {"external": PODS}
 EMPTY_DIR = {"storage": {"emptyDir": {}}}
@@ -74,6 +75,12 @@ NEW = [
     ({"persistent": False, "storage": {"persistence": True}}, "persistent contradicts storage.persistence"),
     ({"storage": {"class": "a", "storageClass": "b"}}, "storage.class contradicts storage.storageClass"),
     ({"storage": {"size": "10GB"}}, "must be a size such as 10Gi or 500M"),
+    ({"storage": {"size": "8Gi", "maxSize": "32Mi"}}, "storage.maxSize is smaller than storage.size"),
+    ({"storage": {"emptyDir": {}, "maxSize": "32Gi"}}, "storage.maxSize needs PVCs: an emptyDir cannot grow"),
+    *(({"defrag": {"schedule": text}}, SCHEDULE) for text in ("every hour", "0 24 * * *", "* * * *", "@every 1h")),
+    ({"maintenance": {"schedule": "60 * * * *", "duration": "1h"}}, SCHEDULE),
+    ({"backup": {"s3": {"bucket": "b"}, "drill": {"schedule": "weekly"}}}, SCHEDULE),
+    ({"defrag": {"timeZone": "Europe/Berln"}}, "a time zone is a name such as Europe/Berlin or UTC"),
     ({"storage": {"size": -1}}, "spec.storage.size"),
     ({"storage": {"whenDeleted": "Keep"}}, 'supported values: "Retain", "Delete"'),
     ({"defrag": {"minReclaim": "32 MB"}}, "spec.defrag.minReclaim"),
@@ -150,6 +157,7 @@ def test_every_rule_has_a_case_above():
         (EXTERNAL, tls(clientSecret="a")),
         (EXTERNAL, auth(clientSecret="a")),
         ({}, auth()),
+        ({}, {"storage": {"size": 2**30, "maxSize": "1Gi"}, "resources": {"requests": {"cpu": 0.5}}}),
         ({}, auth(peerSecret="a")),
         ({}, tls(peerTrustedCASecret="a", clientTrustedCASecret="a")),
         ({}, tls(caSecret="a", extraNames=["etcd.example.com", "10.0.0.1"])),
@@ -169,6 +177,25 @@ def test_every_rule_has_a_case_above():
 async def test_a_change_that_can_work_is_taken(kube, create_cluster, before, change):
     cluster = await create_cluster(**before)
     assert Cluster(await kube.patch(cluster.raw, {"spec": change})).spec != cluster.spec
+
+
+async def test_every_schedule_that_the_operator_reads_is_taken(kube, create_cluster):
+    cluster = await create_cluster()
+    texts = (
+        "@Daily",
+        " */5 09-17 ? JAN mon\n",
+        "CRON_TZ=Asia/Tokyo 0,30 23 L * *",
+        "5/90 0 * * 5#2",
+        "TZ= @weekly",
+    )
+    for text, zone in zip(texts, ("", " Europe/Kyiv ", "UTC", "Etc/GMT+5", "UTC"), strict=True):
+        assert parse_schedule(text, zone, "spec")
+        await kube.patch(cluster.raw, {"spec": {"defrag": {"schedule": text, "timeZone": zone}}})
+
+
+async def test_a_cluster_that_no_controller_has_seen_is_behind_its_spec(create_cluster):
+    cluster = await create_cluster()
+    assert cluster.is_new and cluster.status.observed_generation == -1
 
 
 async def test_scale_is_bound_by_the_same_rules(apiserver, namespace, create_cluster):

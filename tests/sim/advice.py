@@ -12,7 +12,7 @@ from common.api.names import GROUP
 from common.etcd.versions import NEWEST, Version
 from tests.sim import certificates
 from tests.sim.user import S3
-from tests.sim.world.etcd.server import UNKNOWN_FLAG
+from tests.sim.world.etcd.server import FATAL_FLAG
 from tests.sim.world.kubernetes.api import PVC
 from tests.sim.world.kubernetes.pod import UNPULLABLE_PATCH
 
@@ -41,7 +41,7 @@ class Advice:
             r"[Rr]aise spec\.storage\.size|give spec\.storage\.size|no space left": self._raise_size,
             r"volumes do not shrink from ([0-9]+)": lambda found: self._user.edit(storage={"size": f"{found[1]}Gi"}),
             r"Restore a backup|restore latest": lambda _: self._user.request_anew("restore", "latest"),
-            rf"flag provided but not defined: -({UNKNOWN_FLAG})|spec\.options\.([-a-z]+): ": self._drop_option,
+            rf"for flag -({FATAL_FLAG})|spec\.options\.([-a-z]+): ": self._drop_option,
             rf"etcd:v[.0-9]+\.{UNPULLABLE_PATCH} cannot be pulled": self._correct_version,
             r"cannot go straight to|spec\.version must be|the spec asks for etcd|Set spec\.version": self._keep_version,
             r"Go back to that spec\.version": lambda _: self._user.edit(version=str(max(NEWEST.values()))),

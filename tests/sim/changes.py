@@ -6,7 +6,7 @@ from common.etcd.versions import NEWEST
 from common.units import timestamp
 from tests.sim import certificates
 from tests.sim.user import S3
-from tests.sim.world.etcd.server import UNKNOWN_FLAG
+from tests.sim.world.etcd.server import FATAL_FLAG
 from tests.sim.world.kubernetes.controllers import CLASSES
 from tests.sim.world.kubernetes.pod import UNPULLABLE_PATCH
 
@@ -49,9 +49,10 @@ class Changes:
     def make_a_mistake(self):
         unpullable = f"{(self._user.status.version or VERSIONS[1]).rpartition('.')[0]}.{UNPULLABLE_PATCH}"
         mistakes = (
-            {"options": {UNKNOWN_FLAG: 5000}},
-            {"options": {UNKNOWN_FLAG: 5000}},
+            {"options": {FATAL_FLAG: 5000}},
+            {"options": {FATAL_FLAG: 5000}},
             {"options": {"data-dir": "/data"}},
+            {"options": {"snapshot-cuont": 5000}},
             {"version": unpullable},
             {"podTemplate": FAILING_SIDECAR},
         )
@@ -63,6 +64,22 @@ class Changes:
     def grow_volumes(self):
         size = int(self._spec.get("storage", {}).get("size", "8Gi").removesuffix("Gi"))
         self._user.edit(storage={"size": f"{size + 1}Gi"})
+
+    def allow_growth(self):
+        if self._is_persistent:
+            self._user.edit(storage={"maxSize": None if self._spec.get("storage", {}).get("maxSize") else "32Gi"})
+
+    def fill_with_live_data(self):
+        """Up to where the volumes grow. Without growth, that still leaves room for a rescue."""
+        for server in self._client.endpoints()[:1]:
+            missing = int(0.72 * server.quota) - server.state.in_use
+            if self._spec.get("storage", {}).get("maxSize") and missing > 0 and server.quota <= 2 * 2**30:
+                self._world.note("the client adds much live data")
+                for _ in range(8):
+                    self._client.add_live_data(missing // 8)
+
+    def change_resources(self):
+        self._user.edit(resources={"requests": {"memory": f"{self._random.randrange(1, 4)}Gi"}})
 
     def change_class(self):
         if self._is_persistent:
@@ -110,6 +127,10 @@ class Changes:
     def back_up(self):
         if "backup" in self._spec:
             self._user.request_anew("backup")
+
+    def drill(self):
+        if self._user.status.backup.last_name:
+            self._user.request_anew("drill")
 
     def defragment(self):
         self._user.request_anew("defrag")

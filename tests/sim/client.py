@@ -119,6 +119,19 @@ class Client:
             if compacting:
                 state.compact(state.revision)
 
+        return self._write_much(entry, size)
+
+    def add_live_data(self, size):
+        """False once etcd refuses it."""
+
+        def entry(state):
+            state.index += size // _LARGE_VALUE
+            state.ballast += size
+            state.put(b"/large", b"", 0, state.revision + 1)
+
+        return self._write_much(entry, size)
+
+    def _write_much(self, entry, size):
         for server in self.endpoints()[:1]:
             try:
                 self._world.raft.write(server, entry, size)

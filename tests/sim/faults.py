@@ -307,6 +307,10 @@ class Faults:
         if disk := pod.disk:
             self._last(f"{disk.claim} is full", seconds, begin, partial(setattr, disk, "clutter", 0), is_standing=True)
 
+    def slow_disk(self, pod, seconds):
+        if disk := pod.disk:
+            self._set(f"the volume of {disk.claim} is slow", seconds, disk, "is_slow", True, is_standing=True)
+
     def restart_source(self):
         """On emptyDirs it comes back empty, under its old IDs."""
         source = self._api.get("StatefulSet", self._user.namespace, self._user.source_name)

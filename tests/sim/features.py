@@ -7,7 +7,7 @@ from tests.sim.world.kubernetes.api import is_deleting
 _EDITS = {
     "scaling": lambda spec: spec.get("replicas") or None,
     "version": lambda spec: spec.get("version"),
-    "rollout": lambda spec: (spec.get("options"), spec.get("podTemplate")),
+    "rollout": lambda spec: (spec.get("options"), spec.get("podTemplate"), spec.get("resources")),
     "expansion": lambda spec: spec.get("storage", {}).get("size"),
     "class move": lambda spec: spec.get("storage", {}).get("storageClass"),
     "login": lambda spec: spec.get("security", {}).get("enableAuth", False),
@@ -27,12 +27,13 @@ _STATES = {
     "rebuild": lambda cluster: cluster.status.record.has_open_restore and cluster.status.record.restore.bootstrap,
     "key restore": lambda cluster: cluster.status.restore_keys and cluster.status.restore_keys.is_open,
     "defrag": lambda cluster: cluster.status.defrag.run,
+    "growth": lambda cluster: cluster.status.record.grown_size and cluster.status.record.expansion,
     "rotation": lambda cluster: cluster.condition("CertificatesReady").reason in ("Trusting", "Reissuing"),
     "adoption": lambda cluster: cluster.status.record.adopting,
     "join": lambda cluster: cluster.status.record.join,
 }
 FEATURES = (*_EDITS, *_STATES, "drill", "re-apply")
-_NEED_DATA = ("healing", "replacement", "change log", "restore", "key restore", "defrag", "window", "drill")
+_NEED_DATA = ("healing", "replacement", "change log", "restore", "key restore", "defrag", "window", "drill", "growth")
 EXCLUDED = {
     frozenset(pair)
     for pair in (

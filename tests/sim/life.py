@@ -22,12 +22,14 @@ _CHANGES = {
     **dict.fromkeys(("change_auth", "change_users", "change_tls", "change_window", "withdraw_restore"), 1),
     **dict.fromkeys(("make_a_mistake", "hibernate", "pause", "delete_and_apply", "take_a_lease"), 1),
     **dict.fromkeys(("change_password", "rotate_ca"), 0.5),
+    **dict.fromkeys(("allow_growth", "change_resources", "drill"), 0.5),
+    "fill_with_live_data": 1.5,
     "rebuild": 0.3,
 }
 _OF_A_CONTROLLER = {"kill_controller": 8}
 _OF_A_CONTROLLER |= dict.fromkeys(("freeze_controller", "lose_answers", "delay_events", "miss_events"), 2)
 _OF_A_POD = {"delete_pod": 3, "evict": 3, "kill_etcd": 4, "freeze_etcd": 2}
-_OF_A_DISK = {"lose_disk": 1, "wipe": 0.5, "corrupt": 0.5, "diverge": 0.5, "fill_volume": 1}
+_OF_A_DISK = {"lose_disk": 1, "wipe": 0.5, "corrupt": 0.5, "diverge": 0.5, "fill_volume": 1, "slow_disk": 0.5}
 _OF_A_NODE = {"switch_off": 1.5, "cut_off": 1.5, "drain": 1}
 _OF_A_KIND = {"refuse": 1, "delete_object": 1}
 _LASTING = {"stop_store": 2, "mutate_pods": 0.5, "stall_expansions": 0.5}
@@ -35,12 +37,13 @@ _LASTING |= dict.fromkeys(("stop_api_server", "hide_members", "slow_store", "slo
 _SUDDEN = dict.fromkeys(("exhaust_quota", "rewrite_large_values", "upgrade_operator", "restart_source"), 1)
 _SUDDEN |= {"disable_auth": 0.3}
 _STORMY = _CHANGES | _OF_A_CONTROLLER | _OF_A_POD | _OF_A_DISK | _OF_A_NODE | _OF_A_KIND | _LASTING | _SUDDEN
-_STANDING = ("switch_off", "cut_off", "stop_store", "fill_volume", "stall_expansions")
+_STANDING = ("switch_off", "cut_off", "stop_store", "fill_volume", "stall_expansions", "slow_disk")
 _AILMENTS = ("restore", "lose_disk", "diverge", "exhaust_quota", "rewrite_large_values", "make_a_mistake")
 _AILMENTS += ("hibernate",)
 _SICKLY = dict.fromkeys(_CHANGES, 0.2) | dict.fromkeys(("adopt_or_cut_over", *_AILMENTS), 2)
 _SICKLY |= {"restore": 5, "restart_source": 8}
 
+_STORAGES = ({}, {"maxSize": "32Gi"}, {"size": "1Gi"}, {"storageClass": "local"}, {"persistence": False})
 _KINDS = ("StatefulSet", "Service", "ConfigMap", "PodDisruptionBudget", "Lease", "Job")
 _FOR_AN_EXTERNAL = ("restore", "back_up", "defragment", "restore_keys", "change_log", "pause", "delete_and_apply")
 _PACES = {(0.2, 400): 3, (1, 100): 2, (5, 25): 1}
@@ -94,7 +97,7 @@ class _Life:
         if origin == "aenix":
             sources.aenix(self._world, self._user, **spec | {"replicas": 3})
         elif origin == "new":
-            storage = random.choice(({}, {}, {"size": "1Gi"}, {"storageClass": "local"}, {"persistence": False}))
+            storage = random.choice(_STORAGES)
             spec["security"] = random.choice(({}, {}, {}, AUTH, OPEN, OPEN, OPEN | AUTH))
             self._user.apply(version=random.choice(VERSIONS), storage=storage, **spec)
         else:
@@ -171,4 +174,4 @@ class _Life:
             return None
         if name in _OF_A_NODE:
             return pod.node, seconds
-        return (pod, seconds) if name in ("freeze_etcd", "fill_volume") else (pod,)
+        return (pod, seconds) if name in ("freeze_etcd", "fill_volume", "slow_disk") else (pod,)

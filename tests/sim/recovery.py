@@ -65,6 +65,7 @@ def _converge(simulation, is_done, bound, complaint):
 def check_at_rest(simulation):
     """The promises that show only in a cluster that has converged."""
     user = simulation.user
+    _check_what_tools_read(simulation)
     if user.status.backup.last_name and user.cluster.spec.backup:
         simulation.promises.check_listed_backup()
         simulation.run(0)
@@ -81,3 +82,16 @@ def _check_without_the_operator(simulation):
     simulation.run(6)
     if not simulation.happens(lambda: simulation.client.is_served, 120):
         raise Violation(4, "the members do not serve again after a restart without the operator")
+
+
+def _check_what_tools_read(simulation):
+    """kubectl wait passes over a condition of an earlier generation, and Helm waits for Reconciling and Stalled."""
+    user = simulation.user
+
+    def misleading():
+        conditions = user.status.conditions
+        stale = [c.type for c in conditions if c.observed_generation != user.cluster.generation]
+        return stale + [c.type for c in conditions if c.type in ("Reconciling", "Stalled") and c.status != "False"]
+
+    if not simulation.happens(lambda: not misleading() and _is_well(simulation), 120):
+        raise Violation(9, f"at rest, these conditions mislead: {misleading()}{user.summary()}")

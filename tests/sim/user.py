@@ -82,7 +82,8 @@ class User:
         )
 
     def summary(self):
-        shown = (c for c in self.status.conditions if c.status != "True" or c.type == "Ready")
+        telling = (c for c in self.status.conditions if c.type not in ("Reconciling", "Stalled"))
+        shown = (c for c in telling if c.status != "True" or c.type == "Ready")
         return " ".join(f"\n  {c.type}={c.status} {c.reason}: {c.message}" for c in shown)
 
     def apply(self, **spec):

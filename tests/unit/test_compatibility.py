@@ -18,6 +18,13 @@ TIGHTENED = [
     "spec.bootstrap: new rule !self.?empty.orValue(false) || *",
     "spec: new rule !self.?standby.orValue(false) || *",
     "spec.security: new rule !(self.?tls.?caSecret.*",
+    "spec.*.schedule: new *",
+    "spec.*.timeZone: new *",
+    # These hold for a field that is new.
+    "spec*: new rule !has(self.*maxSize)*",
+    # Helm and Flux take an object without status for ready.
+    "status: new default *",
+    "status.observedGeneration: new default -1",
     # Each of these accepts all that the rule which it replaces did.
     "spec.security: new rule *self.?tls.?enabled.orValue(true)*",
     "spec: new rule !has(self.external) || !self.?security.?enableAuth.*",

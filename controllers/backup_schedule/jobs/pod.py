@@ -83,7 +83,7 @@ def _own_spec(cluster: Cluster, image: str, secret: Json) -> Json:
 
 
 def _inherited(cluster: Cluster, plan: RestorePlan) -> Json:
-    """What spec.podTemplate gives the gates. A variable or volume that jobPodTemplate has is replaced, not merged."""
+    """What the spec gives the gates. A variable or volume that jobPodTemplate has is replaced, not merged."""
     members = cluster.spec.pod_template.spec
     job = cluster.spec.job_pod_template.spec
     gate = _named(members, "initContainers").get("gate", {})
@@ -97,7 +97,8 @@ def _inherited(cluster: Cluster, plan: RestorePlan) -> Json:
     needed = {mount["name"] for mount in mounts} - {"plan", "work", *_named(job, "volumes")}
     metadata = cluster.spec.pod_template.metadata
     own_env = _named(job_container, "env")
-    etcd = _named(members, "containers").get("etcd", {})
+    etcd = {"resources": cluster.spec.resources.dump()}
+    etcd = strategic_merge(etcd, _named(members, "containers").get("etcd", {}))
     container: Json = {
         "name": CONTAINER,
         "resources": _resources(gate, etcd, job_container, plan if _works_on_the_node(job) else None),

@@ -1,5 +1,6 @@
 """Pairs the Pods that someone else runs with the entries of the membership that are not ours."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from common.api.cluster import Cluster
@@ -36,7 +37,7 @@ def _member(pod: Json, probe: Probe, peer: Peer | None) -> ExternalMember:
         peer,
         probe.state,
         probe.healthy,
-        _problem(probe),
+        _problem(pod, probe),
         quota=quota_of(pod["spec"], probe.state),
         signs_tokens=etcd_flags(pod["spec"]).get("auth-token", "").startswith("jwt"),
         open_ports=open_ports(pod["spec"]),
@@ -44,7 +45,7 @@ def _member(pod: Json, probe: Probe, peer: Peer | None) -> ExternalMember:
     )
 
 
-def _problem(probe: Probe) -> Problem:
+def _problem(pod: Json, probe: Probe) -> Problem:
     if probe.healthy:
         return HEALTHY
     if probe.terminating:
@@ -61,8 +62,21 @@ def _problem(probe: Probe) -> Problem:
         return Problem("Unreachable", str(probe.error))
     if not probe.client:
         return Problem("NoPod", "its Pod is not running")
+    own = probe.client.endpoint.address
+    if other := _other_address(pod):
+        why = f"the operator dials only its Pod's address {own}, and etcd advertises {other}"
+        return Problem("Unreachable", f"{why}; add the first to its listen-client-urls and to its certificate")
     if isinstance(probe.error, HandshakeFailed):
         name = probe.client.endpoint.host
         return Problem("Unreachable", f"the TLS handshake fails; it needs a trusted certificate for {name}")
     port = probe.client.endpoint.port
     return Problem("Unreachable", f"it does not answer on port {port}; check that, and that spec.security has its TLS")
+
+
+def _other_address(pod: Json) -> str:
+    """On a node with two addresses, kubeadm may give etcd one while the kubelet gives the Pod the other."""
+    if not pod["spec"].get("hostNetwork"):
+        return ""
+    urls = etcd_flags(pod["spec"]).get("advertise-client-urls", "")
+    hosts = re.findall(r"://\[?([0-9.]{7,15}|(?<=\[)[0-9a-f:]{2,39})\]?:", urls)
+    return hosts[0] if hosts and pod["status"]["podIP"] not in hosts else ""

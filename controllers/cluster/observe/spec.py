@@ -17,6 +17,7 @@ from common.etcd.versions import OLDEST, SERIES, Version, image_version
 from common.kube.credentials import Credentials, NotIssued
 from common.kube.quantity import parse_quantity
 from common.units import parse_duration
+from controllers.cluster.observe.options import check_options
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState, Window
 from controllers.cluster.resources.flags import required_peer_name, user_options
 from controllers.cluster.security.certificates.faults import certificate_faults
@@ -37,6 +38,7 @@ def minimal_spec(
         size = ""
     return DesiredState(
         volume_size=size,
+        max_size="" if spec.external else str(spec.storage.max_size or ""),
         replicas=spec.replicas,
         paused=spec.paused,
         standby=spec.standby,
@@ -93,8 +95,7 @@ def read_spec(
     spec = cluster.spec
     version, image = _version_and_image(spec)
     options = user_options(spec)
-    if version and version.minor >= 7 and (gone := [name for name in options if name.startswith("experimental-")]):
-        raise SpecError(f"spec.options.{gone[0]}", f"etcd {version.series} has no --experimental flags")
+    check_options(options, version or _running_version(cluster))
     _volume_size(cluster)
     if not isinstance(spec.storage_class, str | None):
         raise SpecError("spec.storage.volumeClaimTemplate.spec.storageClassName", "it must be a string")
@@ -107,6 +108,8 @@ def read_spec(
     annotations = cluster.raw.get("spec", {}).get("podTemplate", {}).get("metadata", {}).get("annotations", {})
     pod = _without_image(spec.pod_template.spec)
     config = [pod, annotations, spec.storage.empty_dir, cluster.tls.dump(), trust]
+    if resources := spec.resources.dump():
+        config.append(resources)
     other_options = {name: value for name, value in options.items() if name != "quota-backend-bytes"}
     return replace(
         minimal_spec(cluster, credentials, settings, now, pods),
@@ -122,6 +125,11 @@ def read_spec(
         bootstrap=source,
         origin=_origin(cluster),
     )
+
+
+def _running_version(cluster: Cluster) -> Version | None:
+    version = cluster.status.record.version
+    return Version.parse(version) if version else None
 
 
 def _volume_size(cluster: Cluster) -> str:

@@ -21,7 +21,7 @@ from controllers.cluster.plan import deletions, phases, record_updates, repeats,
 from controllers.cluster.plan.actions import Action, SaveRecord, SyncResources, SyncSafeguards, Wait, is_bookkeeping
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.migration import adoption, unmanaged
-from controllers.cluster.plan.rollout import versions, volumes
+from controllers.cluster.plan.rollout import growth, versions, volumes
 from controllers.cluster.plan.state import Blocker, ObservedState
 from controllers.cluster.plan.swap import copies, restore, seal, template
 
@@ -107,6 +107,7 @@ def _accept_spec(desired: DesiredState, observed: ObservedState) -> Action | Non
         record_updates.follow_spec,
         versions.follow_format,
         versions.accept,
+        growth.grow,
         volumes.follow_size,
         record_updates.update_template_hash,
     )

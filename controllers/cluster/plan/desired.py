@@ -11,6 +11,8 @@ from common.kube.quantity import parse_quantity
 
 LONGEST_TEXT = 2048
 """The limit for text that is copied into the record, which must always fit into an annotation."""
+LARGEST_USEFUL_SIZE = "32Gi"
+"""A quarter of it is the largest quota that etcd recommends."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class DesiredState:
     storage_class: str | None = None
     volume_size: str = "8Gi"
     """Empty if that is what is wrong with the spec."""
+    max_size: str = ""
+    """Empty if the volumes do not grow by themselves."""
     peer_urls: tuple[str, ...] = ()
     """By ordinal, for members that are made from this spec."""
     tls: Tls = field(default_factory=Tls)
@@ -101,8 +105,10 @@ class DesiredState:
         return next((self.certificate_faults[i] for i in ordinals if i in self.certificate_faults), "")
 
 
-def default_quota(record: Record) -> int:
+def quota_for(volume_size: str) -> int:
     """A restore holds three copies at once: the old data, the download and the new. The last quarter is the log's."""
-    return max(
-        min(parse_quantity(record.usable_size) // 4, 8 * 2**30), record.inherited.quota if record.inherited else 0
-    )
+    return min(parse_quantity(volume_size), parse_quantity(LARGEST_USEFUL_SIZE)) // 4
+
+
+def default_quota(record: Record) -> int:
+    return max(quota_for(record.usable_size), record.inherited.quota if record.inherited else 0)

@@ -12,13 +12,14 @@ from common.gate import Permit, epoch_number
 from common.kube.lease import Priority
 from common.kube.quantity import parse_quantity
 from controllers.cluster.plan.actions import Action, MoveLeader, RemoveMember, Wait
-from controllers.cluster.plan.desired import DesiredState
+from controllers.cluster.plan.desired import DesiredState, quota_for
 from controllers.cluster.plan.member import PVC, Member
 from controllers.cluster.plan.state import ObservedState
 
 START_OVER = "To start empty, delete the EtcdCluster and its PVCs."
 _ABSENT_IF_UNSCHEDULED_FOR = timedelta(seconds=20)
 ONLINE_GROWTH = timedelta(minutes=3)
+_TOO_FULL_TO_WAIT = 0.8
 
 
 def names(members: Iterable[Member]) -> str:
@@ -50,7 +51,15 @@ def window_holds(desired: DesiredState, observed: ObservedState, voter: Member) 
     has_borrowed = (
         desired.replicas == 1 and second.peer and not (outdated(observed, second) or pvc_mismatch(observed, second))
     )
-    return desired.window_is_closed and not (requested or ill or full or has_borrowed)
+    fills = _needs_growth(desired, record, voter)
+    return desired.window_is_closed and not (requested or ill or full or fills or has_borrowed)
+
+
+def _needs_growth(desired: DesiredState, record: Record, voter: Member) -> bool:
+    """The volumes have grown for it, and its old quota would not last until the window."""
+    if desired.quota or not (record.grown_size and voter.pod and voter.state):
+        return False
+    return 0 < voter.pod.quota < min(quota_for(record.volume_size), voter.state.db_size_in_use / _TOO_FULL_TO_WAIT)
 
 
 def serves_but_unready(member: Member) -> bool:

@@ -8,7 +8,7 @@ from common.api.standby import TAKEOVER
 from common.digest import digest
 from controllers.cluster.plan import standby
 from controllers.cluster.plan.actions import Action, save
-from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
+from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap.restore import WOULD_SPLIT, fail_restore, follow_preparation, request_restore
 
@@ -19,10 +19,6 @@ def take(desired: DesiredState, observed: ObservedState) -> Action | None:
     if (value := open_request(desired, record, "restore-keys")) and not record.epoch:
         why = "The restore-keys annotation is ignored, because the cluster has no data yet."
         return save(record, why, "RestoreIgnored", handled=record.requests.add("restore-keys", value))
-    for kind in ("restore", "restart", "replace-member"):
-        if len(value := open_request(desired, record, kind)) > LONGEST_TEXT:
-            why = f"etcd.aenix.io/{kind}: the value is longer than {LONGEST_TEXT} characters."
-            return save(record, why, "RequestRefused", True, handled=record.requests.add(kind, value))
     if value := open_request(desired, record, TAKEOVER):
         return standby.take_takeover(desired, observed, value)
     if (value := open_request(desired, record, "restore")) and (record.standby or observed.taken_over):
@@ -71,7 +67,7 @@ def _restore_in_turn(desired: DesiredState, observed: ObservedState, value: str)
 
 def refuse_restore(observed: ObservedState, value: str, why: str) -> Action | None:
     """In one write, so that the backup controller never begins to prepare it."""
-    taken = request_restore(observed.record, observed.token, value[:LONGEST_TEXT], why)
+    taken = request_restore(observed.record, observed.token, value, why)
     assert taken
     handled = observed.record.requests.add("restore", value)
     return fail_restore(taken.record.model_copy(update={"handled": handled}), f"{why} Nothing was stopped.")

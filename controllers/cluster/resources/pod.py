@@ -167,6 +167,7 @@ def _spec(cluster: Cluster, record: Record, credentials: Credentials) -> Json:
         "livenessProbe": _probe("/livez", 10, 100),
         "readinessProbe": _probe("/readyz", 2, 3),
         "lifecycle": {"preStop": {"sleep": {"seconds": DRAIN_SECONDS}}},
+        "resources": cluster.spec.resources.dump(),
         "volumeMounts": [data, *tls.values()],
         "securityContext": CONFINED,
     }

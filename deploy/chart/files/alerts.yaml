@@ -101,6 +101,48 @@ groups:
       summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} refuses writes: NOSPACE."
       runbook_url: docs/failure-modes.md#the-database-is-full
 
+  - alert: EtcdClusterNearMaxSize
+    expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_storage_cannot_grow{reason="NearMaxSize"}) == 1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} is near the size up to which it may grow."
+      runbook_url: docs/failure-modes.md#the-largest-size-is-near
+
+  - alert: EtcdClusterCannotGrow
+    expr: >-
+      max by (etcd_namespace, etcd_cluster, reason) (etcd_operator_storage_cannot_grow{reason!="NearMaxSize"}) == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} will not grow: {{ $labels.reason }}."
+      runbook_url: docs/failure-modes.md#the-volumes-cannot-grow
+
+  - alert: EtcdClusterSlowDisk
+    expr: max by (etcd_namespace, etcd_cluster, member) (etcd_operator_disk_slow) == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has a slow disk under {{ $labels.member }}."
+      runbook_url: docs/failure-modes.md#a-disk-is-slow
+
+  - alert: EtcdClusterFrequentElections
+    # A rollout or a defragmentation changes the leader once.
+    expr: sum by (etcd_namespace, etcd_cluster) (increase(etcd_operator_leader_changes_total[15m])) >= 4
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} keeps changing its leader."
+      runbook_url: docs/failure-modes.md#elections-are-frequent
+
+  - alert: EtcdClusterQuorumInOnePlace
+    expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_members_spread) == 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} stops if one node or zone fails."
+      runbook_url: docs/failure-modes.md#the-quorum-is-in-one-place
+
   - alert: EtcdClusterCertificateExpiring
     expr: >-
       min by (etcd_namespace, etcd_cluster, field) (etcd_operator_certificate_expiry_timestamp_seconds) - time()

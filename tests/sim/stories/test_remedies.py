@@ -9,7 +9,7 @@ from tests.sim.faults import FOR_GOOD
 from tests.sim.simulation import simulation
 from tests.sim.stories.verbs import put_certificates
 from tests.sim.user import S3
-from tests.sim.world.etcd.server import UNKNOWN_FLAG
+from tests.sim.world.etcd.server import FATAL_FLAG
 
 BACKUP = {"s3": S3, "continuous": {}}
 
@@ -74,7 +74,7 @@ def test_a_larger_quota_reaches_a_full_cluster_while_a_member_is_down(sim):
 def test_a_larger_quota_beside_a_mistake_waits_until_that_is_reverted(sim):
     running(sim, options={"quota-backend-bytes": 2**28}, maintenance=CLOSED_WINDOW)
     sim.world.operator["defrag"].stop()
-    sim.user.edit(options={UNKNOWN_FLAG: 1})
+    sim.user.edit(options={FATAL_FLAG: 1})
     sim.faults.switch_off(sim.faults.pod(0).node, FOR_GOOD)
     sim.run(50)
     sim.faults.exhaust_quota()
@@ -82,7 +82,7 @@ def test_a_larger_quota_beside_a_mistake_waits_until_that_is_reverted(sim):
     sim.run(120)
     assert sim.user.condition("Ready").reason != "NoQuorum"
     assert "Revert the other changes" in sim.user.condition("Synchronized").message
-    sim.user.edit(options={UNKNOWN_FLAG: None})
+    sim.user.edit(options={FATAL_FLAG: None})
     sim.until(lambda: [server.quota for server in sim.world.raft.servers] == [2**30] * 2, within=90)
 
 
@@ -101,7 +101,7 @@ def test_a_member_that_an_alarm_names_is_replaced_while_it_is_down(sim):
 
 def test_a_restore_does_not_bring_in_a_mistake_that_waits_for_the_window(sim):
     running(sim, backup=BACKUP, maintenance=CLOSED_WINDOW)
-    sim.user.edit(options={UNKNOWN_FLAG: 1})
+    sim.user.edit(options={FATAL_FLAG: 1})
     sim.reaches("Synchronized", "AwaitingWindow")
     sim.user.request("restore", "latest")
     sim.until(restore_has(sim, "Succeeded"), within=60)

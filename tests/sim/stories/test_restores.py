@@ -193,7 +193,7 @@ def test_a_record_that_missed_the_beginning_of_its_epoch_learns_it_from_the_volu
 def test_a_restore_beside_a_broken_spec_uses_the_one_that_serves(sim):
     start_with_backup(sim)
     sim.user.edit(options=CRASHING)
-    says(sim, "flag provided but not defined")
+    says(sim, "URL scheme must be")
     assert restore(sim).phase == "Succeeded"
     serves_again(sim, within=30)
 
@@ -201,7 +201,7 @@ def test_a_restore_beside_a_broken_spec_uses_the_one_that_serves(sim):
 def test_a_restore_onto_empty_dirs_that_a_wrong_spec_kept_from_starting_is_built_again(sim):
     begin_restore(sim, "Restart", replicas=1, storage=EMPTY_DIR)
     sim.user.edit(options=CRASHING)
-    says(sim, "flag provided but not defined")
+    says(sim, "URL scheme must be")
     sim.user.edit(options=MENDED)
     assert end_of_restore(sim).phase == "Succeeded"
     assert len(events(sim, "EpochBegun")) == 3

@@ -87,7 +87,7 @@ def test_scaling_healing_and_requests_do_not_wait(sim):
 def test_a_change_that_mends_an_ill_member_does_not_wait(sim):
     start(sim, maintenance=OPEN)
     sim.user.edit(options=CRASHING)
-    says(sim, "flag provided but not defined")
+    says(sim, "URL scheme must be")
     sim.user.edit(options=MENDED | NEW_OPTIONS, maintenance=CLOSED)
     assert pending(sim) and sim.user.status.ready_replicas == 3
     assert sim.user.status.updated_replicas == 1

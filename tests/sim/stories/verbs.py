@@ -7,15 +7,15 @@ from controllers.cluster.resources.config_map import RECORD, encode, stored_reco
 from tests.sim import certificates
 from tests.sim.faults import FOR_GOOD
 from tests.sim.user import S3
-from tests.sim.world.etcd.server import UNKNOWN_FLAG
+from tests.sim.world.etcd.server import FATAL_FLAG
 from tests.sim.world.kubernetes.api import PVC
 
 PERSISTENT = {}
 EMPTY_DIR = {"persistence": False}
 LOCAL = {"storageClass": "local"}
 STORAGES = {"argnames": "storage", "argvalues": [PERSISTENT, EMPTY_DIR], "ids": ["PVC", "emptyDir"]}
-CRASHING = {UNKNOWN_FLAG: 5000}
-MENDED = {UNKNOWN_FLAG: None}
+CRASHING = {FATAL_FLAG: 5000}
+MENDED = {FATAL_FLAG: None}
 NEW_OPTIONS = {"election-timeout": 1500}
 
 # Time

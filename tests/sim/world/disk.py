@@ -30,6 +30,8 @@ class Disk(Volume):
         """Who has asked for its deletion."""
         self.is_released = False
         self.attaches = True
+        self.is_slow = False
+        """Each fsync takes longer than a heartbeat."""
 
     @property
     def held(self):

@@ -22,6 +22,7 @@ _READS = (
     "ask",
     "list",
     "read",
+    "scrape",
     "Status",
     "MemberList",
     "Range",
@@ -97,6 +98,7 @@ class Process:
             events=self,
             etcd=Dialer(world, process=self),
             gates=self,
+            metrics=self,
             stores=lambda settings, within, _: world.stores.open(clock, settings, within, self),
         )
         settings = Settings(deployment.name, deployment.image, own_namespace=NAMESPACE)
@@ -179,3 +181,12 @@ class Process:
         reached = self.world.network.reaches(None, pod)
         await asyncio.sleep(self.world.latency() if reached else 3)
         return pod.gate_status if reached else None
+
+    # The members' metrics
+
+    async def scrape(self, address):
+        self.on_call("scrape a member")
+        pod = self._world.network.resolve(address)
+        reached = self._world.network.reaches(None, pod) and not (pod.server and pod.server.is_frozen)
+        await asyncio.sleep(self._world.latency() if reached else 3)
+        return pod.server.metrics if reached and pod.server and pod.server.listens else ""

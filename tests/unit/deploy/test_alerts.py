@@ -17,6 +17,7 @@ DAY = 86400
 CERTIFICATE = 'certificate_expiry_timestamp_seconds,field="spec.security.tls.peerSecret"'
 IN_USE = 'db_in_use_bytes,member="main-0"'
 FAILURES = 'pass_failures_total,loop="backup"'
+SLOW = 'disk_slow,member="main-0"'
 HEALTHY = {
     **{f'leader,controller="{name}"': 1 for name in ("cluster", "backup", "defrag")},
     **dict.fromkeys(("cluster_ready", "cluster_initialized", "cluster_synchronized"), 1),
@@ -29,6 +30,9 @@ HEALTHY = {
     IN_USE: 79,
     CERTIFICATE: 15 * DAY,
     FAILURES: 4,
+    SLOW: 0,
+    "leader_changes_total": 7,
+    "members_spread": 1,
 }
 DOWN = {"cluster_ready": 0, "members_ready": 0}
 # The alert, the minute at which it fires, and what differs from HEALTHY.
@@ -44,6 +48,11 @@ TROUBLES = [
     ("EtcdClusterStandbyNotReady", 30, DOWN | {"members_wanted": 0, "standby_ready": 0}),
     ("EtcdClusterSpaceShort", 10, {IN_USE: 81}),
     ("EtcdClusterOutOfSpace", 2, {"nospace_alarm": 1}),
+    ("EtcdClusterNearMaxSize", 10, {'storage_cannot_grow,reason="NearMaxSize"': 1}),
+    ("EtcdClusterCannotGrow", 15, {'storage_cannot_grow,reason="CannotExpand"': 1}),
+    ("EtcdClusterSlowDisk", 5, {SLOW: 1}),
+    ("EtcdClusterFrequentElections", 9, {"leader_changes_total": "0+1x60"}),
+    ("EtcdClusterQuorumInOnePlace", 30, {"members_spread": 0}),
     ("EtcdClusterCertificateExpiring", 15, {CERTIFICATE: 13 * DAY}),
     ("EtcdClusterCertificateExpiring", 15, {CERTIFICATE: 0}),
     ("EtcdClusterChangeStuck", 30, {"cluster_synchronized": 0}),
@@ -56,6 +65,7 @@ CALM = {
     "healthy": {},
     "hibernating": DOWN | {"members_wanted": 0},
     "paused": {"cluster_paused": 1, "cluster_synchronized": 0},
+    "two rollouts": {"leader_changes_total": "0x50 1 2x9"},
     "shrinking": {"members_ready": 5},
     "a long interval": {"backup_change_log_lag_seconds": 590, "backup_change_log_interval_seconds": 600},
     "no backups": {name: None for name in HEALTHY if name.startswith("backup_")},

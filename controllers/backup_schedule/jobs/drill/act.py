@@ -31,7 +31,7 @@ async def act(runner: Runner, drill: Drill, action: DrillAction) -> Next:
         case steps.AwaitJob():
             return 2
         case Succeed():
-            await status.report_pass(runner.ctx, drill.run.schedule, action.plan, action.result)
+            await status.report_pass(runner.ctx, drill.run, action.plan, action.result)
             await end_drill(runner)
             return 0
         case _:
@@ -39,7 +39,7 @@ async def act(runner: Runner, drill: Drill, action: DrillAction) -> Next:
 
 
 async def end_in_failure(run: RunDrill, runner: Runner, error: OperatorError) -> None:
-    await status.report_failure(runner.ctx, run.schedule, error)
+    await status.report_failure(runner.ctx, run, error)
     await end_drill(runner)
 
 

@@ -22,29 +22,37 @@ class Memory:
 
 
 def observe(ctx: Context, backoff: Backoff) -> ObservedState:
-    spec = ctx.cluster.spec.backup
-    status = ctx.cluster.status
+    cluster = ctx.cluster
+    spec = cluster.spec.backup
+    status = cluster.status
     now = ctx.clock.now()
+    request = cluster.open_request("drill")
+    if not spec:
+        return ObservedState(now, request=request, backs_up=False)
     standby = status.record.standby
-    drill = spec and (spec.drill or (_FOR_A_STANDBY if standby else None))
-    if not spec or not drill:
-        return ObservedState(now)
+    drill = spec.drill or (_FOR_A_STANDBY if standby else None)
+    schedule = None
+    fault = ""
     try:
-        schedule = parse_schedule(drill.schedule, spec.time_zone, "spec.backup.drill", "spec.backup")
+        if drill:
+            schedule = parse_schedule(drill.schedule, spec.time_zone, "spec.backup.drill", "spec.backup")
     except SpecError as error:
-        return ObservedState(now, fault=str(error))
+        fault = str(error)
     due = next_slot(None if spec.suspend else schedule, status.backup.next_drill_time, now)
     if standby and due and (status.backup.last_drill_time or standby.since) <= standby.since:
         due = standby.since  # it has verified nothing yet
-    backoff.reset_on_change(ctx.cluster.generation, due)
+    backoff.reset_on_change(cluster.generation, due, request)
     return ObservedState(
         now,
         schedule,
+        fault,
         due=due,
         has_backup=bool(status.site.newest_time if standby else status.backup.last_name),
         restoring=status.record.has_open_restore,
         backoff=backoff.remaining(ctx.clock),
         has_slot=drill_slot(ctx).is_available,
+        request=request,
+        is_annotated=bool(cluster.annotation("drill")),
     )
 
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from backup.restore.plan import RestorePlan, VerifyResult
 from common.cron import Schedule
+from common.digest import digest
 from controllers.backup_schedule.jobs import steps
 
 
@@ -20,6 +21,11 @@ class ObservedState:
     backoff: float = 0
     """The seconds until a drill that failed may be tried again."""
     has_slot: bool = True
+    request: str = ""
+    """The annotation's value, until that drill has ended."""
+    is_annotated: bool = False
+    """Without a schedule, the outcome of a request is shown for as long as its annotation stays."""
+    backs_up: bool = True
 
     @property
     def is_overdue(self) -> bool:
@@ -52,26 +58,43 @@ class Wait:
 @dataclass(frozen=True)
 class RunDrill:
     id: str
-    schedule: Schedule
+    schedule: Schedule | None
+    request: str = ""
 
 
-Action = Disable | Idle | Wait | RunDrill
+@dataclass(frozen=True)
+class Refuse:
+    request: str
+    why: str
+
+
+Action = Disable | Idle | Wait | RunDrill | Refuse
 
 
 def plan(observed: ObservedState) -> Action:
+    if observed.request and not observed.backs_up:
+        return Refuse(observed.request, "there is no spec.backup, and so nothing to restore")
+    if observed.request:
+        return _when_free(observed, RunDrill(digest(observed.request), observed.schedule, observed.request))
+    if not (observed.schedule or observed.fault or observed.is_annotated):
+        return Disable()
     if not observed.schedule:
-        return Idle(observed.fault) if observed.fault else Disable()
+        return Idle(observed.fault or "No drill is scheduled.")
     if not observed.due:
         return Idle("Backups are suspended.")
     if observed.due > observed.now:
         return Idle("No drill is due.", (observed.due - observed.now).total_seconds())
+    return _when_free(observed, RunDrill(observed.due.isoformat(), observed.schedule))
+
+
+def _when_free(observed: ObservedState, run: RunDrill) -> Action:
     if observed.restoring or not observed.has_backup:
         return Idle("A restore is under way." if observed.restoring else "There is no backup yet.")
     if observed.backoff:
         return Wait("The last attempt failed.", observed.backoff)
     if not observed.has_slot:
         return Wait("Other clusters' drills have every slot.", 5)
-    return RunDrill(observed.due.isoformat(), observed.schedule)
+    return run
 
 
 @dataclass(frozen=True)

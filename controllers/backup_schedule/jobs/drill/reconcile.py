@@ -16,6 +16,9 @@ async def reconcile(ctx: Context) -> float | None:
     observed = observe(ctx, runner.backoff)
     action = plan.plan(observed)
     ctx.explain(action, lambda: {"due": observed.due})
+    if isinstance(action, plan.Refuse):
+        await status.report_refusal(ctx, action)
+        return 0
     if isinstance(action, plan.RunDrill):
         drill_slot(ctx).take()
     elif isinstance(action, plan.Disable | plan.Idle) and ctx.cluster.condition(status.VERIFIED).reason:

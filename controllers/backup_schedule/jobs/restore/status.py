@@ -43,7 +43,7 @@ def verified(restore: Restore, plan: RestorePlan) -> ConditionUpdate:
 
 
 def answer(observed: ObservedState, plan: RestorePlan, safety: Manifest | None) -> Status:
-    facts = {"backup", "folder", "timeline", "revision", "highest_revision", "time", "caveat", "checksum"}
+    facts = {"backup", "folder", "timeline", "revision", "highest_revision", "time", "caveat", "checksum", "size"}
     prepared = Prepared(
         id=observed.restore.id,
         epoch=observed.epoch,

@@ -19,20 +19,29 @@ from controllers.cluster.plan.state import ObservedState
 
 def expanding(observed: ObservedState) -> list[Member]:
     """The members whose volumes have yet to reach the record's size, and are not replaced for that."""
+    record = observed.record
 
     def is_expanding(member: Member) -> bool:
         pvc = member.pvc
-        if not (pvc and observed.record.volume_size and observed.classes.get(pvc.storage_class or "")):
+        if not (pvc and record.volume_size and observed.classes.get(pvc.storage_class or "")):
             return False
-        is_small = 0 < pvc.capacity < parse_quantity(observed.record.volume_size)
+        is_small = 0 < pvc.capacity < parse_quantity(record.volume_size)
         return is_small and not (pvc_mismatch(observed, member) or observed.has_foreign_data(member))
 
-    return [m for m in observed.members if (m.peer or m in observed.voters) and is_expanding(m)]
+    def has_or_gets_data(member: Member) -> bool:
+        is_being_rebuilt = record.grown_size and not record.epoch and member.pvc and member.pvc.ours
+        return bool(member.peer or member in observed.voters or is_being_rebuilt)
+
+    return [member for member in observed.members if has_or_gets_data(member) and is_expanding(member)]
+
+
+def wanted_size(desired: DesiredState, observed: ObservedState) -> str:
+    return max(filter(None, (desired.volume_size, observed.record.grown_size)), key=parse_quantity)
 
 
 def follow_size(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
     record = observed.record
-    size = record.volume_size if shrinks(desired, observed) else desired.volume_size
+    size = record.volume_size if shrinks(desired, observed) else wanted_size(desired, observed)
     members = expanding(replace(observed, record=record.changed(volume_size=size)))
     # A volume may grow only while its node runs, and a full cluster must not wait for that with its larger quota.
     if not members or (observed.is_full and all(map(_is_off_its_node, members))):
@@ -74,7 +83,7 @@ def shrinks(desired: DesiredState, observed: ObservedState) -> bool:
     sizes = [min(m.pvc.request, m.pvc.capacity) for m in observed.voters if m.pvc and m.pvc.capacity]
     if not (sizes and observed.record.epoch):
         return False
-    return parse_quantity(desired.volume_size) < min(*sizes, parse_quantity(observed.record.volume_size))
+    return parse_quantity(wanted_size(desired, observed)) < min(*sizes, parse_quantity(observed.record.volume_size))
 
 
 def wait_briefly(observed: ObservedState) -> Wait | None:

@@ -10,7 +10,8 @@ from tests.sim.world.etcd import tls
 from tests.sim.world.etcd.raft import NO_SPACE, NoLeader
 from tests.sim.world.etcd.state import Data, State
 
-UNKNOWN_FLAG = "snapshot-cuont"
+FATAL_FLAG = "listen-client-http-urls"
+"""The user never gives it a URL, which only etcd finds out."""
 _DEFAULT_QUOTA = 2 * 2**30
 
 
@@ -41,11 +42,15 @@ class Server:
         """It opens its client port when it has announced itself through Raft."""
         self.is_frozen = False
         self.is_defragmenting = False
+        self._fsyncs = 0
+        self._fast_fsyncs = 0
+        self._last_leader = None
+        self._leader_changes = 0
         self.started = world.loop.time()
         self.advanced = asyncio.Event()
         self.ended = world.loop.create_future()
-        if UNKNOWN_FLAG in flags:
-            raise Fatal(f"flag provided but not defined: -{UNKNOWN_FLAG}")
+        if FATAL_FLAG in flags:
+            raise Fatal(f'invalid value "{flags[FATAL_FLAG]}" for flag -{FATAL_FLAG}: URL scheme must be http or https')
         self._trusted = {flag: pod.files.get(flags.get(flag)) for flag in ("trusted-ca-file", "peer-trusted-ca-file")}
         """Unlike its certificates, these are read only at the start."""
         if self.disk.free <= 0:
@@ -78,6 +83,16 @@ class Server:
         """What /readyz says."""
         serves = self.listens and self.leader and self.is_voter and not self.is_defragmenting
         return bool(serves) and not self.state.has_alarm("CORRUPT")
+
+    @property
+    def metrics(self):
+        return f"""
+etcd_disk_wal_fsync_duration_seconds_bucket{{le="0.128"}} {self._fast_fsyncs}
+etcd_disk_wal_fsync_duration_seconds_count {self._fsyncs}
+etcd_server_id{{server_id="{self.id:x}"}} 1
+etcd_server_leader_changes_seen_total {self._leader_changes}
+process_start_time_seconds {self.started:.2f}
+"""
 
     @property
     def certificate(self):
@@ -122,10 +137,14 @@ class Server:
         if state is not self.data.state:
             has_events = state.revision != self.data.state.revision
             self.data.advance(state, self._snapshot_count, self._wal_files)
+            self._fsyncs += 1
+            self._fast_fsyncs += not self.disk.is_slow
             if has_events:
                 self._wake_watchers()
 
     def on_change(self):
+        self._leader_changes += self.leader not in (None, self._last_leader)
+        self._last_leader = self.leader
         if self.leader and not self.listens:
             self._world.loop.call_later(0.05, self._announce)
         self.pod.on_health_change()

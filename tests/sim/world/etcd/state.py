@@ -56,6 +56,8 @@ class State:
     roles: dict[str, tuple] = field(default_factory=dict)
     bulk: tuple[tuple[int, int], ...] = ()
     """The revisions that stand for many large writes, each with the bytes of their history."""
+    ballast: int = 0
+    """The bytes of live data beside the keys, which no compaction frees."""
     logged: int = 0
     """The bytes of all entries so far."""
 
@@ -74,7 +76,7 @@ class State:
 
     @property
     def in_use(self):
-        return 20_480 + 128 * len(self.history) + sum(size for _, size in self.bulk)
+        return 20_480 + 128 * len(self.history) + sum(size for _, size in self.bulk) + self.ballast
 
     def has_alarm(self, kind):
         return any(alarm.kind == kind for alarm in self.alarms)

@@ -37,6 +37,8 @@ DUE = ObservedState(at(61), parse_schedule("@hourly", "UTC", "spec"), due=at(60)
         ({"restoring": True}, Idle),
         ({"backoff": 4}, Wait),
         ({"has_slot": False}, Wait),
+        ({"request": "now", "schedule": None, "due": None}, RunDrill),
+        ({"request": "now", "has_backup": False}, Idle),
     ],
 )
 def test_a_drill_runs_only_when_it_is_due_and_nothing_is_in_its_way(change, kind):
@@ -57,7 +59,9 @@ async def test_a_drill_that_does_not_finish_stops_vouching_for_the_backups(cron,
     ctx = context(conditions=[{"type": "BackupVerified", "status": str(last == "DrillPassed"), "reason": last}])
     await status.report_schedule(ctx, ObservedState(at(late), parse_schedule(cron, "UTC", "spec"), due=at(0)))
     updates = ctx.report.await_args.args[1:]
-    assert [(update.holds, update.reason) for update in updates] == [(None, "DrillOverdue")] * overdue
+    assert [(update.holds, update.reason) for update in updates] == [
+        (None, "DrillOverdue") if overdue else (last == "DrillPassed", last)
+    ]
 
 
 async def test_no_drill_stays_overdue_once_backups_are_suspended():

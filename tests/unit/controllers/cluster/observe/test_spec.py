@@ -27,6 +27,11 @@ def desired(**spec):
     return read_spec(cluster(**spec), Credentials(), Settings("me", "agent"), CLOCK.now())
 
 
+def nested(levels):
+    """Lists count too."""
+    return {"a": [nested(levels - 2)]} if levels > 2 else {"a": []} if levels == 2 else {}
+
+
 def etcd(**container):
     return {"spec": {"containers": [{"name": "etcd", **container}]}}
 
@@ -81,6 +86,20 @@ def test_only_what_needs_a_restart_changes_the_config():
     )
 
 
+def test_what_is_just_within_the_limits_is_taken():
+    options = {"heartbeat-interval": 200, "log-level": "WARN", "max-txn-ops": "$(OPS)", "enable-pprof": None}
+    assert desired(options=options, jobPodTemplate={"spec": nested(50)}).config != desired().config
+
+
+def test_the_pod_template_wins_over_resources():
+    resources = {"requests": {"cpu": 0.5, "memory": "1Gi"}, "limits": {"memory": "4Gi"}}
+    spec = {"resources": resources, "podTemplate": etcd(resources={"requests": {"memory": "2Gi"}})}
+    pod = pod_template(cluster(**spec), RECORD, Credentials())["spec"]
+    wanted = {"requests": {"cpu": 0.5, "memory": "2Gi"}, "limits": {"memory": "4Gi"}}
+    assert pod["containers"][0]["resources"] == pod["initContainers"][0]["resources"] == wanted
+    assert desired(resources=resources).config != desired().config == desired(resources={"limits": {}}).config
+
+
 def test_options_as_people_type_them():
     options = {"--max-txn-ops": 256, "enable-pprof": True, "debug": "", "quota-backend-bytes": "1Gi", "max-wals": 1e1}
     flags = arguments(cluster(options=options | {"feature-gates": "CompactHashCheck=false"}), RECORD)
@@ -104,7 +123,15 @@ def test_options_as_people_type_them():
         ({"options": {"log level": "debug"}}, "not the name of a flag"),
         ({"options": {"max-wals": 1, "--max-wals": 2}}, "given twice"),
         ({"options": {"quota-backend-bytes": "10GB"}}, "not a size"),
-        ({"options": {"experimental-x": 1}, "version": "3.7.5"}, "no --experimental flags"),
+        ({"options": {"experimental-x": 1}, "version": "3.7.5"}, "etcd 3.7 has no such flag. Remove it"),
+        ({"options": {"experimental-memory-mlock": True}, "version": "3.7.5"}, "Did you mean memory-mlock"),
+        ({"options": {"max-txn-opps": 1}}, "Did you mean max-txn-ops"),
+        ({"options": {"election-timeout": "2s"}}, "a whole number without a unit here, and not '2s'"),
+        ({"options": {"auto-compaction-retention": "1d"}}, "a duration such as 30m"),
+        ({"options": {"enable-pprof": "yes"}}, "true or false"),
+        ({"options": {"cors": None}}, "needs a value"),
+        ({"options": {"heartbeat-interval": 500}}, "five times the heartbeat-interval"),
+        ({"jobPodTemplate": {"spec": nested(51)}}, "jobPodTemplate: a template is nested more than 50 levels"),
         ({"version": "v3.5.10"}, "not supported"),
         ({"storage": {"size": 10}}, "too small"),
         ({"storage": {"volumeClaimTemplate": {"spec": {"resources": {"requests": {"storage": "1GB"}}}}}}, "not a size"),

@@ -1,0 +1,34 @@
+"""A cluster's conditions in one word, as `kubectl get` and the plugin's `list` show it."""
+
+from collections.abc import Callable
+
+from common.api.status import AWAITING, CAN_GROW, DISK_HEALTHY, UNDER_WAY, Condition, Health
+
+_MUST_HOLD = (
+    *("SpaceAvailable", "BackupReady", "BackupVerified", "CopiesReady"),
+    *("DefragReady", "UsersReady", DISK_HEALTHY, CAN_GROW),
+)
+_ON_ITS_WAY = ("Forming", "Starting", "Restoring", "Sealing")
+
+
+def health(condition: Callable[[str], Condition]) -> Health:
+    """`condition` finds one by its type."""
+    ready = condition("Ready")
+    synchronized = condition("Synchronized")
+    standby = condition("StandbyReady")
+    if ready.reason == "Hibernating":
+        return Health(state="Hibernating")
+    if ready.reason == "Standby":
+        return Health(state="Degraded", reason=standby.reason) if standby.status == "False" else Health(state="Standby")
+    pending = synchronized.reason if synchronized.status == "False" else ""
+    changing = pending in UNDER_WAY
+    if ready.reason == "AwaitingHandover" or (changing and ready.reason in _ON_ITS_WAY):
+        return Health(state="Changing", reason=ready.reason)
+    if ready.status != "True":
+        return Health(state="Down" if ready.status == "False" else "Unknown", reason=ready.reason)
+    if pending and not changing and pending not in AWAITING:
+        return Health(state="Degraded", reason=pending)
+    for found in map(condition, _MUST_HOLD if changing else (*_MUST_HOLD, "AllMembersReady")):
+        if found.status == "False":
+            return Health(state="Degraded", reason=found.reason)
+    return Health(state="Changing" if changing else "Healthy", reason=pending)

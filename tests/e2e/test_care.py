@@ -1,0 +1,77 @@
+"""A cluster looks after its own space and its slow disks."""
+
+import os
+
+import grpc
+import pytest
+from aetcd import rpc
+
+from common.etcd.channels import sync_channel
+from tests.e2e.test_defrag import MIB
+from tests.e2e.test_moves import flags
+from tests.e2e.test_remedies import bounded
+from tests.support import disks
+from tests.support.node import process_of, wait
+
+pytestmark = pytest.mark.long
+
+
+def reasons(cluster):
+    return [reason for reason, _ in cluster.events()]
+
+
+def test_a_cluster_that_is_written_to_past_its_first_quota_needs_no_person(cluster):
+    spec = {"storage": bounded("512Mi") | {"maxSize": "1Gi"}}
+    cluster.apply(**spec).settled().wait_for("StorageCanGrow")
+    assert flags(cluster, "quota-backend-bytes") == {str(128 * MIB)}
+    written = set()
+
+    def write_until(mib, each_time):
+        def write_some():
+            with sync_channel(cluster.endpoint()) as channel:
+                for _ in range(each_time):
+                    key = f"fill/{len(written)}"
+                    try:
+                        rpc.KVStub(channel).Put(rpc.PutRequest(key=key.encode(), value=os.urandom(MIB // 4)), 10)
+                    except grpc.RpcError as error:  # a member that restarts drops its connections
+                        assert "database space exceeded" not in error.details()
+                        return False
+                    written.add(key)
+            return len(written) >= 4 * mib
+
+        wait(write_some, timeout=240, pause=0.5)
+
+    write_until(80, each_time=20)
+    write_until(135, each_time=1)
+    cluster.settled()
+    assert "NoSpace" not in reasons(cluster) and cluster.get()["metadata"]["generation"] == 1
+
+    cluster.kubectl("delete", "ec", "main", "--cascade=foreground")
+    assert cluster.apply(**spec).settled().keys() == written
+    assert flags(cluster, "quota-backend-bytes") == {str(256 * MIB)}
+    assert {pvc["status"]["capacity"]["storage"] for pvc in cluster.pvcs().values()} == {"1Gi"}
+
+    write_until(185, each_time=20)
+    cluster.wait_for("StorageCanGrow", "False", "NearMaxSize", "raise spec.storage.maxSize")
+    assert cluster.kubectl("get", "ec", "--no-headers").split()[5:7] == ["Degraded", "NearMaxSize"]
+
+
+@pytest.mark.skipif(not disks.THROTTLES.exists(), reason="it throttles a disk through cgroup v1")
+def test_leadership_leaves_a_disk_that_the_kernel_throttles(cluster):
+    cluster.apply().settled().wait_for("DiskHealthy")
+    first_id = cluster.member_ids()["main-0"]
+    with disks.own_device(cluster.volume("main-0")) as device:
+        cluster.kubectl("delete", "pod", "main-0")  # it comes back on the empty device, as a new member
+        wait(lambda: cluster.member_ids().get("main-0") not in (None, first_id))
+        slow_id = cluster.settled().member_ids()["main-0"]
+        move = rpc.MoveLeaderRequest(targetID=int(slow_id, 16))
+        cluster.call(rpc.MaintenanceStub, "MoveLeader", move, cluster.leader())
+        wait(lambda: cluster.leader() == "main-0")
+        with cluster.writing():
+            with disks.throttled(process_of(cluster.get("Pod", "main-0"), "etcd"), device, writes_per_second=8):
+                wait(lambda: cluster.condition("DiskHealthy")["status"] == "False", timeout=180)
+                assert cluster.condition("DiskHealthy")["message"].startswith("main-0: ")
+                wait(lambda: "Lead" in reasons(cluster) and cluster.leader() != "main-0")
+            successor = cluster.leader()
+            wait(lambda: cluster.condition("DiskHealthy")["status"] == "True", timeout=180)
+        assert cluster.leader() == successor and reasons(cluster).count("Lead") == 1

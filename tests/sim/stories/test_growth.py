@@ -1,0 +1,111 @@
+"""With storage.maxSize, a cluster that fills needs nobody."""
+
+import pytest
+
+from tests.sim.changes import CLOSED_WINDOW
+from tests.sim.faults import FOR_GOOD
+from tests.sim.stories.verbs import events, has_every_write, leader, pods, record, start, start_with_backup
+
+MIB = 2**20
+GROWING = {"size": "1Gi", "maxSize": "3Gi"}
+
+
+def fill(sim, mib):
+    """Until there is that much live data, by 12 MiB in ten seconds. Every write must be taken."""
+    while leader(sim).state.in_use < mib * MIB:
+        assert sim.client.add_live_data(12 * MIB)
+        sim.run(10)
+
+
+def sizes(sim):
+    """Each member's volume and quota, in MiB."""
+    return {(pod.disk.capacity // MIB, pod.server.quota // MIB) for pod in pods(sim) if pod.server}
+
+
+@pytest.mark.parametrize("window", [pytest.param(None, marks=pytest.mark.long), CLOSED_WINDOW], ids=bool)
+def test_the_volumes_and_the_quota_grow_before_a_write_is_refused(sim, window):
+    start(sim, storage=GROWING, maintenance=window)
+    assert sim.client.add_live_data(160 * MIB)
+    fill(sim, 270)
+    assert sizes(sim) == {(2048, 512)}
+    assert sim.user.cluster.generation == 1
+    assert has_every_write(sim)
+
+
+@pytest.mark.long
+def test_a_restart_for_the_larger_quota_waits_for_the_window_while_it_can(sim):
+    start(sim, replicas=1, storage=GROWING, maintenance=CLOSED_WINDOW)
+    assert sim.client.add_live_data(190 * MIB)
+    sim.reaches("Synchronized", "AwaitingWindow")
+    assert sizes(sim) == {(2048, 256)}
+
+
+def test_growth_ends_at_the_limit_and_status_says_so_in_time(sim):
+    start(sim, replicas=1, storage=GROWING | {"maxSize": "1536Mi"})
+    assert sim.client.add_live_data(190 * MIB)
+    sim.until(lambda: sizes(sim) == {(1536, 384)})
+    assert sim.settle().user.condition("StorageCanGrow").status == "True"
+    assert sim.client.add_live_data(90 * MIB)
+    assert "raise spec.storage.maxSize" in sim.reaches("StorageCanGrow", "NearMaxSize")
+    assert sim.user.status.health.dump() == {"state": "Degraded", "reason": "NearMaxSize"}
+    sim.user.edit(storage={"maxSize": "8Gi"})
+    sim.until(lambda: sizes(sim) == {(3072, 768)})
+
+
+@pytest.mark.long
+def test_a_burst_that_outruns_the_growth_stops_writes_only_for_a_while(sim):
+    start(sim, storage=GROWING)
+    while sim.client.add_live_data(8 * MIB):
+        pass
+    assert not sim.client.is_served
+    sim.until(lambda: sim.client.is_served, within=120)
+    assert sizes(sim.settle()) == {(2048, 512)}
+
+
+def test_neither_applying_the_manifest_again_nor_dropping_the_limit_undoes_the_growth(sim):
+    start(sim, replicas=1, storage=GROWING)
+    assert sim.client.add_live_data(190 * MIB)
+    sim.until(lambda: sizes(sim) == {(2048, 512)})
+    sim.settle().user.delete()
+    sim.run(10)
+    sim.user.apply(replicas=3, storage={"maxSize": None})
+    assert sizes(sim.settle()) == {(2048, 512)}
+    assert not sim.user.condition("StorageCanGrow").reason
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        ({"storage": GROWING | {"storageClass": "local"}}, "CannotExpand"),
+        ({"storage": GROWING, "options": {"quota-backend-bytes": "256Mi"}}, "QuotaIsFixed"),
+    ],
+)
+def test_what_would_prevent_growth_is_named_before_it_is_needed(sim, spec, reason):
+    start(sim, replicas=1, **spec)
+    sim.reaches("StorageCanGrow", reason, within=1)
+    assert sim.client.add_live_data(190 * MIB)
+    sim.run(30)
+    assert sizes(sim) == {(1024, 256)} and not events(sim, "Grow", "Remove")
+
+
+@pytest.mark.long
+def test_a_growth_that_stalls_is_reported_and_a_lower_limit_takes_it_back(sim):
+    start(sim, replicas=1, storage=GROWING)
+    sim.faults.stall_expansions(FOR_GOOD)
+    assert sim.client.add_live_data(190 * MIB)
+    sim.reaches("Stalled", "ExpansionStalled")
+    sim.user.edit(storage={"maxSize": "1Gi"})
+    sim.reaches("Synchronized", "Synchronized")
+    assert sizes(sim) == {(1024, 256)}
+
+
+def test_a_rebuild_gets_volumes_that_fit_its_backup(sim, monkeypatch):
+    start_with_backup(sim, replicas=1, storage=GROWING)
+    sim.user.delete_everything()
+    sim.run(10)
+    # The simulated backups are tiny, so it is the share that is made small.
+    monkeypatch.setattr("controllers.cluster.plan.rollout.growth._SHARE", 1e-9)
+    sim.user.apply(bootstrap={"restore": {}})
+    sim.until(lambda: record(sim).epoch)
+    assert record(sim).volume_size == "3Gi"
+    assert sizes(sim.settle()) == {(3072, 768)}

@@ -1,0 +1,89 @@
+"""What kubectl, Helm and Flux see, and the mistakes that their users make."""
+
+from tests.sim.stories.verbs import CRASHING, MENDED, back_up, events, next_event, pods, start, start_with_backup
+from tests.sim.user import S3
+
+
+def progress(sim):
+    return [type for type in ("Reconciling", "Stalled") if sim.user.condition(type).status == "True"]
+
+
+def drill(sim):
+    """Returns BackupVerified when the drill has ended."""
+    sim.user.request_anew("drill")
+    sim.until(lambda: not sim.user.cluster.open_request("drill"))
+    return sim.user.condition("BackupVerified")
+
+
+def test_a_cluster_that_cannot_start_is_stalled_until_its_spec_is_mended(sim):
+    sim.user.apply(replicas=1, options=CRASHING)
+    sim.until(lambda: progress(sim) == ["Reconciling"], within=5)
+    sim.until(lambda: progress(sim) == ["Stalled"], within=90)
+    sim.user.edit(options=MENDED)
+    assert not progress(sim.settle())
+
+
+def test_new_resources_restart_a_lone_member_and_that_is_never_stalled(sim):
+    start(sim, replicas=1)
+    seen = set()
+    sim.world.api.listeners.append(lambda *_: seen.update(progress(sim)))
+    sim.user.edit(resources={"limits": {"memory": "2Gi"}})
+    sim.settle()
+    assert pods(sim)[0].body["spec"]["containers"][0]["resources"]["limits"] == {"memory": "2Gi"}
+    sim.user.edit(replicas=0)
+    sim.settle()
+    assert seen == {"Reconciling"} and not progress(sim)
+    assert sim.user.status.health.state == "Hibernating"
+
+
+def test_a_misspelled_flag_costs_a_lone_member_nothing(sim):
+    start(sim, replicas=1)
+    before = pods(sim)
+    sim.user.edit(options={"snapshot-cuont": 5000})
+    assert "Did you mean snapshot-count?" in sim.reaches("Stalled", "InvalidSpec")
+    sim.run(20)
+    assert pods(sim) == before and sim.client.is_served
+
+
+def test_the_columns_show_what_another_controller_has_found(sim):
+    start(sim, replicas=1, backup={"s3": S3})
+    sim.until(lambda: sim.user.status.health.state == "Healthy", within=1)
+    sim.faults.stop_store(100)
+    sim.user.request_anew("backup")
+    sim.until(lambda: sim.user.condition("BackupReady").status == "False")
+    sim.until(lambda: sim.user.status.health.reason == sim.user.condition("BackupReady").reason, within=2)
+    assert sim.user.status.health.state == "Degraded"
+
+
+def test_an_annotation_that_does_nothing_has_an_event(sim):
+    start_with_backup(sim, replicas=1)
+    sim.user.request("bakup", "now")
+    assert "Did you mean etcd.aenix.io/backup?" in next_event(sim, "UnknownRequest")["message"]
+    sim.user.request("backup", "second")
+    sim.settle().run(1)
+    assert not events(sim, "RequestIgnored")
+    sim.user.request("backup", "first")
+    assert "#2" in next_event(sim, "RequestIgnored")["message"]
+    for kind in ("backup", "defrag", "drill"):
+        sim.user.request(kind, "x" * 50_000)
+        assert "longer than 2048" in next_event(sim, "RequestRefused")["message"]
+    sim.run(15)
+    assert "xxx" not in str(sim.user.cluster.raw["status"]) and len(events(sim, "UnknownRequest")) == 1
+
+
+def test_a_drill_on_request_needs_no_schedule_and_its_outcome_outlasts_an_edit(sim):
+    start(sim, replicas=1)
+    assert not drill(sim).reason
+    assert "there is no spec.backup" in events(sim, "RequestRefused")[0]["message"]
+    sim.user.edit(backup={"s3": S3})
+    back_up(sim)
+    assert drill(sim).reason == "DrillPassed"
+    sim.user.edit(labels={"team": "a"})
+    sim.settle()
+    verified = sim.user.condition("BackupVerified")
+    assert (verified.status, verified.observed_generation) == ("True", sim.user.cluster.generation)
+    sim.faults.stop_store(100)
+    assert drill(sim).reason == "DrillFailed"
+    sim.user.request("drill", None)
+    sim.until(lambda: not sim.user.condition("BackupVerified").reason, within=5)
+    assert not sim.world.api.list("Job")
