@@ -14,7 +14,8 @@ from tests.support import pki
 from tests.support.monitoring import ALERTS, ALERTS_FILE, DASHBOARD, PANEL_QUERIES, QUERIED
 from tests.support.node import OPERATOR, get, kubectl, wait
 
-EXPECTED = QUERIED - {"etcd_operator_leader"}  # which is about no cluster
+# These are about no cluster, about three members, and about volumes that should grow.
+EXPECTED = QUERIED - {f"etcd_operator_{name}" for name in ("leader", "members_spread", "storage_cannot_grow")}
 
 
 @pytest.fixture

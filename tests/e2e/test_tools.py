@@ -14,7 +14,7 @@ from tests.e2e.test_neighbours import EXAMPLES, running
 from tests.support import neighbours, pki
 from tests.support.node import Refused, kubectl, wait
 from tests.support.plugin import plugin, plugin_json
-from tests.support.ports import free_port
+from  import free_port
 
 pytestmark = pytest.mark.long
 
