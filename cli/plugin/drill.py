@@ -7,21 +7,20 @@ from common.api.cluster import Cluster
 from common.system import CLOCK
 from common.units import timestamp
 
+_PREVIEW = "A Job restores the newest backup with the change log after it, and checks the data. No member is disturbed."
+
 
 async def drill(session: Session, dry_run: bool, wait: bool, timeout: str) -> None:
     request = Request.of("drill", wait, timeout)
     cluster = session.cluster
     if not cluster.spec.backup:
         raise Failure("spec.backup is not set, so there is nothing to restore")
-    backup = cluster.status.backup.last_name
-    if not backup:
+    if not (cluster.status.backup.last_name or cluster.status.site.newest_time):
         raise Failure(f"there is no backup yet; take one with kubectl etcd backup {session.named}")
-    log = " and the change log after it" if cluster.spec.backup.continuous else ""
-    preview = printable(f"A Job restores {backup}{log}, and checks the data. The members are not disturbed.")
     if dry_run:
-        session.print({"backup": backup}, preview)
+        session.print({"point": "latest"}, _PREVIEW)
         return
-    say(preview)
+    say(_PREVIEW)
     if await request.make(session, timestamp(CLOCK.now()), _progress):
         verified = session.cluster.condition("BackupVerified")
         if verified.status != "True":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from common.api.standby import AWAITING_HANDOVER, STANDBY
 from common.api.status import AWAITING, CAN_GROW, DISK_HEALTHY, UNDER_WAY, Condition, Health
 
 _MUST_HOLD = (
@@ -18,11 +19,11 @@ def health(condition: Callable[[str], Condition]) -> Health:
     standby = condition("StandbyReady")
     if ready.reason == "Hibernating":
         return Health(state="Hibernating")
-    if ready.reason == "Standby":
+    if ready.reason == STANDBY:
         return Health(state="Degraded", reason=standby.reason) if standby.status == "False" else Health(state="Standby")
     pending = synchronized.reason if synchronized.status == "False" else ""
-    changing = pending in UNDER_WAY
-    if ready.reason == "AwaitingHandover" or (changing and ready.reason in _ON_ITS_WAY):
+    changing = pending in (*UNDER_WAY, AWAITING_HANDOVER)
+    if ready.reason == AWAITING_HANDOVER or (changing and ready.reason in _ON_ITS_WAY):
         return Health(state="Changing", reason=ready.reason)
     if ready.status != "True":
         return Health(state="Down" if ready.status == "False" else "Unknown", reason=ready.reason)

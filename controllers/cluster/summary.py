@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from common.api.cluster import Cluster
 from common.api.health import health
+from common.api.standby import AWAITING_HANDOVER, STANDBY, TAKEN_OVER
 from common.api.status import AWAITING, RECONCILING, STALLED, UNDER_WAY, Condition, Status
 from common.kube.report import ConditionUpdate
 
-_AT_REST = ("Hibernating", "Standby")
-_WAITS_AS_ASKED = (*AWAITING, *_AT_REST, "Withdrawn")
+_AT_REST = ("Hibernating", STANDBY)
+_WAITS_AS_ASKED = (*AWAITING, "Withdrawn")
 _PASSING = ("NoQuorum", "Unreachable")
 """A restart of a lone member looks like this too."""
 
@@ -31,9 +32,9 @@ def _obstacle(conditions: dict[str, Condition], member_is_stuck: bool) -> Condit
     """What keeps the cluster from its spec until someone acts."""
     ready = conditions["Ready"]
     synchronized = conditions["Synchronized"]
-    if ready.reason == "TakenOver":
+    if ready.reason == TAKEN_OVER:
         return ready
-    harmless = [*UNDER_WAY, *_WAITS_AS_ASKED, "AwaitingHandover"]
+    harmless = [*UNDER_WAY, *_WAITS_AS_ASKED, AWAITING_HANDOVER]
     if not member_is_stuck:
         harmless += _PASSING
     if _is_up_or_resting(ready):

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import yaml
 
+from backup.restore.scratch import free_ports
 from common.api.names import API_VERSION
 from common.kube.pods import is_ready
 from sandbox.shell import call
@@ -14,7 +15,6 @@ from tests.e2e.test_neighbours import EXAMPLES, running
 from tests.support import neighbours, pki
 from tests.support.node import Refused, kubectl, wait
 from tests.support.plugin import plugin, plugin_json
-from  import free_port
 
 pytestmark = pytest.mark.long
 
@@ -80,7 +80,7 @@ def autoscaler(namespace, directory):
     ca = pki.authority("autoscaler")
     for file, text in ca.issue("webhook", ["localhost"]).secret(ca).items():
         (directory / file).write_text(text)
-    port = free_port()
+    (port,) = free_ports(1)
     flags = {
         "admission-controller": f"""--client-ca-file={directory}/ca.crt --tls-cert-file={directory}/tls.crt
             --tls-private-key={directory}/tls.key --port={port}

@@ -27,11 +27,11 @@ CASES = [
     ("NoEndpoints", "Synchronized", "Reconciling", "Down", "InProgress"),
     ("QuorumLost", "QuorumLost", "Stalled", "Down", "Failed"),
     ("AwaitingHandover", "AwaitingHandover", "Reconciling", "Changing", "InProgress"),
+    ("Quorum", "AwaitingHandover", "Reconciling", "Changing", "InProgress"),
     ("TakenOver", "Synchronized", "Stalled", "Down", "Failed"),
     # kstatus falls back on Ready.
     ("Hibernating", "Synchronized", None, "Hibernating", "InProgress"),
     ("Standby", "Synchronized", None, "Standby", "InProgress"),
-    ("Standby", "Standby", None, "Standby", "InProgress"),
 ]
 
 
