@@ -186,7 +186,7 @@ class Process:
 
     async def scrape(self, address):
         self.on_call("scrape a member")
-        pod = self._world.network.resolve(address)
-        reached = self._world.network.reaches(None, pod) and not (pod.server and pod.server.is_frozen)
-        await asyncio.sleep(self._world.latency() if reached else 3)
+        pod = self.world.network.resolve(address)
+        reached = self.world.network.reaches(None, pod) and not (pod.server and pod.server.is_frozen)
+        await asyncio.sleep(self.world.latency() if reached else 3)
         return pod.server.metrics if reached and pod.server and pod.server.listens else ""
