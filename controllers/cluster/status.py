@@ -185,7 +185,8 @@ def growth_condition(desired: DesiredState, observed: ObservedState) -> list[Con
 
 def meaningless(desired: DesiredState) -> tuple[str, ...]:
     """The conditions that this spec has no use for."""
-    is_of_use = {SPREAD: desired.replicas >= 3 and not desired.external, CAN_GROW: bool(desired.max_size)}
+    has_members = not (desired.external or desired.standby)
+    is_of_use = {SPREAD: has_members and desired.replicas >= 3, CAN_GROW: bool(desired.max_size)}
     return tuple(type for type in is_of_use if not is_of_use[type])
 
 

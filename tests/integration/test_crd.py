@@ -7,6 +7,7 @@ import yaml
 
 from common.api.cluster import Cluster
 from common.api.crd import crd, crd_yaml
+from common.api.names import API_VERSION
 from common.api.record import Record
 from common.cron import parse_schedule
 from common.kube.credentials import Credentials
@@ -19,6 +20,8 @@ from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.settings import Settings
 from sandbox import reference
 from sandbox.cache import CHECKOUT
+from tests.support.apiserver import api_server
+from tests.support.waiting import eventually
 
 SCHEMA = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 FILES = sorted([*CHECKOUT.glob("deploy/examples/*.yaml"), *CHECKOUT.glob("tests/fixtures/**/*.yaml")])
@@ -191,6 +194,26 @@ async def test_every_schedule_that_the_operator_reads_is_taken(kube, create_clus
     for text, zone in zip(texts, ("", " Europe/Kyiv ", "UTC", "Etc/GMT+5", "UTC"), strict=True):
         assert parse_schedule(text, zone, "spec")
         await kube.patch(cluster.raw, {"spec": {"defrag": {"schedule": text, "timeZone": zone}}})
+
+
+@pytest.mark.long
+def test_a_wrong_schedule_that_is_stored_already_holds_up_no_write(tmp_path):
+    lenient = crd()
+    spec = lenient["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    spec["properties"]["defrag"]["properties"]["schedule"] = {"type": "string"}
+
+    def is_taken(name, *flags):
+        body = {"apiVersion": API_VERSION, "kind": "EtcdCluster", "metadata": {"name": name}}
+        text = json.dumps(body | {"spec": {"defrag": {"schedule": "every hour"}}})
+        return not server.kubectl("create", "-f-", *flags, input=text, check=False).returncode
+
+    with api_server(tmp_path) as server:
+        server.kubectl("apply", "--server-side", "--force-conflicts", "-f-", input=json.dumps(lenient))
+        eventually(lambda: is_taken("main"))
+        server.kubectl("apply", "--server-side", "--force-conflicts", "-f-", input=crd_yaml())
+        eventually(lambda: not is_taken("other", "--dry-run=server"))
+        server.kubectl("patch", "ec/main", "--type=merge", "--subresource=status", '-p={"status": {"ready": true}}')
+        server.kubectl("scale", "ec/main", "--replicas=5")
 
 
 async def test_a_cluster_that_no_controller_has_seen_is_behind_its_spec(create_cluster):

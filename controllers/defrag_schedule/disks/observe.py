@@ -55,7 +55,8 @@ async def _read(ctx: Context, address: str | None, id: str) -> Reading | None:
 
 def observe(ctx: Context, seen: Observation) -> plan.ObservedState:
     status = ctx.cluster.status
-    members = (_member(ctx.state(Memory), member.name, member.id, seen.probes) for member in status.members)
+    awake = [] if status.record.asleep else status.members
+    members = (_member(ctx.state(Memory), member.name, member.id, seen.probes) for member in awake)
     return plan.ObservedState(seen.state.now, tuple(members), status.disks or DisksStatus(), bool(seen.state.halted))
 
 

@@ -65,3 +65,13 @@ def test_a_paused_cluster_keeps_its_slow_leader(sim):
     assert not events(sim, "Lead")
     sim.user.edit(paused=None)
     sim.until(lambda: events(sim, "Lead"), within=30)
+
+
+@pytest.mark.long
+def test_a_hibernating_cluster_has_no_slow_disk(sim):
+    start(sim, replicas=1)
+    sim.faults.slow_disk(leader(sim).pod, FOR_GOOD)
+    sim.reaches("DiskHealthy", "SlowFsync")
+    sim.user.edit(replicas=0)
+    sim.reaches("DiskHealthy", "NotMeasured", within=60)
+    assert metric("disk_slow", member="main-0") is None

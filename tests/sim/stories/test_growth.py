@@ -5,6 +5,7 @@ import pytest
 from tests.sim.changes import CLOSED_WINDOW
 from tests.sim.faults import FOR_GOOD
 from tests.sim.stories.verbs import events, has_every_write, leader, pods, record, start, start_with_backup
+from tests.sim.world.kubernetes.api import PVC
 
 MIB = 2**20
 GROWING = {"size": "1Gi", "maxSize": "3Gi"}
@@ -107,5 +108,5 @@ def test_a_rebuild_gets_volumes_that_fit_its_backup(sim, monkeypatch):
     monkeypatch.setattr("controllers.cluster.plan.rollout.growth._SHARE", 1e-9)
     sim.user.apply(bootstrap={"restore": {}})
     sim.until(lambda: record(sim).epoch)
-    assert record(sim).volume_size == "3Gi"
+    assert [pvc["spec"]["resources"]["requests"]["storage"] for pvc in sim.world.api.list(PVC)] == ["3Gi"]
     assert sizes(sim.settle()) == {(3072, 768)}
