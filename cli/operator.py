@@ -44,6 +44,9 @@ def run(
     ambient_s3: Annotated[
         str, typer.Option(help="s3://bucket/prefix under which clusters may use the operator's own cloud identity.")
     ] = "",
+    ambient_azure: Annotated[
+        str, typer.Option(help="https://account.blob.core.windows.net/container/prefix, for the same at Azure.")
+    ] = "",
     max_rollouts: Annotated[int, typer.Option(min=1, help="How many clusters roll at once.")] = Settings.max_rollouts,
     max_backups: Annotated[int, typer.Option(min=1, help="How many backups run at once.")] = Settings.max_backups,
     max_defrags: Annotated[
@@ -66,8 +69,7 @@ def run(
     names = list(dict.fromkeys(name.strip() for name in controllers.split(",")))
     if unknown := [name for name in names if name not in _PACKAGES]:
         raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(_PACKAGES)}", param_hint="--controllers")
-    if ambient_s3 and not ambient_s3.startswith("s3://"):
-        raise typer.BadParameter("write it like s3://bucket/prefix", param_hint="--ambient-s3")
+    _check_ambient(ambient_s3, ambient_azure)
 
     import uvloop
 
@@ -82,6 +84,7 @@ def run(
         namespaces=tuple(namespace or ()),
         selector=selector,
         ambient_s3=ambient_s3,
+        ambient_azure=ambient_azure,
         max_rollouts=max_rollouts,
         max_backups=max_backups,
         max_defrags=max_defrags,
@@ -94,6 +97,21 @@ def run(
         uvloop.run(process.run(chosen, settings))
     except BadKubeconfig as error:
         raise SystemExit(f"etcd-operator: {error}") from None
+
+
+def _check_ambient(s3: str, azure: str) -> None:
+    from backup.store.ambient import places
+    from backup.store.azure.address import parse_url
+    from common.errors import SpecError
+
+    if not all(place.startswith("s3://") for place in places(s3)):
+        raise typer.BadParameter("write it like s3://bucket/prefix", param_hint="--ambient-s3")
+    try:
+        for place in places(azure):
+            parse_url(place)
+    except SpecError:
+        example = "https://account.blob.core.windows.net/container/prefix"
+        raise typer.BadParameter(f"write it like {example}", param_hint="--ambient-azure") from None
 
 
 def _log_as_json(level: LogLevel) -> None:

@@ -26,6 +26,8 @@ CONDA = [
     "runc 1.*",
     "zstd 1.*",
 ]
+NODE = ["nodejs 24.*"]
+AZURITE = "azurite@3.37.0"
 DEBIAN = ["age", "busybox-static", "containerd", "iproute2", "iptables", "nftables", "prometheus"]
 
 
@@ -63,6 +65,19 @@ def etcd_home() -> Path:
 def programs() -> Path:
     """The bin directory of kube-*, kubelet, kubectl, helm, minio, coredns, runc and zstd."""
     return conda("programs", CONDA) / "bin"
+
+
+def azurite() -> list[Path]:
+    """The command that runs Microsoft's emulator of Azure Blob Storage."""
+    node = conda("node", NODE) / "bin"
+
+    def install(directory: Path) -> None:
+        say(f"fetching {AZURITE}")
+        path = os.pathsep.join((str(node), os.environ["PATH"]))
+        options = ("--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--cache", CACHE / "npm")
+        call(node / "npm", "install", "--prefix", directory, *options, AZURITE, env=os.environ | {"PATH": path})
+
+    return [node / "node", cached(f"azurite-{digest(AZURITE)}", install) / "node_modules/.bin/azurite-blob"]
 
 
 def debian(packages: list[str] = DEBIAN) -> Path:

@@ -13,12 +13,13 @@ from typing import Any, ParamSpec, Self, TypeVar
 from backup.catalog.log import Log
 from backup.catalog.manifests import MAX_BACKUPS, ListedBackup, Manifests
 from backup.catalog.timelines import Timeline, read_timelines
-from backup.errors import BackupRefused
+from backup.errors import BackupError, BackupRefused
 from backup.format import segments
 from backup.format.envelope import Keys
 from backup.format.layout import Manifest, Segment, backup_name, microseconds, moment, snapshot_key, time_of
 from backup.store.paths import is_within
-from backup.store.port import Entry, Store
+from backup.store.port import Entry, Link, Store, links
+from backup.store.union import Union, explained
 from common.ports import Clock
 
 RECENT, NEAR = 200, 32
@@ -47,8 +48,19 @@ class Catalog:
     """By ID, the oldest first."""
 
     @property
+    def has_backups(self) -> bool:
+        return bool(self.backups or self.unreadable)
+
+    @property
     def is_empty(self) -> bool:
-        return not (self.backups or self.unreadable)
+        """Raises BackupError if it only looks so, because a store that did not answer may hold backups."""
+        if self.missed and not self.has_backups:
+            raise BackupError(f"not every store answers, and the others hold no backup: {explained(self.missed)}")
+        return not self.has_backups
+
+    @property
+    def missed(self) -> Mapping[str, str]:
+        return self.location.missed
 
     @cached_property
     def log(self) -> Log:
@@ -130,6 +142,8 @@ class Location:
     """The other folder that spec.bootstrap.restore names."""
     reach: str = ""
     """The part of the bucket in which these settings may open other folders."""
+    apart: Mapping[str, "Location"] = field(default_factory=dict, compare=False)
+    """If `store` is the union of several: the folder in each by itself, by the store's name."""
 
     @property
     def url(self) -> str:
@@ -145,7 +159,7 @@ class Location:
 
     def at(self, folder: str) -> "Location":
         """The folder that a timeline or a plan names, with the settings that the spec has for its bucket."""
-        known = [location for location in (self, self.source) if location]
+        known = [location for location in (self, self.source, *self.apart.values()) if location]
         for location in known:
             if location.folder == folder:
                 return location
@@ -153,8 +167,33 @@ class Location:
         for location in known:
             root = folder.removeprefix(location.store.url(""))
             if root != folder and root.endswith("/") and is_within(root, location.reach):
-                return replace(location, store=location.store.confined_to(root), root=root, keys=keys, folder=folder)
+                store = location.store.confined_to(root)
+                return replace(location, store=store, root=root, keys=keys, folder=folder, apart={})
         raise BackupRefused(f"the spec has no keys for {folder[:300]}; name that folder in spec.bootstrap.restore")
+
+    @property
+    def unopened(self) -> dict[str, str]:
+        """What is wrong with the settings of a copy, by its name."""
+        return dict(self.store.unopened) if isinstance(self.store, Union) else {}
+
+    @property
+    def missed(self) -> Mapping[str, str]:
+        """For a catalog's location: the stores that it had to do without so far, and why."""
+        return self.store.missed if isinstance(self.store, Union) else {}
+
+    def each_store(self) -> Mapping[str, "Location"]:
+        """The folder in each store by itself, by the store's name."""
+        return {name: replace(alone, source=self.source) for name, alone in self.apart.items()} or {"": self}
+
+    def writers(self) -> dict[str, "Location"]:
+        """For each store a location that writes only there, for objects that belong together. The best is first."""
+        union = self.store
+        if not isinstance(union, Union):
+            return {"": self}
+        return {part.name: replace(self, store=union.writing_to(part.name)) for part in union.writers}
+
+    def links(self, keys: Iterable[str]) -> dict[str, Link]:
+        return self.store.links(keys) if isinstance(self.store, Union) else links(self.store, keys)
 
     async def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs a blocking call off the event loop."""
@@ -170,6 +209,9 @@ class Location:
         return not backup.recipient or backup.recipient in self._recipients
 
     def catalog(self) -> Catalog:
+        return (replace(self, store=self.store.anew()) if isinstance(self.store, Union) else self)._catalog()
+
+    def _catalog(self) -> Catalog:
         manifests, wanted = Manifests(self.store, self.root), list[ListedBackup]()
         orphans, unread = deque[Entry](maxlen=_MAX_ORPHANS), dict[str, "array[int]"]()
         folders = manifests.folders()

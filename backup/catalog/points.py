@@ -39,7 +39,7 @@ def parse_point(text: str) -> Point:
         return "latest" if word == "latest" else "survivor"
     if found := re.fullmatch(r"rev:\s*([0-9]{1,18})", word):
         return int(found[1])
-    if found := re.fullmatch(r"s3://([^/\s]+)/++(.*[^/])", text):
+    if found := re.fullmatch(r"(?:s3|azure)://([^/\s]+)/++(.*[^/])", text):
         return ObjectURL(found[1], found[2])
     if re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
         try:

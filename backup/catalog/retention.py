@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import partial
 from heapq import merge
 from itertools import groupby, islice, takewhile
 from typing import NamedTuple
@@ -43,10 +44,27 @@ def prunable(catalog: Catalog, identity: Identity, now: datetime) -> dict[str, d
     return found | {own.id: now}
 
 
-def expired(
-    catalog: Catalog, timelines: Mapping[str, datetime], policy: Policy, now: datetime, exempt: Container[str] = ()
-) -> tuple[list[Manifest], list[Segment | Observation]]:
-    """The expired backups among those that the catalog has read, and the expired start of the log."""
+@dataclass(frozen=True)
+class Kept:
+    """What retention keeps of the timelines that it applies to."""
+
+    names: frozenset[str]
+    """Of the backups, among those that the catalog has read."""
+    floors: Mapping[str, Manifest]
+    """By timeline, the backup from which its log is needed."""
+    start: datetime | None
+    """Of the change log's window."""
+
+    def has_expired(self, timeline: str, item: Segment | Observation) -> bool:
+        floor = self.floors.get(timeline)
+        if isinstance(item, Segment):
+            return (not floor or item.last <= floor.revision) and (not self.start or item.end <= self.start)
+        return (not floor or item.time <= floor.time) and (not self.start or item.time <= self.start)
+
+
+def retained(
+    catalog: Catalog, timelines: Mapping[str, datetime], policy: Policy, now: datetime, exempt: Container[str]
+) -> Kept:
     own = [b for b in catalog.backups if b.timeline in timelines]
     ordinary = [b for b in own if b.reason != "safety"]
     safety = [b for b in own if b.reason == "safety"]
@@ -66,16 +84,24 @@ def expired(
         if (seal := catalog.timelines[id].seal) and (is_recent or id in undoable):
             bases += [b for b in catalog.of(id) if b.name == seal.backup]
     floors = {b.timeline: b for b in sorted(bases, key=_progress, reverse=True)}
+    return Kept(frozenset(b.name for b in kept + bases), floors, start)
 
+
+def expired(
+    catalog: Catalog, timelines: Mapping[str, datetime], policy: Policy, now: datetime, exempt: Container[str] = ()
+) -> tuple[list[Manifest], list[Segment | Observation]]:
+    """The expired backups among those that the catalog has read, and the expired start of the log."""
+    own = [b for b in catalog.backups if b.timeline in timelines]
+    kept = retained(catalog, timelines, policy, now, exempt)
+    names = set(kept.names)
     log = list[Segment | Observation]()
     for id in timelines:
         if catalog.of(id) or timelines[id] < now:  # the present timeline's log may be ahead of its first backup
-            log += islice(_expired_log(catalog, id, floors.get(id), start), MAX_DELETES - len(log))
+            log += islice(_expired_log(catalog, id, kept), MAX_DELETES - len(log))
         # Where only the manifests say whose a timeline is, its last backup is deleted with the last of its log.
-        has_no_header = not catalog.timelines[id].stored and id not in floors
+        has_no_header = not catalog.timelines[id].stored and id not in kept.floors
         if has_no_header and (len(log) == MAX_DELETES or _keeps_log(catalog, id, log)):
-            kept += [b for b in own if b.timeline == id][-1:]
-    names = {b.name for b in kept + bases}
+            names.update([b.name for b in own if b.timeline == id][-1:])
     return [b for b in own if b.name not in names][: MAX_DELETES // 4], log
 
 
@@ -99,17 +125,9 @@ def _in_tiers(catalog: Catalog, ordinary: list[Manifest], policy: Policy) -> lis
     return [b for b in ordinary if microseconds(b.time) in kept]
 
 
-def _expired_log(
-    catalog: Catalog, timeline: str, floor: Manifest | None, start: datetime | None
-) -> Iterator[Segment | Observation]:
-    yield from takewhile(
-        lambda segment: (not floor or segment.last <= floor.revision) and (not start or segment.end <= start),
-        catalog.log.segments(timeline),
-    )
-    yield from takewhile(
-        lambda seen: (not floor or seen.time <= floor.time) and (not start or seen.time <= start),
-        catalog.log.observations(timeline),
-    )
+def _expired_log(catalog: Catalog, timeline: str, kept: Kept) -> Iterator[Segment | Observation]:
+    yield from takewhile(partial(kept.has_expired, timeline), catalog.log.segments(timeline))
+    yield from takewhile(partial(kept.has_expired, timeline), catalog.log.observations(timeline))
 
 
 def _keeps_log(catalog: Catalog, timeline: str, going: Iterable[Segment | Observation]) -> bool:

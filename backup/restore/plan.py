@@ -25,6 +25,13 @@ class Download(Document):
     url: str = Field("", repr=False)
 
 
+class Route(Document):
+    """How a Pod reaches a store."""
+
+    ca: str = Field("", repr=False)
+    proxy: str = Field("", repr=False)
+
+
 class Users(Document):
     """A later snapshot, which has the users, roles and state of authentication as they were at the point."""
 
@@ -97,6 +104,8 @@ class RestorePlan(Document):
     ca: str = Field("", repr=False)
     proxy: str = Field("", repr=False)
     """The one that the controller uses for this store."""
+    routes: dict[str, Route] = Field(default_factory=dict)
+    """By the host in their URLs, for stores that are reached in another way than the snapshot's."""
     identities: tuple[str, ...] = Field((), repr=False)
     login: Login = Login()
     target: KeyTarget | None = None
@@ -110,6 +119,8 @@ class RestorePlan(Document):
     """The fields from `backup` to `caveat` are only for status."""
     folder: str = ""
     """The address of the folder that has the objects. It is empty for an imported file."""
+    store: str = ""
+    """The copy that a drill restores from."""
     accepts_loss: bool = False
     """The request accepts a state that is known to differ from its point."""
     checksum: str = Field("", alias="proven")
@@ -119,8 +130,13 @@ class RestorePlan(Document):
     def digest(self) -> str:
         return hashlib.sha256(self.dump()).hexdigest()[:8]
 
+    @property
+    def source(self) -> str:
+        return f"{self.backup} from the copy {self.store}" if self.store else self.backup
+
     def link(self, download: Download) -> Link:
-        return Link(download.key, download.url, self.ca, self.proxy)
+        route = self.routes.get(host_of(download.url), self)
+        return Link(download.key, download.url, route.ca, route.proxy)
 
     def pack(self) -> bytes:
         packed = gzip.compress(data := self.dump(), mtime=0)
@@ -147,6 +163,10 @@ class RestorePlan(Document):
     @classmethod
     def mounted(cls, directory: Path) -> Self:
         return cls.unpack((directory / FILE).read_bytes())
+
+
+def host_of(url: str) -> str:
+    return url.partition("://")[2].partition("/")[0]
 
 
 def _is_excessive(data: bytes) -> bool:

@@ -4,7 +4,7 @@ from backup.catalog.location import Location
 from backup.catalog.restore_point import RestorePoint
 from backup.errors import BackupRefused, ChoiceNeeded, Option
 from backup.restore.login import Login
-from backup.restore.plan import Download, RestorePlan, Users
+from backup.restore.plan import Download, RestorePlan, Route, Users, host_of
 from common.api.requests import ACCEPT_LOSS, TIMELINE_OPTION
 from common.units import timestamp
 
@@ -66,10 +66,12 @@ def signed(plan: RestorePlan, location: Location) -> RestorePlan:
         if not item.key.startswith(location.root) or ".." in item.key.split("/"):
             root = location.store.url(location.root)
             raise BackupRefused(f"the plan names {item.key[:200]!r}, which is not under {root}")
-    urls = location.store.presign_all(item.key for item in (plan.snapshot, *own))
+    links = location.links(item.key for item in (plan.snapshot, *own))
+    main = links[plan.snapshot.key]
+    others = (link for link in links.values() if (link.ca, link.proxy) != (main.ca, main.proxy))
 
     def sign(item: Download) -> Download:
-        return Download(key=item.key, url=urls[item.key])
+        return Download(key=item.key, url=links[item.key].url)
 
     downloads = {
         "snapshot": sign(plan.snapshot),
@@ -78,8 +80,9 @@ def signed(plan: RestorePlan, location: Location) -> RestorePlan:
         "leases": plan.leases and sign(plan.leases),
     }
     access = {
-        "ca": location.store.settings.ca,
-        "proxy": location.store.download_proxy,
+        "ca": main.ca,
+        "proxy": main.proxy,
+        "routes": {host_of(link.url): Route(ca=link.ca, proxy=link.proxy) for link in others},
         "identities": location.keys.identities,
         "signed": location.clock.now().timestamp(),
     }

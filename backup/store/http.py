@@ -23,6 +23,7 @@ from backup.errors import BackupError, BackupRefused
 from backup.store.deadline import Deadline
 
 MAX_ANSWER = 4 * 2**20  # a page of 1,000 of the longest keys, escaped
+_MAX_MARKUP = 100_000  # a full page of a listing has less than half of this
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.25
 _BLOCK = 2**18
@@ -41,6 +42,8 @@ class Route(NamedTuple):
     proxy: str
     timeout: float
     """For one read."""
+    section: str = "s3"
+    """Of the spec, for advice."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,11 @@ def exchange(request: Request, route: Route, deadline: Deadline, write: Write | 
         return running.result()
     finally:
         running.cancel()
+
+
+def would_swell(xml: bytes) -> bool:
+    """A few megabytes of tags or entities would take hundreds in memory."""
+    return b"<!ENTITY" in xml or xml.count(b"<") + xml.count(b"=") > _MAX_MARKUP
 
 
 async def _exchange(
@@ -146,7 +154,8 @@ class _Upload(aiohttp.Payload):
 def _failure(error: Exception, request: Request, route: Route) -> BackupError:
     if isinstance(error, aiohttp.ClientSSLError):
         reason = getattr(error.__cause__, "reason", None) or type(error).__name__
-        return NoAnswer(f"TLS fails ({reason}); check s3.caSecret and the scheme of s3.endpoint")
+        settings = f"{route.section}.caSecret and the scheme of {route.section}.endpoint"
+        return NoAnswer(f"TLS fails ({reason}); check {settings}")
     if isinstance(error, aiohttp.RedirectClientError | ValueError):
         return BackupRefused("its address, or one that the store redirects to, is malformed or not HTTP")
     if isinstance(error, aiohttp.ClientPayloadError):
@@ -157,7 +166,8 @@ def _failure(error: Exception, request: Request, route: Route) -> BackupError:
     where = str(URL(request.url).origin())
     if route.proxy:
         where += " through the proxy"
-    return NoAnswer(f"no answer from {where} ({cause}); check s3.endpoint and s3.forcePathStyle")
+    settings = "s3.endpoint and s3.forcePathStyle" if route.section == "s3" else "azure.account and azure.endpoint"
+    return NoAnswer(f"no answer from {where} ({cause}); check {settings}")
 
 
 @cache

@@ -67,6 +67,9 @@ class Store(Protocol):
     def get(self, key: str, limit: int) -> bytes:
         """Raises BackupRefused for an object of more than `limit` bytes, and with the code NoSuchKey for none."""
 
+    def get_range(self, key: str, start: int, size: int) -> bytes:
+        """Up to `size` bytes, from a `start` that lies inside the object."""
+
     def first_bytes(self, key: str) -> bytes:
         """Up to FIRST_BYTES of an object, read as a restore reads it. It tries once."""
 
@@ -106,6 +109,11 @@ class Link:
     url: str = field(repr=False)
     ca: str = field(default="", repr=False)
     proxy: str = field(default="", repr=False)
+
+
+def links(store: Store, keys: Iterable[str]) -> dict[str, Link]:
+    urls = store.presign_all(keys)
+    return {key: Link(key, url, store.settings.ca, store.download_proxy) for key, url in urls.items()}
 
 
 class Downloads(Protocol):

@@ -1,6 +1,7 @@
 """What every upload asks of the store: its own encryption, and Object Lock."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -46,6 +47,11 @@ def protection(s3: S3, field: str, continuous: bool) -> Protection:
         raise SpecError(f"{field}.kmsKeyID", "write the key's ID, its ARN, or alias/ and its alias")
     lock = lock_of(s3.object_lock, f"{field}.objectLock", continuous) if s3.object_lock else None
     return Protection("aws:kms" if key else encryption, key, lock)
+
+
+def shortest(locks: Iterable[Lock | None]) -> Lock | None:
+    """Backups that are taken often enough for this lock are so for the others."""
+    return min(filter(None, locks), key=lambda lock: lock.duration, default=None)
 
 
 def lock_of(spec: ObjectLock, field: str, continuous: bool) -> Lock:

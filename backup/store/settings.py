@@ -9,17 +9,23 @@ from backup.store.protection import Protection
 @dataclass(frozen=True)
 class Settings:
     bucket: str
+    """At Azure, the container."""
     endpoint: str = ""
     region: str = ""
     path_style: bool | None = None
     credentials: tuple[str, str, str] | None = field(default=None, repr=False)
-    """Key ID, secret key and session token. None stands for the process's own cloud identity."""
+    """Key ID, secret key and session token; at Azure the account, its key and a SAS, of which one is empty.
+
+    None stands for the process's own cloud identity.
+    """
     ca: str = field(default="", repr=False)
     timeout: float = 30
     """For one read. A call may lose twice this much time in all, which leaves room for a retry."""
     tenant: str = field(default="", compare=False)
     """The namespace whose share of the threads and caches these settings use."""
     protection: Protection = Protection()  # noqa: RUF009 (it is frozen)
+    account: str = ""
+    """The storage account, if the store is Azure's."""
 
     @property
     def url(self) -> str:

@@ -13,8 +13,10 @@ import yaml
 
 from backup.catalog.points import ObjectURL
 from backup.errors import BackupError, BackupRefused
-from backup.store.s3.bucket import S3Store
-from backup.store.s3.locked import open_s3
+from backup.store.ledger import Ledger, title
+from backup.store.opening import open_store
+from backup.store.port import Store, Stores
+from backup.store.settings import Settings
 from cli.plugin.arguments import Format, Target
 from cli.plugin.files import ManifestFile
 from cli.plugin.kubectl import KubectlApi, NoKubectl, context_of
@@ -22,7 +24,7 @@ from cli.plugin.text import say
 from common.api.cluster import Cluster
 from common.api.key_request import KeyRequest
 from common.api.model import Json
-from common.errors import OperatorError
+from common.errors import OperatorError, SpecError
 from common.kube.client import Kube
 from common.system import CLOCK
 
@@ -58,21 +60,22 @@ class Session:
         # Only the commands that read the bucket pay for importing boto3.
         from backup.catalog.locate import Locator
 
-        location = await Locator(self.cluster, self._secret, open_s3, ambient=None).own(named)
-        if endpoint := self.target.s3_endpoint:
-            source = location.source
-            if source and source.store.settings.url == location.store.settings.url:
-                source = _through(source, endpoint)
-            return replace(_through(location, endpoint), source=source)
+        ledger = Ledger(on_silence=_warn_of_store)
+        locator = Locator(self.cluster, self._secret, open_store, ambient=None, ledger=ledger)
+        location = await locator.own(named)
+        if self.target.s3_endpoint:
+            stores = _through(location.store.settings.url, self.target.s3_endpoint)
+            location = await replace(locator, stores=stores).own(named)
+        for name, cause in location.unopened.items():
+            _warn_of_store(name, cause)
         return location
 
     async def _secret(self, namespace: str, name: str, field: str) -> dict[str, bytes]:
         if self.manifest and name in self.manifest.secrets:
             return self.manifest.secrets[name]
         if not self.context:
-            raise Failure(
-                f"{field}: the Secret {name!r} is not in the file, and there is no kubeconfig to read it with"
-            )
+            cause = f"the Secret {name!r} is not in the file, and there is no kubeconfig to read it with"
+            raise SpecError(field, cause)
         return await self.kube.secret(namespace, name, field)
 
     @property
@@ -135,10 +138,17 @@ class Session:
         print_result(self.target.output, data, text)
 
 
-def _through(location: "Location", endpoint: str) -> "Location":
-    store = location.store
-    assert isinstance(store, S3Store)
-    return replace(location, store=replace(store, settings=replace(store.settings, endpoint=endpoint)))
+def _through(url: str, endpoint: str) -> Stores:
+    """Opens the stores at one URL through another."""
+
+    def open(settings: Settings, within: str, locked: bool) -> Store:
+        return open_store(replace(settings, endpoint=endpoint) if settings.url == url else settings, within, locked)
+
+    return open
+
+
+def _warn_of_store(name: str, cause: str) -> None:
+    say(f"warning: going on without {title(name)}, which may hold more: {cause}")
 
 
 def print_result(output: Format | None, data: Json, text: str) -> None:

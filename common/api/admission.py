@@ -75,6 +75,8 @@ SECURITY = rules(
         "tls.caSecret excludes tls.issuerRef",
     ),
 )
+DESTINATION = rules(("has(self.s3) != has(self.azure)", "give either s3 or azure"))
+SOURCE = rules(("!has(self.s3) || !has(self.azure)", "give either s3 or azure"))
 BOOTSTRAP = rules(
     ("!has(self.restore) || !has(self.join)", "give either restore or join"),
     (

@@ -132,7 +132,7 @@ class Cluster:
         """A hash of its folder and its first store. It is empty without spec.backup."""
         if not self.spec.backup:
             return ""
-        store = self.spec.backup.stores[""].place
+        store = self.spec.backup.store.place
         return store if self.folder == self._default_folder else digest([store, self.folder])
 
     @property
@@ -147,17 +147,17 @@ class Cluster:
     @property
     def bootstraps_from_own_folder(self) -> bool:
         backup = self.spec.backup
-        source = self.spec.bootstrap_s3
+        source = self.spec.bootstrap_store
         is_own_store = backup and source and any(store.place == source.place for store in backup.stores.values())
         return bool(is_own_store) and self.bootstrap_folder == self.folder
 
     @property
     def bootstrap_request(self) -> str:
         """What bootstrap.restore asks for, however it is spelled. Like a request by annotation, it runs once."""
-        source, s3 = self.spec.bootstrap_restore, self.spec.bootstrap_s3
+        source, store = self.spec.bootstrap_restore, self.spec.bootstrap_store
         if not source:
             return ""
-        folder = () if self.bootstraps_from_own_folder else (s3.place if s3 else "", self.bootstrap_folder)
+        folder = () if self.bootstraps_from_own_folder else (store.place if store else "", self.bootstrap_folder)
         point = source.point.lower().replace("=", " ").replace("#", " # ")
         return " ".join(["/".join(folder), *point.split()])
 

@@ -256,6 +256,48 @@ class S3(Model):
         return digest([self.endpoint.strip().rstrip("/").lower(), self.bucket.strip(), self.prefix.strip().strip("/")])
 
 
+class Azure(Model):
+    account: str = Field(min_length=1, max_length=1024)
+    """The storage account."""
+    container: str = Field(min_length=1, max_length=1024)
+    """The container, which must exist."""
+    prefix: str = Field("", max_length=1024)
+    """Backups go under <prefix>/<folder>/."""
+    endpoint: str = Field("", max_length=1024)
+    """The URL of the account's Blob service. Default: https://<account>.blob.core.windows.net."""
+    credentials_secret: Name = ""
+    """A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Default: the operator's workload identity."""
+    ca_secret: Name = ""
+    """A Secret with the store's CA under ca.crt."""
+
+    @property
+    def place(self) -> str:
+        """A hash of where this leads, whatever keys open it."""
+        names = (self.endpoint, self.account, self.container)
+        return digest([*(name.strip().strip("/").lower() for name in names), self.prefix.strip().strip("/")])
+
+
+def store_field(name: str, store: S3 | Azure) -> str:
+    """Where the spec has the store of this name."""
+    section = f"spec.backup.copies[{name}]" if name else "spec.backup"
+    return f"{section}.{'s3' if isinstance(store, S3) else 'azure'}"
+
+
+class Destination(Model):
+    model_config = ConfigDict(json_schema_extra=admission.DESTINATION)
+
+    s3: S3 | None = None
+    """A bucket that speaks S3."""
+    azure: Azure | None = None
+    """A container of Azure Blob Storage, in place of s3."""
+
+    @property
+    def store(self) -> S3 | Azure:
+        store = self.s3 or self.azure
+        assert store
+        return store
+
+
 class Retention(Model):
     keep_last: int = Field(0, ge=0)
     """Keep this many of the newest backups."""
@@ -288,16 +330,12 @@ class Scheduled(Model):
     """Skips scheduled runs. Requests by annotation still run."""
 
 
-class Copy(Model):
+class Copy(Destination):
     name: str = Field(max_length=63, pattern=r"^[a-zA-Z0-9]([-_.a-zA-Z0-9]*[a-zA-Z0-9])?$")
     """What status and metrics call this store."""
-    s3: S3
-    """The store."""
 
 
-class Backup(Scheduled):
-    s3: S3
-    """Where backups go."""
+class Backup(Destination, Scheduled):
     folder: Name = ""
     """The cluster's folder under the prefix of each store. Two sites name the same. Default: <namespace>/<name>."""
     copies: list[Copy] = Field(
@@ -316,9 +354,9 @@ class Backup(Scheduled):
     """When present, the newest backup is test-restored on a schedule."""
 
     @property
-    def stores(self) -> dict[str, S3]:
+    def stores(self) -> dict[str, S3 | Azure]:
         """The first store under an empty name, and then the copies."""
-        return {"": self.s3} | {copy.name: copy.s3 for copy in self.copies}
+        return {"": self.store} | {copy.name: copy.store for copy in self.copies}
 
     @property
     def keep(self) -> Retention:
@@ -360,6 +398,8 @@ class RestoreSource(Model):
 
 
 class BootstrapRestore(Model):
+    model_config = ConfigDict(json_schema_extra=admission.SOURCE)
+
     point: str = "latest"
     """What to restore, as in the restore annotation."""
     if_missing: Literal["Wait", "Empty"] = "Wait"
@@ -371,7 +411,9 @@ class BootstrapRestore(Model):
     folder: Name = ""
     """The source's backup.folder, in place of namespace and name. Default without those: this cluster's."""
     s3: S3 | None = None
-    """Where the source's backups are. Default: backup.s3."""
+    """Where the source's backups are. Default: where this cluster's go."""
+    azure: Azure | None = None
+    """In place of s3."""
     encryption_secret: Name = ""
     """The source's age keys. Default: backup.encryptionSecret."""
     source: RestoreSource | None = None
@@ -444,7 +486,7 @@ class Spec(Model):
     maintenance: Maintenance | None = None
     """Restarts, upgrades and volume moves of healthy members start only inside this window. Default: at any time."""
     backup: Backup | None = None
-    """Backups to S3."""
+    """Backups to S3 or Azure Blob Storage."""
     defrag: Defrag = Defrag()
     """Scheduled defragmentation. A member short of space is rescued also without it, unless someone else runs it."""
     bootstrap: Bootstrap = Bootstrap()
@@ -479,10 +521,11 @@ class Spec(Model):
         return restore | BootstrapRestore(point=f"s3://{file.bucket.strip()}/{file.key}", s3=restore.s3 or s3)
 
     @property
-    def bootstrap_s3(self) -> S3 | None:
+    def bootstrap_store(self) -> S3 | Azure | None:
         """Like `bootstrap_encryption_secret`, this falls back on spec.backup."""
-        own = restore.s3 if (restore := self.bootstrap_restore) else None
-        return own or (self.backup.s3 if self.backup else None)
+        restore = self.bootstrap_restore
+        own = (restore.s3 or restore.azure) if restore else None
+        return own or (self.backup.store if self.backup else None)
 
     @property
     def bootstrap_encryption_secret(self) -> str:

@@ -95,6 +95,13 @@ class RunStatus(Model):
     """When the next scheduled run is due."""
 
 
+class CopyStatus(Model):
+    name: str
+    """The copy's name."""
+    copied_until: datetime | None = None
+    """The copy has all that was stored before this time. It is updated about once a minute."""
+
+
 class BackupStatus(RunStatus):
     last_name: str = ""
     """The newest backup's name."""
@@ -106,6 +113,8 @@ class BackupStatus(RunStatus):
     """Why the last attempt failed, if it did."""
     last_drill_time: datetime | None = None
     """When a drill last passed."""
+    last_drill_copy: str = ""
+    """The copy that this drill restored from, unless that was the first store."""
     next_drill_time: datetime | None = None
     """When the next drill is due."""
     drill_request: str = ""
@@ -136,6 +145,8 @@ class BackupStatus(RunStatus):
     """What showed that."""
     locked_backups: int = 0
     """At least this many of the cluster's backups open with no key in the encryptionSecret."""
+    copies: list[CopyStatus] = Field(default_factory=list)
+    """How far each of spec.backup.copies has come."""
 
 
 class DefragRun(Model):

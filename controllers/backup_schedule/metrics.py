@@ -16,3 +16,5 @@ drill_overdue = ClusterGauge("backup_drill_overdue", "1 while a scheduled drill 
 drill_duration = ClusterGauge("backup_drill_duration_seconds", "How long the last drill took.")
 standby_ready = ClusterGauge("standby_ready", "Only for a standby: 1 while the StandbyReady condition is true.")
 standby_point = ClusterGauge("standby_point_timestamp_seconds", "A takeover would lose the writes after this time.")
+copies_ready = ClusterGauge("backup_copies_ready", "0 while the CopiesReady condition is false.")
+copy_lag = ClusterGauge("backup_copy_lag_seconds", "For how long a store has lacked what another has.", "store")

@@ -29,6 +29,11 @@ def drill_slot(ctx: Context) -> Slot:
     return Slot(ctx, _limit(ctx, "drills"))
 
 
+def copy_slot(ctx: Context, position: int) -> Slot:
+    """For copying a snapshot. The first copies of all clusters share one limit, the second ones another."""
+    return Slot(ctx, _limit(ctx, f"copies to store {position}"))
+
+
 @asynccontextmanager
 async def backup_slot(ctx: Context) -> AsyncIterator[None]:
     """Holds one of the --max-backups slots. The wait ends after 30 s, so that the pass can keep status current."""

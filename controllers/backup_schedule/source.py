@@ -8,6 +8,7 @@ from common.etcd.client import Client
 from common.etcd.errors import EtcdError, LoginRefused
 from common.etcd.target import Probe
 from common.etcd.versions import DEFAULT, Version
+from controllers.backup_schedule.ledgers import ledger
 from controllers.backup_schedule.members import Members, ranked
 from controllers.runtime.context import Context
 
@@ -26,7 +27,8 @@ class NoLogin(BackupRefused):
 
 
 def locator(ctx: Context) -> Locator:
-    return Locator(ctx.cluster, ctx.kube.secret, ctx.ports.stores, ctx.settings.ambient_s3)
+    flags = ctx.settings
+    return Locator(ctx.cluster, ctx.kube.secret, ctx.ports.stores, flags.ambient_s3, flags.ambient_azure, ledger(ctx))
 
 
 def minor_of(ctx: Context) -> str:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from backup.store.s3.locked import open_s3
+from backup.store.opening import open_store
 from common.etcd.channels import GRPC
 from common.kube.client import Kube
 from common.kube.http import connect
@@ -22,7 +22,7 @@ from controllers.runtime.settings import Settings
 
 
 def real_ports(settings: Settings, kube: Kube) -> Ports:
-    return Ports(CLOCK, RANDOMNESS, kube, KopfEvents(settings), GRPC, HttpGates(), HttpMemberMetrics(), open_s3)
+    return Ports(CLOCK, RANDOMNESS, kube, KopfEvents(settings), GRPC, HttpGates(), HttpMemberMetrics(), open_store)
 
 
 async def run(controllers: Sequence[Controller], settings: Settings) -> None:

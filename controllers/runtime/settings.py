@@ -11,6 +11,7 @@ class Settings:
     namespaces: tuple[str, ...] = ()
     selector: str = ""
     ambient_s3: str = ""
+    ambient_azure: str = ""
     max_rollouts: int = 10
     max_backups: int = 4
     max_defrags: int = 4

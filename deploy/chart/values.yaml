@@ -20,6 +20,7 @@ selector: ""  # a label selector on EtcdClusters, such as tier=gold
 # Empty means the operator's own default.
 etcdRepository: ""
 ambientS3: ""  # s3://bucket/prefix, where clusters with no credentials Secret may use the operator's cloud identity
+ambientAzure: ""  # the same at Azure: https://account.blob.core.windows.net/container/prefix
 maxRollouts: null
 maxBackups: null
 maxDefrags: null

@@ -114,6 +114,11 @@ def test_an_upload_that_does_not_end_well_leaves_no_object(store, data):
     assert keys(store) == []
 
 
+def test_a_range_of_an_object_is_read(store):
+    store.put(KEY, b"0123456789")
+    assert [store.get_range(KEY, start, 4) for start in (0, 4, 8)] == [b"0123", b"4567", b"89"]
+
+
 def test_an_entry_tells_when_and_what_was_stored(store):
     store.put(f"{ROOT}a", b"one")
     store.put(f"{ROOT}b", b"two")
@@ -134,6 +139,7 @@ def test_a_missing_object_is_refused_by_its_key(store, downloads, tmp_path):
     missing = link(store, KEY)
     reads = (
         partial(store.get, KEY, 1),
+        partial(store.get_range, KEY, 0, 1),
         partial(store.first_bytes, KEY),
         partial(downloads.fetch, missing, tmp_path / "file", 1),
     )
@@ -214,6 +220,7 @@ def test_no_key_outside_the_folder_is_touched(store, key):
         upload,
         partial(store.put, key, b""),
         partial(store.get, key, 1),
+        partial(store.get_range, key, 0, 1),
         partial(store.first_bytes, key),
         partial(store.delete, key),
         partial(store.presign_all, [KEY, key]),

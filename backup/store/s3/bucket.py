@@ -78,9 +78,15 @@ class S3Store:
                 yield item["Prefix"]
 
     def get(self, key: str, limit: int) -> bytes:
+        return self._get(key, limit)
+
+    def get_range(self, key: str, start: int, size: int) -> bytes:
+        return self._get(key, size, Range=f"bytes={start}-{start + size - 1}")
+
+    def _get(self, key: str, limit: int, **arguments: Any) -> bytes:
         version = self._versions([self.confine(key)])[key]
         with self._explained("read", key):
-            data: bytes = self._call("get_object", limit=limit, Key=key, **version)["Body"].read()
+            data: bytes = self._call("get_object", limit=limit, Key=key, **version, **arguments)["Body"].read()
         return data
 
     def first_bytes(self, key: str) -> bytes:
@@ -93,8 +99,13 @@ class S3Store:
 
     def delete(self, key: str) -> Deletion:
         # One at a time, since DeleteObjects insists on a checksum header.
-        with self._explained("delete", key):
-            return "hidden" if self._call("delete_object", Key=key).get("DeleteMarker") else "gone"
+        try:
+            with self._explained("delete", key):
+                return "hidden" if self._call("delete_object", Key=key).get("DeleteMarker") else "gone"
+        except BackupRefused as error:
+            if error.code != "NoSuchKey":  # which Google Cloud Storage answers to a repeated delete
+                raise
+            return "gone"
 
     def presign(self, key: str) -> str:
         return self.presign_all([key])[key]

@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.request import getproxies
 
 from backup.errors import BackupError, BackupRefused
+from backup.store.azure import errors as azure
 from backup.store.deadline import Deadline
 from backup.store.http import Answer, Request, Route, exchange
 from backup.store.port import FIRST_BYTES, Item, Link, T
@@ -46,7 +47,7 @@ def first_bytes(link: Link, timeout: float) -> bytes:
     headers = {"Range": f"bytes=0-{FIRST_BYTES - 1}"}  # a store may ignore it
     request = Request("GET", link.url, headers, limit=FIRST_BYTES, truncate=True, follow_redirects=True)
     with failing_as(f"a restore could not download {link.key}"):
-        answer = exchange(request, Route(trust(link.ca), link.proxy, timeout), Deadline(2 * timeout))
+        answer = exchange(request, Route(trust(link.ca), link.proxy, timeout, _section(link)), Deadline(2 * timeout))
         if answer.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return b""  # only an empty object lacks its first byte
         _check(answer, link)
@@ -56,7 +57,7 @@ def first_bytes(link: Link, timeout: float) -> bytes:
 def _fetch_once(link: Link, target: Path, limit: int) -> None:
     # A Pod that was given a proxy of its own decides for itself.
     proxy = proxy_for(link.url) if getproxies().keys() & {"http", "https"} else link.proxy
-    route = Route(trust(link.ca, writable=target.parent), proxy, _TIMEOUT)
+    route = Route(trust(link.ca, writable=target.parent), proxy, _TIMEOUT, _section(link))
     request = Request("GET", link.url, limit=limit, follow_redirects=True)
     with _writing(target):
         file = target.open("wb")
@@ -82,11 +83,17 @@ def _writing(target: Path) -> Iterator[None]:
         raise BackupError(f"cannot write {target}: {error.strerror}") from None
 
 
+def _section(link: Link) -> str:
+    return "azure" if re.search(r"[?&]sig=", link.url) else "s3"
+
+
 def _check(answer: Answer, link: Link) -> None:
     if answer.status < 300:
         return
     body = answer.body[:4096].decode(errors="replace")
     code = re.search(r"<Code>([\w.]{1,64})<", body)
+    if _section(link) == "azure":
+        raise azure.presigned_refusal(answer.status, code[1] if code else "", body)
     said = re.search(r"<Message>([^<]*)", body)
     temporary_keys = "security-token=" in link.url.lower()
     raise presigned_refusal(answer.status, code[1] if code else "", unescape(said[1]) if said else "", temporary_keys)

@@ -10,10 +10,9 @@ from botocore import exceptions
 
 from backup.errors import BackupError, BackupRefused
 from backup.store.deadline import Deadline
-from backup.store.http import NoAnswer, Request, Route, exchange
+from backup.store.http import NoAnswer, Request, Route, exchange, would_swell
 from backup.store.s3.errors import refusal
 
-_MAX_MARKUP = 100_000  # a full page of a listing has a quarter of this
 _bounds: ContextVar[tuple[Deadline, int | None]] = ContextVar("bounds")
 
 
@@ -38,7 +37,7 @@ def send(route: Route, request: Any, **_: Any) -> Any:
     except NoAnswer as error:
         raise exceptions.HTTPClientError(error=error) from error  # boto3 retries this kind
     is_object = limit is not None and answer.status < 300
-    if not is_object and _would_swell(answer.body):
+    if not is_object and would_swell(answer.body):
         raise BackupError("the answer is not S3's XML; check s3.endpoint")
     return AWSResponse(request.url, answer.status, answer.headers, _Body(answer.body))
 
@@ -68,11 +67,6 @@ def translated() -> Iterator[None]:
 
 def _text(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else value
-
-
-def _would_swell(xml: bytes) -> bool:
-    """A few megabytes of tags or entities would take hundreds in memory."""
-    return b"<!ENTITY" in xml or xml.count(b"<") + xml.count(b"=") > _MAX_MARKUP
 
 
 class _Body(io.BytesIO):

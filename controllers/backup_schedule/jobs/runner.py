@@ -141,5 +141,5 @@ class Runner:
 
 
 def _fits_status(plan: RestorePlan) -> bool:
-    texts = plan.backup + plan.folder + plan.timeline + plan.time + plan.caveat
+    texts = plan.backup + plan.store + plan.folder + plan.timeline + plan.time + plan.caveat
     return len(texts) < 8192 and 0 <= plan.revision < 2**63

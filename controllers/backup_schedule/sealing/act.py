@@ -9,10 +9,11 @@ from backup.capture.archiver import Archiver
 from backup.capture.position import Position
 from backup.catalog.location import Location
 from backup.catalog.restore_point import furthest_point
+from backup.catalog.seals import put_seal
 from backup.catalog.succession import Identity, current
 from backup.errors import BackupError
 from backup.format.layout import Manifest, auth_state
-from backup.format.timeline import SEAL, Seal
+from backup.format.timeline import Seal
 from common.api.record import Record
 from common.api.requests import TIMELINE_OPTION
 from common.etcd.client import Client
@@ -102,7 +103,7 @@ async def _archive_and_seal(ctx: Context, location: Location, standing: Standing
             raise _NeedsSnapshot(f"the bucket does not list the change log up to revision {revision}")
         time = max(ctx.clock.now(), base.time)
         seal = Seal(time=time, revision=revision, cause=cause, backup=base.name, target=_target(record))
-        await location.run(location.put, timeline.id, SEAL, seal.dump())
+        await location.run(put_seal, location, timeline.id, seal)
     except (BackupError, EtcdError):
         if cause != "takeover":
             with suppress(EtcdError):  # the cluster controller lifts it too, once it gives up

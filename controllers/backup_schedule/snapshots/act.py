@@ -1,5 +1,6 @@
 """Carries out one action: lists and prunes the bucket, or takes a backup."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
@@ -18,6 +19,7 @@ from common.etcd.errors import EtcdError
 from common.kube.lease import LeaseBusy
 from common.units import format_bytes
 from controllers.backup_schedule import changelog, metrics, writes
+from controllers.backup_schedule.ledgers import ledger
 from controllers.backup_schedule.members import witness
 from controllers.backup_schedule.pacing import backup_slot
 from controllers.backup_schedule.snapshots import plan, status
@@ -73,13 +75,16 @@ async def _refresh_catalog(ctx: Context, notes: Notes) -> None:
     identity = Identity.of(ctx.cluster)
     try:
         catalog = await location.run(location.catalog)
+        notes.losses_at_listing = ledger(ctx).losses
         await _claim(ctx, catalog, identity)
         if notes.prune_due:
             catalog = await _prune(ctx, notes, catalog)
         summary = await location.run(CatalogSummary.of, catalog, identity, ctx.cluster.status.backup)
-        lost = _lost_backup(ctx, summary) or (is_routine and archiver and await _lost_log(archiver, catalog, notes))
+        # Without a store, the log has to go on from where the others have it. Nothing is lost then.
+        has_gap = (is_routine or catalog.missed) and archiver and await _lost_log(archiver, catalog, notes)
+        lost = not catalog.missed and (_lost_backup(ctx, summary) or has_gap)
         timeline = summary.timeline if summary.timeline and summary.timeline.is_open else None
-        if archiver and (lost or not timeline or archiver.timeline.id != timeline.id):
+        if archiver and (lost or has_gap or not timeline or archiver.timeline.id != timeline.id):
             await changelog.stop(ctx)
         if timeline:
             await _keep_log(ctx, notes, catalog, timeline)
@@ -200,27 +205,36 @@ async def _prune(ctx: Context, notes: Notes, catalog: Catalog) -> Catalog:
     # A restore may need any of them, and days need their time zone.
     if record.has_open_restore or (keys and keys.is_open) or notes.config.fault:
         return catalog
-    ctx.check()
     notes.prune_remark = ""
+    if not location.apart:
+        return await _prune_store(ctx, notes, "", catalog) or await location.run(location.catalog)
+    await asyncio.gather(*(_prune_store(ctx, notes, name) for name in location.apart if name not in catalog.missed))
+    return await location.run(location.catalog)
+
+
+async def _prune_store(ctx: Context, notes: Notes, name: str, catalog: Catalog | None = None) -> Catalog | None:
+    """A store is pruned by what it holds itself. Returns what is left, or None if it failed halfway."""
+    location = notes.location.each_store()[name]
+    ctx.check()
     try:
         await location.run(location.store.abort_uploads, location.root, ctx.clock.now() - ABANDONED_AFTER)
     except BackupError as error:
-        notes.prune_remark = f"Unfinished uploads, if there are any, could not be aborted: {error}."
-    ctx.check()
+        notes.prune_remark += f" Unfinished uploads, if there are any, could not be aborted: {error}."
     try:
+        catalog = catalog or await location.run(location.catalog)
+        ctx.check()
         identity = Identity.of(ctx.cluster)
-        left, notes.prune_due, outcomes = await location.run(
-            prune, catalog, identity, notes.config.policy, ctx.clock.now()
-        )
+        pruned = await location.run(prune, catalog, identity, notes.config.policies[name], ctx.clock.now())
     except BackupError as error:
-        notes.prune_remark = f"Expired backups could not be deleted: {error}"
+        remark = f"Expired backups could not be deleted: {error}"
+        notes.prune_remark = remark
         metrics.prune_failures.add(ctx.cluster)
-        await ctx.event("PruneFailed", notes.prune_remark, warning=True)
-        return await location.run(location.catalog)  # some of it may be gone
-    if outcomes:
-        notes.keeps_versions = "hidden" in outcomes and not await location.run(
-            location.store.frees_hidden, location.root
-        )
-    if "locked" in outcomes:
+        await ctx.event("PruneFailed", remark, warning=True)
+        return None
+    notes.prune_due = notes.prune_due or pruned.more
+    if pruned.outcomes:
+        is_kept = "hidden" in pruned.outcomes and not await location.run(location.store.frees_hidden, location.root)
+        notes.versioned[name] = (location.url if name else location.root) if is_kept else ""
+    if "locked" in pruned.outcomes:
         notes.prune_remark += " Some expired objects are still locked, and will be deleted later."
-    return left
+    return pruned.left

@@ -11,6 +11,7 @@ from common.api.spec import Backup
 from common.backoff import Backoff
 from common.kube.pods import serves_v2
 from controllers.backup_schedule import changelog, writes
+from controllers.backup_schedule.ledgers import ledger
 from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary, LogState, ObservedState
 from controllers.backup_schedule.source import locator
 from controllers.runtime.context import Context
@@ -40,8 +41,11 @@ class Notes:
     store_error: str = ""
     prune_due: bool = False
     prune_remark: str = ""
-    keeps_versions: bool = False
-    """Pruning only hides objects, and no lifecycle rule is known to remove them."""
+    versioned: dict[str, str] = field(default_factory=dict)
+    """By store, its folder if pruning only hides objects there, and no lifecycle rule is known to remove them."""
+    losses_at_listing: int = 0
+    copied_at_pruning: int = 0
+    """These two are the ledger's counts."""
     held_up: str = ""
     """What a needed backup waits for."""
     window_written: datetime | None = None
@@ -75,6 +79,11 @@ async def read_spec(ctx: Context, spec: Backup) -> Notes:
         notes.unproven = None
         notes.listings.reset()
         notes.attempts.reset()
+    if notes.copied_at_pruning != ledger(ctx).backups_copied:  # a store that has a new backup can spare an old one
+        notes.copied_at_pruning = ledger(ctx).backups_copied
+        notes.prune_due = True
+    if location.unopened:
+        ctx.forget("location")
     notes.serves_v2 = any(serves_v2(pod["spec"]) for pod in await ctx.pods()) if record.epoch else False
     return notes
 
@@ -84,12 +93,13 @@ def observe(ctx: Context, notes: Notes) -> ObservedState:
     newest = notes.summary.newest if notes.summary else None
     written_since = notes.written_at_listing != writes.count(ctx)
     is_old = not notes.listed or not notes.listed <= ctx.clock.now() < notes.listed + _RELIST_AFTER
+    lost_a_store = notes.losses_at_listing != ledger(ctx).losses
     return ObservedState(
         now=ctx.clock.now(),
         cluster=ctx.cluster,
         config=notes.config,
         summary=notes.summary,
-        listing_outdated=is_old or written_since or notes.prune_due or bool(notes.store_error),
+        listing_outdated=is_old or written_since or lost_a_store or notes.prune_due or bool(notes.store_error),
         stored_at_listing=notes.stored_at_listing,
         log=_log_state(archiver, newest) if archiver else None,
         unproven=notes.unproven or (archiver.unproven if archiver else None),

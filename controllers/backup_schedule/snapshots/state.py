@@ -11,9 +11,9 @@ from backup.catalog.timelines import Timeline
 from backup.catalog.tips import last_write
 from backup.catalog.window import CheckedRange, covered_since
 from backup.format.layout import Manifest
-from backup.store.protection import Lock, lock_of
+from backup.store.protection import Lock, lock_of, shortest
 from common.api.cluster import Cluster
-from common.api.spec import Backup
+from common.api.spec import S3, Backup, store_field
 from common.api.status import BackupStatus, DefragRun
 from common.backoff import Backoff
 from common.cron import Schedule, parse_schedule
@@ -28,7 +28,8 @@ class BackupConfig:
     """spec.backup, parsed."""
 
     schedule: Schedule | None
-    policy: Policy
+    policies: dict[str, Policy]
+    """By the name of the store, since each has its own lock."""
     interval: float | None
     fault: str
     """A mistake that must not stop the change log or a backup on request, such as a typo in the schedule."""
@@ -41,19 +42,37 @@ class BackupConfig:
         except SpecError as error:
             schedule, fault = parse_schedule("@daily", "UTC", "spec.backup"), str(error)
         active = schedule if spec.schedule.strip() and not (spec.suspend or fault) else None
-        field = "spec.backup.s3.objectLock"
-        lock = lock_of(spec.s3.object_lock, field, bool(spec.continuous)) if spec.s3.object_lock else None
+        locks = _locks(spec)
         if not spec.continuous:
-            return cls(active, Policy(spec.keep, None, schedule.zone), None, fault, lock)
+            policies = dict.fromkeys(locks, Policy(spec.keep, None, schedule.zone))
+            return cls(active, policies, None, fault, shortest(locks.values()))
         interval, window = parse_duration(spec.continuous.interval), parse_duration(spec.continuous.window)
         if interval < timedelta(seconds=1):
             raise SpecError("spec.backup.continuous.interval", "must be at least 1s")
         if not interval <= window <= timedelta(days=3650):
             raise SpecError("spec.backup.continuous.window", "must be at least the interval, and at most 3650d")
-        if lock and lock.duration < window:
-            fault = fault or f"{field}.duration: make it at least continuous.window, which is {spec.continuous.window}"
-        window = max(window, lock.span) if lock else window
-        return cls(active, Policy(spec.keep, window, schedule.zone), interval.total_seconds(), fault, lock)
+        policies = {}
+        for name, lock in locks.items():
+            if lock and lock.duration < window and not fault:
+                field = f"{store_field(name, spec.stores[name])}.objectLock.duration"
+                fault = f"{field}: make it at least continuous.window, which is {spec.continuous.window}"
+            policies[name] = Policy(spec.keep, max(window, lock.span) if lock else window, schedule.zone)
+        return cls(active, policies, interval.total_seconds(), fault, shortest(locks.values()))
+
+
+def _locks(spec: Backup) -> dict[str, Lock | None]:
+    """By the name of the store. Raises SpecError."""
+    locks = dict[str, Lock | None].fromkeys(spec.stores)
+    for name, store in spec.stores.items():
+        if isinstance(store, S3) and store.object_lock:
+            try:
+                locks[name] = lock_of(
+                    store.object_lock, f"{store_field(name, store)}.objectLock", bool(spec.continuous)
+                )
+            except SpecError:
+                if not name:  # such a copy is not opened, and CopiesReady says why
+                    raise
+    return locks
 
 
 @dataclass(frozen=True)
@@ -95,7 +114,7 @@ class CatalogSummary:
         summary = cls(
             timeline=timeline,
             newest=ordinary[-1] if ordinary else None,
-            has_backups=not catalog.is_empty,
+            has_backups=catalog.has_backups if identity.epoch else not catalog.is_empty,
             locked=sum(not catalog.location.opens(backup) for backup in own),
             for_auth=tuple(backup.time for backup in ordinary if backup.reason == "auth")[-16:],
         )

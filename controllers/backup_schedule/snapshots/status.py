@@ -25,7 +25,8 @@ _VERSIONED = (
     "NoncurrentVersionExpiration and ExpiredObjectDeleteMarker."
 )
 _V2_KEYS = "The members serve the v2 API (enable-v2), whose keys are in no backup. Move those keys to the v3 API."
-_FIELDS = [info.alias for name, info in BackupStatus.model_fields.items() if "drill" not in name and name != "timeline"]
+_OTHERS = ("timeline", "copies")
+_FIELDS = [info.alias for name, info in BackupStatus.model_fields.items() if not ("drill" in name or name in _OTHERS)]
 OWNER = Owner("backup", tuple(f"backup.{name}" for name in _FIELDS), (READY,))
 
 
@@ -37,7 +38,7 @@ async def report(ctx: Context, notes: Notes, patch: BackupStatus | None = None) 
     patch = (patch or BackupStatus()) | (_NO_WINDOW if locked else window(observed, notes.window_written))
     patch |= BackupStatus(empty_folder=_empty_folder(observed, notes.store_error))
     after = before | patch
-    versions = _VERSIONED.format(notes.location.root) if notes.keeps_versions else ""
+    versions = " ".join(_VERSIONED.format(folder) for folder in notes.versioned.values() if folder)
     remark = f"{notes.prune_remark} {versions}".strip()
     update = condition(observed, after, notes.store_error, remark, locked)
     if notes.held_up:

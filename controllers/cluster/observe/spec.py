@@ -163,9 +163,9 @@ def _origin(cluster: Cluster) -> str:
     spec = cluster.spec
     if not spec.bootstrap_restore:
         return ""
-    s3 = spec.bootstrap_s3
+    store = spec.bootstrap_store
     own_folder = cluster.backup_place or None
-    return digest([cluster.bootstrap_request, s3 and s3.dump(), spec.bootstrap_encryption_secret, own_folder])
+    return digest([cluster.bootstrap_request, store and store.dump(), spec.bootstrap_encryption_secret, own_folder])
 
 
 def _containers(pod: Mapping[str, object]) -> list[dict[str, object]]:

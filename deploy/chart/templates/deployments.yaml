@@ -1,6 +1,6 @@
 {{- $v := .Values }}
 {{- $image := include "etcd-operator.image" . }}
-{{- $flags := dict "selector" $v.selector "etcd-repository" $v.etcdRepository "ambient-s3" $v.ambientS3 }}
+{{- $flags := dict "selector" $v.selector "etcd-repository" $v.etcdRepository "ambient-s3" $v.ambientS3 "ambient-azure" $v.ambientAzure }}
 {{- $flags = merge $flags (dict "max-rollouts" $v.maxRollouts "max-backups" $v.maxBackups "max-defrags" $v.maxDefrags "log-level" $v.logLevel) }}
 {{- range $component, $it := include "etcd-operator.components" . | fromYaml }}
 {{- $own := get $v.controllers $component | default dict }}

@@ -116,6 +116,9 @@ class Store:
         self._call("read", self._confined(key))
         return self.bucket.get(key, limit)
 
+    def get_range(self, key, start, size):
+        return self.get(key, 2**62)[start : start + size]
+
     def first_bytes(self, key):
         return self.get(key, 2**62)[:FIRST_BYTES]
 

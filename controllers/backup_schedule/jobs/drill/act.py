@@ -15,11 +15,12 @@ from common.etcd.errors import EtcdError
 from controllers.backup_schedule.jobs import steps
 from controllers.backup_schedule.jobs.drill import status
 from controllers.backup_schedule.jobs.drill.plan import Drill, DrillAction, RunDrill, Succeed
+from controllers.backup_schedule.jobs.drill.turns import next_in_turn
 from controllers.backup_schedule.jobs.driver import Next, Pass
 from controllers.backup_schedule.jobs.runner import Runner
 from controllers.backup_schedule.members import ranked
 from controllers.backup_schedule.pacing import drill_slot
-from controllers.backup_schedule.source import locator, minor_of
+from controllers.backup_schedule.source import minor_of
 from controllers.runtime.context import Context
 
 
@@ -53,8 +54,8 @@ async def release_slot(ctx: Context) -> None:
 
 
 async def _make_plan(ctx: Context, id: str) -> RestorePlan:
-    location = await locator(ctx).own()
-    catalog = await location.run(location.catalog)
+    store, catalog = await next_in_turn(ctx)
+    location = catalog.location
     point = await location.run(resolve, "latest", catalog, Identity.of(ctx.cluster), ctx.clock.now())
     # The manifest's hash ends at the snapshot. Only the live cluster has a hash of the changes after it.
     fingerprint = point.backup.fingerprint
@@ -62,7 +63,7 @@ async def _make_plan(ctx: Context, id: str) -> RestorePlan:
         fingerprint = await _ask_source(ctx, point.revision) or fingerprint
     login = login_for((await ctx.target()).access, id)
     plan = await location.run(plan_for, point, location, id, minor_of(ctx), login, accepts_loss=True)
-    return plan.model_copy(update={"fingerprint": fingerprint})
+    return plan.model_copy(update={"fingerprint": fingerprint, "store": store})
 
 
 async def _ask_source(ctx: Context, revision: int) -> Fingerprint | None:

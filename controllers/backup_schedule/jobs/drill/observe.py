@@ -63,6 +63,7 @@ async def observe_drill(run: RunDrill, runner: Runner) -> Drill:
     job = await runner.job_state(plan)
     if not (isinstance(job, VerifyResult) and job.error):
         return Drill(run, plan, job)
-    location = await locator(runner.ctx).own()
+    own = await locator(runner.ctx).own()
+    location = own.each_store().get(plan.store, own)
     catalog = await location.run(location.catalog)
     return Drill(run, plan, job, was_pruned=all(backup.name != plan.backup for backup in catalog.backups))

@@ -120,7 +120,7 @@ DrillAction = steps.MakePlan | steps.AwaitJob | Succeed
 def next_step(drill: Drill) -> DrillAction | steps.Step:
     if not drill.plan or drill.was_pruned:
         return steps.MakePlan()
-    failed = f"{drill.plan.backup} does not restore"
+    failed = f"{drill.plan.source} does not restore"
     step = steps.follow(drill.plan, drill.job)
     if isinstance(step, steps.RetryJob):  # the next attempt takes the point that is newest then
         return steps.Fail(f"{failed}: {step.why}", final=False)

@@ -12,7 +12,7 @@ from controllers.backup_schedule.jobs.drill.plan import ObservedState, Refuse, R
 from controllers.runtime.context import Context
 
 VERIFIED = "BackupVerified"
-_FIELDS = ("nextDrillTime", "lastDrillTime", "drillRequest", "drillsHandled")
+_FIELDS = ("nextDrillTime", "lastDrillTime", "lastDrillCopy", "drillRequest", "drillsHandled")
 OWNER = Owner("drill", tuple(f"backup.{name}" for name in _FIELDS), (VERIFIED,))
 
 
@@ -46,13 +46,14 @@ async def report_schedule(ctx: Context, observed: ObservedState) -> None:
 
 
 async def report_pass(ctx: Context, run: RunDrill, plan: RestorePlan, result: VerifyResult) -> None:
-    message = f"Restored {plan.backup} up to revision {result.revision} in {result.seconds} s: {result.keys} keys. "
+    message = f"Restored {plan.source} up to revision {result.revision} in {result.seconds} s: {result.keys} keys. "
     if plan.fingerprint and not result.skipped_hash:
         message += f"The hash at revision {plan.fingerprint.revision} equals the source's."
     else:
         message += "The checksum matches. The source had no hash to compare with."
     metrics.drill_duration.set(ctx.cluster, result.seconds)
     patch = _answer(ctx, run.request) | _next_slot(ctx, run) | BackupStatus(last_drill_time=ctx.clock.now())
+    patch |= BackupStatus(last_drill_copy=plan.store)
     await ctx.report(patch, ConditionUpdate(VERIFIED, True, "DrillPassed", message))
 
 

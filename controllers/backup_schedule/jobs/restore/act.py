@@ -12,6 +12,7 @@ from backup.errors import BackupError, BackupRefused, NoBackup
 from backup.format.layout import Manifest
 from backup.restore.plan import RestorePlan
 from backup.restore.planning import plan_for, signed
+from backup.store.union import explained
 from common.api.cluster import Cluster
 from common.api.record import SKIP_SAFETY_BACKUP, Restore
 from common.api.requests import PointOptions
@@ -108,6 +109,9 @@ async def _signed(ctx: Context, restore: Restore, plan: RestorePlan) -> RestoreP
 
 async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> RestorePlan:
     source, location = await _find(ctx, restore, backoff)
+    if isinstance(source, RestorePoint) and source.location and source.location.missed:
+        why = f"{source} was chosen without a store that may hold later writes: {explained(source.location.missed)}"
+        await ctx.event("StoreLeftOut", why, warning=True)
     login = await todays_login(ctx, ctx.cluster.status.record, restore.id)
     accepts_loss = PointOptions.parse(restore.point).accepts_loss
     plan = await location.run(plan_for, source, location, restore.id, minor_of(ctx), login, accepts_loss)
@@ -117,7 +121,7 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Restor
 async def _find(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[RestorePoint | str, Location]:
     """The state, or the key of a file, and the location from which it is reached."""
     point = parse_point(restore.point)
-    if restore.phase == "Restoring" and not restore.backup.startswith("s3://"):
+    if restore.phase == "Restoring" and "://" not in restore.backup:
         location = await _holder(ctx, restore, restore.folder, is_file=False)
         return await location.run(same_state, location, restore), location
     if restore.phase == "Preparing" and (found := await _own_newest(ctx, restore, isinstance(point, ObjectURL))):

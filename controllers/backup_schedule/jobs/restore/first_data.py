@@ -13,7 +13,7 @@ from common.api.requests import PointOptions, without_comment
 from common.digest import digest
 from controllers.backup_schedule.commands import bootstrap_command, patch_command
 
-_NO_OTHER_SOURCE = dict.fromkeys(("namespace", "name", "s3", "encryptionSecret", "source"))
+_NO_OTHER_SOURCE = dict.fromkeys(("namespace", "name", "folder", "s3", "azure", "encryptionSecret", "source"))
 
 
 class SourceNeeded(ChoiceNeeded):
