@@ -137,9 +137,9 @@ class Union:
         self, parts: Iterable[Part], listing: Callable[[Part], Iterator[T]], grace: float
     ) -> dict[str, Iterator[T]]:
         def begin(part: Part) -> tuple[str, Iterator[T] | None]:
-            items = listing(part)
             try:
                 with self._reading(part), hurried(grace):
+                    items = listing(part)
                     return part.name, chain(list(islice(items, 1)), self._rest(part, items))
             except BackupError as error:
                 if _is_our_own(error):

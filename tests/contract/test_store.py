@@ -9,14 +9,14 @@ from functools import partial
 import pytest
 
 from backup.errors import BackupRefused, OutsidePrefix
+from backup.store.opening import open_store
 from backup.store.port import FIRST_BYTES, Link
 from backup.store.protection import Lock, Protection
 from backup.store.s3.downloads import DOWNLOADS
-from backup.store.s3.locked import open_s3
 from backup.store.settings import Settings
 from common.system import CLOCK
 from tests.sim.world.store import FIRST, Stores
-from tests.support import aws, s3
+from tests.support import aws, azure, s3
 
 ROOT = "etcd/team/main/"
 KEY = f"{ROOT}key"
@@ -28,7 +28,7 @@ PLAIN, LOCKED = Protection(), Protection(lock=Lock("COMPLIANCE", timedelta(hours
 def on_s3(start, directory):
     def new_store(within, protection):
         locked = bool(protection.lock)
-        return open_s3(replace(server.new_bucket(lock=locked), protection=protection), within, locked)
+        return open_store(replace(server.new_bucket(lock=locked), protection=protection), within, locked)
 
     with start(directory) as server:
         yield new_store, DOWNLOADS
@@ -38,6 +38,20 @@ def on_s3(start, directory):
 def strict_aws(directory):
     with s3.minio(directory) as minio, aws.aws(minio) as server:
         yield server
+
+
+@contextmanager
+def on_azurite(with_sas, directory):
+    def new_store(within, protection):
+        if protection.lock:
+            pytest.skip("objectLock is only for S3")
+        settings = server.new_container()
+        if with_sas:
+            settings = replace(settings, credentials=(azure.ACCOUNT, "", azure.sas(settings.bucket)))
+        return open_store(settings, within, locked=False)
+
+    with azure.azurite(directory) as server:
+        yield new_store, DOWNLOADS
 
 
 @contextmanager
@@ -58,11 +72,15 @@ STORES = {
     "moto": partial(on_s3, lambda _: s3.moto()),
     "seaweedfs": partial(on_s3, s3.seaweedfs),
     "aws": partial(on_s3, strict_aws),
+    "azurite": partial(on_azurite, False),
+    "azurite-sas": partial(on_azurite, True),
     "simulated": simulated,
 }
+_LONG = {"azurite", "azurite-sas"}  # Node and the emulator take as long to install as the others take to run
+_NAMES = [pytest.param(name, marks=[pytest.mark.long] if name in _LONG else []) for name in STORES]
 
 
-@pytest.fixture(scope="module", params=STORES)
+@pytest.fixture(scope="module", params=_NAMES)
 def ports(request, tmp_path_factory):
     with STORES[request.param](tmp_path_factory.mktemp(request.param)) as ports:
         yield ports

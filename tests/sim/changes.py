@@ -5,7 +5,7 @@ import json
 from common.etcd.versions import NEWEST
 from common.units import timestamp
 from tests.sim import certificates
-from tests.sim.user import S3
+from tests.sim.user import COPY, S3
 from tests.sim.world.etcd.server import FATAL_FLAG
 from tests.sim.world.kubernetes.controllers import CLASSES
 from tests.sim.world.kubernetes.pod import UNPULLABLE_PATCH
@@ -94,6 +94,10 @@ class Changes:
     def change_log(self):
         has_log = "continuous" in self._spec.get("backup", {})
         self._user.edit(backup={"s3": S3, "continuous": None if has_log else {"interval": "10s"}})
+
+    def add_copy(self):
+        if "backup" in self._spec:
+            self._user.edit(backup={"copies": [COPY]})
 
     def change_auth(self):
         """Turning it off is the revert of a commit, so the password goes too."""

@@ -9,7 +9,7 @@ from common.etcd.members import Alarm
 from common.gate import PERMIT
 from common.kube.pods import lacks_gate
 from tests.sim.certificates import TLS
-from tests.sim.user import SECRETS
+from tests.sim.user import COPY, SECRETS
 from tests.sim.world.etcd.raft import NoLeader
 from tests.sim.world.etcd.state import Rejected
 from tests.sim.world.kubernetes.api import PVC, Refusal, is_deleting, name_of
@@ -205,6 +205,16 @@ class Faults:
 
     def refuse_uploads(self, seconds):
         self._set("the store takes no writes", seconds, self._world.bucket, "is_read_only", True)
+
+    def stop_copy(self, seconds):
+        self._set("the copy is down", seconds, self._copy, "is_down", True, is_standing=True)
+
+    def refuse_copying(self, seconds):
+        self._set("the copy takes no writes", seconds, self._copy, "is_read_only", True)
+
+    @property
+    def _copy(self):
+        return self._world.stores[COPY["s3"]["endpoint"]]
 
     def slow_store(self, seconds):
         self._set("the store is slow", seconds, self._world.bucket, "latency", 2)

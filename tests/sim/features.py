@@ -23,6 +23,7 @@ _STATES = {
     "replacement": lambda cluster: cluster.status.record.replacing,
     "backup": lambda cluster: cluster.spec.backup and cluster.open_request("backup"),
     "change log": lambda cluster: cluster.status.backup.archived_revision and cluster.spec.backup.continuous,
+    "copies": lambda cluster: cluster.spec.backup and cluster.spec.backup.copies,
     "restore": lambda cluster: cluster.status.record.has_open_restore and not cluster.status.record.restore.bootstrap,
     "rebuild": lambda cluster: cluster.status.record.has_open_restore and cluster.status.record.restore.bootstrap,
     "key restore": lambda cluster: cluster.status.restore_keys and cluster.status.restore_keys.is_open,

@@ -12,7 +12,7 @@ from tests.sim.changes import AUTH, CLOSED_WINDOW, OPEN, VERSIONS, Changes
 from tests.sim.faults import FOR_GOOD
 from tests.sim.features import Overlaps
 from tests.sim.simulation import simulation
-from tests.sim.user import S3
+from tests.sim.user import COPY, S3
 
 # How often each comes. They are methods of Changes and of Faults, grouped by their arguments.
 _CHANGES = {
@@ -21,7 +21,7 @@ _CHANGES = {
     **dict.fromkeys(("change_version", "grow_volumes", "change_class", "replace_member", "change_log"), 1),
     **dict.fromkeys(("change_auth", "change_users", "change_tls", "change_window", "withdraw_restore"), 1),
     **dict.fromkeys(("make_a_mistake", "hibernate", "pause", "delete_and_apply", "take_a_lease"), 1),
-    **dict.fromkeys(("change_password", "rotate_ca"), 0.5),
+    **dict.fromkeys(("change_password", "rotate_ca", "add_copy"), 0.5),
     **dict.fromkeys(("allow_growth", "change_resources", "drill"), 0.5),
     "fill_with_live_data": 1.5,
     "rebuild": 0.3,
@@ -34,10 +34,11 @@ _OF_A_NODE = {"switch_off": 1.5, "cut_off": 1.5, "drain": 1}
 _OF_A_KIND = {"refuse": 1, "delete_object": 1}
 _LASTING = {"stop_store": 2, "mutate_pods": 0.5, "stall_expansions": 0.5}
 _LASTING |= dict.fromkeys(("stop_api_server", "hide_members", "slow_store", "slow_dns"), 1)
+_LASTING |= {"stop_copy": 1, "refuse_copying": 0.5, "refuse_uploads": 0.5}
 _SUDDEN = dict.fromkeys(("exhaust_quota", "rewrite_large_values", "upgrade_operator", "restart_source"), 1)
 _SUDDEN |= {"disable_auth": 0.3}
 _STORMY = _CHANGES | _OF_A_CONTROLLER | _OF_A_POD | _OF_A_DISK | _OF_A_NODE | _OF_A_KIND | _LASTING | _SUDDEN
-_STANDING = ("switch_off", "cut_off", "stop_store", "fill_volume", "stall_expansions", "slow_disk")
+_STANDING = ("switch_off", "cut_off", "stop_store", "stop_copy", "fill_volume", "stall_expansions", "slow_disk")
 _AILMENTS = ("restore", "lose_disk", "diverge", "exhaust_quota", "rewrite_large_values", "make_a_mistake")
 _AILMENTS += ("hibernate",)
 _SICKLY = dict.fromkeys(_CHANGES, 0.2) | dict.fromkeys(("adopt_or_cut_over", *_AILMENTS), 2)
@@ -116,6 +117,7 @@ class _Life:
             spec["backup"] = {"s3": S3, "schedule": "*/2 * * * *", "retention": {"keepLast": 3}}
             spec["backup"] |= {"continuous": {}} if random.random() < 0.6 else {}
             spec["backup"] |= {"drill": {"schedule": "* * * * *"}} if random.random() < 0.2 else {}
+            spec["backup"] |= {"copies": [COPY]} if random.random() < 0.35 else {}
         return spec
 
     def weather_a_storm(self):

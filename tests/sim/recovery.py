@@ -67,10 +67,26 @@ def check_at_rest(simulation):
     user = simulation.user
     _check_what_tools_read(simulation)
     if user.status.backup.last_name and user.cluster.spec.backup:
-        simulation.promises.check_listed_backup()
+        simulation.promises.check_listed_backup(_settled_backup(simulation))
         simulation.run(0)
     if user.cluster.spec.is_persistent and user.cluster.spec.replicas and not user.source_name:
         _check_without_the_operator(simulation)
+
+
+def _settled_backup(simulation):
+    """The listed backup, once status says that every store has it."""
+    user = simulation.user
+
+    def is_copied():
+        status = user.status.backup
+        times = [copy.copied_until for copy in status.copies]
+        has_all = len(times) == len(user.cluster.spec.backup.copies) and user.condition("CopiesReady").status == "True"
+        return has_all and all(time and time >= status.last_success_time for time in times)
+
+    if user.cluster.spec.backup.copies:
+        simulation.run(15)  # a store that was down is asked again within this time
+        simulation.until(is_copied, 120)
+    return user.status.backup.last_name
 
 
 def _check_without_the_operator(simulation):

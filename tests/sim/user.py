@@ -11,12 +11,13 @@ from tests.sim.world.kubernetes.patches import merged
 
 ACTOR = "user"
 S3 = {"bucket": "backups", "endpoint": "http://store", "credentialsSecret": "s3"}
+COPY = {"name": "far", "s3": S3 | {"endpoint": "http://far-store", "bucket": "copies", "prefix": "from/afar"}}
 SECRETS = {
     "s3": {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "the-secret-key"},
     "root": {"password": "the-root-password"},
     "app": {"password": "the-app-password"},
 }
-_MAY_BE_ABSENT = ("SpaceAvailable", "UsersReady", "CertificatesReady")
+_MAY_BE_ABSENT = ("SpaceAvailable", "UsersReady", "CertificatesReady", "CopiesReady")
 _NO_CONDITION = Condition(type="", status="Unknown")
 
 

@@ -36,4 +36,6 @@ def context(record=None, namespace="team", shared=None, **status):
 
 
 def place(**members):
-    return Mock(run=AsyncMock(side_effect=lambda function, *arguments: function(*arguments)), **members)
+    location = Mock(run=AsyncMock(side_effect=lambda function, *arguments: function(*arguments)), apart={}, **members)
+    location.each_store.return_value = {"": location}
+    return location

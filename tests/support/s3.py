@@ -71,7 +71,7 @@ def minio(directory, address="", **variables):
         "MINIO_KMS_SECRET_KEY": f"{KMS_KEY}:{'A' * 43}=",
     }
     command = [tools.programs() / "minio", "server", "--quiet", f"--address={address}", directory / "data"]
-    with _running(command, directory, environment | variables):
+    with running(command, directory, environment | variables):
         eventually(lambda: _serves(address, "/minio/health/cluster"))
         yield S3(f"http://{address}")
 
@@ -84,13 +84,13 @@ def seaweedfs(directory):
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"]
     command += ["-volume.max=1000", "-volume.minFreeSpace=0", "-master.volumeSizeLimitMB=64"]
     command += [f"-{flag}={port}" for flag, port in ports.items()]
-    with _running(command, directory, {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}):
+    with running(command, directory, {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}):
         eventually(lambda: _serves(f"127.0.0.1:{ports['s3.port']}", "/healthz"))
         yield S3(f"http://127.0.0.1:{ports['s3.port']}")
 
 
 @contextmanager
-def _running(command, home, environment):
+def running(command, home, environment):
     with (home / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=home, env=environment | {"HOME": str(home)}, stdout=log, stderr=log)
     try:

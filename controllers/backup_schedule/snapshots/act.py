@@ -224,17 +224,18 @@ async def _prune_store(ctx: Context, notes: Notes, name: str, catalog: Catalog |
         catalog = catalog or await location.run(location.catalog)
         ctx.check()
         identity = Identity.of(ctx.cluster)
-        pruned = await location.run(prune, catalog, identity, notes.config.policies[name], ctx.clock.now())
+        policy = notes.config.policies[name]
+        left, more, outcomes = await location.run(prune, catalog, identity, policy, ctx.clock.now())
     except BackupError as error:
         remark = f"Expired backups could not be deleted: {error}"
         notes.prune_remark = remark
         metrics.prune_failures.add(ctx.cluster)
         await ctx.event("PruneFailed", remark, warning=True)
         return None
-    notes.prune_due = notes.prune_due or pruned.more
-    if pruned.outcomes:
-        is_kept = "hidden" in pruned.outcomes and not await location.run(location.store.frees_hidden, location.root)
+    notes.prune_due = notes.prune_due or more
+    if outcomes:
+        is_kept = "hidden" in outcomes and not await location.run(location.store.frees_hidden, location.root)
         notes.versioned[name] = (location.url if name else location.root) if is_kept else ""
-    if "locked" in pruned.outcomes:
+    if "locked" in outcomes:
         notes.prune_remark += " Some expired objects are still locked, and will be deleted later."
-    return pruned.left
+    return left

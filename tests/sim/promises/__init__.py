@@ -4,12 +4,13 @@ They judge by what really is on the disks, in etcd and in the bucket, and not by
 """
 
 from tests.sim.promises.access import AccessPromises
+from tests.sim.promises.copies import CopyPromises
 from tests.sim.promises.data import DataPromises
 from tests.sim.promises.service import ServicePromises
 from tests.sim.promises.violation import Violation
 
 
-class Promises(AccessPromises, DataPromises, ServicePromises):
+class Promises(AccessPromises, CopyPromises, DataPromises, ServicePromises):
     def __init__(self, world, user, client):
         self._world = world
         self._user = user
@@ -19,6 +20,7 @@ class Promises(AccessPromises, DataPromises, ServicePromises):
         """How many faults are under way beside which the operator need only be safe."""
         self._disturbed_until = 0.0
         AccessPromises.__init__(self)
+        CopyPromises.__init__(self)
         DataPromises.__init__(self)
         ServicePromises.__init__(self)
 

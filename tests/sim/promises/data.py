@@ -5,19 +5,16 @@ from collections import defaultdict
 
 import zstandard
 
-from backup.catalog.location import Location
 from backup.catalog.resolution import resolve
 from backup.catalog.succession import Identity
 from backup.errors import BackupError
 from backup.restore.login import Login
 from backup.restore.planning import plan_for
-from backup.store.settings import Settings
 from common.etcd.versions import SERIES
 from common.kube.pods import lacks_gate
 from tests.sim.client import LEDGER
 from tests.sim.world.agent import built
 from tests.sim.world.kubernetes.api import PVC, is_deleting
-from tests.sim.world.store import FIRST
 
 _OPERATORS_DOING = ("operator", "StatefulSet")
 _LEDGER_KEY = re.compile(re.escape(LEDGER) + rb"[0-9]+\.")
@@ -105,12 +102,9 @@ class DataPromises:
     def _check_empty_start(self):
         spec = self._user.cluster and self._user.cluster.spec
         left = self._on_disks(lambda disk: not disk.doomed_by and disk.claim.startswith("data-main"))
-        if (
-            spec
-            and spec.backup
-            and not spec.bootstrap.empty
-            and any(key.endswith(".json") and "/20" in key for key in self._world.bucket.keys)
-        ):
+        stored = (key for location in self.stores().values() for key in location.store.bucket.keys)
+        has_backups = any(key.endswith(".json") and "/20" in key for key in stored)
+        if spec and spec.backup and not spec.bootstrap.empty and has_backups:
             left |= self._in_the_bucket()
         if spec and (left - self._given_up):
             self.broken(2, "an empty cluster has started, although the data of the old one is still there")
@@ -182,28 +176,27 @@ class DataPromises:
         second, revision = min(map(self._client.acknowledged.get, writes))
         return f"{len(writes)} writes, the first acknowledged at second {second:.2f} as revision {revision}"
 
-    def restored(self, point):
-        """What that point gives now, or None if it is refused."""
+    def restored(self, point, store=None):
+        """What that point gives now, or None if it is refused. With the name of a store, only that one is read."""
         world = self._world
-        was_down, world.bucket.is_down = world.bucket.is_down, False
-        location = Location(world.stores.open(world.clock, Settings("backups", FIRST)), "team/main/")
+        location = self.union() if store is None else self.stores()[store]
         try:
-            found = resolve(point, location.catalog(), Identity(), world.clock.now())
-            login = Login(password="any")
-            return built(world, plan_for(found, location, "check", SERIES[-1], login, accepts_loss=True))[0]
+            with world.stores.mended():
+                found = resolve(point, location.catalog(), Identity(), world.clock.now())
+                login = Login(password="any")
+                return built(world, plan_for(found, location, "check", SERIES[-1], login, accepts_loss=True))[0]
         except BackupError as error:
             self._refusal = error
             return None
-        finally:
-            world.bucket.is_down = was_down
 
-    def check_listed_backup(self):
-        name = self._user.status.backup.last_name
-        state = self.restored(name)
-        if state:
-            self._check_was_served(state, name)
-        else:
-            self.broken(8, f"the listed backup {name} does not restore: {self._refusal}")
+    def check_listed_backup(self, name):
+        """Any one store is enough."""
+        for store in self.stores():
+            state = self.restored(name, store)
+            if state:
+                self._check_was_served(state, name)
+            else:
+                self.broken(8, f"the listed backup {name} does not restore from store {store!r}: {self._refusal}")
 
     def _on_disks(self, counts):
         datas = (disk.held for disk in self._world.disks.values() if counts(disk))

@@ -29,6 +29,8 @@ class Stores:
         """The endpoints that only this site cannot reach."""
         self.listeners = []
         """They hear of every object that this site stores."""
+        self.placed = []
+        """These hear instead which store it went to, and under which key."""
 
     def __getitem__(self, endpoint):
         """A store exists from the moment that someone names it."""
@@ -38,6 +40,20 @@ class Stores:
 
     def open(self, clock, settings, within="", process=None):
         return Store(self[settings.endpoint], clock, settings, within, process, self)
+
+    @contextmanager
+    def mended(self):
+        """For a look at what the stores really hold."""
+        down = [bucket for bucket in self.buckets.values() if bucket.is_down]
+        unreachable, self.unreachable = self.unreachable, set()
+        for bucket in down:
+            bucket.is_down = False
+        try:
+            yield
+        finally:
+            self.unreachable = unreachable
+            for bucket in down:
+                bucket.is_down = True
 
     def check(self, endpoint, verb, key):
         if endpoint in self.unreachable:
@@ -60,9 +76,12 @@ class Bucket:
         self.is_down = False
         self.is_read_only = False
         self.latency = 0.02
+        self.unanswered = 0
+        """How many calls have met it down."""
 
     def check(self, verb, key):
         if self.is_down:
+            self.unanswered += 1
             raise BackupError(f"cannot {verb} {key}: no answer from the store")
         if self.is_read_only and verb == "write":
             raise BackupError(f"cannot write {key}: the bucket's quota is exceeded")
@@ -128,6 +147,8 @@ class Store:
             self.bucket.put(key, data)
             for listener in self.site.listeners:
                 listener(key, bytes(data))
+            for listener in self.site.placed:
+                listener(self, key)
         if self.process and self.process.loses_reply():
             raise BackupError(f"cannot write {key}: the connection was cut")
 

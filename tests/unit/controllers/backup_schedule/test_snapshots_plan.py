@@ -49,7 +49,7 @@ def need(seen, summary, now):
 
 def run(schedule, times):
     """The times at which a controller that looks at these times takes a backup."""
-    config, due, taken = BackupConfig(schedule, HOURLY.policy, None, ""), None, []
+    config, due, taken = BackupConfig(schedule, HOURLY.policies, None, ""), None, []
     for now in times:
         seen = cluster(nextTime=(due := next_slot(schedule, due, now)))
         if need(seen, HELD, now):
@@ -75,7 +75,8 @@ def test_a_backup_is_taken_before_a_point_would_be_locked_longer_than_its_base()
 def test_a_lock_keeps_the_log_as_long_as_itself_and_one_shorter_than_the_window_is_named():
     s3 = {"bucket": "b", "objectLock": LOCK}
     fine, short = (BackupConfig.of(Backup(s3=s3, continuous={"window": window})) for window in ("30d", "40d"))
-    assert (fine.policy.window, fine.fault, short.policy.window) == (timedelta(days=31), "", timedelta(days=40))
+    assert (fine.policies[""].window, fine.fault) == (timedelta(days=31), "")
+    assert short.policies[""].window == timedelta(days=40)
     assert short.fault.startswith("spec.backup.s3.objectLock.duration")
 
 
