@@ -35,6 +35,7 @@ nav:
   - tenants.md
   - backup.md
   - stores.md
+  - copies.md
   - regions.md
   - keep-outside.md
   - monitoring.md

@@ -580,7 +580,41 @@ spec:
                     required:
                     - bucket
                     type: object
-                    description: Where backups go.
+                    description: A bucket that speaks S3.
+                  azure:
+                    properties:
+                      account:
+                        description: The storage account.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      container:
+                        description: The container, which must exist.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      prefix:
+                        description: Backups go under <prefix>/<folder>/.
+                        maxLength: 1024
+                        type: string
+                      endpoint:
+                        description: 'The URL of the account''s Blob service. Default: https://<account>.blob.core.windows.net.'
+                        maxLength: 1024
+                        type: string
+                      credentialsSecret:
+                        description: 'A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Default: the operator''s
+                          workload identity.'
+                        maxLength: 253
+                        type: string
+                      caSecret:
+                        description: A Secret with the store's CA under ca.crt.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - account
+                    - container
+                    type: object
+                    description: A container of Azure Blob Storage, in place of s3.
                   folder:
                     description: 'The cluster''s folder under the prefix of each store. Two sites name the same. Default:
                       <namespace>/<name>.'
@@ -590,11 +624,6 @@ spec:
                     description: Further stores that get every object. Any one store is enough for a rebuild.
                     items:
                       properties:
-                        name:
-                          description: What status and metrics call this store.
-                          maxLength: 63
-                          pattern: ^[a-zA-Z0-9]([-_.a-zA-Z0-9]*[a-zA-Z0-9])?$
-                          type: string
                         s3:
                           properties:
                             bucket:
@@ -653,11 +682,52 @@ spec:
                           required:
                           - bucket
                           type: object
-                          description: The store.
+                          description: A bucket that speaks S3.
+                        azure:
+                          properties:
+                            account:
+                              description: The storage account.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            container:
+                              description: The container, which must exist.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            prefix:
+                              description: Backups go under <prefix>/<folder>/.
+                              maxLength: 1024
+                              type: string
+                            endpoint:
+                              description: 'The URL of the account''s Blob service. Default: https://<account>.blob.core.windows.net.'
+                              maxLength: 1024
+                              type: string
+                            credentialsSecret:
+                              description: 'A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Default: the operator''s
+                                workload identity.'
+                              maxLength: 253
+                              type: string
+                            caSecret:
+                              description: A Secret with the store's CA under ca.crt.
+                              maxLength: 253
+                              type: string
+                          required:
+                          - account
+                          - container
+                          type: object
+                          description: A container of Azure Blob Storage, in place of s3.
+                        name:
+                          description: What status and metrics call this store.
+                          maxLength: 63
+                          pattern: ^[a-zA-Z0-9]([-_.a-zA-Z0-9]*[a-zA-Z0-9])?$
+                          type: string
                       required:
                       - name
-                      - s3
                       type: object
+                      x-kubernetes-validations:
+                      - message: give either s3 or azure
+                        rule: has(self.s3) != has(self.azure)
                     maxItems: 4
                     type: array
                     x-kubernetes-list-map-keys:
@@ -721,10 +791,11 @@ spec:
                           rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b0*([1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b0*(1?[0-9]|2[0-3])\b)+(\s+\S+){3}))?\s*$')
                     type: object
                     description: When present, the newest backup is test-restored on a schedule.
-                required:
-                - s3
                 type: object
-                description: Backups to S3.
+                x-kubernetes-validations:
+                - message: give either s3 or azure
+                  rule: has(self.s3) != has(self.azure)
+                description: Backups to S3 or Azure Blob Storage.
               defrag:
                 properties:
                   schedule:
@@ -849,7 +920,41 @@ spec:
                         required:
                         - bucket
                         type: object
-                        description: 'Where the source''s backups are. Default: backup.s3.'
+                        description: 'Where the source''s backups are. Default: where this cluster''s go.'
+                      azure:
+                        properties:
+                          account:
+                            description: The storage account.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          container:
+                            description: The container, which must exist.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                          prefix:
+                            description: Backups go under <prefix>/<folder>/.
+                            maxLength: 1024
+                            type: string
+                          endpoint:
+                            description: 'The URL of the account''s Blob service. Default: https://<account>.blob.core.windows.net.'
+                            maxLength: 1024
+                            type: string
+                          credentialsSecret:
+                            description: 'A Secret with AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN. Default: the operator''s
+                              workload identity.'
+                            maxLength: 253
+                            type: string
+                          caSecret:
+                            description: A Secret with the store's CA under ca.crt.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - account
+                        - container
+                        type: object
+                        description: In place of s3.
                       encryptionSecret:
                         description: 'The source''s age keys. Default: backup.encryptionSecret.'
                         maxLength: 253
@@ -895,6 +1000,9 @@ spec:
                         type: object
                         description: The aenix operator's spelling of `point` and `s3`.
                     type: object
+                    x-kubernetes-validations:
+                    - message: give either s3 or azure
+                      rule: '!has(self.s3) || !has(self.azure)'
                     description: Start from a backup. A cluster that has done so before, and was lost since, gets its own
                       newest state.
                   empty:
@@ -1107,8 +1215,8 @@ spec:
                 type: array
               conditions:
                 description: Initialized, Ready, AllMembersReady, MembersSpread, Synchronized, Restoring, BackupReady, BackupVerified,
-                  RestorePrepared, DefragReady, SpaceAvailable, StorageCanGrow, DiskHealthy, Secured, CertificatesReady, UsersReady,
-                  Reconciling and Stalled.
+                  CopiesReady, RestorePrepared, DefragReady, SpaceAvailable, StorageCanGrow, DiskHealthy, Secured, CertificatesReady,
+                  UsersReady, Reconciling and Stalled.
                 items:
                   properties:
                     type:
@@ -1206,6 +1314,9 @@ spec:
                     format: date-time
                     type: string
                     description: When a drill last passed.
+                  lastDrillCopy:
+                    description: The copy that this drill restored from, unless that was the first store.
+                    type: string
                   nextDrillTime:
                     format: date-time
                     type: string
@@ -1262,6 +1373,21 @@ spec:
                   lockedBackups:
                     description: At least this many of the cluster's backups open with no key in the encryptionSecret.
                     type: integer
+                  copies:
+                    description: How far each of spec.backup.copies has come.
+                    items:
+                      properties:
+                        name:
+                          description: The copy's name.
+                          type: string
+                        copiedUntil:
+                          format: date-time
+                          type: string
+                          description: The copy has all that was stored before this time. It is updated about once a minute.
+                      required:
+                      - name
+                      type: object
+                    type: array
                 type: object
                 description: The state of backups.
               defrag:

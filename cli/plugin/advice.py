@@ -190,6 +190,7 @@ def _maintenance_rows(cluster: Cluster, target: str, flags: str, revision: int) 
         (locked, f"No present key opens {locked} of the backups. Add the old age identity to the encryptionSecret."),
         ("BackupVerified" in failing, "Do not rely on the newest backup until you fix what BackupVerified reports."),
         (cluster.condition("BackupVerified").reason == "DrillOverdue", f"See what holds the drill up: {drill_pods}"),
+        ("CopiesReady" in failing, "Do not rely on the store that CopiesReady names until it has caught up."),
         ("DefragReady" in failing, f"Fix the problem that DefragReady reports, then: kubectl etcd defrag {target}"),
         (cluster.condition("UsersReady").reason == "InvalidSpec", "Fix the problem that UsersReady reports."),
         (certificates.status == "False" and not rotates, "Fix the problem that CertificatesReady reports."),

@@ -66,6 +66,9 @@ def _summary(cluster: Cluster, lease: Json | None) -> Iterator[tuple[str, str]]:
     if backup.recoverable_from and backup.recoverable_until:
         window = f"from {timestamp(backup.recoverable_from)} to at least {when(backup.recoverable_until)}"
         yield "Change log:", _join(window, "and older ranges in `kubectl etcd backups`" if restore else "")
+    for copy in backup.copies:
+        until = f"has all until {when(copy.copied_until)}" if copy.copied_until else "has nothing yet"
+        yield "Copy:", f"{copy.name} {until}"
     if spec.backup and spec.backup.drill:
         last = backup.last_drill_time and f"passed {age(backup.last_drill_time)} ago"
         yield "Drill:", _join(last or "none has passed yet", _next(backup.next_drill_time, spec.backup.suspend))

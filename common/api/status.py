@@ -353,7 +353,7 @@ class Status(Model):
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     """Initialized, Ready, AllMembersReady, MembersSpread, Synchronized, Restoring, BackupReady, BackupVerified,
-    RestorePrepared, DefragReady, SpaceAvailable, StorageCanGrow, DiskHealthy, Secured, CertificatesReady,
+    CopiesReady, RestorePrepared, DefragReady, SpaceAvailable, StorageCanGrow, DiskHealthy, Secured, CertificatesReady,
     UsersReady, Reconciling and Stalled."""
     binding: Binding | None = None
     """A Secret with endpoints, ca.crt, tls.crt and tls.key, for an administrator."""

@@ -15,9 +15,13 @@ NAMES = ("east", "west", "north")
 
 def backup_of(name):
     """East writes to the first store and copies to the second. The others do it the other way round."""
-    own, other = STORES if name else reversed(STORES)  # TEMP
-    copy = {"name": "other", "s3": S3 | {"endpoint": other}}
-    return {"s3": S3 | {"endpoint": own}, "folder": "team/main", "copies": [copy], "continuous": {}}
+    own, other = (FIRST, SECOND) if name == "east" else (SECOND, FIRST)
+    copy = {"name": "other", "s3": _s3(other)}
+    return {"s3": _s3(own), "folder": "team/main", "copies": [copy], "continuous": {}}
+
+
+def _s3(endpoint):
+    return S3 | {"endpoint": endpoint} | ({"bucket": "second", "prefix": "far/away"} if endpoint == SECOND else {})
 
 
 class Sites:

@@ -75,6 +75,14 @@ groups:
       summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has not finished its scheduled test restore."
       runbook_url: docs/failure-modes.md#a-drill-is-overdue
 
+  - alert: EtcdClusterCopyBehind
+    expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_backup_copies_ready) == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.etcd_namespace }}/{{ $labels.etcd_cluster }} has a store that lacks recent backups."
+      runbook_url: docs/failure-modes.md#a-copy-is-behind
+
   - alert: EtcdClusterStandbyNotReady
     expr: max by (etcd_namespace, etcd_cluster) (etcd_operator_standby_ready) == 0
     for: 30m

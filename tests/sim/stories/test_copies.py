@@ -228,7 +228,7 @@ def test_a_restore_goes_through_while_the_first_store_is_down(sim):
 def test_drills_take_turns_and_a_store_that_fails_keeps_its_turn(sim):
     start(sim, replicas=1, backup={"s3": S3, "copies": [COPY], "drill": {"schedule": "* * * * *"}})
     back_up(sim)
-    for store in ("far", "", "far", ""):
+    for store in ("", "far", ""):
         sim.until(lambda store=store: sim.user.status.backup.last_drill_time and drilled(sim) == store, 130)
     (key,) = (key for key in bucket(sim, "far").keys if key.endswith(".zst"))
     bucket(sim, "far").put(key, bytes(len(bucket(sim, "far").objects[key][1])))

@@ -21,7 +21,7 @@ SLOW = 'disk_slow,member="main-0"'
 HEALTHY = {
     **{f'leader,controller="{name}"': 1 for name in ("cluster", "backup", "defrag")},
     **dict.fromkeys(("cluster_ready", "cluster_initialized", "cluster_synchronized"), 1),
-    **dict.fromkeys(("backup_ready", "backup_drill_passed"), 1),
+    **dict.fromkeys(("backup_ready", "backup_copies_ready", "backup_drill_passed"), 1),
     **dict.fromkeys(("cluster_paused", "backup_overdue", "backup_drill_overdue", "nospace_alarm"), 0),
     **dict.fromkeys(("members_wanted", "members_ready"), 3),
     "backup_change_log_lag_seconds": 9,
@@ -45,6 +45,7 @@ TROUBLES = [
     ("EtcdClusterDrillFailed", 15, {"backup_drill_passed": 0}),
     ("EtcdClusterDrillFailed", 15, {"backup_drill_passed": 0, "backup_drill_overdue": 1}),
     ("EtcdClusterDrillOverdue", 15, {"backup_drill_passed": None, "backup_drill_overdue": 1}),
+    ("EtcdClusterCopyBehind", 15, {"backup_copies_ready": 0}),
     ("EtcdClusterStandbyNotReady", 30, DOWN | {"members_wanted": 0, "standby_ready": 0}),
     ("EtcdClusterSpaceShort", 10, {IN_USE: 81}),
     ("EtcdClusterOutOfSpace", 2, {"nospace_alarm": 1}),

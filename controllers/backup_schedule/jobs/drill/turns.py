@@ -9,7 +9,7 @@ from controllers.runtime.context import Context
 async def next_in_turn(ctx: Context) -> tuple[str, Catalog]:
     """The store after the one that passed last, and what it holds. So a store that has failed keeps its turn.
 
-    A store that does not answer, or is yet to get its first backup, is passed over. CopiesReady tells of those.
+    A store is passed over if it does not answer, or has no backup of the newest timeline yet.
     """
     location = await locator(ctx).own()
     whole = await location.run(location.catalog)
@@ -18,11 +18,12 @@ async def next_in_turn(ctx: Context) -> tuple[str, Catalog]:
     stores = location.each_store()
     status = ctx.cluster.status.backup
     names = list(stores)
-    start = names.index(status.last_drill_copy) + 1 if status.last_drill_copy in names else 0
-    wanted = {backup.timeline for backup in whole.backups if backup.name == status.last_name}
+    has_passed = status.last_drill_time and status.last_drill_copy in names
+    start = names.index(status.last_drill_copy) + 1 if has_passed else 0
+    wanted = [backup.timeline for backup in whole.backups[-1:]]
     for name in names[start:] + names[:start]:
         if name not in whole.missed:
             catalog = await stores[name].run(stores[name].catalog)
             if catalog.unreadable or all(map(catalog.of, wanted)):
                 return name, catalog
-    raise BackupError("no store that answers has a backup of the present data")
+    raise BackupError("the newest backup has gone from every store that answers")
