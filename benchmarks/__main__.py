@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import (
     backups,
     change_log,
+    copies,
     cron_line,
     fleet,
     footprint,
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "sites": sites.moves,
     "keys": key_restore.restore,
     "backup": backups.speed,
+    "copies": copies.cost,
     "memory": backups.memory,
     "changelog": change_log.cost,
     "replay": change_log.replay,

@@ -48,7 +48,7 @@ def azurite(directory, host="127.0.0.1", port=0, certificate=None):
     """With `certificate`, a file that also has the key, it serves TLS and takes tokens."""
     port = port or free_ports(1)[0]
     command = [*tools.azurite(), "--disableTelemetry", "--silent", "--disableProductStyleUrl", "--skipApiVersionCheck"]
-    command += ["--blobHost", host, "--blobPort", str(port), "--location", directory]
+    command += ["--blobHost", host.strip("[]"), "--blobPort", str(port), "--location", directory]
     if certificate:
         command += ["--cert", certificate, "--key", certificate, "--oauth", "basic"]
     with running(command, directory, {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}):
