@@ -36,6 +36,8 @@ class Progress:
     error: str = ""
     newest: datetime | None = None
     """When the cluster last wrote anything, as far as is known."""
+    left: int = 0
+    """How many of the objects that the last survey found missing are still to be copied."""
     is_compared: bool = False
     """Without this, it may lack more."""
 
@@ -96,13 +98,12 @@ class Copier:
         self._account.is_behind = bool(progress.log or progress.backups or self._announced)
 
     async def _follow(self) -> None:
-        returns = self._ledger.returns
+        doubts = self._ledger.doubts
         while True:
             await self._account.changed.wait()
             self._account.changed.clear()
-            # A store that is back may hold what nobody else has, and one that is silent has to be asked again.
-            if returns != self._ledger.returns or self._account.silence:
-                returns = self._ledger.returns
+            if doubts != self._ledger.doubts or self._account.silence:
+                doubts = self._ledger.doubts
                 self._due.set()
             while self._in_step and self._account.owed:
                 try:
@@ -133,6 +134,9 @@ class Copier:
         failing = self._progress.failing or self._location.clock.now()
         self._note(replace(self.progress, failing=failing, error=str(error)))
 
+    def _note_success(self) -> None:
+        self._note(replace(self._progress, failing=None, error=""))
+
     async def _keep_surveying(self) -> None:
         failures = 0
         while True:
@@ -159,10 +163,12 @@ class Copier:
             self._account.owed.clear()
         lack = await location.run(survey, location, self._name, self._identity, self._policy, location.clock.now())
         newest = max(filter(None, (lack.newest, self._progress.newest)), default=None)
-        self._note(replace(self._progress, log=_since(lack.log), backups=_since(lack.backups), newest=newest))
-        self._note(replace(self._progress, is_compared=True))
+        found = replace(self._progress, log=_since(lack.log), backups=_since(lack.backups), is_compared=True)
+        self._note(replace(found, newest=newest, left=len(lack.log) + len(lack.backups)))
         for entry in lack.log:
-            await location.run(self._union.copy, entry)
+            await self._copy(entry)
+            if resumes:
+                self._note_success()
         if len(lack.log) == MAX_LOG:
             self._due.set()
             return
@@ -175,15 +181,20 @@ class Copier:
         if lack.header:
             await location.run(self._union.check_download, lack.header)
         if self._in_step:
-            self._note(replace(self._progress, failing=None, error=""))
+            self._note_success()
+
+    async def _copy(self, entry: Entry) -> None:
+        await self._location.run(self._union.copy, entry)
+        self._note(replace(self._progress, left=self._progress.left - 1))
 
     async def _copy_backups(self, entries: tuple[Entry, ...]) -> None:
         for done, entry in enumerate(entries, 1):
             if _is_snapshot(entry):
                 async with self._slot():
-                    await self._location.run(self._union.copy, entry)
+                    await self._copy(entry)
+                self._note_success()
                 continue
-            await self._location.run(self._union.copy, entry)
+            await self._copy(entry)
             self._ledger.backups_copied += _is_backup(entry)
             self._note(replace(self._progress, backups=_since(entries[done:])))
             if self._due.is_set():  # what is new goes before the old

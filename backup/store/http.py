@@ -23,7 +23,7 @@ from backup.errors import BackupError, BackupRefused
 from backup.store.deadline import Deadline
 
 MAX_ANSWER = 4 * 2**20  # a page of 1,000 of the longest keys, escaped
-_MAX_MARKUP = 100_000  # a full page of a listing has less than half of this
+_MAX_MARKUP = 100_000  # a full page of a listing has at most about half of this
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.25
 _BLOCK = 2**18

@@ -49,8 +49,9 @@ class Ledger:
     accounts: dict[str, Account] = field(default_factory=dict)
     """By the store's name."""
     losses: int = 0
-    returns: int = 0
-    """How often a store has stopped answering, and how often one has answered again."""
+    """How often a store has stopped answering."""
+    doubts: int = 0
+    """How often a store may have got something that no account shows."""
     backups_copied: int = 0
 
     def __getitem__(self, name: str) -> Account:
@@ -66,10 +67,14 @@ class Ledger:
 
     def note_answer(self, name: str) -> None:
         if self[name].silence:
-            self.returns += 1
+            self.doubts += 1
             self[name].silence = ""
 
+    def doubt(self) -> None:
+        self.doubts += 1
+        self.announce()
+
     def announce(self) -> None:
-        """Call it on the event loop. The other methods are for any thread."""
+        """This and `doubt` are for the event loop, and the other methods for any thread."""
         for account in list(self.accounts.values()):
             account.changed.set()

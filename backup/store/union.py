@@ -227,7 +227,11 @@ class Union:
             except BackupError as error:
                 if _is_our_own(error):
                     raise
-        return self._put(last, key, data)
+        try:
+            return self._put(last, key, data)
+        except BackupError:
+            self.ledger.doubts += 1  # only the answer may have been lost
+            raise
 
     def _put(self, part: Part, key: str, data: bytes | bytearray) -> None:
         with self._writing(part):

@@ -18,3 +18,4 @@ standby_ready = ClusterGauge("standby_ready", "Only for a standby: 1 while the S
 standby_point = ClusterGauge("standby_point_timestamp_seconds", "A takeover would lose the writes after this time.")
 copies_ready = ClusterGauge("backup_copies_ready", "0 while the CopiesReady condition is false.")
 copy_lag = ClusterGauge("backup_copy_lag_seconds", "For how long a store has lacked what another has.", "store")
+copy_backlog = ClusterGauge("backup_copy_backlog_objects", "What a store that catches up has yet to get.", "store")

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from backup.restore.scratch import free_ports
 from backup.store.opening import open_store
 from backup.store.port import Store
-from sandbox.layout import NODE_IP
+from sandbox.layout import NODE_HOST
 from tests.support import azure, s3
 from tests.support.node import firewall
-
-_HOST = f"[{NODE_IP}]" if ":" in str(NODE_IP) else str(NODE_IP)
 
 
 @dataclass
@@ -35,7 +33,7 @@ def minio(cluster, directory, prefix):
     """It makes the Secret too, with the name of the prefix."""
     (port,) = free_ports(1)
     directory.mkdir()
-    with s3.minio(directory, f"{_HOST}:{port}") as server:
+    with s3.minio(directory, f"{NODE_HOST}:{port}") as server:
         settings = server.new_bucket()
         secret = cluster.secret(prefix, AWS_ACCESS_KEY_ID=s3.KEY_ID, AWS_SECRET_ACCESS_KEY=s3.SECRET)
         spec = {"bucket": settings.bucket, "prefix": prefix, "endpoint": server.endpoint, "credentialsSecret": secret}
@@ -46,7 +44,7 @@ def minio(cluster, directory, prefix):
 def azurite(cluster, directory, prefix):
     (port,) = free_ports(1)
     directory.mkdir()
-    with azure.azurite(directory, _HOST, port) as server:
+    with azure.azurite(directory, NODE_HOST, port) as server:
         settings = server.new_container()
         spec = {"account": azure.ACCOUNT, "container": settings.bucket, "prefix": prefix, "endpoint": server.endpoint}
         spec["credentialsSecret"] = cluster.secret(prefix, AZURE_STORAGE_KEY=azure.KEY)

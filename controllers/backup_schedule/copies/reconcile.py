@@ -14,7 +14,7 @@ from controllers.backup_schedule.snapshots.state import BackupConfig
 from controllers.backup_schedule.source import locator
 from controllers.runtime.context import UNTIL_CHANGED, Context, Loop
 
-_POLL = 2
+_POLL = 3
 
 
 @dataclass

@@ -40,8 +40,10 @@ async def report(
         memory.written = now
     metrics.copies_ready.set(ctx.cluster, ctx.cluster.condition(READY).status != "False")
     metrics.copy_lag.clear(ctx.cluster)
+    metrics.copy_backlog.clear(ctx.cluster)
     for name, progress in stores.items():
         metrics.copy_lag.set(ctx.cluster, plan.lag(progress, now).total_seconds(), name or _FIRST)
+        metrics.copy_backlog.set(ctx.cluster, progress.left, name or _FIRST)
 
 
 async def report_invalid(ctx: Context, cause: str) -> None:
@@ -52,6 +54,7 @@ async def report_invalid(ctx: Context, cause: str) -> None:
 async def report_nothing(ctx: Context) -> None:
     metrics.copies_ready.clear(ctx.cluster)
     metrics.copy_lag.clear(ctx.cluster)
+    metrics.copy_backlog.clear(ctx.cluster)
     await ctx.report(BackupStatus(copies=[]), drop=(READY,))
 
 

@@ -74,6 +74,7 @@ async def read_spec(ctx: Context, spec: Backup) -> Notes:
     notes.attempts.reset_on_change(cluster.generation, cluster.open_request("backup"), record.backup_for, record.epoch)
     subject = (location, record.epoch, config.interval is None, record.asleep)
     if notes.subject != subject:
+        ledger(ctx).doubt()  # until now this loop may have written without knowing of a copy
         notes.subject = subject
         notes.summary = None
         notes.unproven = None

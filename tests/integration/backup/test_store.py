@@ -363,3 +363,14 @@ def test_a_cut_download_starts_again_and_no_error_shows_the_signature(minio, tmp
             with pytest.raises(BackupRefused, match=cause) as caught:
                 DOWNLOADS.fetch(Link(key, store.presign(key)), tmp_path / "file", limit)
             assert "Signature" not in str(caught.value)
+
+
+def test_an_object_that_the_store_no_longer_finds_is_gone(minio):
+    """Google Cloud Storage answers so to a repeated delete. A missing bucket is another matter."""
+    with proxy(minio) as front:
+        store = S3Store(replace(minio.new_bucket(), endpoint=front.endpoint))
+        front.rule = lambda request: (404, "NoSuchKey: The specified key does not exist.")
+        assert store.delete("key") == "gone"
+        front.rule = lambda request: (404, "NoSuchBucket")
+        with pytest.raises(BackupRefused, match="NoSuchBucket"):
+            store.delete("key")

@@ -312,3 +312,21 @@ async def test_a_pasted_address_is_no_folder():
 async def test_a_rebuild_reads_the_folder_that_backups_go_to():
     location = await locator(ALLOWED, folder="team/shared", source={}).bootstrap()
     assert (location.root, location.folder) == ("etcd/team/shared/", "")
+
+
+async def test_the_operators_identity_may_serve_several_buckets():
+    copies = [{"name": "west", "s3": {"bucket": "west"}}, {"name": "stray", "s3": {"bucket": "other"}}]
+    location = await locator(ALLOWED, ambient=f"{AMBIENT}, s3://west", copies=copies).own()
+    assert {name: alone.reach for name, alone in location.apart.items()} == {"": "etcd/team/", "west": "team/"}
+    assert "only what is under s3://shared/etcd/team/ or s3://west/team/" in location.unopened["stray"]
+
+
+async def test_a_copy_in_the_first_stores_place_is_none():
+    location = await locator(ALLOWED, copies=[{"name": "twin", "s3": ALLOWED | {"prefix": "etcd"}}]).own()
+    assert "the same place as the first store" in location.unopened["twin"]
+
+
+async def test_a_folder_that_the_other_site_has_named_is_reached_in_whichever_store_has_it():
+    copies = [{"name": "west", "s3": {"bucket": "other", "prefix": "far", "credentialsSecret": "s3"}}]
+    source = (await locator(ALLOWED, copies=copies).own()).at("s3://other/far/team/source/")
+    assert (source.store.settings.bucket, source.root) == ("other", "far/team/source/")
