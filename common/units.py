@@ -30,7 +30,7 @@ def timestamp(moment: datetime) -> str:
 
 def exact(moment: datetime) -> str:
     """With microseconds, as a Lease and a restore point have them."""
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def round_up_to_second(time: datetime) -> datetime:

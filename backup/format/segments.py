@@ -102,23 +102,25 @@ class Unsealed:
 
     def read(self, size: int) -> bytes:
         """Returns fewer than `size` bytes only at the end."""
-        try:
-            while len(self._buffer) < size and (chunk := next(self._chunks, b"")):
-                self._buffer += chunk
-        except BackupRefused as error:
-            raise BackupRefused(f"cannot read {self._key}: {error}") from None
+        while len(self._buffer) < size and (chunk := next(self._chunks, b"")):
+            self._buffer += chunk
         data = bytes(self._buffer[:size])
         del self._buffer[:size]
         return data
 
-    @staticmethod
-    def _unpack(stored: bytes, keys: Keys) -> Iterator[bytes]:
+    def rest(self) -> bytes:
+        return b"".join([self.read(len(self._buffer)), *self._chunks])
+
+    def _unpack(self, stored: bytes, keys: Keys) -> Iterator[bytes]:
         source = io.BytesIO(stored)
-        if stored.startswith(AGE_MAGIC):
-            source = io.BytesIO()
-            keys.decrypt(io.BytesIO(stored), source.write)
-            source.seek(0)
-        yield from decompress(source, MAX_SIZE)
+        try:
+            if stored.startswith(AGE_MAGIC):
+                source = io.BytesIO()
+                keys.decrypt(io.BytesIO(stored), source.write)
+                source.seek(0)
+            yield from decompress(source, MAX_SIZE)
+        except BackupRefused as error:
+            raise BackupRefused(f"cannot read {self._key}: {error}") from None
 
 
 class Content:
@@ -135,7 +137,7 @@ class Content:
 
     def search(self, needles: Sequence[bytes]) -> Iterator[tuple[int, Any]]:
         """Like `events`, but it parses only the batches in which one of these byte strings occurs."""
-        data = self._source.read(MAX_SIZE)
+        data = self._source.rest()
         places = heapq.merge(*(_occurrences(needle, data) for needle in needles))
         end = 0
         try:

@@ -2,15 +2,18 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
-from backup.restore.keys.diff import diff
+from aetcd import rpc
+
+from backup.restore.keys.diff import Diff, diff
 from backup.store.s3.downloads import DOWNLOADS
 from cli.plugin import present
 from cli.plugin.arguments import Style
 from cli.plugin.comparison import Comparison
 from cli.plugin.listing import listing
-from cli.plugin.past import reading
-from cli.plugin.preview import offering, stored_point
+from cli.plugin.past import Past, reading, rewritten
+from cli.plugin.preview import Stored, offering, stored_point
 from cli.plugin.session import Session
 from cli.plugin.span import point_or_age
 from cli.plugin.text import printable, say
@@ -32,22 +35,45 @@ async def show(session: Session, points: list[str], choice: KeyRequest, style: S
     names = {"from": before.pin, "to": after.pin if after else "now"}
     counts = Counter[str]()
     with reading() as past, diff(choice, past.directory, DOWNLOADS) as keys, listing(session.target.output) as result:
-        keys.apply("found", past.records(before, choice))
-        if after:
-            keys.apply("wanted", past.records(after, choice))
+        logged = rewritten(before, after, choice) if after and choice.prefixes else None
+        if logged:
+            _load_only_what_was_written(logged, past.records(before, choice), keys)
         else:
-            with otherwise("With latest as the second point, only the backups are read"):
-                async with connected(session) as client:
-                    await present.load(client, choice, keys, "wanted")
-        unchanged = keys.size().unchanged
+            keys.apply("found", past.records(before, choice))
+            await _load_second(session, after, choice, past, keys)
+        matches_nothing = not (logged or keys.size().unchanged)
         for difference in keys.differences():
             comparison = Comparison(*difference, style)
             counts[comparison.type] += 1
             result.add(comparison.dump() if result.output else comparison.text(*map(printable, names.values())))
         result.print(names | {type: counts[type] for type in ("created", "changed", "deleted")})
-    if counts.total() + unchanged:
-        totals = f"{counts['created']} created, {counts['changed']} changed, {counts['deleted']} deleted"
-        say(f"From {names['from']} to {names['to']}: {totals}, {unchanged} unchanged.")
+    if matches_nothing and not counts:
+        say(f"Warning: no key matches this choice, at {names['from']} or {names['to']}.")
     else:
-        hint = " A prefix is no glob, but --match is." * any("*" in prefix for prefix in choice.prefixes)
-        say(f"Warning: no key matches this choice, at {names['from']} or {names['to']}.{hint}")
+        totals = f"{counts['created']} created, {counts['changed']} changed, {counts['deleted']} deleted"
+        say(f"From {names['from']} to {names['to']}: {totals}.")
+    if not counts and any("*" in prefix for prefix in choice.prefixes):
+        say("A prefix is no glob, but --match is.")
+
+
+def _load_only_what_was_written(logged: Iterator[rpc.KeyValue], earlier: Iterator[rpc.KeyValue], keys: Diff) -> None:
+    """No other key can differ, and leaving them out saves most of the work."""
+    written = set[bytes]()
+
+    def noted() -> Iterator[rpc.KeyValue]:
+        for kv in logged:
+            written.add(kv.key)
+            yield kv
+
+    keys.apply("wanted", noted())
+    if written:
+        keys.apply("found", (kv for kv in earlier if kv.key in written))
+
+
+async def _load_second(session: Session, point: Stored | None, choice: KeyRequest, past: Past, keys: Diff) -> None:
+    if point:
+        keys.apply("wanted", past.records(point, choice))
+        return
+    with otherwise("With latest as the second point, only the backups are read"):
+        async with connected(session) as client:
+            await present.load(client, choice, keys, "wanted")

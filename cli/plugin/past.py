@@ -9,6 +9,7 @@ from pathlib import Path
 from aetcd import rpc
 
 from backup.catalog.location import Location
+from backup.catalog.log import Log
 from backup.catalog.restore_point import RestorePoint, at_snapshot
 from backup.format.bolt import Database
 from backup.format.layout import Manifest, Segment
@@ -45,7 +46,7 @@ class Past:
         if not choice.prefixes:
             yield from self._exactly(point, keys)
             return
-        needles = [*keys, *map(unescape, choice.prefixes)]
+        needles = _needles(choice)
         yield from self._in_snapshot(point, needles)
         state = point.source
         if isinstance(state, RestorePoint):
@@ -100,6 +101,32 @@ def reading() -> Iterator[Past]:
             if isinstance(error, BrokenPipeError):
                 raise
             raise Failure(f"cannot use {directory}: {error.strerror}; TMPDIR chooses another place") from None
+
+
+def rewritten(before: Stored, after: Stored, choice: KeyRequest) -> Iterator[rpc.KeyValue] | None:
+    """The changes of the chosen keys from one point to the other. None unless the log has them all."""
+    start = before.source
+    end = after.source
+    if isinstance(start, str) or isinstance(end, str) or start.backup.timeline != end.backup.timeline:
+        return None
+    is_exact = all(state.revision == state.reached and not state.backup.lagging for state in (start, end))
+    chain = Log(after.location.store, after.location.root).chain(end.backup.timeline, start.revision)
+    stretch = list(_up_to(end.revision, chain)) if is_exact and start.revision < end.revision else []
+    if not stretch or stretch[-1].last < end.revision:
+        return None
+    chosen = choice.chooser()
+
+    def records() -> Iterator[rpc.KeyValue]:
+        with tracked(stretch, "Reading the change log") as segments:
+            for _, event in after.location.changes(segments, _needles(choice)):
+                if start.revision < event.kv.mod_revision <= end.revision and chosen(event.kv.key):
+                    yield event.kv
+
+    return records()
+
+
+def _needles(choice: KeyRequest) -> list[bytes]:
+    return [unescape(text) for text in (*choice.keys, *choice.prefixes)]
 
 
 def _last_in_log(location: Location, state: RestorePoint, keys: set[bytes]) -> dict[bytes, rpc.KeyValue]:

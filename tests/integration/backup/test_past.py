@@ -97,10 +97,12 @@ def value_of(side):
 
 @pytest.mark.parametrize("choice", [["--prefix=/app/"], [f"--key={os.fsdecode(key)}" for key in KEYS]])
 def test_a_diff_is_what_etcd_held_at_the_two_revisions(story, choice):
-    start = min(story.states)
-    for revision, state in story.states.items():
-        items = plugin_json("diff", *story.file, story.first, f"rev:{revision}", *choice)["items"]
-        old = story.states[start]
+    revisions = list(story.states)
+    forwards = [(revisions[0], revision) for revision in revisions[::2]] + [(story.green, story.blue)]
+    for first, second in [*forwards, (story.blue, story.green)]:
+        items = plugin_json("diff", *story.file, f"rev:{first}", f"rev:{second}", *choice)["items"]
+        old = story.states[first]
+        state = story.states[second]
         wanted = [(old.get(key), state.get(key)) for key in sorted(KEYS) if old.get(key) != state.get(key)]
         assert [(value_of(item["before"]), value_of(item["after"])) for item in items] == wanted
 
@@ -115,6 +117,9 @@ def test_a_diff_reads_like_one_and_a_glob_needs_no_prefix(story, downloads):
         "+blue",
     ]
     assert "0 created, 1 changed, 0 deleted" in result.stderr and len(downloads) == 1
+    quiet = plugin("diff", *story.file, f"rev:{story.green}", f"rev:{story.blue}", "--prefix=/bulk")
+    assert "0 changed" in quiet.stderr and len(downloads) == 1
+    assert "-red\n+unlogged" in plugin("diff", *story.file, story.first, "--prefix=/app/").stdout  # across the gap
     assert "is no glob" in plugin("diff", *story.file, story.first, "--prefix=/app/*").stderr
     listed = yaml.safe_load(plugin("diff", *story.file, story.first, "--key=/app/colour", "-oyaml").stdout)
     assert (listed["to"], listed["items"][0]["after"]["value"]) == (story.last, "unlogged")
