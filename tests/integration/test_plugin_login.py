@@ -42,6 +42,7 @@ def test_a_login_that_has_expired_is_renewed(kubeconfig, apiserver, tmp_path):
     assert plugin_json("defrag", "main", "--no-wait", kubeconfig(login))["request"]
 
 
+@pytest.mark.long
 def test_a_login_that_prompts_is_seen_and_asked_once(kubeconfig, apiserver):
     login = kubeconfig("printf 'Your code: ' >&2; read token", mode="Always")
     terminal, device = pty.openpty()
