@@ -17,7 +17,7 @@ def health(condition: Callable[[str], Condition]) -> Health:
     ready = condition("Ready")
     synchronized = condition("Synchronized")
     standby = condition("StandbyReady")
-    if ready.reason == "Hibernating":
+    if "Hibernating" in (ready.reason, synchronized.reason):
         return Health(state="Hibernating")
     if ready.reason == STANDBY:
         return Health(state="Degraded", reason=standby.reason) if standby.status == "False" else Health(state="Standby")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 from common.api.cluster import Cluster
 from common.api.model import Json, Model
@@ -46,6 +46,12 @@ class ConditionUpdate:
     warning: bool = False
     quiet: bool = False
     """It only repeats other conditions, and so has no Event."""
+
+    @classmethod
+    def repeating(cls, condition: Condition) -> Self:
+        """It says the same of the present spec. kubectl wait passes over a condition of an earlier generation."""
+        holds = {"True": True, "False": False}.get(condition.status)
+        return cls(condition.type, holds, condition.reason, condition.message)
 
     def as_condition(self, generation: int) -> Condition:
         return Condition(

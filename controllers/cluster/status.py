@@ -126,6 +126,8 @@ def conditions(
         yield ready_condition(desired, observed)
     yield from spread_condition(desired, observed)
     yield from secured_condition(desired, observed)
+    if record.asleep and cluster.condition(SECURED).reason and not any(member.pod for member in observed.members):
+        yield ConditionUpdate.repeating(cluster.condition(SECURED))
     yield from growth_condition(desired, observed)
 
     own = observed.voters if desired.external or record.join else observed.members[: cluster.spec.replicas]

@@ -37,7 +37,7 @@ def _obstacle(conditions: dict[str, Condition], member_is_stuck: bool) -> Condit
     harmless = [*UNDER_WAY, *_WAITS_AS_ASKED, AWAITING_HANDOVER]
     if not member_is_stuck:
         harmless += _PASSING
-    if _is_up_or_resting(ready):
+    if _is_up_or_resting(ready, synchronized):
         harmless.append("Paused")
     if synchronized.status == "False" and synchronized.reason not in harmless:
         return synchronized
@@ -51,11 +51,12 @@ def _work(conditions: dict[str, Condition]) -> Condition | None:
     synchronized = conditions["Synchronized"]
     if synchronized.status == "False" and synchronized.reason not in (*_WAITS_AS_ASKED, "Paused"):
         return synchronized
-    return None if _is_up_or_resting(ready) else ready
+    return None if _is_up_or_resting(ready, synchronized) else ready
 
 
-def _is_up_or_resting(ready: Condition) -> bool:
-    return ready.status == "True" or ready.reason in _AT_REST
+def _is_up_or_resting(ready: Condition, synchronized: Condition) -> bool:
+    """A cluster that has had no replicas from the start never forms, so only Synchronized says that it rests."""
+    return ready.status == "True" or ready.reason in _AT_REST or synchronized.reason in _AT_REST
 
 
 def _following(type: str, cause: Condition | None, otherwise: str) -> ConditionUpdate:

@@ -59,11 +59,11 @@ def test_a_cluster_that_is_written_to_past_its_first_quota_needs_no_person(clust
 @pytest.mark.skipif(not disks.THROTTLES.exists(), reason="it throttles a disk through cgroup v1")
 def test_leadership_leaves_a_disk_that_the_kernel_throttles(cluster):
     cluster.apply().settled().wait_for("DiskHealthy")
-    first_id = cluster.member_ids()["main-0"]
+    slow_id = cluster.member_ids()["main-0"]
+    cluster.patch(replicas=0).settled()
+    wait(lambda: not cluster.pods())
     with disks.own_device(cluster.volume("main-0")) as device:
-        cluster.kubectl("delete", "pod", "main-0")  # it comes back on the empty device, as a new member
-        wait(lambda: cluster.member_ids().get("main-0") not in (None, first_id))
-        slow_id = cluster.settled().member_ids()["main-0"]
+        cluster.patch(replicas=3).settled()
         move = rpc.MoveLeaderRequest(targetID=int(slow_id, 16))
         cluster.call(rpc.MaintenanceStub, "MoveLeader", move, cluster.leader())
         wait(lambda: cluster.leader() == "main-0")

@@ -13,10 +13,10 @@ THROTTLES = Path("/sys/fs/cgroup/blkio")
 
 @contextmanager
 def own_device(volume):
-    """Puts an empty file system over the volume's directory, and yields its device as major:minor."""
+    """Puts a copy of a volume that no Pod has mounted over it, and yields the device as major:minor."""
     with tempfile.NamedTemporaryFile(dir=os.environ["SANDBOX_STATE"]) as image:
         image.truncate(2**30)
-        call("mkfs.ext4", "-q", "-F", image.name)
+        call("mkfs.ext4", "-q", "-F", "-d", volume, image.name)
         call("mount", "-o", "loop", image.name, volume)
     try:
         device = volume.stat().st_dev

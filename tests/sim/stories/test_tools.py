@@ -33,6 +33,8 @@ def test_new_resources_restart_a_lone_member_and_that_is_never_stalled(sim):
     sim.user.edit(replicas=0)
     sim.settle()
     assert seen == {"Reconciling"} and not progress(sim)
+    sim.user.edit(labels={"team": "a"})
+    sim.until(lambda: all(c.observed_generation == sim.user.cluster.generation for c in sim.user.status.conditions), 15)
     assert sim.user.status.health.state == "Hibernating"
 
 

@@ -32,9 +32,8 @@ async def report_schedule(ctx: Context, observed: ObservedState) -> None:
         await ctx.report(
             patch, ConditionUpdate(VERIFIED, None, "NoDrillYet", "No drill runs while backups are suspended.")
         )
-    else:  # kubectl wait passes over a condition of an earlier generation
-        holds = {"True": True, "False": False}.get(last.status)
-        await ctx.report(patch, ConditionUpdate(VERIFIED, holds, last.reason, last.message))
+    else:
+        await ctx.report(patch, ConditionUpdate.repeating(last))
     if observed.schedule:
         metrics.drill_overdue.set(ctx.cluster, observed.is_overdue)
     else:

@@ -23,8 +23,8 @@ async def report_idle(ctx: Context) -> None:
     last = ctx.cluster.condition(PREPARED)
     if not ctx.cluster.status.record.restore:  # a bootstrap may have been withdrawn
         await ctx.report(Status(prepared=None), drop=(PREPARED,))
-    elif last.reason == "Refused":  # said again, so that it is about the present generation
-        await ctx.report(None, unprepared(last.reason, last.message))
+    elif last.reason == "Refused":
+        await ctx.report(None, ConditionUpdate.repeating(last))
     elif last.reason:
         await ctx.report(None, unprepared("Idle", "No restore is being prepared."))
 

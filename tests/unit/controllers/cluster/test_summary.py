@@ -31,6 +31,7 @@ CASES = [
     ("TakenOver", "Synchronized", "Stalled", "Down", "Failed"),
     # kstatus falls back on Ready.
     ("Hibernating", "Synchronized", None, "Hibernating", "InProgress"),
+    ("Forming", "Hibernating", None, "Hibernating", "InProgress"),
     ("Standby", "Synchronized", None, "Standby", "InProgress"),
 ]
 
@@ -38,7 +39,7 @@ CASES = [
 def status(ready, synchronized, *others, stuck=False):
     updates = [
         ConditionUpdate("Ready", ready == "Quorum", ready),
-        ConditionUpdate("Synchronized", synchronized == "Synchronized", synchronized),
+        ConditionUpdate("Synchronized", synchronized in ("Synchronized", "Hibernating"), synchronized),
     ]
     summary, progress = summarize(Cluster(OBJECT | {"status": {"conditions": others}}), updates, stuck)
     conditions = [update.as_condition(2).dump() for update in (*updates, *progress)]
