@@ -4,6 +4,7 @@ import pytest
 
 from tests.sim.changes import CLOSED_WINDOW
 from tests.sim.faults import FOR_GOOD
+from tests.sim.sites import sites
 from tests.sim.stories.verbs import events, has_every_write, leader, pods, record, start, start_with_backup
 from tests.sim.world.kubernetes.api import PVC
 
@@ -110,3 +111,19 @@ def test_a_rebuild_gets_volumes_that_fit_its_backup(sim, monkeypatch):
     sim.until(lambda: record(sim).epoch)
     assert [pvc["spec"]["resources"]["requests"]["storage"] for pvc in sim.world.api.list(PVC)] == ["3Gi"]
     assert sizes(sim.settle()) == {(3072, 768)}
+
+
+@pytest.mark.long
+def test_a_site_whose_turn_comes_again_grows_to_fit_the_other_sites_data(monkeypatch):
+    with sites() as both:
+        both.start(replicas=1, storage=GROWING)
+        east, west = both
+        east.user.edit(standby=True)
+        west.user.edit(standby=False)
+        both.until(lambda: both.serving == [west] and west.user.is_content)
+        monkeypatch.setattr("controllers.cluster.plan.rollout.growth._SHARE", 1e-9)
+        west.user.edit(standby=True)
+        east.user.edit(standby=False)
+        both.until(lambda: east.user.status.record.swap)
+        assert record(east).volume_size == "3Gi"
+        both.until(lambda: both.serving == [east] and sizes(east) == {(3072, 768)})

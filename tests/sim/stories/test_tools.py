@@ -1,5 +1,8 @@
 """What kubectl, Helm and Flux see, and the mistakes that their users make."""
 
+import pytest
+
+from tests.sim.sites import sites
 from tests.sim.stories.verbs import CRASHING, MENDED, back_up, events, next_event, pods, start, start_with_backup
 from tests.sim.user import S3
 
@@ -89,3 +92,20 @@ def test_a_drill_on_request_needs_no_schedule_and_its_outcome_outlasts_an_edit(s
     sim.user.request("drill", None)
     sim.until(lambda: not sim.user.condition("BackupVerified").reason, within=5)
     assert not sim.world.api.list("Job")
+
+
+@pytest.mark.long
+def test_a_standby_is_at_rest_and_drills_on_request_and_one_that_waits_for_its_turn_is_reconciling():
+    with sites() as both:
+        both.start(replicas=1)
+        _, west = both
+        both.until(lambda: west.user.condition("StandbyReady").status == "True")
+        west.user.edit(labels={"team": "a"})
+        west.user.request("drill", "now")
+        both.until(lambda: west.user.status.backup.drill_request == "now")
+        both.until(lambda: {c.observed_generation for c in west.user.status.conditions} == {2}, 30)
+        assert west.user.condition("BackupVerified").status == "True"
+        assert (progress(west), west.user.status.health.state) == ([], "Standby")
+        west.user.edit(standby=False)
+        both.until(lambda: west.user.condition("Reconciling").reason == "AwaitingHandover")
+        assert progress(west) == ["Reconciling"]

@@ -69,10 +69,10 @@ def _inability(desired: DesiredState, observed: ObservedState) -> Problem | None
 
 
 def _live_bytes(observed: ObservedState) -> int:
-    """A cluster that is rebuilt needs room for its backup, which may come from volumes that had grown."""
+    """A rebuilt cluster or a standby needs room for its backup, which may come from volumes that had grown."""
     record = observed.record
     answer = observed.prepared
-    if not record.epoch:
+    if not record.epoch or record.standby:
         return answer.size if answer and record.restore and answer.id == record.restore.id else 0
     return max((voter.state.db_size_in_use for voter in observed.voters if voter.healthy and voter.state), default=0)
 
