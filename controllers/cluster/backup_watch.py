@@ -14,7 +14,8 @@ from common.units import timestamp
 from controllers.runtime.context import Context
 
 _READY = "BackupReady"
-_FIELDS = [info.alias for name, info in BackupStatus.model_fields.items() if "drill" not in name and name != "timeline"]
+_OTHERS = ("timeline", "copies")
+_FIELDS = [info.alias for name, info in BackupStatus.model_fields.items() if not ("drill" in name or name in _OTHERS)]
 BACKUP_OWNER = Owner("backup", tuple(f"backup.{name}" for name in _FIELDS), (_READY,))
 """The condition is written in its owner's name. With a second owner, the first could never remove it again."""
 _READ_EVERY = 30

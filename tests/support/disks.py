@@ -28,7 +28,8 @@ def own_device(volume):
 @contextmanager
 def throttled(process, device, writes_per_second):
     groups = dict(line.split(":")[1:] for line in Path(f"/proc/{process}/cgroup").read_text().splitlines())
-    limit = THROTTLES / groups["blkio"].lstrip("/") / "blkio.throttle.write_iops_device"
+    # The sandbox has mounted only its own part of the tree.
+    limit = THROTTLES / "kubepods" / groups["blkio"].partition("/kubepods/")[2] / "blkio.throttle.write_iops_device"
     limit.write_text(f"{device} {writes_per_second}")
     try:
         yield
