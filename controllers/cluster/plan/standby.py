@@ -215,6 +215,6 @@ def _writes_left_behind(desired: DesiredState, standby: Standby) -> str:
         return f"{what} Any write that was not archived is only on the volumes, which the next handover overwrites."
     point = f"latest {TIMELINE_OPTION}={standby.timeline}"
     seeing = f"kubectl etcd diff {desired.target} rev:{taken_over.revision} {point} --match='*'"
-    restoring = f"kubectl etcd restore {desired.target} {point} --key=KEY"
+    restoring = f"kubectl etcd restore NAME {point} --key=KEY"
     what += " The writes that only this site had are archived."
     return f"{what} To see them, run: {seeing} ; to bring one back, run at the site that serves: {restoring}"
