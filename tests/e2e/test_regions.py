@@ -1,4 +1,4 @@
-"""Two installs of the operator and two stores. A tenant's kube-apiserver moves between them, as docs/regions.md says."""
+"""Two installs of the operator and two stores. A kube-apiserver moves between them, as docs/regions.md says."""
 
 import json
 import os
