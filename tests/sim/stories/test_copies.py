@@ -248,3 +248,27 @@ def test_a_mistake_in_a_copy_stops_no_backup(sim):
     sim.until(lambda: sim.promises.restored(taken, "far"), 20)
     sim.user.edit(backup={"copies": None})
     sim.until(lambda: not (sim.user.condition("CopiesReady").reason or sim.user.status.backup.copies))
+
+
+@pytest.mark.long
+def test_a_copy_takes_the_place_of_a_first_store_that_is_gone(sim):
+    begin(sim)
+    timeline = sim.user.status.backup.timeline
+    sim.faults.stop_store(FOR_GOOD)
+    sim.user.edit(backup={"s3": COPY["s3"], "copies": None})
+    sim.settle()
+    assert holds_every_write(sim, "", within=10)
+    assert sim.user.status.backup.timeline == timeline and not sim.user.status.backup.lost_time
+
+
+@pytest.mark.long
+def test_a_standby_without_data_copies_nothing(sim):
+    start(sim, replicas=1, backup={"s3": S3})
+    back_up(sim)
+    lose_cluster(sim)
+    sim.user.request("backup", None)
+    written = []
+    sim.world.stores.listeners.append(lambda key, _: written.append(key))
+    sim.user.apply(standby=True, backup=WITH_COPY)
+    sim.until(lambda: sim.user.condition("StandbyReady").status == "True")
+    assert not sim.happens(lambda: written, 60)
