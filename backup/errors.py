@@ -18,6 +18,10 @@ class NoBackup(BackupRefused):
     """A complete listing shows no backup."""
 
 
+class SharedFolder(BackupRefused):
+    """Another site may be serving from the folder, so a new cluster has to wait for its turn."""
+
+
 class Option(NamedTuple):
     point: str
     meaning: str

@@ -1628,6 +1628,9 @@ spec:
                   missing:
                     description: A complete listing shows no backup.
                     type: boolean
+                  shared:
+                    description: Another site shares the folder of this new cluster, and may be serving.
+                    type: boolean
                   backup:
                     description: The backup that the request resolved to.
                     type: string
@@ -1679,7 +1682,7 @@ spec:
               site:
                 properties:
                   mayHandOver:
-                    description: spec.standby is set, and every store answers.
+                    description: spec.standby is set, every store takes writes, and no other cluster writes to the folder.
                     type: boolean
                   grant:
                     properties:
@@ -2171,6 +2174,9 @@ spec:
                         type: string
                       timeline:
                         description: The timeline that it sealed when it stopped.
+                        type: string
+                      folder:
+                        description: The address of the folder that has that timeline.
                         type: string
                       takenOver:
                         properties:

@@ -60,10 +60,6 @@ class Locator:
                 source = await self.bootstrap()
         return replace(await self._united(), source=source)
 
-    async def separately(self) -> dict[str, Location]:
-        """The cluster's own folder in each store by itself: the first under an empty name, and then the copies."""
-        return {name: await self._in_store(name) for name in self._backup.stores}
-
     async def bootstrap(self, named: ObjectURL | None = None) -> Location:
         spec = self.cluster.spec
         if not (source := spec.bootstrap_restore):

@@ -35,8 +35,13 @@ class Identity:
 
     @classmethod
     def of(cls, cluster: Cluster) -> Self:
+        return cls() if cluster.status.record.standby else cls.of_volumes(cluster)
+
+    @classmethod
+    def of_volumes(cls, cluster: Cluster) -> Self:
+        """For a standby: what it was when it last served."""
         record = cluster.status.record
-        if not record.epoch or record.standby:
+        if not record.epoch:
             return cls()
         takes_over = bool(record.began and cluster.spec.backup and record.began.own_folder == cluster.backup_place)
         requests = (*record.handled.get("restore", []), *record.handled.get("bootstrap", []))
@@ -166,8 +171,10 @@ def _from_another_site(
 ) -> Header:
     """Its history is the other site's, whatever this cluster wrote when it last served."""
     source = None if parent.folder else catalog.timelines.get(parent.timeline)
-    history = [Stretch(**parent.model_dump(), until=began, served=False), *(source.header.history if source else ())]
     replaced = [tip for tip in tips(catalog) if tip == source or tip.header.began < origin.time]
+    for tip in replaced:  # the other site's clock may be ahead
+        began = _after(catalog, tip, began)
+    history = [Stretch(**parent.model_dump(), until=began, served=False), *(source.header.history if source else ())]
     changes = {"cause": origin.cause, "detail": origin.request, "parent": parent}
     return _header(id, catalog, identity, began, history, replaced).model_copy(update=changes)
 

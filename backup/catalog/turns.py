@@ -33,6 +33,11 @@ class Turns:
         """The site of the newest turn, if there is one."""
         return self.newest.site if self.newest else ""
 
+    @property
+    def is_vacant(self) -> bool:
+        """The newest turn has ended, and no site is about to take the next."""
+        return self.newest in self.that_are("ended") and not self.open_bids
+
     def last_of(self, site: str) -> Turn | None:
         return max((turn for turn in self.that_are("won") if turn.site == site), default=None)
 

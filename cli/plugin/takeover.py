@@ -26,9 +26,9 @@ async def take_over(session: Session, timeline: str, dry_run: bool, yes: bool, w
         raise Failure("spec.replicas is 0, so there would be no member to serve")
     timeline = timeline.strip().lower()
     location = await session.location()
-    start = handover.newest(location.catalog(), Turns(list_turns(location)).holder, timeline)
+    start = handover.newest(location.catalog(), Turns(list_turns(location)), timeline)
     facts = {"timeline": start.timeline, "revision": start.revision, "time": timestamp(start.time)}
-    if not confirmed(session, facts | {"sealed": start.is_sealed}, list(_steps(cluster, start)), dry_run, yes):
+    if not confirmed(session, facts | {"sealed": start.loses_nothing}, list(_steps(cluster, start)), dry_run, yes):
         return
     option = f" {TIMELINE_OPTION}={timeline}" if timeline else ""
     value = f"{timestamp(CLOCK.now())}{option}#{secrets.token_hex(4)}"
@@ -41,8 +41,8 @@ async def take_over(session: Session, timeline: str, dry_run: bool, yes: bool, w
 
 def _steps(cluster: Cluster, start: Start) -> Iterator[str]:
     yield f"Starts from revision {start.revision} of timeline {start.timeline}."
-    if start.is_sealed:
-        yield "Nothing is lost, because the other site has sealed that timeline."
+    if start.loses_nothing:
+        yield "Nothing is lost, because the other site has stopped and sealed that timeline."
     else:
         yield f"What the other site has written after {timestamp(start.time)} ({age(start.time)} ago) will be missing."
         yield "If that site still runs, it serves until its operator next reads a store. Keep clients away from it."

@@ -24,6 +24,8 @@ class Standby(Model):
     """When the cluster became a standby."""
     timeline: str = ""
     """The timeline that it sealed when it stopped."""
+    folder: str = ""
+    """The address of the folder that has that timeline."""
     taken_over: TakenOver | None = None
     """Present if it stopped because another site had taken over."""
     candidacy: str = ""
@@ -45,7 +47,7 @@ class Grant(Model):
 
 class SiteStatus(Model):
     may_hand_over: bool = False
-    """spec.standby is set, and every store answers."""
+    """spec.standby is set, every store takes writes, and no other cluster writes to the folder."""
     grant: Grant | None = None
     """Present while it is this standby's turn to serve."""
     taken_over: TakenOver | None = None

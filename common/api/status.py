@@ -206,6 +206,8 @@ class Prepared(Model):
     """The error lists several histories, and a person has to choose one."""
     missing: bool = False
     """A complete listing shows no backup."""
+    shared: bool = False
+    """Another site shares the folder of this new cluster, and may be serving."""
     backup: str = ""
     """The backup that the request resolved to."""
     folder: str = ""

@@ -56,7 +56,7 @@ def test_the_first_store_is_lost_and_then_the_cluster_and_the_store_returns(clus
             wait(lambda: has_revision(west, revision))
             written = cluster.keys()
             lose(cluster)
-            cluster.apply(replicas=1, backup=backup, bootstrap={"restore": {}}).settled()
+            cluster.apply(replicas=1, backup=backup, bootstrap={"restore": {"point": "latest --accept-loss"}}).settled()
             assert cluster.keys() == written
             assert "StoreLeftOut" in dict(cluster.events())
             cluster.wait_for("BackupReady")

@@ -11,6 +11,7 @@ from tests.sim.world.store import FIRST
 SECOND = "http://second-store"
 STORES = (FIRST, SECOND)
 NAMES = ("east", "west", "north")
+SMALL = {"replicas": 1, "security": {"tls": {"enabled": False}}}
 
 
 def backup_of(name):
@@ -112,3 +113,12 @@ class Sites:
 def sites(seed=0, verbose=False, count=2):
     with worlds(seed, verbose, NAMES[:count]) as made:
         yield Sites(made)
+
+
+def says(both, site, type, reason, within=300):
+    both.until(lambda: site.user.condition(type).reason == reason, within)
+    return site.user.condition(type).message
+
+
+def serves_alone(both, site):
+    both.until(lambda: both.serving == [site] and site.client.is_served and site.user.is_content)

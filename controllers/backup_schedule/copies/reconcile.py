@@ -48,7 +48,7 @@ async def reconcile(ctx: Context) -> float:
 
 async def _running(ctx: Context, location: Location, config: BackupConfig) -> dict[str, Copier]:
     copiers = ctx.state(_Copiers)
-    identity = Identity.of(ctx.cluster)
+    identity = Identity.of_volumes(ctx.cluster)  # a site that has stopped still has its last writes to copy
     subject = (location, config.policies)
     if copiers.subject != subject or not all(copier.running for copier in copiers.by_store.values()):
         await _stop(ctx)

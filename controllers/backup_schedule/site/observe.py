@@ -7,6 +7,7 @@ from backup.catalog.location import Location
 from backup.catalog.turns import Turns, get_turn, list_turns
 from backup.errors import BackupError
 from backup.format.turn import End, TurnObject, Win
+from backup.store.union import explained
 from common.api.requests import PointOptions
 from controllers.backup_schedule.site import plan
 from controllers.backup_schedule.site.plan import ObservedState
@@ -26,9 +27,13 @@ class Memory:
 
 async def observe(ctx: Context) -> ObservedState:
     """Raises SpecError or BackupError."""
-    memory = await _memory(ctx)
+    location = await ctx.read("location", locator(ctx).own)
+    if location.unopened:
+        ctx.forget("location")
+    memory = _memory(ctx, dict(location.each_store()))
     listings = await memory.health.call(memory.stores, list_turns)
     errors = {name: memory.health.errors[name] for name in memory.stores if name not in listings}
+    errors |= location.unopened
     if not listings:
         raise BackupError(f"no store answers: {next(iter(errors.values()))}")
     listed = frozenset[TurnObject]().union(*listings.values())
@@ -38,24 +43,25 @@ async def observe(ctx: Context) -> ObservedState:
     contents = {found: await content_of(memory, listings, found) for found in needed}
     wins = {found.turn: Win.parse(data, found.name) for found, data in contents.items() if found.kind == "won"}
     ends = {found.turn: End.parse(data, found.name) for found, data in contents.items() if found.kind == "ended"}
-    observed = ObservedState(ctx.clock.now(), ctx.cluster, Turns(memory.known, wins, ends), listings, errors)
-    if not plan.wants_start(observed):
-        return observed
+    observed = ObservedState(ctx.clock.now(), ctx.cluster, Turns(memory.known, wins, ends), listings, explained(errors))
     try:
-        return replace(observed, start=await _start(ctx, observed))
+        if plan.wants_start(observed):
+            return replace(observed, start=await _start(ctx, observed))
+        if observed.is_leaving and not errors:
+            await location.run(lambda: handover.only_tip(location.catalog(), observed.site))
     except BackupError as error:
-        return replace(observed, start_error=str(error))
+        return replace(observed, catalog_error=str(error))
+    return observed
 
 
-async def _memory(ctx: Context) -> Memory:
-    stores = await ctx.read("stores", locator(ctx).separately)
+def _memory(ctx: Context, stores: dict[str, Location]) -> Memory:
     if ctx.state(Memory).stores != stores:
         ctx.states[Memory] = Memory(stores)
     return ctx.state(Memory)
 
 
 async def content_of(memory: Memory, listings: plan.Listings, found: TurnObject) -> bytes:
-    if found.kind in ("bid", "withdrawn"):
+    if found.kind not in ("won", "ended"):
         return b""
     if found not in memory.contents:
         having = {name: memory.stores[name] for name, listing in listings.items() if found in listing}
@@ -78,4 +84,4 @@ async def _start(ctx: Context, observed: ObservedState) -> handover.Start:
 async def newest_start(ctx: Context, turns: Turns, id: str = "") -> handover.Start:
     """What a takeover would start from."""
     location = await ctx.read("location", locator(ctx).own)
-    return await location.run(lambda: handover.newest(location.catalog(), turns.holder, id))
+    return await location.run(lambda: handover.newest(location.catalog(), turns, id))

@@ -29,11 +29,12 @@ class ObservedState:
     turns: Turns
     listings: Listings = field(default_factory=dict)
     """By the name of each store that has answered."""
-    errors: Mapping[str, str] = field(default_factory=dict)
-    """By the name of each store that has not."""
+    silence: str = ""
+    """Which stores have not, and why."""
     start: Start | None = None
     """The state that the candidate would start from, if `wants_start` has asked for that."""
-    start_error: str = ""
+    catalog_error: str = ""
+    """Why there is no such state, or why no other site could start from this one's."""
 
     @property
     def site(self) -> str:
@@ -42,6 +43,10 @@ class ObservedState:
     @property
     def standby(self) -> Standby | None:
         return self.cluster.status.record.standby
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.cluster.spec.standby and not self.standby
 
     @property
     def own_win(self) -> Win | None:
@@ -61,7 +66,7 @@ class ObservedState:
         return self.turns.ends.get(newest) if newest else None
 
     def debug_fields(self) -> Json:
-        return {"newest": self.turns.newest, "bids": self.turns.open_bids, "silent": list(self.errors)}
+        return {"newest": self.turns.newest, "bids": self.turns.open_bids, "silent": self.silence}
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,14 @@ Action = Put | Spread | Wait
 
 
 def plan(observed: ObservedState) -> Action | None:
-    return _spread(observed) or _withdraw(observed) or _end_turn(observed) or _seek_turn(observed)
+    return (
+        _spread(observed)
+        or _withdraw(observed)
+        or _announce(observed)
+        or _hold_back(observed)
+        or _end_turn(observed)
+        or _seek_turn(observed)
+    )
 
 
 def grant(observed: ObservedState) -> Grant | None:
@@ -118,14 +130,30 @@ def wants_start(observed: ObservedState) -> bool:
     return bool(standby and standby.candidacy and not grant(observed) and (wants_takeover(observed) or observed.end))
 
 
-def silent_stores(observed: ObservedState) -> Wait | None:
-    causes = (f"{f'the copy {name}' if name else 'the first store'}: {why}" for name, why in observed.errors.items())
-    return Wait(f"A handover needs every store. No answer from {'; '.join(causes)}.") if observed.errors else None
+def _silent_stores(observed: ObservedState) -> Wait | None:
+    return Wait(f"A handover needs every store. It is held up by {observed.silence}.") if observed.silence else None
 
 
 def _spread(observed: ObservedState) -> Spread | None:
     missing = {found for listing in observed.listings.values() for found in observed.turns.objects - listing}
     return Spread(max(missing)) if missing else None
+
+
+def _announce(observed: ObservedState) -> Put | None:
+    last = observed.turns.last_of(observed.site)
+    mark = TurnObject(last or Turn(0, observed.site), "standby")
+    has_ever_marked = any(turn.site == observed.site for turn in observed.turns.that_are("standby"))
+    is_due = mark not in observed.turns.objects if observed.is_leaving else observed.standby and not has_ever_marked
+    return Put(mark) if is_due else None
+
+
+def _hold_back(observed: ObservedState) -> Wait | None:
+    """A site that stops must not leave the next one unable to start."""
+    if not observed.is_leaving:
+        return None
+    if observed.catalog_error:
+        return Wait(f"No other site could start: {observed.catalog_error.rstrip('.')}.")
+    return _silent_stores(observed)
 
 
 def _own_bid(observed: ObservedState) -> Turn | None:
@@ -153,8 +181,10 @@ def _end_turn(observed: ObservedState) -> Action | None:
         return None
     last = turns.last_of(observed.site)
     if not last or last != turns.newest:  # it began by itself, or a second writer has announced itself since
+        if standby.folder != observed.cluster.backup_place:  # it has never served from this one
+            return None
         first = Win(time=observed.now, cause="first", epoch=observed.cluster.status.record.epoch, timeline=timeline)
-        return silent_stores(observed) or Put(TurnObject(turns.next_for(observed.site), "won"), first)
+        return _silent_stores(observed) or Put(TurnObject(turns.next_for(observed.site), "won"), first)
     if not _has_stopped(observed.cluster):
         return Wait("Waiting for the members to stop.")
     why = f"Handed over timeline {timeline}. Another site may start now."
@@ -175,13 +205,13 @@ def _seek_turn(observed: ObservedState) -> Action | None:
     if not wants_start(observed):
         newest = turns.newest
         since = f", whose turn it is since {timestamp(turns.wins[newest].time)}," if newest else ""
-        return silent_stores(observed) or Wait(f"The other site{since} has not handed over.")
+        return _silent_stores(observed) or Wait(f"The other site{since} has not handed over.")
     start = observed.start
     if not start:
-        return Wait(f"There is nothing to start from: {observed.start_error.rstrip('.')}.")
+        return Wait(f"There is nothing to start from: {observed.catalog_error.rstrip('.')}.")
     if wants_takeover(observed):
         return _win(observed, turns.next_for(observed.site), start, is_takeover=True)
-    if wait := silent_stores(observed):
+    if wait := _silent_stores(observed):
         return wait
     if any(bid.site != observed.site for bid in turns.open_bids):
         return Wait("Another standby wants to serve too.")

@@ -59,10 +59,9 @@ async def _advance(ctx: Context, memory: _Memory) -> float:
         if not isinstance(action, plan.Put | plan.Spread) or ctx.cluster.spec.paused:
             break
         await act(ctx, observed, action)
-    waiting = action.why if isinstance(action, plan.Wait) else ""
-    await status.report(ctx, observed, waiting, await _outlook(ctx, memory, observed))
-    memory.refusals.reset_on_change(observed.start_error)
-    if observed.start_error:  # each try lists the whole folder
+    await status.report(ctx, observed, action, await _outlook(ctx, memory, observed))
+    memory.refusals.reset_on_change(observed.catalog_error)
+    if observed.catalog_error:  # each try lists the whole folder
         return memory.refusals.fail(ctx.clock)
     if action or (observed.standby and observed.standby.candidacy):
         return _MOVING

@@ -28,15 +28,15 @@ class Outlook:
     error: str = ""
 
 
-async def report(ctx: Context, observed: plan.ObservedState, waiting: str, outlook: Outlook | None) -> None:
-    is_leaving = ctx.cluster.spec.standby and not observed.standby
-    silence = plan.silent_stores(observed) if is_leaving else None
+async def report(
+    ctx: Context, observed: plan.ObservedState, action: plan.Action | None, outlook: Outlook | None
+) -> None:
     start = outlook.start if outlook else None
     site = SiteStatus(
-        may_hand_over=is_leaving and not silence,
+        may_hand_over=observed.is_leaving and not action,
         grant=plan.grant(observed),
         taken_over=plan.taken_over(observed),
-        waiting=silence.why if silence else waiting,
+        waiting=action.why if isinstance(action, plan.Wait) else "",
         newest_revision=start.revision if start else 0,
         newest_time=start.time.replace(microsecond=0) if start else None,
     )
@@ -77,8 +77,8 @@ def _condition(cluster: Cluster, outlook: Outlook, now: datetime) -> ConditionUp
     if not start:
         return ConditionUpdate(STANDBY_READY, False, "NoPoint", f"A takeover could not start: {outlook.error}", True)
     loss = f"and lose what the other site has written after {timestamp(start.time)}"
-    if start.is_sealed:
-        loss = "and lose nothing, since the other site has sealed its timeline"
+    if start.loses_nothing:
+        loss = "and lose nothing, since the other site has stopped and sealed its timeline"
     takeover = f"A takeover now would start from revision {start.revision}, {loss}."
     drill = cluster.condition(VERIFIED)
     standby = cluster.status.record.standby

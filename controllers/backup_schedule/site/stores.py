@@ -29,6 +29,7 @@ class Health:
             try:
                 async with asyncio.timeout(_TIMEOUT):
                     results[name] = await location.run(function, location)
+                self.pauses[name].reset()
             except (BackupError, TimeoutError) as error:
                 self.errors[name] = str(error)[:300] or "it does not answer"
                 self.pauses[name].fail(location.clock)

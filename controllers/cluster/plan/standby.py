@@ -24,10 +24,15 @@ _RETRY = timedelta(minutes=1)
 
 
 def begin_without_data(desired: DesiredState, observed: ObservedState) -> Action | None:
-    if not desired.standby or observed.record.standby:
+    record = observed.record
+    answer = observed.prepared
+    is_shared = bool(record.restore and answer and answer.id == record.restore.id and answer.shared)
+    if record.standby or not (desired.standby or is_shared):
         return None
     why = "The cluster is a standby, so it serves nothing."
-    return save(observed.record, why, STANDBY, phase=Phase.STANDBY, standby=_new(observed), restore=None)
+    if not desired.standby:
+        why = "Another site shares the folder and may be serving, so the cluster waits for its turn."
+    return save(record, why, STANDBY, phase=Phase.STANDBY, standby=_new(observed), restore=None)
 
 
 def leave(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -41,18 +46,17 @@ def leave(desired: DesiredState, observed: ObservedState) -> Action | None:
     if observed.sealed and observed.sealed.point:
         if observed.quorum and not observed.fenced:  # someone has cleared the alarm since
             return save(record, seal=seal.new(observed, cause))
-        return _stop(observed, observed.sealed.timeline)
+        return _stop(desired, observed, observed.sealed.timeline)
     # A handover waits for as long as it takes. After a takeover the members must stop, and their volumes keep the rest.
     is_late = observed.now > max(record.seal.since, observed.watched_since) + seal.PATIENCE
-    return (
-        _stop(observed, "") if cause == "takeover" and is_late and deletions.may_stop_all(desired, observed) else None
-    )
+    may_stop = not observed.survivors or (is_late and deletions.may_stop_all(desired, observed))
+    return _stop(desired, observed, "") if cause == "takeover" and may_stop else None
 
 
 def leave_hibernation(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     if observed.taken_over:
-        return _stop(observed, "")
+        return _stop(desired, observed, "")
     if not seal.cause_for_another_site(desired, observed):
         return None
     return save(record, "Starting the members, so that they can hand over.", "Waking", phase=record.interrupted_phase)
@@ -69,10 +73,11 @@ def wait_for_stores(desired: DesiredState, observed: ObservedState) -> Wait | No
     return Wait(f"The cluster goes on serving. {why}", AWAITING_HANDOVER)
 
 
-def _stop(observed: ObservedState, timeline: str) -> Action | None:
+def _stop(desired: DesiredState, observed: ObservedState, timeline: str) -> Action | None:
     record = observed.record
     taken_over = observed.taken_over
-    standby = _new(observed).model_copy(update={"timeline": timeline, "taken_over": taken_over})
+    changes = {"timeline": timeline, "folder": desired.own_folder, "taken_over": taken_over}
+    standby = _new(observed).model_copy(update=changes)
     why = "Stopping every member, because " + ("another site has taken over." if taken_over else "spec.standby is set.")
     return save(
         record,
@@ -108,7 +113,7 @@ def call_off(desired: DesiredState, observed: ObservedState) -> Action | None:
         return None
     why = "The restore was called off, because it is not this site's turn to serve."
     if is_ousted and record.swap and not observed.quorum:  # the old data must not start again either
-        return _stop(observed, "")
+        return _stop(desired, observed, "")
     return restore.fail_restore(record, why)
 
 
@@ -116,7 +121,8 @@ def follow_spec(desired: DesiredState, observed: ObservedState) -> Action | None
     record = observed.record
     standby = record.standby
     assert standby
-    if _wants_to_serve(desired) == bool(standby.candidacy):
+    is_withdrawn = standby.takeover and not desired.requests.get(TAKEOVER) and not grant(desired, observed)
+    if _wants_to_serve(desired) == bool(standby.candidacy) and not is_withdrawn:
         return None
     candidacy = observed.token if _wants_to_serve(desired) else ""
     return save(record, standby=standby.model_copy(update={"candidacy": candidacy, "takeover": "", "tried": None}))
@@ -189,12 +195,7 @@ def describe(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     if not standby:
         assert observed.taken_over
         since = timestamp(observed.taken_over.time)
-        action = (
-            "Nothing stops this one while spec.paused is set"
-            if desired.paused
-            else "This one archives its last writes, and stops"
-        )
-        return TAKEN_OVER, f"Another site took over at {since}. {action}."
+        return TAKEN_OVER, f"Another site took over at {since}. {_next(desired, observed)}"
     rest = _writes_left_behind(desired, standby)
     if not _wants_to_serve(desired):
         return STANDBY, f"The cluster is a standby, so it serves nothing. {rest}".strip()
@@ -204,6 +205,16 @@ def describe(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
         return TAKEN_OVER, f"Set spec.standby: true, since this site serves again only after a handover. {rest}"
     why = observed.site.waiting or "Waiting for the backup controller to read the stores."
     return AWAITING_HANDOVER, f"{why} If the other site is lost, run: kubectl etcd takeover {desired.target}"
+
+
+def _next(desired: DesiredState, observed: ObservedState) -> str:
+    if desired.paused:
+        return "Nothing stops this one while spec.paused is set."
+    if not (desired.persistent or observed.quorum):
+        pods = " ".join(member.name for member in observed.survivors)
+        why = "Without a quorum this one cannot archive its last writes, and its emptyDirs would go with the Pods."
+        return f"{why} Copy what you need, and then run: {desired.kubectl} delete pod {pods}"
+    return "This one archives its last writes, and stops."
 
 
 def _writes_left_behind(desired: DesiredState, standby: Standby) -> str:

@@ -4,10 +4,8 @@ import pytest
 
 from tests.sim import moves
 from tests.sim.faults import FOR_GOOD
-from tests.sim.sites import FIRST, SECOND, STORES, sites
+from tests.sim.sites import FIRST, SECOND, SMALL, STORES, says, serves_alone, sites
 from tests.sim.stories.verbs import events, leader
-
-SMALL = {"replicas": 1, "security": {"tls": {"enabled": False}}}
 
 
 @pytest.fixture
@@ -21,15 +19,6 @@ def both(count):
         simulated.start(**SMALL)
         yield simulated
         print(*simulated.world.trace[-120:], sep="\n")
-
-
-def says(both, site, type, reason, within=300):
-    both.until(lambda: site.user.condition(type).reason == reason, within)
-    return site.user.condition(type).message
-
-
-def serves_alone(both, site):
-    both.until(lambda: both.serving == [site] and site.client.is_served and site.user.is_content)
 
 
 def test_a_standby_serves_nothing_verifies_and_says_what_a_takeover_would_lose(both):
@@ -118,7 +107,6 @@ def lose_east(both):
     both.until(lambda: west.client.is_served)
 
 
-@pytest.mark.long  # TEMP
 def test_a_site_that_was_taken_over_stops_and_archives_what_only_it_has(both):
     east, west = both
     lose_east(both)
@@ -141,6 +129,7 @@ def test_a_site_that_was_taken_over_stops_and_archives_what_only_it_has(both):
     assert west.client.acknowledged.keys() <= leader(east).state.keys.keys()
 
 
+@pytest.mark.long
 def test_a_site_that_reads_a_store_but_cannot_write_takes_no_more_writes(both):
     east, west = both
     both.take_over(west)
@@ -218,6 +207,6 @@ def test_a_handover_ends_well_wherever_a_controller_dies(name, controller):
         assert len(handover_with_a_kill(name, controller, number)) >= number
 
 
-@pytest.mark.parametrize("seed", (1, 2))
+@pytest.mark.parametrize("seed", (2, pytest.param(1, marks=pytest.mark.long)))
 def test_a_life_of_several_sites_keeps_every_promise(seed):
     assert moves.live(seed).faults

@@ -4,8 +4,10 @@ from contextlib import suppress
 from typing import assert_never
 
 from backup.capture.snapshot import HASH_TIMEOUT
+from backup.catalog import handover
 from backup.catalog.resolution import resolve
 from backup.catalog.succession import Identity
+from backup.catalog.turns import Turns, list_turns
 from backup.format.layout import Fingerprint
 from backup.restore.login import login_for
 from backup.restore.plan import RestorePlan
@@ -56,7 +58,10 @@ async def release_slot(ctx: Context) -> None:
 async def _make_plan(ctx: Context, id: str) -> RestorePlan:
     store, catalog = await next_in_turn(ctx)
     location = catalog.location
-    point = await location.run(resolve, "latest", catalog, Identity.of(ctx.cluster), ctx.clock.now())
+    wanted = "latest"
+    if ctx.cluster.status.record.standby:  # what a takeover would start from
+        wanted = await location.run(lambda: handover.newest(catalog, Turns(list_turns(location))).point)
+    point = await location.run(resolve, wanted, catalog, Identity.of(ctx.cluster), ctx.clock.now())
     # The manifest's hash ends at the snapshot. Only the live cluster has a hash of the changes after it.
     fingerprint = point.backup.fingerprint
     if (point.segments or not fingerprint) and point.backup.timeline == ctx.cluster.status.backup.timeline:

@@ -66,6 +66,8 @@ def next_action(
         return Fail(restore, "It was cancelled, because the annotation was removed or replaced.")
     if record.epoch != restore.epoch or record.swap:
         return Fail(restore, "It was given up, because the whole cluster is being restored.")
+    if record.standby:
+        return Fail(restore, "It was given up, because this cluster is a standby. Ask at the site that serves.")
     if cluster.spec.paused or record.asleep:
         return Wait("Waiting until spec.paused is unset." if cluster.spec.paused else "The cluster hibernates.")
     if not record.requests.has(KIND, restore.request):  # status alone would not outlive the EtcdCluster

@@ -5,17 +5,18 @@ from typing import assert_never
 
 from backup.catalog.location import Location
 from backup.catalog.neighbours import with_other_folders
-from backup.catalog.points import ObjectURL, parse_point
+from backup.catalog.points import BackupName, ObjectURL, parse_point
 from backup.catalog.restore_point import RestorePoint, at_snapshot
 from backup.catalog.tips import highest_revision
-from backup.errors import BackupError, BackupRefused, NoBackup
+from backup.catalog.turns import list_turns
+from backup.errors import BackupError, BackupRefused, NoBackup, SharedFolder
 from backup.format.layout import Manifest
 from backup.restore.plan import RestorePlan
 from backup.restore.planning import plan_for, signed
 from backup.store.union import explained
 from common.api.cluster import Cluster
 from common.api.record import SKIP_SAFETY_BACKUP, Restore
-from common.api.requests import PointOptions
+from common.api.requests import ACCEPT_LOSS, PointOptions
 from common.api.status import Prepared, Status
 from common.backoff import Backoff
 from common.digest import digest
@@ -38,6 +39,7 @@ from controllers.runtime.context import Context
 from controllers.runtime.logins import todays_login
 
 _POLL = 0.5
+_ATTEMPTS_FOR_A_STORE = 7  # two minutes, with the pauses between them
 
 _LAST_RESORT = (
     "Without a backup, copy member/snap/db from a member's emptyDir and restore that file."
@@ -109,13 +111,24 @@ async def _signed(ctx: Context, restore: Restore, plan: RestorePlan) -> RestoreP
 
 async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> RestorePlan:
     source, location = await _find(ctx, restore, backoff)
-    if isinstance(source, RestorePoint) and source.location and source.location.missed:
-        why = f"{source} was chosen without a store that may hold later writes: {explained(source.location.missed)}"
+    accepts_loss = PointOptions.parse(restore.point).accepts_loss
+    missed = source.location.missed if isinstance(source, RestorePoint) and source.location else {}
+    if missed and _is_open_ended(restore) and not accepts_loss and backoff.failures < _ATTEMPTS_FOR_A_STORE:
+        why = f"waiting two minutes for a store that may hold later writes, unless the point has {ACCEPT_LOSS}"
+        raise BackupError(f"{why}: {explained(missed)}")
+    if missed:
+        why = f"{source} was chosen without a store that may hold later writes: {explained(missed)}"
         await ctx.event("StoreLeftOut", why, warning=True)
     login = await todays_login(ctx, ctx.cluster.status.record, restore.id)
-    accepts_loss = PointOptions.parse(restore.point).accepts_loss
     plan = await location.run(plan_for, source, location, restore.id, minor_of(ctx), login, accepts_loss)
     return plan.model_copy(update={"highest_revision": await _highest_revision(ctx)})
+
+
+def _is_open_ended(restore: Restore) -> bool:
+    """What its point means depends on how much of the change log is found."""
+    point = parse_point(restore.point)
+    is_exact = isinstance(point, int) or (isinstance(point, BackupName) and not point.with_log)
+    return restore.phase == "Preparing" and not (is_exact or restore.from_survivor)
 
 
 async def _find(ctx: Context, restore: Restore, backoff: Backoff) -> tuple[RestorePoint | str, Location]:
@@ -156,6 +169,9 @@ async def _own_newest(ctx: Context, restore: Restore, is_file: bool) -> tuple[Re
     if not restore.bootstrap:
         refuse_repeat(catalog, restore.request)
         return None
+    turns = await own.run(list_turns, own)
+    if turns and catalog.has_backups:
+        raise SharedFolder(f"another site shares {own.url}, and may be serving")
     state = await own.run(own_newest, ctx.cluster, catalog, is_file or not ctx.cluster.bootstraps_from_own_folder)
     if not state:
         return None

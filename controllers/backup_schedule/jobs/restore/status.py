@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from backup.errors import ChoiceNeeded, NoBackup
+from backup.errors import ChoiceNeeded, NoBackup, SharedFolder
 from backup.format.layout import Manifest
 from backup.restore.plan import RestorePlan
 from common.api.cluster import Cluster
@@ -63,6 +63,7 @@ def refused(cluster: Cluster, restore: Restore, error: PermanentError) -> Status
         epoch=cluster.status.record.epoch,
         error=_explained(cluster, restore, error)[:1000],
         missing=isinstance(error, NoBackup),
+        shared=isinstance(error, SharedFolder),
         needs_choice=isinstance(error, ChoiceNeeded),
     )
     return Status(prepared=prepared)

@@ -291,7 +291,7 @@ async def test_only_backups_are_read_past_an_overwrite_and_not_a_file_to_import(
 
 async def test_each_store_has_the_folder_under_its_own_prefix():
     copies = [{"name": "west", "s3": {"bucket": "other", "prefix": "far/", "credentialsSecret": "s3"}}]
-    stores = await locator(ALLOWED, folder=" /team//shared/ ", copies=copies).separately()
+    stores = (await locator(ALLOWED, folder=" /team//shared/ ", copies=copies).own()).each_store()
     urls = {name: location.url for name, location in stores.items()}
     assert urls == {"": "s3://shared/etcd/team/shared/", "west": "s3://other/far/team/shared/"}
 
