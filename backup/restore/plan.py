@@ -125,6 +125,8 @@ class RestorePlan(Document):
     """The request accepts a state that is known to differ from its point."""
     checksum: str = Field("", alias="proven")
     """The checksum of the data that the Job has verified, or empty until then. A gate must build the same data."""
+    verified_size: Count = 0
+    """The bytes of that data."""
 
     @property
     def digest(self) -> str:
@@ -185,6 +187,8 @@ class VerifyResult(Document):
     """The error is permanent: another attempt would fail in the same way."""
     revision: int = 0
     checksum: str = Field("", alias="proven")
+    size: Count = 0
+    """The bytes of the database, with the changes that were replayed."""
     keys: int = 0
     skipped_hash: bool = False
     """The source's hash was not compared, because it covers history that has been compacted."""

@@ -33,6 +33,7 @@ def verify(plan: RestorePlan, directory: Path, downloads: Downloads) -> VerifyRe
 
 def _verify(plan: RestorePlan, seed: Path, data_dir: Path, downloads: Downloads) -> VerifyResult:
     checksum, caveat = build(plan, seed, downloads)
+    size = seed.stat().st_size
     with seed.open("rb") as file:
         database = Database(file)
         revision = revision_of(database)
@@ -64,4 +65,4 @@ def _verify(plan: RestorePlan, seed: Path, data_dir: Path, downloads: Downloads)
                     raise BackupRefused(f"the restored data differs from what the source had at revision {at}")
         except grpc.RpcError as error:
             raise BackupRefused(f"etcd {plan.minor} does not serve the restored data: {error.details()}") from None
-    return VerifyResult(revision=revision, checksum=checksum, keys=keys, skipped_hash=skipped, caveat=caveat)
+    return VerifyResult(revision=revision, checksum=checksum, size=size, keys=keys, skipped_hash=skipped, caveat=caveat)

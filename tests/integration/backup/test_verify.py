@@ -44,7 +44,7 @@ def imported(location, data, minor="3.6"):
 def test_a_gate_builds_the_bytes_that_the_job_verified(member, location, tmp_path):
     back_up(member, location, continuous=True)
     with archiving([member], location) as archiver:
-        archiver.catch_up(member.put(b"key", b"value"))
+        archiver.catch_up(member.put(b"key", bytes(2**20)))
     (secret := tmp_path / "secret").mkdir()
     assert not fetch_seed(secret, "id", tmp_path / "seed", DOWNLOADS)
     (secret / FILE).write_bytes((wanted := plan(location)).pack())
@@ -53,6 +53,7 @@ def test_a_gate_builds_the_bytes_that_the_job_verified(member, location, tmp_pat
     subprocess.run([sys.executable, "-m", "agent.prove", secret, tmp_path, tmp_path / "result"], check=True)
     result = VerifyResult.parse((tmp_path / "result").read_bytes(), "it")
     assert (result.plan, result.revision, result.keys) == (wanted.digest, 2, 1)
+    assert wanted.size < 2**20 < result.size
 
     (secret / FILE).write_bytes(wanted.model_copy(update={"checksum": result.checksum}).pack())
     assert not fetch_seed(secret, "another", tmp_path / "seed", DOWNLOADS)

@@ -170,4 +170,6 @@ def _verify(world, plan):
     if source and not skipped and state.hash(source.revision) != source.hash:
         raise BackupRefused(f"the restored data differs from what the source had at revision {source.revision}")
     world.promises.on_verified(plan, state, checksum)
-    return VerifyResult(revision=state.revision, checksum=checksum, keys=len(state.keys), skipped_hash=skipped)
+    size = sum(len(kv.value) for kv in state.keys.values())
+    keys = len(state.keys)
+    return VerifyResult(revision=state.revision, checksum=checksum, size=size, keys=keys, skipped_hash=skipped)

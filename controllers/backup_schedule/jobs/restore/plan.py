@@ -157,7 +157,12 @@ def _verify(observed: ObservedState, plan: RestorePlan) -> Action | steps.Step:
     if restore.phase == "Restoring" and result.checksum != restore.checksum:
         return AnnounceChecksum(result.checksum)
     caveat = f"{plan.caveat} {result.caveat}".strip()
-    verified = {"checksum": result.checksum, "revision": result.revision, "caveat": caveat}
+    verified = {
+        "checksum": result.checksum,
+        "revision": result.revision,
+        "caveat": caveat,
+        "verified_size": result.size,
+    }
     return SaveVerified(plan.model_copy(update=verified))
 
 

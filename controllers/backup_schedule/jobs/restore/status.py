@@ -46,12 +46,13 @@ def verified(restore: Restore, plan: RestorePlan) -> ConditionUpdate:
 
 
 def answer(observed: ObservedState, plan: RestorePlan, safety: Manifest | None) -> Status:
-    facts = {"backup", "folder", "timeline", "revision", "highest_revision", "time", "caveat", "checksum", "size"}
+    facts = {"backup", "folder", "timeline", "revision", "highest_revision", "time", "caveat", "checksum"}
     prepared = Prepared(
         id=observed.restore.id,
         epoch=observed.epoch,
         safety_backup=safety.name if safety else "",
         safety_revision=safety.revision if safety else 0,
+        size=max(plan.size, plan.verified_size),
         **plan.model_dump(include=facts),
     )
     return Status(prepared=prepared)
