@@ -20,3 +20,7 @@ class SpecError(PermanentError):
     def __init__(self, field: str, cause: str) -> None:
         super().__init__(f"{field}: {cause}")
         self.field = field
+
+
+class SecretMissing(SpecError):
+    """Whoever makes it, such as cert-manager, may only be late."""

@@ -1656,7 +1656,7 @@ spec:
                     description: The checksum of the verified data.
                     type: string
                   size:
-                    description: The bytes of the backup's database, if they are known.
+                    description: The bytes of the backup's database, or of the verified data if that is larger.
                     type: integer
                   safetyRevision:
                     description: The safety backup's revision.

@@ -16,8 +16,8 @@ from common.api.status import (
     CERTIFICATES_READY,
     CORRUPT,
     DISK_HEALTHY,
-    ISSUING,
     NO_ENDPOINTS,
+    RENEWING,
     UNDER_WAY,
 )
 
@@ -175,7 +175,7 @@ def _maintenance_rows(cluster: Cluster, target: str, flags: str, revision: int) 
     drill_pods = f"kubectl get pods {flags} -l app.kubernetes.io/instance={cluster.name},etcd.aenix.io/job=drill"
     restores_keys = cluster.status.restore_keys and cluster.status.restore_keys.phase in ("Preparing", "Restoring")
     certificates = cluster.condition(CERTIFICATES_READY)
-    rotates = certificates.reason in (ISSUING, "Trusting", "Reissuing", "Loading")
+    rotates = certificates.reason in RENEWING
     return [
         (restores_keys, "Wait for the key restore. If its Job cannot start, correct spec.jobPodTemplate."),
         (small_volume, "Raise spec.storage.size, or lower spec.options.quota-backend-bytes."),

@@ -23,7 +23,7 @@ _AT_ONCE, _PATIENCE = 16, 15
 
 def health(cluster: Cluster, revision: int = 0) -> tuple[str, str]:
     """One of `_HEALTHS`, and the reason that decides it. `revision` is the leader's, if it has told it."""
-    found = health_by_conditions(cluster.condition)
+    found = health_by_conditions(cluster.status.conditions)
     late = cluster.condition("Ready").status == "True" and found.state != "Degraded" and lateness(cluster, revision)
     return ("Degraded", late.reason) if late else (found.state, found.reason)
 

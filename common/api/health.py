@@ -1,19 +1,33 @@
 """A cluster's conditions in one word, as `kubectl get` and the plugin's `list` show it."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 from common.api.standby import AWAITING_HANDOVER, STANDBY
-from common.api.status import AWAITING, CAN_GROW, DISK_HEALTHY, UNDER_WAY, Condition, Health
+from common.api.status import (
+    AWAITING,
+    CAN_GROW,
+    CERTIFICATES_READY,
+    DISK_HEALTHY,
+    PASS_FAILED,
+    RENEWING,
+    UNDER_WAY,
+    Condition,
+    Health,
+)
 
 _MUST_HOLD = (
     *("SpaceAvailable", "BackupReady", "BackupVerified", "CopiesReady"),
-    *("DefragReady", "UsersReady", DISK_HEALTHY, CAN_GROW),
+    *("DefragReady", "UsersReady", CERTIFICATES_READY, DISK_HEALTHY, CAN_GROW),
 )
 _ON_ITS_WAY = ("Forming", "Starting", "Restoring", "Sealing")
 
 
-def health(condition: Callable[[str], Condition]) -> Health:
-    """`condition` finds one by its type."""
+def health(conditions: Iterable[Condition]) -> Health:
+    by_type = {found.type: found for found in conditions}
+
+    def condition(type: str) -> Condition:
+        return by_type.get(type) or Condition(type=type, status="Unknown")
+
     ready = condition("Ready")
     synchronized = condition("Synchronized")
     standby = condition("StandbyReady")
@@ -30,6 +44,8 @@ def health(condition: Callable[[str], Condition]) -> Health:
     if pending and not changing and pending not in AWAITING:
         return Health(state="Degraded", reason=pending)
     for found in map(condition, _MUST_HOLD if changing else (*_MUST_HOLD, "AllMembersReady")):
-        if found.status == "False":
+        if found.status == "False" and found.reason not in RENEWING:
             return Health(state="Degraded", reason=found.reason)
+    if any(found.reason == PASS_FAILED for found in by_type.values()):  # that loop's conditions may be stale
+        return Health(state="Degraded", reason=PASS_FAILED)
     return Health(state="Changing" if changing else "Healthy", reason=pending)

@@ -31,6 +31,9 @@ CAN_GROW = "StorageCanGrow"
 DISK_HEALTHY = "DiskHealthy"
 CERTIFICATES_READY = "CertificatesReady"
 ISSUING = "Issuing"
+RENEWING = (ISSUING, "Trusting", "Reissuing", "Loading")
+"""The reasons of CertificatesReady that need nobody's help."""
+PASS_FAILED = "PassFailed"
 ROTATE_CA = "rotate-ca"
 REVOKING = "Revoking"
 """status.revocation has this value until the rights are gone."""
@@ -225,7 +228,7 @@ class Prepared(Model):
     checksum: str = ""
     """The checksum of the verified data."""
     size: int = 0
-    """The bytes of the backup's database, if they are known."""
+    """The bytes of the backup's database, or of the verified data if that is larger."""
     safety_revision: int = 0
     """The safety backup's revision."""
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from common.api.model import Json
 from common.api.names import API_VERSION
-from common.errors import SpecError
+from common.errors import SecretMissing
 from common.kube.errors import InvalidObject, NotFound, kube_error
 from common.ports import Clock, KubeApi
 
@@ -175,5 +175,5 @@ class Kube:
         """The data of a Secret that the spec names in `field`."""
         found = await self.get("Secret", namespace, name.strip())
         if found is None:
-            raise SpecError(field, f"Secret {name!r} does not exist in namespace {namespace}")
+            raise SecretMissing(field, f"Secret {name!r} does not exist in namespace {namespace}")
         return data_of(found)

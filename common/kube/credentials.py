@@ -9,7 +9,7 @@ from common.api.cluster import Cluster
 from common.api.model import Json
 from common.api.record import Record
 from common.api.spec import Tls
-from common.errors import SpecError
+from common.errors import SecretMissing, SpecError
 from common.etcd.endpoint import Access
 from common.kube.client import Kube, data_of
 from common.kube.errors import ObjectRefused
@@ -21,7 +21,7 @@ PASSWORDS = "passwords"
 MOST_PASSWORDS = 8
 
 
-class NotIssued(SpecError):
+class NotIssued(SecretMissing):
     """A certificate that is issued for the cluster is not there yet."""
 
 

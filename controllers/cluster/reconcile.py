@@ -15,7 +15,7 @@ from controllers.cluster.observe.memory import Memory
 from controllers.cluster.plan import plan
 from controllers.cluster.plan.actions import Action, SaveRecord, SyncAction, Wait, is_bookkeeping
 from controllers.cluster.plan.chores import plan_chores
-from controllers.cluster.summary import summarize
+from controllers.cluster.summary import is_hopeless, summarize
 from controllers.runtime.context import Context
 
 _SLOW_POLL = 3.0
@@ -86,7 +86,7 @@ async def _act_and_announce(ctx: Context, seen: Observation, action: Action | No
 async def _report(ctx: Context, seen: Observation, action: Action | None) -> None:
     fields = status.fields(ctx.cluster, seen.desired, seen.state, action)
     conditions = list(status.conditions(ctx.cluster, seen.desired, seen.state, action))
-    health, progress = summarize(ctx.cluster, conditions, any(map(seen.state.is_stuck, seen.state.members)))
+    health, progress = summarize(ctx.cluster, conditions, seen.state.now, is_hopeless(seen.desired, seen.state))
     await ctx.report(fields | health, *conditions, *progress, drop=status.meaningless(seen.desired))
 
 

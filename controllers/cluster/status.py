@@ -14,6 +14,7 @@ from common.api.status import (
     CAN_GROW,
     CHANGING,
     CORRUPT,
+    EXPANSION_STALLED,
     NO_ENDPOINTS,
     RECONCILING,
     STALLED,
@@ -128,7 +129,7 @@ def conditions(
     yield from secured_condition(desired, observed)
     if record.asleep and cluster.condition(SECURED).reason and not any(member.pod for member in observed.members):
         yield ConditionUpdate.repeating(cluster.condition(SECURED))
-    yield from growth_condition(desired, observed)
+    yield from growth_condition(desired, observed, action)
 
     own = observed.voters if desired.external or record.join else observed.members[: cluster.spec.replicas]
     own = [] if record.phase == Phase.STANDBY else own
@@ -174,15 +175,17 @@ def spread_condition(desired: DesiredState, observed: ObservedState) -> list[Con
     return [ConditionUpdate(SPREAD, True, "Spread", "The quorum outlasts the loss of any one node or zone.")]
 
 
-def growth_condition(desired: DesiredState, observed: ObservedState) -> list[ConditionUpdate]:
+def growth_condition(desired: DesiredState, observed: ObservedState, action: Action | None) -> list[ConditionUpdate]:
     if not desired.max_size or not observed.record.volume_size:
         return []
     if obstacle := growth.obstacle(desired, observed):
         return [ConditionUpdate(CAN_GROW, False, obstacle.reason, obstacle.message, warning=True)]
     if not observed.quorum:
         return [ConditionUpdate(CAN_GROW, None, "NoAnswer", "No quorum says how large the data is.", quiet=True)]
-    why = f"The volumes have {observed.record.volume_size}, and may grow to {growth.limit(desired)}."
-    return [ConditionUpdate(CAN_GROW, True, "BelowMaxSize", why)]
+    if desired.invalid or desired.paused or (action and action.reason == EXPANSION_STALLED):
+        why = "The quota does not grow until you have dealt with what Synchronized reports."
+        return [ConditionUpdate(CAN_GROW, None, "OnHold", why, quiet=True)]
+    return [ConditionUpdate(CAN_GROW, True, "BelowMaxSize", growth.outlook(desired, observed))]
 
 
 def meaningless(desired: DesiredState) -> tuple[str, ...]:

@@ -91,7 +91,7 @@ def _how_to_make_room(cluster: Cluster) -> str:
         return "wait for the larger quota, as Synchronized says"
     if growth.reason == "CannotExpand":
         return "delete keys or raise spec.storage.size"
-    if growth.reason == "NearMaxSize":
+    if growth.reason in ("NearMaxSize", "OnHold"):
         return f"do as {CAN_GROW} says"
     return "delete keys or raise spec.options.quota-backend-bytes"
 

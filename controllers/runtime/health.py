@@ -2,13 +2,11 @@
 
 from contextlib import suppress
 
-from common.api.status import Health, Status
+from common.api.status import PASS_FAILED, Health, Status
 from common.errors import OperatorError
 from common.kube.lease import LeaseLost
 from common.kube.report import ConditionUpdate, Owner, report
 from controllers.runtime.context import Context, Loop
-
-_REASON = "PassFailed"
 
 
 async def report_failure(loop: Loop, ctx: Context, error: Exception) -> None:
@@ -18,11 +16,11 @@ async def report_failure(loop: Loop, ctx: Context, error: Exception) -> None:
     owner = _owner(loop)
     with suppress(Exception):  # whatever fails the pass may fail this too, and it has been logged
         await ctx.refresh()
-        update = ConditionUpdate(owner.conditions[0], False, _REASON, message, warning=True)
+        update = ConditionUpdate(owner.conditions[0], False, PASS_FAILED, message, warning=True)
         ctx.cluster = await report(ctx.kube, ctx.cluster, owner, None, [update])
         if loop.live_conditions:
-            unknown = (ConditionUpdate(type, None, _REASON, message) for type in loop.live_conditions)
-            await ctx.report(Status(health=Health(state="Unknown", reason=_REASON)), *unknown)
+            unknown = (ConditionUpdate(type, None, PASS_FAILED, message) for type in loop.live_conditions)
+            await ctx.report(Status(health=Health(state="Unknown", reason=PASS_FAILED)), *unknown)
 
 
 async def clear_failure(loop: Loop, ctx: Context) -> None:

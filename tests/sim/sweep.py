@@ -109,6 +109,14 @@ def rescue(sim):
 
 
 @_story("cluster")
+def growth(sim):
+    _running(sim, replicas=1, storage={"size": "1Gi", "maxSize": "4Gi"})
+    yield
+    assert sim.client.add_live_data(190 * 2**20)
+    yield lambda: [server.quota for server in sim.world.raft.servers] == [512 * 2**20]
+
+
+@_story("cluster")
 def adoption(sim):
     sources.aenix(sim.world, sim.user, options={"quota-backend-bytes": 2**30})
     sim.until(lambda: "adopt=yes" in sim.user.condition("Synchronized").message)

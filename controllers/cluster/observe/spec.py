@@ -12,7 +12,7 @@ from common.api.names import ORDINALS
 from common.api.spec import Maintenance, Spec
 from common.cron import parse_schedule
 from common.digest import digest
-from common.errors import SpecError
+from common.errors import SecretMissing, SpecError
 from common.etcd.versions import OLDEST, SERIES, Version, image_version
 from common.kube.credentials import Credentials, NotIssued
 from common.kube.quantity import parse_quantity
@@ -84,7 +84,12 @@ def invalidated(desired: DesiredState, error: SpecError) -> DesiredState:
     """Marks the spec as invalid. A bad TLS Secret also counts against every member, as no new Pod could mount it."""
     faults = dict.fromkeys(ORDINALS, str(error)) if error.field.startswith("spec.security.tls") else {}
     desired = replace(desired, certificate_faults=faults or desired.certificate_faults)
-    return replace(desired, invalid=str(error), awaits_certificates=isinstance(error, NotIssued))
+    return replace(
+        desired,
+        invalid=str(error),
+        lacks_secret=isinstance(error, SecretMissing),
+        awaits_certificates=isinstance(error, NotIssued),
+    )
 
 
 def read_spec(

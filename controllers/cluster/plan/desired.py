@@ -93,6 +93,8 @@ class DesiredState:
     window: Window | None = None
     invalid: str = ""
     """What is wrong with the spec. The members then stay as the record describes them, and are still healed."""
+    lacks_secret: bool = False
+    """That is a Secret which does not exist."""
     awaits_certificates: bool = False
     """All that is wrong is that they are yet to be issued."""
 

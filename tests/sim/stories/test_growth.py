@@ -1,11 +1,13 @@
 """With storage.maxSize, a cluster that fills needs nobody."""
 
 import pytest
+from aetcd import rpc
 
 from tests.sim.changes import CLOSED_WINDOW
 from tests.sim.faults import FOR_GOOD
 from tests.sim.sites import sites
-from tests.sim.stories.verbs import events, has_every_write, leader, pods, record, start, start_with_backup
+from tests.sim.stories.verbs import events, has_every_write, kill_node, leader, pods, record, start
+from tests.sim.user import S3
 from tests.sim.world.kubernetes.api import PVC
 
 MIB = 2**20
@@ -64,6 +66,19 @@ def test_a_burst_that_outruns_the_growth_stops_writes_only_for_a_while(sim):
     assert sizes(sim.settle()) == {(2048, 512)}
 
 
+@pytest.mark.long
+def test_a_cluster_that_fills_while_a_member_is_down_needs_nobody_either(sim):
+    start(sim, storage=GROWING)
+    kill_node(sim, 1)
+    sim.run(60)
+    while sim.client.add_live_data(32 * MIB):
+        pass
+    sim.until(lambda: sim.client.is_served, within=120)
+    assert sim.client.add_live_data(32 * MIB)
+    sim.faults.end()
+    assert sizes(sim.settle()) == {(2048, 512)} and has_every_write(sim)
+
+
 def test_neither_applying_the_manifest_again_nor_dropping_the_limit_undoes_the_growth(sim):
     start(sim, replicas=1, storage=GROWING)
     assert sim.client.add_live_data(190 * MIB)
@@ -90,23 +105,42 @@ def test_what_would_prevent_growth_is_named_before_it_is_needed(sim, spec, reaso
     assert sizes(sim) == {(1024, 256)} and not events(sim, "Grow", "Remove")
 
 
+@pytest.mark.parametrize("edit", [{"paused": True}, {"options": {"snapshot-cuont": 1}}], ids=["paused", "invalid"])
+def test_status_promises_no_growth_while_the_operator_would_make_none(sim, edit):
+    start(sim, replicas=1, storage=GROWING)
+    sim.user.edit(**edit)
+    sim.reaches("StorageCanGrow", "OnHold", within=5)
+    assert sim.client.add_live_data(240 * MIB)
+    assert "do as StorageCanGrow says" in sim.reaches("SpaceAvailable", "NearQuota", within=30)
+    sim.user.revert()
+    sim.until(lambda: sizes(sim) == {(2048, 512)})
+
+
+def test_volumes_above_the_limit_are_not_said_to_grow_to_it(sim):
+    start(sim, replicas=1, storage={"maxSize": "4Gi"})
+    assert "have 8Gi, and grow no further" in sim.user.condition("StorageCanGrow").message
+
+
 @pytest.mark.long
 def test_a_growth_that_stalls_is_reported_and_a_lower_limit_takes_it_back(sim):
     start(sim, replicas=1, storage=GROWING)
     sim.faults.stall_expansions(FOR_GOOD)
     assert sim.client.add_live_data(190 * MIB)
     sim.reaches("Stalled", "ExpansionStalled")
+    assert sim.user.condition("StorageCanGrow").reason == "OnHold"
     sim.user.edit(storage={"maxSize": "1Gi"})
     sim.reaches("Synchronized", "Synchronized")
     assert sizes(sim) == {(1024, 256)}
 
 
-def test_a_rebuild_gets_volumes_that_fit_its_backup(sim, monkeypatch):
-    start_with_backup(sim, replicas=1, storage=GROWING)
+def test_a_rebuild_gets_volumes_that_fit_its_backup_and_the_log_after_it(sim, monkeypatch):
+    start(sim, replicas=1, storage=GROWING, backup={"s3": S3, "continuous": {}})
+    revision = sim.client.call(rpc.PutRequest(key=b"/large", value=bytes(MIB))).header.revision
+    sim.until(lambda: sim.user.status.backup.archived_revision >= revision)
     sim.user.delete_everything()
     sim.run(10)
-    # The simulated backups are tiny, so it is the share that is made small.
-    monkeypatch.setattr("controllers.cluster.plan.rollout.growth._SHARE", 1e-9)
+    # The simulated backups are tiny, so it is the share that is made small. The snapshot alone would still fit.
+    monkeypatch.setattr("controllers.cluster.plan.rollout.growth._SHARE", 1e-3)
     sim.user.apply(bootstrap={"restore": {}})
     sim.until(lambda: record(sim).epoch)
     assert [pvc["spec"]["resources"]["requests"]["storage"] for pvc in sim.world.api.list(PVC)] == ["3Gi"]

@@ -5,7 +5,8 @@ import pytest
 from tests.sim import sweep
 
 _KILLS = 6
-_STORIES = [pytest.param(name, marks=[pytest.mark.long] * (name == "rotation")) for name in sweep.STORIES]
+_LONG = ("rotation", "growth")
+_STORIES = [pytest.param(name, marks=[pytest.mark.long] * (name in _LONG)) for name in sweep.STORIES]
 
 
 @pytest.mark.parametrize("story", _STORIES)

@@ -2,13 +2,38 @@
 
 import pytest
 
+from tests.sim import certificates
+from tests.sim.faults import FOR_GOOD
 from tests.sim.sites import sites
-from tests.sim.stories.verbs import CRASHING, MENDED, back_up, events, next_event, pods, start, start_with_backup
+from tests.sim.stories.verbs import (
+    CRASHING,
+    MENDED,
+    back_up,
+    events,
+    next_event,
+    pods,
+    put_certificates,
+    start,
+    start_with_backup,
+)
 from tests.sim.user import S3
 
 
 def progress(sim):
     return [type for type in ("Reconciling", "Stalled") if sim.user.condition(type).status == "True"]
+
+
+def stalls(sim):
+    """Gathers each generation at which Helm would have given up."""
+    generations = set()
+
+    def note(*_):
+        cluster = sim.user.cluster
+        if cluster and "Stalled" in progress(sim):
+            generations.add(cluster.status.observed_generation)
+
+    sim.world.api.listeners.append(note)
+    return generations
 
 
 def drill(sim):
@@ -18,12 +43,25 @@ def drill(sim):
     return sim.user.condition("BackupVerified")
 
 
-def test_a_cluster_that_cannot_start_is_stalled_until_its_spec_is_mended(sim):
-    sim.user.apply(replicas=1, options=CRASHING)
+@pytest.mark.parametrize("replicas", [1, pytest.param(3, marks=pytest.mark.long)])
+def test_a_cluster_that_cannot_start_is_stalled_until_its_spec_is_mended(sim, replicas):
+    stalled = stalls(sim)
+    sim.user.apply(replicas=replicas, options=CRASHING)
     sim.until(lambda: progress(sim) == ["Reconciling"], within=5)
     sim.until(lambda: progress(sim) == ["Stalled"], within=90)
     sim.user.edit(options=MENDED)
-    assert not progress(sim.settle())
+    assert not progress(sim.settle()) and stalled == {1}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_a_rollback_of_a_spec_that_broke_a_member_is_never_stalled(sim, replicas):
+    start(sim, replicas=replicas)
+    stalled = stalls(sim)
+    sim.user.edit(options=CRASHING)
+    sim.until(lambda: progress(sim) == ["Stalled"], within=120)
+    sim.user.edit(options=MENDED)
+    assert not progress(sim.settle()) and stalled == {2}
 
 
 def test_new_resources_restart_a_lone_member_and_that_is_never_stalled(sim):
@@ -109,3 +147,37 @@ def test_a_standby_is_at_rest_and_drills_on_request_and_one_that_waits_for_its_t
         west.user.edit(standby=False)
         both.until(lambda: west.user.condition("Reconciling").reason == "AwaitingHandover")
         assert progress(west) == ["Reconciling"]
+
+
+def test_a_secret_that_comes_after_its_cluster_fails_no_install(sim):
+    stalled = stalls(sim)
+    sim.user.apply(replicas=1, security={"tls": certificates.TLS})
+    assert "does not exist" in sim.reaches("Reconciling", "InvalidSpec", within=20)
+    put_certificates(sim)
+    assert not progress(sim.settle()) and not stalled
+
+
+def test_a_store_and_a_node_that_come_after_their_cluster_fail_no_install(sim):
+    stalled = stalls(sim)
+    sim.faults.stop_store(FOR_GOOD)
+    sim.user.apply(replicas=1, backup={"s3": S3})
+    sim.reaches("Reconciling", "StoreUnavailable", within=60)
+    sim.faults.end()
+    sim.faults.leave_no_room(0, FOR_GOOD)
+    sim.faults.delete_pod(sim.faults.pod(0))
+    sim.reaches("Reconciling", "MemberStuck", within=120)
+    sim.faults.end()
+    assert not progress(sim.settle()) and not stalled
+
+
+def test_keys_that_come_after_a_rebuild_fail_no_install(sim):
+    start_with_backup(sim, replicas=1)
+    keys = sim.user.secret(S3["credentialsSecret"])
+    sim.user.delete_everything()
+    sim.user.delete("Secret", S3["credentialsSecret"])
+    sim.run(10)
+    stalled = stalls(sim)
+    sim.user.apply(bootstrap={"restore": {}})
+    sim.reaches("Reconciling", "RestoreRefused", within=60)
+    sim.user.put_secret(S3["credentialsSecret"], {name: value.decode() for name, value in keys.items()})
+    assert not progress(sim.settle()) and not stalled

@@ -19,11 +19,11 @@ def grow(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
         return None
     needed = _live_bytes(observed) / _SHARE
     size = parse_quantity(record.volume_size)
-    if needed <= default_quota(record) or size >= parse_quantity(limit(desired)):
+    if needed <= default_quota(record) or size >= parse_quantity(_limit(desired)):
         return None
     while size < 4 * needed:
         size *= 2
-    grown = min(_quantity(size), limit(desired), key=parse_quantity)
+    grown = min(_quantity(size), _limit(desired), key=parse_quantity)
     why = f"Growing the volumes from {record.volume_size} to {grown}, because the data needs a larger quota."
     return save(record, why, "Grow", grown_size=grown)
 
@@ -37,8 +37,16 @@ def _take_back(desired: DesiredState, observed: ObservedState) -> SaveRecord | N
     return save(record, grown_size=record.usable_size)
 
 
-def limit(desired: DesiredState) -> str:
+def _limit(desired: DesiredState) -> str:
     return min(desired.max_size, LARGEST_USEFUL_SIZE, key=parse_quantity)
+
+
+def outlook(desired: DesiredState, observed: ObservedState) -> str:
+    """For a cluster that has no obstacle."""
+    size = observed.record.volume_size
+    if parse_quantity(size) < parse_quantity(_limit(desired)):
+        return f"The volumes have {size}, and may grow to {_limit(desired)}."
+    return f"The volumes have {size}, and grow no further. Live data fills at most {_SHARE:.0%} of the quota."
 
 
 def obstacle(desired: DesiredState, observed: ObservedState) -> Problem | None:

@@ -1,6 +1,7 @@
 """What Helm, Flux and kubectl get are told."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -11,6 +12,7 @@ from controllers.cluster.summary import summarize
 from sandbox.shell import call
 from tests.support import neighbours
 
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
 OBJECT = {"apiVersion": "etcd.aenix.io/v1alpha1", "kind": "EtcdCluster", "metadata": {"name": "main", "generation": 2}}
 # The reasons of Ready and of Synchronized, what is True then, the health, and what kstatus makes of it.
 CASES = [
@@ -18,10 +20,10 @@ CASES = [
     ("Quorum", "AwaitingWindow", None, "Healthy", "Current"),
     ("Quorum", "Paused", None, "Degraded", "Current"),
     ("Quorum", "Changing", "Reconciling", "Changing", "InProgress"),
-    ("Quorum", "InvalidSpec", "Stalled", "Degraded", "Failed"),
+    ("Quorum", "UnsafeVersion", "Stalled", "Degraded", "Failed"),
     ("Forming", "Changing", "Reconciling", "Changing", "InProgress"),
     ("Forming", "Paused", "Stalled", "Down", "Failed"),
-    ("Starting", "MemberStuck", "Stalled", "Down", "Failed"),
+    ("Starting", "MemberStuck", "Reconciling", "Down", "InProgress"),
     ("BackupsExist", "BackupsExist", "Stalled", "Down", "Failed"),
     ("NoQuorum", "NoQuorum", "Reconciling", "Down", "InProgress"),
     ("NoEndpoints", "Synchronized", "Reconciling", "Down", "InProgress"),
@@ -36,12 +38,12 @@ CASES = [
 ]
 
 
-def status(ready, synchronized, *others, stuck=False):
+def status(ready, synchronized, *others, hopeless=False):
     updates = [
         ConditionUpdate("Ready", ready == "Quorum", ready),
         ConditionUpdate("Synchronized", synchronized in ("Synchronized", "Hibernating"), synchronized),
     ]
-    summary, progress = summarize(Cluster(OBJECT | {"status": {"conditions": others}}), updates, stuck)
+    summary, progress = summarize(Cluster(OBJECT | {"status": {"conditions": others}}), updates, NOW, hopeless)
     conditions = [update.as_condition(2).dump() for update in (*updates, *progress)]
     return summary.dump() | {"observedGeneration": 2, "conditions": conditions}
 
@@ -57,13 +59,43 @@ def test_the_summary_follows_the_conditions(ready, synchronized, holds, health, 
 
 
 def test_an_outage_is_stalled_once_a_member_cannot_start():
-    assert holding(status("NoQuorum", "NoQuorum", stuck=True)) == ["Stalled"]
+    assert holding(status("NoQuorum", "NoQuorum", hopeless=True)) == ["Stalled"]
 
 
-@pytest.mark.parametrize(("generation", "holds"), [(2, ["Stalled"]), (1, [])])
-def test_a_mistake_that_another_controller_finds_in_the_present_spec_is_stalled(generation, holds):
+@pytest.mark.parametrize(("generation", "holds"), [(2, ["Reconciling"]), (1, [])])
+def test_a_mistake_that_another_controller_finds_in_the_present_spec_is_waited_for(generation, holds):
     backups = {"type": "BackupReady", "status": "False", "reason": "InvalidSpec", "observedGeneration": generation}
     assert holding(status("Quorum", "Synchronized", backups)) == holds
+
+
+@pytest.mark.parametrize(
+    ("before", "minutes", "generation", "holds"),
+    [
+        ("False", 60, 2, "Reconciling"),
+        ("Unknown", 4, 2, "Reconciling"),
+        ("Unknown", 6, 2, "Stalled"),
+        ("True", 0, 2, "Stalled"),
+        ("True", 60, 1, "Reconciling"),
+    ],
+)
+def test_a_cause_that_may_pass_has_five_minutes(before, minutes, generation, holds):
+    since = NOW - timedelta(minutes=minutes)
+    stalled = {"type": "Stalled", "status": before, "lastTransitionTime": since, "observedGeneration": generation}
+    assert holding(status("Forming", "RestoreRefused", stalled)) == [holds]
+
+
+@pytest.mark.parametrize(
+    ("type", "reason", "health"),
+    [
+        ("SpaceAvailable", "NoSpace", "Degraded"),
+        ("BackupReconciled", "PassFailed", "Degraded"),
+        ("CertificatesReady", "UntrustedCA", "Degraded"),
+        ("CertificatesReady", "Reissuing", "Healthy"),
+    ],
+)
+def test_a_cluster_that_serves_is_degraded_by_whatever_needs_a_person(type, reason, health):
+    found = status("Quorum", "Synchronized", {"type": type, "status": "False", "reason": reason})
+    assert found["health"]["state"] == health
 
 
 @pytest.mark.long
