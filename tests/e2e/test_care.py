@@ -1,6 +1,7 @@
 """A cluster looks after its own space and its slow disks."""
 
 import os
+from itertools import count
 
 import grpc
 import pytest
@@ -12,12 +13,28 @@ from tests.e2e.test_moves import flags
 from tests.e2e.test_remedies import bounded
 from tests.support import disks
 from tests.support.node import process_of, wait
+from tests.support.plugin import plugin_json
 
 pytestmark = pytest.mark.long
 
 
 def reasons(cluster):
     return [reason for reason, _ in cluster.events()]
+
+
+def columns(cluster):
+    """HEALTH and REASON."""
+    return cluster.kubectl("get", "ec", "--no-headers").split()[5:7]
+
+
+def fill(cluster):
+    """Writes new keys as fast as it can, until etcd refuses. Returns those that were acknowledged."""
+    written = set()
+    with sync_channel(cluster.endpoint()) as channel, pytest.raises(grpc.RpcError, match="database space exceeded"):
+        for key in (f"burst/{number}" for number in count()):
+            rpc.KVStub(channel).Put(rpc.PutRequest(key=key.encode(), value=os.urandom(MIB)), 10)
+            written.add(key)
+    return written
 
 
 def test_a_cluster_that_is_written_to_past_its_first_quota_needs_no_person(cluster):
@@ -53,7 +70,36 @@ def test_a_cluster_that_is_written_to_past_its_first_quota_needs_no_person(clust
 
     write_until(185, each_time=20)
     cluster.wait_for("StorageCanGrow", "False", "NearMaxSize", "raise spec.storage.maxSize")
-    assert cluster.kubectl("get", "ec", "--no-headers").split()[5:7] == ["Degraded", "NearMaxSize"]
+    assert columns(cluster) == ["Degraded", "NearMaxSize"]
+
+
+def test_a_full_cluster_gets_room_once_it_may_grow_and_its_rebuild_has_room_from_the_start(cluster):
+    storage = bounded("512Mi")
+    backup = {"s3": cluster.s3(), "continuous": {"interval": "5s"}}
+    cluster.apply(storage=storage, backup=backup).settled().wait_for("BackupReady")
+    written = fill(cluster)
+    cluster.wait_for("SpaceAvailable", "False", "QuotaFull")
+    wait(lambda: columns(cluster) == ["Degraded", "QuotaFull"])
+    (listed,) = plugin_json("list", "-n", cluster.namespace)["items"]
+    assert [listed["health"], listed["reason"]] == columns(cluster)
+
+    storage["maxSize"] = "2Gi"
+    cluster.patch(storage=storage).wait_for("SpaceAvailable")
+    revision = cluster.settled().put("after")
+    wait(lambda: cluster.status["backup"].get("archivedRevision", 0) >= revision)
+
+    cluster.kubectl("delete", "ec", "main", "--cascade=foreground")
+    cluster.kubectl("delete", "pvc", "--all")
+    cluster.apply(replicas=1, storage=storage, backup=backup, bootstrap={"restore": {}}).wait_for("Ready")
+    assert flags(cluster, "quota-backend-bytes") == {str(256 * MIB)}
+    assert cluster.put("rebuilt") and cluster.keys() > written
+
+
+def test_a_class_that_cannot_expand_is_named_before_the_cluster_fills(cluster):
+    cluster.apply(replicas=1, storage={"size": "1Gi", "maxSize": "2Gi"}).settled()
+    cluster.wait_for("StorageCanGrow", "False", "CannotExpand", "'local-path'")
+    assert columns(cluster) == ["Degraded", "CannotExpand"]
+    cluster.patch(storage={"storageClass": "fast"}).settled().wait_for("StorageCanGrow")
 
 
 @pytest.mark.skipif(not disks.THROTTLES.exists(), reason="it throttles a disk through cgroup v1")

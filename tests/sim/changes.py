@@ -71,6 +71,8 @@ class Changes:
 
     def fill_with_live_data(self):
         """Up to where the volumes grow. Without growth, that still leaves room for a rescue."""
+        if not self._spec.get("storage", {}).get("maxSize"):
+            self.allow_growth()
         for server in self._client.endpoints()[:1]:
             missing = int(0.72 * server.quota) - server.state.in_use
             if self._spec.get("storage", {}).get("maxSize") and missing > 0 and server.quota <= 2 * 2**30:
