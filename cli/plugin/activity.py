@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, reduce
 from itertools import groupby
-from typing import NamedTuple
 
 from cli.plugin.history import Change
+from cli.plugin.lives import Life, Lives
 from common.keys import escape, shared_prefix
 from common.units import timestamp
 
@@ -33,16 +33,7 @@ _WIDTH = 60
 _LEVELS = " ▁▂▃▄▅▆▇█"
 
 
-class Life(NamedTuple):
-    """What the listed span shows of a key before it is deleted."""
-
-    put: Change | None = None
-    """The last write before its deletion began."""
-    mark: Change | None = None
-    """The first write in which Kubernetes has marked the object for deletion."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Deletion:
     change: Change
     life: Life
@@ -137,7 +128,7 @@ class Activity:
     """Of the keys that are listed. A namespace or a definition counts whole, if one of its keys is listed."""
     seconds: dict[str, Counter[int]] = field(default_factory=lambda: {"PUT": Counter(), "DELETE": Counter()})
     deletions: list[Deletion] = field(default_factory=list)
-    _lives: dict[bytes, Life] = field(default_factory=dict)
+    _lives: Lives = field(default_factory=Lives)
     _kubernetes: set[bytes] = field(default_factory=lambda: {b"/registry/"})
     """The first part of the keys of each API server that has been seen."""
     _start: datetime | None = None
@@ -150,7 +141,7 @@ class Activity:
 
     def anew(self) -> "Activity":
         """For a second reading of the same span."""
-        return replace(self, deletions=[], _lives={})
+        return replace(self, deletions=[], _lives=Lives())
 
     def draw(self, change: Change) -> None:
         self.seconds[change.type][int(change.time.timestamp())] += 1
@@ -158,33 +149,32 @@ class Activity:
     def is_churn(self, change: Change) -> bool:
         """A change of a key with a lease, or the renewal of a Kubernetes Lease. Ask before the change is added."""
         if change.type == "DELETE":
-            return self._had_lease(change.key)
+            return self._had_lease(change.key, self._lives[change.key])
         is_renewal = change.encoding and change.created < change.revision and _LEASE.fullmatch(change.key)
         return change.leased or bool(is_renewal)
 
-    def _had_lease(self, key: bytes) -> bool:
-        life = self._lives.get(key, Life())
+    def _had_lease(self, key: bytes, life: Life) -> bool:
         last = life.mark or life.put
         # An Event ends with its lease an hour after its last write, so that write is seldom in the span.
         return last.leased if last else self._is_kubernetes(key) and bool(_EVENT.fullmatch(key))
 
     def add(self, change: Change) -> None:
         self.orient(change)
-        life = self._lives.get(change.key, Life())
         if change.type == "DELETE":
-            self._note_deletion(change, life)
+            self._note_deletion(change, self._lives[change.key])
         elif change.marked:
+            life = self._lives[change.key]
             self._lives[change.key] = Life(life.put, life.mark or change)
         else:
             self._lives[change.key] = Life(change)
 
     def _note_deletion(self, change: Change, life: Life) -> None:
         began = (life.mark or change).revision
-        marks = (self._lives.get(key, Life()).mark for key in _holders(change.key))
+        marks = (self._lives[key].mark for key in _holders(change.key))
         earlier = (mark for mark in marks if mark and mark.revision <= began)
         holder = min(earlier, key=lambda mark: mark.revision, default=None)
-        leased = self._had_lease(change.key)
-        self._lives.pop(change.key, None)
+        leased = self._had_lease(change.key, life)
+        self._lives[change.key] = Life()
         last = life.mark or life.put
         if holder and last and last.created > holder.revision:  # it came and went during the deletion
             return

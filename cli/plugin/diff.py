@@ -2,9 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-
-from aetcd import rpc
 
 from backup.restore.keys.diff import Diff, diff
 from backup.store.s3.downloads import DOWNLOADS
@@ -16,6 +13,7 @@ from cli.plugin.past import Past, reading, rewritten
 from cli.plugin.preview import Stored, offering, stored_point
 from cli.plugin.session import Session
 from cli.plugin.span import point_or_age
+from cli.plugin.terminal import tracked
 from cli.plugin.text import printable, say
 from cli.plugin.tunnel import connected, otherwise
 from common.api.key_request import KeyRequest
@@ -37,37 +35,24 @@ async def show(session: Session, points: list[str], choice: KeyRequest, style: S
     with reading() as past, diff(choice, past.directory, DOWNLOADS) as keys, listing(session.target.output) as result:
         logged = rewritten(before, after, choice) if after and choice.prefixes else None
         if logged:
-            _load_only_what_was_written(logged, past.records(before, choice), keys)
+            keys.apply_rewritten(past.records(before, choice), logged)
         else:
             keys.apply("found", past.records(before, choice))
             await _load_second(session, after, choice, past, keys)
-        matches_nothing = not (logged or keys.size().unchanged)
-        for difference in keys.differences():
-            comparison = Comparison(*difference, style)
-            counts[comparison.type] += 1
-            result.add(comparison.dump() if result.output else comparison.text(*map(printable, names.values())))
+        size = keys.size()
+        with tracked(keys.differences(), "Comparing", size.puts + size.deletes) as differences:
+            for difference in differences:
+                comparison = Comparison(*difference, style)
+                counts[comparison.type] += 1
+                result.add(comparison.dump() if result.output else comparison.text(*map(printable, names.values())))
         result.print(names | {type: counts[type] for type in ("created", "changed", "deleted")})
-    if matches_nothing and not counts:
+    if not (logged or size.unchanged or counts):
         say(f"Warning: no key matches this choice, at {names['from']} or {names['to']}.")
     else:
         totals = f"{counts['created']} created, {counts['changed']} changed, {counts['deleted']} deleted"
         say(f"From {names['from']} to {names['to']}: {totals}.")
     if not counts and any("*" in prefix for prefix in choice.prefixes):
         say("A prefix is no glob, but --match is.")
-
-
-def _load_only_what_was_written(logged: Iterator[rpc.KeyValue], earlier: Iterator[rpc.KeyValue], keys: Diff) -> None:
-    """No other key can differ, and leaving them out saves most of the work."""
-    written = set[bytes]()
-
-    def noted() -> Iterator[rpc.KeyValue]:
-        for kv in logged:
-            written.add(kv.key)
-            yield kv
-
-    keys.apply("wanted", noted())
-    if written:
-        keys.apply("found", (kv for kv in earlier if kv.key in written))
 
 
 async def _load_second(session: Session, point: Stored | None, choice: KeyRequest, past: Past, keys: Diff) -> None:

@@ -19,7 +19,7 @@ from cli.plugin.past import Past, reading
 from cli.plugin.preview import Stored, offering, stored_point
 from cli.plugin.requests import Request, check_still_requested
 from cli.plugin.session import Failure, Session
-from cli.plugin.terminal import agrees
+from cli.plugin.terminal import agrees, tracked
 from cli.plugin.text import printable, say, table
 from cli.plugin.tunnel import connected
 from common.api.cluster import Cluster
@@ -125,10 +125,11 @@ def _list_all(session: Session, shown: Json, keys: Diff, style: Style | None) ->
     if not session.target.output:
         print(_heading(session, shown))
     with listing(session.target.output) as result:
-        for write in _writes(keys):
-            if result.output and style:
-                write["diff"] = "\n".join(_comparison(write, keys, style).lines)
-            result.add(write if result.output else _entry(write, shown, keys, style))
+        with tracked(_writes(keys), "Comparing", shown["put"] + shown["delete"]) as writes:
+            for write in writes:
+                if result.output and style:
+                    write["diff"] = "\n".join(_comparison(write, keys, style).lines)
+                result.add(write if result.output else _entry(write, shown, keys, style))
         result.print(shown, name="writes")
 
 

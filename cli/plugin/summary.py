@@ -11,6 +11,7 @@ from common.keys import escape
 from common.units import exact, timestamp
 
 _ROWS = 12
+_MOST_ROWS = 10_000
 
 
 @dataclass(slots=True)
@@ -20,6 +21,10 @@ class Row:
     deletes: int = 0
 
 
+def _total(rows: list[Row]) -> Row:
+    return Row(max(row.last for row in rows), sum(row.writes for row in rows), sum(row.deletes for row in rows))
+
+
 class Summary:
     """It goes one level below the prefix that was asked for, and at least to the second."""
 
@@ -27,6 +32,9 @@ class Summary:
         self._prefix = prefix
         self._depth = max(2, prefix.removeprefix(b"/").count(b"/") + 1)
         self._rows = dict[bytes, Row]()
+        self._forgotten = list[Row]()
+        """At most one row, for the quiet prefixes that had to make room."""
+        self.count = 0
         self.churn = 0
         """The changes that were left out."""
 
@@ -36,16 +44,20 @@ class Summary:
             group = change.key
         row = self._rows.get(group)
         if not row:
+            self._make_room()
             row = self._rows[group] = Row(change.time)
+        self.count += 1
         row.last = change.time
         if change.type == "PUT":
             row.writes += 1
         else:
             row.deletes += 1
 
-    @property
-    def count(self) -> int:
-        return sum(row.writes + row.deletes for row in self._rows.values())
+    def _make_room(self) -> None:
+        """Each key of a database may have a prefix of its own."""
+        if len(self._rows) == _MOST_ROWS:
+            quiet = [self._rows.pop(group) for group, _ in self._busiest_first()[_MOST_ROWS // 2 :]]
+            self._forgotten = [_total(quiet + self._forgotten)]
 
     def lines(self) -> list[str]:
         groups = self._busiest_first()
@@ -54,8 +66,9 @@ class Summary:
         ]
         rest = [row for _, row in groups[_ROWS:]]
         if rest:
-            totals = (sum(row.writes for row in rest), sum(row.deletes for row in rest))
-            rows.append((f"({len(rest)} more)", *totals, timestamp(max(row.last for row in rest))))
+            total = _total(rest + self._forgotten)
+            number = "many" if self._forgotten else len(rest)
+            rows.append((f"({number} more)", total.writes, total.deletes, timestamp(total.last)))
         lines = table([("PREFIX", "WRITES", "DELETES", "LAST"), *rows]).splitlines() if rows else []
         if self.churn:
             lines.append(f"{self.churn} changes of leases and of keys with a lease are left out; --leased shows them.")

@@ -3,19 +3,21 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import zip_longest
+from typing import Literal
 
 from aetcd import rpc
 
 from backup.catalog.history import Leg
 from backup.catalog.restore_point import RestorePoint, at_snapshot, furthest_point
+from backup.errors import BackupRefused
 from backup.format.layout import Manifest
-from cli.plugin.arguments import Style
+from cli.plugin.arguments import Style, point_text
 from cli.plugin.comparison import Comparison, dump_version
 from cli.plugin.listing import listing
 from cli.plugin.past import Past, reading
-from cli.plugin.preview import Stored
+from cli.plugin.preview import Stored, stored_point
 from cli.plugin.session import Failure, Session
 from cli.plugin.span import Span, searched
 from cli.plugin.terminal import tracked
@@ -37,18 +39,13 @@ class Version:
     """A restore point that has it."""
     time: datetime
     kv: rpc.KeyValue | None
+    type: Literal["PUT", "DELETE", "BACKUP", "BEFORE"]
     revision: int = 0
-    """At which the log saw it. One without was found in a backup, and was written at some time before that."""
+    """At which the log saw it. One without was found at its point, and was written at some time before that."""
 
     @property
     def is_logged(self) -> bool:
         return bool(self.revision)
-
-    @property
-    def type(self) -> str:
-        if self.is_logged:
-            return "PUT" if self.kv else "DELETE"
-        return "BACKUP"
 
 
 class Search:
@@ -63,7 +60,12 @@ class Search:
         self.times = list[datetime]()
         """The start and the end of each stretch that was searched."""
 
-    def versions(self, legs: list[Leg]) -> Iterator[Version]:
+    def versions(self, legs: list[Leg], before: Stored | None) -> Iterator[Version]:
+        """It opens with what the key was `before` the span, or the first change could not be shown or undone."""
+        if before and isinstance(before.source, RestorePoint):
+            self._last = self._past.value(before, self._key)
+            if self._last:
+                yield Version(before.pin, before.source.time, self._last, "BEFORE")
         for leg in legs:
             for version in self._on(leg):
                 if version.is_logged or version.kv != self._last:
@@ -94,7 +96,7 @@ class Search:
 
     def _in_backup(self, leg: Leg, backup: Manifest) -> Version:
         point = Stored(backup.name, leg.catalog.location, at_snapshot(backup))
-        return Version(backup.name, backup.time, self._past.value(point, self._key))
+        return Version(backup.name, backup.time, self._past.value(point, self._key), "BACKUP")
 
     def _logged(self, leg: Leg, end: RestorePoint, after: int) -> Iterator[Version]:
         with tracked(end.segments, f"Reading the change log after backup {end.backup.name}") as segments:
@@ -102,7 +104,8 @@ class Search:
                 revision = event.kv.mod_revision
                 is_new = event.kv.key == self._key and revision > after
                 if is_new and self._span.holds(revision, time) and leg.has(revision, time):
-                    yield Version(self._point(leg, revision), time, None if event.type else event.kv, revision)
+                    kv = None if event.type else event.kv
+                    yield Version(self._point(leg, revision), time, kv, "PUT" if kv else "DELETE", revision)
 
     def _point(self, leg: Leg, revision: int) -> str:
         timeline = self._timeline if leg.shares(revision) else leg.timeline.id
@@ -114,11 +117,12 @@ async def show(session: Session, text: str, span: Span, timeline: str, with_diff
     legs = await searched(session, span, timeline)
     if not legs:
         raise Failure("there is no backup yet, so there is no history")
+    before = await _point_before(session, span, timeline)
     previous = None
     last_change = None
     with reading() as past, listing(session.target.output) as result:
         search = Search(past, key, span, timeline)
-        for version in search.versions(legs):
+        for version in search.versions(legs, before):
             comparison = Comparison(key, previous.kv if previous else None, version.kv, style)
             if result.output:
                 result.add(_dump(version, comparison, with_diff))
@@ -137,6 +141,20 @@ async def show(session: Session, text: str, span: Span, timeline: str, with_diff
         say(f"To see the last change: kubectl etcd diff {session.named_with_bucket} {arguments}")
     if last_change and not session.manifest:
         say(f"To undo it: {session.restore_command(KeyRequest(point=last_change[0], keys=[escape(key)]))}")
+
+
+async def _point_before(session: Session, span: Span, timeline: str) -> Stored | None:
+    """None if the backups do not cover it. The first one in the span then has the first version."""
+    if isinstance(span.since, datetime):
+        point = exact(span.since - timedelta.resolution)
+    elif span.since > 1:
+        point = f"rev:{span.since - 1}"
+    else:
+        return None
+    try:
+        return await stored_point(session, point_text([point], timeline, False), keys_only=True)
+    except BackupRefused:
+        return None
 
 
 def _row(version: Version, comparison: Comparison) -> str:

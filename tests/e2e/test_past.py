@@ -3,20 +3,33 @@
 import json
 import re
 import shlex
+import subprocess
 from functools import partial
+from textwrap import dedent
 
 import pytest
 from aetcd import rpc
 
 from sandbox.cache import CHECKOUT
-from tests.support.apiserver import api_server_on
-from tests.support.backups import new_keys
+from tests.e2e.test_closed import mount
+from tests.support.apiserver import api_server
 from tests.support.node import wait
 from tests.support.plugin import plugin, plugin_json
 
 pytestmark = pytest.mark.long
 KEY = "/registry/configmaps/shop/prices"
 LATER_WRITES = 36_000  # an hour of ten a second
+
+
+def tenant_of_the_manual(cluster, directory):
+    """Its cluster is that of deploy/examples/tenant-apiserver.yaml, with a login and encrypted backups."""
+    page = (CHECKOUT / "docs/kube-apiserver.md").read_text()
+    secrets, manifest, flags, *_ = map(dedent, re.findall(r"```(?:sh|text)\n(.*?) *```", page, re.DOTALL))
+    in_namespace = f'kubectl() {{ command kubectl "$@" -n {cluster.namespace}; }}; set -e\n'
+    subprocess.run(["bash", "-c", in_namespace + secrets + manifest], cwd=directory, check=True)
+    files = mount(cluster.settled(), "main-user-apiserver", directory / "etcd")
+    flags = flags.replace("/etcd/", f"{files}/").replace("<namespace>", cluster.namespace)
+    return api_server(directory, (files / "endpoints").read_text(), flags)
 
 
 def first_command_of_the_manual():
@@ -29,11 +42,8 @@ def offered(result, lead):
 
 
 def test_a_config_map_that_was_changed_wrongly_long_ago_comes_back_in_three_commands(cluster, tmp_path):
-    age = cluster.secret("age", identities=new_keys().identities[0])
-    cluster.apply(replicas=1, backup={"s3": cluster.s3(), "encryptionSecret": age, "continuous": {"interval": "1s"}})
-    cluster.settled().wait_for("BackupReady")
     run = partial(plugin, "-n", cluster.namespace)
-    with api_server_on(cluster, tmp_path) as tenant:
+    with tenant_of_the_manual(cluster, tmp_path) as tenant:
         shop = partial(tenant.kubectl, "-n", "shop")
 
         def tea(name):
@@ -74,6 +84,14 @@ def test_a_config_map_that_was_changed_wrongly_long_ago_comes_back_in_three_comm
     wait(lambda: not cluster.pods())
     assert "With --at latest" in run("get", "main", KEY, code=1).stderr
     assert "  tea: '3'\n" in run("get", "main", KEY, "--at=latest").stdout
+
+    manifest = tmp_path / "main.yaml"
+    manifest.write_text(cluster.kubectl("get", "ec/main", "-oyaml"))
+    cluster.kubectl("delete", "ec/main")
+    assert "take its manifest with -f" in run("history", "main", KEY, code=1).stderr
+    versions = plugin_json("history", "-f", manifest, KEY)["items"]
+    assert [version["object"]["data"]["tea"] for version in versions] == ["3", "300", "3"]
+    assert "+  tea: '3'\n" in plugin("diff", "-f", manifest, versions[1]["point"], "--key", KEY).stdout
 
 
 def test_a_history_goes_through_a_restore_and_each_of_its_points_has_its_version(cluster):

@@ -88,3 +88,10 @@ def test_the_files_that_the_pages_name_exist():
     text = " ".join(page.read_text() for page in PAGES)
     paths = set(re.findall(r"(?<![\w/])(?:deploy|crds|docs)/[\w/.-]*\w", text))
     assert paths and [path for path in paths if not (CHECKOUT / path).exists()] == []
+
+
+def test_the_example_for_a_kube_apiserver_is_the_cluster_of_its_page():
+    page = HEREDOC.search((CHECKOUT / "docs/kube-apiserver.md").read_text())
+    manifest = yaml.safe_load(dedent(page["text"]))
+    del manifest["spec"]["backup"]["s3"]["endpoint"]
+    assert manifest == yaml.safe_load((CHECKOUT / "deploy/examples/tenant-apiserver.yaml").read_text())

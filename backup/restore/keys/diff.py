@@ -109,12 +109,26 @@ class Diff:
 
     def apply(self, side: Side, changes: Iterable[rpc.KeyValue]) -> None:
         """A change without a version is a deletion, as in etcd's own records."""
+        self._write(f"REPLACE INTO {side} VALUES (?, ?, ?, ?, ?)", changes)
+        self._drop_deleted(side)
+
+    def apply_rewritten(self, found: Iterable[rpc.KeyValue], changes: Iterable[rpc.KeyValue]) -> None:
+        """The wanted state is the one found with these changes. No other key can differ, so the rest is left out."""
+        self._write("REPLACE INTO wanted VALUES (?, ?, ?, ?, ?)", changes)
+        if self._count("wanted"):
+            self._write("REPLACE INTO found SELECT key, ?2, ?3, ?4, ?5 FROM wanted WHERE key = ?1", found)
+        self._drop_deleted("wanted")
+        self._drop_deleted("found")
+
+    def _write(self, statement: str, changes: Iterable[rpc.KeyValue]) -> None:
         rows = (
             (kv.key, kv.create_revision, kv.mod_revision, kv.lease, kv.value if kv.version else None)
             for kv in changes
             if self._chosen(kv.key)
         )
-        self._database.executemany(f"REPLACE INTO {side} VALUES (?, ?, ?, ?, ?)", rows)
+        self._database.executemany(statement, rows)
+
+    def _drop_deleted(self, side: Side) -> None:
         self._database.execute(f"DELETE FROM {side} WHERE value IS NULL")
 
     def size(self) -> Size:

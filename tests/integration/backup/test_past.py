@@ -151,15 +151,20 @@ def test_a_history_has_the_versions_in_the_log_and_those_that_only_a_backup_has(
 
     green, blue = (f"rev:{story.green}", "PUT", "green"), (f"rev:{story.blue}", "PUT", "blue")
     assert history("/app/colour") == [(story.first, "BACKUP", "red"), green, blue, (story.last, "BACKUP", "unlogged")]
-    assert history("/app/colour", f"--since=rev:{story.green}", f"--until=rev:{story.blue}") == [green, blue]
+    span = (f"--since=rev:{story.green}", f"--until=rev:{story.blue}")
+    assert history("/app/colour", *span) == [(story.first, "BEFORE", "red"), green, blue]
+    assert history("/app/old", *span) == [(story.first, "BEFORE", "from before the backups")]
+    assert history("/app/colour", "--since=24h") == history("/app/colour")
     assert [type for _, type, _ in history("/app/gone")] == ["PUT", "DELETE"]
     assert history("/app/old") == [(story.first, "BACKUP", "from before the backups")]
     assert history("/app/") == []
 
 
-def test_a_history_ends_with_the_command_that_shows_the_last_change(story):
-    result = plugin("history", *story.file, "/app/colour", f"--until=rev:{story.blue}", "--diff")
-    assert "-red\n+green\n" in result.stdout
+@pytest.mark.parametrize("narrowed", [False, True])
+def test_a_history_ends_with_the_command_that_shows_the_last_change(story, narrowed):
+    since = [f"--since=rev:{story.blue}"] if narrowed else []
+    result = plugin("history", *story.file, "/app/colour", *since, f"--until=rev:{story.blue}", "--diff")
+    assert "-green\n+blue\n" in result.stdout
     command = result.stderr.partition("To see the last change: kubectl etcd ")[2].partition("\n")[0]
     assert plugin(*shlex.split(command)).stdout.endswith("-green\n+blue\n")
 

@@ -1,6 +1,7 @@
 """Which deletes belong together, and the requests that undo them."""
 
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from cli.plugin.activity import Activity
 from cli.plugin.history import Change, marked_at
 from cli.plugin.suggestion import requests_for
+from cli.plugin.summary import Summary
 from common.api.key_request import KeyRequest
 from tests.support.catalogs import at
 
@@ -129,3 +131,29 @@ def test_keys_that_are_too_many_to_name_are_chosen_by_prefixes_that_spare_all_ot
 )
 def test_a_value_that_only_looks_like_an_object_raises_nothing(start, rest):
     marked_at(start + rest)
+
+
+def test_memory_does_not_grow_with_the_keys_that_were_written_and_early_writes_still_count(monkeypatch):
+    monkeypatch.setattr("cli.plugin.lives._IN_MEMORY", 500)
+    monkeypatch.setattr("cli.plugin.summary._MOST_ROWS", 500)
+    seen = activity((0, "LEASED", "/locks/a"), (1, "OBJECT", "/a/namespaces/shop"), (2, "MARK", "/a/namespaces/shop"))
+    summary = Summary(b"")
+    peaks = []
+    tracemalloc.start()
+    for revision in range(100, 3100):
+        key = b"/busy/key" if revision >= 2100 and revision % 10 == 0 else b"/users/%d/name" % revision
+        change = Change(revision, at(1), "PUT", key, 0)
+        seen.add(change)
+        summary.add(change)
+        if revision in (1200, 3000):
+            peaks.append(tracemalloc.get_traced_memory()[1])
+    tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]
+    assert summary.count == 3000 and summary.lines()[1].split()[:2] == ["/busy/", "100"]
+    assert summary.lines()[-1].split()[:3] == ["(many", "more)", str(3000 - 100 - 11)]
+
+    assert seen.is_churn(Change(40_000, at(2), "DELETE", b"/locks/a", 0))
+    for revision, key in enumerate((b"/a/secrets/shop/card", b"/a/namespaces/shop"), 40_000):
+        seen.add(Change(revision, at(2), "DELETE", key, 0))
+    seen.add(Change(40_002, at(3), "DELETE", b"/a/secrets/shop/of-its-successor", 0))
+    assert undo(seen) == [("rev:11", ["/a/namespaces/shop", "/a/secrets/shop/card"])]
