@@ -64,7 +64,7 @@ def handed_over(catalog: Catalog, id: str) -> Start:
 def newest(catalog: Catalog, turns: Turns, id: str = "") -> Start:
     """Of the timeline with this ID, else of the site whose turn it is, else of the folder. Raises BackupRefused."""
     if catalog.is_empty:
-        advice = "if no site has served yet, delete this EtcdCluster and apply it with standby: false"
+        advice = "if every site is a standby, delete this EtcdCluster and apply it with standby: false"
         raise NoBackup(f"there is no backup under {catalog.location.url}; {advice}")
     live = tips(catalog)
     live = [tip for tip in live if tip.header.writer.lineage == turns.holder] or live

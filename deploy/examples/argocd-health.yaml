@@ -16,6 +16,8 @@ data:
     end
     local by_reason = {
       Synchronized = "Healthy",
+      Standby = "Healthy",
+      AwaitingHandover = "Suspended",
       AwaitingWindow = "Suspended",
       AwaitingAdoption = "Suspended",
       AwaitingCutover = "Suspended",

@@ -71,7 +71,7 @@ def api_server(directory, etcd_url=None, more_flags=""):
         while server.kubectl("get", "--raw=/readyz", check=False).returncode:
             assert process.poll() is None and time.monotonic() < deadline, (directory / "log").read_text()[-3000:]
             time.sleep(0.3)
-        server.kubectl("create", "--filename=-", input=crd_yaml())
+        server.kubectl("apply", "--server-side", "--filename=-", input=crd_yaml())  # its etcd may have it already
         server.kubectl("wait", "--for=jsonpath={.status.acceptedNames.kind}=EtcdCluster", "crd", "--all")
         server.kubectl("wait", "--for=condition=Established", "crd", "--all")
         yield server

@@ -22,10 +22,12 @@ TIGHTENED = [
     "spec.*.timeZone: new *",
     # These hold for a field that is new.
     "spec*: new rule !has(self.*maxSize)*",
+    "spec.bootstrap.restore: new rule !has(self.s3) || !has(self.azure)",
     # Helm and Flux take an object without status for ready.
     "status: new default *",
     "status.observedGeneration: new default -1",
     # Each of these accepts all that the rule which it replaces did.
+    "spec.backup: new rule has(self.s3) != has(self.azure)",
     "spec.security: new rule *self.?tls.?enabled.orValue(true)*",
     "spec: new rule !has(self.external) || !self.?security.?enableAuth.*",
     # The controllers' notes to each other, which no page of the manual describes.

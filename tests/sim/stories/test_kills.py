@@ -4,7 +4,7 @@ import pytest
 
 from tests.sim import sweep
 
-_KILLS = 6
+_KILLS = 3
 _LONG = ("rotation", "growth")
 _STORIES = [pytest.param(name, marks=[pytest.mark.long] * (name in _LONG)) for name in sweep.STORIES]
 

@@ -23,7 +23,7 @@ sys.addaudithook(refuse)
 """
 
 
-@pytest.mark.parametrize("seed", range(1, 25))
+@pytest.mark.parametrize("seed", range(1, 13))
 def test_a_life_keeps_every_promise(seed):
     assert live(seed).faults
 

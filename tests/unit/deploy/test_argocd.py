@@ -31,6 +31,7 @@ def status(reason, generation=2, backups="True", backup_reason=""):
         (status("Synchronized", backups="Unknown"), "Healthy"),
         (status("Synchronized", backups="False"), "Degraded"),
         (status("Hibernating"), "Suspended"),
+        (status("Standby", backups="Unknown"), "Healthy"),
         (status("NoQuorum"), "Degraded"),
         *((status(reason), "Progressing" if reason in UNDER_WAY else "Suspended") for reason in _ORDINARY),
     ],
