@@ -2,7 +2,6 @@
 
 import base64
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Self
 import yaml
 from pydantic import ValidationError
 
+from cli.plugin.private import private_directory
 from common.api.cluster import Cluster
 from common.api.model import Json
 from common.errors import PermanentError
@@ -23,14 +23,19 @@ class FileError(PermanentError):
     pass
 
 
+def no_room(cause: object) -> FileError:
+    return FileError(f"cannot write a temporary file: {cause}; TMPDIR chooses another place")
+
+
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     """Yields a draft that only its owner can read. It takes the path's place if the block ends well."""
     if path.exists():
         raise FileError(f"{path} exists already; give another name, or delete it")
     try:
-        with tempfile.TemporaryDirectory(prefix=".kubectl-etcd-", dir=path.parent) as directory:
-            yield (draft := Path(directory, "draft"))
+        with private_directory(".kubectl-etcd-", path.parent) as directory:
+            draft = directory / "draft"
+            yield draft
             draft.chmod(0o600)
             draft.rename(path)
     except OSError as error:

@@ -15,6 +15,7 @@ from typing import IO
 import yaml
 
 from cli.plugin.arguments import Format
+from cli.plugin.files import no_room
 from common.api.model import Json
 
 _IN_MEMORY = 2**20
@@ -29,11 +30,15 @@ class Listing:
     def add(self, item: Json | str) -> None:
         """Takes data if there is an output format, and otherwise text."""
         if self.output == Format.json:
-            self._waiting.write(f"{',' if self.count else ''}\n    {json.dumps(item)}")
+            text = f"{',' if self.count else ''}\n    {json.dumps(item)}"
         elif self.output == Format.yaml:
-            self._waiting.write(yaml.safe_dump([item], sort_keys=False))
+            text = yaml.safe_dump([item], sort_keys=False)
         else:
-            self._waiting.write(f"{item}\n")
+            text = f"{item}\n"
+        try:
+            self._waiting.write(text)
+        except OSError as error:
+            raise no_room(error.strerror) from None
         self.count += 1
 
     def print(self, rest: Json, heading: str = "", name: str = "items") -> None:

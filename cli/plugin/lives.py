@@ -8,7 +8,7 @@ import sqlite3
 import weakref
 from typing import NamedTuple
 
-from cli.plugin.files import FileError
+from cli.plugin.files import no_room
 from cli.plugin.history import Change
 
 _IN_MEMORY = 10_000
@@ -36,7 +36,9 @@ class Lives:
         if key in self._recent:
             return self._recent[key]
         row = self._earlier.execute("SELECT life FROM lives WHERE key = ?", (key,)).fetchone()
-        return pickle.loads(row[0]) if row else Life()
+        life: Life = pickle.loads(row[0]) if row else Life()
+        self[key] = life  # every delete in a namespace asks for that namespace
+        return life
 
     def __setitem__(self, key: bytes, life: Life) -> None:
         self._recent[key] = life
@@ -48,5 +50,5 @@ class Lives:
         try:
             self._earlier.executemany("REPLACE INTO lives VALUES (?, ?)", rows)
         except sqlite3.OperationalError as error:
-            raise FileError(f"cannot write a temporary file: {error}; TMPDIR chooses another place") from None
+            raise no_room(error) from None
         self._recent.clear()

@@ -1,6 +1,5 @@
 """Reads chosen keys as they were at a point, from the bucket alone. Nothing of them is held in memory."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice, takewhile
@@ -18,6 +17,7 @@ from backup.restore.planning import plan_for
 from backup.restore.replay import revision_of
 from backup.store.s3.downloads import DOWNLOADS
 from cli.plugin.preview import Stored
+from cli.plugin.private import private_directory
 from cli.plugin.session import Failure
 from cli.plugin.terminal import filling, tracked
 from common.api.key_request import KeyRequest
@@ -93,10 +93,9 @@ class Past:
 
 @contextmanager
 def reading() -> Iterator[Past]:
-    """What it decrypts lies in a directory that only this user can read, and only until the block ends."""
-    with tempfile.TemporaryDirectory(prefix="kubectl-etcd-") as directory:
+    with private_directory() as directory:
         try:
-            yield Past(Path(directory))
+            yield Past(directory)
         except OSError as error:
             if isinstance(error, BrokenPipeError):
                 raise

@@ -125,7 +125,9 @@ class Session:
         return f"{self.named} --s3-endpoint {shlex.quote(endpoint)}" if endpoint else self.named
 
     def restore_command(self, request: KeyRequest) -> str:
-        words = ["kubectl etcd restore", self.named_with_bucket, request.point]
+        """It names the cluster even in place of a manifest, since only a cluster that exists can be restored."""
+        by_name = replace(self, manifest=None)
+        words = ["kubectl etcd restore", by_name.named_with_bucket, request.point]
         if request.only_missing:
             words.append("--only-missing")
         if request.leased:

@@ -70,8 +70,8 @@ def filling(directory: Path, pattern: str, total: int, what: str) -> Iterator[No
             advance(most, total)
 
     with progress_bar(what) as advance, ThreadPoolExecutor(1) as pool:
-        pool.submit(watch, advance)
         try:
+            pool.submit(watch, advance)
             yield
         finally:
             ended.set()

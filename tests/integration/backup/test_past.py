@@ -180,6 +180,11 @@ def test_changes_opens_with_a_summary_and_leaves_out_leases(story):
     assert [item["key"] for item in listed] == ["/app/colour", "/app/colours", "/app/colour"]
 
 
+def test_the_restore_that_changes_suggests_names_the_cluster_since_it_takes_no_manifest(story):
+    (burst,) = plugin_json("changes", *story.file)["bursts"]
+    assert burst["commands"][0].startswith("kubectl etcd restore main -n team rev:")
+
+
 async def test_without_a_point_the_present_is_read_from_a_member(story, monkeypatch, capsys):
     session = Session(Target("main", "team", output=Format.json), "test", None, cluster(), manifest=object())
     session.location = AsyncMock(return_value=story.location)
