@@ -473,10 +473,10 @@ spec:
                     maxLength: 1000
                     type: string
                     x-kubernetes-validations:
-                    - message: a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such
-                        as @hourly
+                    - message: a schedule is five cron fields (minute 0-59, hour 0-23, day 1-31, month 1-12 or jan, weekday
+                        0-7 or sun), or a name such as @hourly
                       optionalOldSelf: true
-                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b0*([1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b0*(1?[0-9]|2[0-3])\b)+(\s+\S+){3}))?\s*$')
+                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b(?i:0*[1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b(?i:0*(1?[0-9]|2[0-3]))\b)+\s+([-*?,]|/[0-9]+|\b(?i:w?0*([12]?[0-9]|3[01])w?|l)\b)+\s+([-*?,]|/[0-9]+|\b(?i:0*([0-9]|1[0-2])|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b)+\s+([-*?,]|/[0-9]+|\b(?i:(l?0*[0-7]|sun|mon|tue|wed|thu|fri|sat)(#[0-9]+)?)\b)+))?\s*$')
                   duration:
                     description: How long it stays open. At least 1m.
                     maxLength: 64
@@ -506,10 +506,10 @@ spec:
                     maxLength: 1000
                     type: string
                     x-kubernetes-validations:
-                    - message: a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such
-                        as @hourly
+                    - message: a schedule is five cron fields (minute 0-59, hour 0-23, day 1-31, month 1-12 or jan, weekday
+                        0-7 or sun), or a name such as @hourly
                       optionalOldSelf: true
-                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b0*([1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b0*(1?[0-9]|2[0-3])\b)+(\s+\S+){3}))?\s*$')
+                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b(?i:0*[1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b(?i:0*(1?[0-9]|2[0-3]))\b)+\s+([-*?,]|/[0-9]+|\b(?i:w?0*([12]?[0-9]|3[01])w?|l)\b)+\s+([-*?,]|/[0-9]+|\b(?i:0*([0-9]|1[0-2])|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b)+\s+([-*?,]|/[0-9]+|\b(?i:(l?0*[0-7]|sun|mon|tue|wed|thu|fri|sat)(#[0-9]+)?)\b)+))?\s*$')
                   timeZone:
                     default: UTC
                     description: The schedule's time zone.
@@ -785,10 +785,10 @@ spec:
                         maxLength: 1000
                         type: string
                         x-kubernetes-validations:
-                        - message: a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name
-                            such as @hourly
+                        - message: a schedule is five cron fields (minute 0-59, hour 0-23, day 1-31, month 1-12 or jan, weekday
+                            0-7 or sun), or a name such as @hourly
                           optionalOldSelf: true
-                          rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b0*([1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b0*(1?[0-9]|2[0-3])\b)+(\s+\S+){3}))?\s*$')
+                          rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b(?i:0*[1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b(?i:0*(1?[0-9]|2[0-3]))\b)+\s+([-*?,]|/[0-9]+|\b(?i:w?0*([12]?[0-9]|3[01])w?|l)\b)+\s+([-*?,]|/[0-9]+|\b(?i:0*([0-9]|1[0-2])|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b)+\s+([-*?,]|/[0-9]+|\b(?i:(l?0*[0-7]|sun|mon|tue|wed|thu|fri|sat)(#[0-9]+)?)\b)+))?\s*$')
                     type: object
                     description: When present, the newest backup is test-restored on a schedule.
                 type: object
@@ -803,10 +803,10 @@ spec:
                     maxLength: 1000
                     type: string
                     x-kubernetes-validations:
-                    - message: a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such
-                        as @hourly
+                    - message: a schedule is five cron fields (minute 0-59, hour 0-23, day 1-31, month 1-12 or jan, weekday
+                        0-7 or sun), or a name such as @hourly
                       optionalOldSelf: true
-                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b0*([1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b0*(1?[0-9]|2[0-3])\b)+(\s+\S+){3}))?\s*$')
+                      rule: (oldSelf.hasValue() && oldSelf.value() == self) || self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?(@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)|([-*?,]|/[0-9]+|\b(?i:0*[1-5]?[0-9])\b)+\s+([-*?,]|/[0-9]+|\b(?i:0*(1?[0-9]|2[0-3]))\b)+\s+([-*?,]|/[0-9]+|\b(?i:w?0*([12]?[0-9]|3[01])w?|l)\b)+\s+([-*?,]|/[0-9]+|\b(?i:0*([0-9]|1[0-2])|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b)+\s+([-*?,]|/[0-9]+|\b(?i:(l?0*[0-7]|sun|mon|tue|wed|thu|fri|sat)(#[0-9]+)?)\b)+))?\s*$')
                   timeZone:
                     default: UTC
                     description: The schedule's time zone.

@@ -22,17 +22,25 @@ def _checked_when_changed(longest: int, rule: str, message: str) -> Json:
     return {"type": "string", "maxLength": longest, "x-kubernetes-validations": validations}
 
 
-def _cron_field(number: str) -> str:
-    return rf"([-*?,]|/[0-9]+|\b0*({number})\b)+"
+def _cron_field(value: str) -> str:
+    return rf"([-*?,]|/[0-9]+|\b(?i:{value})\b)+"
 
 
 # The controllers check the rest, such as a date that never comes.
-_CRON = rf"{_cron_field('[1-5]?[0-9]')}\s+{_cron_field('1?[0-9]|2[0-3]')}(\s+\S+){{3}}"
+_CRON_VALUES = (
+    "0*[1-5]?[0-9]",
+    "0*(1?[0-9]|2[0-3])",
+    "w?0*([12]?[0-9]|3[01])w?|l",
+    "0*([0-9]|1[0-2])|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec",
+    "(l?0*[0-7]|sun|mon|tue|wed|thu|fri|sat)(#[0-9]+)?",
+)
+_CRON = r"\s+".join(map(_cron_field, _CRON_VALUES))
 _CRON_NAME = "@(?i:hourly|daily|midnight|weekly|monthly|yearly|annually)"
 SCHEDULE = _checked_when_changed(
     1000,
     rf"self.matches(r'^\s*(((CRON_)?TZ=\S*\s+)?({_CRON_NAME}|{_CRON}))?\s*$')",
-    "a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such as @hourly",
+    "a schedule is five cron fields (minute 0-59, hour 0-23, day 1-31, month 1-12 or jan, weekday 0-7 or sun),"
+    " or a name such as @hourly",
 )
 TIME_ZONE = _checked_when_changed(
     100,

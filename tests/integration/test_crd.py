@@ -26,7 +26,10 @@ from tests.support.waiting import eventually
 SCHEMA = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 FILES = sorted([*CHECKOUT.glob("deploy/examples/*.yaml"), *CHECKOUT.glob("tests/fixtures/**/*.yaml")])
 SERVICE_NAME = "a Service's name has at most 63 lower-case letters, digits and inner dashes"
-SCHEDULE = "a schedule is five cron fields (minute 0-59, hour 0-23, day, month, weekday), or a name such as @hourly"
+SCHEDULE = (
+    "a schedule is five cron fields (minute 0-59, hour 0-23, day 1-31, month 1-12 or jan, weekday 0-7 or sun),"
+    " or a name such as @hourly"
+)
 PODS = {"podSelector": {"app": "old"}}
 EXTERNAL = {"external": PODS}
 EMPTY_DIR = {"storage": {"emptyDir": {}}}
@@ -81,6 +84,7 @@ NEW = [
     ({"storage": {"size": "8Gi", "maxSize": "32Mi"}}, "storage.maxSize is smaller than storage.size"),
     ({"storage": {"emptyDir": {}, "maxSize": "32Gi"}}, "storage.maxSize needs PVCs: an emptyDir cannot grow"),
     *(({"defrag": {"schedule": text}}, SCHEDULE) for text in ("every hour", "0 24 * * *", "* * * *", "@every 1h")),
+    *(({"defrag": {"schedule": f"0 3 {date}"}}, SCHEDULE) for date in ("32 * *", "* 13 *", "* * 8", "* * sunday")),
     ({"maintenance": {"schedule": "60 * * * *", "duration": "1h"}}, SCHEDULE),
     ({"backup": {"s3": {"bucket": "b"}, "drill": {"schedule": "weekly"}}}, SCHEDULE),
     ({"defrag": {"timeZone": "Europe/Berln"}}, "a time zone is a name such as Europe/Berlin or UTC"),
