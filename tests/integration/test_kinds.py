@@ -2,6 +2,7 @@
 
 import base64
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,7 +12,6 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from cli.plugin.kubernetes.objects import FIELDS, PROTOBUF, decode
 from sandbox import schemas
-from sandbox.cache import CHECKOUT
 from tests.support import pki
 from tests.support.apiserver import api_server
 from tests.support.etcd import etcd_cluster
@@ -22,7 +22,7 @@ NOT_STORED = {"ComponentStatus"}
 
 
 def samples():
-    bodies = yaml.safe_load((CHECKOUT / "tests/fixtures/every-kind.yaml").read_text())
+    bodies = yaml.safe_load((Path(__file__).with_name("every-kind.yaml")).read_text())
     key = Ed25519PrivateKey.generate()
     request = x509.CertificateSigningRequestBuilder(x509.Name.from_rfc4514_string("CN=one")).sign(key, None)
     public = key.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)

@@ -54,6 +54,7 @@ class Lives:
 
     async def first_data(self, site="a", source=None, annotation=None):
         ctx = Mock(cluster=self.cluster(site, source), settings=Mock(ambient_s3=""), event=self.event)
+        ctx.shared_state = lambda kind: kind()
         ctx.ports = ports(ctx.kube)
         ctx.clock = ctx.ports.clock
         id, key, _ = (part.encode() for part in self.settings.credentials)
