@@ -12,7 +12,7 @@ export CONTEXT =
 export BUCKET =
 export ENDPOINT =
 export REGION =
-SEEDS ?= 1-20
+SEEDS ?=
 JOBS ?= 1
 BENCH ?=
 ROUNDS ?= 3
@@ -142,9 +142,9 @@ lint: $(VENV)
 	$(BIN)/mkdocs build --strict
 
 sim: $(VENV)
-	@$(BIN)/python -m tests.sim $(SEED:%=--seed %) $(FIRST:%=--first %) $(FAULTS:%=--faults %) $(PLANT:%=--plant %) \
+	@$(BIN)/python -m tests.sim $(SEEDS:%=--seeds %) $(FAULTS:%=--faults %) $(PLANT:%=--plant %) \
 		$(SWEEP:%=--sweep %) $(KILL:%=--kill %) $(if $(filter-out 0,$(SITES)),--sites) \
-		$(if $(filter-out 0,$(VERBOSE)),--verbose)
+		$(if $(filter-out 0,$(STORY)),--story) $(if $(filter-out 0,$(VERBOSE)),--verbose)
 
 ifeq ($(CONTEXT)$(BUCKET),)
 demo: up
@@ -160,7 +160,7 @@ bench:
 
 chaos: up
 	$(BIN)/python -m tests.chaos.history
-	sandbox/run python -m tests.chaos --seeds $(SEEDS) --faults $(or $(FAULTS),25) --jobs $(JOBS)
+	sandbox/run python -m tests.chaos $(SEEDS:%=--seeds %) --faults $(or $(FAULTS),25) --jobs $(JOBS)
 
 fuzz: $(VENV)
 	$(BIN)/python -m tests.fuzz

@@ -8,12 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.chaos.guards import GUARDS, script
 from tests.chaos.run import Run
-
-
-def seeds(text):
-    first, _, last = text.partition("-")
-    return range(int(first), int(last or first) + 1)
-
+from tests.support.seeds import seeds
 
 parser = argparse.ArgumentParser(prog="python -m tests.chaos")
 parser.add_argument("--seeds", type=seeds, default=seeds("1-20"), help="such as 7, or 1-20")

@@ -5,11 +5,14 @@ import gc
 import sys
 import time
 from collections import Counter
+from itertools import count
+from math import inf
 
 from tests.sim import features, moves, sweep
 from tests.sim.life import Outcome, is_sickly, live
 from tests.sim.plants import PLANTS, planted
 from tests.sim.promises.violation import Violation
+from tests.support.seeds import seeds
 
 
 def replay(name, play):
@@ -24,33 +27,38 @@ def replay(name, play):
     return 0
 
 
-def search(first, wanted, plant, has_sites):
+def tell(seed, has_sites, verbose):
+    play = moves.live if has_sites else live
+    return replay(f"Seed {seed}", lambda trace: play(seed, Outcome(trace=trace), verbose))
+
+
+def search(chosen, wanted, plant, has_sites):
     """Ends when there have been enough faults, or at the first seed that finds the plant."""
     started = time.process_time()
     faults = Counter()
     overlaps = Counter()
     failures = 0
-    seed = first
-    while faults.total() < wanted and not (plant and failures):
-        while plant and not has_sites and not is_sickly(seed):  # these lives are the shorter ones
-            seed += 1
+    for seed in chosen:
         outcome = Outcome()
         try:
             (moves.live if has_sites else live)(seed, outcome)
         except Violation as violation:
             failures += 1
-            again = f"make sim SEED={seed}{f' PLANT={plant}' if plant else ''}{' SITES=1' if has_sites else ''}"
+            again = (
+                f"make sim SEEDS={seed} STORY=1{f' PLANT={plant}' if plant else ''}{' SITES=1' if has_sites else ''}"
+            )
             print(f"Seed {seed} breaks {violation.headline}\n  To see how: {again}", flush=True)
         faults += outcome.faults
         overlaps.update(outcome.overlaps)
-        seed += 1
+        if faults.total() >= wanted or (plant and failures):
+            break
     minutes = (time.process_time() - started) / 60
     if not (plant or has_sites):
         print(features.table(overlaps))
         print("Pairs that never overlapped:", ", ".join(map(" and ".join, features.missing(set(overlaps)))) or "none")
         print(", ".join(f"{name} {count}" for name, count in faults.most_common()))
     rate = f"{faults.total() / minutes:,.0f} a minute on one core"
-    print(f"Seeds {first} to {seed - 1}: {faults.total():,} faults and changes, {rate}. Seeds that failed: {failures}.")
+    print(f"Up to seed {seed}: {faults.total():,} faults and changes, {rate}. Seeds that failed: {failures}.")
     return 1 if failures else 0
 
 
@@ -77,11 +85,11 @@ def _kill(text):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.sim", description=__doc__)
-    parser.add_argument("--first", type=int, default=1, help="the first seed of a search")
-    parser.add_argument("--faults", type=int, default=5000, help="how many a search plays")
-    parser.add_argument("--seed", type=int, help="replay this life")
+    parser.add_argument("--seeds", type=seeds, help="the lives to play, such as 7 or 1-200")
+    parser.add_argument("--faults", type=int, help="stop after so many; without seeds, 5000 by default")
+    parser.add_argument("--story", action="store_true", help="print all that happens in each life")
     parser.add_argument("--sites", action="store_true", help="play lives of several sites that hand over to each other")
-    parser.add_argument("--verbose", action="store_true", help="in a replay of a life, also print each decision")
+    parser.add_argument("--verbose", action="store_true", help="print the story with each decision")
     parser.add_argument("--plant", choices=PLANTS, help="take this safeguard out first")
     parser.add_argument("--sweep", choices=("all", *sweep.STORIES), help="kill a controller at each call of a story")
     parser.add_argument("--kill", type=_kill, metavar="STORY:CONTROLLER:CALL", help="replay one kill of a sweep")
@@ -89,14 +97,18 @@ def main():
     gc.freeze()
     gc.set_threshold(20_000)  # as in the operator's own process
     with planted(given.plant):
-        if given.seed is not None:
-            play = moves.live if given.sites else live
-            return replay(f"Seed {given.seed}", lambda trace: play(given.seed, Outcome(trace=trace), given.verbose))
         if given.kill:
             return replay(f"The kill {given.kill}", given.kill.play)
         if given.sweep:
             return kill_everywhere(sweep.STORIES if given.sweep == "all" else [given.sweep])
-        return search(given.first, given.faults, given.plant, given.sites)
+        if given.story or given.verbose:
+            return max(tell(seed, given.sites, given.verbose) for seed in given.seeds or [1])
+        if given.seeds:
+            return search(given.seeds, given.faults or inf, given.plant, given.sites)
+        chosen = count(1)
+        if given.plant and not given.sites:
+            chosen = filter(is_sickly, chosen)  # these lives are the shorter ones
+        return search(chosen, given.faults or 5000, given.plant, given.sites)
 
 
 if __name__ == "__main__":
