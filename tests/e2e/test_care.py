@@ -1,7 +1,7 @@
 """A cluster looks after its own space and its slow disks."""
 
 import os
-from itertools import count
+from contextlib import suppress
 
 import grpc
 import pytest
@@ -28,12 +28,18 @@ def columns(cluster):
 
 
 def fill(cluster):
-    """Writes new keys as fast as it can, until etcd refuses. Returns those that were acknowledged."""
+    """Writes new keys until no rescue can make room. Returns those that were acknowledged."""
     written = set()
-    with sync_channel(cluster.endpoint()) as channel, pytest.raises(grpc.RpcError, match="database space exceeded"):
-        for key in (f"burst/{number}" for number in count()):
-            rpc.KVStub(channel).Put(rpc.PutRequest(key=key.encode(), value=os.urandom(MIB)), 10)
-            written.add(key)
+
+    def is_full():
+        with sync_channel(cluster.endpoint()) as channel, suppress(grpc.RpcError):
+            while True:
+                key = f"burst/{len(written)}"
+                rpc.KVStub(channel).Put(rpc.PutRequest(key=key.encode(), value=os.urandom(MIB // 4)), 10)
+                written.add(key)
+        return cluster.condition("SpaceAvailable")["reason"] == "QuotaFull"
+
+    wait(is_full, pause=1)
     return written
 
 
@@ -78,7 +84,6 @@ def test_a_full_cluster_gets_room_once_it_may_grow_and_its_rebuild_has_room_from
     backup = {"s3": cluster.s3(), "continuous": {"interval": "5s"}}
     cluster.apply(storage=storage, backup=backup).settled().wait_for("BackupReady")
     written = fill(cluster)
-    cluster.wait_for("SpaceAvailable", "False", "QuotaFull")
     wait(lambda: columns(cluster) == ["Degraded", "QuotaFull"])
     (listed,) = plugin_json("list", "-n", cluster.namespace)["items"]
     assert [listed["health"], listed["reason"]] == columns(cluster)
@@ -103,7 +108,10 @@ def test_a_class_that_cannot_expand_is_named_before_the_cluster_fills(cluster):
 
 
 @pytest.mark.skipif(not disks.THROTTLES.exists(), reason="it throttles a disk through cgroup v1")
-def test_leadership_leaves_a_disk_that_the_kernel_throttles(cluster):
+def test_leadership_leaves_a_disk_that_the_kernel_throttles(cluster, prometheus):
+    def series(name):
+        return prometheus("query", query=f'{name}{{etcd_namespace="{cluster.namespace}"}}')["result"]
+
     cluster.apply().settled().wait_for("DiskHealthy")
     slow_id = cluster.member_ids()["main-0"]
     cluster.patch(replicas=0).settled()
@@ -118,6 +126,8 @@ def test_leadership_leaves_a_disk_that_the_kernel_throttles(cluster):
                 wait(lambda: cluster.condition("DiskHealthy")["status"] == "False", timeout=180)
                 assert cluster.condition("DiskHealthy")["message"].startswith("main-0: ")
                 wait(lambda: "Lead" in reasons(cluster) and cluster.leader() != "main-0")
+                wait(lambda: "EtcdClusterSlowDisk" in {found["metric"]["alertname"] for found in series("ALERTS")})
             successor = cluster.leader()
             wait(lambda: cluster.condition("DiskHealthy")["status"] == "True", timeout=180)
         assert cluster.leader() == successor and reasons(cluster).count("Lead") == 1
+        assert int(series("etcd_operator_leader_changes_total")[0]["value"][1]) >= 1

@@ -2,53 +2,13 @@
 
 import json
 import re
-import subprocess
-from contextlib import suppress
-from urllib.error import URLError
-from urllib.parse import urlencode
-from urllib.request import urlopen
-
-import pytest
 
 from tests.support import pki
-from tests.support.monitoring import ALERTS, ALERTS_FILE, DASHBOARD, PANEL_QUERIES, QUERIED
-from tests.support.node import OPERATOR, get, kubectl, wait
+from tests.support.monitoring import ALERTS, DASHBOARD, PANEL_QUERIES, QUERIED
+from tests.support.node import OPERATOR, kubectl, wait
 
 # These are about no cluster, about three members, and about volumes that should grow.
 EXPECTED = QUERIED - {f"etcd_operator_{name}" for name in ("leader", "members_spread", "storage_cannot_grow")}
-
-
-@pytest.fixture
-def prometheus(tmp_path):
-    """Calls its API."""
-    pods = get("Pod", OPERATOR, selector="app.kubernetes.io/name=etcd-operator")
-    targets = [f"{pod['status']['podIP']}:8080" for pod in pods if pod["status"]["phase"] == "Running"]
-    config = {
-        "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
-        "rule_files": [str(ALERTS_FILE)],
-        "scrape_configs": [{"job_name": "etcd-operator", "static_configs": [{"targets": targets}]}],
-    }
-    (tmp_path / "prometheus.yml").write_text(json.dumps(config))
-    log = tmp_path / "log"
-    command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-    with log.open("w") as output:
-        process = subprocess.Popen([*command, "--web.listen-address=127.0.0.1:0"], cwd=tmp_path, stderr=output)
-
-    def api(path, **query):
-        with urlopen(f"http://{address}/api/v1/{path}?{urlencode(query)}", timeout=60) as reply:
-            return json.load(reply)["data"]
-
-    def serves():
-        with suppress(URLError):
-            return api("rules")["groups"]
-
-    try:
-        address = wait(lambda: re.search(r'"Listening on" address=(\S+)', log.read_text()))[1]
-        wait(serves)
-        yield api
-    finally:
-        process.kill()
-        process.wait()
 
 
 def test_every_query_is_answered_and_a_deleted_cluster_leaves_no_series(cluster, prometheus):
