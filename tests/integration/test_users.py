@@ -84,6 +84,27 @@ async def test_listed_users_get_exactly_their_rights_and_others_are_left_alone(r
     assert len(await rights(root, "stranger", "own")) == 8
 
 
+async def test_a_change_to_one_user_tries_no_other_password_unless_someone_else_has_changed_a_user(root, monkeypatch):
+    context = controller(root, *(user(name, "first", a="Read") for name in "abc"))
+    await reconcile(context)
+    monkeypatch.setattr(root, "log_in", AsyncMock(wraps=root.log_in))
+
+    async def tried_for(*users):
+        root.log_in.reset_mock()
+        context.cluster = controller(root, *users).cluster
+        context.forget_all()
+        await reconcile(context)
+        await reconcile(context)
+        return {call.args[0] for call in root.log_in.call_args_list} - {"root"}
+
+    kept = [user("a", "first", a="Read"), user("b", "second", b="Read")]
+    assert await tried_for(*kept) == {"b", "c"}
+    assert await rights(root, "b", "two") == {"read b"} and not await rights(root, "c", "one")
+    await auth(root, "UserChangePassword", name="a", password="stolen")
+    assert await tried_for(*kept, user("d")) == {"a", "b"}
+    assert await rights(root, "a", "one") == {"read a"}
+
+
 async def test_wherever_a_change_stops_no_password_has_rights_that_it_was_never_given(root):
     old, new = user("app", "first", a="ReadWrite", b="Read"), user("app", "second", a="Read", c="Write")
     for calls in count():

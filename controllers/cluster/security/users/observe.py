@@ -12,13 +12,13 @@ from controllers.cluster.security.users.plan import ObservedUser
 _NOBODYS_PASSWORD = "\n"  # a line's end is never part of a password from a Secret
 
 
-async def observed_users(client: Client, wanted: dict[str, WantedUser], own_names: set[str]) -> dict[str, ObservedUser]:
+async def observed_users(client: Client, wanted: dict[str, WantedUser], skipped: set[str]) -> dict[str, ObservedUser]:
     """Those that are listed, and those that once were."""
     users = (await client.call(rpc_pb2.AuthUserListRequest(), rpc_pb2.AuthUserListResponse)).users
     roles = (await client.call(rpc_pb2.AuthRoleListRequest(), rpc_pb2.AuthRoleListResponse)).roles
     marked = {role.removeprefix(ROLE_PREFIX) for role in roles if role.startswith(ROLE_PREFIX)}
     found = {}
-    for name in sorted((marked - own_names) | wanted.keys()):
+    for name in sorted((marked | wanted.keys()) - skipped):
         permissions = await _permissions(client, ROLE_PREFIX + name) if name in marked else None
         found[name] = ObservedUser(None, permissions)
         if name in users:

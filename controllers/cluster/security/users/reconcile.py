@@ -27,8 +27,9 @@ class _Compared:
     """What need not be looked at again."""
 
     epoch_without_users: str | None = None
-    inputs: object = field(default=None, repr=False)
-    """Of the last comparison: the epoch, etcd's revision of its users, and the wanted users."""
+    revision: tuple[str, int] | None = None
+    """The epoch, and etcd's revision of its users, at which they were as in `users`."""
+    users: dict[str, WantedUser] = field(default_factory=dict, repr=False)
 
 
 async def reconcile(ctx: Context) -> float | None:
@@ -67,13 +68,19 @@ async def _synchronize(ctx: Context) -> list[str]:
     access = client.endpoint.access
     listed = await listed_users(ctx, access)
     compared = ctx.state(_Compared)
-    inputs = (ctx.cluster.status.record.epoch, revision, listed.wanted)
-    if compared.inputs != inputs:
-        observed = await observed_users(client, listed.wanted, own_names(access))
-        if any(loses_reads(name, listed.wanted.get(name), user) for name, user in observed.items()):
+    epoch = ctx.cluster.status.record.epoch
+    wanted = listed.wanted
+    is_known = compared.revision == (epoch, revision)
+    if not (is_known and compared.users == wanted):
+        # Trying a password costs etcd a bcrypt hash.
+        settled = {name for name, user in compared.users.items() if is_known and wanted.get(name) == user}
+        observed = await observed_users(client, wanted, own_names(access) | settled)
+        if any(loses_reads(name, wanted.get(name), user) for name, user in observed.items()):
             await ctx.report(Status(revocation=REVOKING))
-        await _change(ctx, client, listed.wanted, observed)
-        compared.inputs = inputs  # our own changes raise the revision, so the next pass checks them
+        sent = await _change(ctx, client, wanted, observed)
+        # Each change raises the revision by one, so any other shows that someone else has changed a user too.
+        compared.revision = (epoch, revision + sent)
+        compared.users = wanted
     if ctx.cluster.status.revocation == REVOKING:
         await ctx.report(Status(revocation=ctx.ports.randomness.token(4)))
     return listed.faults
@@ -81,20 +88,26 @@ async def _synchronize(ctx: Context) -> list[str]:
 
 async def _change(
     ctx: Context, client: Client, wanted: dict[str, WantedUser], observed: dict[str, ObservedUser]
-) -> None:
-    """etcd starts a login again if any user changes while it checks the password, so it gets pauses to finish them."""
+) -> int:
+    """Returns the number of changes.
+
+    etcd starts a login again if any user changes while it checks the password, so it gets pauses to finish them.
+    """
+    sent = 0
     rested = ctx.clock.monotonic()
     for name, user in observed.items():
         requests = list(changes(name, wanted.get(name), user))
         for request in requests:
             ctx.check()
             await client.send(request)
+            sent += 1
         if requests:
             reason, verb = ("UserUpdated", "Updated") if name in wanted else ("UserDeleted", "Deleted")
             await ctx.event(reason, f"{verb} the user {name!r}, following spec.security.users.")
         if requests and ctx.clock.monotonic() > rested + _BURST:
             await asyncio.sleep(_PAUSE)
             rested = ctx.clock.monotonic()
+    return sent
 
 
 async def _connect(ctx: Context) -> tuple[Client, int]:
