@@ -71,14 +71,17 @@ class Lease:
 
     @asynccontextmanager
     async def hold(
-        self, metadata: Json, operation: str, priority: Priority = Priority.ROUTINE, yields: bool = False
+        self, metadata: Json, operation: str, priority: Priority = Priority.ROUTINE, yields_to: Priority | None = None
     ) -> AsyncIterator[None]:
-        """Runs the block under the Lease, or raises LeaseBusy. One that `yields` gives way to urgent work."""
+        """Runs the block under the Lease, or raises LeaseBusy.
+
+        It is cut short for work of the priority `yields_to` or above. Routine work first waits a Lease's duration.
+        """
         self._loss = f"the Lease {metadata['name']} could not be renewed"
         acquired = await self._acquire(metadata, operation, priority)
         try:
             async with asyncio.timeout_at(self._deadline) as limit:
-                renewals = asyncio.create_task(self._keep_renewing(acquired, limit, yields))
+                renewals = asyncio.create_task(self._keep_renewing(acquired, limit, yields_to))
                 try:
                     yield
                 finally:
@@ -154,7 +157,7 @@ class Lease:
         # Our own name there is a container that was killed, and this is its successor.
         return spec.get("holderIdentity", "") not in ("", self._holder) and not expired
 
-    async def _keep_renewing(self, acquired: Json, limit: asyncio.Timeout, yields: bool) -> None:
+    async def _keep_renewing(self, acquired: Json, limit: asyncio.Timeout, yields_to: Priority | None) -> None:
         name = acquired["metadata"]["name"]
         while not limit.expired():
             await asyncio.sleep(self._seconds / 7)
@@ -165,15 +168,23 @@ class Lease:
                     lease = await self._rewrite(acquired, self._renewal())
             except (KubeError, TimeoutError):
                 continue
-            waiting = _queue(lease["metadata"], self._time()).values() if lease and yields else ()
-            urgent = [other["operation"] for other in waiting if other["priority"] == Priority.URGENT]
-            if urgent or not lease:
-                self._loss = f"gave way to {urgent[0][:500]}" if urgent else f"the Lease {name} was taken away"
+            successor = lease and self._successor(lease, yields_to)
+            if successor or not lease:
+                self._loss = f"gave way to {successor}" if successor else f"the Lease {name} was taken away"
                 self._deadline = 0
             elif self._clock.monotonic() < self._deadline:
                 self._deadline = started + self._seconds * 2 / 3
             if not limit.expired():
                 limit.reschedule(self._deadline)
+
+    def _successor(self, lease: Json, yields_to: Priority | None) -> str:
+        """The waiting operation that the holder must give way to, if there is one."""
+        now = self._time()
+        for entry in _queue(lease["metadata"], now).values():
+            is_due = entry["priority"] == Priority.URGENT or now - entry["since"] > self._seconds
+            if yields_to is not None and entry["priority"] >= yields_to and is_due:
+                return str(entry["operation"][:500])
+        return ""
 
     async def _rewrite(self, acquired: Json, change: Json) -> Json | None:
         """Changes the Lease if it is still ours, and from the same acquisition."""

@@ -174,14 +174,15 @@ class Context:
 
     @asynccontextmanager
     async def maintenance(
-        self, operation: str, priority: Priority = Priority.ROUTINE, yields: bool = False
+        self, operation: str, priority: Priority = Priority.ROUTINE, yields_to: Priority | None = None
     ) -> AsyncIterator[None]:
         """Holds the maintenance Lease, or raises LeaseBusy. Observe again inside: `cluster` and all reads are fresh.
 
         Writes through `kube` check the Lease by themselves. Call `check` before a destructive etcd call.
         """
         outside = self.kube
-        async with self.lease.hold(self.cluster.child_metadata(self.cluster.lease_name), operation, priority, yields):
+        metadata = self.cluster.child_metadata(self.cluster.lease_name)
+        async with self.lease.hold(metadata, operation, priority, yields_to):
             self.kube = outside.guarded(self.lease.check)
             try:
                 await self.refresh()

@@ -100,15 +100,16 @@ async def test_a_place_is_given_up_or_lapses(kube, metadata):
 
 async def test_a_snapshot_gives_way_to_urgent_work(kube, metadata):
     rescue = Lease(kube, "defrag", SECONDS)
+    backup = Lease(kube, "backup", SECONDS)
     with pytest.raises(LeaseLost, match="gave way to rescue"):
-        async with asyncio.timeout(30), Lease(kube, "backup", SECONDS).hold(metadata, "snapshot", yields=True):
+        async with asyncio.timeout(30), backup.hold(metadata, "snapshot", yields_to=Priority.URGENT):
             await refusal(rescue, metadata, "rescue", Priority.URGENT)
             await asyncio.Future()
     assert await refusal(rescue, metadata, "rescue", Priority.URGENT) == ""
 
 
-@pytest.mark.parametrize(("yields", "priority"), [(False, Priority.URGENT), (True, Priority.ROUTINE)])
-async def test_otherwise_a_living_holder_keeps_it_past_its_duration(kube, metadata, read, yields, priority):
+@pytest.mark.parametrize(("yields_to", "priority"), [(None, Priority.URGENT), (Priority.URGENT, Priority.ROUTINE)])
+async def test_otherwise_a_living_holder_keeps_it_past_its_duration(kube, metadata, read, yields_to, priority):
     holder, other, renewals = Lease(kube, "holder", SECONDS), Lease(kube, "other", SECONDS), set()
 
     async def outlived():
@@ -116,7 +117,7 @@ async def test_otherwise_a_living_holder_keeps_it_past_its_duration(kube, metada
         renewals.add((await read())["spec"]["renewTime"])
         return len(renewals) > 8
 
-    async with holder.hold(metadata, "work", yields=yields):
+    async with holder.hold(metadata, "work", yields_to=yields_to):
         await until(outlived)
         holder.check()
 

@@ -16,7 +16,7 @@ from backup.format.timeline import mark_name
 from common.api.status import BackupStatus
 from common.errors import SpecError
 from common.etcd.errors import EtcdError
-from common.kube.lease import LeaseBusy
+from common.kube.lease import LeaseBusy, LeaseLost, Priority
 from common.units import format_bytes
 from controllers.backup_schedule import changelog, metrics, writes
 from controllers.backup_schedule.ledgers import ledger
@@ -29,6 +29,8 @@ from controllers.backup_schedule.writer import examine, open_timeline, take_snap
 from controllers.runtime.context import Context
 
 _TRIES_PER_REQUEST = 3
+_MOST_CUT_SHORT = 10
+"""Enough for a rollout of nine members. After that, routine work waits, so that it cannot starve a slow backup."""
 
 
 async def act(ctx: Context, notes: Notes, action: plan.Action) -> None:
@@ -147,8 +149,9 @@ async def _keep_log(ctx: Context, notes: Notes, catalog: Catalog, timeline: Time
 
 async def _back_up(ctx: Context, notes: Notes) -> None:
     epoch = ctx.cluster.status.record.epoch
+    yields_to = Priority.ROUTINE if notes.cut_short < _MOST_CUT_SHORT else Priority.URGENT
     try:
-        async with backup_slot(ctx), ctx.maintenance("backup", yields=True):
+        async with backup_slot(ctx), ctx.maintenance("backup", yields_to=yields_to):
             if ctx.cluster.status.record.epoch != epoch or not (needed := plan.needed_backup(observe(ctx, notes))):
                 return
             if notes.held_up:
@@ -167,10 +170,12 @@ async def _back_up(ctx: Context, notes: Notes) -> None:
         notes.held_up = f"The next backup is held up: {busy}."
         await status.report(ctx, notes)
         return
-    except BaseException:
+    except BaseException as error:
         notes.summary = None  # the manifest may have been written all the same
+        notes.cut_short += isinstance(error, LeaseLost)
         raise
     notes.attempts.reset()
+    notes.cut_short = 0
     seconds = ctx.clock.monotonic() - started
     metrics.duration.set(ctx.cluster, seconds)
     facts = f"revision {backup.revision}, {format_bytes(backup.stored_size)}, {seconds:.1f} s"

@@ -48,6 +48,8 @@ class Notes:
     """These two are the ledger's counts."""
     held_up: str = ""
     """What a needed backup waits for."""
+    cut_short: int = 0
+    """How often a backup has lost the Lease since the last one that succeeded."""
     window_written: datetime | None = None
     listings: Backoff = field(default_factory=lambda: Backoff(2, 30))
     checks: Backoff = field(default_factory=lambda: Backoff(1, 300))

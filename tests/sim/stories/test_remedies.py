@@ -3,6 +3,7 @@
 import pytest
 
 from common.etcd.members import Alarm
+from common.kube.lease import OPERATION
 from tests.sim import certificates, sources
 from tests.sim.changes import CLOSED_WINDOW, FAILING_SIDECAR
 from tests.sim.faults import FOR_GOOD
@@ -243,3 +244,38 @@ def test_recover_does_not_try_again_after_a_request_of_the_user_has_failed_too(s
     sim.user.request("restore", "rev:5")
     sim.run(10)
     assert (sim.user.status.restore.request, sim.user.status.restore.phase) == ("rev:5", "Failed")
+
+
+def begin_a_slow_backup(sim):
+    running(sim, backup={"s3": S3})
+    sim.run(30)
+    sim.world.bucket.latency = 25
+    sim.user.request("backup", "slow")
+    sim.until(lambda: held_for(sim) == "backup", within=300)
+
+
+def held_for(sim):
+    lease = sim.world.api.get("Lease", sim.user.namespace, "main-maintenance")
+    return lease.get("spec", {}).get("holderIdentity") and lease["metadata"]["annotations"][OPERATION]
+
+
+def test_a_backup_to_a_slow_store_gives_way_to_a_rollout_and_is_taken_afterwards(sim):
+    begin_a_slow_backup(sim)
+    before = {sim.faults.pod(ordinal) for ordinal in range(3)}
+    sim.user.request("restart", "now")
+    sim.until(lambda: not before & {sim.faults.pod(ordinal) for ordinal in range(3)}, within=90)
+    sim.until(lambda: sim.user.status.backup.request == "slow", within=900)
+    assert not sim.user.status.backup.last_error
+
+
+@pytest.mark.long
+def test_a_slow_backup_is_not_put_off_for_ever(sim, monkeypatch):
+    def is_taken():
+        if not sim.user.cluster.open_request("defrag"):
+            sim.user.request_anew("defrag")
+        return sim.user.status.backup.request == "slow"
+
+    monkeypatch.setattr("controllers.backup_schedule.snapshots.act._MOST_CUT_SHORT", 1)
+    begin_a_slow_backup(sim)
+    sim.until(is_taken, within=600)
+    assert not sim.user.status.backup.last_error
