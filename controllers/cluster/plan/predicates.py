@@ -51,15 +51,17 @@ def window_holds(desired: DesiredState, observed: ObservedState, voter: Member) 
     has_borrowed = (
         desired.replicas == 1 and second.peer and not (outdated(observed, second) or pvc_mismatch(observed, second))
     )
-    fills = _needs_growth(desired, record, voter)
+    fills = _needs_growth(desired, observed, voter)
     return desired.window_is_closed and not (requested or ill or full or fills or has_borrowed)
 
 
-def _needs_growth(desired: DesiredState, record: Record, voter: Member) -> bool:
-    """The volumes have grown for it, and its old quota would not last until the window."""
-    if desired.quota or not (record.grown_size and voter.pod and voter.state):
+def _needs_growth(desired: DesiredState, observed: ObservedState, voter: Member) -> bool:
+    """A restart brings it nearer to a larger quota, and its old one would not last until the window."""
+    record = observed.record
+    if desired.quota or not ((desired.max_size or record.grown_size) and voter.pod and voter.state):
         return False
-    return 0 < voter.pod.quota < min(quota_for(record.volume_size), voter.state.db_size_in_use / _TOO_FULL_TO_WAIT)
+    size = record.volume_size if grows_only_offline(observed, voter) else record.usable_size
+    return bool(size) and 0 < voter.pod.quota < min(quota_for(size), voter.state.db_size_in_use / _TOO_FULL_TO_WAIT)
 
 
 def serves_but_unready(member: Member) -> bool:

@@ -6,7 +6,7 @@ from aetcd import rpc
 from tests.sim.changes import CLOSED_WINDOW
 from tests.sim.faults import FOR_GOOD
 from tests.sim.sites import sites
-from tests.sim.stories.verbs import events, has_every_write, kill_node, leader, pods, record, start
+from tests.sim.stories.verbs import NEW_OPTIONS, events, has_every_write, kill_node, leader, pods, record, start
 from tests.sim.user import S3
 from tests.sim.world.kubernetes.api import PVC
 
@@ -42,6 +42,25 @@ def test_a_restart_for_the_larger_quota_waits_for_the_window_while_it_can(sim):
     assert sim.client.add_live_data(190 * MIB)
     sim.reaches("Synchronized", "AwaitingWindow")
     assert sizes(sim) == {(2048, 256)}
+
+
+def test_a_size_that_was_raised_by_hand_gives_its_quota_in_time_too(sim):
+    start(sim, replicas=1, storage=GROWING, maintenance=CLOSED_WINDOW)
+    sim.user.edit(storage={"size": "2Gi"})
+    sim.reaches("Synchronized", "AwaitingWindow")
+    assert sim.client.add_live_data(220 * MIB)
+    sim.until(lambda: sizes(sim) == {(2048, 512)}, within=60)
+
+
+def test_a_growth_that_stalls_lets_no_other_change_past_the_window(sim):
+    start(sim, replicas=1, storage=GROWING, maintenance=CLOSED_WINDOW)
+    sim.user.edit(options=NEW_OPTIONS)
+    sim.faults.stall_expansions(FOR_GOOD)
+    assert sim.client.add_live_data(220 * MIB)
+    sim.reaches("Synchronized", "ExpansionStalled")
+    assert not events(sim, "Restart")
+    sim.faults.end()
+    sim.until(lambda: sizes(sim) == {(2048, 512)}, within=60)
 
 
 def test_growth_ends_at_the_limit_and_status_says_so_in_time(sim):
