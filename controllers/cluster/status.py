@@ -14,7 +14,6 @@ from common.api.status import (
     CAN_GROW,
     CHANGING,
     CORRUPT,
-    EXPANSION_STALLED,
     NO_ENDPOINTS,
     RECONCILING,
     STALLED,
@@ -37,7 +36,7 @@ from controllers.cluster.plan.membership.outage import diagnose
 from controllers.cluster.plan.migration import adoption
 from controllers.cluster.plan.migration.source import external_outage, join_outage
 from controllers.cluster.plan.predicates import names, outdated
-from controllers.cluster.plan.rollout import growth
+from controllers.cluster.plan.rollout import growth, volumes
 from controllers.cluster.plan.rollout.window import pending
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.secured import SECURED, secured_condition
@@ -129,7 +128,7 @@ def conditions(
     yield from secured_condition(desired, observed)
     if record.asleep and cluster.condition(SECURED).reason and not any(member.pod for member in observed.members):
         yield ConditionUpdate.repeating(cluster.condition(SECURED))
-    yield from growth_condition(desired, observed, action)
+    yield from growth_condition(desired, observed)
 
     own = observed.voters if desired.external or record.join else observed.members[: cluster.spec.replicas]
     own = [] if record.phase == Phase.STANDBY else own
@@ -175,14 +174,14 @@ def spread_condition(desired: DesiredState, observed: ObservedState) -> list[Con
     return [ConditionUpdate(SPREAD, True, "Spread", "The quorum outlasts the loss of any one node or zone.")]
 
 
-def growth_condition(desired: DesiredState, observed: ObservedState, action: Action | None) -> list[ConditionUpdate]:
+def growth_condition(desired: DesiredState, observed: ObservedState) -> list[ConditionUpdate]:
     if not desired.max_size or not observed.record.volume_size:
         return []
     if obstacle := growth.obstacle(desired, observed):
         return [ConditionUpdate(CAN_GROW, False, obstacle.reason, obstacle.message, warning=True)]
     if not observed.quorum:
         return [ConditionUpdate(CAN_GROW, None, "NoAnswer", "No quorum says how large the data is.", quiet=True)]
-    if desired.invalid or desired.paused or (action and action.reason == EXPANSION_STALLED):
+    if desired.invalid or desired.paused or volumes.has_stalled(observed):
         why = "The quota does not grow until you have dealt with what Synchronized reports."
         return [ConditionUpdate(CAN_GROW, None, "OnHold", why, quiet=True)]
     return [ConditionUpdate(CAN_GROW, True, "BelowMaxSize", growth.outlook(desired, observed))]

@@ -152,6 +152,15 @@ def test_a_growth_that_stalls_is_reported_and_a_lower_limit_takes_it_back(sim):
     assert sizes(sim) == {(1024, 256)}
 
 
+def test_a_member_that_is_down_does_not_hide_a_growth_that_stalls(sim):
+    start(sim, storage=GROWING)
+    sim.faults.stall_expansions(FOR_GOOD)
+    assert sim.client.add_live_data(190 * MIB)
+    sim.until(lambda: sim.user.condition("StorageCanGrow").message == "The volumes are growing to 2Gi.", within=30)
+    kill_node(sim, 1)
+    sim.reaches("StorageCanGrow", "OnHold")
+
+
 def test_a_rebuild_gets_volumes_that_fit_its_backup_and_the_log_after_it(sim, monkeypatch):
     start(sim, replicas=1, storage=GROWING, backup={"s3": S3, "continuous": {}})
     revision = sim.client.call(rpc.PutRequest(key=b"/large", value=bytes(MIB))).header.revision

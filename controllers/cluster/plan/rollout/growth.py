@@ -44,6 +44,8 @@ def _limit(desired: DesiredState) -> str:
 def outlook(desired: DesiredState, observed: ObservedState) -> str:
     """For a cluster that has no obstacle."""
     size = observed.record.volume_size
+    if observed.record.expansion:
+        return f"The volumes are growing to {size}."
     if parse_quantity(size) < parse_quantity(_limit(desired)):
         return f"The volumes have {size}, and may grow to {_limit(desired)}."
     return f"The volumes have {size}, and grow no further. Live data fills at most {_SHARE:.0%} of the quota."

@@ -100,6 +100,12 @@ def _is_under_way(observed: ObservedState, member: Member) -> bool:
     return observed.now <= max(expansion.since, pvc.awaits_restart_since or expansion.since) + ONLINE_GROWTH
 
 
+def has_stalled(observed: ObservedState) -> bool:
+    """The volume of a member that is down may only be waiting for its Pod."""
+    late = (member for member in expanding(observed) if not _is_under_way(observed, member))
+    return any(member.healthy and not grows_only_offline(observed, member) for member in late)
+
+
 def report_stalled(desired: DesiredState, observed: ObservedState) -> Wait | None:
     for member in expanding(observed):
         if member.pvc and not grows_only_offline(observed, member):
