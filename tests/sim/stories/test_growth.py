@@ -3,6 +3,7 @@
 import pytest
 from aetcd import rpc
 
+from tests.sim import sources
 from tests.sim.changes import CLOSED_WINDOW
 from tests.sim.faults import FOR_GOOD
 from tests.sim.sites import sites
@@ -159,6 +160,18 @@ def test_a_member_that_is_down_does_not_hide_a_growth_that_stalls(sim):
     sim.until(lambda: sim.user.condition("StorageCanGrow").message == "The volumes are growing to 2Gi.", within=30)
     kill_node(sim, 1)
     sim.reaches("StorageCanGrow", "OnHold")
+
+
+def test_an_adopted_cluster_whose_quota_is_nearly_its_volume_grows_while_a_defragmentation_still_fits(sim):
+    sources.aenix(sim.world, sim.user, replicas=1)
+    sim.reaches("Synchronized", "AwaitingAdoption")
+    sim.user.edit(storage={"maxSize": "32Gi"})
+    sim.user.request("adopt", "yes")
+    sim.reaches("Synchronized", "Synchronized")
+    assert sizes(sim) == {(4096, 3891)}
+    assert sim.client.add_live_data(800 * MIB)
+    sim.until(lambda: sizes(sim) == {(8192, 3891)}, within=60)
+    assert not events(sim.settle(), "Remove")
 
 
 def test_a_rebuild_gets_volumes_that_fit_its_backup_and_the_log_after_it(sim, monkeypatch):

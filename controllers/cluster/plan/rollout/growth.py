@@ -19,12 +19,13 @@ def grow(desired: DesiredState, observed: ObservedState) -> SaveRecord | None:
         return None
     needed = _live_bytes(observed) / _SHARE
     size = parse_quantity(record.volume_size)
-    if needed <= default_quota(record) or size >= parse_quantity(_limit(desired)):
+    # An adopted cluster's own quota can be nearly its whole volume, which would fill first.
+    if needed <= quota_for(record.volume_size) or size >= parse_quantity(_limit(desired)):
         return None
     while size < 4 * needed:
         size *= 2
     grown = min(_quantity(size), _limit(desired), key=parse_quantity)
-    why = f"Growing the volumes from {record.volume_size} to {grown}, because the data needs a larger quota."
+    why = f"Growing the volumes from {record.volume_size} to {grown}, because the data needs more room."
     return save(record, why, "Grow", grown_size=grown)
 
 
