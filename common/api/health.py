@@ -33,16 +33,18 @@ def health(conditions: Iterable[Condition]) -> Health:
     standby = condition("StandbyReady")
     if "Hibernating" in (ready.reason, synchronized.reason):
         return Health(state="Hibernating")
-    if ready.reason == STANDBY:
-        return Health(state="Degraded", reason=standby.reason) if standby.status == "False" else Health(state="Standby")
     pending = synchronized.reason if synchronized.status == "False" else ""
     changing = pending in (*UNDER_WAY, AWAITING_HANDOVER)
+    obstacle = "" if changing or pending in AWAITING else pending
+    if ready.reason == STANDBY:
+        reason = obstacle or (standby.reason if standby.status == "False" else "")
+        return Health(state="Degraded", reason=reason) if reason else Health(state="Standby")
     if ready.reason == AWAITING_HANDOVER or (changing and ready.reason in _ON_ITS_WAY):
         return Health(state="Changing", reason=ready.reason)
     if ready.status != "True":
         return Health(state="Down" if ready.status == "False" else "Unknown", reason=ready.reason)
-    if pending and not changing and pending not in AWAITING:
-        return Health(state="Degraded", reason=pending)
+    if obstacle:
+        return Health(state="Degraded", reason=obstacle)
     for found in map(condition, _MUST_HOLD if changing else (*_MUST_HOLD, "AllMembersReady")):
         if found.status == "False" and found.reason not in RENEWING:
             return Health(state="Degraded", reason=found.reason)

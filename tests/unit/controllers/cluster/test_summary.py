@@ -31,6 +31,7 @@ CASES = [
     ("AwaitingHandover", "AwaitingHandover", "Reconciling", "Changing", "InProgress"),
     ("Quorum", "AwaitingHandover", "Reconciling", "Changing", "InProgress"),
     ("TakenOver", "Synchronized", "Stalled", "Down", "Failed"),
+    ("Standby", "UnsafeVersion", "Stalled", "Degraded", "Failed"),
     # kstatus falls back on Ready.
     ("Hibernating", "Synchronized", None, "Hibernating", "InProgress"),
     ("Forming", "Hibernating", None, "Hibernating", "InProgress"),
