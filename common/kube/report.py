@@ -46,6 +46,8 @@ class ConditionUpdate:
     warning: bool = False
     quiet: bool = False
     """It only repeats other conditions, and so has no Event."""
+    per_spec: bool = False
+    """A new spec counts as a transition."""
 
     @classmethod
     def repeating(cls, condition: Condition) -> Self:
@@ -138,13 +140,14 @@ async def emit(kube: Kube, cluster: Cluster, owner: Owner, reason: str, message:
 
 def _condition(update: ConditionUpdate, old: Condition, generation: int, now: datetime) -> Json:
     new = update.as_condition(generation)
+    goes_on = old.status == new.status and not (update.per_spec and old.observed_generation != generation)
     return {
         "type": new.type,
         "status": new.status,
         "reason": new.reason,
         "message": new.message,
         "observedGeneration": generation,
-        "lastTransitionTime": timestamp((old.status == new.status and old.last_transition_time) or now),
+        "lastTransitionTime": timestamp((goes_on and old.last_transition_time) or now),
     }
 
 

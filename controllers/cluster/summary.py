@@ -5,6 +5,7 @@ its cluster, so for such a cause Stalled is Unknown at first.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from common.api.cluster import Cluster
@@ -44,7 +45,7 @@ def summarize(
     if not obstacle:
         return summary, [_reconciling(_work(current)), ConditionUpdate(STALLED, False, "NoObstacle", quiet=True)]
     if obstacle.reason in _MAY_PASS and not (hopeless or _has_lasted(cluster, now)):
-        return summary, [_reconciling(obstacle), _repeating(STALLED, None, obstacle)]
+        return summary, [_reconciling(obstacle), replace(_repeating(STALLED, None, obstacle), per_spec=True)]
     return summary, [_reconciling(None), _repeating(STALLED, True, obstacle)]
 
 
@@ -64,9 +65,9 @@ def _obstacle(conditions: dict[str, Condition]) -> Condition | None:
 
 def _has_lasted(cluster: Cluster, now: datetime) -> bool:
     stalled = cluster.condition(STALLED)
-    if stalled.status == "True":  # a new spec gets its time again
-        return stalled.observed_generation == cluster.generation
-    return stalled.status == "Unknown" and now > (stalled.last_transition_time or now) + _PATIENCE
+    if stalled.status == "False" or stalled.observed_generation != cluster.generation:  # a new spec gets its time again
+        return False
+    return stalled.status == "True" or now > (stalled.last_transition_time or now) + _PATIENCE
 
 
 def _work(conditions: dict[str, Condition]) -> Condition | None:

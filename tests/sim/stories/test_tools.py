@@ -170,6 +170,17 @@ def test_a_store_and_a_node_that_come_after_their_cluster_fail_no_install(sim):
     assert not progress(sim.settle()) and not stalled
 
 
+@pytest.mark.long
+def test_a_new_spec_has_five_minutes_of_its_own(sim):
+    sim.faults.stop_store(FOR_GOOD)
+    sim.user.apply(replicas=1, backup={"s3": S3})
+    sim.run(280)
+    sim.user.edit(labels={"team": "a"})
+    sim.run(280)
+    assert progress(sim) == ["Reconciling"]
+    sim.until(lambda: progress(sim) == ["Stalled"], within=100)
+
+
 def test_keys_that_come_after_a_rebuild_fail_no_install(sim):
     start_with_backup(sim, replicas=1)
     keys = sim.user.secret(S3["credentialsSecret"])
