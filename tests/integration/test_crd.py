@@ -120,6 +120,7 @@ NEW = [
     ({"bootstrap": {"restore": {}, "empty": True}}, "empty excludes restore and join; remove it"),
     ({"external": {"podSelector": {}}}, "spec.external.podSelector"),
     (EXTERNAL | {"bootstrap": {"join": PODS}}, "external excludes bootstrap"),
+    ({"standby": True}, "standby needs backup, and excludes external"),
     (
         EXTERNAL | users({"name": "a"}),
         "external excludes security.users: the operator changes no user of an etcd that it does not run",
