@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import yaml
+from yaml.emitter import ScalarAnalysis
 
 from cli.plugin.arguments import Style
 from cli.plugin.kubernetes import objects
@@ -99,6 +100,12 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """A file in a ConfigMap keeps its lines, so that a diff shows the one that changed."""
         return self.represent_scalar("tag:yaml.org,2002:str", text, style="|" if "\n" in text else None)
+
+    def analyze_scalar(self, scalar: str) -> ScalarAnalysis:
+        """PyYAML would put a file on one line for a tab or a trailing space. Only a tab at its start needs that."""
+        analysis: ScalarAnalysis = super().analyze_scalar(scalar)
+        analysis.allow_block = _is_harmless(scalar) and not scalar.startswith("\t")
+        return analysis
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)

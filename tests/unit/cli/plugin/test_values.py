@@ -112,3 +112,15 @@ def test_the_summary_fits_a_screen_and_goes_one_level_below_the_prefix(prefix, f
                 summary.add(Change(1, at(0), "PUT", key, 0))
     lines = summary.lines()
     assert len(lines) == 14 and lines[1].split()[0] == first_row and "more)" in lines[-1]
+
+
+@pytest.mark.parametrize("line", ["\tindented with a tab", "ends with a space "])
+def test_white_space_does_not_fold_a_file_into_one_line(line):
+    files = [as_json("ConfigMap", data={"app.conf": f"server\n{line}\nport {port}\n"}) for port in (80, 81)]
+    assert [line for line in compared(*files).lines if line[0] in "+-"] == ["-    port 80", "+    port 81"]
+
+
+@settings(max_examples=200)
+@given(st.text(" \t\n\ra#ö\u202e", max_size=8))
+def test_a_file_in_an_object_reads_back_exactly(text):
+    assert yaml.safe_load(shown(b"", as_json("ConfigMap", data=text), Style()).text)["data"] == text
