@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, TextIO
 
 from aetcd import rpc
 
@@ -58,9 +58,8 @@ class Comparison:
             lines.append(f"\\ The lease was {_lease(self.before)}, and is {_lease(self.after)}")
         return lines
 
-    @property
-    def painted(self) -> list[str]:
-        return [paint(line, _COLOURS[line[0]]) if line[0] in _COLOURS else line for line in self.lines]
+    def painted(self, stream: TextIO | None = None) -> list[str]:
+        return [paint(line, _COLOURS[line[0]], stream) if line[0] in _COLOURS else line for line in self.lines]
 
     @property
     def fields(self) -> list[str]:
@@ -69,13 +68,13 @@ class Comparison:
             return []
         return list(_differing(self.old.data.get("object", {}), self.new.data.get("object", {}), ()))
 
-    def text(self, before: str, after: str) -> str:
-        """The arguments name the two sides."""
+    def text(self, before: str, after: str, stream: TextIO | None = None) -> str:
+        """`before` and `after` name the two sides."""
         heading = [
             f"--- {escape(self.key)}\t{before}{'' if self.before else ' (absent)'}",
             f"+++ {escape(self.key)}\t{after}{'' if self.after else ' (absent)'}",
         ]
-        return "\n".join(heading + self.painted)
+        return "\n".join(heading + self.painted(stream))
 
     def dump(self) -> Json:
         return {

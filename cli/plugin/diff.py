@@ -31,6 +31,7 @@ async def show(session: Session, points: list[str], choice: KeyRequest, style: S
         before = await stored_point(session, point_or_age(points[0]), keys_only=True)
         after = await stored_point(session, point_or_age(points[1]), keys_only=True) if points[1:] else None
     names = {"from": before.pin, "to": after.pin if after else "now"}
+    sides = printable(names["from"]), printable(names["to"])
     counts = Counter[str]()
     with reading() as past, diff(choice, past.directory, DOWNLOADS) as keys, listing(session.target.output) as result:
         logged = rewritten(before, after, choice) if after and choice.prefixes else None
@@ -44,7 +45,7 @@ async def show(session: Session, points: list[str], choice: KeyRequest, style: S
             for difference in differences:
                 comparison = Comparison(*difference, style)
                 counts[comparison.type] += 1
-                result.add(comparison.dump() if result.output else comparison.text(*map(printable, names.values())))
+                result.add(comparison.dump() if result.output else comparison.text(*sides))
         result.print(names | {type: counts[type] for type in ("created", "changed", "deleted")})
     if not (logged or size.unchanged or counts):
         say(f"Warning: no key matches this choice, at {names['from']} or {names['to']}.")

@@ -5,6 +5,7 @@ import secrets
 import sys
 from collections.abc import Iterator
 from itertools import islice
+from typing import TextIO
 
 from typer import BadParameter
 
@@ -129,12 +130,12 @@ def _list_all(session: Session, shown: Json, keys: Diff, style: Style | None) ->
             for write in writes:
                 if result.output and style:
                     write["diff"] = "\n".join(_comparison(write, keys, style).lines)
-                result.add(write if result.output else _entry(write, shown, keys, style))
+                result.add(write if result.output else _entry(write, shown, keys, style, sys.stdout))
         result.print(shown, name="writes")
 
 
 def _list_first(session: Session, shown: Json, keys: Diff, style: Style | None) -> None:
-    lines = [_heading(session, shown), *(_entry(write, shown, keys, style) for write in shown["writes"])]
+    lines = [_heading(session, shown), *(_entry(write, shown, keys, style, sys.stderr) for write in shown["writes"])]
     more = shown["put"] + shown["delete"] - len(shown["writes"])
     if more:
         lines.append(f"and {more} more; --dry-run lists them all")
@@ -155,11 +156,11 @@ def _heading(session: Session, shown: Json) -> str:
     return table(rows) + ("\n" if shown["put"] + shown["delete"] else "")
 
 
-def _entry(write: Json, shown: Json, keys: Diff, style: Style | None) -> str:
+def _entry(write: Json, shown: Json, keys: Diff, style: Style | None, stream: TextIO) -> str:
     line = f"{write['type']:<6}   {write['key']}{'' if write['exists'] else '   (missing now)'}"
     if not style:
         return line
-    return f"{line}\n{_comparison(write, keys, style).text('now', printable(shown['point']))}"
+    return f"{line}\n{_comparison(write, keys, style).text('now', printable(shown['point']), stream)}"
 
 
 def _comparison(write: Json, keys: Diff, style: Style) -> Comparison:

@@ -127,7 +127,7 @@ async def show(session: Session, text: str, span: Span, timeline: str, with_diff
             if result.output:
                 result.add(_dump(version, comparison, with_diff))
             else:
-                result.add("\n".join([_row(version, comparison), *(comparison.painted if with_diff else ())]))
+                result.add("\n".join([_row(version, comparison), *(comparison.painted() if with_diff else ())]))
             if previous and comparison.lines:
                 last_change = (previous.point, version.point)
             previous = version

@@ -265,6 +265,14 @@ async def test_a_compaction_that_hides_a_deletion_after_the_preview_stops_the_re
     assert result.final and "compacted" in result.error
 
 
+async def test_a_preview_that_is_sent_to_a_file_has_no_colour(accident, through_the_plugin, capsys, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("NO_COLOR", "")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    await through_the_plugin(["restore", "main", accident, "--key=/a/changed", "--diff", "--yes"])
+    assert "\n-new\n+old\n" in capsys.readouterr().err
+
+
 async def test_the_preview_warns_of_an_object_that_would_be_deleted_again(member, location, through_the_plugin, capsys):
     metadata = {"uid": "1", "deletionTimestamp": "2030-01-01T00:00:00Z"}
     member.put(b"/a/object", json.dumps({"apiVersion": "v1", "metadata": metadata}).encode())
