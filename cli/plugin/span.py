@@ -38,7 +38,11 @@ class Span:
 
     @classmethod
     def parse(cls, since: str, until: str) -> Self:
-        return cls(parse_bound(since, "--since") if since else 0, parse_bound(until, "--until") if until else None)
+        start = parse_bound(since, "--since") if since else 0
+        end = parse_bound(until, "--until") if until else None
+        if type(start) is type(end) and end < start:  # type: ignore[operator]
+            raise BadParameter(f"it is before --since, which is {since}", param_hint="--until")
+        return cls(start, end)
 
     def legs(self, catalog: Catalog, start: Timeline) -> list[Leg]:
         """The timelines that the span may reach into, oldest first."""
@@ -71,6 +75,9 @@ class Span:
                 break
             if self.has_begun(segment.last, segment.end):
                 yield segment
+
+    def touches(self, segment: Segment) -> bool:
+        return self.has_begun(segment.last, segment.end) and not self.has_ended(segment.first, segment.start)
 
     def holds(self, revision: int, time: datetime) -> bool:
         return self.has_begun(revision, time) and not self.has_ended(revision, time)

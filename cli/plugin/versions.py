@@ -99,7 +99,8 @@ class Search:
         return Version(backup.name, backup.time, self._past.value(point, self._key), "BACKUP")
 
     def _logged(self, leg: Leg, end: RestorePoint, after: int) -> Iterator[Version]:
-        with tracked(end.segments, f"Reading the change log after backup {end.backup.name}") as segments:
+        in_span = list(filter(self._span.touches, end.segments))
+        with tracked(in_span, f"Reading the change log after backup {end.backup.name}") as segments:
             for time, event in leg.catalog.location.changes(segments, [self._key]):
                 revision = event.kv.mod_revision
                 is_new = event.kv.key == self._key and revision > after

@@ -169,6 +169,14 @@ def test_a_history_ends_with_the_command_that_shows_the_last_change(story, narro
     assert plugin(*shlex.split(command)).stdout.endswith("-green\n+blue\n")
 
 
+def test_a_history_reads_only_the_log_of_its_span(story, monkeypatch):
+    read = []
+    content = Location._content
+    monkeypatch.setattr(Location, "_content", lambda self, segment: read.append(segment) or content(self, segment))
+    assert plugin_json("history", *story.file, "/app/colour", f"--until=rev:{story.green - 1}")["items"]
+    assert not read
+
+
 def test_changes_opens_with_a_summary_and_leaves_out_leases(story):
     lines = [line.split() for line in plugin("changes", *story.file).output.splitlines()]
     assert [line[:3] for line in lines[:2]] == [["PREFIX", "WRITES", "DELETES"], ["/app/", "5", "1"]]

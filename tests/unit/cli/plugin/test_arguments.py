@@ -11,7 +11,8 @@ from backup.catalog.points import parse_point
 from cli.plugin import completion, session
 from cli.plugin.arguments import Format, Target
 from cli.plugin.requests import Request
-from cli.plugin.span import parse_bound, point_or_age
+from cli.plugin.span import Span, parse_bound, point_or_age
+from common.api.key_request import KeyRequest
 from common.system import CLOCK
 from tests.support.plugin import plugin
 
@@ -104,6 +105,14 @@ def test_bounds():
 def test_an_ambiguous_bound_is_refused(text, cause):
     with pytest.raises(BadParameter, match=cause):
         parse_bound(text, "--since")
+
+
+@pytest.mark.parametrize(("since", "until"), [("1h", "2h"), ("rev:9", "rev:7")])
+def test_a_span_that_ends_before_it_begins_is_refused(since, until):
+    """`changes --until 2h` is one, because --since defaults to 1h."""
+    with pytest.raises(BadParameter, match=f"before --since, which is {since}"):
+        Span.parse(since, until)
+    assert Span.parse(until, since) and Span.parse(since, since) and Span.parse("rev:9", "2h")
 
 
 def test_timeouts():
