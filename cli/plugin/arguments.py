@@ -15,6 +15,13 @@ def not_empty(value: str | None) -> str | None:
     return value
 
 
+def key_texts(texts: list[str] | None) -> list[str]:
+    """Keys, prefixes or globs for a request, whose JSON cannot hold a byte that is no character."""
+    if "" in (texts or ()):
+        raise BadParameter("it is empty")
+    return [text.encode(errors="surrogateescape").decode(errors="backslashreplace") for text in texts or ()]
+
+
 class Format(StrEnum):
     json = "json"
     yaml = "yaml"

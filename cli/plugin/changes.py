@@ -8,6 +8,7 @@ from itertools import islice
 
 from cli.plugin import history
 from cli.plugin.activity import HOLDERS, Activity, Burst
+from cli.plugin.arguments import point_text
 from cli.plugin.history import Change
 from cli.plugin.listing import listing
 from cli.plugin.session import Failure, Session
@@ -119,7 +120,10 @@ async def show(session: Session, prefix: str, since: str, until: str, timeline: 
     if len(bursts) > _BURSTS:
         say(f"There are {len(bursts) - _BURSTS} more bursts. To see them, narrow --prefix, --since or --until.")
     if result.count and not bursts:
-        command = session.restore_command(KeyRequest(point="rev:N", prefixes=[prefix] if prefix else []))
+        point = point_text(["rev:N"], timeline, False)
+        command = session.restore_command(
+            KeyRequest(point=point, prefixes=[escape(unescape(prefix))] if prefix else [])
+        )
         say(f"To undo a change and all later ones, run this with its revision minus 1 as N: {command}")
 
 

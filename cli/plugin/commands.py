@@ -28,6 +28,7 @@ from cli.plugin.arguments import (
     Yes,
     cluster_name,
     file_and_format,
+    key_texts,
     name_and_key,
     name_unless_file,
     not_empty,
@@ -288,13 +289,17 @@ def restore(
     ],
     prefix: Annotated[
         list[str] | None,
-        Option(help="Restore the keys with this prefix, while the cluster serves. It can be repeated."),
+        Option(
+            callback=key_texts, help="Restore the keys with this prefix, while the cluster serves. It can be repeated."
+        ),
     ] = None,
     match: Annotated[
-        list[str] | None, Option(help="Of those, only the keys that match this glob. It can be repeated.")
+        list[str] | None,
+        Option(callback=key_texts, help="Of those, only the keys that match this glob. It can be repeated."),
     ] = None,
     key: Annotated[
-        list[str] | None, Option(help="Restore exactly this key, while the cluster serves. It can be repeated.")
+        list[str] | None,
+        Option(callback=key_texts, help="Restore exactly this key, while the cluster serves. It can be repeated."),
     ] = None,
     only_missing: Annotated[bool, Option("--only-missing", help="Only the chosen keys that are gone.")] = False,
     leased: Annotated[

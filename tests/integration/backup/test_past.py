@@ -193,6 +193,13 @@ def test_the_restore_that_changes_suggests_names_the_cluster_since_it_takes_no_m
     assert burst["commands"][0].startswith("kubectl etcd restore main -n team rev:")
 
 
+def test_the_undo_that_changes_suggests_keeps_the_timeline_and_the_prefix(story):
+    timeline = story.location.catalog().backups[0].timeline
+    result = plugin("changes", *story.file, f"--prefix={os.fsdecode(ODD)}", f"--timeline={timeline}")
+    command = shlex.split(result.stderr.rpartition(": kubectl etcd ")[2])
+    assert command[4:] == ["rev:N", f"--timeline={timeline}", r"--prefix=/app/odd\x20\x1b\xff"]
+
+
 async def test_without_a_point_the_present_is_read_from_a_member(story, monkeypatch, capsys):
     session = Session(Target("main", "team", output=Format.json), "test", None, cluster(), manifest=object())
     session.location = AsyncMock(return_value=story.location)

@@ -1,5 +1,7 @@
 """Arguments as people type them, completion, and the choice of a context."""
 
+import json
+import os
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -80,6 +82,15 @@ def test_the_points_of_a_diff_need_no_quotes(calls, words, points):
 )
 def test_a_question_about_the_past_must_name_its_keys_and_points(calls, line):
     assert "Error" in plugin(*line.split(), code=2).stderr and not calls
+
+
+@pytest.mark.parametrize("option", ["--key", "--prefix", "--match"])
+def test_a_restore_takes_keys_as_a_diff_does(calls, option):
+    restore = ("restore", "main", "rev:7", "--prefix=/b")
+    assert f"'{option}': it is empty" in plugin(*restore, f"{option}=", code=2).stderr
+    plugin(*restore, option + os.fsdecode(b"=/a\xff"))
+    _, point, choice, *_ = calls[0]
+    assert r"/a\\xff" in json.dumps(KeyRequest.parse(json.dumps(choice | {"point": point})).dump())
 
 
 def test_an_age_is_a_point():
