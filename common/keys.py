@@ -22,7 +22,9 @@ def unescape(text: str) -> bytes:
 
 
 def as_hex(character: str) -> str:
-    return "".join(f"\\x{byte:02x}" for byte in character.encode(errors="surrogateescape"))
+    """These surrogates stand for bytes that are not UTF-8. JSON can hold the others."""
+    errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass"
+    return "".join(f"\\x{byte:02x}" for byte in character.encode(errors=errors))
 
 
 def shared_prefix(one: bytes, other: bytes) -> bytes:

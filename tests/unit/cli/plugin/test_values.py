@@ -13,6 +13,7 @@ from cli.plugin.comparison import Comparison
 from cli.plugin.history import Change
 from cli.plugin.summary import Summary
 from cli.plugin.values import shown
+from common.keys import as_hex
 from tests.support.catalogs import at
 
 KEY = b"/registry/secrets/shop/card"
@@ -124,3 +125,7 @@ def test_white_space_does_not_fold_a_file_into_one_line(line):
 @given(st.text(" \t\n\ra#ö\u202e", max_size=8))
 def test_a_file_in_an_object_reads_back_exactly(text):
     assert yaml.safe_load(shown(b"", as_json("ConfigMap", data=text), Style()).text)["data"] == text
+
+
+def test_half_of_a_surrogate_pair_from_json_is_shown_as_bytes():
+    assert as_hex(json.loads(r'"\ud800"')) == r"\xed\xa0\x80"
