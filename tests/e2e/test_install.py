@@ -81,7 +81,7 @@ def test_a_scoped_release_is_upgraded_and_uninstalled_and_its_members_never_noti
         install(tag)
         assert main.patch(labels={"seen-by": "the-new-one"}).settled().status["updatedReplicas"] == 3
         assert runs() == before
-        assert [cluster.status for cluster in outside] == [{}, {}]
+        assert [cluster.status for cluster in outside] == [{"observedGeneration": -1}] * 2
     finally:
         call("helm", "uninstall", "own", "-n", home, "--ignore-not-found")
         call("ctr", "--namespace=k8s.io", "images", "remove", f"{repository}:{home}")

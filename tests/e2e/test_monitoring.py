@@ -7,8 +7,9 @@ from tests.support import pki
 from tests.support.monitoring import ALERTS, DASHBOARD, PANEL_QUERIES, QUERIED
 from tests.support.node import OPERATOR, kubectl, wait
 
-# These are about no cluster, about three members, and about volumes that should grow.
-EXPECTED = QUERIED - {f"etcd_operator_{name}" for name in ("leader", "members_spread", "storage_cannot_grow")}
+# These are about no cluster, three members, volumes that should grow, copies and a standby.
+ABSENT = ("leader", "members_spread", "storage_cannot_grow", "backup_copies_ready", "standby_ready")
+EXPECTED = QUERIED - {f"etcd_operator_{name}" for name in ABSENT}
 
 
 def test_every_query_is_answered_and_a_deleted_cluster_leaves_no_series(cluster, prometheus):
@@ -25,6 +26,7 @@ def test_every_query_is_answered_and_a_deleted_cluster_leaves_no_series(cluster,
     backup = {"s3": cluster.s3(), "continuous": {}, "drill": {"schedule": "* * * * *"}}
     cluster.apply(replicas=1, security={"tls": tls}, backup=backup).settled()
     assert cluster.finished("restore", "no-such-backup")["phase"] == "Failed"
+    cluster.request("drill", "now")
     cluster.wait_for("BackupVerified")
     wait(lambda: exported() >= EXPECTED)
 
