@@ -107,6 +107,7 @@ part-lower:
 
 part-long:
 	$(BIN)/python -m tests.support.patroni
+	$(BIN)/python -m tests.support.azure
 	$(BIN)/python -m tests.support.wheelhouse
 	$(IN_A_NEW_SANDBOX) pytest tests/e2e -m "long and not alone and not nodes" $(FOUR_AT_A_TIME)
 

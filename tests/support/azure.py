@@ -89,3 +89,7 @@ def _token():
     now = int(CLOCK.now().timestamp())
     claims = {"iat": now - 60, "nbf": now - 60, "exp": now + 3600, "oid": str(uuid.uuid4()), "tid": str(uuid.uuid4())}
     return jwt.encode(claims | {"iss": "https://sts.windows.net/test/", "aud": "https://storage.azure.com"}, KEY)
+
+
+if __name__ == "__main__":
+    tools.azurite()
