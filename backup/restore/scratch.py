@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import signal
 import socket
 import subprocess
@@ -69,25 +70,47 @@ def scratch_etcd(minor: str, data_dir: Path, *flags: str) -> Iterator[str]:
         "--log-level=warn",
         *flags,
     ]
-    # The log lies beside the data because the root file system may be read-only.
-    with tempfile.TemporaryFile("w+", dir=data_dir.parent, errors="replace") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log, env=_environment())
+    with (
+        # The log lies beside the data because the root file system may be read-only.
+        tempfile.TemporaryFile("w+", dir=data_dir.parent, errors="replace") as log,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices,
+    ):
+
+        def failure(what: str) -> ScratchError:
+            log.seek(0)
+            return ScratchError(f"etcd {minor} {what}: {_cause(log.read(), process.returncode)}")
+
+        # etcd serves before it handles SIGTERM. Stopped in between, it leaves its last writes out of the database file.
+        # Its notice to systemd comes after both.
+        notices.bind("")
+        environment = _environment() | {"NOTIFY_SOCKET": f"@{notices.getsockname()[1:].decode()}"}
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
         try:
             deadline = time.monotonic() + START_TIMEOUT
-            while not _serves(client):
+            while not (_has_message(notices) and _serves(client)):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    cause = _cause(log.read(), process.returncode)
-                    raise ScratchError(f"etcd {minor} does not start on this data: {cause}")
+                    raise failure("does not start on this data")
                 time.sleep(0.02)
             yield client
         finally:
-            process.terminate()
-            try:
-                process.wait(60)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+            _stop(process)
+        if process.returncode not in (0, -signal.SIGTERM):
+            raise failure("did not stop cleanly")
+
+
+def _has_message(receiver: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(receiver, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(60)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
 
 
 def _quota(data_dir: Path) -> int:

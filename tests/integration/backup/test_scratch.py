@@ -2,12 +2,46 @@
 
 import select
 import socket
+import sys
 
 import pytest
 from aetcd import rpc
 
 from backup.restore.scratch import ScratchError, binary, free_ports, scratch_etcd
 from tests.support.etcd import etcd_cluster
+
+# As etcd does, it serves before it handles signals, and tells systemd when it does.
+_SLOW_TO_HANDLE_SIGNALS = """
+import http.server, os, pathlib, signal, socket, sys, threading, time
+
+flags = dict(flag.split("=", 1) for flag in sys.argv[1:])
+
+class Healthy(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+
+def stop(*_):
+    {on_stop}
+    os._exit(0)
+
+port = int(flags["--listen-client-urls"].rpartition(":")[2])
+threading.Thread(target=http.server.HTTPServer(("127.0.0.1", port), Healthy).serve_forever).start()
+time.sleep(0.5)
+signal.signal(signal.SIGTERM, stop)
+socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"READY=1", os.environ["NOTIFY_SOCKET"].replace("@", "\\0"))
+"""
+
+
+@pytest.fixture
+def install_etcd(tmp_path, monkeypatch):
+    def install(minor, script):
+        (program := tmp_path / minor / "etcd").parent.mkdir()
+        program.write_text(script)
+        program.chmod(0o755)
+        monkeypatch.setenv("ETCD_OPERATOR_BINARIES", str(tmp_path))
+
+    return install
 
 
 @pytest.mark.parametrize(("minor", "scheme"), [("3.5", "http"), ("3.6", "https"), ("3.7", "http")])
@@ -30,21 +64,30 @@ def test_it_never_dials_the_peers_that_its_data_names(tmp_path, monkeypatch, min
 
 
 @pytest.mark.parametrize("minor", ["3.5", "3.6", "3.7"])
-def test_it_starts_on_a_kernel_with_39_address_bits(tmp_path, monkeypatch, minor):
-    (program := tmp_path / minor / "etcd").parent.mkdir()
-    program.write_text(f'#!/bin/sh\nulimit -v {2**39 // 1024}\nexec {binary(minor, "etcd")} "$@"\n')
-    program.chmod(0o755)
-    monkeypatch.setenv("ETCD_OPERATOR_BINARIES", str(tmp_path))
+def test_it_starts_on_a_kernel_with_39_address_bits(tmp_path, install_etcd, minor):
+    install_etcd(minor, f'#!/bin/sh\nulimit -v {2**39 // 1024}\nexec {binary(minor, "etcd")} "$@"\n')
     with scratch_etcd(minor, tmp_path / "data"):
         assert (tmp_path / "data/member/snap/db").exists()
 
 
-def test_one_that_is_killed_blames_the_memory_and_not_its_last_warning(tmp_path, monkeypatch):
-    (program := tmp_path / "3.6/etcd").parent.mkdir()
-    program.write_text("#!/bin/sh\necho a harmless warning; kill -9 $$\n")
-    program.chmod(0o755)
-    monkeypatch.setenv("ETCD_OPERATOR_BINARIES", str(tmp_path))
+def test_one_that_is_killed_blames_the_memory_and_not_its_last_warning(tmp_path, install_etcd):
+    install_etcd("3.6", "#!/bin/sh\necho a harmless warning; kill -9 $$\n")
     with pytest.raises(ScratchError, match="for lack of memory"), scratch_etcd("3.6", tmp_path / "data"):
+        pass
+
+
+def test_it_is_not_stopped_before_it_can_flush_its_database(tmp_path, install_etcd):
+    flush = 'pathlib.Path(flags["--data-dir"]).write_text("flushed")'
+    install_etcd("3.6", f"#!{sys.executable}{_SLOW_TO_HANDLE_SIGNALS.format(on_stop=flush)}")
+    with scratch_etcd("3.6", tmp_path / "data"):
+        pass
+    assert (tmp_path / "data").read_text() == "flushed"
+
+
+def test_one_that_is_killed_while_it_stops_is_an_error(tmp_path, install_etcd):
+    die = "os.kill(os.getpid(), signal.SIGKILL)"
+    install_etcd("3.6", f"#!{sys.executable}{_SLOW_TO_HANDLE_SIGNALS.format(on_stop=die)}")
+    with pytest.raises(ScratchError, match="did not stop cleanly"), scratch_etcd("3.6", tmp_path / "data"):
         pass
 
 
