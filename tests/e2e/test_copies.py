@@ -87,5 +87,5 @@ def test_azure_is_restored_from_as_the_first_store_and_as_a_copy(cluster, tmp_pa
 
         with s3.cut_off():
             lose(cluster)
-            cluster.apply(replicas=1, backup=backup, bootstrap={"restore": {}}).settled()
+            cluster.apply(replicas=1, backup=backup, bootstrap={"restore": {"point": "latest --accept-loss"}}).settled()
             assert cluster.keys() == kept | {"copied"}

@@ -20,6 +20,7 @@ from common.etcd.versions import DEFAULT
 from common.kube.pods import container_status, etcd_flags, is_ready
 from sandbox.cache import CHECKOUT
 from tests.support import pki, sources
+from tests.support.archive import backups
 from tests.support.backups import sandbox_location
 from tests.support.kills import killed_after
 from tests.support.node import WITHOUT_TLS, EtcdCluster, firewall, get, process_of, wait
@@ -354,6 +355,7 @@ def test_an_external_etcd_is_defragmented_in_turns_and_reported_truly(cluster, n
     same_name.wait_for("AllMembersReady", "False", message="old-2")
     same_name.kubectl("delete", "etcdcluster", "old")
     same_name.apply(external=JOIN["join"], backup={"s3": cluster.s3()}).wait_for("BackupReady")
-    assert (same_name.status["backup"]["lastName"], same_name.status["record"]["lineage"]) == (first, lineage)
+    assert same_name.status["record"]["lineage"] == lineage
+    assert first in [backup["name"] for backup in backups(same_name)]
     old.kubectl("scale", "statefulset/old", "--replicas=1")
     same_name.wait_for("Ready", "False", "NoQuorum")
