@@ -93,12 +93,12 @@ def test_a_gate_that_runs_out_of_memory_is_found_out_by_the_job_or_gives_the_old
     gate = {"name": "gate", "resources": {"limits": {"memory": "64Mi"}}}
     cluster.apply(replicas=1, backup={"s3": cluster.s3()}, podTemplate={"spec": {"initContainers": [gate]}})
     cluster.patch(options={"max-txn-ops": 5000}).settled()
-    for batch in range(40):
-        puts = [rpc.PutRequest(key=b"%d/%d" % (batch, n), value=bytes(200)) for n in range(5000)]
+    for batch in [*range(40)] * 2:  # a replay holds every key in memory that was rewritten
+        puts = [rpc.PutRequest(key=b"%d/%0200d" % (batch, n)) for n in range(5000)]
         cluster.call(rpc.KVStub, "Txn", rpc.TxnRequest(success=[rpc.RequestOp(request_put=put) for put in puts]))
     cluster.patch(backup={"continuous": {"interval": "1s"}})
     wait(lambda: cluster.status.get("backup", {}).get("recoverableFrom"))
-    point, pods = f"rev:{cluster.put('logged')}", cluster.pod_uids()  # a replay holds every key in memory
+    point, pods = f"rev:{cluster.put('logged')}", cluster.pod_uids()
     cluster.put("after the point")
     cluster.request("restore", point)
     wait(lambda: cluster.condition("RestorePrepared").get("reason") in ("Retrying", "Refused"))
@@ -111,7 +111,7 @@ def test_a_gate_that_runs_out_of_memory_is_found_out_by_the_job_or_gives_the_old
     with refusing(cluster.namespace, "pods/ephemeralcontainers", *attempt):  # so that the gate has to build the data
         done = cluster.finished("restore", f"{point}#2")
     assert done["phase"] == "Failed" and "main-0" in done["message"]
-    assert "after the point" in cluster.settled().keys()
+    assert cluster.settled().call(rpc.KVStub, "Range", rpc.RangeRequest(key=b"after the point")).count == 1
 
 
 def test_a_restore_goes_on_when_its_cluster_is_made_again_halfway(cluster):
