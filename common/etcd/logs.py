@@ -62,7 +62,7 @@ def message_of(line: str) -> str:
 
 
 def blames_a_full_disk(log: str) -> bool:
-    return any(map(_DISK_FULL.search, fatal_lines(log)))
+    return bool(fatal_lines(log) and _DISK_FULL.search(log))
 
 
 def corruption_in(log: str) -> str:

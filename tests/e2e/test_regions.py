@@ -25,6 +25,7 @@ from tests.support.node import OPERATOR, EtcdCluster, get, wait
 from tests.support.plugin import plugin
 
 PAGE = (CHECKOUT / "docs/regions.md").read_text()
+RECONNECTING = 160  # gRPC waits up to 144 s between attempts, and no kubelet restarts these kube-apiservers
 
 
 class Site:
@@ -130,7 +131,7 @@ def test_a_control_plane_moves_there_and_back_and_outlives_its_region(new_namesp
                 new.cluster.wait_for("Ready")
                 assert not old.cluster.pods()
                 new.api = new.api or api_servers.enter_context(api_server_on(new.cluster, new.directory))
-                wait(lambda new=new: list(acknowledged.values())[-1] is new)
+                wait(lambda new=new: list(acknowledged.values())[-1] is new, timeout=RECONNECTING)
         assert acknowledged.keys() <= east.config_maps()
 
         revision = east.cluster.put("last")
@@ -144,7 +145,7 @@ def test_a_control_plane_moves_there_and_back_and_outlives_its_region(new_namesp
 
         assert "will be missing" in west.plugin("takeover", "main", "--dry-run").stdout
         assert "This site serves" in west.plugin("takeover", "main", "--yes").stdout
-        wait(lambda: west.creates("only-west"))
+        wait(lambda: west.creates("only-west"), timeout=RECONNECTING)
         assert acknowledged.keys() <= west.config_maps() - {"only-east"} == west.config_maps()
         assert west.cluster.put("later") > revision
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from common.cron import parse_schedule
 from common.errors import SpecError
-from common.etcd.logs import corruption_in, message_of
+from common.etcd.logs import blames_a_full_disk, corruption_in, message_of
 from common.etcd.versions import Version, image_version, required_versions
 from common.kube.quantity import parse_quantity
 from common.units import parse_duration
@@ -155,3 +155,11 @@ def test_a_search_for_damage_does_not_run_to_the_end_of_a_line_from_every_start(
 @pytest.mark.parametrize("line", ["[" * 5000, r'{"msg": "\ud800"}', '"msg"', '["msg"]', "7"])
 def test_any_line_of_a_log_can_go_into_status(line):
     assert message_of(line).encode()
+
+
+def test_a_full_disk_is_to_blame_when_etcd_has_no_room_to_repair_its_log():
+    warning = '{"level":"warn","msg":"failed to copy","error":"write 0.wal.broken: no space left on device"}'
+    fatal = '{"level":"fatal","msg":"failed to repair WAL","error":"unexpected EOF"}'
+    assert blames_a_full_disk(f"{warning}\n{fatal}")
+    assert not blames_a_full_disk(warning)
+    assert not blames_a_full_disk(fatal)
