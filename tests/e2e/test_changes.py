@@ -97,6 +97,7 @@ def test_an_empty_dir_cluster_survives_a_wrong_first_spec_and_keeps_its_data_in_
     assert cluster.get("Pod", "main-0")["spec"]["containers"][0]["resources"]["limits"] == {"memory": "1Gi"}
 
 
+@pytest.mark.long
 def test_an_unsafe_version_is_refused_and_a_safe_one_waits_for_its_backup(cluster):
     failing = {"backup": {"s3": cluster.s3(bucket="missing")}, "bootstrap": {"empty": True}}
     pods = cluster.apply(replicas=1, version="v3.5.12", **failing).settled().pod_uids()

@@ -89,6 +89,7 @@ def watching(cluster, metadata=()):
         yield replies.done
 
 
+@pytest.mark.long
 def test_watches_end_with_their_rights_and_no_edit_shuts_the_operator_out(cluster):
     cluster.secret("app", password="secret")
     login = {"enableAuth": True, "rootPasswordSecret": cluster.secret("root", password="first")}

@@ -28,7 +28,8 @@ def create(cluster, labels, **spec):
     return cluster
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_what_pip_installs_brings_up_backs_up_and_restores_a_cluster(source, cluster, image, tmp_path):
     pip, offline = [sys.executable, "-m", "pip"], ["--no-index", f"--find-links={wheelhouse()}", "--no-cache-dir"]
     package = f"git+{CHECKOUT.as_uri()}"

@@ -11,7 +11,8 @@ from tests.sim import certificates
 from tests.sim.changes import AUTH, CLOSED_WINDOW, OPEN, USERS
 from tests.sim.sources import aenix, plain
 from tests.sim.stories.verbs import (
-    STORAGES,
+    EMPTY_DIR,
+    PERSISTENT,
     events,
     has_every_write,
     next_event,
@@ -141,8 +142,15 @@ def test_certificates_that_expired_while_the_operator_was_away_are_renewed(sim):
     serves_again(sim)
 
 
-@pytest.mark.parametrize(**STORAGES)
-@pytest.mark.parametrize("reloads_its_ca", [True, False], ids=["any client", "kube-apiserver"])
+@pytest.mark.parametrize(
+    ("storage", "reloads_its_ca"),
+    [
+        pytest.param(EMPTY_DIR, True, id="emptyDir-any client"),
+        pytest.param(PERSISTENT, False, id="PVC-kube-apiserver"),
+        pytest.param(PERSISTENT, True, id="PVC-any client", marks=pytest.mark.long),
+        pytest.param(EMPTY_DIR, False, id="emptyDir-kube-apiserver", marks=pytest.mark.long),
+    ],
+)
 def test_one_request_rotates_the_ca_and_no_client_is_refused(sim, storage, reloads_its_ca):
     start(sim, storage=storage)
     sim.client.reloads_its_ca = reloads_its_ca
