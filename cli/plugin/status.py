@@ -11,6 +11,7 @@ from cli.plugin.session import Session
 from cli.plugin.text import age, printable, table, when
 from common.api.cluster import Cluster
 from common.api.model import Json
+from common.api.standby import STANDBY_READY
 from common.api.status import PREPARING, RECONCILING, STALLED, Condition
 from common.units import format_bytes, timestamp
 
@@ -31,7 +32,7 @@ def render(cluster: Cluster, metrics: MemberMetrics, lease: Json | None, advice:
     conditions = [
         (c.type, c.status, age(c.last_transition_time) if c.last_transition_time else "-", c.reason, c.message)
         for c in cluster.status.conditions
-        if _is_worth_showing(c, cluster.condition("Ready"))
+        if _is_worth_showing(c, cluster)
     ]
     parts = (
         table(_summary(cluster, lease)),
@@ -42,7 +43,12 @@ def render(cluster: Cluster, metrics: MemberMetrics, lease: Json | None, advice:
     return "\n\n".join(filter(None, parts))
 
 
-def _is_worth_showing(condition: Condition, ready: Condition) -> bool:
+def _is_worth_showing(condition: Condition, cluster: Cluster) -> bool:
+    ready = cluster.condition("Ready")
+    if condition.type == STANDBY_READY:  # it says what a takeover would lose
+        return True
+    if cluster.status.record.standby and condition.status == "Unknown":  # there are no members to know it of
+        return False
     if condition.type == "Synchronized" and condition.message == ready.message:
         return False
     if condition.type in ("Restoring", "RestorePrepared"):
@@ -60,7 +66,7 @@ def _summary(cluster: Cluster, lease: Json | None) -> Iterator[tuple[str, str]]:
     state = "Ready" if ready.status == "True" else ready.reason or "Unknown"
     counts = cluster.wanted_voters and f"{status.ready_replicas} of {cluster.wanted_voters} members ready"
     yield "State:", _join(state, counts or "")
-    if spec.backup:
+    if spec.backup and not status.record.standby:
         last = backup.last_success_time and f"{backup.last_name} ({age(backup.last_success_time)} ago)"
         yield "Backup:", _join(last or "none yet", _next(backup.next_time, spec.backup.suspend))
     if backup.recoverable_from and backup.recoverable_until:

@@ -121,7 +121,8 @@ class CatalogSummary:
         if not timeline:
             return summary
         since, partial = covered_since(catalog, timeline.id, CheckedRange.of(status, catalog))
-        others = {rival.id: last_write(catalog, rival) for rival in rivals(catalog, timeline)}
+        strangers = (rival for rival in rivals(catalog, timeline) if not _has_taken_over(rival, timeline))
+        others = {rival.id: last_write(catalog, rival) for rival in strangers}
         found = tuple(Rival(id, last, last > timeline.header.writer.since) for id, last in others.items())
         return replace(summary, covered_since=since, partial=partial, rivals=found)
 
@@ -184,3 +185,8 @@ class ObservedState:
         """The rescue from a NOSPACE alarm, which waits for the change log before it compacts."""
         run = self.cluster.status.defrag.run
         return run if run and run.cause == "Alarm" else None
+
+
+def _has_taken_over(rival: Timeline, own: Timeline) -> bool:
+    """That site is meant to serve, and this one stops for it."""
+    return rival.header.cause == "takeover" and rival.header.began > own.header.began

@@ -120,6 +120,7 @@ def test_a_site_that_was_taken_over_stops_and_archives_what_only_it_has(both):
     only_east = east.client.acknowledged.keys() - leader(west).state.keys.keys()
     archived = east.promises.restored(f"latest --timeline={east.user.status.record.standby.timeline}")
     assert set() < only_east <= archived.keys.keys()
+    assert not events(east, "SecondWriter")  # which would advise to abandon the timeline that serves
 
     east.faults.end()
     both.run(200)

@@ -153,3 +153,17 @@ def test_a_restore_that_lacks_its_safety_backup_points_at_the_options():
     choose, cancel = advise(cluster(("Ready", "False", "NoQuorum"), waiting, restore={"phase": "Preparing"}), "")
     assert "safety backup" in choose
     assert cancel.endswith("etcd.aenix.io/restore-")
+
+
+def test_a_standby_shows_what_a_takeover_would_lose_and_nothing_that_needs_members():
+    found = cluster(
+        ("Ready", "False", "Standby"),
+        ("StandbyReady", "True", "Verified"),
+        ("BackupReady", "Unknown", "Standby"),
+        ("SpaceAvailable", "Unknown", "NoAnswer"),
+        spec={"standby": True, "backup": {"s3": {"bucket": "b"}, "folder": "team/main"}},
+        record={"format": 2, "phase": "Standby", "standby": {"since": ago(minutes=1)}},
+    )
+    text = status.render(found, MemberMetrics({}), {}, [])
+    assert "StandbyReady" in text
+    assert not [word for word in ("Backup", "SpaceAvailable") if word in text]
