@@ -26,7 +26,8 @@ def _handover(old, new):
     """From the last write that the old site acknowledges to the first that the new one does."""
     leaving = old.endpoint()
     coming = new.endpoint()
-    new.patch(standby=False).wait_for("Ready", "False", "AwaitingHandover")
+    new.patch(standby=False)
+    wait(lambda: new.status["site"].get("waiting"))
     old.patch(standby=True)
     last = time.monotonic()
     while old.status["record"]["phase"] != "Standby":

@@ -202,7 +202,8 @@ def describe(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
     if grant(desired, observed):
         return "Restoring", "It is this site's turn, and the members are getting the other site's data."
     if standby.taken_over and not standby.takeover:
-        return TAKEN_OVER, f"Set spec.standby: true, since this site serves again only after a handover. {rest}"
+        why = "This site serves again only after a handover. Unless you are moving back, set spec.standby: true."
+        return TAKEN_OVER, f"{why} {rest}"
     why = observed.site.waiting or "Waiting for the backup controller to read the stores."
     return AWAITING_HANDOVER, f"{why} If the other site is lost, run: kubectl etcd takeover {desired.target}"
 
