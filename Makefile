@@ -35,13 +35,13 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test test-all lint sim demo bench chaos fuzz image up down generate
 .PHONY: step-release step-in-process step-servers step-alone step-features $(PARTS:%=part-%)
 
-# Three stages, each of which fills two cores. The first has no test that depends on time. In the second, both steps
-# mostly wait. The last has the machine to itself.
+# Three stages, each of which fills two cores. In the second, the tests that do not depend on time use the processor
+# while the others wait. The last has the machine to itself.
 test: $(VENV)
 	@if $(SANDBOX) check; then \
 		$(THEN_DOWN); \
-		$(SIDE_BY_SIDE) lint step-in-process step-release && \
-		$(SIDE_BY_SIDE) step-servers step-alone && \
+		$(SIDE_BY_SIDE) lint step-release && \
+		$(SIDE_BY_SIDE) step-in-process step-servers step-alone && \
 		$(SUBMAKE) step-features; \
 	else \
 		$(SIDE_BY_SIDE) lint step-in-process && \
@@ -57,7 +57,7 @@ step-release:
 	release=$$($(BIN)/python -m tests.support.releases) && $(SANDBOX) up --release="$$release" --etcd v3.5.12
 
 step-in-process:
-	$(BIN)/pytest tests/unit tests/sim -m "not long" --numprocesses 2 --dist worksteal
+	nice -n 19 $(BIN)/pytest tests/unit tests/sim -m "not long" --numprocesses 2 --dist worksteal
 
 step-servers:
 	$(BIN)/pytest tests/contract tests/integration -m "not long" $(BY_FILE)

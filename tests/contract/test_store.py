@@ -76,7 +76,7 @@ STORES = {
     "azurite-sas": partial(on_azurite, True),
     "simulated": simulated,
 }
-_LONG = {"azurite", "azurite-sas"}  # Node and the emulator take as long to install as the others take to run
+_LONG = {"seaweedfs", "azurite-sas"}
 _NAMES = [pytest.param(name, marks=[pytest.mark.long] if name in _LONG else []) for name in STORES]
 
 

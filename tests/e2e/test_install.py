@@ -58,6 +58,7 @@ def test_what_pip_installs_brings_up_backs_up_and_restores_a_cluster(source, clu
             operator.kill()
 
 
+@pytest.mark.long
 def test_a_scoped_release_is_upgraded_and_uninstalled_and_its_members_never_notice(new_namespace, image):
     home, tenant = new_namespace(), new_namespace()
     repository, tag = image.split(":")

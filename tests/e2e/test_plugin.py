@@ -34,6 +34,7 @@ def test_a_bad_write_is_found_and_undone(cluster):
         shown = run("restore", "main", f"rev:{good}", input=answer, code=1).stderr
         assert "2 revisions" in shown and "DELETE" in shown
     command = ["kubectl", "etcd", "restore", "main", f"rev:{good}", "-n", cluster.namespace]
+    command = ["env", "--default-signal=INT", *command]  # a shell's background job inherits it as ignored
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as asking:
         next(line for line in asking.stderr if "stops briefly" in line)
         # Python handles a signal that comes just before a blocking read only after it. So wait for the read of fd 0.

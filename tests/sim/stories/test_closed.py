@@ -15,6 +15,7 @@ from tests.sim.stories.verbs import (
     PERSISTENT,
     events,
     has_every_write,
+    long_case,
     next_event,
     pass_time_without_the_operator,
     pods,
@@ -101,6 +102,7 @@ def test_a_user_that_is_removed_loses_its_secret(sim):
     assert sim.user.status.certificates.secrets == ISSUED and not sim.user.secret("main-user-app")
 
 
+@pytest.mark.long  # `make test` has it on real processes
 def test_a_stranger_gets_no_key_through_a_restore_a_healing_and_a_rotation(sim):
     start_with_backup(sim, security=AUTH | {"users": USERS})
     assert restore(sim).phase == "Succeeded"
@@ -272,7 +274,7 @@ def test_a_cluster_that_exists_stays_as_it_is_and_is_told_both_ways(sim):
     assert sim.promises.knock(pods(sim)[0].server)
 
 
-@pytest.mark.parametrize("loses_its_record", [False, True])
+@pytest.mark.parametrize("loses_its_record", [long_case(False), True])
 @pytest.mark.parametrize("is_closed", [False, True])
 def test_a_cluster_that_is_applied_again_over_its_volumes_is_no_new_one(sim, is_closed, loses_its_record):
     start(sim) if is_closed else start_as_an_earlier_release_did(sim)

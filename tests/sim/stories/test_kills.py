@@ -7,7 +7,7 @@ import pytest
 
 from tests.sim import sweep
 
-_LONG = ("rotation", "growth")
+_LONG = ("rotation", "growth", "hibernation", "revocation", "adoption", "shrinking")
 _STORIES = [pytest.param(name, marks=[pytest.mark.long] * (name in _LONG)) for name in sweep.STORIES]
 
 

@@ -14,6 +14,7 @@ from tests.sim.stories.verbs import (
     exactly_until,
     has_every_write,
     leader,
+    long_case,
     next_event,
     pass_time_without_the_operator,
     pods,
@@ -187,7 +188,7 @@ def test_the_password_can_change_during_a_pause_and_a_restart_and_its_secret_can
     assert has_every_write(sim)
 
 
-@pytest.mark.parametrize("moment", ["RestoreRequested", "Restoring", "EpochBegun"])
+@pytest.mark.parametrize("moment", [long_case("RestoreRequested"), "Restoring", long_case("EpochBegun")])
 def test_the_password_can_change_during_a_restore(sim, moment):
     start_with_backup(sim, security=OPEN | AUTH)
     change_password(sim, "second")

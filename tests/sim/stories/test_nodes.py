@@ -16,6 +16,7 @@ from tests.sim.stories.verbs import (
     exactly_until,
     has_every_write,
     kill_node,
+    long_case,
     members,
     named,
     next_event,
@@ -54,7 +55,7 @@ def test_a_pod_on_a_dead_node_is_named_and_its_member_is_replaced_only_after_rep
     assert members(sim)["main-1"].id != old_id
 
 
-@pytest.mark.parametrize("moment", ["scheduled", "added", "started", "promoted"])
+@pytest.mark.parametrize("moment", [long_case("scheduled"), "added", long_case("started"), "promoted"])
 def test_a_new_member_whose_node_dies_at_any_step_of_joining_is_replaced(sim, moment):
     moments = {
         "scheduled": lambda pod: True,

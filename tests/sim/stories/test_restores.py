@@ -16,6 +16,7 @@ from tests.sim.stories.verbs import (
     exactly_until,
     has_every_write,
     kill_node,
+    long_case,
     next_event,
     pass_time_without_the_operator,
     pods,
@@ -53,7 +54,7 @@ OBSTACLES = {
     ("obstacle", "moment"),
     [
         ("a node dies", "Restoring"),
-        ("a node dies", "Restart"),
+        long_case("a node dies", "Restart"),
         ("no node has room", "Restart"),
         ("Pods are mutated", "RestoreRequested"),
     ],
@@ -159,7 +160,7 @@ def test_members_build_while_another_still_stops_but_none_starts_before_it_has_s
     assert end_of_restore(sim).phase == "Succeeded"
 
 
-@pytest.mark.parametrize(("replicas", "is_reused"), [(3, True), (5, False)])
+@pytest.mark.parametrize(("replicas", "is_reused"), [(3, True), long_case(5, False)])
 def test_members_serve_until_they_have_built_the_data_and_the_restore_takes_it_if_it_fits(sim, replicas, is_reused):
     begin_restore(sim, "Staging")
     ahead = record(sim).restore.staging.epoch

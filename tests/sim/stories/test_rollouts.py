@@ -16,6 +16,7 @@ from tests.sim.stories.verbs import (
     events,
     exactly_until,
     leader,
+    long_case,
     members,
     named,
     next_event,
@@ -75,7 +76,7 @@ def test_members_that_all_have_such_a_spec_get_the_corrected_one(sim, replicas):
 
 @pytest.mark.parametrize(
     ("replicas", "first", "wrong", "right"),
-    [(1, OLD, "v3.6.99", NEW), (3, NEW, "v3.5.99", OLD), (3, NEW, "v3.7.99", NEW)],
+    [(1, OLD, "v3.6.99", NEW), (3, NEW, "v3.5.99", OLD), long_case(3, NEW, "v3.7.99", NEW)],
 )
 def test_a_mistyped_version_can_be_corrected(sim, replicas, first, wrong, right):
     start(sim, replicas=replicas, version=first)
@@ -86,7 +87,7 @@ def test_a_mistyped_version_can_be_corrected(sim, replicas, first, wrong, right)
     assert versions(sim) == {right}
 
 
-@pytest.mark.parametrize(("replicas", "seconds"), [(1, 0), (1, 5), (1, 8), (3, 5)])
+@pytest.mark.parametrize(("replicas", "seconds"), [long_case(1, 0), (1, 5), long_case(1, 8), long_case(3, 5)])
 def test_an_upgrade_can_be_taken_back_at_any_moment_of_its_last_restart(sim, replicas, seconds):
     start(sim, replicas=replicas, version=OLD)
     sim.user.edit(version=NEW)

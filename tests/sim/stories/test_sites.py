@@ -5,7 +5,7 @@ import pytest
 from tests.sim import moves
 from tests.sim.faults import FOR_GOOD
 from tests.sim.sites import FIRST, SECOND, SMALL, STORES, says, serves_alone, sites
-from tests.sim.stories.verbs import events, leader
+from tests.sim.stories.verbs import events, leader, long_case
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_a_standby_serves_nothing_verifies_and_says_what_a_takeover_would_lose(b
     assert west.promises.writes == []
 
 
-@pytest.mark.parametrize("first", ["the old site", "the new site"])
+@pytest.mark.parametrize("first", [long_case("the old site"), "the new site"])
 def test_a_move_there_and_back_keeps_every_write_and_lease(both, first):
     east, west = both
     east.client.take_a_lease()

@@ -11,6 +11,7 @@ from tests.sim.stories.verbs import (
     disk,
     end_of_restore,
     has_every_write,
+    long_case,
     named,
     next_event,
     pass_time_without_the_operator,
@@ -73,7 +74,7 @@ def test_a_survivor_that_is_known_to_be_behind_is_not_chosen_unasked(sim):
     assert end_of_restore(sim).phase == "Succeeded" and has_every_write(sim)
 
 
-@pytest.mark.parametrize("point", ["survivor", "survivor --member=MAIN-1"])
+@pytest.mark.parametrize("point", ["survivor", long_case("survivor --member=MAIN-1")])
 def test_a_volume_that_was_never_looked_at_is_deleted_only_by_a_person(sim, point):
     leave_one_ahead(sim)
     kept = data(sim, 0)

@@ -1,5 +1,6 @@
 """What stories do and look at, beyond what a user and the faults offer."""
 
+import pytest
 from aetcd import rpc
 
 from common.api.record import Record
@@ -96,6 +97,11 @@ def serves_again(sim, within=300):
 
 
 # What there is to see
+
+
+def long_case(*values):
+    """Parameters that only `make test-all` plays."""
+    return pytest.param(*values, marks=pytest.mark.long)
 
 
 def events(sim, *reasons):
