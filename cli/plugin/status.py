@@ -11,11 +11,12 @@ from cli.plugin.session import Session
 from cli.plugin.text import age, printable, table, when
 from common.api.cluster import Cluster
 from common.api.model import Json
-from common.api.standby import STANDBY_READY
+from common.api.standby import STANDBY, STANDBY_READY
 from common.api.status import PREPARING, RECONCILING, STALLED, Condition
 from common.units import format_bytes, timestamp
 
 _INTERNAL = ("record", "prepared", "sealed")
+_FOR_LACK_OF_MEMBERS = (STANDBY, "NoAnswer")
 
 
 async def show(session: Session) -> None:
@@ -47,7 +48,7 @@ def _is_worth_showing(condition: Condition, cluster: Cluster) -> bool:
     ready = cluster.condition("Ready")
     if condition.type == STANDBY_READY:  # it says what a takeover would lose
         return True
-    if cluster.status.record.standby and condition.status == "Unknown":  # there are no members to know it of
+    if cluster.status.record.standby and condition.status == "Unknown" and condition.reason in _FOR_LACK_OF_MEMBERS:
         return False
     if condition.type == "Synchronized" and condition.message == ready.message:
         return False

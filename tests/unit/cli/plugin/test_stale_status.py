@@ -161,9 +161,11 @@ def test_a_standby_shows_what_a_takeover_would_lose_and_nothing_that_needs_membe
         ("StandbyReady", "True", "Verified"),
         ("BackupReady", "Unknown", "Standby"),
         ("SpaceAvailable", "Unknown", "NoAnswer"),
+        ("CopiesReady", "Unknown", "Unforeseen"),
         spec={"standby": True, "backup": {"s3": {"bucket": "b"}, "folder": "team/main"}},
         record={"format": 2, "phase": "Standby", "standby": {"since": ago(minutes=1)}},
     )
     text = status.render(found, MemberMetrics({}), {}, [])
     assert "StandbyReady" in text
+    assert "Unforeseen" in text
     assert not [word for word in ("Backup", "SpaceAvailable") if word in text]
