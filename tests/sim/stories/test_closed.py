@@ -102,7 +102,7 @@ def test_a_user_that_is_removed_loses_its_secret(sim):
     assert sim.user.status.certificates.secrets == ISSUED and not sim.user.secret("main-user-app")
 
 
-@pytest.mark.long  # `make test` has it on real processes
+@pytest.mark.long
 def test_a_stranger_gets_no_key_through_a_restore_a_healing_and_a_rotation(sim):
     start_with_backup(sim, security=AUTH | {"users": USERS})
     assert restore(sim).phase == "Succeeded"
@@ -149,8 +149,8 @@ def test_certificates_that_expired_while_the_operator_was_away_are_renewed(sim):
     [
         pytest.param(EMPTY_DIR, True, id="emptyDir-any client"),
         pytest.param(PERSISTENT, False, id="PVC-kube-apiserver"),
-        pytest.param(PERSISTENT, True, id="PVC-any client", marks=pytest.mark.long),
-        pytest.param(EMPTY_DIR, False, id="emptyDir-kube-apiserver", marks=pytest.mark.long),
+        long_case(PERSISTENT, True, id="PVC-any client"),
+        long_case(EMPTY_DIR, False, id="emptyDir-kube-apiserver"),
     ],
 )
 def test_one_request_rotates_the_ca_and_no_client_is_refused(sim, storage, reloads_its_ca):

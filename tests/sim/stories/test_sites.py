@@ -208,6 +208,6 @@ def test_a_handover_ends_well_wherever_a_controller_dies(name, controller):
         assert len(handover_with_a_kill(name, controller, number)) >= number
 
 
-@pytest.mark.parametrize("seed", (2, pytest.param(1, marks=pytest.mark.long)))
+@pytest.mark.parametrize("seed", (2, long_case(1)))
 def test_a_life_of_several_sites_keeps_every_promise(seed):
     assert moves.live(seed).faults

@@ -22,6 +22,11 @@ NEW_OPTIONS = {"election-timeout": 1500}
 # Time
 
 
+def long_case(*values, id=None):
+    """Parameters that only `make test-all` plays."""
+    return pytest.param(*values, id=id, marks=pytest.mark.long)
+
+
 def start(sim, **spec):
     sim.user.apply(**spec)
     sim.settle()
@@ -97,11 +102,6 @@ def serves_again(sim, within=300):
 
 
 # What there is to see
-
-
-def long_case(*values):
-    """Parameters that only `make test-all` plays."""
-    return pytest.param(*values, marks=pytest.mark.long)
 
 
 def events(sim, *reasons):
