@@ -94,7 +94,7 @@ class Gate:
             damaged=self._position == (0, 0) or failure.damaged,
             no_vote=failure.no_vote,
             staged=staged.epoch if staged else "",
-            building=self._tools.is_busy() and any(volume.work.glob("*")),
+            building=self._tools.is_busy() and volume.has_work,
             error=route_fault or (failure.cause if failure.epoch == config.next_epoch else ""),
             copied_from=other_cluster,
             adoptable=adoptable,

@@ -43,7 +43,7 @@ def _flush(*paths: Path) -> None:
 
 
 def _entries(directory: Path) -> list[Path]:
-    """glob() would call a directory empty that it cannot read."""
+    """glob() would call a directory empty that it cannot read, and fails if the directory goes while it looks."""
     try:
         return list(directory.iterdir())
     except FileNotFoundError:
@@ -69,6 +69,10 @@ class Volume:
     def has_log(self) -> bool:
         """Without a log there is no member: an etcd that found its directory wiped leaves only a blank database."""
         return any(path.suffix == ".wal" for path in _entries(self.data / "member/wal"))
+
+    @property
+    def has_work(self) -> bool:
+        return bool(_entries(self.work))
 
     def contents(self) -> Literal["empty", "data", "foreign"]:
         if read_marker(self.data):

@@ -1,5 +1,6 @@
 """The start gate on real files, with real etcd and etcdutl."""
 
+import os
 import shutil
 import struct
 import subprocess
@@ -248,6 +249,22 @@ def test_a_full_disk_or_a_wrong_flag_is_no_damage():
 def test_a_gate_that_waited_for_one_restores_secret_follows_the_next_permit(gate, volume):
     gate.attempt(HELD, seed("backup", restore_id="withdrawn"))
     assert eventually(lambda: gate.attempt(HELD, seed("empty")).staged, timeout=20) == "2-b"
+
+
+def test_a_build_may_end_while_the_gate_looks_at_it(gate, volume, monkeypatch):
+    def after_the_build(read):
+        def reading(path, *args):
+            if path == volume.work:
+                volume.work.rmdir()
+            return read(path, *args)
+
+        return reading
+
+    volume.work.mkdir()
+    monkeypatch.setattr(PodTools, "is_busy", lambda _: True)
+    for name in ("scandir", "listdir"):
+        monkeypatch.setattr(os, name, after_the_build(getattr(os, name)))
+    assert not gate.attempt(HELD, None).building
 
 
 def test_a_learners_data_says_that_it_cannot_bootstrap_a_cluster(gate, volume, tmp_path):
