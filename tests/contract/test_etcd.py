@@ -568,12 +568,11 @@ def test_an_older_etcd_starts_on_the_data_only_after_a_downgrade(etcds):
     enable, cancel = pb.DowngradeRequest(action="ENABLE", version="3.5"), pb.DowngradeRequest(action="CANCEL")
     member.call(cancel)  # although there is none
     assert member.refusal(pb.DowngradeRequest(action="ENABLE", version="3.4")) == "invalid downgrade target version"
-    member.call(enable)
-    assert member.state().downgrading
-    member.call(cancel)
-    assert not member.state().downgrading
-    etcds.until(lambda: not member.refusal(enable))
-    etcds.until(lambda: member.state().storage_series == "3.5")
+    # The format follows each request some time later, so each is awaited before the next.
+    for request, series in (enable, "3.5"), (cancel, "3.6"), (enable, "3.5"):
+        member.call(request)
+        assert member.state().downgrading == (request is enable)
+        etcds.until(lambda series=series: member.state().storage_series == series)
     assert member.refusal(enable) == "invalid downgrade target version"
     member.series = "3.5"
     member.restart()
