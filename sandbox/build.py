@@ -50,17 +50,22 @@ def operator(directory: Path) -> oci.Image:
 
 def read(archive: Path, directory: Path) -> tuple[list[Path], dict[str, object]]:
     """The layers and the settings of the image in an archive like that of `docker save`."""
-    with tempfile.TemporaryDirectory(dir=directory) as scratch, tarfile.open(archive) as tar:
-        tar.extractall(scratch, filter="data")
-        (manifest,) = json.loads(Path(scratch, "manifest.json").read_text())
+    with tarfile.open(archive) as tar:
+        (manifest,) = json.loads(_content(tar, "manifest.json"))
         layers = []
         for name in manifest["Layers"]:
-            data = Path(scratch, name).read_bytes()
+            data = _content(tar, name)
             if data.startswith(b"\x1f\x8b"):  # Docker's containerd store keeps layers compressed.
                 data = gzip.decompress(data)
             layers.append(directory / hashlib.sha256(data).hexdigest())
             layers[-1].write_bytes(data)
-        return layers, json.loads(Path(scratch, manifest["Config"]).read_text())["config"]
+        return layers, json.loads(_content(tar, manifest["Config"]))["config"]
+
+
+def _content(tar: tarfile.TarFile, name: str) -> bytes:
+    file = tar.extractfile(name)
+    assert file
+    return file.read()
 
 
 def _engine() -> str | None:
