@@ -1,5 +1,8 @@
 BIN := $(CURDIR)/.venv/bin
 VENV := .venv/installed
+# The distribution's Python is built with optimizations, and runs the tests a sixth faster than one from pyenv.
+PYTHON ?= $(firstword $(wildcard /usr/bin/python3.1[1-9]) python3)
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcd-operator
 PIP := $(BIN)/python -m pip
 SANDBOX := $(BIN)/python -m sandbox
 ETCD ?=
@@ -138,7 +141,7 @@ lint: $(VENV)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/python -m sandbox.stubs .venv/stubs
-	$(BIN)/mypy
+	$(BIN)/mypy --cache-dir "$(CACHE)/mypy"
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build --strict
 
@@ -188,8 +191,8 @@ generate: $(VENV)
 # Debian's python3 comes without ensurepip. Its pip is then unpacked into the cache, like every other tool.
 # uv is several times as fast as pip, but would ignore an index that is set for pip.
 $(VENV): requirements.txt requirements-dev.txt pyproject.toml
-	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed.")'
-	test -x $(BIN)/python || python3 -m venv --without-pip .venv
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed.")'
+	test -x $(BIN)/python || $(PYTHON) -m venv --without-pip .venv
 	$(BIN)/python -m ensurepip >/dev/null 2>&1 || $(BIN)/python -c 'from sandbox.tools import pip; pip()'
 	! $(PIP) config list | grep index >/dev/null && $(PIP) install --quiet uv==0.13.15 && \
 		$(BIN)/uv pip install --python $(BIN)/python $(REQUIREMENTS) || $(PIP) install $(REQUIREMENTS)
