@@ -1,12 +1,13 @@
 """What a controller is, and what one pass over one cluster can use."""
 
-import json
 import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import orjson
 
 from common.api.cluster import Cluster
 from common.api.model import Json
@@ -138,17 +139,17 @@ class Context:
         """The cache holds them as text, which takes a quarter of the memory and gives each caller a copy."""
 
         async def fetch() -> str:
-            return json.dumps(await self.kube.list(kind, self.cluster.namespace, self.cluster.selector))
+            return orjson.dumps(await self.kube.list(kind, self.cluster.namespace, self.cluster.selector)).decode()
 
-        children: list[Json] = json.loads(await self.read(kind, fetch))
+        children: list[Json] = orjson.loads(await self.read(kind, fetch))
         return children
 
     def wrote(self, kind: str, reply: Json | None) -> None:
         """Puts the reply to a write into the cached list of that kind. Without a reply, the kind is read again."""
         listed = self.reads.get(kind)
         if reply and listed:
-            others = (child for child in json.loads(listed) if child["metadata"]["name"] != reply["metadata"]["name"])
-            self.reads[kind] = json.dumps([*others, reply])
+            others = (child for child in orjson.loads(listed) if child["metadata"]["name"] != reply["metadata"]["name"])
+            self.reads[kind] = orjson.dumps([*others, reply]).decode()
         else:
             self.forget(kind)
 

@@ -1,7 +1,8 @@
 """The operator's three processes. Each runs its real controller on the simulated ports, and comes back when killed."""
 
 import asyncio
-import json
+
+import orjson
 
 from common.kube.client import Kube
 from common.kube.errors import KubeError
@@ -169,7 +170,7 @@ class Process:
         if self._is_dead:
             return
         if body["kind"] == "EtcdCluster":
-            body = json.loads(json.dumps(body))
+            body = orjson.loads(orjson.dumps(body))
         with self.world.loop.owned_by(self):
             self._watcher.deliver(body["kind"], type, body)
 

@@ -14,6 +14,7 @@ from common.kube.credentials import KeyPair
 from common.ports import Randomness
 from controllers.cluster.security.certificates import pem, rules
 from controllers.cluster.security.certificates.leaves import Leaf
+from controllers.cluster.security.certificates.memo import memo
 from controllers.cluster.security.certificates.summary import ca_id
 
 LIFETIME = timedelta(days=365)
@@ -21,6 +22,7 @@ RENEW_BEFORE = LIFETIME * 2 / 3
 LARGEST_BUNDLE = 16 * 2**10
 _CA_LIFETIME = timedelta(days=36_500)
 """etcd reads its CAs only at the start, so one that had to be renewed would restart the members."""
+_DER = serialization.Encoding.DER
 _CLOCK_SKEW = timedelta(hours=1)
 CROSS_SIGNED = "cross-signed.crt"
 _ORGANIZATION = x509.NameAttribute(NameOID.ORGANIZATION_NAME, "etcd-operator")
@@ -47,7 +49,12 @@ class Authority:
         return data | ({CROSS_SIGNED: as_pem(self.cross_signed)} if self.cross_signed else {})
 
     def has_signed(self, certificate: x509.Certificate) -> bool:
-        return rules.signature("client", certificate, self.certificate) == ""
+        return _is_signed_by(certificate.public_bytes(_DER), self.certificate.public_bytes(_DER))
+
+
+@memo
+def _is_signed_by(certificate: bytes, issuer: bytes) -> bool:
+    return rules.signature("client", *map(x509.load_der_x509_certificate, (certificate, issuer))) == ""
 
 
 def as_pem(*certificates: x509.Certificate) -> bytes:

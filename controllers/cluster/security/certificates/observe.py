@@ -18,6 +18,7 @@ from common.kube.pods import container_status, etcd_flags, is_ready, pod_address
 from controllers.cluster.security.certificates import pem
 from controllers.cluster.security.certificates.authority import CROSS_SIGNED, LARGEST_BUNDLE
 from controllers.cluster.security.certificates.faults import TRUSTS
+from controllers.cluster.security.certificates.memo import memo
 from controllers.cluster.security.certificates.plan import Members, Published
 from controllers.cluster.security.certificates.rules import UNREADABLE
 from controllers.runtime.context import Context
@@ -56,17 +57,23 @@ def is_ours(ctx: Context, found: Json) -> bool:
 def read_published(secret: Json) -> Published:
     data = data_of(secret)
     pair = KeyPair("", data.get("tls.crt", b""), data.get("tls.key", b""))
-    certificate = None
-    with suppress(SpecError, *UNREADABLE):
-        first = pem.certificates("", pair.certificate)[0]
-        pem.private_key("peer", pair, first)
-        _ = first.subject, first.issuer, first.extensions  # each raises if it is malformed
-        certificate = first
+    certificate = pem.certificates("", pair.certificate)[0] if _is_usable(pair) else None
     changed = None
     with suppress(ValueError):
         changed = datetime.strptime(secret["metadata"].get("annotations", {}).get(CHANGED, ""), "%Y-%m-%dT%H:%M:%S%z")
     endpoints = data.get("endpoints", b"").decode(errors="replace")
     return Published(certificate, tuple(pem.readable(data.get("ca.crt", b""))), endpoints, changed)
+
+
+@memo
+def _is_usable(pair: KeyPair) -> bool:
+    try:
+        first = pem.certificates("", pair.certificate)[0]
+        pem.private_key("peer", pair, first)
+        _ = first.subject, first.issuer, first.extensions  # each raises if it is malformed
+    except (SpecError, *UNREADABLE):
+        return False
+    return True
 
 
 async def running_pods(ctx: Context) -> list[Json]:

@@ -1,9 +1,10 @@
 """The API server. A stored object never changes: each write makes a new one."""
 
-import json
 from collections import defaultdict
 from datetime import datetime, timedelta
 from itertools import count
+
+import orjson
 
 from common.kube.client import api_version, plural
 from common.kube.pods import is_ready
@@ -163,7 +164,7 @@ class ApiServer:
         try:
             return 200, self._route(method, path, query, body, content_type, actor)
         except Refusal as refusal:
-            return refusal.status, json.dumps({"message": str(refusal)}).encode()
+            return refusal.status, orjson.dumps({"message": str(refusal)})
 
     def _route(self, method, path, query, body, content_type, actor):
         parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
@@ -179,13 +180,13 @@ class ApiServer:
         if method == "GET":
             found = self._existing(kind, namespace, name)
             return self.logs.get(uid_of(found), "").encode() if subresource == "log" else self._encode(found)
-        body = json.loads(json.dumps(body))
+        body = orjson.loads(orjson.dumps(body))
         if method == "DELETE":
             self.delete(target, actor, body)
         elif subresource == "eviction":
             self.evict(self._existing(kind, namespace, name), actor, body.get("deleteOptions"))
         elif method == "POST":
-            return json.dumps(self.create(body, actor, "dryRun" in query)).encode()
+            return orjson.dumps(self.create(body, actor, "dryRun" in query))
         elif method == "PUT":
             return self._encode(self.update(body, actor, subresource))
         elif "apply" in content_type:
@@ -197,7 +198,7 @@ class ApiServer:
     def _encode(self, body):
         version = body["metadata"]["resourceVersion"]
         if version not in self._encoded:
-            self._encoded[version] = json.dumps(body).encode()
+            self._encoded[version] = orjson.dumps(body)
         return self._encoded[version]
 
     def _existing(self, kind, namespace, name):
