@@ -27,8 +27,10 @@ def pack(fill: Callable[[Path], object], directory: Path) -> Path:
     """Write a layer into `directory`, holding what `fill` puts under the root that it is given."""
 
     def normalize(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        mode = 0o1777 if entry.name == "tmp" else 0o755 if entry.mode & 0o100 else 0o644
-        return entry.replace(mode=mode, mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
+        entry.mode = 0o1777 if entry.name == "tmp" else 0o755 if entry.mode & 0o100 else 0o644
+        entry.mtime = entry.uid = entry.gid = 0
+        entry.uname = entry.gname = ""
+        return entry
 
     draft = directory / "layer.tar"
     with tempfile.TemporaryDirectory(dir=directory) as root, tarfile.open(draft, "w") as archive:
