@@ -63,7 +63,7 @@ def read(archive: Path, directory: Path) -> tuple[list[Path], dict[str, object]]
 
 
 def _content(tar: tarfile.TarFile, name: str) -> bytes:
-    file = tar.extractfile(name)
+    file = tar.extractfile(next(entry for entry in tar if Path(entry.name) == Path(name)))
     assert file
     return file.read()
 

@@ -2,13 +2,12 @@
 
 import asyncio
 import base64
+import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import quote
-
-import orjson
 
 from common.api.model import Json
 from common.api.names import API_VERSION
@@ -107,7 +106,7 @@ class Kube:
             check = self.check if method != "GET" else _allow
             status, data = await self.api.request(method, path, query, body, content, check)
         if status >= 400:
-            message = orjson.loads(data).get("message") if data.startswith(b"{") else data.decode(errors="replace")
+            message = json.loads(data).get("message") if data.startswith(b"{") else data.decode(errors="replace")
             raise kube_error(status, f"Kubernetes: {message}", f"{method} {path}")
         return data
 
@@ -116,7 +115,7 @@ class Kube:
             guard()
 
     async def _object(self, method: str, path: str, body: Json | None, content: str, **query: str) -> Json:
-        reply = orjson.loads(await self.request(method, path, body, f"application/{content}", **query))
+        reply = json.loads(await self.request(method, path, body, f"application/{content}", **query))
         return slim(reply["kind"], reply)
 
     async def get(self, kind: str, namespace: str, name: str) -> Json | None:
@@ -127,13 +126,13 @@ class Kube:
 
     async def list(self, kind: str, namespace: str = "", labels: Mapping[str, str] | None = None) -> list[Json]:
         reply = await self.request("GET", _path(kind, namespace), labelSelector=selector_text(labels or {}))
-        return [slim(kind, item) for item in orjson.loads(reply)["items"]]
+        return [slim(kind, item) for item in json.loads(reply)["items"]]
 
     async def each(self, kind: str, namespace: str, selector: str = "") -> AsyncIterator[Json]:
         """Yields each object, and fetches a page at a time."""
         query = {"labelSelector": selector, "limit": str(PAGE), "continue": ""}
         while True:
-            page = orjson.loads(await self.request("GET", _path(kind, namespace), None, "application/json", **query))
+            page = json.loads(await self.request("GET", _path(kind, namespace), None, "application/json", **query))
             for item in page["items"]:
                 yield slim(kind, item)
             if not (token := page["metadata"].get("continue")):
