@@ -15,7 +15,7 @@ HEAD = """\
 
 This page lists every field of an `EtcdCluster`, and `kubectl explain etcdcluster.spec` shows the same text. The kind
 is namespaced, its API version is `etcd.aenix.io/v1alpha1`, and its short name is `ec`. An empty spec gives
-[a working cluster](cluster-reference.md#defaults). The [glossary](glossary.md) defines the operator's own words.
+[a working cluster](cluster-reference.md#defaults).
 
 Write a size like `10Gi` or `500M`, and a duration like `30s` or `1h30m`.
 """
@@ -41,12 +41,7 @@ def render() -> str:
     schema, lines = crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"], [HEAD]
     for part in ("spec", "status"):
         lines += [f"## {part}\n", "| Field | Type | Meaning |", "|---|---|---|"]
-        for path, field, required in fields(schema["properties"][part], part):
-            if not path.startswith(tuple(f"{closed}." for closed in _CLOSED)):
-                meaning = field["description"].replace("<", r"\<") + " Required." * required
-                meaning += f" Default: `{json.dumps(field['default'])}`." if field.get("default") else ""
-                lines.append(f"| `{path.partition('.')[2]}` | {_type(field)} | {meaning} |")
-        lines.append("")
+        lines += [*_rows(schema["properties"][part], part), ""]
     lines += ["## What the API server refuses\n", _REFUSALS]
     lines += [f"- {message}" for message in refusals(schema) if not message.startswith("must be")]
     lines.append(
@@ -55,6 +50,23 @@ def render() -> str:
         "The operator then leaves the other members alone.\n"
     )
     return "\n".join(lines)
+
+
+def _rows(schema: Any, part: str) -> Iterator[str]:
+    """An object that has the very fields of an earlier one points to that, so each description stands once."""
+    closed, first = list(_CLOSED), dict[str, str]()
+    for path, field, required in fields(schema, part):
+        if path.startswith(tuple(f"{parent}." for parent in closed)):
+            continue
+        name = path.partition(".")[2]
+        meaning = field["description"].replace("<", r"\<") + " Required." * required
+        meaning += f" Default: `{json.dumps(field['default'])}`." if field.get("default") else ""
+        if "properties" in field:
+            shape = json.dumps([field["properties"], field.get("required")])
+            if first.setdefault(shape, name) != name:
+                closed.append(path)
+                meaning += f" It has the fields of `{first[shape]}`."
+        yield f"| `{name}` | {_type(field)} | {meaning} |"
 
 
 def _type(field: Any) -> str:
