@@ -18,55 +18,38 @@ validation:
 
 nav:
 - Home: index.md
-- Tutorial: tutorial.md
-- On call:
-  - failure-modes.md
+- Manual:
+  - tutorial.md
+  - production.md
+  - running.md
+  - security.md
+  - backup.md
+  - on-call.md
   - restore.md
   - restore-keys.md
   - rebuild.md
-  - etcdctl.md
-- Tasks:
-  - install.md
-  - platforms.md
-  - running.md
-  - nodes.md
-  - security.md
-  - kube-apiserver.md
-  - tenants.md
-  - backup.md
-  - stores.md
-  - copies.md
   - regions.md
-  - keep-outside.md
-  - monitoring.md
-  - rotate.md
-- Moving in:
-  - migrating.md
-  - adopt.md
-  - join.md
-  - external.md
-- Concepts:
-  - glossary.md
-  - architecture.md
-  - how-backups-work.md
-  - timelines.md
-  - deletions.md
-  - space.md
-  - threat-model.md
 - Reference:
-  - reference.md
-  - cluster-reference.md
+  - failure-modes.md
   - status.md
+  - metrics.md
+  - reference.md
   - plugin.md
+  - operator-reference.md
+  - cluster-reference.md
+  - certificates.md
+  - stores.md
   - backup-reference.md
   - restore-reference.md
   - backup-format.md
-  - certificates.md
-  - operator-reference.md
-  - metrics.md
+  - migrating.md
+  - threat-model.md
   - limits.md
   - performance.md
-- Testing:
-  - simulation.md
+- For contributors:
+  - contributing/index.md
+  - architecture.md
+  - contributing/internals.md
   - sandbox.md
-  - chaos.md
+  - contributing/simulation.md
+  - contributing/chaos.md

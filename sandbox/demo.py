@@ -249,7 +249,7 @@ def in_your_cluster(context: str, s3: dict[str, str]) -> None:
     namespace = f"etcd-demo-{secrets.token_hex(3)}"
     scope.extend([f"--context={context}", f"--namespace={namespace}"])
     if "etcdclusters.etcd.aenix.io" not in kubectl("api-resources", "--api-group=etcd.aenix.io", "--output=name"):
-        raise SystemExit(f"The operator is not installed in {context}. docs/install.md says how to install it.")
+        raise SystemExit(f"The operator is not installed in {context}. docs/production.md says how to install it.")
     server, folder = kubectl("config", "view", "--minify", "-ojsonpath={..server}"), f"s3://{s3['bucket']}/{namespace}/"
     plan = f"This creates the namespace {namespace} in {context} ({server}), with three etcd members and your S3 keys."
     console.print(f"{plan} It writes backups to {folder}.", markup=False)

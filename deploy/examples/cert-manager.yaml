@@ -22,7 +22,7 @@ spec:
   isCA: true
   commonName: main-issuer
   duration: 87600h
-  privateKey: {rotationPolicy: Never}  # a new key would be a new CA: see docs/rotate.md
+  privateKey: {rotationPolicy: Never}  # a new key would be a new CA: see docs/certificates.md
 ---
 apiVersion: cert-manager.io/v1
 kind: Issuer

@@ -1,4 +1,4 @@
-# Point-in-time recovery for the etcd of a kubeadm control plane. docs/external.md has the steps.
+# Point-in-time recovery for the etcd of a kubeadm control plane. docs/migrating.md has the steps.
 apiVersion: etcd.aenix.io/v1alpha1
 kind: EtcdCluster
 metadata:

@@ -1,4 +1,4 @@
-# What the cluster `main` needs in a namespace that denies everything else. docs/security.md has the table.
+# What the cluster `main` needs in a namespace that denies everything else. docs/operator-reference.md has the table.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

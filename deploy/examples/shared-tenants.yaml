@@ -1,4 +1,4 @@
-# Two Kubernetes control planes on one etcd. docs/tenants.md explains it.
+# Two Kubernetes control planes on one etcd. docs/security.md explains it.
 # Mount the Secret main-user-tenant-a at /etcd in that tenant's kube-apiserver, and give it these flags:
 #   --etcd-servers=https://main.default.svc:2379 --etcd-prefix=/tenant-a --etcd-compaction-interval=0
 #   --etcd-cafile=/etcd/ca.crt --etcd-certfile=/etcd/tls.crt --etcd-keyfile=/etcd/tls.key

@@ -1,4 +1,4 @@
-# The store of a tenant's kube-apiserver. docs/kube-apiserver.md has the Secrets that it needs, and the flags.
+# The store of a tenant's kube-apiserver. docs/production.md has the Secrets that it needs, and the flags.
 apiVersion: etcd.aenix.io/v1alpha1
 kind: EtcdCluster
 metadata:

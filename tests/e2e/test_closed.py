@@ -1,14 +1,12 @@
 """A cluster is closed by default, nobody gets in without today's login, and its CA can be replaced."""
 
 import json
-import re
 import ssl
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from textwrap import dedent
 
 import grpc
 import pytest
@@ -20,6 +18,7 @@ from common.etcd.endpoint import Access
 from common.kube.client import data_of
 from common.kube.pods import pod_address
 from sandbox.cache import CHECKOUT
+from tests.support import manual
 from tests.support.apiserver import api_server
 from tests.support.node import EtcdCluster, wait
 from tests.support.plugin import plugin
@@ -162,8 +161,7 @@ def repeating(work, pause):
 
 @pytest.mark.long
 def test_a_kube_apiserver_runs_as_its_page_says_and_keeps_writing_while_the_ca_is_replaced(cluster, tmp_path):
-    page = (CHECKOUT / "docs/kube-apiserver.md").read_text()
-    blocks = [dedent(text) for text in re.findall(r"```(?:sh|text)\n(.*?) *```", page, re.DOTALL)]
+    blocks = manual.steps_for_a_kube_apiserver()
     in_namespace = f'kubectl() {{ command kubectl "$@" -n {cluster.namespace}; }}; set -e\n'
     subprocess.run(["bash", "-c", in_namespace + "".join(blocks[:2])], cwd=tmp_path, check=True)
     files = mount(cluster, "main-user-apiserver", tmp_path / "etcd")

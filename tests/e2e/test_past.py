@@ -5,13 +5,13 @@ import re
 import shlex
 import subprocess
 from functools import partial
-from textwrap import dedent
 
 import pytest
 from aetcd import rpc
 
 from sandbox.cache import CHECKOUT
 from tests.e2e.test_closed import mount
+from tests.support import manual
 from tests.support.apiserver import api_server
 from tests.support.node import wait
 from tests.support.plugin import plugin, plugin_json
@@ -23,8 +23,7 @@ LATER_WRITES = 36_000  # an hour of ten a second
 
 def tenant_of_the_manual(cluster, directory):
     """Its cluster is that of deploy/examples/tenant-apiserver.yaml, with a login and encrypted backups."""
-    page = (CHECKOUT / "docs/kube-apiserver.md").read_text()
-    secrets, manifest, flags, *_ = map(dedent, re.findall(r"```(?:sh|text)\n(.*?) *```", page, re.DOTALL))
+    secrets, manifest, flags, *_ = manual.steps_for_a_kube_apiserver()
     in_namespace = f'kubectl() {{ command kubectl "$@" -n {cluster.namespace}; }}; set -e\n'
     subprocess.run(["bash", "-c", in_namespace + secrets + manifest], cwd=directory, check=True)
     files = mount(cluster.settled(), "main-user-apiserver", directory / "etcd")

@@ -16,12 +16,11 @@ from aetcd import rpc
 
 from common.api.names import VOLUME_PATH
 from common.kube.pods import etcd_flags, is_ready
-from sandbox.cache import CHECKOUT
 from sandbox.volumes import BOUNDED, PROVISIONED_BY, PROVISIONER
 from tests.e2e.test_defrag import MIB, SMALL, distinct, is_full, processes, write
 from tests.e2e.test_healing import replaced
 from tests.e2e.test_moves import JOIN, flags, membership
-from tests.support import sources
+from tests.support import manual, sources
 from tests.support.node import get, kubectl, wait
 
 pytestmark = pytest.mark.long
@@ -202,7 +201,7 @@ def test_a_manifest_from_the_aenix_webhook_is_adopted_with_one_budget(cluster):
 def test_the_page_on_joining_works_as_written_for_a_chart_that_signs_its_tokens(cluster):
     old = sources.chart(cluster.namespace, signs_tokens=True)
     old.put("before")
-    page = (CHECKOUT / "docs/join.md").read_text()
+    page = manual.part("migrating.md", "Join a running etcd", "Import a snapshot")
     script = dedent(re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1])
     subprocess.run(["sh", "-ec", script.replace("kubectl ", f"kubectl -n {cluster.namespace} ")], check=True)
     cluster.kubectl("apply", "-f-", input=yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]))

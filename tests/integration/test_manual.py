@@ -91,7 +91,7 @@ def test_the_files_that_the_pages_name_exist():
 
 
 def test_the_example_for_a_kube_apiserver_is_the_cluster_of_its_page():
-    page = HEREDOC.search((CHECKOUT / "docs/kube-apiserver.md").read_text())
+    page = HEREDOC.search((CHECKOUT / "docs/production.md").read_text())
     manifest = yaml.safe_load(dedent(page["text"]))
     del manifest["spec"]["backup"]["s3"]["endpoint"]
     assert manifest == yaml.safe_load((CHECKOUT / "deploy/examples/tenant-apiserver.yaml").read_text())

@@ -1,4 +1,4 @@
-"""`make sim`. docs/simulation.md says how to read what it prints."""
+"""`make sim`. docs/contributing/simulation.md says how to read what it prints."""
 
 import argparse
 import gc

@@ -38,7 +38,7 @@ class AzureStore:
 
     @property
     def download_proxy(self) -> str:
-        """Pods go past a proxy that needs TLS, as docs/platforms.md says."""
+        """Pods go past a proxy that needs TLS, as docs/operator-reference.md says."""
         proxy = proxy_for(self.settings.endpoint)
         return proxy if proxy.startswith("http://") else ""
 

@@ -49,7 +49,7 @@ class S3Store:
 
     @property
     def download_proxy(self) -> str:
-        """Pods go past a proxy that needs TLS, as docs/platforms.md says."""
+        """Pods go past a proxy that needs TLS, as docs/operator-reference.md says."""
         proxy = proxy_of(self.settings)
         return proxy if proxy.startswith("http://") else ""
 

@@ -1,7 +1,7 @@
 """What justifies destroying data, or starting without any. Silence never does: each rule names its evidence.
 
 The other rules of the planner say when a deletion is wanted, and ask here whether it is allowed.
-docs/deletions.md lists them all.
+docs/contributing/internals.md lists them all.
 """
 
 from collections.abc import Sequence
