@@ -36,22 +36,23 @@ ABOUT_WORKERS := This starts sandbox workers, so run it only on a machine that y
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-all lint sim demo bench chaos fuzz image up down generate
-.PHONY: step-release step-in-process step-servers step-alone step-features $(PARTS:%=part-%)
+.PHONY: step-on-processes step-release step-in-process step-servers step-alone step-features $(PARTS:%=part-%)
 
-# Three stages, each of which fills two cores. In the second, the tests that do not depend on time use the processor
-# while the others wait. The last has the machine to itself.
-test: $(VENV)
+# The tests that do not depend on time use the processor whenever the others leave it, from the start to the end.
+test: lint
 	@if $(SANDBOX) check; then \
 		$(THEN_DOWN); \
-		$(SIDE_BY_SIDE) lint step-release && \
-		$(SIDE_BY_SIDE) step-in-process step-servers step-alone && \
-		$(SUBMAKE) step-features; \
+		$(SIDE_BY_SIDE) step-in-process step-on-processes; \
 	else \
-		$(SIDE_BY_SIDE) lint step-in-process && \
-		$(SUBMAKE) step-servers && \
+		$(SIDE_BY_SIDE) step-in-process step-servers && \
 		echo "The end-to-end tests were skipped, since the sandbox cannot run here." && \
 		[ "$$CI" != true ]; \
 	fi
+
+step-on-processes:
+	+@$(SUBMAKE) step-release
+	+@$(SUBMAKE) step-servers step-alone
+	+@$(SUBMAKE) step-features
 
 # The sandbox starts with a release, which the first end-to-end test upgrades to this checkout.
 step-release:

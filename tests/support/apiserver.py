@@ -1,11 +1,14 @@
 """A real kube-apiserver on a real etcd, on loopback and without root. No controller manager, no kubelet."""
 
 import json
+import os
 import secrets
+import ssl
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 
 from backup.restore.scratch import free_ports
@@ -39,6 +42,17 @@ class ApiServer:
         }
         Path(path).write_text(json.dumps(config))
 
+    def is_ready(self):
+        try:
+            with closing(HTTPSConnection("127.0.0.1", self.port, timeout=30, context=self._trust())) as connection:
+                connection.request("GET", "/readyz", headers={"Authorization": f"Bearer {self.token}"})
+                return connection.getresponse().status == 200
+        except (OSError, HTTPException):  # it has not even made its certificate, or does not listen yet
+            return False
+
+    def _trust(self):
+        return ssl.create_default_context(cafile=self.certificate)
+
     def kubectl(self, *words, input=None, check=True):
         command = [tools.programs() / "kubectl", f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.directory}"]
         done = subprocess.run([*command, *words], input=input, capture_output=True, text=True)
@@ -61,14 +75,16 @@ def api_server(directory, etcd_url=None, more_flags=""):
         --cert-dir={directory} --token-auth-file={directory}/users.csv --authorization-mode=RBAC
         --service-account-key-file={key} --service-account-signing-key-file={key} --service-account-issuer=test
         --disable-admission-plugins=ServiceAccount {more_flags}"""
+    environment = os.environ | {"GOGC": "300"}  # cores are scarcer than memory
     with ExitStack() as stack:
         log = stack.enter_context((directory / "log").open("w"))
         programs = {tools.etcd(tools.ETCD_VERSIONS["3.6"]) / "etcd": etcd, tools.programs() / "kube-apiserver": api}
         for program, flags in list(programs.items())[bool(etcd_url) :]:
-            process = stack.enter_context(subprocess.Popen([program, *flags.split()], stdout=log, stderr=log))
+            process = subprocess.Popen([program, *flags.split()], stdout=log, stderr=log, env=environment)
+            stack.enter_context(process)
             stack.callback(process.kill)
         deadline = time.monotonic() + 120
-        while server.kubectl("get", "--raw=/readyz", check=False).returncode:
+        while not server.is_ready():
             assert process.poll() is None and time.monotonic() < deadline, (directory / "log").read_text()[-3000:]
             time.sleep(0.3)
         server.kubectl("apply", "--server-side", "--filename=-", input=crd_yaml())  # its etcd may have it already
