@@ -1,6 +1,7 @@
 """The phases of a cluster: which may follow which, and which fields of the record belong to each."""
 
 from enum import StrEnum
+from functools import cache
 
 
 class Phase(StrEnum):
@@ -68,6 +69,7 @@ _OPTIONAL = {
 _OF_SOME_PHASES = sorted({name for names in (*REQUIRED.values(), *_OPTIONAL.values()) for name in names})
 
 
-def fields_foreign_to(phase: Phase) -> list[str]:
+@cache
+def fields_foreign_to(phase: Phase) -> tuple[str, ...]:
     """Every field that no table names belongs to all phases."""
-    return [name for name in _OF_SOME_PHASES if name not in (*REQUIRED[phase], *_OPTIONAL[phase])]
+    return tuple(name for name in _OF_SOME_PHASES if name not in (*REQUIRED[phase], *_OPTIONAL[phase]))

@@ -356,8 +356,9 @@ class Record(Model):
         phase = phase or self.phase
         if phase != self.phase and phase not in SUCCESSORS[self.phase]:
             raise ValueError(f"the phase {phase} cannot follow {self.phase}")
-        blank = type(self)()
-        dropped = {name: getattr(blank, name) for name in fields_foreign_to(phase)}
+        fields = type(self).model_fields
+        foreign = (name for name in fields_foreign_to(phase) if getattr(self, name))
+        dropped = {name: fields[name].get_default(call_default_factory=True) for name in foreign}
         record = self.model_copy(update=dropped | changes | {"phase": phase})
         record._check_phase()
         return record

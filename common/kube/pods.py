@@ -1,6 +1,7 @@
 """Reads what a Pod says of its etcd."""
 
 import re
+from functools import lru_cache
 
 from common.api.model import Json
 from common.api.names import VOLUME_PATH
@@ -41,7 +42,12 @@ def etcd_flags(pod_spec: Json) -> dict[str, str]:
     etcd = etcd_container(pod_spec)
     variables = (entry for entry in etcd.get("env", []) if entry["name"].startswith("ETCD_"))
     flags = {entry["name"][5:].lower().replace("_", "-"): entry.get("value", "") for entry in variables}
-    return flags | dict(_FLAG.findall(" ".join(etcd.get("command", []) + etcd.get("args", []))))
+    return flags | _flags_in(" ".join(etcd.get("command", []) + etcd.get("args", [])))
+
+
+@lru_cache(maxsize=8)  # a pass asks about the same members many times
+def _flags_in(command: str) -> dict[str, str]:
+    return dict(_FLAG.findall(command))
 
 
 def serves_v2(pod_spec: Json) -> bool:

@@ -46,6 +46,8 @@ class Loop:
     """Runs when the cluster is gone or this process stops leading."""
     starts_dormant: bool = True
     """It has little to do for a new cluster, and so starts as if it had returned UNTIL_CHANGED."""
+    rereads_on_status: bool = True
+    """A change of status may mean that an object which no watch covers has changed."""
     live_conditions: tuple[str, ...] = ()
     """Each pass evaluates these conditions again, so they and its status.health turn Unknown while passes fail."""
 
@@ -126,12 +128,13 @@ class Context:
         self.reads = {name: found for name, found in self.reads.items() if name in but}
 
     async def refresh(self, keep: Container[str] = ()) -> None:
-        """Reads the cluster again, and forgets every other read but these. Only watched lists outlast a spec."""
+        """Reads the cluster again, and forgets every other read but these. Only watched lists outlast an edit."""
         self.forget_all(but=keep)
         found = await self.kube.get("EtcdCluster", self.cluster.namespace, self.cluster.name)
         if not found or found["metadata"]["uid"] != self.cluster.uid or "deletionTimestamp" in found["metadata"]:
             raise ClusterGone
-        if found["metadata"]["generation"] != self.cluster.generation:
+        before = self.cluster.raw["metadata"]
+        if any(found["metadata"].get(part) != before.get(part) for part in ("generation", "annotations")):
             self.forget_all(but=self.watched)
         self.cluster = Cluster(found)
 

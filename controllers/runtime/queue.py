@@ -135,7 +135,7 @@ class Worker:
         if not self._lists.left:
             self.ctx.forget(*self.ctx.watched)
             self._lists.begin()
-        if "EtcdCluster" in kinds or not self._reads.left:
+        if ("EtcdCluster" in kinds and self.loop.rereads_on_status) or not self._reads.left:
             self._reads.begin()
             await self.ctx.refresh(keep=self.ctx.watched)
         else:  # a child may change because the cluster was deleted, and that watch may be the slower one
