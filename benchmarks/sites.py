@@ -28,14 +28,16 @@ def _handover(old, new):
     coming = new.endpoint()
     new.patch(standby=False)
     wait(lambda: new.status["site"].get("waiting"))
-    old.patch(standby=True)
+    old.patch(standby=True, backup={"suspend": True})  # its first drill would run on another region's machines
     last = time.monotonic()
     while old.status["record"]["phase"] != "Standby":
         if _takes_a_write(leaving):
             last = time.monotonic()
         time.sleep(0.05)
     wait(lambda: _takes_a_write(coming), pause=0.02)
-    return time.monotonic() - last
+    seconds = time.monotonic() - last
+    old.patch(backup={"suspend": False})
+    return seconds
 
 
 def _takeover(old, new):

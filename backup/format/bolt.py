@@ -11,6 +11,7 @@ import pickle
 import struct
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +19,8 @@ from typing import BinaryIO
 from backup.errors import BackupRefused
 
 Record = tuple[bytes, bytes]
+_Child = tuple[bytes, int]
+"""The first key of a page, and its number."""
 
 _PAGE = struct.Struct("<QHHI")  # id, kind, elements, further pages
 _BRANCH = struct.Struct("<IIQ")  # key offset, key size, child page
@@ -46,6 +49,7 @@ class Database:
             self._root, pages = root, other_pages
         if pages * self._page_size > self._size:
             raise BackupRefused(f"it is truncated: it has {self._size // self._page_size} of its {pages} pages")
+        self.size = pages * self._page_size
         self.buckets = dict(islice(self._walk(_BUCKET.pack(self._root, 0)), _MAX_BUCKETS + 1))
         if len(self.buckets) > _MAX_BUCKETS:
             raise BackupRefused(f"the file is not an etcd snapshot: it has more than {_MAX_BUCKETS} buckets")
@@ -56,6 +60,22 @@ class Database:
     def last_key(self, bucket: bytes) -> bytes:
         tail = self._walk(self.buckets[bucket], backwards=True) if bucket in self.buckets else iter(())
         return next(tail, (b"", b""))[0]
+
+    def right_edge(self, bucket: bytes) -> list[list[_Child]]:
+        """The children of each branch from the root to the last leaf. It is empty if the bucket cannot be extended."""
+        edge: list[list[_Child]] = []
+        with suppress(struct.error):  # reading the records names the damage
+            page = _BUCKET.unpack_from(self.buckets[bucket])[0]
+            while page and self._page_size == _PAGE_SIZE and len(edge) < _MAX_DEPTH:
+                node = self._node(page)
+                _, kind, count, further = _PAGE.unpack_from(node)
+                if kind == _IS_LEAF:
+                    return edge
+                if further or count < 2:
+                    break
+                edge.append([_child(node, _PAGE.size + place * _BRANCH.size) for place in range(count)])
+                page = edge[-1][-1][1]
+        return []
 
     def _meta(self, offset: int) -> tuple[int, int, int, int]:
         data = os.pread(self._file.fileno(), _META.size + 8, offset + _PAGE.size)
@@ -105,6 +125,11 @@ class Database:
             raise BackupRefused("the snapshot is damaged: a page is cut short") from None
 
 
+def _child(branch: bytes, element: int) -> _Child:
+    offset, key_size, page = _BRANCH.unpack_from(branch, element)
+    return branch[element + offset : element + offset + key_size], page
+
+
 def is_database(start: bytes) -> bool:
     """Tells a bbolt file by its first 20 bytes."""
     return start[_PAGE.size : _PAGE.size + 4] == _MAGIC.to_bytes(4, "little")
@@ -129,15 +154,38 @@ def write_snapshot(path: Path, buckets: Mapping[bytes, Iterable[Record]]) -> Non
     """Write a database of these sorted records, and the SHA-256 that etcdutl expects after it."""
     with path.open("wb", buffering=2**20) as file:
         file.seek(2 * _PAGE_SIZE)
-        roots = [(name, _BUCKET.pack(_tree(file, buckets[name], 0), 0)) for name in sorted(buckets)]
-        root = _tree(file, roots, 1)
-        pages = file.tell() // _PAGE_SIZE
-        for page in (0, 1):
-            meta = _META.pack(_MAGIC, _VERSION, _PAGE_SIZE, 0, root, 0, _NO_FREE_LIST, pages, page)
-            file.seek(page * _PAGE_SIZE)
-            file.write(_PAGE.pack(page, _IS_META, 0, 0) + meta + _checksum(meta))
-    with path.open("rb") as written, path.open("ab") as end:
-        end.write(hashlib.file_digest(written, "sha256").digest())
+        _finish(file, {name: _BUCKET.pack(_tree(file, buckets[name], 0), 0) for name in sorted(buckets)})
+
+
+def extend_snapshot(path: Path, revisions: list[Record], buckets: Mapping[bytes, Iterable[Record]]) -> None:
+    """Add later records to the bucket `key`, which must have a right edge, and replace these other buckets.
+
+    No other record is read. The pages that are left behind become free ones.
+    """
+    with path.open("r+b") as file:
+        database = Database(file)
+        edge = database.right_edge(b"key")
+        file.truncate(database.size)
+        file.seek(database.size)
+        level = edge.pop() + [_leaf(file, batch, 0) for batch in _batches(revisions) if batch]
+        while edge:
+            level = edge.pop()[:-1] + _branches(file, iter(level), len(level))
+        roots = {b"key": _root(file, iter(level), len(level))}
+        roots |= {name: _tree(file, buckets[name], 0) for name in sorted(buckets)}
+        _finish(file, database.buckets | {name: _BUCKET.pack(root, 0) for name, root in roots.items()})
+
+
+def _finish(file: BinaryIO, buckets: Mapping[bytes, bytes]) -> None:
+    root = _tree(file, sorted(buckets.items()), 1)
+    pages = file.tell() // _PAGE_SIZE
+    for page in (0, 1):
+        meta = _META.pack(_MAGIC, _VERSION, _PAGE_SIZE, 0, root, 0, _NO_FREE_LIST, pages, page)
+        file.seek(page * _PAGE_SIZE)
+        file.write(_PAGE.pack(page, _IS_META, 0, 0) + meta + _checksum(meta))
+    file.seek(0, os.SEEK_END)
+    file.flush()
+    with Path(file.name).open("rb") as written:
+        file.write(hashlib.file_digest(written, "sha256").digest())
 
 
 def _tree(file: BinaryIO, records: Iterable[Record], is_bucket: int) -> int:
@@ -148,14 +196,22 @@ def _tree(file: BinaryIO, records: Iterable[Record], is_bucket: int) -> int:
             pickle.dump(_leaf(file, batch, is_bucket), leaves)
             size += 1
         leaves.seek(0)
-        level: Iterator[tuple[bytes, int]] = (pickle.load(leaves) for _ in range(size))
-        while size > 1:
-            # Even shares, because bbolt asserts that a branch has two children or more.
-            count = -(-size // _FANOUT)
-            shares = (size * (i + 1) // count - size * i // count for i in range(count))
-            level = iter([_branch(file, list(islice(level, share))) for share in shares])
-            size = count
-        return next(level)[1]
+        return _root(file, (pickle.load(leaves) for _ in range(size)), size)
+
+
+def _root(file: BinaryIO, level: Iterator[_Child], size: int) -> int:
+    while size > 1:
+        branches = _branches(file, level, size)
+        level = iter(branches)
+        size = len(branches)
+    return next(level)[1]
+
+
+def _branches(file: BinaryIO, level: Iterator[_Child], size: int) -> list[_Child]:
+    """They get even shares, because bbolt asserts that a branch has two children or more."""
+    count = -(-size // _FANOUT)
+    shares = (size * (i + 1) // count - size * i // count for i in range(count))
+    return [_branch(file, list(islice(level, share))) for share in shares]
 
 
 def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
@@ -171,7 +227,7 @@ def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
     yield batch
 
 
-def _leaf(file: BinaryIO, records: list[Record], is_bucket: int) -> tuple[bytes, int]:
+def _leaf(file: BinaryIO, records: list[Record], is_bucket: int) -> _Child:
     elements, data, offset = [], list[bytes](), len(records) * _LEAF.size
     for key, value in records:
         elements.append(_LEAF.pack(is_bucket, offset, len(key), len(value)))
@@ -180,7 +236,7 @@ def _leaf(file: BinaryIO, records: list[Record], is_bucket: int) -> tuple[bytes,
     return data[0] if data else b"", _append(file, _IS_LEAF, elements, data)
 
 
-def _branch(file: BinaryIO, children: list[tuple[bytes, int]]) -> tuple[bytes, int]:
+def _branch(file: BinaryIO, children: list[_Child]) -> _Child:
     elements, offset = [], len(children) * _BRANCH.size
     for key, page in children:
         elements.append(_BRANCH.pack(offset, len(key), page))

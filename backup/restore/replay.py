@@ -8,6 +8,7 @@ the result is no larger than its live data, whatever the length of the log.
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from aetcd import rpc
 
@@ -21,6 +22,9 @@ from common.etcd.messages_pb2 import StoredLease
 UNKNOWN_TTL = 10  # seconds, for a lease that had ended before the archiver could ask about it
 UNANSWERED_TTL = 3600  # for a lease of unknown length: a key that expires early is lost, a late one is not
 
+_TAIL_SHARE = 64  # so that the result hardly comes nearer to the quota than its source was
+_LONGEST_TAIL = 16 * 2**20  # bytes of memory
+_RECORD_COST = 160
 _REVISION = struct.Struct(">qcq")  # revision, "_", position in the revision; a deletion adds "t"
 _FINISHED = b"finishedCompactRev"
 """Up to that revision, etcd has left each key one record."""
@@ -94,6 +98,35 @@ def replay(
         b"lease": sorted(leases.items()),
         b"meta": sorted(meta.items()),
     }
+
+
+class Tail(NamedTuple):
+    revisions: list[Record]
+    leases: list[Record]
+    """All of them."""
+
+
+def short_tail(database: Database, log: Iterator[Content], until: int, alive: LiveLeases | None) -> Tail | None:
+    """What a log adds that is too short to be worth compacting. None if only `replay` will do.
+
+    It takes no pass over the snapshot, which in a handover would be most of the outage.
+    """
+    start = revision_of(database)
+    if start > until or not database.right_edge(b"key"):
+        return None
+    leases = dict(database.records(b"lease"))
+    guessed: set[int] = set()
+    room = min(database.size // _TAIL_SHARE, _LONGEST_TAIL)
+    revisions = []
+    for key, value in _appended(log, start, until, leases, guessed):
+        revisions.append((key, value))
+        room -= len(value) + _RECORD_COST
+        if room < 0:
+            return None
+    # What becomes of such a lease depends on whether any key has it.
+    if guessed or (alive and any(int.from_bytes(id, signed=True) not in alive.leases for id in leases)):
+        return None
+    return Tail(revisions, sorted(leases.items()))
 
 
 def changes(database: Database, log: Iterator[Content], until: int) -> Iterator[rpc.KeyValue]:

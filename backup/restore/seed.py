@@ -12,13 +12,13 @@ from aetcd import rpc
 
 from backup.errors import BackupRefused
 from backup.format import leases, segments
-from backup.format.bolt import Database, Record, write_snapshot
+from backup.format.bolt import Database, Record, extend_snapshot, write_snapshot
 from backup.format.envelope import Keys
 from backup.format.layout import Segment
 from backup.restore.download import fetch_snapshot
 from backup.restore.login import auth_buckets, with_login
 from backup.restore.plan import RestorePlan
-from backup.restore.replay import changes, replay, revision_of
+from backup.restore.replay import changes, replay, revision_of, short_tail
 from backup.store.port import Downloads
 from common.etcd.versions import SERIES
 
@@ -63,21 +63,40 @@ def build(plan: RestorePlan, target: Path, downloads: Downloads, for_operator: b
             login = with_login(auth or auth_buckets(database), plan.login) if for_operator else {}
             changed: dict[bytes, Iterable[Record]] = {**auth, **login}
             until = plan.revision if plan.segments else revision_of(database)
-            # Alarms belong to members that are gone, and one of them may be the reason for this restore.
-            if plan.segments or plan.fingerprint or database.last_key(b"alarm"):
-                compact = plan.fingerprint.compacted if plan.fingerprint else until
-                changed |= replay(database, log, until, min(compact, until), alive, plan.accepts_loss) | {b"alarm": ()}
-            elif alive and database.last_key(b"lease"):
-                staying = list(replay(database, log, until, 0, alive)[b"lease"])
-                if staying != list(database.records(b"lease")):
-                    changed[b"lease"] = staying
-            if changed:
+            may_extend = plan.log_size and not _must_compact(plan, database)
+            if may_extend and (tail := short_tail(database, log(), until, alive)):
+                extend_snapshot(base, tail.revisions, changed | {b"lease": tail.leases})
+                base.replace(target)
+            elif changed := changed | _replayed(plan, database, log, until, alive):
                 write_snapshot(target, {name: database.records(name) for name in database.buckets} | changed)
             else:
                 base.replace(target)
     with target.open("rb") as file:
         file.seek(-32, os.SEEK_END)
         return Built(file.read().hex(), caveat)
+
+
+def _replayed(
+    plan: RestorePlan,
+    database: Database,
+    log: Callable[[], Iterator[segments.Content]],
+    until: int,
+    alive: leases.LiveLeases | None,
+) -> dict[bytes, Iterable[Record]]:
+    """The buckets that differ from the snapshot's."""
+    if plan.segments or _must_compact(plan, database):
+        compact = plan.fingerprint.compacted if plan.fingerprint else until
+        return replay(database, log, until, min(compact, until), alive, plan.accepts_loss) | {b"alarm": ()}
+    if alive and database.last_key(b"lease"):
+        staying = list(replay(database, log, until, 0, alive)[b"lease"])
+        if staying != list(database.records(b"lease")):
+            return {b"lease": staying}
+    return {}
+
+
+def _must_compact(plan: RestorePlan, database: Database) -> bool:
+    """Alarms belong to members that are gone, and one of them may be the reason for this restore."""
+    return bool(plan.fingerprint or database.last_key(b"alarm"))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from backup.catalog.location import Location
 from backup.format.layout import Fingerprint
+from backup.restore.scratch import etcdutl
 from backup.restore.verify import verify
 from backup.store.s3.bucket import S3Store
 from backup.store.s3.downloads import DOWNLOADS
@@ -120,3 +121,30 @@ def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path, minor, 
         plan(location, "latest", minor).model_copy(update={"fingerprint": fingerprint}), directory, DOWNLOADS
     )
     assert (result.error, result.revision, result.keys) == ("", max(states), len(states[max(states)]))
+
+
+@pytest.mark.parametrize("minor", ["3.5", "3.7"])
+def test_a_short_log_is_added_to_a_large_snapshot_without_rewriting_it(minio, tmp_path, minor):
+    location = Location(S3Store(minio.new_bucket()), "team/main/", new_keys())
+    with etcd_cluster(tmp_path / "source", minor, flags=["--max-txn-ops=5000"]) as (source,):
+        first = source.put(b"a", b"old")
+        source.kv.Txn(rpc.TxnRequest(success=[put(b"many/%d" % n, bytes(300)) for n in range(4000)]))
+        back_up(source, location, continuous=True)
+        with archiving([source], location) as archiver:
+            History(source, location, archiver).leased(b"a")
+            source.delete(b"many/7")
+            last = source.put(b"long", bytes(17_000))
+            archiver.catch_up(last)
+        state = source.contents()
+        hashed = source.maintenance.HashKV(rpc.HashKVRequest()).hash
+
+    with restored(plan(location, "latest", minor), tmp_path / "copy") as copy:
+        etcdutl(minor, "snapshot", "status", tmp_path / "copy/seed.db")  # it checks the tree
+        assert copy.contents() == state
+        assert copy.maintenance.HashKV(rpc.HashKVRequest()).hash == hashed
+        assert copy.kv.Range(rpc.RangeRequest(key=b"a", revision=first)).kvs[0].value == b"old"
+        assert len(copy.leases.LeaseLeases(rpc.LeaseLeasesRequest()).leases) == 1
+        copy.delete(b"many/", b"many0")
+        copy.compact(copy.put(b"last"))
+        copy.restart()
+        assert len(copy.contents()) == 3

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from backup.catalog.format1 import Manifest1
 from backup.errors import BackupRefused
 from backup.format import segments
-from backup.format.bolt import Database, write_snapshot
+from backup.format.bolt import Database, extend_snapshot, write_snapshot
 from backup.format.checksum import Checksum
 from backup.format.envelope import Keys
 from backup.format.layout import Segment, segment_key
@@ -147,6 +147,17 @@ def test_a_database_reads_back_as_written(tmp_path_factory, count, size):
         database = Database(file)
         assert (list(database.records(b"key")), list(database.records(b"empty"))) == (records, [])
         assert database.last_key(b"key") == (records[-1][0] if records else b"")
+
+
+@pytest.mark.parametrize(("count", "added"), [(2, 0), (2, 1), (100, 1), (101, 250)])
+def test_an_extended_database_reads_back_as_one_that_was_written_whole(tmp_path, count, added):
+    records = [(n.to_bytes(8), bytes(9000)) for n in range(count + added)]
+    write_snapshot(tmp_path / "db", {b"key": records[:count], b"kept": [(b"a", b"1")], b"lease": [(b"b", b"2")]})
+    extend_snapshot(tmp_path / "db", records[count:], {b"lease": [(b"c", b"3")]})
+    with (tmp_path / "db").open("rb") as file:
+        database = Database(file)
+        found = {name: list(database.records(name)) for name in database.buckets}
+    assert found == {b"key": records, b"kept": [(b"a", b"1")], b"lease": [(b"c", b"3")]}
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 90), st.integers(0, 255)), min_size=1, max_size=6))
