@@ -7,7 +7,17 @@ from tests.sim import sources
 from tests.sim.changes import CLOSED_WINDOW
 from tests.sim.faults import FOR_GOOD
 from tests.sim.sites import sites
-from tests.sim.stories.verbs import NEW_OPTIONS, events, has_every_write, kill_node, leader, pods, record, start
+from tests.sim.stories.verbs import (
+    NEW_OPTIONS,
+    events,
+    exactly_until,
+    has_every_write,
+    kill_node,
+    leader,
+    pods,
+    record,
+    start,
+)
 from tests.sim.user import S3
 from tests.sim.world.kubernetes.api import PVC
 
@@ -157,7 +167,7 @@ def test_a_member_that_is_down_does_not_hide_a_growth_that_stalls(sim):
     start(sim, storage=GROWING)
     sim.faults.stall_expansions(FOR_GOOD)
     assert sim.client.add_live_data(190 * MIB)
-    sim.until(lambda: sim.user.condition("StorageCanGrow").message == "The volumes are growing to 2Gi.", within=30)
+    exactly_until(sim, lambda: sim.user.condition("StorageCanGrow").message == "The volumes are growing to 2Gi.", 30)
     kill_node(sim, 1)
     sim.reaches("StorageCanGrow", "OnHold")
 
