@@ -19,12 +19,14 @@ class _Family(Generic[M]):
 
     def __init__(self, kind: type[M], name: str, description: str, labels: tuple[str, ...]) -> None:
         self._metric: M = kind(f"etcd_operator_{name}", description, _LABELS + labels)
-        self._labels = defaultdict[tuple[str, str], set[tuple[str, ...]]](set)
+        self._labels: dict[tuple[str, str], dict[tuple[str, ...], M]] = defaultdict(dict)
         _declared.append(self)
 
     def series(self, cluster: Cluster, labels: tuple[str, ...]) -> M:
-        self._labels[cluster.namespace, cluster.name].add(labels)
-        return self._metric.labels(cluster.namespace, cluster.name, *labels)
+        known = self._labels[cluster.namespace, cluster.name]
+        if labels not in known:
+            known[labels] = self._metric.labels(cluster.namespace, cluster.name, *labels)
+        return known[labels]
 
     def remove(self, namespace: str, name: str) -> None:
         for labels in self._labels.pop((namespace, name), ()):

@@ -124,7 +124,7 @@ def wait(what: str, done: Callable[[], object], seconds: float = 600) -> None:
                 return
         except SandboxError as error:
             failure = f"\n{error}"
-        time.sleep(max(0.3, time.monotonic() - asked))  # on a slow machine, polling must leave time for the work
+        time.sleep(max(0.3, 4 * (time.monotonic() - asked)))  # polling must leave the processor to the work
     raise SandboxError(f"gave up waiting for {what}; the logs are in {STATE / 'log'}{failure}")
 
 

@@ -165,7 +165,7 @@ class TlsSpec(Tls):
 
     @property
     def named(self) -> Tls:
-        return Tls(**self.model_dump(include=set(Tls.model_fields)))
+        return Tls(**{name: getattr(self, name) for name in Tls.model_fields})
 
 
 class Permission(Model):

@@ -1,6 +1,7 @@
 """Which Secrets a cluster uses for TLS: those that the spec names, and those that the operator issues."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from common.api.record import Record
 from common.api.spec import Tls, TlsSpec
@@ -51,7 +52,7 @@ class TlsChoice:
     issued: Issued
     record: Record
 
-    @property
+    @cached_property
     def wanted(self) -> Tls:
         tls = self.spec.named
         if self.record.closed and not tls.peer_secret:

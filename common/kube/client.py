@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import quote
 
+import orjson
+
 from common.api.model import Json
 from common.api.names import API_VERSION
 from common.errors import SecretMissing
@@ -126,7 +128,8 @@ class Kube:
 
     async def list(self, kind: str, namespace: str = "", labels: Mapping[str, str] | None = None) -> list[Json]:
         reply = await self.request("GET", _path(kind, namespace), labelSelector=selector_text(labels or {}))
-        return [slim(kind, item) for item in json.loads(reply)["items"]]
+        parse = json.loads if api_version(kind) == API_VERSION else orjson.loads  # that one limits the depth
+        return [slim(kind, item) for item in parse(reply)["items"]]
 
     async def each(self, kind: str, namespace: str, selector: str = "") -> AsyncIterator[Json]:
         """Yields each object, and fetches a page at a time."""

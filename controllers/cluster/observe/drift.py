@@ -18,7 +18,7 @@ from controllers.cluster.plan.rollout import volumes
 from controllers.cluster.plan.state import Blocker, ObservedState
 from controllers.cluster.resources.apply import apply
 from controllers.cluster.resources.budget import budget
-from controllers.cluster.resources.config_map import RECORD, config_map, config_map_name, encode, stored_record
+from controllers.cluster.resources.config_map import RECORD, config_map, config_map_name, stored_record
 from controllers.cluster.resources.labels import copied, metadata_patch
 from controllers.cluster.resources.lease import lease
 from controllers.cluster.resources.pod import GATE_IMAGE, live_metadata, with_gate_image
@@ -82,13 +82,14 @@ def list_writes(ctx: Context, inventory: Inventory, observed: ObservedState, sta
     # Before there is data, the report at the end of the pass will do.
     if record.epoch and cluster.status.record != record:
         writes.calls.append(("EtcdCluster", partial(ctx.report, Status(record=record))))
+    state = config_map(cluster, record)
     for member in observed.members:
-        for found, patch in _member_patches(ctx, inventory, observed, member):
+        for found, patch in _member_patches(ctx, inventory, observed, member, state["metadata"]["annotations"][RECORD]):
             if patch:
                 version = {"resourceVersion": found["metadata"]["resourceVersion"]} if found["kind"] == PVC_KIND else {}
                 writes.want(patch, found, partial(ctx.kube.patch, found, {"metadata": patch | version}))
     _want_expansions(ctx, inventory, observed, writes)
-    for body in (config_map(cluster, record), *own) if record.version else own:
+    for body in (state, *own) if record.version else own:
         _want(ctx, inventory, writes, body)
     _want_side_object(ctx, inventory, writes, "Service", service)
     _want_side_object(ctx, inventory, writes, "PodDisruptionBudget", disruption_budget)
@@ -161,7 +162,7 @@ def _want_gate_image(ctx: Context, found: Json, record: Record, writes: Writes) 
 
 
 def _member_patches(
-    ctx: Context, inventory: Inventory, observed: ObservedState, member: Member
+    ctx: Context, inventory: Inventory, observed: ObservedState, member: Member, encoded_record: str
 ) -> list[tuple[Json, Json]]:
     cluster = ctx.cluster
     patches = []
@@ -178,7 +179,7 @@ def _member_patches(
         template = cluster.spec.storage.volume_claim_template.metadata
         labels = cluster.spec.labels | template.labels | cluster.selector
         wanted = copied(labels, cluster.spec.annotations | template.annotations)
-        wanted["annotations"][RECORD] = encode(observed.record)
+        wanted["annotations"][RECORD] = encoded_record
         wanted["annotations"] |= never_pruned(annotations | wanted["annotations"])
         patch = metadata_patch(pvc["metadata"], wanted)
         before = pvc["metadata"].get("ownerReferences", [])

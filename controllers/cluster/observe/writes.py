@@ -8,9 +8,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from pydantic_core import to_json
+
 from common.api.model import Json
 from common.backoff import Backoff
-from common.digest import digest
 from common.kube.errors import InvalidObject, KubeError, StaleObject
 from common.ports import Clock
 from controllers.cluster.plan.state import Blocker
@@ -25,7 +26,7 @@ _NEEDED_BY_A_RESTORE = ("write ConfigMap", "update PersistentVolumeClaim")
 
 @dataclass(frozen=True)
 class Outcome:
-    fingerprint: str
+    fingerprint: int | None = None
     blocker: Blocker | None = None
     backoff: Backoff = field(default_factory=lambda: Backoff(1, 30))
 
@@ -50,9 +51,9 @@ class Writes:
         kind = (found or wanted)["kind"]
         name = (found or wanted)["metadata"]["name"]
         what = f"{verb} {kind} {name}"
-        last = self.outcomes.get(what, Outcome(""))
+        last = self.outcomes.get(what, Outcome())
         if changed := last.fingerprint != _fingerprint(wanted, found):
-            last = Outcome("")
+            last = Outcome()
         if last.blocker:
             self.blockers.append(last.blocker)
         if changed or (last.blocker and not last.backoff.remaining(self.clock)):
@@ -87,10 +88,10 @@ def _explain(what: str, kind: str, error: KubeError) -> Blocker:
     return Blocker("ObjectRefused", message, "restores" if what.startswith(_NEEDED_BY_A_RESTORE) else "")
 
 
-def _fingerprint(wanted: Json, found: Json | None) -> str:
+def _fingerprint(wanted: Json, found: Json | None) -> int:
     """Changes when we want something else, or someone has edited the object."""
     if found is None:
-        return digest(wanted)
+        return hash(to_json(wanted))
     metadata = [found["metadata"].get(key) for key in ("uid", "labels", "ownerReferences", "deletionTimestamp")]
     contents = [found["metadata"].get("annotations"), found.get("spec"), found.get("data")]
-    return digest([wanted, metadata, found["kind"] == "Lease" or contents])
+    return hash(to_json([wanted, metadata, found["kind"] == "Lease" or contents]))
