@@ -54,6 +54,10 @@ class Database:
         if len(self.buckets) > _MAX_BUCKETS:
             raise BackupRefused(f"the file is not an etcd snapshot: it has more than {_MAX_BUCKETS} buckets")
 
+    @property
+    def directory(self) -> Path:
+        return Path(self._file.name).parent
+
     def records(self, bucket: bytes) -> Iterator[Record]:
         return self._walk(self.buckets[bucket]) if bucket in self.buckets else iter(())
 

@@ -8,6 +8,7 @@ the result is no larger than its live data, whatever the length of the log.
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 from aetcd import rpc
@@ -16,6 +17,7 @@ from backup.errors import BackupRefused
 from backup.format.bolt import Database, Record
 from backup.format.leases import LiveLeases
 from backup.format.segments import UNANSWERED, Content
+from backup.restore.by_key import Write, shares
 from common.api.requests import ACCEPT_LOSS
 from common.etcd.messages_pb2 import StoredLease
 
@@ -26,9 +28,7 @@ _TAIL_SHARE = 64  # so that the result hardly comes nearer to the quota than its
 _LONGEST_TAIL = 16 * 2**20  # bytes of memory
 _RECORD_COST = 160
 _REVISION = struct.Struct(">qcq")  # revision, "_", position in the revision; a deletion adds "t"
-_FINISHED = b"finishedCompactRev"
-"""Up to that revision, etcd has left each key one record."""
-_COMPACTED = (b"scheduledCompactRev", _FINISHED)
+_COMPACTED = (b"scheduledCompactRev", b"finishedCompactRev")
 
 
 def revision_of(database: Database) -> int:
@@ -57,47 +57,75 @@ def replay(
     def records() -> Iterator[Record]:
         return chain(database.records(b"key"), _appended(log(), start, until, leases, guessed))
 
-    # Only a key with several records has any to drop, so memory follows what was rewritten and not what is stored.
-    latest: dict[bytes, bytes] = {}
-    tidy = int.from_bytes(dict(database.records(b"meta")).get(_FINISHED, b"")[:8])
-    attached, newer = dict[bytes, int](), set[int]()
-    for revision, value in records():
-        kv, number = rpc.KeyValue.FromString(value), int.from_bytes(revision[:8])
-        if number <= compact:
-            is_first = kv.version == 1 or (kv.version and number <= tidy)
-            if not is_first or kv.key in latest:
-                latest[kv.key] = revision
-        if kv.lease:
-            attached[kv.key] = kv.lease
-            if alive and number > alive.revision:
-                newer.add(kv.lease)
-        elif attached:
-            attached.pop(kv.key, None)
-    if not may_guess and (unknown := guessed.intersection(attached.values())):
+    edge = compact.to_bytes(8)
+    survey = _Survey(edge, alive.revision if alive else until)
+    survey.read(records(), database.directory)
+    if not may_guess and (unknown := guessed & survey.attached):
         why = f"etcd never told the change log the TTL of {len(unknown)} of the leases that keys have at this point"
         raise BackupRefused(f"{why}. To give those leases an hour, add {ACCEPT_LOSS} after the point")
     if alive:
         # A lease that still has a key ended after the point, and one that was used later may be a new one.
-        staying = alive.leases | newer | set(attached.values())
+        staying = alive.leases | survey.newer | survey.attached
         leases = {id: lease for id, lease in leases.items() if int.from_bytes(id, signed=True) in staying}
-    edge = compact.to_bytes(8)
 
-    def survives(revision: bytes, value: bytes) -> bool:
+    def survives(place: int, revision: bytes) -> bool:
         if revision[:8] > edge:
             return True
         if len(revision) > _REVISION.size:
             # A deletion on the edge stays, as in etcd: etcdutl bumps the revision from the last record that it finds.
             return revision[:8] == edge
-        return not latest or latest.get(rpc.KeyValue.FromString(value).key, revision) == revision
+        return survey.is_latest(place)
 
     meta = dict(database.records(b"meta"))
     if compact:
         meta |= dict.fromkeys(_COMPACTED, _REVISION.pack(compact, b"_", 0))
     return {
-        b"key": (record for record in records() if survives(*record)),
+        b"key": (record for place, record in enumerate(records()) if survives(place, record[0])),
         b"lease": sorted(leases.items()),
         b"meta": sorted(meta.items()),
     }
+
+
+class _Survey:
+    """What one pass over the records finds. It keeps a bit for each."""
+
+    def __init__(self, edge: bytes, observed: int) -> None:
+        self._edge = edge
+        self._observed = observed
+        self._compacted = 0
+        """How many records there are up to the edge."""
+        self._latest = bytearray()
+        self.attached = set[int]()
+        """The leases that keys have in the end."""
+        self.newer = set[int]()
+        """The leases that were used after the observed revision."""
+
+    def read(self, records: Iterator[Record], scratch: Path) -> None:
+        for share in shares(self._writes(records), scratch):
+            self._latest = self._latest or bytearray(self._compacted // 8 + 1)
+            places = {}
+            leases = {}
+            for key, place, lease in share:
+                leases[key] = lease
+                if place < self._compacted:
+                    places[key] = place
+            self.attached.update(filter(None, leases.values()))
+            for place in places.values():
+                self._latest[place // 8] |= 1 << place % 8
+
+    def is_latest(self, place: int) -> bool:
+        """It is its key's last record up to the edge."""
+        return bool(self._latest[place // 8] >> place % 8 & 1)
+
+    def _writes(self, records: Iterator[Record]) -> Iterator[Write]:
+        for place, (revision, value) in enumerate(records):
+            kv = rpc.KeyValue.FromString(value)
+            lease = kv.lease
+            if revision[:8] <= self._edge:
+                self._compacted = place + 1
+            if lease and int.from_bytes(revision[:8]) > self._observed:
+                self.newer.add(lease)
+            yield kv.key, place, lease
 
 
 class Tail(NamedTuple):

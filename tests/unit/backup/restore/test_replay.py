@@ -53,14 +53,14 @@ def test_it_keeps_what_a_compaction_would_also_if_one_was_under_way(steps, data)
     assert kept == [place for place, _ in compacted(records, wanted)]
 
 
-def test_keys_that_were_not_rewritten_take_no_memory(tmp_path):
-    count = 10_000
-    records = ((position(2 + n), rpc.KeyValue(key=b"%0500d" % n, version=1 + n % 2)) for n in range(count))
-    meta = {b"finishedCompactRev": position(count + 1)}
+def test_keys_that_were_rewritten_are_not_held_in_memory(tmp_path):
+    count = 6000
+    records = ((position(2 + n), rpc.KeyValue(key=b"%03000d" % (n % count), version=2)) for n in range(2 * count))
     tracemalloc.start()
     try:
-        assert sum(1 for _ in replayed(records, meta, count + 1, count + 1, tmp_path)) == count
+        kept = list(replayed(records, {}, 2 * count + 1, 2 * count + 1, tmp_path))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < count * 500 / 2
+    assert kept == [position(2 + count + n) for n in range(count)]
+    assert peak < count * 3000 / 3

@@ -31,7 +31,7 @@ def patched(annotations, cluster=CLUSTER, labels=CLUSTER.selector):
     inventory = Inventory(cluster, {(PVC_KIND, "data-main-0"): {"kind": PVC_KIND, "metadata": metadata}}, {})
     member = Member(0, MemberIdentity(name="main-0"))
     observed = replace(ObservedState(CLOCK.now(), "", RECORD), members=(member,))
-    for _, patch in _member_patches(Mock(cluster=cluster), inventory, observed, member):
+    for _, patch in _member_patches(Mock(cluster=cluster), inventory, observed, member, "the record"):
         annotations = annotations | patch.get("annotations", {})
     return annotations
 
