@@ -22,6 +22,7 @@ from benchmarks import (
     pauses,
     restores,
     sites,
+    users,
 )
 from benchmarks.figures import HEADING
 
@@ -45,6 +46,8 @@ BENCHMARKS = {
     "past": past.reading,
     "delete": large_logs.delete,
     "window": large_logs.window,
+    "burst": large_logs.burst,
+    "users": users.changes,
     "neighbours": neighbours.beside_tenants,
     "single": footprint.single,
     "cron": cron_line.hundred,

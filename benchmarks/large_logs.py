@@ -7,10 +7,12 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from shutil import rmtree
 from types import SimpleNamespace
+from urllib.request import urlopen
 
 from aetcd import rpc
 
@@ -33,6 +35,7 @@ from tests.support.etcd import etcd_cluster
 from tests.support.waiting import eventually
 
 _INTERVAL, _PER_TXN = 10, 10_000
+_BURST_SECONDS = 30
 _PREFIX, _PREFIX_END = b"/registry/events/", b"/registry/events0"
 _ROOT, _SEGMENTS_AN_HOUR = "team/main/", 450  # one is written after four fifths of the default interval
 
@@ -75,6 +78,64 @@ def delete(rounds, keys=1_000_000):
         ours, floor = in_turns(rounds, lambda: filled(archived), lambda: filled(watched))
     what, target = f"One delete of {keys:,} keys, until it is in the bucket", f"twice the floor, plus {_INTERVAL} s"
     yield Figure(what, "s", target, ours, "until a plain watch has it", floor)
+
+
+def burst(rounds, keys=300_000):
+    """Three members under load, of which the change log follows the first."""
+
+    def trial():
+        location = Location(S3Store(minio.new_bucket()), _ROOT, new_keys())
+        flags = [f"--max-txn-ops={_PER_TXN}", f"--quota-backend-bytes={8 * 2**30}"]
+        with etcd_cluster(directory / str(time.time_ns()), size=3, flags=flags) as members:
+            followed, *others = members
+            for start in range(0, keys, 1000):
+                names = (_PREFIX + b"%0256x" % number for number in range(start, start + 1000))
+                puts = [rpc.RequestOp(request_put=rpc.PutRequest(key=name, value=bytes(1024))) for name in names]
+                others[0].kv.Txn(rpc.TxnRequest(success=puts))
+            back_up(others[0], location, continuous=True)
+            with archiving([followed], location, _INTERVAL) as archiver, _under_load(others[0]):
+                eventually(lambda: archiver.stored > keys // 1000 + 20_000, timeout=120)
+                call = others[0].kv.DeleteRange.future(rpc.DeleteRangeRequest(key=_PREFIX, range_end=_PREFIX_END))
+                slowest = _slowest_answer(followed, _BURST_SECONDS)
+                call.cancel()
+                written = others[0].revision()
+                eventually(lambda: archiver.stored >= written, timeout=300)
+                assert not archiver.gap
+            return _peak(followed), max(map(_peak, others)), slowest
+
+    with tempfile.TemporaryDirectory() as scratch, s3.minio(directory := Path(scratch)) as minio:
+        peaks, floor, answers = zip(*(trial() for _ in range(rounds)), strict=True)
+    what = f"Peak memory of the member that the change log follows, in a delete of {keys:,} keys under load"
+    yield Figure(what, "MiB", "1.25", peaks, "the other members", floor)
+    yield Figure("Its slowest answer to the readiness probe", "s", "5 s, which is the probe's timeout", answers)
+
+
+@contextmanager
+def _under_load(member):
+    command = [member.binaries / "etcdctl", f"--endpoints={member.address}", "check", "perf", "--load=xl"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as writers:
+        try:
+            yield
+        finally:
+            writers.kill()
+
+
+def _slowest_answer(member, duration):
+    def is_ready():
+        with suppress(OSError):
+            return urlopen(f"http://{member.address}/readyz", timeout=60).status == 200
+        return False
+
+    end = time.monotonic() + duration
+    waits = []
+    while time.monotonic() < end:
+        waits.append(seconds(lambda: eventually(is_ready, timeout=300)))
+        time.sleep(0.5)
+    return max(waits)
+
+
+def _peak(member):
+    return int(Path(f"/proc/{member.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def window(rounds, days=30):
