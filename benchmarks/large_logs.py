@@ -81,32 +81,32 @@ def delete(rounds, keys=1_000_000):
 
 
 def burst(rounds, keys=300_000):
-    """Three members under load, of which the change log follows the first."""
+    """Of three members, the change log follows one, and the clients write to another."""
 
     def trial():
         location = Location(S3Store(minio.new_bucket()), _ROOT, new_keys())
         flags = [f"--max-txn-ops={_PER_TXN}", f"--quota-backend-bytes={8 * 2**30}"]
         with etcd_cluster(directory / str(time.time_ns()), size=3, flags=flags) as members:
-            followed, *others = members
+            followed, loaded, other = members
             for start in range(0, keys, 1000):
                 names = (_PREFIX + b"%0256x" % number for number in range(start, start + 1000))
                 puts = [rpc.RequestOp(request_put=rpc.PutRequest(key=name, value=bytes(1024))) for name in names]
-                others[0].kv.Txn(rpc.TxnRequest(success=puts))
-            back_up(others[0], location, continuous=True)
-            with archiving([followed], location, _INTERVAL) as archiver, _under_load(others[0]):
+                loaded.kv.Txn(rpc.TxnRequest(success=puts))
+            back_up(loaded, location, continuous=True)
+            with archiving([followed], location, _INTERVAL) as archiver, _under_load(loaded):
                 eventually(lambda: archiver.stored > keys // 1000 + 20_000, timeout=120)
-                call = others[0].kv.DeleteRange.future(rpc.DeleteRangeRequest(key=_PREFIX, range_end=_PREFIX_END))
+                call = loaded.kv.DeleteRange.future(rpc.DeleteRangeRequest(key=_PREFIX, range_end=_PREFIX_END))
                 slowest = _slowest_answer(followed, _BURST_SECONDS)
                 call.cancel()
-                written = others[0].revision()
+                written = loaded.revision()
                 eventually(lambda: archiver.stored >= written, timeout=300)
                 assert not archiver.gap
-            return _peak(followed), max(map(_peak, others)), slowest
+            return _peak(followed), _peak(other), slowest
 
     with tempfile.TemporaryDirectory() as scratch, s3.minio(directory := Path(scratch)) as minio:
         peaks, floor, answers = zip(*(trial() for _ in range(rounds)), strict=True)
     what = f"Peak memory of the member that the change log follows, in a delete of {keys:,} keys under load"
-    yield Figure(what, "MiB", "1.25", peaks, "the other members", floor)
+    yield Figure(what, "MiB", "1.25", peaks, "the one that has no client", floor)
     yield Figure("Its slowest answer to the readiness probe", "s", "5 s, which is the probe's timeout", answers)
 
 
