@@ -25,6 +25,7 @@ REQUIREMENTS := --quiet --requirement requirements-dev.txt --editable .
 
 SUBMAKE := $(MAKE) --no-print-directory
 SIDE_BY_SIDE := $(SUBMAKE) --jobs 3 --output-sync
+WHEN_IDLE := $(if $(wildcard /usr/bin/chrt),chrt --idle 0,nice -n 19)
 BY_FILE := --numprocesses 3 --dist loadfile
 FOUR_AT_A_TIME := --numprocesses 4 --maxschedchunk 1
 THEN_DOWN := trap '$(SANDBOX) down' EXIT; trap 'exit 130' INT TERM
@@ -61,7 +62,7 @@ step-release:
 	release=$$($(BIN)/python -m tests.support.releases) && $(SANDBOX) up --release="$$release" --etcd v3.5.12
 
 step-in-process:
-	nice -n 19 $(BIN)/pytest tests/unit tests/sim -m "not long" --numprocesses 2 --dist worksteal
+	$(WHEN_IDLE) $(BIN)/pytest tests/unit tests/sim -m "not long" --numprocesses 2 --dist worksteal
 
 step-servers:
 	$(BIN)/pytest tests/contract tests/integration -m "not long" $(BY_FILE)

@@ -148,6 +148,7 @@ def test_an_older_backup_takes_the_password_of_today(cluster):
     assert token("new")
 
 
+@pytest.mark.long
 def test_a_running_kube_apiserver_shows_deleted_objects_again(cluster, tmp_path):
     cluster.apply(replicas=1, backup={"s3": cluster.s3(), "continuous": {"interval": "1s"}}).settled()
     cluster.wait_for("BackupReady")

@@ -27,10 +27,11 @@ def old_image(request):
 
 
 @pytest.mark.alone
-def test_an_upgrade_restarts_nothing_repeats_nothing_and_keeps_every_point(old_image, new_namespace):
+@pytest.mark.parametrize("is_busy", [False, pytest.param(True, marks=pytest.mark.long)], ids=["calm", "busy"])
+def test_an_upgrade_restarts_nothing_repeats_nothing_and_keeps_every_point(old_image, new_namespace, is_busy):
     *stories, under_way = (
-        story(EtcdCluster(new_namespace(), story.__name__), old_image)
-        for story in (plain, locked, hibernated, restoring)
+        story(EtcdCluster(new_namespace(), story.__name__.replace("_", "-")), old_image)
+        for story in (plain_and_busy if is_busy else plain, locked, hibernated, restoring)
     )
     go_on(*stories, under_way)
 
@@ -55,7 +56,12 @@ def plain(cluster, old_image):
     cluster.finished("defrag", "old")
     yield from undisturbed(cluster, archive)
     assert_stays_plain(cluster)
+    return name
 
+
+def plain_and_busy(cluster, old_image):
+    """After the upgrade it also grows, runs its crons, and is restored there and back."""
+    name = yield from plain(cluster, old_image)
     processes = traces(cluster)["processes"]
     crons = {"backup": {"schedule": "* * * * *"}, "defrag": {"schedule": "* * * * *", "minReclaim": 0}}
     before = cluster.status["defrag"]["lastSuccessTime"]

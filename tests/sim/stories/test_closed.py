@@ -147,7 +147,7 @@ def test_certificates_that_expired_while_the_operator_was_away_are_renewed(sim):
 @pytest.mark.parametrize(
     ("storage", "reloads_its_ca"),
     [
-        pytest.param(EMPTY_DIR, True, id="emptyDir-any client"),
+        long_case(EMPTY_DIR, True, id="emptyDir-any client"),
         pytest.param(PERSISTENT, False, id="PVC-kube-apiserver"),
         long_case(PERSISTENT, True, id="PVC-any client"),
         long_case(EMPTY_DIR, False, id="emptyDir-kube-apiserver"),

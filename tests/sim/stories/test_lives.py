@@ -8,6 +8,7 @@ import pytest
 
 from tests.sim.life import live
 from tests.sim.simulation import simulation
+from tests.sim.stories.verbs import long_case
 from tests.sim.user import S3
 
 _PRINT_A_LIFE = "from tests.sim.life import live; print(*live(3, verbose=True).trace)"
@@ -23,7 +24,7 @@ sys.addaudithook(refuse)
 """
 
 
-@pytest.mark.parametrize("seed", range(2, 7))
+@pytest.mark.parametrize("seed", [4, 5, 6, *map(long_case, (2, 3))])
 def test_a_life_keeps_every_promise(seed):
     assert live(seed).faults
 

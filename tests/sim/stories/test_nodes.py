@@ -72,7 +72,7 @@ def test_a_new_member_whose_node_dies_at_any_step_of_joining_is_replaced(sim, mo
     assert voters(sim) == named(0, 1, 2, 3) and not sim.faults.pod(3).node.is_off
 
 
-@pytest.mark.parametrize("fault", ["is cordoned", "is not ready"])
+@pytest.mark.parametrize("fault", [long_case("is cordoned"), "is not ready"])
 def test_a_volume_that_pins_its_member_is_named_and_kept_until_replace_after(sim, fault):
     start(sim, storage=LOCAL)
     pinned = disk(sim, 2)
@@ -135,7 +135,7 @@ def test_a_minority_does_not_bootstrap(sim):
     assert sim.user.condition("Ready").reason == "Forming" and not data(sim, 0)
 
 
-@pytest.mark.parametrize("how", ["dead", "full", "cordoned later"])
+@pytest.mark.parametrize("how", ["dead", "full", long_case("cordoned later")])
 def test_a_majority_is_restored_and_the_member_without_a_node_joins_later(sim, how):
     start_with_backup(sim, storage=PERSISTENT if "full" in how else LOCAL)
     if how == "dead":
