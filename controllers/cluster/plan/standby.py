@@ -205,12 +205,14 @@ def describe(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
         why = "This site serves again only after a handover. Unless you are moving back, set spec.standby: true."
         return TAKEN_OVER, f"{why} {rest}"
     why = observed.site.waiting or "Waiting for the backup controller to read the stores."
+    if standby.takeover:
+        return AWAITING_HANDOVER, f"A takeover was requested. {why}"
     return AWAITING_HANDOVER, f"{why} If the other site is lost, run: kubectl etcd takeover {desired.target}"
 
 
 def _next(desired: DesiredState, observed: ObservedState) -> str:
     if desired.paused:
-        return "Nothing stops this one while spec.paused is set."
+        return "This one goes on taking writes too, which the other lacks, until you unset spec.paused."
     if not (desired.persistent or observed.quorum):
         pods = " ".join(member.name for member in observed.survivors)
         why = "Without a quorum this one cannot archive its last writes, and its emptyDirs would go with the Pods."

@@ -171,6 +171,16 @@ def test_requests_that_do_not_fit_a_standby_are_refused_and_never_run_later(both
     assert both.serving == [east]
 
 
+def test_a_takeover_that_waits_does_not_advise_a_takeover(both):
+    _, west = both
+    for endpoint in STORES:
+        west.faults.cut_link(endpoint, FOR_GOOD)
+    both.take_over(west)
+    both.until(lambda: events(west, "TakeoverRequested"))
+    both.run(1)
+    assert "kubectl etcd takeover" not in says(both, west, "Ready", "AwaitingHandover")
+
+
 def test_a_site_that_is_applied_again_after_its_handover_stays_stopped(both):
     east, west = both
     east.user.edit(standby=True)
