@@ -79,17 +79,26 @@ def _api():
     return kubernetes.config.new_client_from_config()
 
 
-def _ask(kind, namespace, name, **fields):
+def _send(method, kind, namespace, name, content_type="application/json", **options):
     version, settings = api_version(kind), _api().configuration
     scope = f"/namespaces/{namespace}" if namespace else ""
     url = f"{settings.host}/{'api' if version == 'v1' else 'apis'}/{version}{scope}/{plural(kind)}/{name}"
-    headers = {"Authorization": settings.auth_settings()["BearerToken"]["value"]}
-    reply = _api().rest_client.pool_manager.request(
-        "GET", url, fields=fields, headers=headers, timeout=30, preload_content=False
-    )
+    headers = {"Authorization": settings.auth_settings()["BearerToken"]["value"], "Content-Type": content_type}
+    return _api().rest_client.pool_manager.request(method, url, headers=headers, timeout=30, **options)
+
+
+def _ask(kind, namespace, name, **fields):
+    reply = _send("GET", kind, namespace, name, fields=fields, preload_content=False)
     if reply.status not in (200, 404) or (reply.status == 404 and b'"Status"' not in reply.data):
         raise Refused(reply.data)
     return reply
+
+
+def _merge(kind, namespace, name, patch):
+    """What `kubectl patch` does, without the cost of starting it."""
+    reply = _send("PATCH", kind, namespace, name, "application/merge-patch+json", body=json.dumps(patch))
+    if reply.status != 200:
+        raise Refused(reply.json()["message"] if reply.data.startswith(b"{") else reply.data)
 
 
 def get(kind, namespace, name="", selector=""):
@@ -203,11 +212,11 @@ class EtcdCluster:
         return self
 
     def patch(self, **spec):
-        self.kubectl("patch", "ec", self.name, "--type=merge", "-p", json.dumps({"spec": spec}))
+        _merge("EtcdCluster", self.namespace, self.name, {"spec": spec})
         return self
 
     def request(self, kind, value):
-        self.kubectl("annotate", "--overwrite", "ec", self.name, f"{GROUP}/{kind}={value}")
+        _merge("EtcdCluster", self.namespace, self.name, {"metadata": {"annotations": {f"{GROUP}/{kind}": str(value)}}})
         return self
 
     def secret(self, name, **data):
