@@ -46,6 +46,8 @@ class Loop:
     """Runs when the cluster is gone or this process stops leading."""
     starts_dormant: bool = True
     """It has little to do for a new cluster, and so starts as if it had returned UNTIL_CHANGED."""
+    rest: float = 0
+    """After a pass that has left it awake, no change starts another for this many seconds."""
     rereads_on_status: bool = True
     """A change of status may mean that an object which no watch covers has changed."""
     live_conditions: tuple[str, ...] = ()

@@ -60,7 +60,8 @@ class Worker:
                         return
                     self._dormant = delay == UNTIL_CHANGED
                     # A failing pass may be woken by its own writes, which must not undo the backoff.
-                    pause = min(delay, _LEAST_PAUSE) if self._backoff.failures else 0
+                    rest = 0 if self._dormant else self.loop.rest
+                    pause = min(delay, _LEAST_PAUSE if self._backoff.failures else rest)
                     await asyncio.sleep(pause)
                     # Not wait_for, which in Python 3.11 can swallow a cancellation.
                     with suppress(TimeoutError):

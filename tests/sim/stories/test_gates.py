@@ -56,8 +56,8 @@ def test_a_member_comes_back_although_the_old_image_is_gone(sim, storage):
     upgrade(sim)
     sim.faults.lose_image(OLD, FOR_GOOD)
     reboot(sim, 1)
-    sim.settle()
-    assert gates(sim) == ["old", "new", "old"]
+    sim.until(lambda: "new" in gates(sim))
+    assert gates(sim.settle()) == ["old", "new", "old"]
     assert (members(sim)["main-1"].id == old_id) == (storage is PERSISTENT)
 
 

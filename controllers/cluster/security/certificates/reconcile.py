@@ -130,4 +130,4 @@ async def _hurry_kubelets(ctx: Context, credentials: Credentials, members: Membe
                 await ctx.kube.patch(pod, {"metadata": {"annotations": {NUDGE: nudge}}})
 
 
-LOOP = Loop(status.OWNER, reconcile, rereads_on_status=False)
+LOOP = Loop(status.OWNER, reconcile, rest=2, rereads_on_status=False)
