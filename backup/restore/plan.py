@@ -123,6 +123,8 @@ class RestorePlan(Document):
     """The copy that a drill restores from."""
     accepts_loss: bool = False
     """The request accepts a state that is known to differ from its point."""
+    may_extend: bool = False
+    """The snapshot is of a handover, so a short log is added to it without a compaction, which would be outage."""
     checksum: str = Field("", alias="proven")
     """The checksum of the data that the Job has verified, or empty until then. A gate must build the same data."""
     verified_size: Count = 0

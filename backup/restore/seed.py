@@ -63,7 +63,7 @@ def build(plan: RestorePlan, target: Path, downloads: Downloads, for_operator: b
             login = with_login(auth or auth_buckets(database), plan.login) if for_operator else {}
             changed: dict[bytes, Iterable[Record]] = {**auth, **login}
             until = plan.revision if plan.segments else revision_of(database)
-            may_extend = plan.log_size and not _must_compact(plan, database)
+            may_extend = plan.may_extend and for_operator and not _must_compact(plan, database)
             if may_extend and (tail := short_tail(database, log(), until, alive)):
                 extend_snapshot(base, tail.revisions, changed | {b"lease": tail.leases})
                 base.replace(target)

@@ -128,7 +128,7 @@ class Kube:
 
     async def list(self, kind: str, namespace: str = "", labels: Mapping[str, str] | None = None) -> list[Json]:
         reply = await self.request("GET", _path(kind, namespace), labelSelector=selector_text(labels or {}))
-        parse = json.loads if api_version(kind) == API_VERSION else orjson.loads  # that one limits the depth
+        parse = orjson.loads if kind == "Pod" else json.loads  # other kinds can be nested deeper than orjson allows
         return [slim(kind, item) for item in parse(reply)["items"]]
 
     async def each(self, kind: str, namespace: str, selector: str = "") -> AsyncIterator[Json]:

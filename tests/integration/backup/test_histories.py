@@ -12,8 +12,11 @@ from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 from backup.catalog.location import Location
+from backup.format.bolt import Database
 from backup.format.layout import Fingerprint
+from backup.restore.replay import compacted_at
 from backup.restore.scratch import etcdutl
+from backup.restore.seed import build
 from backup.restore.verify import verify
 from backup.store.s3.bucket import S3Store
 from backup.store.s3.downloads import DOWNLOADS
@@ -124,21 +127,26 @@ def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path, minor, 
 
 
 @pytest.mark.parametrize("minor", ["3.5", "3.7"])
-def test_a_short_log_is_added_to_a_large_snapshot_without_rewriting_it(minio, tmp_path, minor):
+def test_a_short_log_is_added_to_the_snapshot_of_a_handover_without_rewriting_it(minio, tmp_path, minor):
     location = Location(S3Store(minio.new_bucket()), "team/main/", new_keys())
     with etcd_cluster(tmp_path / "source", minor, flags=["--max-txn-ops=5000"]) as (source,):
         first = source.put(b"a", b"old")
         source.kv.Txn(rpc.TxnRequest(success=[put(b"many/%d" % n, bytes(300)) for n in range(4000)]))
-        back_up(source, location, continuous=True)
+        lease = source.leases.LeaseGrant(rpc.LeaseGrantRequest(TTL=600)).ID
+        back_up(source, location, continuous=True, reason="handover")
         with archiving([source], location) as archiver:
-            History(source, location, archiver).leased(b"a")
+            source.put(b"a", b"leased", lease)
             source.delete(b"many/7")
             last = source.put(b"long", bytes(17_000))
             archiver.catch_up(last)
         state = source.contents()
         hashed = source.maintenance.HashKV(rpc.HashKVRequest()).hash
 
-    with restored(plan(location, "latest", minor), tmp_path / "copy") as copy:
+    wanted = plan(location, "latest", minor)
+    build(wanted, tmp_path / "export", DOWNLOADS, for_operator=False)
+    with (tmp_path / "export").open("rb") as exported:
+        assert compacted_at(Database(exported)) == last
+    with restored(wanted, tmp_path / "copy") as copy:
         etcdutl(minor, "snapshot", "status", tmp_path / "copy/seed.db")  # it checks the tree
         assert copy.contents() == state
         assert copy.maintenance.HashKV(rpc.HashKVRequest()).hash == hashed

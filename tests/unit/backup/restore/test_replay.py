@@ -54,8 +54,8 @@ def test_it_keeps_what_a_compaction_would_also_if_one_was_under_way(steps, data)
 
 
 def test_keys_that_were_rewritten_are_not_held_in_memory(tmp_path):
-    count = 6000
-    records = ((position(2 + n), rpc.KeyValue(key=b"%03000d" % (n % count), version=2)) for n in range(2 * count))
+    count = 10_000
+    records = ((position(2 + n), rpc.KeyValue(key=b"%02000d" % (n % count), version=2)) for n in range(2 * count))
     tracemalloc.start()
     try:
         kept = list(replayed(records, {}, 2 * count + 1, 2 * count + 1, tmp_path))
@@ -63,4 +63,4 @@ def test_keys_that_were_rewritten_are_not_held_in_memory(tmp_path):
     finally:
         tracemalloc.stop()
     assert kept == [position(2 + count + n) for n in range(count)]
-    assert peak < count * 3000 / 3
+    assert peak < count * 2000 / 3
