@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -5,6 +7,9 @@ from common.api.cluster import Cluster
 from common.api.names import API_VERSION
 from common.kube.http import connect
 from tests.support.apiserver import api_server
+
+# Otherwise typer adds this variable and removes it again, which breaks any other thread that lists the environment.
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
 
 # Either would make these timed tests.
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
