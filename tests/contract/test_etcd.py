@@ -383,8 +383,12 @@ def test_what_a_change_of_membership_is_refused_for(member):
         (pb.MoveLeaderRequest(targetID=own), ""),
         (pb.MemberUpdateRequest(ID=learner, peerURLs=[url, other_url]), ""),
     ]
-    found = [member.refusal(request) for request, _ in refusals]
+    found = []
+    for request, _ in refusals:
+        member.put(b"a")  # 3.5 answers before Raft knows that a change is applied, and until then drops the next
+        found.append(member.refusal(request))
     added = next(peer for peer in member.run(Client.peers) if peer.id == learner)
+    member.put(b"a")
     member.call(pb.MemberRemoveRequest(ID=learner))
     assert found == [refusal for _, refusal in refusals]
     assert (added.name, added.client_url, added.learner, added.urls) == ("", "", True, (url, other_url))
