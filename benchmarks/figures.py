@@ -45,6 +45,11 @@ def in_turns(rounds, *trials):
     return list(samples.values())
 
 
+def peak_memory(status):
+    """In MiB, from the text of a process's file `status` in /proc."""
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
 def seconds(work):
     started = time.monotonic()
     work()

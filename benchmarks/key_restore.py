@@ -14,7 +14,7 @@ from aetcd import rpc
 
 from backup.restore.seed import history
 from backup.store.s3.downloads import DOWNLOADS
-from benchmarks.figures import Figure, in_turns, seconds
+from benchmarks.figures import Figure, in_turns, peak_memory, seconds
 from benchmarks.stage import fill, namespaces
 from common.etcd.channels import sync_channel
 from tests.support.backups import plan, sandbox_location
@@ -85,7 +85,7 @@ def _peak_memory(cluster, point):
         for pod in get("Pod", cluster.namespace, selector="etcd.aenix.io/job=restore-keys"):
             with suppress(OSError, IndexError):
                 status = Path(f"/proc/{process_of(pod, 'prove')}/status").read_text()
-                return int(status.split("VmHWM:")[1].split()[0]) / 1024
+                return peak_memory(status)
         return 0
 
     _lose_keys(cluster)

@@ -2,7 +2,6 @@
 
 import asyncio
 import multiprocessing
-import re
 import subprocess
 import tempfile
 import time
@@ -23,7 +22,7 @@ from backup.format.layout import Manifest, backup_name, microseconds, segment_ke
 from backup.format.timeline import HEADER, Header, Writer
 from backup.store.s3.bucket import S3Store
 from backup.store.settings import Settings
-from benchmarks.figures import Figure, in_turns, seconds
+from benchmarks.figures import Figure, in_turns, peak_memory, seconds
 from benchmarks.memory_store import memory_store
 from common.etcd.endpoint import Endpoint
 from common.system import CLOCK
@@ -135,7 +134,7 @@ def _slowest_answer(member, duration):
 
 
 def _peak(member):
-    return int(Path(f"/proc/{member.process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return peak_memory(Path(f"/proc/{member.process.pid}/status").read_text())
 
 
 def window(rounds, days=30):
@@ -226,4 +225,4 @@ def _controller(address, peer_url, endpoint, days, first):
         return longest
 
     stall = asyncio.run(longest_stall())
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024, stall
+    return peak_memory(Path("/proc/self/status").read_text()), stall

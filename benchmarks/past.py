@@ -12,7 +12,7 @@ from aetcd import rpc
 
 from backup.catalog.location import Location
 from backup.store.s3.bucket import S3Store
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, peak_memory
 from benchmarks.stage import pod_like
 from tests.support import s3
 from tests.support.backups import archiving, back_up, new_keys
@@ -75,7 +75,7 @@ def measured(command):
     words = [sys.executable, "-c", _PLUGIN, *command.split()]
     done = subprocess.run(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     assert not done.returncode, done.stderr
-    return time.monotonic() - started, int(done.stderr.split("VmHWM:")[1].split()[0]) / 1024
+    return time.monotonic() - started, peak_memory(done.stderr)
 
 
 def reading(rounds):

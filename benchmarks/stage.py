@@ -11,6 +11,7 @@ from urllib.request import urlopen
 
 from aetcd import rpc
 
+from benchmarks.figures import peak_memory
 from common.etcd.channels import sync_channel
 from tests.support.backups import new_keys
 from tests.support.node import OPERATOR, get, kubectl, process_of, wait
@@ -90,9 +91,9 @@ class Controller:
 
     def peak_mebibytes(self):
         """The most resident memory since the last call, or since its start."""
-        peak = int(re.search(r"VmHWM:\s*(\d+)", (self._process / "status").read_text())[1])
+        peak = peak_memory((self._process / "status").read_text())
         (self._process / "clear_refs").write_text("5")
-        return peak / 1024
+        return peak
 
     def metric(self, name, cluster):
         with urlopen(f"http://{self._address}:8080/metrics", timeout=30) as reply:
