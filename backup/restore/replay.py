@@ -2,7 +2,7 @@
 
 An event is the very record that etcd stored, so keys, values, versions and revisions come out exactly as
 they were, and so does etcd's hash of them. History is compacted on the way, as a restore would do anyway:
-the result is no larger than its live data, whatever the length of the log.
+the result is no larger than its live data, whatever the length of the log. Only a `short_tail` is added as it is.
 """
 
 import struct
