@@ -46,7 +46,7 @@ def _snapshot(volume: Volume, permit: Permit, seed_secret: Path) -> Path | None:
         from backup.restore.seed import fetch_seed
         from backup.store.s3.downloads import DOWNLOADS
 
-        return source if fetch_seed(seed_secret, permit.restore_id, source, DOWNLOADS) else None
+        return source if fetch_seed(seed_secret, permit, source, DOWNLOADS) else None
     login = mounted_login(Path(LOGIN_PATH), permit.login) if permit.login else None
     if permit.login and not login:
         return None

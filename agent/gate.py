@@ -8,6 +8,7 @@ What only a waiting gate needs is imported late, to keep an ordinary start quick
 import os
 import signal
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -183,6 +184,9 @@ def main() -> None:
             latest[:] = [status]
             if first:
                 _serve(latest)
+            if first and config.copied:  # a standby's gate has the time now, and its build will be outage
+                import_module("backup.restore.seed")
+                import_module("backup.store.s3.downloads")
         time.sleep(0.1)
 
 

@@ -1684,6 +1684,9 @@ spec:
                   mayHandOver:
                     description: spec.standby is set, every store takes writes, and no other cluster writes to the folder.
                     type: boolean
+                  nextCandidacy:
+                    description: This standby's candidacy, once it has no turn of its own to end.
+                    type: string
                   grant:
                     properties:
                       candidacy:
@@ -2201,6 +2204,9 @@ spec:
                       takeover:
                         description: The request to start although the other site has not handed over.
                         type: string
+                      hasPods:
+                        description: It is about to serve, so its Pods wait at their gates.
+                        type: boolean
                       tried:
                         format: date-time
                         type: string

@@ -125,6 +125,8 @@ class RestorePlan(Document):
     """The request accepts a state that is known to differ from its point."""
     may_extend: bool = False
     """The snapshot is of a handover, so a short log is added to it without a compaction, which would be outage."""
+    stand_in: str = ""
+    """If no Job is to verify the plan: a random text in place of the checksum, so that all gates follow this plan."""
     checksum: str = Field("", alias="proven")
     """The checksum of the data that the Job has verified, or empty until then. A gate must build the same data."""
     verified_size: Count = 0

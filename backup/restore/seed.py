@@ -21,6 +21,7 @@ from backup.restore.plan import RestorePlan
 from backup.restore.replay import changes, replay, revision_of, short_tail
 from backup.store.port import Downloads
 from common.etcd.versions import SERIES
+from common.gate import Permit
 
 
 class Built(NamedTuple):
@@ -38,12 +39,12 @@ def mounted_plan(secret_dir: Path, restore_id: str) -> RestorePlan | None:
     return plan if plan.id == restore_id else None
 
 
-def fetch_seed(secret_dir: Path, restore_id: str, target: Path, downloads: Downloads) -> bool:
-    """Builds a gate's snapshot. Returns False until there is a plan that has been verified."""
-    plan = mounted_plan(secret_dir, restore_id)
-    if not plan or not plan.checksum:
+def fetch_seed(secret_dir: Path, permit: Permit, target: Path, downloads: Downloads) -> bool:
+    """Builds a gate's snapshot. Returns False until the kubelet has delivered the plan that the permit is for."""
+    plan = mounted_plan(secret_dir, permit.restore_id)
+    if not (plan and plan.checksum and plan.checksum == permit.checksum):
         return False
-    if build(plan, target, downloads).checksum != plan.checksum:
+    if plan.checksum not in (build(plan, target, downloads).checksum, plan.stand_in):
         raise BackupRefused(f"{plan.snapshot.key} or its change log has changed since the restore was verified")
     return True
 

@@ -32,6 +32,8 @@ class Standby(Model):
     """Present while it wants to serve. It starts only on a turn that was won under this very name."""
     takeover: str = ""
     """The request to start although the other site has not handed over."""
+    has_pods: bool = False
+    """It is about to serve, so its Pods wait at their gates."""
     tried: datetime | None = None
     """When it last began to restore the point of its turn."""
 
@@ -48,6 +50,8 @@ class Grant(Model):
 class SiteStatus(Model):
     may_hand_over: bool = False
     """spec.standby is set, every store takes writes, and no other cluster writes to the folder."""
+    next_candidacy: str = ""
+    """This standby's candidacy, once it has no turn of its own to end."""
     grant: Grant | None = None
     """Present while it is this standby's turn to serve."""
     taken_over: TakenOver | None = None

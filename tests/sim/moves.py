@@ -3,6 +3,7 @@
 With an even seed nobody asks for a takeover. No write may then be lost, and no two sites may ever serve.
 """
 
+from tests.sim.advice import Advice
 from tests.sim.changes import AUTH, OPEN
 from tests.sim.life import Outcome
 from tests.sim.promises.violation import Violation
@@ -112,8 +113,9 @@ class _Life:
             are_ready = all(site.user.condition("StandbyReady").status == "True" for site in others)
             return are_ready and all_sites.serving == [wanted] and wanted.user.is_content and wanted.client.is_served
 
-        if all_sites.has_taken_over and not all_sites.happens(is_well, _BOUND / 4):
-            self._follow_advice(wanted)
+        for _ in range(2):  # a takeover, and giving up the volumes that were kept
+            if all_sites.has_taken_over and not all_sites.happens(is_well, _BOUND / 4):
+                self._follow_advice(wanted)
         all_sites.until(is_well, _BOUND)
         state = wanted.client.endpoints()[0].state
         kept = set().union(*(site.promises.kept_writes for site in all_sites)) if all_sites.has_taken_over else set()
@@ -123,3 +125,5 @@ class _Life:
     def _follow_advice(self, site):
         if "kubectl etcd takeover" in site.user.condition("Ready").message:
             self._sites.take_over(site)
+        elif site.user.condition("Synchronized").reason == "VolumeKept":
+            Advice(site).pending()()

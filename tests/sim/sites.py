@@ -36,7 +36,6 @@ class Sites:
             site.promises.share_history_of(self.all[0].promises)
             site.promises.on_new_data.append(partial(self._on_new_data, site))
             site.client.on_turn.append(self._check_one_serves)
-            site.world.api.listeners.append(partial(self._on_change, site))
 
     def __iter__(self):
         return iter(self.all)
@@ -103,10 +102,6 @@ class Sites:
         lacking = self.acknowledged.keys() - state.keys.keys()
         if lacking and not self.has_taken_over:
             site.promises.broken(1, f"{site.world.name} serves without {len(lacking)} acknowledged writes")
-
-    def _on_change(self, site, _, body, __):
-        if body["kind"] == "EtcdCluster" and "only on the volumes" in site.user.condition("Ready").message:
-            site.promises.give_up_unarchived_writes()
 
 
 @contextmanager

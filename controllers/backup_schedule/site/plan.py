@@ -112,6 +112,14 @@ def grant(observed: ObservedState) -> Grant | None:
     return Grant(candidacy=win.candidacy, cause=win.cause, point=win.point)
 
 
+def next_candidacy(observed: ObservedState) -> str:
+    """A turn ends only once the Pods have gone. A site that was taken over is a candidate by its old spec alone."""
+    standby = observed.standby
+    if not standby or _end_turn(observed):
+        return ""
+    return "" if standby.taken_over and not grant(observed) else standby.candidacy
+
+
 def taken_over(observed: ObservedState) -> TakenOver | None:
     win = observed.turns.ousting(observed.site)
     record = observed.cluster.status.record

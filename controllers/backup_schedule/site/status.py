@@ -34,6 +34,7 @@ async def report(
     start = outlook.start if outlook else None
     site = SiteStatus(
         may_hand_over=observed.is_leaving and not action,
+        next_candidacy=plan.next_candidacy(observed),
         grant=plan.grant(observed),
         taken_over=plan.taken_over(observed),
         waiting=action.why if isinstance(action, plan.Wait) else "",

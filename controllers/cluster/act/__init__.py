@@ -33,6 +33,10 @@ async def act(ctx: Context, seen: Observation, action: actions.Action) -> None:
         case actions.SaveRecord() if action.record.unmanaged:  # the ConfigMap of that name is someone else's
             await ctx.report(Status(record=action.record.model_copy(update={"serial": record.serial + 1})))
             return
+        case actions.StopMembers():
+            await save_record(ctx, config_map, action.record)
+            for pod in seen.inventory.own_pods:
+                await ctx.kube.delete(pod, gracePeriodSeconds=actions.STOP_SECONDS)
         case actions.SaveRecord():
             sent, reply = await save_record(ctx, config_map, action.record)
             seen.writes.note_written(sent, reply)

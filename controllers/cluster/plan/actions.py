@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from common.api.names import DRAIN_SECONDS
 from common.api.record import Record
 from common.api.status import CHANGING
 from common.etcd.members import Alarm
 from common.gate import Permit
 from common.kube.lease import Priority
 
-STOP_SECONDS = DRAIN_SECONDS + 2  # etcd would wait for its open calls, which without a quorum cannot end
+STOP_SECONDS = 1
+"""The grace period when every member stops. Clients have nowhere to go, and etcd would wait for their open calls."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,11 @@ class StageData(BaseAction):
     record: Record
     permit: Permit
     ordinals: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class StopMembers(SaveRecord):
+    """Save the record, then delete every Pod. The StatefulSet would do that too, but with a long grace period."""
 
 
 @dataclass(frozen=True)

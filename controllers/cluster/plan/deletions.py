@@ -157,6 +157,12 @@ def _shows_service(observed: ObservedState) -> bool:
 # Restores
 
 
+def kept_from_restore(desired: DesiredState, observed: ObservedState) -> list[Member]:
+    """Those that are kept, and that a restore would overwrite."""
+    size = desired.replicas or observed.record.size
+    return [member for member in kept(observed) if member.ordinal < size or not member.pvc]
+
+
 def not_backed_up(desired: DesiredState, observed: ObservedState, restore: Restore, answer: Prepared) -> list[Member]:
     """The members that may hold a write which this restore would destroy the last copy of."""
     record = observed.record

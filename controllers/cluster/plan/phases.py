@@ -36,8 +36,16 @@ def _bootstrapping(desired: DesiredState, observed: ObservedState) -> Action | N
         or bootstrap.follow_source(desired, observed)
         or stages.restart_if_outdated()
         or stages.follow_login()
-        or (stages.advance() if desired.replicas else None)
+        or _build_first_data(desired, observed, stages)
     )
+
+
+def _build_first_data(desired: DesiredState, observed: ObservedState, stages: Stages) -> Action | None:
+    """A standby gives up and plans again, which may find another store. A new cluster has nothing to go back to."""
+    action = stages.advance() if desired.replicas else None
+    if not observed.record.standby:
+        return action
+    return deadline.limit(desired, observed, stages.swap, stages.passed_over, action)
 
 
 def _restoring(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -128,6 +136,8 @@ def _hibernating(desired: DesiredState, observed: ObservedState) -> Action | Non
 def _standby(desired: DesiredState, observed: ObservedState) -> Action | None:
     return (
         standby.follow_spec(desired, observed)
+        or standby.follow_volumes(observed)
+        or standby.follow_stores(desired, observed)
         or requests.take(desired, observed)
         or restore.wait_for_preparation(desired, observed)
         or standby.promote(desired, observed)

@@ -3,6 +3,7 @@
 A site that has stopped for another never wakes its own data. It serves again only by a restore, in a turn of its own.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -12,9 +13,10 @@ from common.api.requests import TIMELINE_OPTION, without_comment
 from common.api.standby import AWAITING_HANDOVER, STANDBY, TAKEN_OVER, TAKEOVER, Grant, Standby
 from common.units import timestamp
 from controllers.cluster.plan import deletions
-from controllers.cluster.plan.actions import Action, Wait, save
+from controllers.cluster.plan.actions import Action, StopMembers, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
-from controllers.cluster.plan.predicates import names
+from controllers.cluster.plan.member import Member
+from controllers.cluster.plan.predicates import discard_command, names
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap import restore, seal
 
@@ -50,13 +52,13 @@ def leave(desired: DesiredState, observed: ObservedState) -> Action | None:
     # A handover waits for as long as it takes. After a takeover the members must stop, and their volumes keep the rest.
     is_late = observed.now > max(record.seal.since, observed.watched_since) + seal.PATIENCE
     may_stop = not observed.survivors or (is_late and deletions.may_stop_all(desired, observed))
-    return _stop(desired, observed, "") if cause == "takeover" and may_stop else None
+    return _stop(desired, observed, "", observed.survivors) if cause == "takeover" and may_stop else None
 
 
 def leave_hibernation(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     if observed.taken_over:
-        return _stop(desired, observed, "")
+        return _stop(desired, observed, "", observed.survivors)
     if not seal.cause_for_another_site(desired, observed):
         return None
     return save(record, "Starting the members, so that they can hand over.", "Waking", phase=record.interrupted_phase)
@@ -73,23 +75,21 @@ def wait_for_stores(desired: DesiredState, observed: ObservedState) -> Wait | No
     return Wait(f"The cluster goes on serving. {why}", AWAITING_HANDOVER)
 
 
-def _stop(desired: DesiredState, observed: ObservedState, timeline: str) -> Action | None:
+def _stop(desired: DesiredState, observed: ObservedState, timeline: str, unarchived: Sequence[Member] = ()) -> Action:
+    """`unarchived` are the members that may have the only copy of a write."""
     record = observed.record
     taken_over = observed.taken_over
     changes = {"timeline": timeline, "folder": desired.own_folder, "taken_over": taken_over}
-    standby = _new(observed).model_copy(update=changes)
     why = "Stopping every member, because " + ("another site has taken over." if taken_over else "spec.standby is set.")
-    return save(
-        record,
-        why,
-        TAKEN_OVER if taken_over else STANDBY,
-        taken_over is not None,
+    stopped = record.changed(
         phase=Phase.STANDBY,
-        standby=standby,
+        standby=_new(observed).model_copy(update=changes),
         seal=None,
         restore=_ended(record, why),
+        kept=sorted({*record.kept, *(member.ordinal for member in unarchived)}),
         running="",  # this data will not run again, so it binds the version no more
     )
+    return StopMembers(why, stopped, TAKEN_OVER if taken_over else STANDBY, warning=taken_over is not None)
 
 
 def _new(observed: ObservedState) -> Standby:
@@ -126,6 +126,21 @@ def follow_spec(desired: DesiredState, observed: ObservedState) -> Action | None
         return None
     candidacy = observed.token if _wants_to_serve(desired) else ""
     return save(record, standby=standby.model_copy(update={"candidacy": candidacy, "takeover": "", "tried": None}))
+
+
+def follow_volumes(observed: ObservedState) -> Action | None:
+    """A volume that is made for the next restore must not pass for the one that was kept."""
+    return save(observed.record, kept=[member.ordinal for member in deletions.kept(observed)])
+
+
+def follow_stores(desired: DesiredState, observed: ObservedState) -> Action | None:
+    """The Pods get their nodes, images and volumes while the other site still serves."""
+    standby = observed.record.standby
+    assert standby
+    is_next = bool(standby.candidacy) and observed.site.next_candidacy == standby.candidacy
+    has_stopped = not any(member.pod and member.pod.past_gate for member in observed.members)
+    has_pods = is_next and has_stopped and not deletions.kept_from_restore(desired, observed)
+    return save(observed.record, standby=standby.model_copy(update={"has_pods": has_pods}))
 
 
 def take_takeover(desired: DesiredState, observed: ObservedState, value: str) -> Action | None:
@@ -171,13 +186,18 @@ def promote(desired: DesiredState, observed: ObservedState) -> Action | None:
     granted = grant(desired, observed)
     if not granted:
         return _wait_for_turn(desired, observed)
+    if kept := deletions.kept_from_restore(desired, observed):
+        return Wait(_how_to_give_up(desired, kept), "VolumeKept")
     if standby.tried and record.restore and observed.now < standby.tried + _RETRY:
         return Wait(f"The operator tries again within two minutes. {record.restore.message}", "RestoreRefused")
     return request_restore(observed, granted.point, f"Starting from {granted.point!r} after a {granted.cause}.")
 
 
 def _wait_for_turn(desired: DesiredState, observed: ObservedState) -> Wait | None:
-    if running := [member for member in observed.members if member.pod]:
+    standby = observed.record.standby
+    assert standby
+    running = [member for member in observed.members if member.pod]
+    if running and not standby.has_pods:
         return Wait(f"Waiting for {names(running)} to stop.")
     if desired.standby or not desired.replicas:
         return Wait(observed.site.waiting, AWAITING_HANDOVER) if observed.site.waiting else None
@@ -196,9 +216,12 @@ def describe(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
         assert observed.taken_over
         since = timestamp(observed.taken_over.time)
         return TAKEN_OVER, f"Another site took over at {since}. {_next(desired, observed)}"
-    rest = _writes_left_behind(desired, standby)
+    kept = deletions.kept_from_restore(desired, observed)
+    rest = f"{_writes_left_behind(desired, standby)} {_how_to_give_up(desired, kept)}".strip()
     if not _wants_to_serve(desired):
         return STANDBY, f"The cluster is a standby, so it serves nothing. {rest}".strip()
+    if grant(desired, observed) and kept:
+        return AWAITING_HANDOVER, f"It is this site's turn. {rest}"
     if grant(desired, observed):
         return "Restoring", "It is this site's turn, and the members are getting the other site's data."
     if standby.taken_over and not standby.takeover:
@@ -220,13 +243,20 @@ def _next(desired: DesiredState, observed: ObservedState) -> str:
     return "This one archives its last writes, and stops."
 
 
+def _how_to_give_up(desired: DesiredState, kept: Sequence[Member]) -> str:
+    if not kept:
+        return ""
+    why = f"The volumes of {names(kept)} may hold writes that no store has, which keeps this site from serving."
+    return f"{why} Copy what you need, and then run: {discard_command(desired, kept)}"
+
+
 def _writes_left_behind(desired: DesiredState, standby: Standby) -> str:
     taken_over = standby.taken_over
     if not taken_over:
         return ""
     what = f"Another site took over at {timestamp(taken_over.time)}, from revision {taken_over.revision}."
     if not standby.timeline:
-        return f"{what} Any write that was not archived is only on the volumes, which the next handover overwrites."
+        return what
     point = f"latest {TIMELINE_OPTION}={standby.timeline}"
     seeing = f"kubectl etcd diff {desired.target} rev:{taken_over.revision} {point} --match='*'"
     restoring = f"kubectl etcd restore NAME {point} --key=KEY"

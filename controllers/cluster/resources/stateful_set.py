@@ -44,8 +44,7 @@ def _stateful_set(cluster: Cluster, record: Record, template: Json, pvcs: list[J
 
 
 def replicas(record: Record) -> int:
-    """A standby's Pods start while its point is verified, and their gates hold them."""
-    is_promoted = record.standby and record.has_open_restore
+    is_promoted = record.standby and (record.standby.has_pods or record.has_open_restore)
     return 0 if record.asleep and not is_promoted else record.size
 
 

@@ -23,6 +23,7 @@ from backup.restore.verify import verify
 from backup.store.s3.bucket import S3Store
 from backup.store.s3.downloads import DOWNLOADS
 from common.etcd.endpoint import Access
+from common.gate import Permit
 from sandbox.cache import CHECKOUT
 from tests.support.backups import archiving, back_up, new_keys, plan, restored
 from tests.support.etcd import etcd_cluster
@@ -46,21 +47,32 @@ def test_a_gate_builds_the_bytes_that_the_job_verified(member, location, tmp_pat
     with archiving([member], location) as archiver:
         archiver.catch_up(member.put(b"key", bytes(2**20)))
     (secret := tmp_path / "secret").mkdir()
-    assert not fetch_seed(secret, "id", tmp_path / "seed", DOWNLOADS)
-    (secret / FILE).write_bytes((wanted := plan(location)).pack())
-    assert not fetch_seed(secret, "id", tmp_path / "seed", DOWNLOADS)
+
+    def fetch(checksum, id="id"):
+        return fetch_seed(secret, Permit("1", "backup", restore_id=id, checksum=checksum), tmp_path / "seed", DOWNLOADS)
+
+    def mount(**changes):
+        (secret / FILE).write_bytes(wanted.model_copy(update=changes).pack())
+
+    wanted = plan(location)
+    assert not fetch("")
+    mount()
+    assert not fetch("")
 
     subprocess.run([sys.executable, "-m", "agent.prove", secret, tmp_path, tmp_path / "result"], check=True)
     result = VerifyResult.parse((tmp_path / "result").read_bytes(), "it")
     assert (result.plan, result.revision, result.keys) == (wanted.digest, 2, 1)
     assert wanted.size < 2**20 < result.size
 
-    (secret / FILE).write_bytes(wanted.model_copy(update={"checksum": result.checksum}).pack())
-    assert not fetch_seed(secret, "another", tmp_path / "seed", DOWNLOADS)
-    assert fetch_seed(secret, "id", tmp_path / "seed", DOWNLOADS)
-    (secret / FILE).write_bytes(wanted.model_copy(update={"checksum": "something else"}).pack())
+    mount(checksum=result.checksum)
+    assert not fetch(result.checksum, id="another")
+    assert not fetch("of a later plan")
+    assert fetch(result.checksum)
+    mount(checksum="something else")
     with pytest.raises(BackupRefused, match="has changed since"):
-        fetch_seed(secret, "id", tmp_path / "seed", DOWNLOADS)
+        fetch("something else")
+    mount(checksum="without a Job", stand_in="without a Job")
+    assert fetch("without a Job")
 
 
 @pytest.mark.parametrize("minor", MINORS)

@@ -39,6 +39,7 @@ class DataPromises:
         self._given_up = set()
         """Writes whose last copy a fault took, or that the user gave up."""
         self._verified = set()
+        self._without_job = {}
         self._restores = set()
         self._key_restores = {}
         self._world.stores.listeners.append(self._on_stored)
@@ -50,13 +51,11 @@ class DataPromises:
         self._archived = other._archived
         self._unread = other._unread
 
-    def give_up_unarchived_writes(self):
-        self._given_up |= self._client.acknowledged.keys() - self._in_the_bucket()
-
     @property
     def kept_writes(self):
-        """Those that are in a store, or that were rightly given up."""
-        return self._in_the_bucket() | self._given_up
+        """Those that are in a store or on a volume that is kept, or that were rightly given up."""
+        on_kept_volumes = self._on_disks(lambda _: self._user.status.record.kept)
+        return self._in_the_bucket() | on_kept_volumes | self._given_up
 
     def on_acknowledged(self, cluster_id, key):
         self._written_to[cluster_id].append(key)
@@ -126,6 +125,13 @@ class DataPromises:
         asked = restore and restore.id == plan.id and re.match(r"rev:([0-9]+)", restore.point)
         if asked and int(asked[1]) != state.revision:
             self.broken(8, f"{restore.point} gave revision {state.revision}")
+
+    def on_built_without_job(self, plan, state, checksum):
+        """Only a standby may, and all of its gates must build the same, at the revision that the plan says."""
+        if self._without_job.setdefault(plan.stand_in, checksum) != checksum or state.revision != plan.revision:
+            self.broken(8, f"a gate builds other data from {plan.backup} than its plan says")
+        if self._user.status.record.standby:
+            self.on_verified(plan, state, checksum)
 
     def _check_was_served(self, state, what):
         is_blank = state.revision == 1 and not state.keys

@@ -3,9 +3,10 @@
 import pytest
 
 from tests.sim import moves
+from tests.sim.advice import Advice
 from tests.sim.faults import FOR_GOOD
 from tests.sim.sites import FIRST, SECOND, SMALL, STORES, says, serves_alone, sites
-from tests.sim.stories.verbs import events, leader, long_case
+from tests.sim.stories.verbs import data, events, leader, long_case, record
 
 
 @pytest.fixture
@@ -140,8 +141,58 @@ def test_a_site_that_reads_a_store_but_cannot_write_takes_no_more_writes(both):
     says(both, east, "Ready", "TakenOver", within=15)
     both.run(3)
     written = len(east.client.acknowledged)
-    both.until(lambda: "only on the volumes" in east.user.condition("Ready").message, within=700)
+    both.until(lambda: "writes that no store has" in east.user.condition("Ready").message, within=700)
     assert len(east.client.acknowledged) == written
+
+
+def test_moving_back_does_not_overwrite_writes_that_could_not_be_archived(both):
+    east, west = both
+    lose_east(both)
+    west.faults.end()
+    east.faults.end(but=[f"there is no route to {SECOND}"])
+    east.faults.refuse("Pod", FOR_GOOD, verbs=("create",))
+    east.faults.delete_pod(east.faults.pod(0))
+    says(both, east, "Ready", "TakenOver")
+    both.until(lambda: record(east).seal)
+    east.faults.stop_controller("backup", 610)
+    both.until(lambda: "writes that no store has" in east.user.condition("Ready").message, within=700)
+    east.faults.end()
+    west.user.edit(standby=True)
+    says(both, east, "Synchronized", "VolumeKept")
+    both.run(30)
+    assert east.client.acknowledged.keys() <= data(east, 0).state.keys.keys()
+
+    Advice(east).pending()()
+    serves_alone(both, east)
+
+
+def test_the_new_site_has_its_pods_before_the_old_one_stops_and_runs_no_job(both):
+    east, west = both
+    says(both, west, "StandbyReady", "Verified")
+    west.user.edit(standby=False)
+    both.until(lambda: west.faults.pod(0) and west.faults.pod(0).gate_status)
+    west.user.edit(standby=True)
+    both.until(lambda: not west.faults.pod(0))
+    assert both.serving == [east]
+
+    west.faults.refuse("Job", FOR_GOOD)
+    west.user.edit(standby=False)
+    east.user.edit(standby=True)
+    serves_alone(both, west)
+
+
+def test_a_standby_whose_point_cannot_be_built_stays_one_and_tries_again(both):
+    east, west = both
+    east.user.edit(standby=True)
+    both.until(lambda: events(east, "HandedOver"))
+    stored = {store: dict(store.objects) for store in both.world.stores.buckets.values()}
+    for store, objects in stored.items():
+        store.objects |= {key: (entry, data[:20]) for key, (entry, data) in objects.items() if ".db" in key}
+    west.user.edit(standby=False)
+    assert "stays a standby" in says(both, west, "Synchronized", "RestoreRefused")
+    for store, objects in stored.items():
+        store.objects |= objects
+    serves_alone(both, west)
 
 
 @pytest.mark.parametrize("count", [3])

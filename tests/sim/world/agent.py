@@ -65,10 +65,12 @@ class _Tools:
             return self._with_login(State(), permit)
         if permit.source == "backup":
             plan = seed.mounted_plan(self._pod.secrets, permit.restore_id)
-            if not (plan and plan.checksum):
+            if not (plan and plan.checksum and plan.checksum == permit.checksum):
                 return None
             state, checksum = built(self._pod.world, plan)
-            if checksum != plan.checksum:
+            if plan.stand_in:
+                self._pod.world.promises.on_built_without_job(plan, state, checksum)
+            elif checksum != plan.checksum:
                 raise BackupRefused("the backup has changed since the restore was verified")
             return state, checksum
         data = self._disk.held

@@ -29,7 +29,7 @@ from controllers.backup_schedule.jobs.restore import plan as actions
 from controllers.backup_schedule.jobs.restore import status
 from controllers.backup_schedule.jobs.restore.first_data import has_run_before, own_newest, refuse_repeat
 from controllers.backup_schedule.jobs.restore.observe import Memory
-from controllers.backup_schedule.jobs.restore.plan import ObservedState, keeps_trying, may_serve
+from controllers.backup_schedule.jobs.restore.plan import ObservedState, keeps_trying, may_serve, needs_job
 from controllers.backup_schedule.jobs.restore.replanning import same_state
 from controllers.backup_schedule.jobs.restore.resolving import resolve_point
 from controllers.backup_schedule.jobs.runner import Runner
@@ -121,7 +121,8 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Restor
         await ctx.event("StoreLeftOut", why, warning=True)
     login = await todays_login(ctx, ctx.cluster.status.record, restore.id)
     plan = await location.run(plan_for, source, location, restore.id, minor_of(ctx), login, accepts_loss)
-    return plan.model_copy(update={"highest_revision": await _highest_revision(ctx)})
+    stand_in = "" if needs_job(ctx.cluster, source) else ctx.ports.randomness.token(8)
+    return plan.model_copy(update={"highest_revision": await _highest_revision(ctx), "stand_in": stand_in})
 
 
 def _is_open_ended(restore: Restore) -> bool:

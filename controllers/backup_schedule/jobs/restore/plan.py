@@ -7,6 +7,7 @@ The cluster controller stops no member before that answer.
 from dataclasses import dataclass
 from datetime import datetime
 
+from backup.catalog.restore_point import RestorePoint
 from backup.restore.plan import RestorePlan, VerifyResult
 from common.api.cluster import Cluster
 from common.api.record import SKIP_SAFETY_BACKUP, Restore
@@ -100,6 +101,15 @@ def open_restore(cluster: Cluster) -> Restore | None:
     return restore if restore and restore.is_open and not in_place else None
 
 
+def needs_job(cluster: Cluster, source: RestorePoint | str) -> bool:
+    """A standby stops nothing, and keeps what its volumes hold until the new data has a quorum.
+
+    So its gates' own build is the verification. But only a Job learns the revision of a snapshot taken under writes.
+    """
+    is_exact = isinstance(source, RestorePoint) and source.revision == source.reached
+    return not (cluster.status.record.standby and is_exact)
+
+
 def is_done(cluster: Cluster, restore: Restore) -> bool:
     """Every gate has its data, or the restore was refused. Only a bootstrap is tried again after a refusal."""
     record = cluster.status.record
@@ -142,7 +152,8 @@ def _answer(observed: ObservedState, plan: RestorePlan) -> Answer | BackUpAndAns
 
 def _verify(observed: ObservedState, plan: RestorePlan) -> Action | steps.Step:
     restore = observed.restore
-    result = steps.follow(plan, observed.job)
+    unverified = VerifyResult(revision=plan.revision, checksum=plan.stand_in)
+    result = unverified if plan.stand_in else steps.follow(plan, observed.job)
     if isinstance(result, steps.AwaitJob):
         # A bootstrap that tries again keeps showing why it has to.
         was_refused = observed.answer and observed.answer.error

@@ -41,7 +41,8 @@ def refusal(cluster: Cluster, restore: Restore, error: PermanentError) -> Condit
 
 
 def verified(restore: Restore, plan: RestorePlan) -> ConditionUpdate:
-    message = f"{restore.request or restore.point} is verified: {plan.backup}, at revision {plan.revision}."
+    how = "is left to the members to verify" if plan.stand_in else "is verified"
+    message = f"{restore.request or restore.point} {how}: {plan.backup}, at revision {plan.revision}."
     return ConditionUpdate(PREPARED, True, "Proven", message)
 
 

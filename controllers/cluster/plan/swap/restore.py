@@ -110,10 +110,9 @@ def _storage_error(desired: DesiredState, observed: ObservedState, restore: Rest
         return "spec.backup: it is not set, so there is nothing to restore from."
     for member in voters_losing_pvc(observed) if observed.quorum else ():
         return f"The PVC {member.identity.pvc} is being deleted. Ask again when {member.name} has been replaced."
-    for member in deletions.kept(observed):
-        if member.ordinal < (desired.replicas or observed.record.size) or not member.pvc:
-            why = f"The data of {member.name} is kept for writes that only it may hold. The restore would overwrite it."
-            return f"{why} Copy what you need, run {discard_command(desired, [member])}, and ask again."
+    for member in deletions.kept_from_restore(desired, observed):
+        why = f"The data of {member.name} is kept for writes that only it may hold. The restore would overwrite it."
+        return f"{why} Copy what you need, run {discard_command(desired, [member])}, and ask again."
     return ""
 
 
@@ -247,7 +246,9 @@ def begin_swap(
         swap = swap.model_copy(update={"started": started, "served": served})
     why = {
         "empty": "Bootstrapping an empty cluster.",
-        "backup": "The backup is verified. Stopping the members to give them its data.",
+        "backup": "Giving the members the backup's data."
+        if record.standby
+        else "The backup is verified. Stopping the members to give them its data.",
         "survivor": f"Recovering from {observed.member(survivor[0]).name if survivor else 'the most advanced member'}.",
     }[source]
     absent = names(member for member in observed.members[: desired.replicas] if member.ordinal not in initial_members)
