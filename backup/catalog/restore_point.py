@@ -8,6 +8,8 @@ from backup.errors import BackupRefused
 from backup.format.layout import Manifest, Observation, Segment, backup_name
 from common.units import exact, timestamp
 
+_MOST_SEGMENTS = 1000  # their URLs must fit into a plan beside the point's own
+
 
 @dataclass(frozen=True)
 class RestorePoint:
@@ -65,6 +67,14 @@ def furthest_point(catalog: Catalog, backup: Manifest, target: int | datetime | 
     if not chain or chain[-1].last < backup.revision_at_most:
         return at_snapshot(backup)
     return RestorePoint(backup, chain[-1].last, max(chain[-1].end, backup.time), tuple(chain))
+
+
+def log_after(catalog: Catalog, point: RestorePoint, until: int) -> RestorePoint | None:
+    """The state at `until`, with only the segments after the point. None if a snapshot would be less to download."""
+    end = furthest_point(catalog, point.backup, until)
+    later = tuple(segment for segment in end.segments if segment.last > point.revision)
+    is_short = len(later) <= _MOST_SEGMENTS and sum(segment.size for segment in later) < point.backup.stored_size
+    return replace(end, revision=until, segments=later) if is_short and point.reached <= until <= end.revision else None
 
 
 def has_gap(end: RestorePoint, later: Manifest) -> bool:

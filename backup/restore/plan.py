@@ -12,6 +12,7 @@ from backup.errors import BackupRefused
 from backup.format.layout import FIRST_FORMAT, Count, Document, Fingerprint
 from backup.restore.login import Login
 from backup.store.port import Link
+from common.api.requests import TIMELINE_OPTION
 
 FILE = "plan"  # the key in the Secret
 MAX_SIZE = 1000 * 2**10  # a Secret holds 1 MiB
@@ -45,10 +46,12 @@ class KeyTarget(Document):
 
     request: str
     found: "RestorePlan"
-    """The safety backup. A key that has changed since then is left alone."""
+    """The state before the restore, which undoes it. A key that has changed since then is left alone."""
+    is_found_in_log: bool = False
+    """`found` is no safety backup, but the change log after the point."""
     cluster_id: int
     epoch: str = ""
-    """Of the data that is written to. The safety backup undoes nothing in other data."""
+    """Of the data that is written to. `found` undoes nothing in other data."""
     room: int | None
     """The bytes that were left under the quota before the first attempt, if there is a quota and it is known."""
     is_retry: bool = False
@@ -59,6 +62,11 @@ class KeyTarget(Document):
     certificate: str = Field("", repr=False)
     key: str = Field("", repr=False)
     passwords: tuple[str, ...] = Field((), repr=False)
+
+    @property
+    def undo(self) -> str:
+        found = self.found
+        return f"rev:{found.revision} {TIMELINE_OPTION}={found.timeline}" if self.is_found_in_log else found.backup
 
 
 class KeyCounts(BaseModel):

@@ -159,8 +159,12 @@ def short_tail(database: Database, log: Iterator[Content], until: int, alive: Li
 
 def changes(database: Database, log: Iterator[Content], until: int) -> Iterator[rpc.KeyValue]:
     """Every record of the snapshot and then of the log, oldest first. A deletion has only its key."""
-    for _, value in chain(database.records(b"key"), _appended(log, revision_of(database), until, None, set())):
+    for _, value in chain(database.records(b"key"), records_between(log, revision_of(database), until)):
         yield rpc.KeyValue.FromString(value)
+
+
+def records_between(log: Iterator[Content], after: int, until: int) -> Iterator[Record]:
+    return _appended(log, after, until, None, set())
 
 
 def _appended(

@@ -18,7 +18,7 @@ from backup.format.layout import Segment
 from backup.restore.download import fetch_snapshot
 from backup.restore.login import auth_buckets, with_login
 from backup.restore.plan import RestorePlan
-from backup.restore.replay import changes, replay, revision_of, short_tail
+from backup.restore.replay import changes, records_between, replay, revision_of, short_tail
 from backup.store.port import Downloads
 from common.etcd.versions import SERIES
 from common.gate import Permit
@@ -112,6 +112,14 @@ def history(plan: RestorePlan, scratch: Path, downloads: Downloads) -> Iterator[
             _check_version(database, SERIES[-1])
             until = plan.revision if plan.segments else revision_of(database)
             yield until, changes(database, log(), until)
+
+
+@contextmanager
+def later_history(plan: RestorePlan, after: int, scratch: Path, downloads: Downloads) -> Iterator[Iterator[Record]]:
+    """The records that lead from a revision to the plan's state. Its snapshot is not downloaded."""
+    with tempfile.TemporaryDirectory(dir=scratch) as directory:
+        log = _fetch_log(plan, downloads, Path(directory))
+        yield records_between(log(), after, plan.revision)
 
 
 def _fetch_log(plan: RestorePlan, downloads: Downloads, directory: Path) -> Callable[[], Iterator[segments.Content]]:

@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 from aetcd import rpc
 
 from backup.errors import BackupRefused
-from backup.format.bolt import Database
+from backup.format.bolt import Database, Record
 from backup.restore.download import fetch_snapshot
 from backup.restore.plan import RestorePlan
-from backup.restore.replay import compacted_at
-from backup.restore.seed import history
+from backup.restore.replay import compacted_at, revision_of
+from backup.restore.seed import history, later_history
 from backup.store.port import Downloads
 from common.api.key_request import KeyRequest
 
@@ -83,13 +83,21 @@ class Diff:
             self.apply("wanted", changes)
         return revision
 
-    def load_safety_backup(self, plan: RestorePlan) -> None:
-        """Downloads the state that was found. Call it after `load_point`."""
+    def load_later_log(self, plan: RestorePlan, point: int) -> int:
+        """The state that was found is the point with this plan's log. Returns its revision."""
+        self._database.execute("INSERT INTO found SELECT * FROM wanted")
+        with later_history(plan, point, self._directory, self._downloads) as records:
+            self.apply("found", self._noting_changes(records))
+        return plan.revision
+
+    def load_safety_backup(self, plan: RestorePlan) -> int:
+        """Downloads the state that was found, and returns its revision. Call it after `load_point`."""
         path = self._directory / "safety.db"
         fetch_snapshot(plan, path, self._downloads)
         with path.open("rb") as file:
             snapshot = Database(file)
-            self.apply("found", self._noting_changes(snapshot))
+            self.apply("found", self._noting_changes(snapshot.records(b"key")))
+            revision = revision_of(snapshot)
             compacted = compacted_at(snapshot)
         path.unlink()
         # A compaction keeps the revision of every key that exists, but no trace of a deletion.
@@ -98,10 +106,11 @@ class Diff:
                 f"etcd has compacted its history past revision {self._since}, so it cannot tell which keys were "
                 "deleted after that; run the command again, or give a later unchangedSince"
             )
+        return revision
 
-    def _noting_changes(self, snapshot: Database) -> Iterator[rpc.KeyValue]:
+    def _noting_changes(self, records: Iterator[Record]) -> Iterator[rpc.KeyValue]:
         """Only a record's position has the revision of a deletion."""
-        for position, record in snapshot.records(b"key"):
+        for position, record in records:
             kv = rpc.KeyValue.FromString(record)
             if self._since and int.from_bytes(position[:8]) > self._since and self._chosen(kv.key):
                 self._database.execute("REPLACE INTO changed VALUES (?)", (kv.key,))

@@ -1,4 +1,4 @@
-"""A whole attempt at a key restore: compare the point with the safety backup, check the room, and write."""
+"""A whole attempt at a key restore: compare the point with the keys as they were found, check the room, and write."""
 
 from collections.abc import Callable
 from itertools import zip_longest
@@ -42,10 +42,14 @@ async def _restore(
 ) -> None:
     target = plan.target
     assert target
-    with diff(KeyRequest.parse(target.request), directory, ports.downloads) as keys:
+    request = KeyRequest.parse(target.request)
+    with diff(request, directory, ports.downloads) as keys:
         counts.revision = keys.load_point(plan)
-        # A backup, and not the cluster, says how the keys were found: a later attempt must see the very same.
-        keys.load_safety_backup(target.found)
+        # The bucket, and not the cluster, says how the keys were found: a later attempt must see the very same.
+        if target.is_found_in_log:
+            found = keys.load_later_log(target.found, counts.revision)
+        else:
+            found = keys.load_safety_backup(target.found)
         size = keys.size()
         if size.puts + size.deletes and target.room is not None and _SLACK * size.bytes > target.room:
             need, room = format_bytes(_SLACK * size.bytes), format_bytes(max(0, target.room))
@@ -57,7 +61,7 @@ async def _restore(
         access = Access(ca, certificate, key, password, tuple(former))
         members = zip_longest(target.addresses, target.names, fillvalue="")
         clients = [Client(Endpoint(address, name, access), ports.etcd, limit=-1) for address, name in members]
-        writer = Writer(clients, target.cluster_id, counts, ports.clock)
+        writer = Writer(clients, target.cluster_id, counts, ports.clock, request.chooser(), found, target.is_retry)
         shown = 0.0
         for batch in batches(keys.writes()):
             if ports.clock.monotonic() > shown + 0.5:

@@ -4,12 +4,13 @@ That makes it safe to repeat from the start, also beside an earlier attempt that
 """
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from aetcd import rpc
 
 from backup.errors import BackupError, BackupRefused
+from backup.restore.keys.deletions import deleted_between
 from backup.restore.keys.diff import Write
 from backup.restore.plan import KeyCounts
 from common.etcd.client import Client
@@ -30,9 +31,15 @@ class Writer:
     cluster_id: int
     counts: KeyCounts
     clock: Clock
+    is_chosen: Callable[[bytes], bool]
+    revision: int
+    """No write whose outcome is unknown was made before this."""
+    is_in_doubt: bool = False
+    """There may be such a write. A client may then have deleted its key again."""
     too_large: str = ""
     """The first key that etcd has refused for its size."""
     _answered: float = 0
+    _deleted: set[bytes] = field(default_factory=set)
     _alive: dict[int, bool] = field(default_factory=dict)
 
     async def write(self, batch: list[Write]) -> None:
@@ -52,7 +59,9 @@ class Writer:
             except EtcdError as error:
                 if self.clock.monotonic() > deadline:  # also a refused login may work again, with the next plan
                     raise BackupError(str(error)) from None
-                self._answered, self._alive = 0, {}
+                self._answered = 0
+                self._alive = {}
+                self.is_in_doubt = True
                 if not isinstance(error, LeaseNotFound):
                     self.clients.append(self.clients.pop(0))
                     await asyncio.sleep(0.3)
@@ -63,13 +72,27 @@ class Writer:
         for lease in sorted({write.lease for write in batch} - self._alive.keys()):
             request = rpc.LeaseTimeToLiveRequest(ID=lease)
             self._alive[lease] = not lease or (await client.call(request, rpc.LeaseTimeToLiveResponse)).TTL >= 0
-        due = [write for write in batch if self._alive[write.lease] and not write.spared]
-        conflicts = set[bytes]()
+        conflicts = await self._deleted_again(client, batch)
+        due = [write for write in batch if self._alive[write.lease] and not write.spared and write.key not in conflicts]
         if due and not (await self._send(client, _together(rpc.TxnRequest(), due))).succeeded:
             replies = (reply.response_txn for reply in (await self._send(client, _each_alone(due))).responses)
-            conflicts = {write.key for write, reply in zip(due, replies, strict=True) if not _is_written(write, reply)}
+            conflicts |= {write.key for write, reply in zip(due, replies, strict=True) if not _is_written(write, reply)}
         for write in batch:
             self._count(write, write.spared == "changed" or write.key in conflicts)
+
+    async def _deleted_again(self, client: Client, batch: list[Write]) -> set[bytes]:
+        missing = {write.key for write in batch if not (write.found or write.spared) and self._alive[write.lease]}
+        if missing and self.is_in_doubt:
+            present = await self._present(client)
+            self._deleted |= await deleted_between(client, self.revision, present, self.is_chosen)
+            self.is_in_doubt = False
+            self.revision = present
+        return missing & self._deleted
+
+    async def _present(self, client: Client) -> int:
+        header = (await client.call(rpc.RangeRequest(key=b"\0", count_only=True), rpc.RangeResponse)).header
+        self._check(header)
+        return header.revision
 
     def _count(self, write: Write, has_conflict: bool) -> None:
         counts = self.counts
@@ -88,9 +111,11 @@ class Writer:
 
     async def _send(self, client: Client, request: rpc.TxnRequest) -> rpc.TxnResponse:
         if self.clock.monotonic() > self._answered + _TRUSTED_SECONDS:
-            self._check((await client.call(rpc.RangeRequest(key=b"\0", count_only=True), rpc.RangeResponse)).header)
+            await self._present(client)
         reply = await client.call(request, rpc.TxnResponse, _TIMEOUT)
         self._check(reply.header)
+        if not self.is_in_doubt:
+            self.revision = reply.header.revision
         return reply
 
     def _check(self, header: rpc.ResponseHeader) -> None:

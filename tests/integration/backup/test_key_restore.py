@@ -22,6 +22,7 @@ from cli.plugin.session import Session
 from common.etcd import ranges
 from common.etcd.channels import GRPC
 from common.etcd.client import Client
+from common.etcd.errors import EtcdError
 from common.system import CLOCK
 from tests.support.backups import archiving, back_up, plan
 from tests.support.etcd import etcd_cluster
@@ -113,6 +114,41 @@ async def test_what_a_client_changes_meanwhile_is_left_alone_also_after_a_compac
     assert numbers(result) == {"put": 3, "conflicts": 3, "examples": ["/a/new", "/a/same", "/a/gone"]}
     found = values(member)
     assert (found[b"/a/gone"], found[b"/a/new"], found.get(b"/a/same")) == (b"client", b"client", None)
+
+
+def again(wanted):
+    return wanted.model_copy(update={"target": wanted.target.model_copy(update={"is_retry": True})})
+
+
+async def test_a_second_attempt_does_not_put_back_what_a_client_has_deleted_since(member, location, tmp_path, accident):
+    wanted = prepared(member, location, accident)
+    await run(wanted, tmp_path)
+    deleted = member.delete(b"/a/gone")
+    counts = numbers(await run(again(wanted), tmp_path))
+    assert counts == {"put": 3, "deleted": 1, "unchanged": 1, "conflicts": 1, "examples": ["/a/gone"]}
+
+    member.compact(deleted)
+    result = await run(again(wanted), tmp_path)
+    assert result.final and "cannot tell whether clients have deleted" in result.error
+    assert b"/a/gone" not in values(member)
+
+
+async def test_a_write_whose_answer_is_lost_is_not_made_again_after_a_clients_delete(
+    member, location, tmp_path, accident, monkeypatch
+):
+    async def call(client, request, *rest):
+        reply = await real(client, request, *rest)
+        if isinstance(request, rpc.TxnRequest):
+            monkeypatch.undo()
+            member.delete(b"/a/gone")
+            raise EtcdError("Txn: no answer")
+        return reply
+
+    wanted = prepared(member, location, accident)
+    real = Client.call
+    monkeypatch.setattr(Client, "call", call)
+    assert numbers(await run(wanted, tmp_path))["examples"] == ["/a/gone"]
+    assert b"/a/gone" not in values(member)
 
 
 async def test_keys_come_back_in_the_order_of_their_creation(member, location, tmp_path, monkeypatch):

@@ -162,8 +162,8 @@ class DataPromises:
         return record.is_restoring and (restore.skip_safety_backup or restore.member or restore.automatic)
 
     def on_key_restore(self, plan):
-        """Its Job may run again, but always against the one safety backup."""
-        if self._key_restores.setdefault(plan.target.request, plan.target.found.backup) != plan.target.found.backup:
+        """Its Job may run again, but always against the one undo."""
+        if self._key_restores.setdefault(plan.target.request, plan.target.undo) != plan.target.undo:
             self.broken(6, f"the request {plan.target.request} runs a second time")
 
     def on_destroying(self, disk, by, staying=()):

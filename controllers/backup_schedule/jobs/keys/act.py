@@ -2,8 +2,9 @@
 
 from typing import assert_never
 
+from backup.catalog.location import Location
 from backup.catalog.points import ObjectURL, parse_point
-from backup.catalog.restore_point import at_snapshot
+from backup.catalog.restore_point import RestorePoint, at_snapshot, log_after
 from backup.errors import BackupError
 from backup.restore.plan import KeyTarget, RestorePlan
 from backup.restore.planning import plan_for, signed
@@ -12,6 +13,7 @@ from common.api.key_request import KeyRequest
 from common.api.names import CLIENT_PORT
 from common.api.status import KeyRestoreStatus
 from common.backoff import Backoff
+from controllers.backup_schedule import changelog
 from controllers.backup_schedule.jobs import steps
 from controllers.backup_schedule.jobs.driver import Next, Pass
 from controllers.backup_schedule.jobs.keys import plan as actions
@@ -28,7 +30,7 @@ async def act(runner: Runner, progress: actions.Progress, action: actions.RunAct
     restore = progress.restore
     match action:
         case actions.MakePlan():
-            await status.update(ctx, "Finding the point, and taking a safety backup.")
+            await status.update(ctx, "Finding the point, and storing the present keys for the undo.")
             await runner.save(await _make_plan(ctx, restore, action.destination, runner.backoff))
         case actions.Begin():
             await undo.write(ctx, restore, action.undo)
@@ -56,21 +58,35 @@ async def _make_plan(
     text = KeyRequest.parse(restore.request).point
     point = parse_point(text)
     own = await locator(ctx).own()
+    present = None
     if isinstance(point, ObjectURL):
         location = await locator(ctx).own(point)
         plan = await location.run(plan_for, point.key, location, restore.id, minor_of(ctx))
     else:
         state = await resolve_point(ctx, text, own, backoff)
         plan = await own.run(plan_for, state.keys_only, own, restore.id, minor_of(ctx))
-    safety = await safety_backup(ctx, own, restore.epoch, restore.id, _still_runs)
+        present = await _present_in_log(ctx, own, state, restore.epoch)
+    found = present or at_snapshot(await safety_backup(ctx, own, restore.epoch, restore.id, _still_runs))
     target = KeyTarget(
         request=restore.request,
-        found=await own.run(plan_for, at_snapshot(safety), own, restore.id, plan.minor),
+        found=await own.run(plan_for, found, own, restore.id, plan.minor),
+        is_found_in_log=present is not None,
         cluster_id=destination.cluster_id,
         epoch=restore.epoch,
         room=destination.room,
     )
     return plan.model_copy(update={"target": await _with_access(ctx, target)})
+
+
+async def _present_in_log(ctx: Context, own: Location, point: RestorePoint, epoch: str) -> RestorePoint | None:
+    """None unless the change log leads from the point to every write that has been acknowledged."""
+    archiver = changelog.current(ctx)
+    if not (archiver and archiver.following and archiver.timeline.header.writer.epoch == epoch):
+        return None
+    if archiver.timeline.id != point.backup.timeline or not await changelog.catch_up(ctx):
+        return None
+    stored = archiver.stored
+    return await own.run(lambda: log_after(own.catalog(), point, stored))
 
 
 def _still_runs(cluster: Cluster) -> bool:

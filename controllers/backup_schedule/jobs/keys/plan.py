@@ -116,7 +116,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class MakePlan:
-    """Find the point, and then take the safety backup."""
+    """Find the point, and then store the present as the undo."""
 
     destination: Destination
 
@@ -149,7 +149,7 @@ def next_step(progress: Progress) -> RunAction | steps.Step:
     if not (plan and plan.target):
         return _make_plan(progress)
     if progress.restore.phase == "Preparing":
-        return Begin(plan.target.found.backup)
+        return Begin(plan.target.undo)
     # A Job that is replaced may have written, which the next one must know.
     retry = plan.model_copy(update={"target": plan.target.model_copy(update={"is_retry": True})})
     step = steps.follow(plan, progress.job)
