@@ -6,10 +6,17 @@ These do not exclude each other, so a pass asks each of RULES once, in order, wi
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from backup.catalog.timelines import Timeline
 from backup.format.layout import Reason
+from common.api.cluster import Cluster
 from common.digest import digest
+from common.kube.lease import Priority
 from common.units import round_up_to_second
 from controllers.backup_schedule.snapshots.state import CatalogSummary, ObservedState
+
+_TRIES_PER_REQUEST = 3
+_MOST_CUT_SHORT = 10
+"""Enough for a rollout of nine members. After that, routine work waits, so that it cannot starve a slow backup."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,42 @@ def _is_stale(observed: ObservedState) -> bool:
     return bool(log and newest and observed.stored_at_listing < newest.revision <= log.stored)
 
 
+@dataclass(frozen=True)
+class Finding:
+    """What a listing means."""
+
+    timeline: Timeline | None
+    """The one that the change log goes on with."""
+    has_gap: bool
+    has_lost: bool
+    """Something that was stored has gone."""
+
+    def stops_log(self, of_timeline: str) -> bool:
+        return self.has_lost or self.has_gap or not self.timeline or self.timeline.id != of_timeline
+
+
+def judge_listing(cluster: Cluster, summary: CatalogSummary, misses_a_store: bool, has_gap: bool) -> Finding:
+    timeline = summary.timeline if summary.timeline and summary.timeline.is_open else None
+    return Finding(timeline, has_gap, has_lost=not misses_a_store and (has_gap or _lost_backup(cluster, summary)))
+
+
+def _lost_backup(cluster: Cluster, summary: CatalogSummary) -> bool:
+    """Retention never deletes the newest backup."""
+    known = cluster.status.backup
+    if cluster.status.record.standby:  # the site that serves prunes them
+        return False
+    if not (known.last_success_time and known.listed_folder == cluster.backup_place):
+        return False
+    return not summary.newest or summary.newest.time < known.last_success_time
+
+
+def may_prune(observed: ObservedState) -> bool:
+    """A restore may need any backup, and days need their time zone."""
+    status = observed.cluster.status
+    restores_keys = status.restore_keys and status.restore_keys.is_open
+    return not (status.record.has_open_restore or restores_keys or observed.config.fault)
+
+
 def check_history(observed: ObservedState) -> CheckHistory | None:
     status = observed.cluster.status
     goes_on = observed.summary and observed.summary.is_backed_up and not observed.unproven
@@ -71,6 +114,14 @@ def flush_log(observed: ObservedState) -> FlushLog | None:
 
 def take_backup(observed: ObservedState) -> TakeBackup | None:
     return needed_backup(observed) if observed.may_back_up else None
+
+
+def yields_to(times_cut_short: int) -> Priority:
+    return Priority.ROUTINE if times_cut_short < _MOST_CUT_SHORT else Priority.URGENT
+
+
+def gives_up_request(cluster: Cluster, failures: int) -> bool:
+    return bool(cluster.open_request("backup")) and failures >= _TRIES_PER_REQUEST
 
 
 def needed_backup(observed: ObservedState) -> TakeBackup | None:
