@@ -8,6 +8,7 @@ from functools import partial
 from statistics import quantiles
 
 import kubernetes
+from aetcd import rpc
 
 from benchmarks.figures import Figure, in_turns, seconds
 from benchmarks.stage import CONTROLLERS, Controller, as_list, namespaces
@@ -27,6 +28,7 @@ from tests.support.node import OPERATOR, WITHOUT_TLS, EtcdCluster, api_calls, fi
 _PER_NAMESPACE = 10
 _UNSCHEDULED = {"podTemplate": {"spec": {"schedulerName": "nobody"}}, "security": WITHOUT_TLS}
 _THRIFTY = {"podTemplate": {"spec": {"containers": [{"name": "etcd", "resources": {"requests": {"cpu": "5m"}}}]}}}
+_WITH_USERS = {"enableAuth": True, "users": [{"name": "app", "permissions": [{"prefix": "/", "access": "Read"}]}]}
 _WRITTEN = "etcdclusters|statefulsets|services|configmaps|poddisruptionbudgets|pods|persistentvolumeclaims|secrets|jobs"
 
 
@@ -138,18 +140,27 @@ def thousand(rounds):
         yield Figure("The cluster controller's, after a restart", "MiB", "250 MiB", [restarted.peak_mebibytes()])
 
 
+def _raft_index(cluster):
+    return cluster.call(rpc.MaintenanceStub, "Status", rpc.StatusRequest()).raftIndex
+
+
 def idle(rounds):
     with namespaces() as (namespace,):
         clusters, yearly = [EtcdCluster(namespace, f"c{n}") for n in range(20)], {"schedule": "@yearly"}
         for batch in (clusters[start : start + 5] for start in range(0, 20, 5)):
             for cluster in batch:
-                cluster.apply(backup={"s3": cluster.s3()} | yearly, defrag=yearly, **_THRIFTY)
+                backup = {"s3": cluster.s3(), "continuous": {}} | yearly
+                cluster.apply(backup=backup, defrag=yearly, security=_WITH_USERS, **_THRIFTY)
             for cluster in batch:
                 cluster.settled()
         controllers = Controller.restarted(*CONTROLLERS)
         time.sleep(15)  # their first passes
+        index = _raft_index(clusters[0])
+        started = time.monotonic()
         cpu = [_cpu_over_a_resync(controllers) for _ in range(rounds)]
-        yield Figure("20 idle clusters: all three controllers' CPU", "% of a core", "5%", cpu)
+        entries = (_raft_index(clusters[0]) - index) / (time.monotonic() - started) * 600
+        yield Figure("20 idle clusters with a log and users: all three controllers' CPU", "% of a core", "5%", cpu)
+        yield Figure("The Raft entries of one of them in 10 minutes", "", "", [entries])
         yield from _memory(controllers, "20 idle clusters", "100 MiB")
 
         healthy, *others = clusters

@@ -11,6 +11,7 @@ NEAR = 0.8
 """A member is rescued from this share of a limit on, if a defrag would free at least WORTH of that limit."""
 WORTH = 0.1
 FULL = 0.9
+_MINUTE_OF_WRITES = 2**30
 _LOG = (wal.USUAL_FILES + 1) * wal.FILE_SIZE  # etcd keeps one more file ready
 
 
@@ -102,6 +103,12 @@ class Space:
             return False
         size = sum(member.size for member in self.members)
         return bool(self.unknown_quota) and size < FULL * (size + reclaimed)
+
+    @property
+    def is_roomy(self) -> bool:
+        """Every member is healthy, and could take a minute of heavy writes."""
+        room = (min(m.quota or 0, m.capacity) - m.size if m.healthy else 0 for m in self.members)
+        return not self.alarmed and min(room, default=0) >= _MINUTE_OF_WRITES
 
     @property
     def has_quorum(self) -> bool:

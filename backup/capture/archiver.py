@@ -27,6 +27,7 @@ from common.etcd.client import Client
 
 BUFFER = 4 * TARGET_SIZE
 MAX_REVISIONS, MAX_BYTES = 1_000_000, 256 * 2**20  # beyond these a replay would be slow
+_NEWS_PAUSE = 3  # seconds
 _BATCH_OVERHEAD = 400  # what Python spends on one, beside its data
 _STALL = 1  # seconds for which the watch may go unread before what waits in it counts as a backlog
 _RECONNECTS, _UPLOADS = Backoff(0.1, 10), Backoff(0.5, 10)
@@ -100,6 +101,21 @@ class Archiver:
             self._base, self._segments, self._bytes = backup.revision, 0, 0
         self._last_base, self.observer.count = backup, 0
         self.observer.unsure |= backup.leases != 0
+
+    def announce_news(self, event: asyncio.Event) -> None:
+        """Sets the event whenever there is something new to report or to act on."""
+
+        def news() -> object:
+            return self.stored, self.error, self.gap, self.needs_snapshot, self.observer.auth, self.lag > self.interval
+
+        async def keep_looking() -> None:
+            while True:
+                known = news()
+                while news() == known:
+                    await asyncio.sleep(_NEWS_PAUSE)
+                event.set()
+
+        self._tasks.append(asyncio.create_task(keep_looking()))
 
     async def observe(self) -> bool:
         """Returns whether the present users, roles and leases have been recorded in S3."""
@@ -208,7 +224,8 @@ class Archiver:
     async def _keep_observing(self, client: Client) -> None:
         while True:
             await asyncio.sleep(POLL)
-            await self._observe(client)
+            if self.observer.is_due(self.location.clock.now(), self._seen):
+                await self._observe(client)
 
     async def _follow(self, client: Client) -> None:
         await self._note_backlog(client)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Set
+from datetime import datetime
 
 from aetcd.rpc import rpc_pb2
 
@@ -11,6 +12,7 @@ from backup.format.layout import UNKNOWN, Manifest, auth_state, is_known, micros
 from common.etcd.client import Client
 
 POLL = 2  # seconds
+_IDLE_POLL = 9 * 10**6  # microseconds; each question is an entry in the Raft log
 _SILENCE = 30 * 10**6  # microseconds; for a write that is later than this after the last answer, users are unknown
 
 
@@ -23,8 +25,13 @@ class Observer:
         self.unsure = True
         """A snapshot or an earlier log may have leases that are not among those."""
         self._timeline, self._stored = timeline, 0
+        self._listed = 0
         self._revision = 0
         self._lock = asyncio.Lock()
+
+    def is_due(self, now: datetime, revision: int) -> bool:
+        """While no key is written, it asks more rarely."""
+        return revision != self._revision or not 0 <= microseconds(now) - self.asked < _IDLE_POLL
 
     async def poll(self, client: Client, location: Location, pace: float) -> None:
         """Leases that keep ending are stored every `pace` seconds, and a change to authentication at once."""
@@ -35,12 +42,13 @@ class Observer:
             # This call goes through the Raft log, so the member has also applied every lease granted before it.
             status = await client.auth_status()
             changed = auth_state(status) != self.auth
-            if changed or asked - self._stored >= pace * 1e6:
+            if changed or asked - self._listed >= pace * 1e6:
                 reply = await client.call(rpc_pb2.LeaseLeasesRequest(), rpc_pb2.LeaseLeasesResponse)
                 alive = await location.run(_ids, reply) if reply.leases else set()
                 if changed or unsure or not expected <= alive:
                     await self._store(location, asked, status.header.revision, auth_state(status), alive)
                 self.expected, self.unsure = (self.expected - expected) | alive, self.unsure and not unsure
+                self._listed = asked
             self.asked, self._revision = asked, status.header.revision
 
     async def store_last_answer(self, location: Location) -> None:

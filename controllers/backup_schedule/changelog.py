@@ -32,7 +32,9 @@ def new_archiver(ctx: Context, location: Location, position: Position, interval:
 
 
 def start(ctx: Context, location: Location, position: Position, interval: float) -> None:
-    ctx.shared_state(Archivers).by_uid[ctx.cluster.uid] = new_archiver(ctx, location, position, interval)
+    archiver = new_archiver(ctx, location, position, interval)
+    archiver.announce_news(ctx.woken)
+    ctx.shared_state(Archivers).by_uid[ctx.cluster.uid] = archiver
 
 
 async def sync_archiver(ctx: Context, location: Location, interval: float | None) -> None:

@@ -1,5 +1,6 @@
 """What a controller is, and what one pass over one cluster can use."""
 
+import asyncio
 import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
@@ -80,6 +81,9 @@ class Context:
     states: dict[Any, Any] = field(default_factory=dict)
     """Behind `state`."""
     reads: dict[str, Any] = field(default_factory=dict)
+
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+    """Setting it brings the next pass forward."""
 
     kube: Kube = field(init=False)
     """Under the maintenance Lease, its writes check that too."""

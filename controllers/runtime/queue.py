@@ -39,7 +39,7 @@ failures = metrics.ClusterCounter("pass_failures", "Passes that ended in an erro
 class Worker:
     def __init__(self, loop: Loop, ctx: Context) -> None:
         self.loop, self.ctx = loop, ctx
-        self._changed, self._changed_kinds = asyncio.Event(), set[str]()
+        self._changed_kinds = set[str]()
         self.pass_started: float | None = None
         self._reads = Period(ctx.clock, RESYNC, ctx.offset)
         self._lists = Period(ctx.clock, RELIST, ctx.offset)
@@ -66,7 +66,7 @@ class Worker:
                     # Not wait_for, which in Python 3.11 can swallow a cancellation.
                     with suppress(TimeoutError):
                         async with asyncio.timeout(delay - pause):
-                            await self._changed.wait()
+                            await self.ctx.woken.wait()
                     await asyncio.sleep(_BURST)
         finally:
             self._ending, self.pass_started = True, self.ctx.clock.monotonic()
@@ -78,7 +78,7 @@ class Worker:
         if kind == "EtcdCluster" or not self._dormant:
             self._latest = latest or self._latest
             self._changed_kinds.add(kind)
-            self._changed.set()
+            self.ctx.woken.set()
 
     def stop(self) -> None:
         if not self._ending:  # a second cancellation would cut the cleanup short
@@ -115,6 +115,7 @@ class Worker:
 
     async def _refresh(self) -> None:
         latest = self._latest
+        self.ctx.woken.clear()
         # Most loops of most clusters have no work, and learn that from the watch's own copy.
         if self._dormant and latest and latest.resource_version >= self.ctx.cluster.resource_version:
             self._take_changes()
@@ -128,7 +129,7 @@ class Worker:
 
     def _take_changes(self) -> set[str]:
         kinds, self._changed_kinds, self._latest, self._dormant = self._changed_kinds, set(), None, False
-        self._changed.clear()
+        self.ctx.woken.clear()
         return kinds
 
     async def _read_again(self, kinds: set[str]) -> None:

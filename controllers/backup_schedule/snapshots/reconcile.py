@@ -51,8 +51,10 @@ def _next_pass(ctx: Context, observed: ObservedState, notes: Notes) -> float | N
         waits.append((backups.next_time - observed.now).total_seconds())
     if plan.needed_backup(observed) or notes.prune_due:
         waits.append(1)
-    elif observed.log:
-        waits.append(3 if backups.recoverable_from else 0.5)
+    elif observed.log and not backups.recoverable_from:
+        waits.append(0.5)
+    elif observed.log and not observed.log.is_calm:  # otherwise the archiver wakes this loop
+        waits.append(3)
     return min(waits, default=None)
 
 

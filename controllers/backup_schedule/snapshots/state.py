@@ -154,6 +154,10 @@ class LogState:
     auth_changed: bool = False
     """Users or roles differ from those in the newest backup."""
 
+    @property
+    def is_calm(self) -> bool:
+        return self.lag <= self.interval and not (self.error or self.needs_snapshot or self.auth_changed)
+
 
 @dataclass(frozen=True)
 class ObservedState:

@@ -35,5 +35,5 @@ def test_the_identity_writes_and_signs_for_a_pod_and_a_refused_token_is_named(tm
 
         (tmp_path / "forged").write_text("a.b.c")
         monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "forged"))
-        with pytest.raises(BackupError, match="InvalidParameterValue.*the credentials"):
+        with pytest.raises(BackupError, match=r"InvalidParameterValue.*the credentials"):
             opened().put("key", b"other")

@@ -60,7 +60,7 @@ async def reconcile(ctx: Context) -> float | None:
     if not security.users:
         compared.epoch_without_users = record.epoch
     await _report_outcome(ctx, faults)
-    return ctx.until_poll
+    return None
 
 
 async def _synchronize(ctx: Context) -> list[str]:
