@@ -2169,6 +2169,9 @@ spec:
                     type: object
                     description: Asks the backup controller to stop the writes and to archive the last one, because the members
                       will stop.
+                  sealedTimeline:
+                    description: 'While the cluster hibernates: the timeline that has its last write, if that could be archived.'
+                    type: string
                   standby:
                     properties:
                       since:

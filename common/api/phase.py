@@ -60,7 +60,7 @@ _OPTIONAL = {
     Phase.RUNNING: ("adopting",),
     # These two interrupt another phase, and keep its fields to return to it.
     Phase.RESTORING: ("settled", "adopting", "copied_from", "join", "standby"),
-    Phase.HIBERNATING: ("settled", "adopting", "copied_from"),
+    Phase.HIBERNATING: ("settled", "adopting", "copied_from", "sealed_timeline"),
     Phase.STANDBY: ("epoch", "settled", "adopting", "copied_from"),
     Phase.COPIED: ("settled", "adopting"),
     Phase.JOINING: ("settled",),

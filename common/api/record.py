@@ -320,6 +320,8 @@ class Record(Model):
     """Asks the backup controller for a backup before a change of version."""
     seal: Seal | None = None
     """Asks the backup controller to stop the writes and to archive the last one, because the members will stop."""
+    sealed_timeline: str = ""
+    """While the cluster hibernates: the timeline that has its last write, if that could be archived."""
     standby: Standby | None = None
     """Present from when the cluster has become a standby until it has new data."""
     restore: Restore | None = None

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from aetcd import rpc
 
 from backup.errors import BackupError, BackupRefused
-from backup.restore.keys.deletions import deleted_between
 from backup.restore.keys.diff import Write
+from backup.restore.keys.touched import touched_between
 from backup.restore.plan import KeyCounts
 from common.etcd.client import Client
 from common.etcd.errors import EtcdError, LeaseNotFound, MessageTooLarge, NoSpace, RequestTooLarge
@@ -23,6 +23,11 @@ _BATCH_KEYS, _BATCH_BYTES = 60, 256 * 2**10
 _TIMEOUT, _PATIENCE = 15, 60
 _TRUSTED_SECONDS = 1  # no restore replaces a cluster between two answers that are this close
 _EXAMPLES, _LEASES = 10, 10_000
+_NO_REVISION = -1
+_CANNOT_TELL = (
+    "an attempt was cut short, and etcd has compacted its history since. So it cannot tell whether clients have "
+    "deleted keys that were put back. To put them all, request it again with another id"
+)
 
 
 @dataclass
@@ -35,11 +40,12 @@ class Writer:
     revision: int
     """No write whose outcome is unknown was made before this."""
     is_in_doubt: bool = False
-    """There may be such a write. A client may then have deleted its key again."""
+    """There is known to be such a write. A client may then have deleted its key again."""
+    _knows_touched: bool = False
     too_large: str = ""
     """The first key that etcd has refused for its size."""
     _answered: float = 0
-    _deleted: set[bytes] = field(default_factory=set)
+    _touched: set[bytes] = field(default_factory=set)
     _alive: dict[int, bool] = field(default_factory=dict)
 
     async def write(self, batch: list[Write]) -> None:
@@ -62,6 +68,7 @@ class Writer:
                 self._answered = 0
                 self._alive = {}
                 self.is_in_doubt = True
+                self._knows_touched = False
                 if not isinstance(error, LeaseNotFound):
                     self.clients.append(self.clients.pop(0))
                     await asyncio.sleep(0.3)
@@ -72,22 +79,27 @@ class Writer:
         for lease in sorted({write.lease for write in batch} - self._alive.keys()):
             request = rpc.LeaseTimeToLiveRequest(ID=lease)
             self._alive[lease] = not lease or (await client.call(request, rpc.LeaseTimeToLiveResponse)).TTL >= 0
-        conflicts = await self._deleted_again(client, batch)
-        due = [write for write in batch if self._alive[write.lease] and not write.spared and write.key not in conflicts]
+        due = [write for write in batch if self._alive[write.lease] and not write.spared]
+        due = await self._without_repeats(client, due)
+        conflicts = set[bytes]()
         if due and not (await self._send(client, _together(rpc.TxnRequest(), due))).succeeded:
             replies = (reply.response_txn for reply in (await self._send(client, _each_alone(due))).responses)
-            conflicts |= {write.key for write, reply in zip(due, replies, strict=True) if not _is_written(write, reply)}
+            conflicts = {write.key for write, reply in zip(due, replies, strict=True) if not _is_written(write, reply)}
         for write in batch:
             self._count(write, write.spared == "changed" or write.key in conflicts)
 
-    async def _deleted_again(self, client: Client, batch: list[Write]) -> set[bytes]:
-        missing = {write.key for write in batch if not (write.found or write.spared) and self._alive[write.lease]}
-        if missing and self.is_in_doubt:
+    async def _without_repeats(self, client: Client, due: list[Write]) -> list[Write]:
+        """A missing key that anyone has written since gets a comparison that fails, so it is only read."""
+        if not self._knows_touched and any(not write.found for write in due):
             present = await self._present(client)
-            self._deleted |= await deleted_between(client, self.revision, present, self.is_chosen)
+            touched = await touched_between(client, self.revision, present, self.is_chosen)
+            if touched is None and self.is_in_doubt:
+                raise BackupRefused(_CANNOT_TELL)
+            self._touched |= touched or set()
+            self._knows_touched = True
             self.is_in_doubt = False
             self.revision = present
-        return missing & self._deleted
+        return [w._replace(found=_NO_REVISION) if not w.found and w.key in self._touched else w for w in due]
 
     async def _present(self, client: Client) -> int:
         header = (await client.call(rpc.RangeRequest(key=b"\0", count_only=True), rpc.RangeResponse)).header
@@ -114,7 +126,7 @@ class Writer:
             await self._present(client)
         reply = await client.call(request, rpc.TxnResponse, _TIMEOUT)
         self._check(reply.header)
-        if not self.is_in_doubt:
+        if self._knows_touched:
             self.revision = reply.header.revision
         return reply
 

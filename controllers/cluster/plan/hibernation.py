@@ -24,7 +24,8 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
     unsealed = can_seal and not answer.point
     if unsealed:
         why += f" Only they have the last writes, which could not be archived. {answer.error}"
-    action = save(observed.record, why, "Hibernating", unsealed, phase=Phase.HIBERNATING, seal=None)
+    changes = {"phase": Phase.HIBERNATING, "seal": None, "sealed_timeline": answer.timeline if answer.point else ""}
+    action = save(observed.record, why, "Hibernating", unsealed, **changes)
     return action and replace(action, lease=Priority.ROUTINE)
 
 

@@ -13,7 +13,7 @@ from common.api.requests import TIMELINE_OPTION, without_comment
 from common.api.standby import AWAITING_HANDOVER, STANDBY, TAKEN_OVER, TAKEOVER, Grant, Standby
 from common.units import timestamp
 from controllers.cluster.plan import deletions
-from controllers.cluster.plan.actions import Action, StopMembers, Wait, save
+from controllers.cluster.plan.actions import Action, SaveRecord, StopMembers, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
 from controllers.cluster.plan.member import Member
 from controllers.cluster.plan.predicates import discard_command, names
@@ -52,13 +52,13 @@ def leave(desired: DesiredState, observed: ObservedState) -> Action | None:
     # A handover waits for as long as it takes. After a takeover the members must stop, and their volumes keep the rest.
     is_late = observed.now > max(record.seal.since, observed.watched_since) + seal.PATIENCE
     may_stop = not observed.survivors or (is_late and deletions.may_stop_all(desired, observed))
-    return _stop(desired, observed, "", observed.survivors) if cause == "takeover" and may_stop else None
+    return _stop(desired, observed, "") if cause == "takeover" and may_stop else None
 
 
 def leave_hibernation(desired: DesiredState, observed: ObservedState) -> Action | None:
     record = observed.record
     if observed.taken_over:
-        return _stop(desired, observed, "", observed.survivors)
+        return _stop(desired, observed, record.sealed_timeline)
     if not seal.cause_for_another_site(desired, observed):
         return None
     return save(record, "Starting the members, so that they can hand over.", "Waking", phase=record.interrupted_phase)
@@ -75,9 +75,11 @@ def wait_for_stores(desired: DesiredState, observed: ObservedState) -> Wait | No
     return Wait(f"The cluster goes on serving. {why}", AWAITING_HANDOVER)
 
 
-def _stop(desired: DesiredState, observed: ObservedState, timeline: str, unarchived: Sequence[Member] = ()) -> Action:
-    """`unarchived` are the members that may have the only copy of a write."""
+def _stop(desired: DesiredState, observed: ObservedState, timeline: str) -> Action:
+    """`timeline` is the one that was sealed. Without one, the volumes may have the only copy of a write."""
     record = observed.record
+    is_archived = timeline or (record.swap and record.restore and record.restore.undo)
+    unarchived = [] if is_archived else observed.survivors
     taken_over = observed.taken_over
     changes = {"timeline": timeline, "folder": desired.own_folder, "taken_over": taken_over}
     why = "Stopping every member, because " + ("another site has taken over." if taken_over else "spec.standby is set.")
@@ -89,7 +91,8 @@ def _stop(desired: DesiredState, observed: ObservedState, timeline: str, unarchi
         kept=sorted({*record.kept, *(member.ordinal for member in unarchived)}),
         running="",  # this data will not run again, so it binds the version no more
     )
-    return StopMembers(why, stopped, TAKEN_OVER if taken_over else STANDBY, warning=taken_over is not None)
+    action = SaveRecord if desired.paused else StopMembers
+    return action(why, stopped, TAKEN_OVER if taken_over else STANDBY, warning=taken_over is not None)
 
 
 def _new(observed: ObservedState) -> Standby:
@@ -122,15 +125,23 @@ def follow_spec(desired: DesiredState, observed: ObservedState) -> Action | None
     standby = record.standby
     assert standby
     is_withdrawn = standby.takeover and not desired.requests.get(TAKEOVER) and not grant(desired, observed)
-    if _wants_to_serve(desired) == bool(standby.candidacy) and not is_withdrawn:
+    is_candidate = _wants_to_serve(desired) and not _kept(desired, observed)
+    if is_candidate == bool(standby.candidacy) and not is_withdrawn:
         return None
-    candidacy = observed.token if _wants_to_serve(desired) else ""
+    candidacy = observed.token if is_candidate else ""
     return save(record, standby=standby.model_copy(update={"candidacy": candidacy, "takeover": "", "tried": None}))
 
 
 def follow_volumes(observed: ObservedState) -> Action | None:
     """A volume that is made for the next restore must not pass for the one that was kept."""
-    return save(observed.record, kept=[member.ordinal for member in deletions.kept(observed)])
+    kept = map(observed.member, observed.record.kept)
+    return save(observed.record, kept=[member.ordinal for member in kept if member.pvc or member.pod])
+
+
+def _kept(desired: DesiredState, observed: ObservedState) -> list[Member]:
+    """Those whose volumes a restore would overwrite. While there are any, the site takes no turn from another."""
+    record = observed.record
+    return [observed.member(ordinal) for ordinal in record.kept if ordinal < (desired.replicas or record.size)]
 
 
 def follow_stores(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -139,7 +150,7 @@ def follow_stores(desired: DesiredState, observed: ObservedState) -> Action | No
     assert standby
     is_next = bool(standby.candidacy) and observed.site.next_candidacy == standby.candidacy
     has_stopped = not any(member.pod and member.pod.past_gate for member in observed.members)
-    has_pods = is_next and has_stopped and not deletions.kept_from_restore(desired, observed)
+    has_pods = is_next and has_stopped and observed.site.newest_revision > 0
     return save(observed.record, standby=standby.model_copy(update={"has_pods": has_pods}))
 
 
@@ -152,6 +163,8 @@ def take_takeover(desired: DesiredState, observed: ObservedState, value: str) ->
         cause = "this cluster is no standby"
     elif not _wants_to_serve(desired):
         cause = "spec.standby must be false and spec.replicas above 0. Change that, and ask again with another value"
+    elif kept := _kept(desired, observed):
+        cause = f"{_how_to_give_up(desired, kept)} ; then ask again with another value"
     elif grant(desired, observed):
         cause = "it is this site's turn already"
     else:
@@ -186,8 +199,6 @@ def promote(desired: DesiredState, observed: ObservedState) -> Action | None:
     granted = grant(desired, observed)
     if not granted:
         return _wait_for_turn(desired, observed)
-    if kept := deletions.kept_from_restore(desired, observed):
-        return Wait(_how_to_give_up(desired, kept), "VolumeKept")
     if standby.tried and record.restore and observed.now < standby.tried + _RETRY:
         return Wait(f"The operator tries again within two minutes. {record.restore.message}", "RestoreRefused")
     return request_restore(observed, granted.point, f"Starting from {granted.point!r} after a {granted.cause}.")
@@ -201,6 +212,8 @@ def _wait_for_turn(desired: DesiredState, observed: ObservedState) -> Wait | Non
         return Wait(f"Waiting for {names(running)} to stop.")
     if desired.standby or not desired.replicas:
         return Wait(observed.site.waiting, AWAITING_HANDOVER) if observed.site.waiting else None
+    if kept := _kept(desired, observed):
+        return Wait(_how_to_give_up(desired, kept), "VolumeKept")
     reason, why = describe(desired, observed)
     return Wait(why, reason)
 
@@ -216,17 +229,17 @@ def describe(desired: DesiredState, observed: ObservedState) -> tuple[str, str]:
         assert observed.taken_over
         since = timestamp(observed.taken_over.time)
         return TAKEN_OVER, f"Another site took over at {since}. {_next(desired, observed)}"
-    kept = deletions.kept_from_restore(desired, observed)
+    kept = _kept(desired, observed)
     rest = f"{_writes_left_behind(desired, standby)} {_how_to_give_up(desired, kept)}".strip()
     if not _wants_to_serve(desired):
         return STANDBY, f"The cluster is a standby, so it serves nothing. {rest}".strip()
-    if grant(desired, observed) and kept:
-        return AWAITING_HANDOVER, f"It is this site's turn. {rest}"
     if grant(desired, observed):
         return "Restoring", "It is this site's turn, and the members are getting the other site's data."
     if standby.taken_over and not standby.takeover:
         why = "This site serves again only after a handover. Unless you are moving back, set spec.standby: true."
         return TAKEN_OVER, f"{why} {rest}"
+    if kept:
+        return AWAITING_HANDOVER, rest
     why = observed.site.waiting or "Waiting for the backup controller to read the stores."
     if standby.takeover:
         return AWAITING_HANDOVER, f"A takeover was requested. {why}"

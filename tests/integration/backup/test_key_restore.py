@@ -124,7 +124,7 @@ async def test_a_second_attempt_does_not_put_back_what_a_client_has_deleted_sinc
     wanted = prepared(member, location, accident)
     await run(wanted, tmp_path)
     deleted = member.delete(b"/a/gone")
-    counts = numbers(await run(again(wanted), tmp_path))
+    counts = numbers(await run(wanted, tmp_path))  # the controller need not know that it is the second
     assert counts == {"put": 3, "deleted": 1, "unchanged": 1, "conflicts": 1, "examples": ["/a/gone"]}
 
     member.compact(deleted)

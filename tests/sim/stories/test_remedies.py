@@ -275,7 +275,7 @@ def test_a_slow_backup_is_not_put_off_for_ever(sim, monkeypatch):
             sim.user.request_anew("defrag")
         return sim.user.status.backup.request == "slow"
 
-    monkeypatch.setattr("controllers.backup_schedule.snapshots.act._MOST_CUT_SHORT", 1)
+    monkeypatch.setattr("controllers.backup_schedule.snapshots.plan._MOST_CUT_SHORT", 1)
     begin_a_slow_backup(sim)
     sim.until(is_taken, within=600)
     assert not sim.user.status.backup.last_error

@@ -142,7 +142,9 @@ def test_a_site_that_reads_a_store_but_cannot_write_takes_no_more_writes(both):
     both.run(3)
     written = len(east.client.acknowledged)
     both.until(lambda: "writes that no store has" in east.user.condition("Ready").message, within=700)
+    both.run(30)
     assert len(east.client.acknowledged) == written
+    assert "writes that no store has" in east.user.condition("Ready").message
 
 
 def test_moving_back_does_not_overwrite_writes_that_could_not_be_archived(both):
@@ -158,9 +160,14 @@ def test_moving_back_does_not_overwrite_writes_that_could_not_be_archived(both):
     both.until(lambda: "writes that no store has" in east.user.condition("Ready").message, within=700)
     east.faults.end()
     west.user.edit(standby=True)
+    both.until(lambda: events(west, "HandedOver"))
     says(both, east, "Synchronized", "VolumeKept")
-    both.run(30)
+    east.user.request("takeover", "1")
+    both.until(lambda: events(east, "RequestRefused"))
+    west.user.edit(standby=False)
+    serves_alone(both, west)
     assert east.client.acknowledged.keys() <= data(east, 0).state.keys.keys()
+    west.user.edit(standby=True)
 
     Advice(east).pending()()
     serves_alone(both, east)

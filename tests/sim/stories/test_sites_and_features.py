@@ -6,7 +6,7 @@ import pytest
 
 from tests.sim.faults import FOR_GOOD
 from tests.sim.sites import FIRST, SECOND, SMALL, STORES, backup_of, says, serves_alone, sites
-from tests.sim.stories.verbs import events, leader
+from tests.sim.stories.verbs import events, kill_node, leader, record
 from tests.sim.world import operator
 from tests.sim.world.loop import VirtualClock
 
@@ -274,3 +274,52 @@ def test_a_rebuild_waits_a_while_for_the_store_that_has_the_last_writes(outage):
         east.user.apply()
         one.until(lambda: east.user.condition("Ready").status == "True")
         assert bool(lacks(east, east)) == bool(events(east, "StoreLeftOut")) == (outage == FOR_GOOD)
+
+
+def test_a_site_that_was_sealed_when_it_hibernated_keeps_no_volumes_after_a_takeover(both):
+    both.start(**SMALL)
+    east, west = both
+    east.user.edit(replicas=0)
+    both.until(lambda: record(east).asleep)
+    both.take_over(west)
+    both.until(lambda: record(east).standby and west.client.is_served)
+    east.user.edit(replicas=1)
+    move(both, west, east)
+
+
+def test_a_takeover_in_the_middle_of_a_recovery_keeps_the_volumes(both):
+    both.start(**SMALL | {"replicas": 3})
+    east, west = both
+    for ordinal in (1, 2):
+        east.faults.lose_disk(east.faults.pod(ordinal))
+    says(both, east, "Ready", "QuorumLost")
+    east.faults.refuse_permits(FOR_GOOD)
+    east.user.request("restore", "survivor")
+    both.until(lambda: record(east).swap)
+    both.take_over(west)
+    both.until(lambda: record(east).standby)
+    both.run(20)
+    assert record(east).kept == [0]
+
+
+def test_a_waiting_pod_on_a_node_that_has_died_does_not_hold_up_the_move_back(both):
+    both.start(**SMALL | {"replicas": 3})
+    east, west = both
+    move(both, east, west)
+    east.user.edit(standby=False)
+    both.until(lambda: all((pod := east.faults.pod(ordinal)) and pod.gate_status for ordinal in range(3)))
+    kill_node(east, 2)
+    both.run(60)
+    west.user.edit(standby=True)
+    both.until(lambda: east.client.is_served, within=60)
+
+
+def test_a_standby_with_nothing_to_start_from_can_be_applied_again_as_the_first_site(both):
+    for site in both:
+        site.user.apply(backup=backup_of(site.world.name), standby=True, **SMALL)
+    _, west = both
+    both.run(5)
+    both.take_over(west)
+    both.until(lambda: "delete this EtcdCluster" in west.user.condition("Ready").message)
+    both.run(10)
+    assert not west.world.api.list("PersistentVolumeClaim")

@@ -158,6 +158,8 @@ def next_step(progress: Progress) -> RunAction | steps.Step:
             return steps.AwaitJob("Writing the keys.")
         case steps.AwaitJob():
             return steps.AwaitJob(f"Reading the point: {step.why.rstrip('.')}.")
+        case steps.StartJob() if progress.restore.total and not plan.target.is_retry:
+            return steps.RestartJob(retry)  # an earlier Job was deleted, or had another image or template
         case steps.RestartJob():
             return steps.RestartJob(retry)
         case steps.RetryJob():

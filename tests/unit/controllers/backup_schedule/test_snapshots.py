@@ -12,7 +12,7 @@ from common.kube.lease import LeaseBusy
 from common.system import CLOCK
 from controllers.backup_schedule import changelog
 from controllers.backup_schedule.jobs.restore import resolving
-from controllers.backup_schedule.snapshots import act, plan, status
+from controllers.backup_schedule.snapshots import act, plan, pruning, status
 from controllers.backup_schedule.snapshots.observe import Notes, observe
 from controllers.backup_schedule.snapshots.state import BackupConfig, CatalogSummary
 from tests.support.catalogs import at, backup, catalog, segment
@@ -73,7 +73,7 @@ async def test_the_window_stays_across_a_snapshot(monkeypatch, in_time):
     log.flush.side_effect = lambda revision, _: in_time and setattr(log, "stored", revision)
     monkeypatch.setattr(act, "open_timeline", AsyncMock())
     monkeypatch.setattr(act, "take_snapshot", AsyncMock(return_value=SECOND))
-    monkeypatch.setattr(act, "prune", lambda found, *rest: (found, False, set()))
+    monkeypatch.setattr(pruning, "prune", lambda found, *rest: (found, False, set()))
     await act._back_up(ctx, notes := notes_of(ctx, location))
     if not in_time:
         assert not plan.refresh_catalog(observe(ctx, notes))
@@ -94,9 +94,9 @@ async def test_uploads_that_cannot_be_listed_fail_no_prune_and_a_failed_prune_li
     ctx, left = context(), catalog(SECOND)
     location = place(catalog=lambda: left)
     location.store.abort_uploads.side_effect = BackupRefused("403")
-    monkeypatch.setattr(act, "prune", Mock(side_effect=[(left, False, set()), BackupRefused("403")]))
+    monkeypatch.setattr(pruning, "prune", Mock(side_effect=[(left, False, set()), BackupRefused("403")]))
     for failures in (0, 1):
-        assert await act._prune(ctx, notes_of(ctx, location), catalog(FIRST, SECOND)) is left
+        assert await pruning.prune_stores(ctx, notes_of(ctx, location), catalog(FIRST, SECOND)) is left
         assert ctx.event.await_count == failures
 
 

@@ -87,7 +87,7 @@ async def test_a_loop_without_work_is_woken_by_the_cluster_alone_and_then_reads_
     worker.wake("Pod")
     await worker.passes.get()
     worker.wake("Pod")
-    assert not worker._changed.is_set()
+    assert not worker.ctx.woken.is_set()
     worker.wake("EtcdCluster")
     assert await worker.passes.get() == list(KINDS)
 
