@@ -56,6 +56,8 @@ step-on-processes:
 	+@$(SUBMAKE) step-features
 
 # The sandbox starts with a release, which the first end-to-end test upgrades to this checkout.
+# With a DNS cache, each restore and healing would take up to half a minute longer.
+step-on-processes: export DNS_CACHE = 0
 step-release:
 	$(BIN)/python -m tests.support.wheelhouse
 	$(SANDBOX) down

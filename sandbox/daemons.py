@@ -6,7 +6,7 @@ import secrets
 import sys
 
 from sandbox import layout
-from sandbox.layout import API_CERTIFICATE, API_KEY, KUBECONFIG, NODE_IP, STATE, Node
+from sandbox.layout import API_CERTIFICATE, API_KEY, DNS_CACHE, KUBECONFIG, NODE_IP, STATE, Node
 from sandbox.tools import programs
 
 STORE = "http://127.0.0.1:12379"
@@ -44,8 +44,9 @@ cluster.local in-addr.arpa ip6.arpa {{
   bind {NODE_IP}
   kubernetes {{
     kubeconfig {KUBECONFIG} sandbox
-    ttl 1
+    ttl {30 if DNS_CACHE else 1}
   }}
+  {"cache 30" if DNS_CACHE else ""}
 }}
 . {{
   bind {NODE_IP}

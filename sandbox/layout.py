@@ -6,6 +6,8 @@ from ipaddress import ip_network
 from pathlib import Path
 
 IPV6 = bool(os.environ.get("IPV6"))
+DNS_CACHE = os.environ.get("DNS_CACHE") != "0"
+"""For 30 seconds, as kubeadm long had it. It holds up members that dial a Pod which was just made again."""
 """Nodes, Pods and Services then have no IPv4 address."""
 STATE = Path("/var/cache/etcd-operator-sandbox")
 KUBECONFIG = STATE / "kubeconfig"

@@ -38,7 +38,7 @@ def obstacle() -> str | None:
 def start() -> None:
     """Leave a node running that was made from this checkout's settings."""
     sources = [(CHECKOUT / f"sandbox/{name}.py").read_text() for name in ("daemons", "init", "layout", "volumes")]
-    fingerprint = digest(sources, _path(), layout.IPV6)
+    fingerprint = digest(sources, _path(), layout.IPV6, layout.DNS_CACHE)
     if pid_of(CONTROL_PLANE) and FINGERPRINT.exists() and FINGERPRINT.read_text() == fingerprint:
         return
     stop()
@@ -54,7 +54,7 @@ def boot(node: Node) -> str:
     groups = cgroups.create(node)
     command = ["unshare", "--pid", "--fork", "--kill-child", "sh", "-ec", LAUNCH, sys.executable, *map(str, groups)]
     variables = {"PATH": f"{_path()}:{SYSTEM_PATH}", "PYTHONPATH": str(CHECKOUT), "XDG_CACHE_HOME": str(CACHE.parent)}
-    variables |= {"KUBERNETES": tools.KUBERNETES, "IPV6": "1" * layout.IPV6}
+    variables |= {"KUBERNETES": tools.KUBERNETES, "IPV6": "1" * layout.IPV6, "DNS_CACHE": str(int(layout.DNS_CACHE))}
     with (node.home / "log/init.log").open("w") as log:
         init = subprocess.Popen(
             command,

@@ -1,5 +1,6 @@
 """What etcd says about its members."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from common.etcd.versions import Version
@@ -73,3 +74,14 @@ def address_of(url: str) -> str:
 
 def quorum(voters: int) -> int:
     return voters // 2 + 1
+
+
+Pair = tuple[str, str]
+"""The names of two members."""
+
+
+def why_needed(member: str, unlinked: Iterable[Pair]) -> str:
+    """Why the others cannot do without this member yet, if two of them do not reach each other."""
+    for one, other in (pair for pair in unlinked if member not in pair):
+        return f"Waiting for {one} and {other} to reach each other, which a DNS cache can hold up."
+    return ""

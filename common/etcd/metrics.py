@@ -1,4 +1,4 @@
-"""What a member's /metrics says of its disk and of elections."""
+"""What a member's /metrics says of its disk, of elections and of its peers."""
 
 import re
 from dataclasses import dataclass
@@ -32,3 +32,9 @@ class Reading:
         found = {field: re.search(rf"\n{re.escape(series)} ({_NUMBER})\n", page) for field, series in _SERIES.items()}
         numbers = {field: int(float(match[1])) for field, match in found.items() if match}
         return cls(member[1], **numbers) if member and len(numbers) == len(_SERIES) else None
+
+
+def active_peers(page: str) -> set[frozenset[str]]:
+    """The pairs of member IDs between which this member has a connection."""
+    pattern = r'\netcd_network_active_peers\{Local="([0-9a-f]{1,16})",Remote="([0-9a-f]{1,16})"\} 1(?=\n)'
+    return set(map(frozenset, re.findall(pattern, page)))

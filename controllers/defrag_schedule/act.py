@@ -53,7 +53,8 @@ async def _observe_again(ctx: Context) -> tuple[Observation, plan.Surroundings, 
     """The budget is read before the members are asked, so an eviction that they miss makes its spending fail."""
     await ctx.refresh()
     disruption_budget = await own_budget(ctx)
-    return await observe(ctx), await observe_surroundings(ctx, disruption_budget), disruption_budget
+    seen = await observe(ctx)
+    return seen, await observe_surroundings(ctx, seen, disruption_budget), disruption_budget
 
 
 async def _compact(ctx: Context, run: DefragRun, action: policy.Compact) -> None:

@@ -20,6 +20,7 @@ from common.kube.quantity import parse_quantity
 from controllers.defrag_schedule.plan import Surroundings
 from controllers.runtime import budget
 from controllers.runtime.context import Context
+from controllers.runtime.links import unlinked
 from controllers.runtime.slots import Limit, Slot
 from defrag.policy import ObservedState
 from defrag.space import Member, Space
@@ -119,7 +120,7 @@ def _log_warning(cluster: Cluster, pods: list[Json]) -> str:
     return f"{why} A rolling restart gives the members a limit: {restart}"
 
 
-async def observe_surroundings(ctx: Context, disruption_budget: Json | None) -> Surroundings:
+async def observe_surroundings(ctx: Context, seen: Observation, disruption_budget: Json | None) -> Surroundings:
     cluster = ctx.cluster
     pods = await own_pods(ctx)
     synchronized = cluster.condition("Synchronized")
@@ -131,6 +132,7 @@ async def observe_surroundings(ctx: Context, disruption_budget: Json | None) -> 
         pods=frozenset(pods),
         serving=frozenset(name for name, pod in pods.items() if _serves(pod)),
         protected=frozenset(protected),
+        unlinked=await unlinked(ctx, seen.probes.values(), pods.values()),
         may_restart=cluster.spec.defrag.move_clients and cluster.spec.is_persistent and is_in_order,
     )
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from common.api.status import DefragRun
+from common.etcd.members import Pair, why_needed
 from defrag import policy
 from defrag.policy import Compact, Defragment, DisarmAlarm, Finish, ObservedState
 
@@ -16,6 +17,8 @@ class Surroundings:
     """Those of them that are in the client Service."""
     protected: frozenset[str] = frozenset()
     """The members that the disruption budget cannot spare now."""
+    unlinked: tuple[Pair, ...] = ()
+    """Members that serve, but do not reach each other."""
     may_restart: bool = False
     """The spec asks for it, and nothing is wrong or pending that might keep a member from coming back."""
 
@@ -55,6 +58,8 @@ def plan(observed: ObservedState, around: Surroundings, run: DefragRun) -> Actio
         return step
     if step.member in around.protected and not run.is_rescue:
         return Wait("Waiting: the disruption budget allows no further disruption.", 2)
+    if not run.is_rescue and (why := why_needed(step.member, around.unlinked)):
+        return Wait(why, 2)
     if step.member not in around.pods:
         return TakeTurn(step)
     others = around.pods - {step.member}

@@ -25,7 +25,7 @@ async def reconcile(ctx: Context) -> float | None:
     run = policy.current_run(seen.state)
     action = None
     if run:
-        around = await observe_surroundings(ctx, await own_budget(ctx))
+        around = await observe_surroundings(ctx, seen, await own_budget(ctx))
         action = plan.plan(seen.state, around, run)
     ctx.explain(action, lambda: {"run": run and run.cause, "space": asdict(seen.state.space)})
     status.publish_metrics(ctx.cluster, seen.state, run)

@@ -36,6 +36,7 @@ from controllers.cluster.plan.migration.join import without_stranger
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.resources.stateful_set import stateful_set
 from controllers.runtime.context import Context
+from controllers.runtime.links import unlinked
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,7 @@ async def _state(
         members=tuple(members),
         quorum=peers is not None,
         quorum_since=ready.last_transition_time if ready.status == "True" else None,
+        unlinked=await unlinked(ctx, own_probes, inventory.own_pods),
         unknown_members=unknown,
         external_members=external,
         aenix=aenix_settings(inventory) if inventory.awaits_adoption(record) else None,

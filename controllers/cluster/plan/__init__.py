@@ -16,9 +16,18 @@ from dataclasses import replace
 
 from common.api.phase import Phase
 from common.api.status import AWAITING_WINDOW, CHANGING, ISSUING
-from common.etcd.members import address_of
+from common.etcd.members import address_of, why_needed
 from controllers.cluster.plan import deletions, phases, record_updates, repeats, security, standby
-from controllers.cluster.plan.actions import Action, SaveRecord, SyncResources, SyncSafeguards, Wait, is_bookkeeping
+from controllers.cluster.plan.actions import (
+    Action,
+    RemoveMember,
+    RestartPods,
+    SaveRecord,
+    SyncResources,
+    SyncSafeguards,
+    Wait,
+    is_bookkeeping,
+)
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.migration import adoption, unmanaged
 from controllers.cluster.plan.rollout import growth, versions, volumes
@@ -33,9 +42,20 @@ def plan(desired: DesiredState, observed: ObservedState) -> Action | None:
     if (desired.external or observed.aenix) and not observed.unreadable_record:
         return unmanaged.plan(desired, observed)
     action = _next_action(desired, observed)
+    action = _wait_for_links(observed, action) or action
     if isinstance(action, Wait | None):
         return _name_blockers(desired, observed, action)
     return repeats.hold_back(observed, action) or action
+
+
+def _wait_for_links(observed: ObservedState, action: Action | None) -> Wait | None:
+    """Healthy members are a quorum without another only if they reach each other."""
+    match action:
+        case RestartPods(ordinals=(ordinal,)) | RemoveMember(ordinal=ordinal) if not observed.record.holds_gates:
+            member = observed.member(ordinal)
+            why = why_needed(member.name, observed.unlinked) if member.healthy else ""
+            return Wait(why) if why else None
+    return None
 
 
 def _name_blockers(desired: DesiredState, observed: ObservedState, wait: Wait | None) -> Wait | None:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from common.api.record import Inherited, Record
 from common.api.standby import SiteStatus, TakenOver
 from common.api.status import Condition, Prepared, Sealed
-from common.etcd.members import Alarm, Peer, quorum
+from common.etcd.members import Alarm, Pair, Peer, quorum
 from common.gate import DataDirMarker
 from controllers.cluster.plan.member import ExternalMember, Member, Pod, Problem
 
@@ -72,6 +72,8 @@ class ObservedState:
     quorum: bool = False
     """A member served a linearizable read. Only then do members have a `peer`."""
     quorum_since: datetime | None = None
+    unlinked: tuple[Pair, ...] = ()
+    """Members that serve, but do not reach each other."""
     unknown_members: tuple[Peer, ...] = ()
     external_members: tuple[ExternalMember, ...] = ()
     """Those of spec.external or of spec.bootstrap.join. There are then no unknown members."""

@@ -86,7 +86,9 @@ class Server:
 
     @property
     def metrics(self):
-        return f"""
+        peers = self._world.raft.reached_by(self)[1:]
+        links = "".join(f'\netcd_network_active_peers{{Local="{self.id:x}",Remote="{peer.id:x}"}} 1' for peer in peers)
+        return f"""{links}
 etcd_disk_wal_fsync_duration_seconds_bucket{{le="0.128"}} {self._fast_fsyncs}
 etcd_disk_wal_fsync_duration_seconds_count {self._fsyncs}
 etcd_server_id{{server_id="{self.id:x}"}} 1
