@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import (
     backups,
     change_log,
+    commands,
     copies,
     cron_line,
     fleet,
@@ -44,6 +45,7 @@ BENCHMARKS = {
     "changelog": change_log.cost,
     "replay": change_log.replay,
     "past": past.reading,
+    "commands": commands.every_command,
     "delete": large_logs.delete,
     "window": large_logs.window,
     "burst": large_logs.burst,

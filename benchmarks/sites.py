@@ -67,7 +67,7 @@ def moves(rounds):
 
     with namespaces() as (namespace,):
         east, plain = filled(namespace)
-        east.finished("backup", "now")
+        east.patch(backup={"continuous": {}}).finished("backup", "now")
         spec = east.get()["spec"]
         backup = spec["backup"] | {"folder": f"{namespace}/{east.name}"}
         sites = [east, EtcdCluster(namespace, "west").apply(**spec | {"standby": True, "backup": backup})]

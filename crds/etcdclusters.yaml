@@ -1687,6 +1687,9 @@ spec:
                   nextCandidacy:
                     description: This standby's candidacy, once it has no turn of its own to end.
                     type: string
+                  nextPoint:
+                    description: What that candidacy would start from, once the other site has sealed its timeline.
+                    type: string
                   grant:
                     properties:
                       candidacy:
@@ -2210,6 +2213,9 @@ spec:
                       hasPods:
                         description: It is about to serve, so its Pods wait at their gates.
                         type: boolean
+                      earlyPoint:
+                        description: The point that it began to restore before its turn, while the other site was stopping.
+                        type: string
                       tried:
                         format: date-time
                         type: string

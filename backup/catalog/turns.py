@@ -7,7 +7,7 @@ from itertools import islice
 from backup.catalog.location import Location
 from backup.errors import BackupRefused
 from backup.format.layout import MAX_MANIFEST
-from backup.format.turn import FOLDER, End, Kind, Turn, TurnObject, Win
+from backup.format.turn import ENDS, FOLDER, End, Kind, Turn, TurnObject, Win
 
 _MAX_OBJECTS = 30_000
 
@@ -18,7 +18,7 @@ class Turns:
 
     objects: frozenset[TurnObject] = frozenset()
     wins: Mapping[Turn, Win] = field(default_factory=dict)
-    ends: Mapping[Turn, End] = field(default_factory=dict)
+    ends: Mapping[TurnObject, End] = field(default_factory=dict)
     """These two have only what `needed_by` names."""
 
     def that_are(self, kind: Kind) -> list[Turn]:
@@ -58,8 +58,8 @@ class Turns:
     def needed_by(self, site: str) -> list[TurnObject]:
         """The documents that this site has to read."""
         wins = [turn for turn in (self.last_of(site), *self.after_last_of(site)) if turn]
-        ends = [turn for turn in self.that_are("ended") if turn == self.newest]
-        return [*(TurnObject(turn, "won") for turn in wins), *(TurnObject(turn, "ended") for turn in ends)]
+        ends = sorted(found for found in self.objects if found.turn == self.newest and found.kind in ENDS)
+        return [*(TurnObject(turn, "won") for turn in wins), *ends]
 
     def ousting(self, site: str) -> Win | None:
         """The first turn by which another site has taken this one's place."""

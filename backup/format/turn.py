@@ -9,12 +9,13 @@ from backup.format.layout import FORMAT, Count, Document, Time, Word
 
 FOLDER = ".turns/"
 """No timeline's name starts with a dot."""
-Kind = Literal["standby", "bid", "withdrawn", "won", "ended"]
-"""The first three are empty objects. `won` is a Win, and `ended` is an End.
+Kind = Literal["standby", "bid", "withdrawn", "won", "stopping", "ended"]
+"""The first three are empty objects. `won` is a Win, and the last two are Ends.
 
 `standby` shows that the folder is shared, and that the store takes the site's writes. It has the number of the site's
-last turn, or 0.
+last turn, or 0. `stopping` gives no right: it lets the next site build its data while the members stop.
 """
+ENDS = ("stopping", "ended")
 _NAME = re.compile(rf"([0-9]{{10}})-(\w{{1,64}})\.({'|'.join(get_args(Kind))})")
 
 

@@ -132,7 +132,7 @@ class RestorePlan(Document):
     accepts_loss: bool = False
     """The request accepts a state that is known to differ from its point."""
     may_extend: bool = False
-    """The snapshot is of a handover, so a short log is added to it without a compaction, which would be outage."""
+    """A standby starts on it, so a short log is added to it without a compaction, which would be outage."""
     stand_in: str = ""
     """If no Job is to verify the plan: a random text in place of the checksum, so that all gates follow this plan."""
     checksum: str = Field("", alias="proven")

@@ -45,7 +45,6 @@ def plan_for(
             timeline=source.backup.timeline,
             folder=location.folder,
             accepts_loss=accepts_loss,
-            may_extend=source.backup.reason == "handover" and bool(source.segments),
             time=timestamp(source.time),
             caveat=source.loss or source.caveat,
         )

@@ -34,6 +34,8 @@ class Standby(Model):
     """The request to start although the other site has not handed over."""
     has_pods: bool = False
     """It is about to serve, so its Pods wait at their gates."""
+    early_point: str = ""
+    """The point that it began to restore before its turn, while the other site was stopping."""
     tried: datetime | None = None
     """When it last began to restore the point of its turn."""
 
@@ -52,6 +54,8 @@ class SiteStatus(Model):
     """spec.standby is set, every store takes writes, and no other cluster writes to the folder."""
     next_candidacy: str = ""
     """This standby's candidacy, once it has no turn of its own to end."""
+    next_point: str = ""
+    """What that candidacy would start from, once the other site has sealed its timeline."""
     grant: Grant | None = None
     """Present while it is this standby's turn to serve."""
     taken_over: TakenOver | None = None

@@ -6,7 +6,7 @@ from backup.catalog import handover
 from backup.catalog.location import Location
 from backup.catalog.turns import Turns, get_turn, list_turns
 from backup.errors import BackupError
-from backup.format.turn import End, TurnObject, Win
+from backup.format.turn import ENDS, End, TurnObject, Win
 from backup.store.union import explained
 from common.api.requests import PointOptions
 from controllers.backup_schedule.site import plan
@@ -42,7 +42,7 @@ async def observe(ctx: Context) -> ObservedState:
     needed = turns.needed_by(ctx.cluster.status.record.lineage)
     contents = {found: await content_of(memory, listings, found) for found in needed}
     wins = {found.turn: Win.parse(data, found.name) for found, data in contents.items() if found.kind == "won"}
-    ends = {found.turn: End.parse(data, found.name) for found, data in contents.items() if found.kind == "ended"}
+    ends = {found: End.parse(data, found.name) for found, data in contents.items() if found.kind in ENDS}
     observed = ObservedState(ctx.clock.now(), ctx.cluster, Turns(memory.known, wins, ends), listings, explained(errors))
     try:
         if plan.wants_start(observed):
@@ -61,7 +61,7 @@ def _memory(ctx: Context, stores: dict[str, Location]) -> Memory:
 
 
 async def content_of(memory: Memory, listings: plan.Listings, found: TurnObject) -> bytes:
-    if found.kind not in ("won", "ended"):
+    if found.kind not in ("won", *ENDS):
         return b""
     if found not in memory.contents:
         having = {name: memory.stores[name] for name, listing in listings.items() if found in listing}
@@ -75,8 +75,9 @@ async def content_of(memory: Memory, listings: plan.Listings, found: TurnObject)
 async def _start(ctx: Context, observed: ObservedState) -> handover.Start:
     if observed.standby and plan.wants_takeover(observed):
         return await newest_start(ctx, observed.turns, PointOptions.parse(f" {observed.standby.takeover}").timeline)
-    assert observed.end
-    id = observed.end.timeline
+    end = observed.end or observed.coming_end
+    assert end
+    id = end.timeline
     location = await ctx.read("location", locator(ctx).own)
     return await location.run(lambda: handover.handed_over(location.catalog(), id))
 

@@ -63,7 +63,13 @@ class ObservedState:
     def end(self) -> End | None:
         """Present while it is nobody's turn."""
         newest = self.turns.newest
-        return self.turns.ends.get(newest) if newest else None
+        return self.turns.ends.get(TurnObject(newest, "ended")) if newest else None
+
+    @property
+    def coming_end(self) -> End | None:
+        """Present once another site has begun to stop."""
+        newest = self.turns.newest
+        return self.turns.ends.get(TurnObject(newest, "stopping")) if newest and newest.site != self.site else None
 
     def debug_fields(self) -> Json:
         return {"newest": self.turns.newest, "bids": self.turns.open_bids, "silent": self.silence}
@@ -120,6 +126,11 @@ def next_candidacy(observed: ObservedState) -> str:
     return "" if standby.taken_over and not grant(observed) else standby.candidacy
 
 
+def next_point(observed: ObservedState) -> str:
+    is_handover = observed.start and next_candidacy(observed) and not wants_takeover(observed)
+    return observed.start.point if observed.start and is_handover else ""
+
+
 def taken_over(observed: ObservedState) -> TakenOver | None:
     win = observed.turns.ousting(observed.site)
     record = observed.cluster.status.record
@@ -135,7 +146,8 @@ def wants_takeover(observed: ObservedState) -> bool:
 
 def wants_start(observed: ObservedState) -> bool:
     standby = observed.standby
-    return bool(standby and standby.candidacy and not grant(observed) and (wants_takeover(observed) or observed.end))
+    has_cause = wants_takeover(observed) or observed.end or observed.coming_end
+    return bool(standby and standby.candidacy and not grant(observed) and has_cause)
 
 
 def _silent_stores(observed: ObservedState) -> Wait | None:
@@ -193,10 +205,12 @@ def _end_turn(observed: ObservedState) -> Action | None:
             return None
         first = Win(time=observed.now, cause="first", epoch=observed.cluster.status.record.epoch, timeline=timeline)
         return _silent_stores(observed) or Put(TurnObject(turns.next_for(observed.site), "won"), first)
+    end = End(time=observed.now, timeline=timeline)
     if not _has_stopped(observed.cluster):
-        return Wait("Waiting for the members to stop.")
+        stopping = TurnObject(last, "stopping")
+        return Wait("Waiting for the members to stop.") if stopping in turns.objects else Put(stopping, end)
     why = f"Handed over timeline {timeline}. Another site may start now."
-    return Put(TurnObject(last, "ended"), End(time=observed.now, timeline=timeline), why)
+    return Put(TurnObject(last, "ended"), end, why)
 
 
 def _has_stopped(cluster: Cluster) -> bool:
@@ -210,7 +224,7 @@ def _seek_turn(observed: ObservedState) -> Action | None:
     turns = observed.turns
     if not (standby and standby.candidacy) or grant(observed):
         return None
-    if not wants_start(observed):
+    if not (wants_takeover(observed) or observed.end):
         newest = turns.newest
         since = f", whose turn it is since {timestamp(turns.wins[newest].time)}," if newest else ""
         return _silent_stores(observed) or Wait(f"The other site{since} has not handed over.")

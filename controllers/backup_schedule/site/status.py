@@ -35,6 +35,7 @@ async def report(
     site = SiteStatus(
         may_hand_over=observed.is_leaving and not action,
         next_candidacy=plan.next_candidacy(observed),
+        next_point=plan.next_point(observed),
         grant=plan.grant(observed),
         taken_over=plan.taken_over(observed),
         waiting=action.why if isinstance(action, plan.Wait) else "",

@@ -110,14 +110,40 @@ def call_off(desired: DesiredState, observed: ObservedState) -> Action | None:
     """No restore may begin an epoch in another site's turn."""
     record = observed.record
     is_ousted = observed.taken_over is not None
-    if not (record.has_open_restore and (is_ousted or (record.standby and not grant(desired, observed)))):
+    if not (record.has_open_restore and (is_ousted or (record.standby and not _may_build(desired, observed)))):
         return None
     if record.is_restoring and not record.swap:
         return None
     why = "The restore was called off, because it is not this site's turn to serve."
     if is_ousted and record.swap and not observed.quorum:  # the old data must not start again either
         return _stop(desired, observed, "")
-    return restore.fail_restore(record, why)
+    standby = record.standby and record.standby.model_copy(update={"tried": None})  # the point has not failed
+    return restore.fail_restore(record.model_copy(update={"standby": standby}), why)
+
+
+def _may_build(desired: DesiredState, observed: ObservedState) -> bool:
+    standby = observed.record.standby
+    assert standby
+    if standby.early_point:
+        return standby.early_point == _point(desired, observed)
+    return grant(desired, observed) is not None
+
+
+def _point(desired: DesiredState, observed: ObservedState) -> str:
+    """What this site starts from, in its turn or in the one that it expects."""
+    if granted := grant(desired, observed):
+        return granted.point
+    standby = observed.record.standby
+    is_next = standby and standby.candidacy == observed.site.next_candidacy and _wants_to_serve(desired)
+    return observed.site.next_point if is_next else ""
+
+
+def wait_for_turn_to_begin(desired: DesiredState, observed: ObservedState) -> Wait | None:
+    """The data may be built at any time. It serves only in a turn of this site."""
+    if not observed.record.standby or grant(desired, observed):
+        return None
+    reason, why = describe(desired, observed)
+    return Wait(why, reason)
 
 
 def follow_spec(desired: DesiredState, observed: ObservedState) -> Action | None:
@@ -182,11 +208,12 @@ def grant(desired: DesiredState, observed: ObservedState) -> Grant | None:
     )
 
 
-def request_restore(observed: ObservedState, point: str, why: str) -> Action | None:
+def request_restore(observed: ObservedState, point: str, why: str, is_early: bool = False) -> Action | None:
     """What the volumes hold was archived when the members stopped, or was given up by a takeover."""
     record = observed.record
     assert record.standby
-    tried = record.model_copy(update={"standby": record.standby.model_copy(update={"tried": observed.now})})
+    standby = record.standby.model_copy(update={"tried": observed.now, "early_point": point if is_early else ""})
+    tried = record.model_copy(update={"standby": standby})
     value = f"{without_comment(point)} {SKIP_SAFETY_BACKUP}"
     action = restore.request_restore(tried, observed.token, value, why)
     return action and replace(action, record=action.record.model_copy(update={"handled": record.handled}))
@@ -197,11 +224,15 @@ def promote(desired: DesiredState, observed: ObservedState) -> Action | None:
     standby = record.standby
     assert standby
     granted = grant(desired, observed)
+    point = _point(desired, observed)
+    has_just_failed = standby.tried and record.restore and observed.now < standby.tried + _RETRY
+    if not granted and point and standby.has_pods and not has_just_failed:
+        return request_restore(observed, point, f"Building {point!r} while the other site stops.", is_early=True)
     if not granted:
         return _wait_for_turn(desired, observed)
-    if standby.tried and record.restore and observed.now < standby.tried + _RETRY:
+    if has_just_failed and record.restore:
         return Wait(f"The operator tries again within two minutes. {record.restore.message}", "RestoreRefused")
-    return request_restore(observed, granted.point, f"Starting from {granted.point!r} after a {granted.cause}.")
+    return request_restore(observed, point, f"Starting from {point!r} after a {granted.cause}.")
 
 
 def _wait_for_turn(desired: DesiredState, observed: ObservedState) -> Wait | None:

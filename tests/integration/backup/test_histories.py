@@ -127,13 +127,13 @@ def test_any_revision_of_any_history_comes_back_exactly(minio, tmp_path, minor, 
 
 
 @pytest.mark.parametrize("minor", ["3.5", "3.7"])
-def test_a_short_log_is_added_to_the_snapshot_of_a_handover_without_rewriting_it(minio, tmp_path, minor):
+def test_a_short_log_is_added_to_the_snapshot_for_a_standby_without_rewriting_it(minio, tmp_path, minor):
     location = Location(S3Store(minio.new_bucket()), "team/main/", new_keys())
     with etcd_cluster(tmp_path / "source", minor, flags=["--max-txn-ops=5000"]) as (source,):
         first = source.put(b"a", b"old")
         source.kv.Txn(rpc.TxnRequest(success=[put(b"many/%d" % n, bytes(300)) for n in range(4000)]))
         lease = source.leases.LeaseGrant(rpc.LeaseGrantRequest(TTL=600)).ID
-        back_up(source, location, continuous=True, reason="handover")
+        back_up(source, location, continuous=True)
         with archiving([source], location) as archiver:
             source.put(b"a", b"leased", lease)
             source.delete(b"many/7")
@@ -142,7 +142,7 @@ def test_a_short_log_is_added_to_the_snapshot_of_a_handover_without_rewriting_it
         state = source.contents()
         hashed = source.maintenance.HashKV(rpc.HashKVRequest()).hash
 
-    wanted = plan(location, "latest", minor)
+    wanted = plan(location, "latest", minor).model_copy(update={"may_extend": True})
     build(wanted, tmp_path / "export", DOWNLOADS, for_operator=False)
     with (tmp_path / "export").open("rb") as exported:
         assert compacted_at(Database(exported)) == last

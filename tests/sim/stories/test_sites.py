@@ -188,6 +188,20 @@ def test_the_new_site_has_its_pods_before_the_old_one_stops_and_runs_no_job(both
     serves_alone(both, west)
 
 
+def test_the_new_site_builds_its_data_while_the_old_one_stops_but_serves_only_after_that(both):
+    east, west = both
+    west.user.edit(standby=False)
+    east.user.edit(standby=True)
+    both.until(lambda: record(east).seal)
+    east.faults.refuse("Pod", 100, verbs=("delete",))
+    both.until(lambda: west.faults.pod(0) and west.faults.pod(0).gate_status and west.faults.pod(0).gate_status.staged)
+    both.run(30)
+    assert both.serving == [east]
+    assert west.user.condition("Ready").reason == "AwaitingHandover"
+    serves_alone(both, west)
+    assert len(events(west, "RestoreRequested")) == 1
+
+
 def test_a_standby_whose_point_cannot_be_built_stays_one_and_tries_again(both):
     east, west = both
     east.user.edit(standby=True)

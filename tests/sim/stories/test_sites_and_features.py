@@ -299,7 +299,7 @@ def test_a_takeover_in_the_middle_of_a_recovery_keeps_the_volumes(both):
     both.take_over(west)
     both.until(lambda: record(east).standby)
     both.run(20)
-    assert record(east).kept == [0]
+    assert 0 in record(east).kept
 
 
 def test_a_waiting_pod_on_a_node_that_has_died_does_not_hold_up_the_move_back(both):

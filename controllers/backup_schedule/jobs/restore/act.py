@@ -121,8 +121,12 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Restor
         await ctx.event("StoreLeftOut", why, warning=True)
     login = await todays_login(ctx, ctx.cluster.status.record, restore.id)
     plan = await location.run(plan_for, source, location, restore.id, minor_of(ctx), login, accepts_loss)
-    stand_in = "" if needs_job(ctx.cluster, source) else ctx.ports.randomness.token(8)
-    return plan.model_copy(update={"highest_revision": await _highest_revision(ctx), "stand_in": stand_in})
+    more = {
+        "highest_revision": await _highest_revision(ctx),
+        "stand_in": "" if needs_job(ctx.cluster, source) else ctx.ports.randomness.token(8),
+        "may_extend": bool(ctx.cluster.status.record.standby and plan.segments),
+    }
+    return plan.model_copy(update=more)
 
 
 def _is_open_ended(restore: Restore) -> bool:

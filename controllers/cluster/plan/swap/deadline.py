@@ -6,6 +6,7 @@ Only progress that no earlier pass has seen extends the deadline. So retries and
 from datetime import timedelta
 
 from common.api.record import MEMBER_OPTION, Swap
+from common.api.standby import AWAITING_HANDOVER, TAKEN_OVER
 from common.etcd.members import quorum
 from controllers.cluster.plan.actions import Action, SaveRecord, Wait, save
 from controllers.cluster.plan.desired import DesiredState
@@ -24,7 +25,7 @@ def limit(
     desired: DesiredState, observed: ObservedState, swap: Swap, passed_over: list[Member], action: Action | None
 ) -> Action | None:
     """`action`, unless the restore has failed or run out of time."""
-    if action is None or isinstance(action, SaveRecord):
+    if action is None or isinstance(action, SaveRecord) or action.reason in (AWAITING_HANDOVER, TAKEN_OVER):
         return action
     members = [member for member in observed.members if member not in passed_over]
     if cause := next(filter(None, (_failure(observed, swap, member) for member in members)), ""):

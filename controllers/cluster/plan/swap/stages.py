@@ -10,7 +10,7 @@ from common.api.phase import Phase
 from common.api.record import Beginning, Restore
 from common.etcd.members import quorum
 from common.kube.lease import Priority
-from controllers.cluster.plan import deletions
+from controllers.cluster.plan import deletions, standby
 from controllers.cluster.plan.actions import STOP_SECONDS, Action, DeletePVC, RestartPods, SetPermits, Wait, save
 from controllers.cluster.plan.desired import DesiredState
 from controllers.cluster.plan.gates import waits_at_old_gate
@@ -93,6 +93,7 @@ class Stages:
             or self._wait_for_gates()
             or self._choose_survivor()
             or self._build(self.initial_members)
+            or standby.wait_for_turn_to_begin(self.desired, self.observed)
             or self._begin_epoch()
         )
 
