@@ -10,7 +10,7 @@ import os
 import pickle
 import struct
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -35,6 +35,8 @@ _LEAF_SIZE = 4 * _PAGE_SIZE  # a leaf of one page would be half empty with value
 _FANOUT = 100
 _LEAVES_IN_MEMORY = 2**20  # bytes
 _MAX_NODE = 256 * 2**20
+_MOST_NEEDLES = 8  # searching a page for more costs as much as reading its records
+_KIND_AT = 8  # the low byte of a page's kind
 _MAX_DEPTH = 32
 _MAX_BUCKETS = 32  # etcd has about a dozen, and each may claim the whole file
 
@@ -58,8 +60,10 @@ class Database:
     def directory(self) -> Path:
         return Path(self._file.name).parent
 
-    def records(self, bucket: bytes) -> Iterator[Record]:
-        return self._walk(self.buckets[bucket]) if bucket in self.buckets else iter(())
+    def records(self, bucket: bytes, needles: Sequence[bytes] = ()) -> Iterator[Record]:
+        """With `needles`, pages that have none of them may be left out."""
+        needles = needles if len(needles) <= _MOST_NEEDLES else ()
+        return self._walk(self.buckets[bucket], needles=needles) if bucket in self.buckets else iter(())
 
     def last_key(self, bucket: bytes) -> bytes:
         tail = self._walk(self.buckets[bucket], backwards=True) if bucket in self.buckets else iter(())
@@ -100,7 +104,7 @@ class Database:
             raise BackupRefused(f"the snapshot is damaged: page {page} claims {size} bytes")
         return data if size == self._page_size else os.pread(self._file.fileno(), size, offset)
 
-    def _walk(self, bucket: bytes, backwards: bool = False) -> Iterator[Record]:
+    def _walk(self, bucket: bytes, backwards: bool = False, needles: Sequence[bytes] = ()) -> Iterator[Record]:
         budget = self._size  # a tree reads each page once; a damaged file may have loops
 
         def visit(node: bytes, depth: int) -> Iterator[Record]:
@@ -113,7 +117,11 @@ class Database:
             elements = range(_PAGE.size, _PAGE.size + count * _LEAF.size, _LEAF.size)
             for element in reversed(elements) if backwards else elements:
                 if kind == _IS_BRANCH:
-                    yield from visit(self._node(_BRANCH.unpack_from(node, element)[2]), depth + 1)
+                    child = self._node(_BRANCH.unpack_from(node, element)[2])
+                    if needles and child[_KIND_AT] == _IS_LEAF and not any(map(child.__contains__, needles)):
+                        budget -= len(child)
+                    else:
+                        yield from visit(child, depth + 1)
                 else:
                     _, offset, key_size, value_size = _LEAF.unpack_from(node, element)
                     middle = element + offset + key_size

@@ -6,7 +6,7 @@ the result is no larger than its live data, whatever the length of the log. Only
 """
 
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -157,9 +157,14 @@ def short_tail(database: Database, log: Iterator[Content], until: int, alive: Li
     return Tail(revisions, sorted(leases.items()))
 
 
-def changes(database: Database, log: Iterator[Content], until: int) -> Iterator[rpc.KeyValue]:
-    """Every record of the snapshot and then of the log, oldest first. A deletion has only its key."""
-    for _, value in chain(database.records(b"key"), records_between(log, revision_of(database), until)):
+def changes(
+    database: Database, log: Iterator[Content], until: int, needles: Sequence[bytes] = ()
+) -> Iterator[rpc.KeyValue]:
+    """Every record of the snapshot and then of the log, oldest first. A deletion has only its key.
+
+    With `needles`, records whose keys contain none of them may be left out.
+    """
+    for _, value in chain(database.records(b"key", needles), records_between(log, revision_of(database), until)):
         yield rpc.KeyValue.FromString(value)
 
 

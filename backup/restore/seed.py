@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -101,7 +101,9 @@ def _must_compact(plan: RestorePlan, database: Database) -> bool:
 
 
 @contextmanager
-def history(plan: RestorePlan, scratch: Path, downloads: Downloads) -> Iterator[tuple[int, Iterator[rpc.KeyValue]]]:
+def history(
+    plan: RestorePlan, scratch: Path, downloads: Downloads, needles: Sequence[bytes] = ()
+) -> Iterator[tuple[int, Iterator[rpc.KeyValue]]]:
     """The revision of the plan's state, and the changes that lead to it. Nothing is held in memory."""
     with tempfile.TemporaryDirectory(dir=scratch) as directory:
         base = Path(directory, "base")
@@ -111,7 +113,7 @@ def history(plan: RestorePlan, scratch: Path, downloads: Downloads) -> Iterator[
             database = Database(file)
             _check_version(database, SERIES[-1])
             until = plan.revision if plan.segments else revision_of(database)
-            yield until, changes(database, log(), until)
+            yield until, changes(database, log(), until, needles)
 
 
 @contextmanager

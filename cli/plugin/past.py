@@ -19,7 +19,7 @@ from backup.store.s3.downloads import DOWNLOADS
 from cli.plugin.preview import Stored
 from cli.plugin.private import private_directory
 from cli.plugin.session import Failure
-from cli.plugin.terminal import filling, tracked
+from cli.plugin.terminal import filling, progress_bar, tracked
 from common.api.key_request import KeyRequest
 from common.etcd.versions import SERIES
 from common.keys import unescape
@@ -46,7 +46,7 @@ class Past:
         if not choice.prefixes:
             yield from self._exactly(point, keys)
             return
-        needles = _needles(choice)
+        needles = choice.needles
         yield from self._in_snapshot(point, needles)
         state = point.source
         if isinstance(state, RestorePoint):
@@ -70,13 +70,10 @@ class Past:
 
     def _in_snapshot(self, point: Stored, needles: list[bytes]) -> Iterator[rpc.KeyValue]:
         path = self._download(point)
-        with path.open("rb") as file:
-            records = Database(file).records(b"key")
-            size = path.stat().st_size
-            with tracked(records, "Searching the backup", size, lambda record: len(record[1])) as records:
-                for _, record in records:
-                    if any(map(record.__contains__, needles)):
-                        yield rpc.KeyValue.FromString(record)
+        with path.open("rb") as file, progress_bar("Searching the backup"):
+            for _, record in Database(file).records(b"key", needles):
+                if any(map(record.__contains__, needles)):
+                    yield rpc.KeyValue.FromString(record)
 
     def _download(self, point: Stored) -> Path:
         """Keeps the last one, since two points often start from the same backup."""
@@ -117,15 +114,11 @@ def rewritten(before: Stored, after: Stored, choice: KeyRequest) -> Iterator[rpc
 
     def records() -> Iterator[rpc.KeyValue]:
         with tracked(stretch, "Reading the change log") as segments:
-            for _, event in after.location.changes(segments, _needles(choice)):
+            for _, event in after.location.changes(segments, choice.needles):
                 if start.revision < event.kv.mod_revision <= end.revision and chosen(event.kv.key):
                     yield event.kv
 
     return records()
-
-
-def _needles(choice: KeyRequest) -> list[bytes]:
-    return [unescape(text) for text in (*choice.keys, *choice.prefixes)]
 
 
 def _last_in_log(location: Location, state: RestorePoint, keys: set[bytes]) -> dict[bytes, rpc.KeyValue]:

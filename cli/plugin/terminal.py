@@ -38,18 +38,14 @@ def progress_bar(what: str) -> Iterator[Callable[[int, int], None]]:
 
 
 @contextmanager
-def tracked(
-    items: Iterable[T], what: str, total: int = 0, weight: Callable[[T], int] = lambda _: 1
-) -> Iterator[Iterator[T]]:
+def tracked(items: Iterable[T], what: str, total: int = 0) -> Iterator[Iterator[T]]:
     """Yields the same items, and moves a progress bar as they are taken."""
     total = len(items) if isinstance(items, Sized) else total
 
     def counted(advance: Callable[[int, int], None]) -> Iterator[T]:
-        done = 0
         drawn = 0.0
-        for item in items:
+        for done, item in enumerate(items, 1):
             yield item
-            done += weight(item)
             if time.monotonic() > drawn + _REDRAW:
                 advance(done, total if done <= total else 0)
                 drawn = time.monotonic()

@@ -57,6 +57,11 @@ class KeyRequest(Model):
     def globs(self) -> list[str]:
         return list(filter(None, [self.match])) if isinstance(self.match, str) else self.match
 
+    @property
+    def needles(self) -> list[bytes]:
+        """Every chosen key contains one of these."""
+        return [unescape(text) for text in (*self.keys, *self.prefixes)]
+
     def chooser(self) -> Callable[[bytes], bool]:
         """Returns the test of whether a key is chosen."""
         keys = set(map(unescape, self.keys))

@@ -47,6 +47,8 @@ class Grant(Model):
     """How it has won."""
     point: str
     """The restore point to start from."""
+    revision: int = 0
+    """The revision that this point must reach."""
 
 
 class SiteStatus(Model):

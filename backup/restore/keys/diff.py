@@ -72,6 +72,7 @@ class Diff:
     ) -> None:
         self._database = database
         self._chosen = request.chooser()
+        self._needles = request.needles
         self._since = request.unchanged_since
         self._directory = directory
         self._downloads = downloads
@@ -79,7 +80,7 @@ class Diff:
 
     def load_point(self, plan: RestorePlan) -> int:
         """Downloads the wanted state, and returns its revision."""
-        with history(plan, self._directory, self._downloads) as (revision, changes):
+        with history(plan, self._directory, self._downloads, self._needles) as (revision, changes):
             self.apply("wanted", changes)
         return revision
 
@@ -96,7 +97,7 @@ class Diff:
         fetch_snapshot(plan, path, self._downloads)
         with path.open("rb") as file:
             snapshot = Database(file)
-            self.apply("found", self._noting_changes(snapshot.records(b"key")))
+            self.apply("found", self._noting_changes(snapshot.records(b"key", self._needles)))
             revision = revision_of(snapshot)
             compacted = compacted_at(snapshot)
         path.unlink()

@@ -67,8 +67,9 @@ class Writer:
                     raise BackupError(str(error)) from None
                 self._answered = 0
                 self._alive = {}
-                self.is_in_doubt = True
-                self._knows_touched = False
+                if any(not write.found for write in batch):
+                    self.is_in_doubt = True
+                    self._knows_touched = False
                 if not isinstance(error, LeaseNotFound):
                     self.clients.append(self.clients.pop(0))
                     await asyncio.sleep(0.3)
@@ -90,7 +91,7 @@ class Writer:
 
     async def _without_repeats(self, client: Client, due: list[Write]) -> list[Write]:
         """A missing key that anyone has written since gets a comparison that fails, so it is only read."""
-        if not self._knows_touched and any(not write.found for write in due):
+        if not self._knows_touched and (not self.is_in_doubt or any(not write.found for write in due)):
             present = await self._present(client)
             touched = await touched_between(client, self.revision, present, self.is_chosen)
             if touched is None and self.is_in_doubt:

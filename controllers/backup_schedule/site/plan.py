@@ -115,7 +115,7 @@ def grant(observed: ObservedState) -> Grant | None:
     standby = observed.standby
     if not (standby and win and observed.holds_turn) or win.cause == "first" or win.candidacy != standby.candidacy:
         return None
-    return Grant(candidacy=win.candidacy, cause=win.cause, point=win.point)
+    return Grant(candidacy=win.candidacy, cause=win.cause, point=win.point, revision=win.revision)
 
 
 def next_candidacy(observed: ObservedState) -> str:

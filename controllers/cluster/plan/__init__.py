@@ -20,6 +20,7 @@ from common.etcd.members import address_of, why_needed
 from controllers.cluster.plan import deletions, phases, record_updates, repeats, security, standby
 from controllers.cluster.plan.actions import (
     Action,
+    MoveLeader,
     RemoveMember,
     RestartPods,
     SaveRecord,
@@ -54,6 +55,9 @@ def _wait_for_links(observed: ObservedState, action: Action | None) -> Wait | No
         case RestartPods(ordinals=(ordinal,)) | RemoveMember(ordinal=ordinal) if not observed.record.holds_gates:
             member = observed.member(ordinal)
             why = why_needed(member.name, observed.unlinked) if member.healthy else ""
+            return Wait(why) if why else None
+        case MoveLeader():  # a member that does not reach the new leader would fail its clients
+            why = why_needed("", observed.unlinked)
             return Wait(why) if why else None
     return None
 

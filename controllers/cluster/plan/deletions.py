@@ -206,7 +206,7 @@ def newly_overwritten(desired: DesiredState, observed: ObservedState, swap: Swap
 def kept_by_backup(observed: ObservedState, swap: Swap, passed_over: Sequence[Member]) -> list[Member]:
     """Without an undo, a member that gets no new data may have the only copy of a write."""
     restore = observed.record.restore
-    if swap.source != "backup" or not restore or restore.undo:
+    if swap.source != "backup" or not restore or restore.undo or observed.record.standby:  # that kept its own
         return []
     left_out = [m for m in in_doubt(observed) if m.pvc and m.ordinal not in swap.initial_members]
     return [member for member in left_out if member in passed_over or not restore.skip_safety_backup]

@@ -24,7 +24,8 @@ def begin(desired: DesiredState, observed: ObservedState) -> Action | None:
     unsealed = can_seal and not answer.point
     if unsealed:
         why += f" Only they have the last writes, which could not be archived. {answer.error}"
-    changes = {"phase": Phase.HIBERNATING, "seal": None, "sealed_timeline": answer.timeline if answer.point else ""}
+    timeline = answer.timeline if answer.point and observed.fenced else ""
+    changes = {"phase": Phase.HIBERNATING, "seal": None, "sealed_timeline": timeline}
     action = save(observed.record, why, "Hibernating", unsealed, **changes)
     return action and replace(action, lease=Priority.ROUTINE)
 

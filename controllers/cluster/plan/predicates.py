@@ -146,7 +146,7 @@ def is_absent(desired: DesiredState, observed: ObservedState, member: Member) ->
         return member.is_pinned or observed.now > pod.created + _ABSENT_IF_UNSCHEDULED_FOR
     held_since = record.swap and record.swap.started
     new_empty_dir = not desired.persistent and held_since and pod.created >= held_since
-    made_for_standby = record.standby and pod.created >= record.standby.since and not pod.terminating
+    made_for_standby = record.standby and pod.created >= record.standby.since
     was_always_held = new_empty_dir or made_for_standby or not record.epoch
     return bool(member.node_is_down and not pod.past_gate and was_always_held)
 

@@ -16,7 +16,7 @@ from controllers.cluster.plan import deletions
 from controllers.cluster.plan.actions import Action, SaveRecord, StopMembers, Wait, save
 from controllers.cluster.plan.desired import LONGEST_TEXT, DesiredState
 from controllers.cluster.plan.member import Member
-from controllers.cluster.plan.predicates import discard_command, names
+from controllers.cluster.plan.predicates import discard_command, names, wait_for
 from controllers.cluster.plan.state import ObservedState
 from controllers.cluster.plan.swap import restore, seal
 
@@ -240,7 +240,8 @@ def _wait_for_turn(desired: DesiredState, observed: ObservedState) -> Wait | Non
     assert standby
     running = [member for member in observed.members if member.pod]
     if running and not standby.has_pods:
-        return Wait(f"Waiting for {names(running)} to stop.")
+        stuck = (member for member in running if member.is_stranded)
+        return wait_for(observed, stuck) or Wait(f"Waiting for {names(running)} to stop.")
     if desired.standby or not desired.replicas:
         return Wait(observed.site.waiting, AWAITING_HANDOVER) if observed.site.waiting else None
     if kept := _kept(desired, observed):

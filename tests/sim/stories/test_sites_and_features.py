@@ -310,8 +310,11 @@ def test_a_waiting_pod_on_a_node_that_has_died_does_not_hold_up_the_move_back(bo
     both.until(lambda: all((pod := east.faults.pod(ordinal)) and pod.gate_status for ordinal in range(3)))
     kill_node(east, 2)
     both.run(60)
+    east.user.delete("Pod", "main-2")  # as Kubernetes does after five minutes
     west.user.edit(standby=True)
     both.until(lambda: east.client.is_served, within=60)
+    east.faults.end()
+    both.until(lambda: len(east.client.endpoints()) == 3)
 
 
 def test_a_standby_with_nothing_to_start_from_can_be_applied_again_as_the_first_site(both):
@@ -323,3 +326,23 @@ def test_a_standby_with_nothing_to_start_from_can_be_applied_again_as_the_first_
     both.until(lambda: "delete this EtcdCluster" in west.user.condition("Ready").message)
     both.run(10)
     assert not west.world.api.list("PersistentVolumeClaim")
+
+
+def test_a_handover_waits_for_the_only_store_that_has_the_last_writes(both):
+    both.start(**SMALL)
+    east, west = both
+    both.until(lambda: west.user.condition("StandbyReady").status == "True")
+    west.user.edit(standby=False)
+    both.until(lambda: record(west).standby.candidacy)
+    west.faults.stop_controller("cluster", 60)
+    east.user.edit(standby=True)
+    both.until(lambda: west.user.status.site.grant)
+    grant = west.user.status.site.grant
+    second = both.world.stores[SECOND]
+    east.faults.stop_controller("backup", FOR_GOOD)
+    for key in [key for key in second.keys if "/changes/" in key or ".seal." in key]:  # not copied yet
+        second.delete(key)
+    west.faults.cut_link(FIRST, 300)
+    both.until(lambda: west.client.is_served, within=500)
+    assert west.user.status.restore.revision >= grant.revision
+    assert both.acknowledged.keys() <= leader(west).state.keys.keys()

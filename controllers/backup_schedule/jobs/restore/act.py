@@ -29,7 +29,13 @@ from controllers.backup_schedule.jobs.restore import plan as actions
 from controllers.backup_schedule.jobs.restore import status
 from controllers.backup_schedule.jobs.restore.first_data import has_run_before, own_newest, refuse_repeat
 from controllers.backup_schedule.jobs.restore.observe import Memory
-from controllers.backup_schedule.jobs.restore.plan import ObservedState, keeps_trying, may_serve, needs_job
+from controllers.backup_schedule.jobs.restore.plan import (
+    ObservedState,
+    keeps_trying,
+    may_lack_a_handover,
+    may_serve,
+    needs_job,
+)
 from controllers.backup_schedule.jobs.restore.replanning import same_state
 from controllers.backup_schedule.jobs.restore.resolving import resolve_point
 from controllers.backup_schedule.jobs.runner import Runner
@@ -113,6 +119,8 @@ async def _make_plan(ctx: Context, restore: Restore, backoff: Backoff) -> Restor
     source, location = await _find(ctx, restore, backoff)
     accepts_loss = PointOptions.parse(restore.point).accepts_loss
     missed = source.location.missed if isinstance(source, RestorePoint) and source.location else {}
+    if missed and isinstance(source, RestorePoint) and may_lack_a_handover(ctx.cluster, source) and not accepts_loss:
+        raise BackupError(f"waiting for the store that has the other site's last writes: {explained(missed)}")
     if missed and _is_open_ended(restore) and not accepts_loss and backoff.failures < _ATTEMPTS_FOR_A_STORE:
         why = f"waiting two minutes for a store that may hold later writes, unless the point has {ACCEPT_LOSS}"
         raise BackupError(f"{why}: {explained(missed)}")

@@ -110,6 +110,12 @@ def needs_job(cluster: Cluster, source: RestorePoint | str) -> bool:
     return not (cluster.status.record.standby and is_exact)
 
 
+def may_lack_a_handover(cluster: Cluster, source: RestorePoint) -> bool:
+    """The point of a handover means the whole log, of which the stores that answer may have only a part."""
+    granted = cluster.status.site.grant
+    return bool(cluster.status.record.standby) and not (granted and source.reached >= granted.revision)
+
+
 def is_done(cluster: Cluster, restore: Restore) -> bool:
     """Every gate has its data, or the restore was refused. Only a bootstrap is tried again after a refusal."""
     record = cluster.status.record
