@@ -1704,6 +1704,9 @@ spec:
                       point:
                         description: The restore point to start from.
                         type: string
+                      revision:
+                        description: The revision that this point must reach.
+                        type: integer
                     required:
                     - candidacy
                     - cause
