@@ -1,6 +1,5 @@
 """What the change log costs a busy etcd, and how fast it is replayed."""
 
-import subprocess
 import tempfile
 import time
 from dataclasses import replace
@@ -14,7 +13,7 @@ from backup.format.layout import segment_key
 from backup.restore.seed import build
 from backup.store.s3.downloads import DOWNLOADS
 from benchmarks.figures import Figure, in_turns, seconds
-from benchmarks.stage import encrypted_backups, namespaces, pod_like
+from benchmarks.stage import encrypted_backups, namespaces, pod_like, under_load
 from tests.support.backups import TIMELINE, all_segments, back_up, new_keys, plan, sandbox_location
 from tests.support.etcd import etcd_cluster
 from tests.support.node import WITHOUT_TLS, EtcdCluster, wait
@@ -34,25 +33,14 @@ def cost(rounds):
             ).settled()
             if continuous:
                 cluster.wait_for("BackupReady")
-            # A thousand clients that write 1 KB values, up to 15,000 a second.
-            load = [
-                "etcdctl",
-                f"--endpoints={cluster.endpoint(cluster.leader()).address}",
-                "check",
-                "perf",
-                "--load=xl",
-            ]
-            with subprocess.Popen(load, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as writers:
-                try:
-                    wait(lambda: cluster.put("mark") > 5000)
-                    first, started = cluster.put("mark"), time.monotonic()
-                    time.sleep(_WINDOW)
-                    last, ended = cluster.put("mark"), time.monotonic()
-                    if continuous:
-                        wait(lambda: any(s.last >= last for s in all_segments(sandbox_location(cluster).catalog())))
-                        lags.append(time.monotonic() - ended)
-                finally:
-                    writers.kill()
+            with under_load("etcdctl", cluster.endpoint(cluster.leader()).address):
+                wait(lambda: cluster.put("mark") > 5000)
+                first, started = cluster.put("mark"), time.monotonic()
+                time.sleep(_WINDOW)
+                last, ended = cluster.put("mark"), time.monotonic()
+                if continuous:
+                    wait(lambda: any(s.last >= last for s in all_segments(sandbox_location(cluster).catalog())))
+                    lags.append(time.monotonic() - ended)
             return (last - first) / (ended - started)
 
     ours, floor = in_turns(rounds, lambda: rate({"interval": "10s"}), lambda: rate(None))

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from shutil import rmtree
@@ -24,6 +24,7 @@ from backup.store.s3.bucket import S3Store
 from backup.store.settings import Settings
 from benchmarks.figures import Figure, in_turns, peak_memory, seconds
 from benchmarks.memory_store import memory_store
+from benchmarks.stage import under_load
 from common.etcd.endpoint import Endpoint
 from common.system import CLOCK
 from controllers.backup_schedule.members import witness
@@ -92,7 +93,10 @@ def burst(rounds, keys=300_000):
                 puts = [rpc.RequestOp(request_put=rpc.PutRequest(key=name, value=bytes(1024))) for name in names]
                 loaded.kv.Txn(rpc.TxnRequest(success=puts))
             back_up(loaded, location, continuous=True)
-            with archiving([followed], location, _INTERVAL) as archiver, _under_load(loaded):
+            with (
+                archiving([followed], location, _INTERVAL) as archiver,
+                under_load(loaded.binaries / "etcdctl", loaded.address),
+            ):
                 eventually(lambda: archiver.stored > keys // 1000 + 20_000, timeout=120)
                 call = loaded.kv.DeleteRange.future(rpc.DeleteRangeRequest(key=_PREFIX, range_end=_PREFIX_END))
                 slowest = _slowest_answer(followed, _BURST_SECONDS)
@@ -107,16 +111,6 @@ def burst(rounds, keys=300_000):
     what = f"Peak memory of the member that the change log follows, in a delete of {keys:,} keys under load"
     yield Figure(what, "MiB", "1.25", peaks, "the one that has no client", floor)
     yield Figure("Its slowest answer to the readiness probe", "s", "5 s, which is the probe's timeout", answers)
-
-
-@contextmanager
-def _under_load(member):
-    command = [member.binaries / "etcdctl", f"--endpoints={member.address}", "check", "perf", "--load=xl"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as writers:
-        try:
-            yield
-        finally:
-            writers.kill()
 
 
 def _slowest_answer(member, duration):

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,6 +68,17 @@ def fill(cluster, megabytes):
 
         while rpc.MaintenanceStub(channel).Status(rpc.StatusRequest(), wait_for_ready=True).dbSize < megabytes * 1e6:
             list(pool.map(write, range(8)))
+
+
+@contextmanager
+def under_load(etcdctl, address):
+    """A thousand clients that write 1 KB values, up to 15,000 a second."""
+    command = [etcdctl, f"--endpoints={address}", "check", "perf", "--load=xl"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as writers:
+        try:
+            yield
+        finally:
+            writers.kill()
 
 
 class Controller:
