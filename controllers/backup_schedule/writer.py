@@ -96,8 +96,9 @@ async def _begin(ctx: Context, location: Location, standing: Standing) -> Standi
         header = await location.run(beginning, catalog, identity, ctx.clock.now(), id)
     header = header.model_copy(update={"witnesses": tuple(member.members.witnesses(header.id, member.probe))})
     await changelog.stop(ctx)
-    if catalog.missed and identity.timeline and identity.timeline not in catalog.timelines:
-        # Only a store that does not answer has the last timeline. When it is back, that must not pass for a rival's.
+    last = catalog.timelines.get(identity.timeline)
+    if catalog.missed and identity.timeline and not (last and last.stored):
+        # Only a store that does not answer has the last timeline's header. Once back, it must not pass for a rival's.
         header = header.model_copy(update={"replaces": header.replaces | {identity.timeline: ctx.clock.now()}})
     # Status first: an ID without a header is passed over, but a header that status lacks would look like a rival's.
     await ctx.report(BackupStatus(timeline=header.id), owner=OWNER)

@@ -272,3 +272,19 @@ def test_a_standby_without_data_copies_nothing(sim):
     sim.user.apply(standby=True, backup=WITH_COPY)
     sim.until(lambda: sim.user.condition("StandbyReady").status == "True")
     assert not sim.happens(lambda: any("/.turns/" not in key for key in written), 60)
+
+
+def test_a_timeline_whose_header_is_only_in_a_store_that_is_down_is_no_rival_later(sim):
+    begin(sim)
+    stop(sim, "")
+    copy = bucket(sim, "far")
+    for key in [key for key in copy.keys if key.endswith("/timeline.json")]:  # not copied yet
+        copy.delete(key)
+    sim.user.request_anew("backup")
+    sim.until(lambda: len(events(sim, "TimelineBegun")) == 2)
+    sim.run(10)
+    sim.faults.end()
+    sim.run(60)
+    sim.user.request_anew("backup")
+    sim.until(lambda: not sim.user.cluster.open_request("backup"))
+    assert not events(sim, "SecondWriter")

@@ -276,6 +276,7 @@ def test_a_rebuild_waits_a_while_for_the_store_that_has_the_last_writes(outage):
         assert bool(lacks(east, east)) == bool(events(east, "StoreLeftOut")) == (outage == FOR_GOOD)
 
 
+@long
 def test_a_site_that_was_sealed_when_it_hibernated_keeps_no_volumes_after_a_takeover(both):
     both.start(**SMALL)
     east, west = both
@@ -287,6 +288,7 @@ def test_a_site_that_was_sealed_when_it_hibernated_keeps_no_volumes_after_a_take
     move(both, west, east)
 
 
+@long
 def test_a_takeover_in_the_middle_of_a_recovery_keeps_the_volumes(both):
     both.start(**SMALL | {"replicas": 3})
     east, west = both
@@ -302,6 +304,7 @@ def test_a_takeover_in_the_middle_of_a_recovery_keeps_the_volumes(both):
     assert 0 in record(east).kept
 
 
+@long
 def test_a_waiting_pod_on_a_node_that_has_died_does_not_hold_up_the_move_back(both):
     both.start(**SMALL | {"replicas": 3})
     east, west = both
@@ -317,6 +320,7 @@ def test_a_waiting_pod_on_a_node_that_has_died_does_not_hold_up_the_move_back(bo
     both.until(lambda: len(east.client.endpoints()) == 3)
 
 
+@long
 def test_a_standby_with_nothing_to_start_from_can_be_applied_again_as_the_first_site(both):
     for site in both:
         site.user.apply(backup=backup_of(site.world.name), standby=True, **SMALL)
