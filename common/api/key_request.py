@@ -71,7 +71,7 @@ class KeyRequest(Model):
         return lambda key: key in keys or (key.startswith(prefixes) and bool(matches(_text(key))))
 
     def undo(self, point: str) -> Self:
-        """The request that takes this one back, given its safety backup. It must delete what this one has put."""
+        """The request that takes this one back, given the point of its undo. It must delete what this one has put."""
         return self.model_copy(update={"point": point, "only_missing": False, "unchanged_since": None, "id": ""})
 
 

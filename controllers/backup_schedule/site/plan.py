@@ -127,7 +127,7 @@ def next_candidacy(observed: ObservedState) -> str:
 
 
 def next_point(observed: ObservedState) -> str:
-    is_handover = observed.start and next_candidacy(observed) and not wants_takeover(observed)
+    is_handover = next_candidacy(observed) and not wants_takeover(observed)
     return observed.start.point if observed.start and is_handover else ""
 
 

@@ -51,15 +51,15 @@ def plan(desired: DesiredState, observed: ObservedState) -> Action | None:
 
 def _wait_for_links(observed: ObservedState, action: Action | None) -> Wait | None:
     """Healthy members are a quorum without another only if they reach each other."""
+    why = ""
     match action:
         case RestartPods(ordinals=(ordinal,)) | RemoveMember(ordinal=ordinal) if not observed.record.holds_gates:
             member = observed.member(ordinal)
-            why = why_needed(member.name, observed.unlinked) if member.healthy else ""
-            return Wait(why) if why else None
+            if member.healthy:
+                why = why_needed(member.name, observed.unlinked)
         case MoveLeader():  # a member that does not reach the new leader would fail its clients
             why = why_needed("", observed.unlinked)
-            return Wait(why) if why else None
-    return None
+    return Wait(why) if why else None
 
 
 def _name_blockers(desired: DesiredState, observed: ObservedState, wait: Wait | None) -> Wait | None:

@@ -157,10 +157,13 @@ def _shows_service(observed: ObservedState) -> bool:
 # Restores
 
 
+def gets_restored_data(desired: DesiredState, observed: ObservedState, member: Member) -> bool:
+    return member.ordinal < (desired.replicas or observed.record.size)
+
+
 def kept_from_restore(desired: DesiredState, observed: ObservedState) -> list[Member]:
     """Those that are kept, and that a restore would overwrite."""
-    size = desired.replicas or observed.record.size
-    return [member for member in kept(observed) if member.ordinal < size or not member.pvc]
+    return [member for member in kept(observed) if gets_restored_data(desired, observed, member) or not member.pvc]
 
 
 def not_backed_up(desired: DesiredState, observed: ObservedState, restore: Restore, answer: Prepared) -> list[Member]:

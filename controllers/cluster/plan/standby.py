@@ -133,9 +133,12 @@ def _point(desired: DesiredState, observed: ObservedState) -> str:
     """What this site starts from, in its turn or in the one that it expects."""
     if granted := grant(desired, observed):
         return granted.point
+    return observed.site.next_point if _is_next(observed) and _wants_to_serve(desired) else ""
+
+
+def _is_next(observed: ObservedState) -> bool:
     standby = observed.record.standby
-    is_next = standby and standby.candidacy == observed.site.next_candidacy and _wants_to_serve(desired)
-    return observed.site.next_point if is_next else ""
+    return bool(standby and standby.candidacy and standby.candidacy == observed.site.next_candidacy)
 
 
 def wait_for_turn_to_begin(desired: DesiredState, observed: ObservedState) -> Wait | None:
@@ -166,17 +169,16 @@ def follow_volumes(observed: ObservedState) -> Action | None:
 
 def _kept(desired: DesiredState, observed: ObservedState) -> list[Member]:
     """Those whose volumes a restore would overwrite. While there are any, the site takes no turn from another."""
-    record = observed.record
-    return [observed.member(ordinal) for ordinal in record.kept if ordinal < (desired.replicas or record.size)]
+    kept = map(observed.member, observed.record.kept)
+    return [member for member in kept if deletions.gets_restored_data(desired, observed, member)]
 
 
 def follow_stores(desired: DesiredState, observed: ObservedState) -> Action | None:
     """The Pods get their nodes, images and volumes while the other site still serves."""
     standby = observed.record.standby
     assert standby
-    is_next = bool(standby.candidacy) and observed.site.next_candidacy == standby.candidacy
     has_stopped = not any(member.pod and member.pod.past_gate for member in observed.members)
-    has_pods = is_next and has_stopped and observed.site.newest_revision > 0
+    has_pods = _is_next(observed) and has_stopped and observed.site.newest_revision > 0
     return save(observed.record, standby=standby.model_copy(update={"has_pods": has_pods}))
 
 
@@ -209,7 +211,7 @@ def grant(desired: DesiredState, observed: ObservedState) -> Grant | None:
 
 
 def request_restore(observed: ObservedState, point: str, why: str, is_early: bool = False) -> Action | None:
-    """What the volumes hold was archived when the members stopped, or was given up by a takeover."""
+    """What the volumes hold is archived. A site with volumes that are kept is no candidate."""
     record = observed.record
     assert record.standby
     standby = record.standby.model_copy(update={"tried": observed.now, "early_point": point if is_early else ""})

@@ -1,7 +1,7 @@
 """The next action in the preparation of a restore. No I/O.
 
 The point is fixed in a RestorePlan, a Job verifies it, a safety backup is taken, and status.prepared gives the answer.
-The cluster controller stops no member before that answer.
+The cluster controller stops no member before that answer. A standby mostly does without the Job: see `needs_job`.
 """
 
 from dataclasses import dataclass
